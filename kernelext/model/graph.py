@@ -1,0 +1,44 @@
+"""One node type for every graph: jaxpr equations, FX nodes and HLO instructions."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kernelext.model.source import Origin, cell_lines
+
+
+class Value(NamedTuple):
+    shape: tuple[int | str, ...]  # a symbolic size is its expression
+    dtype: str  # NumPy's spelling: "float32", "bfloat16", "bool"
+
+
+class Edge(NamedTuple):
+    node: int
+    output: int
+
+
+@dataclass(frozen=True)
+class Node:
+    """An operation or, among a stage's `terminals`, a point where values enter or leave."""
+
+    id: int  # unique among a stage's nodes and terminals; producers come before their users
+    op: str
+    name: str = ""  # an operation's variable in the text; a terminal's label
+    inputs: tuple[Edge, ...] = field(default=(), repr=False)
+    outputs: tuple[Value, ...] = ()
+    group: tuple[str, ...] = ()
+    origins: tuple[Origin, ...] = field(default=(), repr=False)
+    text_line: int | None = field(default=None, repr=False)
+    details: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    opens: str | None = field(default=None, repr=False)  # the subgroup that holds its body
+
+    @property
+    def lines(self) -> tuple[int, ...]:
+        return cell_lines(self.origins)
+
+    @property
+    def shapes(self) -> tuple[tuple[int | str, ...], ...]:
+        return tuple(value.shape for value in self.outputs)
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return tuple(value.dtype for value in self.outputs)

@@ -1,0 +1,38 @@
+"""The devices that can run a cell, and the receipt of one run."""
+
+from dataclasses import dataclass, field
+
+from kernelext.model.source import Finding
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `%%run_on` did. Times are wall-clock, and `run_seconds` waits for the device."""
+
+    framework: str
+    device: str
+    backend: str  # "jax.jit", "torch.compile", "eager", ...
+    compile_seconds: float = field(repr=False)
+    run_seconds: float = field(repr=False)
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Device:
+    framework: str
+    name: str  # what `%%run_on` takes
+    description: str
+
+
+@dataclass(frozen=True)
+class Devices:
+    """What can run here."""
+
+    rows: tuple[Device, ...]
+    notes: tuple[tuple[str, str], ...]  # each framework, with its version and state
+    findings: tuple[Finding, ...] = ()
+
+    def _ipython_display_(self) -> None:
+        from kernelext.views import show_devices
+
+        show_devices(self)

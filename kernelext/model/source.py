@@ -1,0 +1,41 @@
+"""The user's code, and the places in it that operations and findings point to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+CELL = 0  # the index of the traced cell among a trace's sources
+
+
+@dataclass(frozen=True)
+class Source:
+    """The traced cell, or the definitions that it uses from another cell or file."""
+
+    label: str  # "" for the traced cell, else "In [3]" or "model.py"
+    lines: tuple[tuple[int, str], ...]  # the editor's line number, and the text
+
+
+class Place(NamedTuple):
+    source: int
+    line: int
+
+
+@dataclass(frozen=True)
+class Origin:
+    """One operation of the first stage. Whatever a compiler makes from it points back here."""
+
+    id: int
+    places: tuple[Place, ...]  # the user's frames, outermost first
+
+
+def cell_lines(origins: Iterable[Origin]) -> tuple[int, ...]:
+    return tuple(sorted({p.line for o in origins for p in o.places if p.source == CELL}))
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something the user should know, at a line of the cell if it has one."""
+
+    kind: str
+    line: int | None
+    message: str

@@ -1,0 +1,86 @@
+"""A compiler's text with each line's origins: a whole program's stage, or one kernel."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from kernelext.model.graph import Node
+from kernelext.model.source import Origin, cell_lines
+
+Links = Mapping[int, tuple[Origin, ...]]  # by 1-based line of the text
+
+
+@dataclass(frozen=True, repr=False)
+class Listing:
+    name: str
+    language: str
+    text: str
+    links: Links
+
+    def lines_for(self, cell_line: int) -> list[int]:
+        """The 1-based lines of `text` that came from that line of the cell."""
+        return sorted(n for n, origins in self.links.items() if cell_line in cell_lines(origins))
+
+
+@dataclass(frozen=True, repr=False)
+class Stage(Listing):
+    """The program at one step of its compilation. `nodes` is empty for a text-only stage."""
+
+    nodes: tuple[Node, ...] = ()
+    terminals: tuple[Node, ...] = ()  # op is "input", "constant", "argument" or "output"
+
+    def __repr__(self) -> str:
+        return f"Stage({self.name!r}, {len(self.nodes)} nodes, {len(self.text.splitlines())} lines)"
+
+
+class Stages(Mapping[str, Stage]):
+    """Stages by name, each computed on first use. Listing them computes none."""
+
+    def __init__(
+        self,
+        names: Iterable[str] = (),
+        compute: Callable[[str], Stage] = dict[str, Stage]().__getitem__,
+        ready: Iterable[Stage] = (),
+    ) -> None:
+        self._names = tuple(names)
+        self._compute = compute
+        self.computed = {stage.name: stage for stage in ready}
+
+    def __getitem__(self, name: str) -> Stage:
+        if name not in self._names:
+            raise KeyError(f"no stage {name!r}; there are: {', '.join(self._names) or 'none'}")
+        if name not in self.computed:
+            self.computed[name] = self._compute(name)
+        return self.computed[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"Stages({list(self._names)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Kernel(Listing):
+    """Code that the compiler generated or, with language "library", a call that it left to one."""
+
+    origins: tuple[Origin, ...] = ()
+    ops: tuple[str, ...] = ()  # the operations fused into it
+    backward: bool = False
+    calls: int = 1  # how many places in the program launch it
+    bytes_read: int | None = None  # per call; None where sizes are symbolic
+    bytes_written: int | None = None
+    stages: Stages = field(default_factory=Stages, compare=False)
+
+    @property
+    def lines(self) -> tuple[int, ...]:
+        return cell_lines(self.origins)
+
+    def __repr__(self) -> str:
+        backward = ", backward" if self.backward else ""
+        return f"Kernel({self.name!r}, {self.language!r}, lines={list(self.lines)}{backward})"

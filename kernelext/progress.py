@@ -1,0 +1,51 @@
+"""Lets slow work say what it is doing, and be stopped from another thread."""
+
+import contextlib
+import contextvars
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_listener: contextvars.ContextVar[tuple[Callable[[str], None], threading.Event] | None]
+_listener = contextvars.ContextVar("listener", default=None)
+
+
+@contextlib.contextmanager
+def watching(
+    on_step: Callable[[str], None], cancelled: threading.Event | None = None
+) -> Iterator[None]:
+    """Hear each step of the work in this block. Setting `cancelled` acts as an interrupt."""
+    token = _listener.set((on_step, cancelled or threading.Event()))
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def step(what: str) -> None:
+    if listener := _listener.get():
+        listener[0](what)
+
+
+def stop_if_cancelled() -> None:
+    if (listener := _listener.get()) and listener[1].is_set():
+        raise KeyboardInterrupt
+
+
+def interruptibly(work: Callable[[], T]) -> T:
+    """Run native code that ignores signals on a thread that an interrupt can walk away from."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while not wait([future], timeout=0.05).done:
+        stop_if_cancelled()
+    return future.result()
