@@ -1,0 +1,55 @@
+"""Sends a result to the front end in the richest form that it can show."""
+
+import zlib
+from pathlib import Path
+
+from IPython.display import publish_display_data
+
+from kernelext.model import Devices, Run, Trace
+from kernelext.views import live, receipts
+from kernelext.views.text import trace_text
+
+BUNDLE = Path(__file__).parent / "static" / "explorer.js"
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+_NOT_BUILT = (
+    "The explorer isn't built. In kernelext's widgets/ folder, run: npm ci && npm run build"
+)
+
+
+def show_trace(trace: Trace) -> None:
+    """Display the static twin and then the explorer, or plain text. Computes no stage."""
+    if trace.as_text or live.jupyter_kernel() is None:
+        _show(trace_text(trace))
+        return
+
+    from kernelext.views.twin import twin_html
+
+    # The mark lets the explorer find its twin. It is a checksum so that outputs are reproducible.
+    twin = twin_html(trace)
+    mark = f"{zlib.crc32(twin.encode(errors='replace')):08x}"
+    _show(repr(trace), f'<div data-kx-twin="{mark}">{twin}</div>')
+    if not BUNDLE.exists():
+        _show(_NOT_BUILT)
+        return
+
+    from kernelext.views.explorer import Explorer
+
+    explorer = Explorer(trace, twin=mark)
+    live.keep(explorer)
+    view = {"version_major": 2, "version_minor": 0, "model_id": explorer.model_id}
+    publish_display_data({"text/plain": "Run the cell to explore this trace.", _WIDGET: view})
+
+
+def show_devices(devices: Devices) -> None:
+    _show(receipts.devices_text(devices), receipts.devices_html(devices))
+
+
+def show_run(run: Run) -> None:
+    _show(receipts.run_text(run), receipts.run_html(run))
+
+
+def _show(text: str, html: str | None = None) -> None:
+    if live.jupyter_kernel() is None:
+        print(text)
+    else:
+        publish_display_data({"text/plain": text, **({"text/html": html} if html else {})})

@@ -1,0 +1,180 @@
+"""Syntax highlighting by Pygments, as one short string per line.
+
+A line's spans read like "3k1_4f": three characters of keyword, one plain, four of a function's
+name. What follows the last span is plain.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import groupby
+from typing import Any, ClassVar
+
+from pygments.lexer import Lexer, RegexLexer, bygroups
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Comment, Keyword, Name, Number, Operator, String, Text
+
+BUDGET = 500_000  # characters lexed for one message, about half a second; later ones stay plain
+_LONGEST_LINE = 600
+_ZEROS = str.maketrans("123456789", "0" * 9)
+
+_STRING = (r'"[^"\n]*"', String)
+_NUMBER = (r"-?(?:0[xf][\da-fA-F]+|\d+\.?\d*(?:e[+-]?\d+)?|inf\b)", Number)
+_REST = [(r"[%\w][\w.-]*[ ,]*", Text), (r"[\s()\[\]{},]+|.", Text)]
+
+
+class JaxprLexer(RegexLexer):
+    tokens: ClassVar[dict[str, list[Any]]] = {
+        "root": [
+            (r"(= )([a-z_][\w-]*)", bygroups(Text, Name.Function)),
+            (r"(?:lambda|let|in)\b", Keyword),
+            (r"(:)(\w+(?:<\w+>)?\[[^\]]*\])", bygroups(Text, Keyword.Type)),
+            (r"#.*", Comment),
+            _NUMBER,
+            *_REST,
+        ]
+    }
+
+
+class HloLexer(RegexLexer):
+    tokens: ClassVar[dict[str, list[Any]]] = {
+        "root": [
+            (r"(?:HloModule|ENTRY|ROOT)\b", Keyword),
+            (r"(\w+\[[^\]]*\])(\{[^}]*\})?", bygroups(Keyword.Type, Comment)),
+            (r"[a-z][\w-]*(?=\()", Name.Function),
+            (r"(?:metadata|backend_config)=.*|/\*.*?\*/|//.*", Comment),
+            _STRING,
+            _NUMBER,
+            *_REST,
+        ]
+    }
+
+
+class MlirLexer(RegexLexer):
+    tokens: ClassVar[dict[str, list[Any]]] = {
+        "root": [
+            (r"//.*|loc\(.*", Comment),
+            (r"(?:module|func\.func|return|public|private|attributes)\b", Keyword),
+            (r"(?:tensor|memref|vector|!\w[\w.]*)<[^>]*>+|(?:bf|[fi])\d+\b", Keyword.Type),
+            (r"[a-z_]+\.[\w.]+|@[\w.]+|call\b", Name.Function),
+            _STRING,
+            _NUMBER,
+            *_REST,
+        ]
+    }
+
+
+class GpuAssemblyLexer(RegexLexer):
+    """SASS and AMDGCN: an optional predicate, a mnemonic, then registers."""
+
+    tokens: ClassVar[dict[str, list[Any]]] = {
+        "root": [
+            (r"/\*.*?\*/|//.*|; .*", Comment),
+            (r"\.\w+|@!?U?P\w+", Keyword),
+            (r"(?:U?[RP]\d+|U?RZ|PT|[vsa]\d+)\b|[vsa]\[[\d:]+\]", Keyword.Type),
+            (r"[A-Z][\w.]+|[a-z]+_\w+", Name.Function),
+            _NUMBER,
+            *_REST,
+        ]
+    }
+
+
+_OWN = {
+    "jaxpr": JaxprLexer,
+    "hlo": HloLexer,
+    "mlir": MlirLexer,
+    "sass": GpuAssemblyLexer,
+    "amdgcn": GpuAssemblyLexer,
+}
+_BORROWED = {
+    "python": "python",
+    "triton": "python",
+    "library": "python",
+    "cpp": "cpp",
+    "metal": "cpp",
+    "llvm": "llvm",
+    "asm": "gas",
+    "ptx": "ptx",
+}
+_STYLES = [
+    (Keyword.Type, "t"),
+    (Name.Builtin, "t"),
+    (Keyword, "k"),
+    (Operator.Word, "k"),
+    (Name.Function, "f"),
+    (Name.Class, "f"),
+    (Name.Decorator, "f"),
+    (String, "s"),
+    (Number, "n"),
+    (Comment, "c"),
+]
+
+
+class Highlighter:
+    """Highlights generated code a line at a time, lexing each shape of line only once.
+
+    Compilers repeat a few lines with different numbers in them, so this is many times faster
+    than lexing a listing whole.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, str], str] = {}
+        self._budget = BUDGET
+
+    def spans(self, language: str, lines: Iterable[str]) -> list[str]:
+        return [self._line(language, line[:_LONGEST_LINE]) for line in lines]
+
+    def _line(self, language: str, line: str) -> str:
+        shape = (language, line.translate(_ZEROS))
+        if shape not in self._known and self._budget > 0:
+            self._budget -= len(line)
+            self._known[shape] = _encode(_styles(language, line))
+        return self._known.get(shape, "")
+
+
+def source_spans(lines: Iterable[str]) -> list[str]:
+    """The user's Python, lexed whole because its strings can span lines."""
+    lines = list(lines)
+    styles = _styles("python", "\n".join(lines))
+    spans, start = [], 0
+    for line in lines:
+        spans.append(_encode(styles[start : start + len(line)]))
+        start += len(line) + 1
+    return spans
+
+
+def pieces(line: str, spans: str) -> Iterator[tuple[str, str]]:
+    """Cut a line into (style, text) by its spans."""
+    start = 0
+    for length, style in re.findall(r"(\d+)(\D)", spans):
+        yield style, line[start : (start := start + int(length))]
+    yield "_", line[start:]
+
+
+def _styles(language: str, text: str) -> str:
+    """One style letter for each character."""
+    if (lexer := _lexer(language)) is None:
+        return ""
+    text += "\n"
+    styles = "".join(
+        ("f" if token is Name and text.startswith("(", at + len(value)) else _style(token))
+        * len(value)
+        for at, token, value in lexer.get_tokens_unprocessed(text)
+    )
+    return styles[: len(text) - 1]
+
+
+def _encode(styles: str) -> str:
+    return "".join(f"{len(list(run))}{style}" for style, run in groupby(styles.rstrip("_")))
+
+
+@cache
+def _style(token: Any) -> str:
+    return next((style for family, style in _STYLES if token in family), "_")
+
+
+@cache
+def _lexer(language: str) -> Lexer | None:
+    if language in _OWN:
+        return _OWN[language]()
+    return get_lexer_by_name(_BORROWED[language]) if language in _BORROWED else None

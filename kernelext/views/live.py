@@ -1,0 +1,47 @@
+"""Keeps the live widgets few: each holds a trace, and a copy of the bundle in the browser."""
+
+from typing import Any, NamedTuple, Protocol
+
+from IPython.core.getipython import get_ipython
+
+MOST_LIVE = 32  # beyond this the oldest closes, and its static twin shows again
+
+
+class Widget(Protocol):
+    def close(self) -> None: ...
+
+
+class _Shown(NamedTuple):
+    widget: Widget
+    cell: str | None
+    execution: str | None
+
+
+_shown: list[_Shown] = []
+
+
+def jupyter_kernel() -> Any:
+    """The kernel that this code runs in, or None in a terminal or a script."""
+    return getattr(get_ipython(), "kernel", None)
+
+
+def keep(widget: Widget) -> None:
+    """Record a widget of the running cell, and close those of its earlier runs."""
+    request = jupyter_kernel().get_parent()
+    cell = request.get("metadata", {}).get("cellId")
+    execution = request.get("header", {}).get("msg_id")
+    for old in [s for s in _shown if cell and s.cell == cell and s.execution != execution]:
+        _close(old)
+    _shown.append(_Shown(widget, cell, execution))
+    for old in _shown[:-MOST_LIVE]:
+        _close(old)
+
+
+def close_all() -> None:
+    for shown in list(_shown):
+        _close(shown)
+
+
+def _close(shown: _Shown) -> None:
+    _shown.remove(shown)
+    shown.widget.close()
