@@ -1,0 +1,74 @@
+// Builds elements. Text only ever enters the page as text nodes, never as HTML.
+
+type Child = Node | string | false | null | undefined;
+
+export function el<Tag extends keyof HTMLElementTagNameMap>(
+  tag: Tag,
+  className = "",
+  ...children: Child[]
+): HTMLElementTagNameMap[Tag] {
+  const element = document.createElement(tag);
+  if (className) element.className = className;
+  element.append(...children.filter((child): child is Node | string => Boolean(child)));
+  return element;
+}
+
+export function svg(tag: string, attributes: Record<string, string | number> = {}): SVGElement {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, `${value}`);
+  return element;
+}
+
+export function button(label: string, onClick: () => void, title = ""): HTMLButtonElement {
+  const element = el("button", "", label);
+  element.type = "button";
+  element.onclick = onClick;
+  if (title) element.title = element.ariaLabel = title;
+  return element;
+}
+
+/** A row of buttons of which one is chosen. */
+export class Tabs {
+  readonly el: HTMLElement;
+  private readonly buttons = new Map<string, HTMLElement>();
+
+  constructor(className: string, names: string[], onChoose: (name: string) => void) {
+    for (const name of names) {
+      const tab = button(name, () => onChoose(name));
+      tab.role = "tab";
+      this.buttons.set(name, tab);
+    }
+    this.el = el("div", className, ...this.buttons.values());
+    this.el.role = "tablist";
+  }
+
+  mark(chosen: string): void {
+    for (const [name, tab] of this.buttons) tab.ariaSelected = `${name === chosen}`;
+  }
+}
+
+const LONGEST_LINE = 2000; // a constant can be megabytes on one line
+
+/** One highlighted line. "3k1_" is three characters of keyword, then one plain. */
+export function code(line: string, spans = ""): HTMLElement {
+  const characters = Array.from(line.slice(0, LONGEST_LINE)); // Python counts code points
+  const element = el("span", "kx-code");
+  let at = 0;
+  for (const [, length, style] of spans.matchAll(/(\d+)(\D)/g)) {
+    const text = characters.slice(at, at + Number(length)).join("");
+    element.append(style === "_" ? text : el("span", `kx-${style}`, text));
+    at += Number(length);
+  }
+  element.append(characters.slice(at).join(""));
+  if (line.length > LONGEST_LINE) element.append(el("span", "kx-c", " … (Copy has the rest)"));
+  return element;
+}
+
+/** Unlike scrollIntoView, this never moves the notebook. */
+export function scrollWithin(scroller: HTMLElement, item: HTMLElement, header = 0): void {
+  const outer = scroller.getBoundingClientRect();
+  const inner = item.getBoundingClientRect();
+  if (inner.top < outer.top + header || inner.bottom > outer.bottom) {
+    scroller.scrollTop += inner.top - outer.top - Math.max(header, outer.height / 3);
+  }
+}

@@ -1,0 +1,30 @@
+// Numbers, shapes and names as they are written on screen.
+
+import type { Value } from "./wire";
+
+export function count(n: number, noun: string): string {
+  return `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+}
+
+export function value([shape, dtype]: Value): string {
+  const short = dtype.replace(/^(b?f)loat|^(u)int|^(i)nt|^(c)omplex/, "$1$2$3$4");
+  return `${short}[${shape.join(",")}]`;
+}
+
+export function bytes(n: number | null): string {
+  if (n === null) return "?";
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(n, 1) * 1.0005) / 3));
+  return `${Number((n / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+export function operation(op: string): string {
+  return op.replace(/^(aten|prims)\./, "").replace(/\.default$/, "");
+}
+
+/** The distinct names, commonest first: "mul ×3, add". */
+export function tally(names: string[]): string {
+  const counts = new Map<string, number>();
+  for (const name of names) counts.set(name, (counts.get(name) ?? 0) + 1);
+  const sorted = [...counts].sort((a, b) => b[1] - a[1]);
+  return sorted.map(([name, n]) => (n > 1 ? `${name} ×${n}` : name)).join(", ");
+}

@@ -1,0 +1,75 @@
+// What a box says: its label, its size, and the details that a click shows.
+
+import { el } from "../dom";
+import { count, operation, tally, value } from "../format";
+import type { Links } from "../links";
+import type { GraphNode } from "../wire";
+import type { Box } from "./scene";
+import { isGroup, type Tree } from "./tree";
+
+// Where the arithmetic usually is, so these stand out from the reshapes around them.
+const HEAVY = /^(dot|conv|b?mm|addmm|baddbmm|matmul|linear|einsum|custom-call)(?!ert)|attention/;
+
+export interface Face {
+  kind: "folded" | "terminal" | "operation" | "heavy";
+  title: string;
+  note: string;
+  width: number;
+  height: number;
+}
+
+export function face({ member, tucked }: Box, tree: Tree, font: string): Face {
+  const absorbed = [...tucked].filter(([op]) => op !== "constant").map(([op, n]) => count(n, op));
+  if (isGroup(member)) {
+    const { label, operations, automatic } = member;
+    const commonest = () => tally(operations.map((node) => operation(node.op))).split(", ");
+    const content = automatic ? commonest() : [count(operations.length, "op")];
+    const summary = content.slice(0, 2).join(", ") + (content.length > 2 ? ", …" : "");
+    const [title, note] = [clip(label, 36), [summary, ...absorbed].join(" · ")];
+    const width = Math.max(measure(title, `600 12px ${font}`) + 16, measure(note, `10px ${font}`));
+    return { kind: "folded", title, note, width: Math.max(110, width + 26), height: 36 };
+  }
+  const { node, caption } = member;
+  const terminal = tree.terminals.has(node);
+  const title = terminal ? clip(node.name ?? node.op, 26) : clip(operation(node.op), 40);
+  const notes = terminal ? (node.outputs ?? []).slice(0, 1).map(value) : [caption, ...absorbed];
+  const note = clip(notes.filter(Boolean).join(" · "), 30);
+  const kind = terminal ? "terminal" : HEAVY.test(title) ? "heavy" : "operation";
+  const noteWidth = note ? measure(note, `10px ${font}`) + 6 : 0;
+  const width = measure(title, `${kind === "heavy" ? 600 : 400} 12px ${font}`) + noteWidth + 22;
+  return { kind, title, note, width: Math.max(44, width), height: 22 };
+}
+
+export function details(node: GraphNode, tree: Tree, links: Links): HTMLElement {
+  const inputs = (node.inputs ?? []).slice(0, 24).map(([id, output]) => {
+    const producer = tree.leaves.get(id)?.node ?? tree.ends.find((end) => end.id === id);
+    const type = producer?.outputs?.[output];
+    return `${producer?.name ?? ""} ${type ? value(type) : ""}`.trim();
+  });
+  const more = (node.inputs?.length ?? 0) - inputs.length;
+  const facts: [string, string][] = [
+    ["in", [...inputs, ...(more ? [`and ${more} more`] : [])].join("\n")],
+    ["out", (node.outputs ?? []).map(value).join("\n")],
+    ["lines", links.where(node.origins ?? [])],
+    ["inside", (node.group ?? []).join(" › ")],
+    ...(node.details ?? []),
+  ];
+  const rows = facts.flatMap(([key, text]) =>
+    text ? [el("dt", "", key), el("dd", "", text)] : [],
+  );
+  const heading = el("div", "", el("b", "", node.op), " ", el("span", "kx-dim", node.name));
+  return el("div", "", heading, el("dl", "", ...rows));
+}
+
+const canvas = document.createElement("canvas").getContext("2d");
+
+export function measure(text: string, font: string): number {
+  if (!canvas) return text.length * 7;
+  canvas.font = font;
+  return Math.ceil(canvas.measureText(text).width);
+}
+
+/** Keeps the end, which is the telling part of `model.transformer.h[0].ln_1.weight`. */
+function clip(text: string, most: number): string {
+  return text.length > most ? `…${text.slice(1 - most)}` : text;
+}

@@ -1,0 +1,51 @@
+// Hands a sketch of the graph to the layout worker, killing any layout that it supersedes.
+
+declare const LAYOUT_WORKER: string; // worker.ts, bundled by build.js
+
+export interface Point {
+  x: number;
+  y: number;
+}
+
+export interface Rect extends Point {
+  width: number;
+  height: number;
+}
+
+/** `frame` is the index of the enclosing frame, or -1. */
+export interface Sketch {
+  boxes: { width: number; height: number; frame: number }[];
+  frames: { frame: number }[];
+  arrows: { from: number; to: number }[];
+}
+
+export interface Layout {
+  width: number;
+  height: number;
+  boxes: Rect[];
+  frames: Rect[];
+  arrows: Point[][];
+}
+
+let script: string | undefined;
+
+export class Layouter {
+  private worker?: Worker;
+
+  /** Never settles if a later call supersedes it. */
+  arrange(sketch: Sketch): Promise<Layout> {
+    this.stop();
+    script ??= URL.createObjectURL(new Blob([LAYOUT_WORKER], { type: "text/javascript" }));
+    const worker = new Worker(script);
+    this.worker = worker;
+    return new Promise<Layout>((resolve, reject) => {
+      worker.onmessage = (event) => resolve(event.data);
+      worker.onerror = (event) => reject(new Error(event.message ?? "web workers are blocked"));
+      worker.postMessage(sketch);
+    }).finally(() => worker.terminate());
+  }
+
+  stop(): void {
+    this.worker?.terminate();
+  }
+}

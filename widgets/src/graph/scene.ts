@@ -1,0 +1,126 @@
+// What is visible for a given set of open groups: boxes, frames, and the arrows between boxes.
+
+import type { GraphNode, Value } from "../wire";
+import { type Group, isGroup, type Leaf, type Member, type Tree } from "./tree";
+
+const FEW_ENDS = 12; // up to this many inputs and outputs are all drawn
+const FAMILY = 4; // more than this many under one name are parameters, and tuck into boxes
+
+export interface Box {
+  member: Member;
+  /** How many of each kind of terminal ("input", "output") it stands for without drawing. */
+  tucked: Map<string, number>;
+}
+
+export interface Arrow {
+  from: Box;
+  to: Box;
+  values: Map<string, Value | undefined>;
+}
+
+export interface Scene {
+  boxes: Box[];
+  /** Open groups, outermost first. */
+  frames: Group[];
+  arrows: Arrow[];
+}
+
+export function buildScene(tree: Tree, open: Set<Group>): Scene {
+  const boxes: Box[] = [];
+  const frames: Group[] = [];
+  const boxOf = new Map<number, Box>();
+  const claim = (member: Member, box: Box) => {
+    if (isGroup(member)) for (const inner of member.members) claim(inner, box);
+    else boxOf.set(member.node.id, box);
+  };
+  const place = (member: Member) => {
+    if (isGroup(member) && open.has(member)) {
+      frames.push(member);
+      member.members.forEach(place);
+    } else {
+      const box = { member, tucked: new Map() };
+      boxes.push(box);
+      claim(member, box);
+    }
+  };
+  tree.root.members.forEach(place);
+
+  const nodes = new Map([...tree.leaves].map(([id, leaf]) => [id, leaf.node]));
+  for (const end of tree.ends) nodes.set(end.id, end);
+  const hidden = placeEnds(tree, nodes, boxOf, place);
+
+  const arrows: Arrow[] = [];
+  const between = new Map<Box, Map<Box, Arrow>>();
+  for (const node of nodes.values()) {
+    for (const [producer, output] of node.inputs ?? []) {
+      const [from, to] = [boxOf.get(producer), boxOf.get(node.id)];
+      if (!from || !to || from === to) continue;
+      if (hidden.get(producer)?.has(to) || hidden.get(node.id)?.has(from)) continue;
+      const leaving = between.get(from) ?? new Map<Box, Arrow>();
+      const arrow = leaving.get(to) ?? { from, to, values: new Map() };
+      if (!leaving.has(to)) arrows.push(arrow);
+      between.set(from, leaving.set(to, arrow));
+      arrow.values.set(`${producer}:${output}`, nodes.get(producer)?.outputs?.[output]);
+    }
+  }
+  return { boxes, frames, arrows };
+}
+
+/** Draws or tucks each input, constant and output. Returns the boxes that each is tucked into. */
+function placeEnds(
+  tree: Tree,
+  nodes: Map<number, GraphNode>,
+  boxOf: Map<number, Box>,
+  place: (leaf: Leaf) => void,
+): Map<number, Set<Box>> {
+  const neighbours = new Map(tree.ends.map((end) => [end.id, new Set<Box>()]));
+  for (const node of nodes.values()) {
+    for (const [producer] of node.inputs ?? []) {
+      const [from, to] = [boxOf.get(producer), boxOf.get(node.id)];
+      if (to) neighbours.get(producer)?.add(to);
+      if (from) neighbours.get(node.id)?.add(from);
+    }
+  }
+  const minor = minorEnds(tree.ends);
+  const crowd = new Map<Box, number>();
+  for (const end of minor) {
+    for (const box of neighbours.get(end.id) ?? []) crowd.set(box, (crowd.get(box) ?? 0) + 1);
+  }
+  const absorbs = (box: Box) => isGroup(box.member) || (crowd.get(box) ?? 0) > FAMILY;
+
+  const hidden = new Map<number, Set<Box>>();
+  for (const end of tree.ends) {
+    const beside = [...(neighbours.get(end.id) ?? [])];
+    const absorbing = new Set(minor.has(end) ? beside.filter(absorbs) : []);
+    for (const { tucked } of absorbing) tucked.set(end.op, (tucked.get(end.op) ?? 0) + 1);
+    hidden.set(end.id, absorbing);
+    const drawn = beside.filter((box) => !absorbing.has(box));
+    if (minor.has(end) && !drawn.length) continue;
+    const local = minor.has(end) || end.group;
+    place({ node: end, parent: (local && commonGroup(drawn)) || tree.root });
+  }
+  return hidden;
+}
+
+/** Constants, and the leaves of a big pytree or module: `x` matters more than one of 72 weights. */
+function minorEnds(ends: GraphNode[]): Set<GraphNode> {
+  const family = (end: GraphNode) => `${end.op} ${end.name?.match(/^[^\d[.]*/)}`;
+  const sizes = new Map<string, number>();
+  for (const end of ends) sizes.set(family(end), (sizes.get(family(end)) ?? 0) + 1);
+  const isMinor = (end: GraphNode) =>
+    end.op === "constant" || (ends.length > FEW_ENDS && (sizes.get(family(end)) ?? 0) > FAMILY);
+  const minor = ends.filter(isMinor);
+  return new Set(ends.length - minor.length > 2 * FEW_ENDS ? ends : minor);
+}
+
+function commonGroup(boxes: Box[]): Group | undefined {
+  let common = boxes[0]?.member.parent;
+  for (const { member } of boxes) {
+    while (common && !contains(common, member)) common = common.parent;
+  }
+  return common;
+}
+
+function contains(group: Group, member: Member): boolean {
+  return member.parent === group || (member.parent !== undefined && contains(group, member.parent));
+}

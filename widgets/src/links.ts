@@ -1,0 +1,106 @@
+// What is hovered and pinned. Both are sets of origins, which is how every pane lights the others.
+
+import type { Place, Trace } from "./wire";
+
+export type Origins = readonly number[];
+
+export interface Selection {
+  label: string;
+  origins: Origins;
+  /** Shown under the source while this is pinned. */
+  details?: () => HTMLElement;
+}
+
+interface Active extends Selection {
+  set: Set<number>;
+}
+
+export class Links {
+  hovered: Active | null = null;
+  pinned: Active | null = null;
+  onHover = () => {};
+  onPin = (_clicked: HTMLElement | null) => {};
+  private readonly colourOf: (string | undefined)[];
+
+  constructor(private readonly trace: Trace) {
+    const colours = trace.sources.map((s) => new Map(s.lines.map(([n], i) => [n, s.colours[i]])));
+    this.colourOf = trace.origins.map((places) => {
+      const innermost = places.at(-1);
+      return (innermost && colours[innermost[0]]?.get(innermost[1])) ?? undefined;
+    });
+  }
+
+  /** Hovering over the element lights the selection, and a click pins or releases it. */
+  attach(element: HTMLElement, selection: Selection): void {
+    this.attachHover(element, selection);
+    element.onclick = () => {
+      const dragged = document.getSelection();
+      if (dragged?.type === "Range" && element.contains(dragged.focusNode)) return;
+      this.pin(this.pinned?.label === selection.label ? null : selection, element);
+    };
+  }
+
+  attachHover(element: HTMLElement, selection: Selection): void {
+    element.classList.add("kx-linked");
+    element.onmouseenter = () => this.hover(selection);
+    element.onmouseleave = () => this.hover(null);
+  }
+
+  hover(selection: Selection | null): void {
+    this.hovered = selection && { ...selection, set: new Set(selection.origins) };
+    this.onHover();
+  }
+
+  pin(selection: Selection | null, clicked: HTMLElement | null = null): void {
+    this.pinned = selection && { ...selection, set: new Set(selection.origins) };
+    this.onPin(clicked);
+  }
+
+  matches(origins: Origins): boolean {
+    return overlaps(this.pinned, origins);
+  }
+
+  light(element: Element, origins: Origins): void {
+    element.classList.toggle("kx-hovered", overlaps(this.hovered, origins));
+    element.classList.toggle("kx-pinned", overlaps(this.pinned, origins));
+  }
+
+  /** Gives an element the colour of most of its origins, and a stripe with a band for each line. */
+  colour(element: HTMLElement, origins: Origins): void {
+    const colours = this.colours(origins).slice(0, 5);
+    if (!colours.length) return;
+    const share = 100 / colours.length;
+    const bands = colours.map((colour, i) => `${colour} ${i * share}% ${(i + 1) * share}%`);
+    element.style.setProperty("--kx-line", colours[0]);
+    element.style.setProperty("--kx-stripe", `linear-gradient(${bands.join()})`);
+  }
+
+  colours(origins: Origins): string[] {
+    const counts = new Map<string, number>();
+    for (const id of origins) {
+      const colour = this.colourOf[id];
+      if (colour) counts.set(colour, (counts.get(colour) ?? 0) + 1);
+    }
+    return [...counts].sort((a, b) => b[1] - a[1]).map(([colour]) => colour);
+  }
+
+  /** The lines that these origins came from: "1, 2; In [3]: 7". */
+  where(origins: Origins, innermostOnly = false): string {
+    const lines = this.trace.sources.map(() => new Set<number>());
+    for (const id of origins) {
+      const places: Place[] = this.trace.origins[id];
+      for (const [source, line] of places.slice(innermostOnly ? -1 : 0)) lines[source].add(line);
+    }
+    return this.trace.sources
+      .map(({ label }, i) => {
+        const numbers = [...lines[i]].sort((a, b) => a - b).join(", ");
+        return label && numbers ? `${label}: ${numbers}` : numbers;
+      })
+      .filter(Boolean)
+      .join("; ");
+  }
+}
+
+function overlaps(selection: Active | null, origins: Origins): boolean {
+  return selection !== null && origins.some((id) => selection.set.has(id));
+}

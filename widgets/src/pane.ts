@@ -1,0 +1,73 @@
+// What the explorer asks of whatever it shows beside the source, and a pane that holds others.
+
+import { el } from "./dom";
+import type { Links } from "./links";
+import type { Requests } from "./requests";
+
+export interface Context {
+  links: Links;
+  requests: Requests;
+  /** A pane calls this when its height, tools or status have changed. */
+  refresh(): void;
+}
+
+export interface Pane {
+  readonly el: HTMLElement;
+  /** The pixels that would show all of it. */
+  height(): number;
+  /** Lights what is hovered and pinned. */
+  paint?(): void;
+  /** Scrolls to the first pinned item, or by `step` to the next or previous one. */
+  reveal?(step?: 1 | -1): void;
+  status?(): string;
+  tools?(): HTMLElement[];
+  dispose?(): void;
+}
+
+/** Shows one pane at a time. The others keep their scroll position, zoom and open groups. */
+export class Deck implements Pane {
+  readonly el = el("div", "kx-deck");
+  private readonly panes = new Map<string, Pane>();
+  private current?: Pane;
+
+  constructor(protected readonly context: Context) {}
+
+  show(key: string, create: () => Pane): void {
+    const pane = this.panes.get(key) ?? create();
+    if (!this.panes.has(key)) this.el.append(pane.el);
+    this.panes.set(key, pane);
+    for (const other of this.panes.values()) other.el.hidden = other !== pane;
+    this.current = pane;
+    if (!this.el.isConnected) return;
+    this.context.refresh();
+    if (this.context.links.pinned) pane.reveal?.();
+  }
+
+  height(): number {
+    return this.current?.height() ?? 0;
+  }
+
+  paint(): void {
+    this.current?.paint?.();
+  }
+
+  reveal(step?: 1 | -1): void {
+    this.current?.reveal?.(step);
+  }
+
+  status(): string {
+    return this.current?.status?.() ?? "";
+  }
+
+  tools(): HTMLElement[] {
+    return this.current?.tools?.() ?? [];
+  }
+
+  dispose(): void {
+    for (const pane of this.panes.values()) pane.dispose?.();
+  }
+}
+
+export function notice(message: string, ...actions: HTMLElement[]): Pane {
+  return { el: el("div", "kx-notice", el("p", "", message), ...actions), height: () => 140 };
+}

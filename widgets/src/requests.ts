@@ -1,0 +1,66 @@
+// Asks the kernel, over the widget's comm, for what the first view didn't include.
+
+import type { AnyModel } from "@anywidget/types";
+import { type Finding, unpack } from "./wire";
+
+export type Path = (string | number)[];
+
+interface Reply {
+  id: string;
+  step?: string;
+  error?: string;
+  findings?: Finding[];
+}
+
+const NO_KERNEL = "The kernel that made this trace is gone. Run the cell again to compute this.";
+
+export class Requests {
+  onFindings = (_findings: Finding[]) => {};
+
+  constructor(private readonly model: AnyModel) {}
+
+  /** Rejects with a message for the user if the work fails or is stopped, or the kernel dies. */
+  ask<T>(want: Path, onStep: (step: string) => void): { answer: Promise<T>; stop(): void } {
+    const id = Math.random().toString(36).slice(2); // every view of a widget hears every reply
+    let stop = () => {};
+    const answer = new Promise<T>((resolve, reject) => {
+      if (!this.alive()) throw new Error(NO_KERNEL);
+      const unheard = setTimeout(() => onStep("Waiting for the running cell"), 400);
+      const pulse = setInterval(() => this.alive() || fail(NO_KERNEL), 500);
+      const finish = () => {
+        clearTimeout(unheard);
+        clearInterval(pulse);
+        this.model.off("msg:custom", listen);
+      };
+      const fail = (message: string) => {
+        finish();
+        reject(new Error(message));
+      };
+      const listen = (reply: Reply, buffers: DataView[]) => {
+        if (reply.id !== id) return;
+        clearTimeout(unheard);
+        if (reply.findings) this.onFindings(reply.findings);
+        if (reply.step !== undefined) onStep(reply.step);
+        else if (reply.error !== undefined) fail(reply.error);
+        else {
+          finish();
+          resolve(unpack<T>(buffers[0]));
+        }
+      };
+      // A busy kernel hears this late, so the page doesn't wait for its agreement.
+      stop = () => {
+        fail("Stopped.");
+        if (this.alive()) this.model.send({ id, stop: true });
+      };
+      this.model.on("msg:custom", listen);
+      this.model.send({ id, want });
+    });
+    return { answer, stop };
+  }
+
+  private alive(): boolean {
+    // anywidget hides the comm's state, but the layout is a plain model that dies with it.
+    const manager = this.model.widget_manager as { kernel?: unknown } | undefined;
+    return this.model.get("layout")?.comm_live !== false && manager?.kernel !== null;
+  }
+}

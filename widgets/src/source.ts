@@ -1,0 +1,66 @@
+// The user's code: the traced cell, then its helpers, with each finding at its line.
+
+import { code, el, scrollWithin } from "./dom";
+import type { Links } from "./links";
+import type { Finding, Trace } from "./wire";
+
+interface Row {
+  element: HTMLElement;
+  origins: number[];
+}
+
+export class SourcePane {
+  readonly content = el("div", "kx-source-lines");
+  readonly el = el("div", "kx-source", this.content);
+  private readonly rows = new Map<string, Row>();
+
+  constructor(
+    private readonly trace: Trace,
+    private readonly links: Links,
+  ) {
+    trace.sources.forEach((source, index) => {
+      if (source.label) this.content.append(el("div", "kx-source-label", source.label));
+      source.lines.forEach(([number, text], i) => {
+        if (i && source.lines[i - 1][0] !== number - 1) this.content.append(el("div", "kx-gap"));
+        const line = code(text, source.spans[i]);
+        line.style.setProperty("--kx-indent", `${Math.min(text.search(/\S|$/), 12) + 2}ch`);
+        const element = el("div", "kx-row", el("span", "kx-number", `${number}`), line);
+        element.dataset.place = `${index}:${number}`;
+        const colour = source.colours[i];
+        if (colour) element.style.setProperty("--kx-line", colour);
+        this.rows.set(element.dataset.place, { element, origins: [] });
+        this.content.append(element);
+      });
+    });
+    trace.origins.forEach((places, id) => {
+      for (const place of places) this.rows.get(place.join(":"))?.origins.push(id);
+    });
+    for (const [place, { element, origins }] of this.rows) {
+      const [source, number] = place.split(":").map(Number);
+      const label = source ? `${trace.sources[source].label}, line ${number}` : `Line ${number}`;
+      if (origins.length) links.attach(element, { label, origins });
+    }
+    this.showFindings(trace.findings);
+  }
+
+  showFindings(findings: Finding[]): void {
+    for (const old of this.content.querySelectorAll(".kx-finding")) old.remove();
+    for (const { kind, line, message } of findings.toReversed()) {
+      const note = el("div", "kx-finding", el("b", "", kind.replaceAll("_", " ")), " ", message);
+      const row = this.rows.get(`0:${line}`);
+      if (row) row.element.after(note);
+      else this.content.prepend(note);
+    }
+  }
+
+  paint(): void {
+    for (const { element, origins } of this.rows.values()) this.links.light(element, origins);
+  }
+
+  /** Scrolls to the line that wrote the first pinned operation, not the one that called it. */
+  reveal(): void {
+    const places = this.links.pinned?.origins.map((id) => this.trace.origins[id].at(-1));
+    const row = this.rows.get(places?.find(Boolean)?.join(":") ?? "");
+    if (row) scrollWithin(this.el, row.element);
+  }
+}
