@@ -19,7 +19,7 @@ export function drawArrows(
   const taken = [...layout.boxes, ...layout.frames.map((frame) => ({ ...frame, height: 18 }))];
   const written = new Map<Box, Set<string>>();
   return scene.arrows.map((arrow, i) => {
-    const bends = layout.arrows[i].slice(1, -1);
+    const bends = layout.arrows[i];
     const start = port(rects.get(arrow.from) as Rect, bends[0]);
     const tip = port(rects.get(arrow.to) as Rect, bends[bends.length - 1]);
     const down = tip.y > start.y ? 1 : -1;

@@ -55,10 +55,10 @@ export function details(node: GraphNode, tree: Tree, links: Links): HTMLElement 
     ...(node.details ?? []),
   ];
   const rows = facts.flatMap(([key, text]) =>
-    text ? [el("dt", "", key), el("dd", "", text)] : [],
+    text ? [el("span", "kx-dim", key), el("span", "", text)] : [],
   );
   const heading = el("div", "", el("b", "", node.op), " ", el("span", "kx-dim", node.name));
-  return el("div", "", heading, el("dl", "", ...rows));
+  return el("div", "", heading, el("div", "kx-facts", ...rows));
 }
 
 const canvas = document.createElement("canvas").getContext("2d");

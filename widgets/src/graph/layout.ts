@@ -24,6 +24,7 @@ export interface Layout {
   height: number;
   boxes: Rect[];
   frames: Rect[];
+  /** Each arrow's bends, without its two ends. */
   arrows: Point[][];
 }
 
