@@ -41,11 +41,12 @@ def show_trace(trace: Trace) -> None:
 
 
 def show_devices(devices: Devices) -> None:
-    _show(receipts.devices_text(devices), receipts.devices_html(devices))
+    html = None if devices.as_text else receipts.devices_html(devices)
+    _show(receipts.devices_text(devices), html)
 
 
-def show_run(run: Run) -> None:
-    _show(receipts.run_text(run), receipts.run_html(run))
+def show_run(run: Run, as_text: bool = False) -> None:
+    _show(receipts.run_text(run), None if as_text else receipts.run_html(run))
 
 
 def _show(text: str, html: str | None = None) -> None:

@@ -89,7 +89,6 @@ _OWN = {
 _BORROWED = {
     "python": "python",
     "triton": "python",
-    "library": "python",
     "cpp": "cpp",
     "metal": "cpp",
     "llvm": "llvm",
@@ -125,6 +124,8 @@ class Highlighter:
         return [self._line(language, line[:_LONGEST_LINE]) for line in lines]
 
     def _line(self, language: str, line: str) -> str:
+        if language == "library":  # the call as its compiler wrote it: XLA's HLO, Inductor's Python
+            language = "hlo" if "%" in line else "python"
         shape = (language, line.translate(_ZEROS))
         if shape not in self._known and self._budget > 0:
             self._budget -= len(line)

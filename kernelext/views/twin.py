@@ -35,9 +35,9 @@ def twin_html(trace: Trace) -> str:
     title = f"{graph.name} · {count(len(graph.nodes), 'operation')}"
     code = [_section(title, _listing(graph, colours, MOST_LINES))]
     if tab == "kernels":
-        code.extend(_kernels(trace, colours))
+        code = [*_kernels(trace, colours), *code]
     elif tab != graph.name:
-        code.append(_section(tab, _listing(trace.stages.computed[tab], colours, MOST_LINES)))
+        code = [_section(tab, _listing(trace.stages.computed[tab], colours, MOST_LINES)), *code]
     return (
         f'<style>{_STYLE}</style><div class="kx-twin">'
         f"<div><b>{escape(trace.framework)} for {escape(trace.target)}</b></div>"

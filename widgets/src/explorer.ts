@@ -10,6 +10,7 @@ import { SourcePane } from "./source";
 import { StagePane } from "./stage";
 import type { Trace } from "./wire";
 
+const HINT = "Hover to follow a line, click to pin it";
 const TALLEST = 600; // pixels, until the user drags the corner
 
 export class Explorer {
@@ -46,10 +47,14 @@ export class Explorer {
       "kx-explorer",
       el("div", "kx-header", title, this.tabs.el, this.tools),
       this.body,
-      el("div", "kx-footer", this.status, this.pinControls()),
+      el("div", "kx-footer", this.status, this.pinControls(), el("span", "kx-hint", HINT)),
     );
     this.el.tabIndex = 0;
     this.el.dataset.lmSuppressShortcuts = "true";
+    // The notebook's shortcuts match `:focus` itself, before any ancestor can suppress them.
+    this.el.addEventListener("focusin", ({ target }) => {
+      (target as HTMLElement).dataset.lmSuppressShortcuts = "true";
+    });
     this.el.onkeydown = (event) => {
       if (event.key === "Escape") links.pin(null);
     };
@@ -120,9 +125,8 @@ export class Explorer {
     }
     const { pinned } = this.context.links;
     const status = this.deck.status();
-    const hint = "Hover to link, click to pin";
     this.status.replaceChildren(
-      ...(pinned ? [el("b", "", pinned.label), status && ` → ${status}`] : [status || hint]),
+      ...(pinned ? [el("b", "", pinned.label), status && ` → ${status}`] : [status]),
     );
     this.paint();
   }

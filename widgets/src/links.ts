@@ -21,9 +21,12 @@ export class Links {
   onHover = () => {};
   onPin = (_clicked: HTMLElement | null) => {};
   private readonly colourOf: (string | undefined)[];
+  /** How many sources have a line that wrote an operation. With one, its name goes unsaid. */
+  private readonly writers: number;
 
   constructor(private readonly trace: Trace) {
     const colours = trace.sources.map((s) => new Map(s.lines.map(([n], i) => [n, s.colours[i]])));
+    this.writers = trace.sources.filter((source) => source.colours.some(Boolean)).length;
     this.colourOf = trace.origins.map((places) => {
       const innermost = places.at(-1);
       return (innermost && colours[innermost[0]]?.get(innermost[1])) ?? undefined;
@@ -86,6 +89,7 @@ export class Links {
 
   /** The lines that these origins came from: "1, 2; In [3]: 7". */
   where(origins: Origins, innermostOnly = false): string {
+    const named = !innermostOnly || this.writers > 1;
     const lines = this.trace.sources.map(() => new Set<number>());
     for (const id of origins) {
       const places: Place[] = this.trace.origins[id];
@@ -94,7 +98,7 @@ export class Links {
     return this.trace.sources
       .map(({ label }, i) => {
         const numbers = [...lines[i]].sort((a, b) => a - b).join(", ");
-        return label && numbers ? `${label}: ${numbers}` : numbers;
+        return named && label && numbers ? `${label}: ${numbers}` : numbers;
       })
       .filter(Boolean)
       .join("; ");

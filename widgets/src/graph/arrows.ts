@@ -17,28 +17,36 @@ export function drawArrows(
 ): SVGElement[] {
   const rects = new Map(scene.boxes.map((box, i) => [box, layout.boxes[i]]));
   const taken = [...layout.boxes, ...layout.frames.map((frame) => ({ ...frame, height: 18 }))];
-  const written = new Map<Box, Set<string>>();
-  return scene.arrows.map((arrow, i) => {
+  const routes = scene.arrows.map(({ from, to }, i) => {
     const bends = layout.arrows[i];
-    const start = port(rects.get(arrow.from) as Rect, bends[0]);
-    const tip = port(rects.get(arrow.to) as Rect, bends[bends.length - 1]);
-    const down = tip.y > start.y ? 1 : -1;
-    const neck = { x: tip.x, y: tip.y - down * HEAD };
-    const group = svg("g", { class: "kx-arrow" });
-    group.append(
-      svg("path", { d: spline([start, ...bends, { ...neck, y: neck.y - down * 2 }, neck]) }),
-      svg("polygon", { points: `${tip.x},${tip.y} ${tip.x - 3},${neck.y} ${tip.x + 3},${neck.y}` }),
-    );
+    if (!bends) return null;
+    const start = port(rects.get(from) as Rect, bends[0]);
+    return [start, ...bends, port(rects.get(to) as Rect, bends[bends.length - 1])];
+  });
+  const strokes = routes.flatMap((route) => route?.slice(1).map((p, i) => span(route[i], p)) ?? []);
+  const written = new Map<Box, Set<string>>();
 
+  return scene.arrows.map((arrow, i) => {
+    const route = routes[i];
+    if (!route) return arc(rects.get(arrow.from) as Rect, rects.get(arrow.to) as Rect, layout);
+    const group = wire(route);
     const text = label(arrow);
     const said = written.get(arrow.from) ?? new Set();
     if (!text || said.has(text) || !labelled(arrow.from)) return group;
+
     const width = measure(text, `10px ${font}`);
-    const spot = [{ x: (start.x + bends[0].x) / 2, y: start.y + down * 9 }, ...bends]
-      .flatMap(({ x, y }) =>
-        [x + 6, x - 6 - width].map((x) => ({ x, y: y - 5, width, height: 10 })),
-      )
-      .find((candidate) => !taken.some((other) => intersect(candidate, other)));
+    const free = (obstacles: Rect[]) => (spot: Rect) => !obstacles.some((o) => intersect(spot, o));
+    const spots = route
+      .slice(1, -1)
+      .flatMap(({ y }, n) => {
+        // To either side of the arrow, without following a long run sideways.
+        const near = route.slice(n, n + 3).filter((p) => Math.abs(p.x - route[n].x) < 30);
+        const xs = near.map((point) => point.x);
+        const sides = [Math.max(...xs) + 6, Math.min(...xs) - 6 - width];
+        return sides.map((x) => ({ x, y: y - 6, width, height: 10 }));
+      })
+      .filter(free(taken));
+    const spot = spots.find(free(strokes)) ?? spots[0];
     if (spot) {
       taken.push(spot);
       written.set(arrow.from, said.add(text));
@@ -48,9 +56,42 @@ export function drawArrows(
   });
 }
 
+function wire(route: Point[]): SVGElement {
+  const { x, y } = route[route.length - 1];
+  const down = y > route[0].y ? 1 : -1;
+  const neck = y - down * HEAD;
+  const group = svg("g", { class: "kx-arrow" });
+  group.append(
+    svg("path", { d: spline([...route.slice(0, -1), { x, y: neck - down * 2 }, { x, y: neck }]) }),
+    svg("polygon", { points: `${x},${y} ${x - 3},${neck} ${x + 3},${neck}` }),
+  );
+  return group;
+}
+
+/** From side to side. A longer arc swings wider, so nested ones don't cross. */
+function arc(from: Rect, to: Rect, layout: Layout): SVGElement {
+  const [a, b] = [from, to].map((r) => ({ x: r.x + r.width + 3, y: r.y + r.height / 2 }));
+  const swing = Math.max(a.x, b.x) + 24 + (150 * Math.abs(b.y - a.y)) / layout.height;
+  const neck = b.x + HEAD;
+  const group = svg("g", { class: "kx-arrow kx-arc" });
+  group.append(
+    svg("path", { d: `M${a.x},${a.y}C${swing},${a.y} ${swing},${b.y} ${neck},${b.y}` }),
+    svg("polygon", { points: `${b.x},${b.y} ${neck},${b.y - 3} ${neck},${b.y + 3}` }),
+  );
+  return group;
+}
+
+/** An arrow between folded groups can carry many values; it is labelled if they are alike. */
 function label({ values }: Arrow): string {
-  const [first] = values.values();
-  return values.size > 1 ? `${values.size} values` : first ? value(first) : "";
+  const types = new Set([...values.values()].map((type) => (type ? value(type) : "")));
+  const [only] = types;
+  if (types.size > 1 || !only) return "";
+  return values.size > 1 ? `${values.size} × ${only}` : only;
+}
+
+function span(a: Point, b: Point): Rect {
+  const [x, y] = [Math.min(a.x, b.x), Math.min(a.y, b.y)];
+  return { x, y, width: Math.abs(a.x - b.x), height: Math.abs(a.y - b.y) };
 }
 
 /** Where an arrow meets the top or bottom of a box, leaning towards its next bend. */

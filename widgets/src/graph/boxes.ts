@@ -32,7 +32,9 @@ export function face({ member, tucked }: Box, tree: Tree, font: string): Face {
   const { node, caption } = member;
   const terminal = tree.terminals.has(node);
   const title = terminal ? clip(node.name ?? node.op, 26) : clip(operation(node.op), 40);
-  const notes = terminal ? (node.outputs ?? []).slice(0, 1).map(value) : [caption, ...absorbed];
+  const types = node.outputs ?? [];
+  const type = types.length > 1 ? [count(types.length, "value")] : types.map(value);
+  const notes = terminal ? type : [caption, ...absorbed];
   const note = clip(notes.filter(Boolean).join(" · "), 30);
   const kind = terminal ? "terminal" : HEAVY.test(title) ? "heavy" : "operation";
   const noteWidth = note ? measure(note, `10px ${font}`) + 6 : 0;

@@ -4,7 +4,8 @@ import { select } from "d3-selection";
 import { zoom, zoomIdentity, zoomTransform } from "d3-zoom";
 import type { Point, Rect } from "./layout";
 
-const READABLE = 0.8; // a graph that would need less than this opens at its top instead of whole
+const READABLE = 0.72; // a graph that needs a smaller scale opens at its top instead of whole
+const PARTIAL = 0.85;
 
 export class Camera {
   /** Whether the user has taken over; until then the view follows the pane's size. */
@@ -38,7 +39,8 @@ export class Camera {
   /** Shows all of the world if it stays readable, and otherwise the part around `start`. */
   open(world: Rect, start: Rect): void {
     const { clientWidth: width, clientHeight: height } = this.viewport;
-    const k = Math.max(READABLE, this.scaleToFit(world));
+    const whole = this.scaleToFit(world);
+    const k = whole < READABLE ? PARTIAL : whole;
     const spare = width - world.width * k;
     const centred = width / 2 - (start.x + start.width / 2) * k;
     const x = spare >= 0 ? spare / 2 : Math.min(0, Math.max(spare, centred));

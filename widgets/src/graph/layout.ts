@@ -12,11 +12,16 @@ export interface Rect extends Point {
   height: number;
 }
 
+export interface Link {
+  from: number;
+  to: number;
+}
+
 /** `frame` is the index of the enclosing frame, or -1. */
 export interface Sketch {
-  boxes: { width: number; height: number; frame: number }[];
+  boxes: { width: number; height: number; frame: number; folded: boolean }[];
   frames: { frame: number }[];
-  arrows: { from: number; to: number }[];
+  arrows: Link[];
 }
 
 export interface Layout {
@@ -24,8 +29,8 @@ export interface Layout {
   height: number;
   boxes: Rect[];
   frames: Rect[];
-  /** Each arrow's bends, without its two ends. */
-  arrows: Point[][];
+  /** Each arrow's bends, without its two ends; null for one to draw as an arc beside the boxes. */
+  arrows: (Point[] | null)[];
 }
 
 let script: string | undefined;

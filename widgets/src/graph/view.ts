@@ -207,7 +207,11 @@ function sketch({ boxes, frames, arrows }: Scene, faces: Face[]): Sketch {
   const frame = (member: Member) => frames.indexOf(member.parent as Group);
   const index = new Map(boxes.map((box, i) => [box, i]));
   return {
-    boxes: boxes.map(({ member }, i) => ({ ...faces[i], frame: frame(member) })),
+    boxes: boxes.map(({ member }, i) => ({
+      ...faces[i],
+      frame: frame(member),
+      folded: isGroup(member),
+    })),
     frames: frames.map((group) => ({ frame: frame(group) })),
     arrows: arrows.map(({ from, to }) => ({
       from: index.get(from) as number,

@@ -1,0 +1,203 @@
+"""A private JupyterLab on the loopback interface, and Chromium to drive it."""
+
+import contextlib
+import itertools
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbformat.sign import NotebookNotary
+from playwright.sync_api import expect, sync_playwright
+
+BROWSERS = ["chromium", "chromium-browser", "google-chrome", "chrome"]
+MAC_CHROME = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
+SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "notebook-extension/tracker": {"windowingMode": "none"},
+}
+PATIENCE = 60  # seconds: only a failure waits this long
+
+
+class Lab:
+    """One page of JupyterLab. Cells run in the notebook that was opened with a kernel."""
+
+    def __init__(self, page, root):
+        self.page = page
+        self.root = root
+        self._names = (f"notebook{n}.ipynb" for n in itertools.count())
+
+    def command(self, name, **args):
+        self.page.evaluate(
+            "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }",
+            [name, args],
+        )
+
+    def open(self, notebook, *, kernel=True):
+        """Returns the id of the notebook's panel."""
+        name = next(self._names)
+        nbformat.write(notebook, self.root / name)
+        return self.page.evaluate(
+            """async ([path, kernel]) => {
+              const kernelPreference = { shouldStart: kernel, canStart: kernel };
+              const panel = await jupyterapp.commands.execute("docmanager:open",
+                { path, kernelPreference });
+              await panel.context.ready;
+              if (kernel) { await panel.sessionContext.ready; window.panel = panel; }
+              return panel.id;
+            }""",
+            [name, kernel],
+        )
+
+    @contextlib.contextmanager
+    def reopened(self, notebook, *, trusted):
+        """A saved notebook with no kernel. Jupyter trusts those that its own user has signed."""
+        for cell in notebook.cells:
+            cell.metadata.pop("trusted", None)
+        if trusted:
+            with NotebookNotary(data_dir=str(self.root / "data")) as notary:
+                notary.sign(notebook)
+        yield self.page.locator(f"#{self.open(notebook, kernel=False)}")
+        self.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
+
+    def start(self, source, *, index=None):
+        """Begin to run a new last cell, or the cell at that index again."""
+        index = self.page.evaluate(
+            """([source, index]) => {
+              jupyterapp.shell.activateById(panel.id);
+              const shared = panel.model.sharedModel;
+              if (index === null) {
+                index = shared.cells.length;
+                shared.addCell({ cell_type: "code", source, metadata: { trusted: true } });
+              }
+              panel.content.activeCellIndex = index;
+              window.running = jupyterapp.commands.execute("notebook:run-cell");
+              return index;
+            }""",
+            [source, index],
+        )
+        return self.page.locator(".jp-NotebookPanel").first.locator(".jp-Cell").nth(index)
+
+    def run(self, source, *, index=None):
+        cell = self.start(source, index=index)
+        self.page.evaluate("async () => { await window.running }")
+        errors = cell.locator('[data-mime-type="application/vnd.jupyter.stderr"]')
+        assert "Traceback" not in "".join(errors.all_inner_texts())
+        return cell
+
+    def explore(self, source):
+        explorer = self.run(source).locator(".kx-explorer")
+        explorer.scroll_into_view_if_needed()
+        return explorer
+
+    def clear(self):
+        self.page.evaluate(
+            """() => {
+              const shared = panel.model.sharedModel;
+              shared.deleteCellRange(1, shared.cells.length);
+            }"""
+        )
+
+    def theme(self, name):
+        self.command("apputils:change-theme", theme=f"JupyterLab {name}")
+        expect(self.page.locator("body")).to_have_attribute(
+            "data-jp-theme-name", f"JupyterLab {name}"
+        )
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+
+@contextlib.contextmanager
+def jupyter_server(home):
+    """Yields the address of a JupyterLab that reads and writes nothing outside `home`."""
+    for plugin, values in SETTINGS.items():
+        path = home / "settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(values))
+    private = {
+        "JUPYTER_CONFIG_DIR": "config",
+        "JUPYTER_DATA_DIR": "data",
+        "JUPYTER_RUNTIME_DIR": "runtime",
+        "JUPYTERLAB_SETTINGS_DIR": "settings",
+        "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
+        "IPYTHONDIR": "ipython",
+    }
+    token = secrets.token_hex()
+    env = {**os.environ, **{k: str(home / v) for k, v in private.items()}, "JUPYTER_TOKEN": token}
+    env["PYTHONPATH"] = str(Path(__file__).parents[2])
+    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"]
+    command += ["--ip=127.0.0.1", "--port=0", f"--notebook-dir={home}", "--expose-app-in-browser"]
+    command += ["--LabApp.extension_manager=readonly"]
+    with (home / "server.log").open("w") as log:
+        server = subprocess.Popen(command, env=env, stdout=log, stderr=log)
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while not list(home.glob("runtime/jpserver-*-open.html")):  # written after the JSON
+            if server.poll() is not None or time.monotonic() > deadline:
+                pytest.fail(f"JupyterLab didn't start:\n{(home / 'server.log').read_text()}")
+            time.sleep(0.1)
+        [info] = home.glob("runtime/jpserver-*.json")
+        yield f"http://127.0.0.1:{json.loads(info.read_text())['port']}/lab?token={token}"
+    finally:
+        server.terminate()
+        server.wait()
+
+
+@contextlib.contextmanager
+def running_lab(home, **page_options):
+    chromium = next(filter(None, map(shutil.which, [*BROWSERS, MAC_CHROME])), None)
+    if chromium is None:
+        pytest.fail(
+            f"The browser tests need one of {', '.join(BROWSERS)} on PATH. Install Chromium or "
+            "Chrome, or leave these tests out with: pytest -m 'not browser'",
+            pytrace=False,
+        )
+    expect.set_options(timeout=PATIENCE * 1000)
+    with jupyter_server(home) as address, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        page = browser.new_page(viewport={"width": 1300, "height": 1000}, **page_options)
+        page.set_default_timeout(PATIENCE * 1000)
+        page.goto(address)
+        page.wait_for_function("window.jupyterapp")
+        page.evaluate("async () => { await jupyterapp.restored }")
+        expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+        lab = Lab(page, home)
+        page.evaluate("jupyterapp.shell.collapseLeft()")
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()])
+        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+        lab.open(notebook)
+        yield lab
+        browser.close()
+
+
+@pytest.fixture(scope="session")
+def session_lab(tmp_path_factory):
+    with running_lab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab(session_lab):
+    """The shared JupyterLab, with its notebook emptied. An error in a widget fails the test."""
+    errors = []
+
+    def record(error):
+        if "blob:" in error.stack:  # where anywidget loads the bundle from
+            errors.append(error)
+
+    session_lab.clear()
+    session_lab.page.on("pageerror", record)
+    yield session_lab
+    session_lab.page.remove_listener("pageerror", record)
+    assert not errors

@@ -1,0 +1,244 @@
+"""The explorer in real JupyterLab, on what the real magics produce."""
+
+import re
+
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+# One worker under pytest-xdist's loadgroup, so that there is one server and one kernel.
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
+
+SETUP = """%load_ext kernelext
+import threading, jax, jax.numpy as jnp, kernelext
+x = jnp.ones((8, 8))
+def wave(a):
+    return jnp.cos(a) * 2"""
+CELL = """%%trace -o t
+a = jnp.sin(x)
+# no code here
+b = jnp.exp(a)
+wave(b)"""
+PINNED = re.compile("kx-pinned")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def arrays(session_lab):
+    session_lab.run(SETUP)
+
+
+def source_line(explorer, number):
+    return explorer.locator(f'[data-place="0:{number}"]')
+
+
+def box(explorer, title):
+    titles = explorer.page.locator(".kx-box-title").get_by_text(title, exact=True)
+    return explorer.locator(".kx-box:visible", has=titles)
+
+
+def lit(explorer, how):
+    return explorer.locator(f".kx-box.kx-{how}:visible .kx-box-title")
+
+
+def code_lines(explorer, selector=""):
+    return explorer.locator(f".kx-sheet .kx-row{selector}:visible")
+
+
+def tab(explorer, name):
+    explorer.get_by_role("tab", name=name, exact=True).first.click()
+
+
+def brightness(element, css_property):
+    """From 0 to 1. A transparent colour fails: it would show whatever is behind."""
+    colour = element.evaluate("(e, name) => getComputedStyle(e)[name]", css_property)
+    red, green, blue, *alpha = map(float, re.findall(r"[\d.]+", colour))
+    assert all(a > 0.8 for a in alpha)
+    return (red + green + blue) / 765
+
+
+def test_source_graph_and_text_light_each_other(lab):
+    explorer = lab.explore(CELL)
+    expect(explorer.locator(".kx-source .kx-linked .kx-number")).to_have_text(["2", "4", "5", "5"])
+
+    source_line(explorer, 4).hover()
+    expect(lit(explorer, "hovered")).to_have_text(["exp"])
+    box(explorer, "cos").hover()
+    lines = explorer.locator(".kx-source .kx-hovered .kx-code")
+    expect(lines).to_have_text(["wave(b)", "return jnp.cos(a) * 2"])
+
+    box(explorer, "sin").click()
+    expect(source_line(explorer, 2)).to_have_class(PINNED)
+    expect(explorer.locator(".kx-details")).to_contain_text("f32[8,8]")
+    tab(explorer, "Text")
+    expect(code_lines(explorer, ".kx-pinned")).to_contain_text(["= sin "])
+    code_lines(explorer).filter(has_text="= exp").click()
+    expect(explorer.locator(".kx-source .kx-pinned .kx-number")).to_have_text(["4"])
+    tab(explorer, "Graph")
+    expect(lit(explorer, "pinned")).to_have_text(["exp"])
+    lab.page.keyboard.press("Escape")
+    expect(explorer.locator(".kx-pinned:visible")).to_have_count(0)
+
+
+def test_groups_fold_and_open_in_place(lab):
+    explorer = lab.explore(CELL)
+    explorer.get_by_role("button", name="Fold wave").click()
+    expect(box(explorer, "cos")).to_have_count(0)
+    source_line(explorer, 5).hover()
+    expect(lit(explorer, "hovered")).to_contain_text(["wave"])
+    box(explorer, "wave").click()
+    expect(box(explorer, "cos")).to_be_visible()
+
+
+def test_later_stages_are_computed_on_demand_and_keep_the_pin(lab):
+    explorer = lab.explore(CELL)
+    expect(lab.run("list(t.stages.computed)")).to_contain_text("['jaxpr']")
+    source_line(explorer, 2).click()
+    tab(explorer, "stablehlo")
+    expect(code_lines(explorer, ".kx-pinned")).to_contain_text(["stablehlo.sine"])
+    tab(explorer, "kernels")
+    expect(explorer.locator(".kx-kernel.kx-pinned")).to_have_count(1)
+    expect(code_lines(explorer, ".kx-pinned").filter(has_text="sine(")).to_have_count(1)
+    explorer.locator(".kx-kernel-bar").get_by_role("tab", name="llvm").click()
+    expect(code_lines(explorer).filter(has_text="float").first).to_be_visible()
+
+
+def test_pytorch_kernels_link_to_the_cell(lab):
+    lab.run("import torch\nu = torch.ones(64, 64)")
+    explorer = lab.explore("%%kernels\nv = u.pow(2).mean(-1, keepdim=True)\nu * torch.rsqrt(v)")
+    code_lines(explorer, ".kx-linked").filter(has_text="sqrt").first.click()
+    expect(source_line(explorer, 3)).to_have_class(PINNED)
+    tab(explorer, "fx")
+    expect(lit(explorer, "pinned").filter(has_text="rsqrt")).to_have_count(1)
+
+
+def test_stop_reaches_the_work_and_it_can_be_tried_again(lab):
+    explorer = lab.explore(CELL)
+    lab.run(
+        """from kernelext import progress
+stopped, compute = threading.Event(), t.stages._compute
+def endless_at_first(name):
+    progress.step("Pondering")
+    try:
+        while not stopped.wait(0.01):
+            progress.stop_if_cancelled()
+    finally:
+        stopped.set()
+    return compute(name)
+t.stages._compute = endless_at_first"""
+    )
+    tab(explorer, "stablehlo")
+    expect(explorer.get_by_role("status")).to_contain_text("Pondering")
+    explorer.get_by_role("button", name="Stop").click()
+    expect(lab.run("stopped.wait(100)").locator(".jp-OutputArea")).to_contain_text("True")
+    explorer.get_by_role("button", name="Try again").click()
+    expect(code_lines(explorer).filter(has_text="stablehlo.sine")).to_be_visible()
+
+
+def test_the_progress_line_ticks_and_then_leaves(lab):
+    cell = lab.start(
+        """import pathlib, time
+with kernelext.views.progress_line():
+    kernelext.progress.step("Pondering")
+    while not pathlib.Path("done").exists():
+        time.sleep(0.05)"""
+    )
+    expect(cell.locator(".jp-OutputArea")).to_contain_text(re.compile(r"Pondering … [\d.]+ s"))
+    (lab.root / "done").touch()
+    expect(cell.locator(".jp-OutputArea")).to_have_text("")
+
+
+def test_six_thousand_nodes_are_folded_and_only_visible_lines_are_drawn(lab):
+    explorer = lab.explore("%%trace\na = x\nfor _ in range(3000):\n    a = jax.lax.sin(a) + x\na")
+    expect(explorer.locator(".kx-status")).to_contain_text("6,000 operations, folded")
+    assert explorer.locator(".kx-box").count() <= 40
+    box(explorer, "ops 1–500").click()  # noqa: RUF001
+    box(explorer, "ops 1–25").click()  # noqa: RUF001
+    expect(box(explorer, "sin")).to_have_count(13)
+    tab(explorer, "Text")
+    explorer.locator(".kx-scroller").evaluate("e => e.scrollTop = e.scrollHeight")
+    expect(code_lines(explorer).filter(has_text=re.compile("^6000"))).to_be_visible()
+    assert code_lines(explorer).count() < 100
+
+
+def test_markup_in_the_source_stays_text(lab):
+    markup = "</script><img src=x><b>bold</b>"
+    cell = lab.run(f"%%trace\nwith jax.named_scope('<img>'):\n    y = -x + 1  # {markup}\ny")
+    expect(cell.locator(".kx-source")).to_contain_text(markup)
+    expect(cell.locator(".kx-twin")).to_contain_text(markup)
+    expect(box(cell, "neg")).to_be_visible()
+    expect(cell.locator(".jp-OutputArea img")).to_have_count(0)
+
+
+def test_it_follows_the_theme_and_sets_both_colours(lab):
+    explorer = lab.explore(CELL)
+    assert brightness(explorer, "color") < 0.3 < 0.9 < brightness(explorer, "backgroundColor")
+    lab.theme("Dark")
+    try:
+        # As in VS Code: a dark page that puts widgets in a white container.
+        explorer.evaluate("e => e.parentElement.style.background = 'white'")
+        assert brightness(explorer, "backgroundColor") < 0.2 < 0.8 < brightness(explorer, "color")
+    finally:
+        lab.theme("Light")
+
+
+def test_keys_in_the_widget_are_not_notebook_shortcuts(lab):
+    explorer = lab.explore(CELL)
+    lab.run("1")
+    box(explorer, "sin").click()
+    state = "[panel.content.widgets.length, panel.content.activeCellIndex]"
+    before = lab.page.evaluate(state)
+    top = box(explorer, "sin").bounding_box()["y"]
+    lab.page.keyboard.press("a")
+    lab.page.keyboard.press("ArrowDown")
+    assert box(explorer, "sin").bounding_box()["y"] < top
+    assert lab.page.evaluate(state) == before
+
+
+def test_the_wheel_is_the_notebooks_until_the_graph_is_clicked(lab):
+    explorer = lab.explore(CELL)
+    expect(box(explorer, "sin")).to_be_visible()
+    viewport = explorer.locator(".kx-viewport")
+    unclaimed = "e => e.dispatchEvent(new WheelEvent('wheel', {deltaY: 50, cancelable: true}))"
+    assert viewport.evaluate(unclaimed)
+    viewport.click(position={"x": 20, "y": 20})
+    assert not viewport.evaluate(unclaimed)
+
+
+def test_rerunning_a_cell_leaves_one_live_widget(lab):
+    lab.run("import ipywidgets\nkernelext.views.close_all()")
+    cell = lab.run(CELL)
+    for _ in range(49):
+        lab.run(CELL, index=2)
+    expect(cell.locator(".kx-explorer")).to_be_visible()
+    expect(cell.locator(".kx-twin")).to_be_hidden()
+    live = lab.run("sorted(type(w).__name__ for w in ipywidgets.widget._instances.values())")
+    expect(live.locator(".jp-OutputArea")).to_contain_text("['Explorer', 'Layout']")
+    lab.run("kernelext.views.close_all()")
+    expect(cell.locator(".kx-twin")).to_be_visible()
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_a_notebook_reopened_with_no_kernel_is_readable(lab, trusted):
+    lab.explore(CELL.replace("%%trace", "%%kernels"))
+    saved = nbformat.reads(lab.page.evaluate("panel.model.toString()"), as_version=4)
+    assert "widgets" not in saved.metadata
+    lab.clear()  # or the live twin's <style> would apply to the whole page
+    with lab.reopened(saved, trusted=trusted) as notebook:
+        expect(notebook.locator(".kx-twin")).to_be_visible()
+        expect(notebook.locator(".kx-twin")).to_contain_text(
+            re.compile("jnp.sin.*sine.*= sin", re.S)
+        )
+        assert notebook.locator(".jp-OutputArea style").count() == trusted
+        if trusted:
+            expect(
+                notebook.get_by_text(re.compile("model not found|Loading widget"))
+            ).to_be_attached()
+        assert not re.search("model not found|Loading widget", notebook.inner_text())
+
+
+def test_a_restarted_kernel_is_reported(lab):
+    explorer = lab.explore(CELL)
+    lab.page.evaluate("async () => { await panel.sessionContext.restartKernel() }")
+    tab(explorer, "hlo")
+    expect(explorer.locator(".kx-notice:visible")).to_contain_text("Run the cell again")
+    lab.run(SETUP)
