@@ -1,1 +1,55 @@
-"""kernelext."""
+"""See the graph and kernels that a JAX or PyTorch cell becomes: `%load_ext kernelext`."""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kernelext.api import devices, fx, jaxpr, kernels, run_on, trace
+    from kernelext.errors import Unavailable
+    from kernelext.model import Finding, Kernel, Node, Run, Stage, Trace
+
+__version__ = "0.1.0"
+__all__ = [
+    "Finding",
+    "Kernel",
+    "Node",
+    "Run",
+    "Stage",
+    "Trace",
+    "Unavailable",
+    "devices",
+    "fx",
+    "jaxpr",
+    "kernels",
+    "run_on",
+    "trace",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that loading the extension and starting the helper stay quick.
+    if name not in __all__:
+        raise AttributeError(f"module 'kernelext' has no attribute {name!r}")
+    home = "errors" if name == "Unavailable" else "model" if name[0].isupper() else "api"
+    return getattr(importlib.import_module(f"kernelext.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    from kernelext import magics
+
+    magics.register(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    from kernelext import magics
+
+    magics.unregister(shell)
+    if views := sys.modules.get("kernelext.views"):
+        views.close_all()
+    if worker := sys.modules.get("kernelext.worker"):
+        worker.helper.stop()

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 from IPython.core.error import UsageError
 
-__all__ = ["Unavailable", "UsageError", "at_line", "unknown"]
+__all__ = ["Unavailable", "UsageError", "at_line", "first_line", "unknown"]
 
 
 class Unavailable(UsageError):
-    """A stage, target or device that can't be had here. The message says why.
+    """A stage, target or device that can't be had here. The message says why."""
 
-    It is a `UsageError` so that IPython shows the one line and no traceback.
-    """
+    def _render_traceback_(self) -> list[str]:
+        return [f"Unavailable: {self}"]  # IPython shows this in place of our frames
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
@@ -26,3 +26,9 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
 
 def at_line(line: int | None, message: str) -> UsageError:
     return UsageError(message if line is None else f"Line {line}: {message}")
+
+
+def first_line(error: BaseException) -> str:
+    """A compiler's exception in a line: its messages go on to print whole programs."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

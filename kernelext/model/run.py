@@ -31,6 +31,7 @@ class Devices:
     rows: tuple[Device, ...]
     notes: tuple[tuple[str, str], ...]  # each framework, with its version and state
     findings: tuple[Finding, ...] = ()
+    as_text: bool = field(default=False, repr=False, compare=False)
 
     def _ipython_display_(self) -> None:
         from kernelext.views import show_devices

@@ -65,6 +65,10 @@ class Trace:
     def findings(self) -> tuple[Finding, ...]:
         return (*self._findings, *self._recipe.findings)
 
+    def note(self, kind: str, message: str) -> None:
+        """Add a finding about the whole cell."""
+        self._findings += (Finding(kind, None, message),)
+
     def __repr__(self) -> str:
         shown = [*self.inputs[:6], *([f"+{len(self.inputs) - 6} more"] * (len(self.inputs) > 6))]
         return (

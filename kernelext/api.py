@@ -1,0 +1,88 @@
+"""What each magic does with a Program, and the magics' plain-Python twins."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from kernelext import frontends
+from kernelext.cell.program import Program, from_call
+from kernelext.errors import Unavailable, UsageError
+from kernelext.frontends.request import Request
+from kernelext.model import Devices, Trace
+from kernelext.runtime import devices as attached
+from kernelext.runtime.run import run
+from kernelext.targets import table
+
+Names = str | Iterable[str]
+
+
+def inspect(
+    program: Program,
+    framework: str | None = None,
+    wants_kernels: bool = False,
+    *,
+    target: str | None = None,
+    returns: Names = (),
+    grad: bool = False,
+    wrt: Names = (),
+    text: bool = False,
+) -> Trace:
+    __tracebackhide__ = True
+    if target is not None:
+        table.check(target)
+    if returns and program.callee:
+        raise UsageError("A function's outputs are what it returns: `returns` is for cells.")
+    wrt = _names(wrt)
+    request = Request(framework, target, _names(returns), grad or bool(wrt), wrt, wants_kernels)
+    result = frontends.trace(program, request)
+    result.as_text = text
+    if wants_kernels:
+        result.opens_on = "kernels"
+        try:
+            result.kernels  # noqa: B018 - generated now, while the cell shows progress
+        except Unavailable as error:  # the graph is still worth showing
+            result.note("unavailable", f"No kernels. {error}")
+    return result
+
+
+def _names(names: Names) -> tuple[str, ...]:
+    lists = [names] if isinstance(names, str) else names
+    return tuple(name.strip() for each in lists for name in each.split(",") if name.strip())
+
+
+def trace(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%trace` for the call `fn(*args)`. Flags are keywords: `grad=True, wrt="w"`."""
+    return inspect(from_call(fn, args), **flags)
+
+
+def jaxpr(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%jaxpr` for the call `fn(*args)`."""
+    return inspect(from_call(fn, args), "jax", **flags)
+
+
+def fx(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%fx` for the call `fn(*args)`."""
+    return inspect(from_call(fn, args), "torch", **flags)
+
+
+def kernels(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%kernels` for the call `fn(*args)`: `kernelext.kernels(f, x, target="cpu")`."""
+    return inspect(from_call(fn, args), None, True, **flags)
+
+
+def run_on(
+    fn: Callable[..., Any],
+    /,
+    *args: Any,
+    device: str | None = None,
+    eager: bool = False,
+    receipt: bool = False,
+) -> Any:
+    """`%%run_on` for the call `fn(*args)`: its value or, with `receipt`, `(value, Run)`."""
+    value, done = run(from_call(fn, args), device, eager)
+    return (value, done) if receipt else value
+
+
+def devices(*, text: bool = False) -> Devices:
+    """`%devices`: what can run here. It starts no framework."""
+    return dataclasses.replace(attached.survey(), as_text=text)

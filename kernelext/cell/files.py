@@ -1,0 +1,65 @@
+"""Tells the user's code from a library's, and finds the notebook cell that a file stands for."""
+
+import functools
+import hashlib
+import linecache
+import os
+import re
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+
+from kernelext.cell.text import leading_blanks
+
+_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]")
+
+
+def register(code: str) -> str:
+    """A file name for this code, under which tracebacks and `inspect` find its source."""
+    shell: Any = get_ipython()
+    if shell is not None and shell.history_manager is not None:
+        number = len(shell.history_manager.input_hist_raw) - 1
+        # The comment keeps the name apart from that of a plain cell with the same text.
+        return str(shell.compile.cache(code, number, raw_code=f"{code}# kernelext"))
+    name = f"<cell-{hashlib.sha1(code.encode()).hexdigest()[:12]}>"
+    linecache.cache[name] = (len(code), None, code.splitlines(keepends=True), name)
+    return name
+
+
+def cell_number(filename: str) -> int | None:
+    shell: Any = get_ipython()
+    label = shell and shell.compile.format_code_name(filename)
+    return int(re.sub(r"\D", "", label[1])) if label else None
+
+
+def stripped_lines(filename: str) -> int:
+    """How many blank lines IPython took from the top of the cell that this file stands for."""
+    shell: Any = get_ipython()
+    number = cell_number(filename)
+    history = shell.history_manager.input_hist_raw if number and shell.history_manager else []
+    if number is None or number >= len(history):
+        return 0
+    kept = leading_blanks("".join(linecache.getlines(filename)))
+    return max(0, leading_blanks(history[number]) - kept)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_users(filename: str) -> bool:
+    """Whether this is a cell or a file of the user's own, rather than an installed package."""
+    if filename.startswith("<"):
+        return not filename.startswith(("<frozen", "<string>", "<eval_with_key>", "<decorator"))
+    packages = [sys.modules.get(name) for name in ("kernelext", "torch", "jax")]
+    roots = [sysconfig.get_path("stdlib")]
+    roots += [str(Path(p.__file__).parent) for p in packages if p and p.__file__]
+    return not (_LIBRARY.search(filename) or filename.startswith(tuple(r + os.sep for r in roots)))
+
+
+def is_users_module(name: str | None) -> bool:
+    module = sys.modules.get(name or "")
+    if module is None or name == "__main__":
+        return name != "builtins"
+    filename = vars(module).get("__file__")
+    return isinstance(filename, str) and is_users(filename)

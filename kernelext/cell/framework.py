@@ -1,0 +1,99 @@
+"""Decides whether a cell is JAX or PyTorch, and imports that framework."""
+
+import importlib
+import importlib.util
+import sys
+import types
+from typing import Any
+
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Reach
+from kernelext.errors import Unavailable, UsageError, at_line
+
+TITLES = {"jax": "JAX", "torch": "PyTorch"}
+_PACKAGES = {"jax": "jax", "jaxlib": "jax", "torch": "torch"}
+_MAGICS = {"jax": "%%jaxpr", "torch": "%%fx"}
+
+
+def is_installed(framework: str) -> bool:
+    if framework in sys.modules:
+        return sys.modules[framework] is not None
+    return importlib.util.find_spec(framework) is not None
+
+
+def missing(framework: str) -> str:
+    return (
+        f"{TITLES[framework]} isn't installed in this kernel. Get it with: %pip install {framework}"
+    )
+
+
+def choose(program: Program, reach: Reach, named: str | None) -> str:
+    """The names that the cell itself uses decide. Failing that, what they lead to does."""
+    if named and not is_installed(named):
+        raise Unavailable(missing(named))
+    evidence = _direct(program) or _indirect(program, reach, named)
+    if len(evidence) > 1:
+        (first, (a, _)), (second, (b, line)) = sorted(evidence.items(), key=lambda e: e[1][1])
+        raise at_line(
+            line,
+            f"this cell uses both {TITLES[first]} (`{a}`) and {TITLES[second]} (`{b}`). "
+            "Give each framework its own cell.",
+        )
+    if not evidence:
+        for name in program.undefined:
+            program.raise_name_error(name)
+        if not (named and reach.arrays["numpy"]):
+            raise no_arrays(program)
+    framework = next(iter(evidence), named)
+    assert framework is not None
+    if named and framework != named:
+        name, line = evidence[framework]
+        raise at_line(
+            line, f"`{name}` is {TITLES[framework]}, not {TITLES[named]}. Use {_MAGICS[framework]}."
+        )
+    if not is_installed(framework):
+        raise Unavailable(f"Line {evidence[framework][1]}: {missing(framework)}")
+    importlib.import_module(framework)
+    return framework
+
+
+def no_arrays(program: Program) -> UsageError:
+    return at_line(program.body[0].lineno, "this cell uses no JAX or PyTorch arrays.")
+
+
+def _direct(program: Program) -> dict[str, tuple[str, int]]:
+    """By framework: the first name of the cell that belongs to it, and its line."""
+    imports = program.names.imported.items()
+    evidence = {_PACKAGES[name]: (name, line) for name, line in imports if name in _PACKAGES}
+    # A name that the cell assigns may be left from an earlier run, so it counts last.
+    for assigned in (False, True):
+        for name, line in program.reads.items():
+            if program.defines(name) and (name in program.names.stored) == assigned:
+                if framework := _framework_of(program.lookup(name)):
+                    evidence.setdefault(framework, (name, line))
+        if evidence:
+            break
+    return evidence
+
+
+def _indirect(program: Program, reach: Reach, named: str | None) -> dict[str, tuple[str, int]]:
+    labels = {f: next(iter(reach.arrays[f].values())).label for f in TITLES if reach.arrays[f]}
+    if not labels:
+        for label, value in reach.objects.values():
+            if framework := _framework_of(value):
+                labels.setdefault(framework, label)
+    line = program.body[0].lineno
+    return {f: (label, line) for f, label in labels.items() if named not in labels or f == named}
+
+
+def _framework_of(value: Any) -> str | None:
+    kind = type(value)
+    if issubclass(kind, types.ModuleType):
+        modules = [vars(value).get("__name__")]
+    elif issubclass(kind, types.FunctionType | types.BuiltinFunctionType):
+        modules = [value.__module__]
+    else:
+        modules = [base.__module__ for base in (value if issubclass(kind, type) else kind).__mro__]
+    # People feed JAX from torch's data loaders.
+    packages = (m.partition(".")[0] for m in map(str, modules) if "torch.utils.data" not in m)
+    return next((_PACKAGES[package] for package in packages if package in _PACKAGES), None)

@@ -1,0 +1,159 @@
+"""A cell, or a call of a function, as something that a compiler can trace."""
+
+import ast
+import builtins
+import functools
+import inspect
+import keyword
+import re
+import types
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from IPython.core.inputtransformer2 import TransformerManager
+
+from kernelext.cell import files, syntax
+from kernelext.cell.text import CellText, leading_blanks
+from kernelext.errors import UsageError, unknown
+
+# Code that calls one of these reaches names that its syntax tree doesn't show.
+_REFLECTIVE = {"eval", "exec", "globals", "locals", "vars", "get_ipython"}
+_CALLS: dict[str, Any] = {"__name__": "__kernelext_call__"}  # the Python twins' namespace
+
+
+@dataclass
+class Program:
+    text: CellText
+    filename: str
+    body: list[ast.stmt]
+    names: syntax.GlobalNames
+    namespace: dict[str, Any]
+    local: dict[str, Any] = field(default_factory=dict)  # a calling function's variables
+    callee: Callable[..., Any] | None = None  # the function given to a Python twin
+    star_imports: types.CodeType | None = None  # Python allows none inside a function
+
+    @functools.cached_property
+    def reflective(self) -> bool:
+        return not _REFLECTIVE.isdisjoint(self.names.loaded)
+
+    @functools.cached_property
+    def reads(self) -> dict[str, int]:
+        """The names that the cell may take from the notebook, each with its first line."""
+        early = syntax.read_before_assigned(self.body)
+        reads = {name: line for name, line in self.names.loaded.items() if name in early}
+        if self.reflective:
+            words = re.findall(r"\w+", self.text.code)
+            reads = dict.fromkeys(filter(self.defines, words), self.text.first_line) | reads
+        return reads
+
+    @property
+    def undefined(self) -> list[str]:
+        known = (self.names.stored, vars(builtins))
+        return [n for n in self.reads if not self.defines(n) and all(n not in k for k in known)]
+
+    def defines(self, name: str) -> bool:
+        return name in self.local or name in self.namespace
+
+    def lookup(self, name: str) -> Any:
+        return self.local[name] if name in self.local else self.namespace[name]
+
+    def for_inspection(self, returns: tuple[str, ...], helpers_use: set[str]) -> types.FunctionType:
+        """A function that returns `{label: output}` and keeps its variables to itself.
+
+        A variable stays global where a helper reads it, or where reading it is a NameError.
+        """
+        for name in returns:
+            if name not in self.names.stored and name not in self.reads:
+                raise unknown("variable", name, self.names.stored)
+        assigned = set(self.names.stored) - set(self.local)
+        shared = assigned & (helpers_use | self.names.declared)
+        shared |= {name for name in assigned & set(self.reads) if not self.defines(name)}
+        shared = assigned if self.reflective else shared
+        parameters = [n for n in self.reads if n in self.local or n in assigned - shared]
+        body = syntax.with_outputs(self.body, returns)
+        code = syntax.function_code(body, self.filename, parameters, shared)
+        return types.FunctionType(code, self.namespace)
+
+    def for_running(self) -> types.FunctionType:
+        """A function that does just what the plain cell does, and returns its value."""
+        parameters = [name for name in self.reads if name in self.local]
+        shared = set(self.names.stored) - set(parameters)
+        body = syntax.with_value(self.body)
+        code = syntax.function_code(body, self.filename, parameters, shared)
+        return types.FunctionType(code, self.namespace)
+
+    def arguments(self, function: types.FunctionType) -> list[Any]:
+        """What to call one of the functions above with. Star imports take effect here."""
+        if self.star_imports:
+            exec(self.star_imports, self.namespace)
+        code = function.__code__
+        return [self.lookup(name) for name in code.co_varnames[: code.co_argcount]]
+
+    def raise_name_error(self, name: str) -> None:
+        """Let Python itself raise it, from the line that reads the name."""
+        nodes = (node for statement in self.body for node in ast.walk(statement))
+        read = next(n for n in nodes if isinstance(n, ast.Name) and n.id == name)
+        expression = ast.Expression(ast.copy_location(ast.Name(name, ast.Load()), read))
+        eval(compile(expression, self.filename, "eval"), self.namespace)
+
+    def line_of(self, error: BaseException) -> int | None:
+        """The innermost line of this cell that an exception passed through."""
+        lines = [tb.tb_lineno for tb in self._own_tracebacks(error)]
+        return lines[-1] if lines else None
+
+    def trim_traceback(self, error: BaseException) -> None:
+        """Start it at the cell, past our frames and the compiler's."""
+        error.__traceback__ = next(self._own_tracebacks(error), error.__traceback__)
+
+    def _own_tracebacks(self, error: BaseException) -> Iterator[types.TracebackType]:
+        tb = error.__traceback__
+        while tb is not None:
+            if tb.tb_frame.f_code.co_filename == self.filename:
+                yield tb
+            tb = tb.tb_next
+
+
+def from_cell(text: CellText, namespace: dict[str, Any], local: Mapping[str, Any]) -> Program:
+    padding = "\n" * (text.first_line - 1 + leading_blanks(text.code))
+    source = padding + TransformerManager().transform_cell(text.code)
+    filename = files.register(source)
+    # As a module first: `return` or `await` must be the syntax error that it is in a plain cell.
+    names = syntax.global_names(compile(source, filename, "exec", dont_inherit=True))
+    body, stars = [], []
+    for statement in ast.parse(source, filename).body:
+        is_star = isinstance(statement, ast.ImportFrom) and (
+            statement.names[0].name == "*" or statement.module == "__future__"
+        )
+        (stars if is_star else body).append(statement)
+    if not body:
+        raise UsageError("There is no code here. Put JAX or PyTorch code after the magic.")
+    imports = compile(ast.Module(stars, []), filename, "exec") if stars else None
+    visible = {name: local[name] for name in names.loaded if name in local}
+    return Program(text, filename, body, names, namespace, visible, star_imports=imports)
+
+
+def from_call(function: Callable[..., Any], args: tuple[Any, ...]) -> Program:
+    """The cell `function(x, y)`, with the arguments named as the function names them."""
+    if not callable(function):
+        raise UsageError(f"Expected a function and its arguments, not {type(function).__name__}.")
+    name = getattr(function, "__name__", "model" if hasattr(function, "forward") else "fn")
+    name = name if name.isidentifier() and not keyword.iskeyword(name) else "fn"
+    names = _parameter_names(getattr(function, "forward", function))[: len(args)]
+    name += "_" * (name in names)
+    local = {name: function, **dict(zip(names, args, strict=False))}
+    if len(args) > len(names):
+        local["args"] = args[len(names) :]
+        names.append("*args")
+    call = f"{name}({', '.join(names)})"
+    program = from_cell(CellText(call, call, 1), _CALLS, local)
+    program.callee = function
+    return program
+
+
+def _parameter_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a built-in has no signature, so its arguments are args[0], args[1], ...
+        return []
+    return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.name != "args"]

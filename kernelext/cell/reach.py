@@ -1,0 +1,288 @@
+"""Everything that a cell can reach from the names it reads, labelled as the user would write it."""
+
+import collections
+import dataclasses
+import functools
+import io
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from kernelext.cell import files, holders, syntax
+from kernelext.cell.arrays import array_types
+from kernelext.cell.program import Program
+
+_ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, slice})
+# Objects of these packages stand for the outside world, or belong to other threads.
+_OUTSIDE = frozenset(
+    ["IPython", "asyncio", "comm", "concurrent", "ipykernel", "kernelext", "logging", "matplotlib", "multiprocessing", "queue", "socket", "subprocess", "tensorboard", "threading", "tqdm", "traitlets", "typing", "wandb", "zmq"]
+)
+_INTERNAL = ("torch._", "torch.fx", "jax._src", "jaxlib")
+_TRANSPARENT = (dict, list, set, tuple, collections.deque, types.CellType, types.MethodType)
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")  # how nn.Module stores its attributes
+
+
+class Found(NamedTuple):
+    label: str
+    value: Any
+
+
+Step = Callable[[str, Any], str]
+
+
+def _item(label: str, key: Any) -> str:
+    return f"{label}[{key!r}]" if type(key) in _ATOMS or type(key) is tuple else f"{label}[...]"
+
+
+def _attribute(label: str, key: Any) -> str:
+    return f"{label}[{key}]" if str(key).isdigit() else f"{label}.{key}"
+
+
+class Reach:
+    """A walk of the object graph. It runs none of the user's code, not even a property."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, dict[int, Found]] = {p: {} for p in ("torch", "jax", "numpy")}
+        self.objects: dict[int, Found] = {}  # everything else that was walked
+        self.opaque: list[Found] = []  # those of them whose insides it couldn't see
+        self.holders: list[holders.Holder] = []
+        self.helpers_use: set[str] = set()  # the global names that the user's functions use
+        self._globals: dict[int, holders.Globals] = {}
+        self._types = array_types()
+        self._queue: collections.deque[tuple[str, Any, Step]] = collections.deque()
+        self._later: collections.deque[tuple[str, Any, Step]] = collections.deque()
+        self._modules: list[Found] = []  # the user's own
+        self._attributes: set[str] = set()  # every name that the user's code mentions
+
+    @classmethod
+    def of(cls, program: Program, also: Iterable[str] = ()) -> "Reach":
+        reach = cls()
+        reach._attributes |= program.names.attributes
+        names = [name for name in [*program.reads, *also] if program.defines(name)]
+        reach._use(program.namespace, [name for name in names if name not in program.local])
+        reach._use(program.local, names)
+        reach.add([Found(name, program.lookup(name)) for name in names])
+        return reach
+
+    def afterwards(self, program: Program, result: list[Any]) -> "Reach":
+        """All that may hold an array once the cell has run, and its value in `result`."""
+        after = Reach.of(program, also=program.names.stored)
+        after.add([Found("the cell's value", result), *self.objects.values()])
+        return after
+
+    @property
+    def namespaces(self) -> set[int]:
+        return set(self._globals)
+
+    def add(self, roots: list[Found]) -> None:
+        for label, value in roots:
+            self._queue.append((label, value, _item))
+            self._drain()
+        while self._later or self._follow_modules():
+            self._visit(*self._later.popleft())
+            self._drain()
+        for label, value in reversed(roots):  # an array's own name beats a path to it
+            for arrays in self.arrays.values():
+                if id(value) in arrays:
+                    arrays[id(value)] = Found(label, value)
+
+    def replace(self, stand_ins: dict[int, Any]) -> None:
+        """Wherever an object with one of these ids is held, hold its stand-in instead."""
+        for holder in self.holders if stand_ins else ():
+            items = list(holder.items())
+            for key, value in items:
+                if (new := substitute(value, stand_ins)) is not value:
+                    holder.put(key, new)
+            # An optimizer's state is keyed by its parameters.
+            if isinstance(holder, holders.Entries) and any(id(k) in stand_ins for k, _ in items):
+                holder.refill([(stand_ins.get(id(k), k), v) for k, v in holder.items()])
+
+    def restore(self) -> None:
+        for holder in self.holders:
+            holder.restore()
+
+    def _drain(self) -> None:
+        while self._queue:
+            label, value, step = self._queue.popleft()
+            # `model.weight` is a better label than `opt.param_groups[0]['params'][0]`.
+            if any(base.__name__ == "Optimizer" for base in type(value).__mro__):
+                self._later.append((label, value, step))
+            else:
+                self._visit(label, value, step)
+
+    def _visit(self, label: str, value: Any, step: Step) -> None:
+        kind = type(value)
+        if kind in _ATOMS or id(value) in self.objects or id(value) in self._globals:
+            return
+        for package, classes in self._types.items():
+            if issubclass(kind, classes):
+                if id(value) not in self.arrays[package]:
+                    self.arrays[package][id(value)] = Found(label, value)
+                    if package == "torch":
+                        self._tensor(label, value)
+                return
+        self.objects[id(value)] = Found(label, value)
+        if issubclass(kind, types.ModuleType):
+            self._module(label, value)
+        elif issubclass(kind, type):
+            self._class(value)
+        elif kind is types.FunctionType:
+            self._function(label, value)
+        elif not _is_outside(kind):
+            self._contents(label, value, step)
+            self._instance(label, value)
+
+    def _hold(self, holder: holders.Holder, label: str, step: Step) -> None:
+        self.holders.append(holder)
+        self._follow(label, holder.items(), step)
+
+    def _follow(self, label: str, items: Iterable[tuple[Any, Any]], step: Step) -> None:
+        for key, value in items:
+            if type(value) in _ATOMS:
+                continue
+            if step is _attribute and key in _MODULE_TABLES:
+                self._queue.append((label, value, _attribute))
+            else:
+                self._queue.append((step(label, key), value, _item))
+
+    def _contents(self, label: str, value: Any, step: Step) -> None:
+        kind = type(value)
+        if issubclass(kind, dict):
+            self._hold(holders.Entries(value), label, step)
+            keys = (key for key in dict.keys(value) if type(key) not in _ATOMS)
+            self._later.extend((f"a key of {label}", key, _item) for key in keys)
+        elif issubclass(kind, list | collections.deque):
+            self._hold(holders.Elements(value), label, _item)
+        elif issubclass(kind, set):
+            self._hold(holders.Members(value), label, lambda label, _: f"a member of {label}")
+        elif issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            self._follow(label, zip(value._fields, value, strict=False), _attribute)
+        elif issubclass(kind, tuple | frozenset):
+            self._follow(label, enumerate(value), _item)
+        elif issubclass(kind, functools.partial):
+            self._hold(holders.PartialArguments(value), label, _attribute)
+            self._follow(label, [("func", value.func), ("keywords", value.keywords)], _attribute)
+        elif kind is types.CellType:
+            self._hold(holders.Slots(value, _CELL), label, lambda label, _: label)
+        elif kind in (types.MethodType, types.BuiltinMethodType):
+            self._queue.append((f"{label}.__self__", value.__self__, _item))
+            self._queue.append((label, getattr(value, "__func__", None), _item))
+        elif issubclass(kind, staticmethod | classmethod | property):
+            parts = ("__func__", "fget", "fset")
+            self._queue.extend((label, getattr(value, part, None), _item) for part in parts)
+
+    def _instance(self, label: str, value: Any) -> None:
+        kind = type(value)
+        if is_opaque_iterator(value):
+            self.opaque.append(Found(label, value))
+            return
+        attributes = _instance_dict(value)
+        is_data = "_modules" in attributes or dataclasses.is_dataclass(kind)
+        if str(kind.__module__).startswith(_INTERNAL) and not is_data:
+            # A framework's wrapper, such as jax.jit's: only the functions inside matter.
+            self.opaque.append(Found(label, value))
+            self._follow(label, [kv for kv in attributes.items() if callable(kv[1])], _attribute)
+            return
+        if kind.__dictoffset__:
+            self._hold(holders.Entries(attributes), label, _attribute)
+        if descriptors := _slots(kind):
+            self._hold(holders.Slots(value, descriptors), label, _attribute)
+        if not (kind.__dictoffset__ or descriptors or issubclass(kind, _TRANSPARENT)):
+            self.opaque.append(Found(label, value))
+        self._queue.append((kind.__name__, kind, _item))
+
+    def _tensor(self, label: str, tensor: Any) -> None:
+        self._hold(holders.Entries(vars(tensor)), label, _attribute)
+        if (tensor.is_leaf or tensor.retains_grad) and tensor.grad is not None:
+            self._later.append((f"{label}.grad", tensor.grad, _item))
+
+    def _class(self, kind: type) -> None:
+        if files.is_users_module(kind.__module__):
+            self._hold(holders.ClassAttributes(kind), kind.__name__, _attribute)
+            self._queue.extend((base.__name__, base, _item) for base in kind.__bases__)
+
+    def _module(self, label: str, module: types.ModuleType) -> None:
+        if files.is_users_module(vars(module).get("__name__")):
+            self._modules.append(Found(label, module))
+
+    def _follow_modules(self) -> bool:
+        """Queue the attributes of the user's modules that any code seen so far mentions."""
+        for label, module in self._modules:
+            known = self._globals.get(id(vars(module)))
+            names = self._attributes & vars(module).keys() - (known.used.keys() if known else set())
+            used = self._use(vars(module), sorted(names))
+            self._later.extend((f"{label}.{name}", value, _item) for name, value in used)
+        return bool(self._later)
+
+    def _function(self, label: str, function: types.FunctionType) -> None:
+        code = function.__code__
+        users = files.is_users(code.co_filename)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            self._queue.append((name, cell, _item))
+        if function.__defaults__ or function.__kwdefaults__:
+            self._hold(holders.Slots(function, _DEFAULTS), label, _attribute)
+        if users or vars(function):
+            self._hold(holders.Entries(vars(function)), label, _attribute)
+        if users:
+            names = syntax.global_names(code)
+            self.helpers_use.update(names.loaded, names.stored)
+            self._attributes |= names.attributes
+            used = self._use(function.__globals__, [*names.loaded, *names.stored])
+            self._later.extend((name, value, _item) for name, value in used)
+
+    def _use(self, namespace: dict[str, Any], names: list[str]) -> list[tuple[str, Any]]:
+        if id(namespace) not in self._globals:
+            self._globals[id(namespace)] = holders.Globals(namespace)
+            self.holders.append(self._globals[id(namespace)])
+        self._globals[id(namespace)].used.update(dict.fromkeys(names))
+        return [(name, namespace[name]) for name in names if name in namespace]
+
+
+_CELL = {"cell_contents": vars(types.CellType)["cell_contents"]}
+_DEFAULTS = {name: vars(types.FunctionType)[name] for name in ("__defaults__", "__kwdefaults__")}
+
+
+def substitute(value: Any, stand_ins: dict[int, Any]) -> Any:
+    """The value's stand-in. A tuple that holds one is rebuilt."""
+    if id(value) in stand_ins:
+        return stand_ins[id(value)]
+    if issubclass(type(value), tuple):
+        items = [substitute(item, stand_ins) for item in value]
+        if any(new is not old for new, old in zip(items, value, strict=True)):
+            named = hasattr(value, "_fields") and hasattr(value, "_make")
+            return value._make(items) if named else type(value)(items)
+    return value
+
+
+def is_opaque_iterator(value: Any) -> bool:
+    """An iterator whose position isn't just in attributes that the user's own class keeps."""
+    kind = type(value)
+    return (
+        issubclass(kind, Iterator)
+        and not _is_outside(kind)
+        and not files.is_users_module(kind.__module__)
+    )
+
+
+def _instance_dict(value: Any) -> dict[str, Any]:
+    has_dict = type(value).__dictoffset__
+    attributes = object.__getattribute__(value, "__dict__") if has_dict else {}
+    return attributes if isinstance(attributes, dict) else {}
+
+
+def _is_outside(kind: type) -> bool:
+    packages = (str(base.__module__).partition(".")[0] for base in kind.__mro__)
+    return issubclass(kind, io.IOBase) or any(
+        package in _OUTSIDE and (package != "typing" or index == 0)  # Generic is a common base
+        for index, package in enumerate(packages)
+    )
+
+
+def _slots(kind: type) -> dict[str, Any]:
+    return {
+        name: member
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    }

@@ -1,0 +1,176 @@
+"""Puts back all that a cell reached, whether the cell finished, failed or was interrupted."""
+
+import array
+import contextlib
+import copy
+import functools
+import itertools
+import random
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import psutil
+
+from kernelext.cell import files
+from kernelext.cell.reach import Reach, is_opaque_iterator
+from kernelext.errors import Unavailable, UsageError
+
+Undo = Callable[[], object]
+
+
+class Snapshot:
+    """Names and containers are remembered by `reach`. This adds what they don't show."""
+
+    def __init__(self, reach: Reach) -> None:
+        self.reach = reach
+        self._undo: list[Undo] = [reach.restore, *_random_state(reach)]
+        self._tensors: Any = None
+        self._has_values = False
+        if sys.modules.get("torch"):
+            from kernelext.cell import torch_state
+
+            self._tensors = torch_state.Tensors(reach)
+            self._undo += [self._tensors.restore, *torch_state.settings(reach)]
+        if sys.modules.get("jax"):
+            self._undo.append(_jax_settings())
+
+    def save_values(self) -> None:
+        """Copy arrays' contents to host memory. Call it before any of the cell really runs."""
+        if self._has_values:
+            return
+        found = self.reach.arrays["numpy"].values()
+        buffers = [f.value for f in found if _is_writable_memory(f.value)]
+        _check_memory(
+            sum(b.nbytes for b in buffers) + (self._tensors.nbytes if self._tensors else 0)
+        )
+        self._undo += [functools.partial(_restore_array, b, b.copy(), b.shape) for b in buffers]
+        for _, value in self.reach.objects.values():
+            if type(value) in (bytearray, array.array):
+                self._undo.append(functools.partial(value.__setitem__, slice(None), value[:]))
+        if self._tensors:
+            self._tensors.save_values()
+        self._has_values = True
+
+    def restore(self) -> None:
+        # An exit stack runs every step even if one raises, and then raises.
+        with deferred_interrupts(), contextlib.ExitStack() as stack:
+            for undo in reversed(self._undo):
+                stack.callback(undo)
+
+
+@contextlib.contextmanager
+def untouched(reach: Reach) -> Iterator[Snapshot]:
+    """Whatever this block does to what the cell reaches is undone."""
+    snapshot = Snapshot(reach)
+    try:
+        reach.replace(_stand_ins(reach))
+        yield snapshot
+    finally:
+        snapshot.restore()
+
+
+@contextlib.contextmanager
+def deferred_interrupts() -> Iterator[None]:
+    """An impatient second interrupt must not leave the notebook half restored."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, frame: received.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if received:
+        signal.raise_signal(signal.SIGINT)
+
+
+def fresh_caches(reach: Reach) -> dict[int, Any]:
+    """Stand-ins for the user's `functools.cache`s, which would otherwise keep a tracer."""
+    return {
+        key: functools.lru_cache(**value.cache_parameters())(value.__wrapped__)
+        for key, (_, value) in reach.objects.items()
+        if type(value) is functools._lru_cache_wrapper and files.is_users_module(value.__module__)
+    }
+
+
+def _stand_ins(reach: Reach) -> dict[int, Any]:
+    """For objects whose state can't be written back, the cell gets something else to change."""
+    stand_ins = fresh_caches(reach)
+    for key, (label, value) in reach.objects.items():
+        kind = type(value)
+        if is_opaque_iterator(value):
+            over_sequence = kind.__module__ == "builtins" and hasattr(kind, "__length_hint__")
+            copies = over_sequence or (kind is itertools.count and hasattr(kind, "__copy__"))
+            stand_ins[key] = copy.copy(value) if copies else _Unrewindable(label)
+        elif kind.__module__.startswith("pandas") and kind.__name__.endswith("BlockManager"):
+            stand_ins[key] = value.copy()
+    return stand_ins
+
+
+class _Unrewindable:
+    def __init__(self, label: str) -> None:
+        self._label = label
+
+    def __iter__(self) -> "_Unrewindable":
+        return self
+
+    def __next__(self, *sent: object) -> None:
+        raise UsageError(
+            f"Inspecting this cell would use up items of `{self._label}`, which can't be rewound. "
+            "Take the item in an earlier cell."
+        )
+
+    send = __next__
+
+
+def _random_state(reach: Reach) -> Iterator[Undo]:
+    yield functools.partial(random.setstate, random.getstate())
+    yield functools.partial(np.random.set_state, np.random.get_state(legacy=False))
+    for _, value in reach.objects.values():
+        kind = type(value)
+        if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
+            yield functools.partial(value.setstate, value.getstate())
+        elif issubclass(kind, np.random.RandomState):
+            yield functools.partial(value.set_state, value.get_state(legacy=False))
+        elif issubclass(kind, np.random.Generator):
+            yield functools.partial(
+                setattr, value.bit_generator, "state", value.bit_generator.state
+            )
+
+
+def _jax_settings() -> Undo:
+    config = sys.modules["jax"].config
+    saved = dict(config.values)
+
+    def restore() -> None:
+        for name, value in config.values.items():
+            if name in saved and value != saved[name]:
+                config.update(name, saved[name])
+
+    return restore
+
+
+def _is_writable_memory(buffer: np.ndarray) -> bool:
+    return bool(buffer.flags.writeable) and not isinstance(buffer, np.memmap)  # that is a file
+
+
+def _restore_array(buffer: np.ndarray, saved: np.ndarray, shape: tuple[int, ...]) -> None:
+    if buffer.shape != shape:
+        buffer.resize(shape, refcheck=False)
+    buffer.flags.writeable = True
+    buffer[...] = saved
+
+
+def _check_memory(needed: int) -> None:
+    free = psutil.virtual_memory().available
+    if needed > 0.8 * free:
+        raise Unavailable(
+            f"Inspecting this cell runs it, and a copy of the arrays that it reaches would take "
+            f"{needed / 1e9:.1f} GB of the {free / 1e9:.1f} GB free. Nothing was changed. "
+            "Give the cell smaller arrays, `meta` tensors or `jax.ShapeDtypeStruct`s."
+        )

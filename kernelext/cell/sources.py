@@ -1,0 +1,110 @@
+"""Turns stack frames into places in the user's code, and collects the code to show."""
+
+import ast
+import inspect
+import linecache
+from collections.abc import Iterable
+from pathlib import Path
+
+from IPython.core.inputtransformer2 import TransformerManager
+
+from kernelext.cell import files
+from kernelext.cell.program import Program
+from kernelext.cell.text import split_lines
+from kernelext.model import Origin, Place, Source
+from kernelext.model.source import CELL
+
+Frame = tuple[str, int]  # file name and line
+
+
+class Sources:
+    def __init__(self, program: Program) -> None:
+        self.origins: list[Origin] = []
+        self._program = program
+        # For a Python twin, the function's own cell or file stands where the traced cell would.
+        self._main = _defining_file(program.callee) or program.filename
+        self._files = [self._main]
+        self._known: dict[str, tuple[int, int] | None] = {}  # source index and line offset
+        self._linked: dict[int, set[int]] = {}
+
+    def origin(self, places: Iterable[Place]) -> Origin:
+        self.origins.append(Origin(len(self.origins), tuple(dict.fromkeys(places))))
+        return self.origins[-1]
+
+    def places(self, frames: Iterable[Frame]) -> tuple[Place, ...]:
+        """The user's frames among these, in the same order."""
+        places = []
+        for filename, line in frames:
+            if filename not in self._known:
+                self._known[filename] = self._identify(filename)
+            if known := self._known[filename]:
+                self._linked.setdefault(known[0], set()).add(line)
+                places.append(Place(known[0], line + known[1]))
+        return tuple(places)
+
+    def cell_line(self, frames: Iterable[Frame]) -> int | None:
+        """The innermost line of the traced cell, of frames listed outermost first."""
+        return next((p.line for p in reversed(self.places(frames)) if p.source == CELL), None)
+
+    def describe(self, frames: Iterable[Frame]) -> str:
+        """Where the innermost frame is, if that's in a helper: " (In [3], line 2)"."""
+        places = self.places(frames)
+        if not places or places[-1].source == CELL:
+            return ""
+        return f" ({_label(self._files[places[-1].source])}, line {places[-1].line})"
+
+    def shown(self) -> tuple[Source, ...]:
+        sources = [self._excerpt(index, name) for index, name in enumerate(self._files)]
+        if self._main == self._program.filename:
+            sources[CELL] = Source("", tuple(enumerate(split_lines(self._program.text.typed), 1)))
+        return tuple(sources)
+
+    def _identify(self, filename: str) -> tuple[int, int] | None:
+        if filename == self._program.filename:
+            return (CELL, 0) if filename == self._main else None
+        if not files.is_users(filename) or not linecache.getlines(filename):
+            return None
+        offset = files.stripped_lines(filename)
+        if filename == self._main or self._is_this_cell(filename):
+            return CELL, offset
+        self._files.append(filename)
+        return len(self._files) - 1, offset
+
+    def _is_this_cell(self, filename: str) -> bool:
+        """A line magic can call a function that its own cell defines."""
+        typed = TransformerManager().transform_cell(self._program.text.typed)
+        return "".join(linecache.getlines(filename)).strip() == typed.strip()
+
+    def _excerpt(self, index: int, filename: str) -> Source:
+        """The top-level statements that hold a linked line."""
+        lines, linked = linecache.getlines(filename), self._linked.get(index, set())
+        try:
+            statements = ast.parse("".join(lines)).body
+        except SyntaxError:  # the file was edited after it was imported
+            spans = [range(n, n + 1) for n in sorted(linked) if n <= len(lines)]
+        else:
+            spans = [_span(s) for s in statements if not linked.isdisjoint(_span(s))]
+        offset = files.stripped_lines(filename)
+        numbers = dict.fromkeys(n for span in spans for n in span)
+        return Source(
+            _label(filename) if index != CELL else "",
+            tuple((n + offset, lines[n - 1].rstrip("\r\n")) for n in numbers),
+        )
+
+
+def _span(statement: ast.stmt) -> range:
+    first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])
+    return range(first, (statement.end_lineno or first) + 1)
+
+
+def _label(filename: str) -> str:
+    number = files.cell_number(filename)
+    return Path(filename).name if number is None else f"In [{number}]"
+
+
+def _defining_file(function: object) -> str | None:
+    function = getattr(function, "forward", function)
+    code = getattr(inspect.unwrap(function), "__code__", None) if callable(function) else None
+    if code and files.is_users(code.co_filename) and linecache.getlines(code.co_filename):
+        return str(code.co_filename)
+    return None

@@ -1,0 +1,191 @@
+"""What a cell reads, assigns and outputs, and the function that its statements become."""
+
+import ast
+import copy
+import dis
+import functools
+import types
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+FUNCTION_NAME = "cell"
+_RESULT = "__cell_result__"
+_SIMPLE = ast.Assign | ast.AnnAssign | ast.FunctionDef | ast.ClassDef
+
+
+@dataclass(frozen=True)
+class GlobalNames:
+    """The names that code and the functions inside it use, each with its first line."""
+
+    loaded: dict[str, int]
+    stored: dict[str, int]
+    declared: frozenset[str]  # stored through a `global` statement
+    imported: dict[str, int]  # top-level packages
+    attributes: frozenset[str]
+
+
+@functools.lru_cache(maxsize=1024)
+def global_names(code: types.CodeType) -> GlobalNames:
+    found: dict[str, dict[str, int]] = {"load": {}, "store": {}, "declare": {}, "import": {}}
+    attributes: set[str] = set()
+    for block in code_tree(code):
+        attributes.update(block.co_names)
+        kinds = {"LOAD_NAME": "load", "LOAD_GLOBAL": "load", "DELETE_NAME": "load"}
+        kinds |= {"STORE_GLOBAL": "declare", "DELETE_GLOBAL": "declare", "IMPORT_NAME": "import"}
+        kinds |= {"STORE_NAME": "store"} if block is code else {}
+        for op in dis.get_instructions(block):
+            if op.opname in kinds:
+                line = (op.positions and op.positions.lineno) or block.co_firstlineno
+                found[kinds[op.opname]].setdefault(op.argval.partition(".")[0], line)
+                if op.opname == "DELETE_NAME" and block is code:
+                    found["store"].setdefault(op.argval, line)
+    return GlobalNames(
+        found["load"],
+        found["declare"] | found["store"],
+        frozenset(found["declare"]),
+        found["import"],
+        frozenset(attributes),
+    )
+
+
+def code_tree(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from code_tree(constant)
+
+
+def read_before_assigned(body: list[ast.stmt]) -> set[str]:
+    """The names whose value from before the cell may be read. It errs towards too many."""
+    read: set[str] = set()
+
+    def visit(statements: list[ast.stmt], bound: set[str]) -> None:
+        for statement in statements:
+            if isinstance(statement, ast.With):
+                read.update(*(_names(item, ast.Load) - bound for item in statement.items))
+                visit(statement.body, bound)
+            elif isinstance(statement, ast.For) and not statement.orelse:
+                read.update(_names(statement.iter, ast.Load) - bound)
+                visit(statement.body, bound | _names(statement.target, ast.Store))
+            else:
+                read.update(_names(statement, (ast.Load, ast.Del)) - bound)
+                if isinstance(statement, _SIMPLE):
+                    bound |= _binds(statement)
+
+    visit(body, set())
+    return read
+
+
+def _names(tree: ast.AST, context: type | tuple[type, ...]) -> set[str]:
+    nodes = list(ast.walk(tree))
+    updated = [node.target for node in nodes if isinstance(node, ast.AugAssign)]
+    return {
+        node.id
+        for node in nodes
+        if isinstance(node, ast.Name) and (isinstance(node.ctx, context) or node in updated)
+    }
+
+
+def _binds(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return {statement.name}
+    return {target.id for target in _targets(statement) if isinstance(target, ast.Name)}
+
+
+def _targets(statement: ast.stmt) -> list[ast.expr]:
+    def unpack(target: ast.expr) -> list[ast.expr]:
+        if isinstance(target, ast.Tuple | ast.List):
+            return [leaf for element in target.elts for leaf in unpack(element)]
+        return unpack(target.value) if isinstance(target, ast.Starred) else [target]
+
+    if isinstance(statement, ast.Assign):
+        return unpack(statement.targets[0])
+    if isinstance(statement, ast.AugAssign | ast.AnnAssign) and statement.value:
+        return [statement.target]
+    return []
+
+
+def with_outputs(body: list[ast.stmt], returns: tuple[str, ...]) -> list[ast.stmt]:
+    """The statements, ending in a return of `{label: output}`. The last expression's is ""."""
+    body = [*body[:-1], copy.deepcopy(body[-1])]
+    last = body[-1]
+    if returns:
+        outputs = {name: _parse(name, last) for name in returns}
+        return [*body, ast.copy_location(ast.Return(_dict(outputs, last)), last)]
+    _keep_outputs(body)
+    return [_assign(_dict({}, last), body[0]), *body, _return(_RESULT, last)]
+
+
+def _keep_outputs(block: list[ast.stmt]) -> None:
+    """A cell that ends in a block outputs what the block's last statement would."""
+    last = block[-1]
+    if isinstance(last, ast.Expr):
+        block[-1] = _assign(_dict({"": last.value}, last), last)
+    elif targets := _targets(last):
+        outputs = {(label := ast.unparse(target)): _parse(label, last) for target in targets}
+        block.append(_assign(_dict(outputs, last), last))
+    elif isinstance(last, ast.Match):
+        for case in last.cases:
+            _keep_outputs(case.body)
+    elif isinstance(last, ast.If | ast.With | ast.For | ast.While | ast.Try):
+        handlers = [handler.body for handler in getattr(last, "handlers", [])]
+        for inner in filter(None, [last.body, getattr(last, "orelse", []), *handlers]):
+            _keep_outputs(inner)
+
+
+def with_value(body: list[ast.stmt]) -> list[ast.stmt]:
+    """The statements, returning what IPython would show."""
+    last = body[-1]
+    if isinstance(last, ast.Expr):
+        return [*body[:-1], ast.copy_location(ast.Return(last.value), last)]
+    return body
+
+
+def function_code(
+    body: list[ast.stmt], filename: str, parameters: Iterable[str], shared: Iterable[str]
+) -> types.CodeType:
+    """`shared` names are the notebook's globals; the other assigned names are temporaries."""
+    declaration = f"global {', '.join(sorted(shared))}" if shared else "pass"
+    module = ast.parse(f"def {FUNCTION_NAME}({', '.join(parameters)}): {declaration}")
+    function = module.body[0]
+    assert isinstance(function, ast.FunctionDef)
+    ast.increment_lineno(module, body[0].lineno - 1)
+    function.body += _without_annotations(body)
+    code = compile(ast.fix_missing_locations(module), filename, "exec", dont_inherit=True)
+    return next(c for c in code.co_consts if isinstance(c, types.CodeType))
+
+
+def _without_annotations(block: list[ast.stmt]) -> list[ast.stmt]:
+    """Python refuses `x: int = 1` for a name that is declared global."""
+    result: list[ast.stmt] = []
+    for statement in block:
+        if isinstance(statement, ast.AnnAssign):
+            plain = ast.Assign([statement.target], statement.value) if statement.value else None
+            statement = ast.copy_location(plain or ast.Pass(), statement)
+        elif not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            for part in [statement, *getattr(statement, "handlers", [])]:
+                for field in ("body", "orelse", "finalbody"):
+                    if getattr(part, field, None):
+                        setattr(part, field, _without_annotations(getattr(part, field)))
+        result.append(statement)
+    return result
+
+
+def _parse(expression: str, at: ast.stmt) -> ast.expr:
+    tree = ast.parse(expression, mode="eval").body
+    for node in ast.walk(tree):
+        ast.copy_location(node, at)
+    return tree
+
+
+def _dict(outputs: dict[str, ast.expr], at: ast.stmt) -> ast.expr:
+    keys: list[ast.expr | None] = [ast.Constant(label) for label in outputs]
+    return ast.copy_location(ast.Dict(keys, list(outputs.values())), at)
+
+
+def _assign(value: ast.expr, at: ast.stmt) -> ast.stmt:
+    return ast.copy_location(ast.Assign([ast.Name(_RESULT, ast.Store())], value), at)
+
+
+def _return(name: str, at: ast.stmt) -> ast.stmt:
+    return ast.copy_location(ast.Return(ast.Name(name, ast.Load())), at)

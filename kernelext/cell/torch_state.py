@@ -1,0 +1,196 @@
+"""Saves and restores PyTorch's state: tensors, gradients, random streams and settings."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from kernelext.cell.reach import Reach
+
+
+@dataclass(frozen=True)
+class _Saved:
+    tensor: Any
+    kind: type  # a lazy module changes its parameters' class
+    data: Any  # an alias, which keeps the storage, shape and strides of that moment
+    grad: Any
+    is_leaf: bool
+    requires_grad: bool
+    version: int | None
+    hooks: dict[int, Any]
+
+
+class Tensors:
+    def __init__(self, reach: Reach) -> None:
+        tensors = {key: found.value for key, found in reach.arrays["torch"].items()}
+        # A backward pass from a tensor made earlier writes gradients that no name leads to.
+        for leaf in _leaves_behind(list(tensors.values())):
+            tensors |= {id(t): t for t in (leaf, leaf.grad) if t is not None}
+        with torch._C.DisableTorchFunction():
+            self._saved = [_remember(tensor) for tensor in tensors.values()]
+        self._copies: list[tuple[Any, Any]] = []
+
+    @functools.cached_property
+    def _contents(self) -> list[Any]:
+        """Each storage once, as bytes, so that views and tied weights aren't copied twice."""
+        contents = {}
+        for part in (part for saved in self._saved for part in _parts(saved.data)):
+            if part.is_meta or part.numel() == 0:
+                continue
+            if part.layout == torch.strided and part.device.type != "lazy":
+                storage = part.untyped_storage()
+                as_bytes = torch.empty(0, dtype=torch.uint8, device=part.device).set_(storage)
+                contents[storage._cdata] = as_bytes
+            else:
+                contents[id(part)] = part
+        return list(contents.values())
+
+    @property
+    def nbytes(self) -> int:
+        return sum(t.nbytes for t in self._contents if t.layout == torch.strided)
+
+    def save_values(self) -> None:
+        self._copies = [(t, t.to("cpu", copy=True)) for t in self._contents]
+
+    def restore(self) -> None:
+        with torch.inference_mode(False), torch.no_grad(), torch._C.DisableTorchFunction():
+            for contents, saved in self._copies:
+                # Memory that the cell only read may be a read-only mapping of a weights file.
+                on_host = contents.is_cpu and contents.layout == torch.strided
+                if not (on_host and torch.equal(contents, saved)):
+                    contents.copy_(saved)
+            for entry in self._saved:
+                _restore(entry)
+            for entry in self._saved:  # last, when every gradient has its shape back
+                if entry.is_leaf and entry.tensor.grad is not entry.grad:
+                    entry.tensor.grad = entry.grad
+
+
+def _remember(tensor: Any) -> _Saved:
+    return _Saved(
+        tensor,
+        type(tensor),
+        tensor.data,
+        tensor.grad if tensor.is_leaf else None,
+        tensor.is_leaf,
+        tensor.requires_grad,
+        None if tensor.is_inference() else tensor._version,
+        dict(tensor._backward_hooks or {}),
+    )
+
+
+def _restore(saved: _Saved) -> None:
+    tensor = saved.tensor
+    tensor.__class__ = saved.kind
+    if saved.is_leaf and not tensor.is_leaf and not tensor._is_view():
+        tensor.detach_()
+    if tensor.layout != torch.strided or _geometry(tensor) != _geometry(saved.data):
+        tensor.data = saved.data
+    if tensor.is_leaf and tensor.requires_grad != saved.requires_grad:
+        tensor.requires_grad_(saved.requires_grad)
+    for key in (tensor._backward_hooks or {}).keys() - saved.hooks.keys():
+        del tensor._backward_hooks[key]
+    # With a changed version, a `backward()` that the user has yet to call would refuse to run.
+    if saved.version is not None and tensor._version != saved.version:
+        torch._C._autograd._unsafe_set_version_counter([tensor], [saved.version])
+
+
+def _geometry(tensor: Any) -> tuple[Any, ...]:
+    if tensor.is_nested or tensor.device.type == "lazy":
+        return ()
+    storage = tensor.untyped_storage()._cdata
+    return storage, tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
+def _parts(tensor: Any) -> Iterator[Any]:
+    """The plain tensors that hold a subclass's data."""
+    if hasattr(tensor, "__tensor_flatten__"):
+        for name in tensor.__tensor_flatten__()[0]:
+            if isinstance(inner := getattr(tensor, name), torch.Tensor):
+                yield from _parts(inner)
+    else:
+        yield tensor
+
+
+def _leaves_behind(tensors: Iterable[Any]) -> Iterator[Any]:
+    pending = [tensor.grad_fn for tensor in tensors if tensor.grad_fn is not None]
+    seen = set(pending)
+    while pending:
+        node = pending.pop()
+        if hasattr(node, "variable"):
+            yield node.variable
+        new = {parent for parent, _ in node.next_functions if parent is not None} - seen
+        seen |= new
+        pending += new
+
+
+def settings(reach: Reach) -> Iterator[Callable[[], object]]:
+    """A function for each setting and random stream, which puts it back if it has changed."""
+    for read, write in _settings():
+        yield functools.partial(_put_back, read, write, read())
+    generators = [torch.default_generator]
+    generators += [f.value for f in reach.objects.values() if type(f.value) is torch.Generator]
+    if torch.cuda.is_initialized():
+        generators += torch.cuda.default_generators
+    else:  # `manual_seed` leaves a note for CUDA's start, which must not outlive the cell
+        tracker = torch.cuda._lazy_seed_tracker
+        yield functools.partial(vars(tracker).update, dict(vars(tracker)))
+    for generator in generators:
+        yield functools.partial(generator.set_state, generator.get_state())
+    if torch.backends.mps.is_available():
+        yield functools.partial(torch.mps.set_rng_state, torch.mps.get_rng_state())
+
+
+def _put_back(read: Callable[[], Any], write: Callable[[Any], object], saved: Any) -> None:
+    if read() != saved:
+        write(saved)
+
+
+def _settings() -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
+    def attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], object]]:
+        return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
+
+    yield torch.is_grad_enabled, torch.set_grad_enabled
+    yield torch.get_default_dtype, torch.set_default_dtype
+    yield (
+        torch.get_default_device,
+        lambda d: torch.set_default_device(d if d.type != "cpu" else None),
+    )
+    yield torch.get_num_threads, torch.set_num_threads
+    yield torch.is_anomaly_enabled, torch.set_anomaly_enabled
+    yield torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms
+    yield matmul_precision, lambda p: p and torch.set_float32_matmul_precision(p)
+    for name in ("benchmark", "deterministic", "enabled"):
+        yield attribute(torch.backends.cudnn, name)
+    for owner in (torch.backends, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+        yield attribute(owner, "fp32_precision")
+    for device in ("cpu", "cuda", "mps"):
+        yield (
+            functools.partial(torch.is_autocast_enabled, device),
+            functools.partial(torch.set_autocast_enabled, device),
+        )
+    for name in ("torch._dynamo.config", "torch._inductor.config", "torch._functorch.config"):
+        if config := sys.modules.get(name):
+            yield functools.partial(overrides, config), functools.partial(_set_overrides, config)
+
+
+def matmul_precision() -> str | None:
+    try:
+        return str(torch.get_float32_matmul_precision())
+    except RuntimeError:  # torch won't say once the newer `fp32_precision` settings are in use
+        return None
+
+
+def overrides(config: Any) -> dict[str, Any]:
+    """The values that were assigned in one of the compiler's configuration modules."""
+    return {name: getattr(config, name) for name in config._config if not config._is_default(name)}
+
+
+def _set_overrides(config: Any, saved: dict[str, Any]) -> None:
+    for name in overrides(config).keys() - saved.keys():
+        setattr(config, name, config._config[name].default)
+    for name, value in saved.items():
+        setattr(config, name, value)

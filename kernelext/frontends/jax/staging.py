@@ -1,0 +1,99 @@
+"""Runs a cell's Python with tracers standing where its arrays are."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from kernelext.cell.reach import Found, Reach
+
+NEEDS_VALUE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
+
+# A jitted helper that reads a global would cache our tracer, and hand it to the user's next call.
+# Each staging gets a cache key of its own instead.
+_staging = jax.make_user_context(default_value=None)
+_serial = itertools.count()
+
+
+@dataclass(frozen=True)
+class Staged:
+    jaxpr: Any  # its invars are `inputs`, and its constvars `consts`
+    consts: list[Any]
+    inputs: list[Found]
+    outputs: list[str]  # labels
+
+
+def stage(reach: Reach, body: Callable[[dict[int, Any]], list[Found]]) -> Staged:
+    """`body` gets each array's tracer by the array's id, runs the cell, and lists its outputs.
+
+    The caller must put the arrays back.
+    """
+    arrays = [found for found in reach.arrays["jax"].values() if is_alive(found.value)]
+    labels: list[str] = []
+
+    def cell(*tracers: Any) -> list[Any]:
+        stand_ins = {id(found.value): t for found, t in zip(arrays, tracers, strict=True)}
+        reach.replace(stand_ins)
+        outputs = body(stand_ins)
+        labels.extend(found.label for found in outputs)
+        return [found.value for found in outputs]
+
+    with _staging(next(_serial)):
+        closed = jax.make_jaxpr(cell)(*(found.value for found in arrays))
+    return _only_what_is_read(closed, arrays, reach, labels)
+
+
+def restage(function: Callable[..., Any], inputs: list[Found], outputs: list[str]) -> Staged:
+    with _staging(next(_serial)):
+        closed = jax.make_jaxpr(function)(*(found.value for found in inputs))
+    return Staged(closed.jaxpr, list(closed.consts), inputs, outputs)
+
+
+def is_alive(array: Any) -> bool:
+    """A donated array, or a tracer that leaked earlier, stays in place and fails if it's used."""
+    if isinstance(array, jax.core.Tracer):
+        return False
+    return not (isinstance(array, jax.Array) and array.is_deleted())
+
+
+def _only_what_is_read(closed: Any, arrays: list[Found], reach: Reach, labels: list[str]) -> Staged:
+    jaxpr = closed.jaxpr
+    atoms = itertools.chain(jaxpr.outvars, *(eqn.invars for eqn in jaxpr.eqns))
+    read = {atom for atom in atoms if isinstance(atom, core.Var)}
+    inputs = {var: found for var, found in zip(jaxpr.invars, arrays, strict=True) if var in read}
+    consts = {}
+    for var, const in zip(jaxpr.constvars, closed.consts, strict=True):
+        if label := _label_of(const, reach):
+            inputs[var] = Found(label, const)
+        else:
+            consts[var] = const
+    jaxpr = jaxpr.replace(
+        constvars=list(consts),
+        invars=list(inputs),
+        debug_info=jaxpr.debug_info.with_unknown_names(),
+    )
+    return Staged(jaxpr, list(consts.values()), list(inputs.values()), labels)
+
+
+def _label_of(const: Any, reach: Reach) -> str | None:
+    """NumPy arrays get no tracer, as NumPy code needs their values: they arrive as constants."""
+    if isinstance(const, jax.Array | jax.Ref):
+        found = reach.arrays["jax"].get(id(const))
+        return found.label if found else None
+    host = np.asarray(const)
+    same_shape = [f for f in reach.arrays["numpy"].values() if f.value.shape == host.shape]
+    for label, array in sorted(same_shape, key=lambda f: not np.may_share_memory(f.value, host)):
+        # JAX narrows a 64-bit array into a copy, so identity can't tell.
+        narrowed = array.dtype.kind in "biufcV" and jax.dtypes.canonicalize_dtype(array.dtype)
+        if narrowed == host.dtype and array.astype(narrowed).tobytes() == host.tobytes():
+            return label
+    return None

@@ -1,0 +1,136 @@
+"""Captures a cell's graphs with Dynamo, running no more of it than graph breaks demand."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils import _pytree as pytree
+
+from kernelext.cell.framework import no_arrays
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Reach
+from kernelext.cell.snapshot import untouched
+from kernelext.cell.sources import Frame, Sources
+from kernelext.errors import UsageError
+from kernelext.frontends.request import Request
+from kernelext.frontends.torch import dynamo, gradients
+from kernelext.model import Finding, Origin
+from kernelext.targets.inductor import listing, tags, wire
+from kernelext.targets.inductor.package import package
+from kernelext.targets.inductor.recipe import Graph
+
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+
+
+@dataclass(frozen=True)
+class Captured:
+    graphs: list[Graph]
+    inputs: tuple[str, ...]
+    findings: tuple[Finding, ...]
+
+
+class _Finished(BaseException):
+    """The cell's last graph is captured. Not an Exception, so that nothing in between catches it."""
+
+
+def capture(program: Program, request: Request, sources: Sources) -> Captured:
+    reach = Reach.of(program)
+    function = program.for_inspection(request.returns, reach.helpers_use)
+    graphs: list[Graph] = []
+    inputs: dict[str, None] = {}
+    findings: list[Finding] = []
+
+    with untouched(reach) as snapshot, gradients.prepared(reach, request) as labels:
+        watch = dynamo.Watch(function.__code__, on_converted=snapshot.save_values)
+
+        def backend(module: Any, arguments: list[Any]) -> Callable[..., Any]:
+            graph = _read(module, arguments, labels, watch.callers(), sources)
+            read = wire.all_inputs(module, arguments).values()
+            inputs.update({labels[id(tensor)]: None for tensor in read if id(tensor) in labels})
+            graph.backward = request.grad and graph.differentiable
+            graphs.append(graph)
+            if watch.is_last(module):
+                raise _Finished
+            return _noticing_backward(module.forward, graph)
+
+        compiled = dynamo.compiled(function, backend=backend, dynamic=False)
+        try:
+            with dynamo.privately(watch, backend):
+                compiled(*program.arguments(function))
+        except _Finished:
+            pass
+        except RuntimeError as error:
+            abstract = any(found.value.is_meta for found in reach.arrays["torch"].values())
+            if not (abstract and re.search(r"meta tensor|Meta' backend|meta function", str(error))):
+                raise
+            message = "The trace ends here: this needs a value, and a meta tensor has none."
+            findings.append(Finding("incomplete", program.line_of(error), message))
+
+    findings[:0] = watch.findings(sources)
+    if not graphs and not findings:
+        if not reach.arrays["torch"]:
+            raise no_arrays(program)
+        line = program.body[-1].lineno
+        findings.append(Finding("no_outputs", line, "The cell does no tensor operation."))
+    elif request.grad and graphs and not any(graph.backward for graph in graphs):
+        raise UsageError("--grad: no floating-point output depends on an input that it could use.")
+    return Captured(graphs, tuple(inputs), tuple(findings))
+
+
+def _read(
+    module: Any,
+    arguments: list[Any],
+    labels: dict[int, str],
+    callers: tuple[Frame, ...],
+    sources: Sources,
+) -> Graph:
+    origins: list[Origin] = []
+    groups: list[tuple[str, ...]] = []
+    for node in tags.operations(module):
+        frames = [(name, int(n)) for name, n in _FRAME.findall(node.meta.get("stack_trace") or "")]
+        tags.assign(node, [len(origins)])
+        origins.append(sources.origin(sources.places([*callers, *frames])))
+        groups.append(_module_path(node))
+    inputs = wire.all_inputs(module, arguments)
+    # A value that crosses a graph break has only Dynamo's name for it: `l_y_` is `y`.
+    names = [labels.get(id(x)) or re.sub(r"^[lg]_+|_$", "", n.name) for n, x in inputs.items()]
+    outputs = listing.values(module.graph.output_node())
+    return Graph(
+        origins=tuple(origins),
+        groups=tuple(groups),
+        inputs=tuple(names),
+        fx=listing.read(module, listing.positions(inputs)),
+        differentiable=any(getattr(value, "requires_grad", False) for value in outputs),
+        package=package(module, arguments),
+    )
+
+
+def _module_path(node: Any) -> tuple[str, ...]:
+    """Each enclosing module, named as its parent names it: ("model", "h[0]", "attn")."""
+    path, parent = [], ""
+    for key, (source, _) in (node.meta.get("nn_module_stack") or {}).items():
+        name = re.sub(r"^[LG]\['(\w+)'\]", r"\1", source)
+        name = re.sub(r"\._modules\['(\w+)'\]", r".\1", name)
+        name = re.sub(r"\.(\d+)\b", r"[\1]", name)
+        call = re.search(r"@(\d+)$", key)  # Dynamo's mark for a module's further calls
+        label = name.removeprefix(parent).lstrip(".") or name
+        path.append(f"{label} #{int(call[1]) + 1}" if call else label)
+        parent = name
+    return tuple(path)
+
+
+def _noticing_backward(forward: Callable[..., Any], graph: Graph) -> Callable[..., Any]:
+    """A cell that calls `backward()` itself has a backward graph without `--grad`."""
+
+    def notice(_: Any) -> None:
+        graph.backward = True
+
+    def run(*arguments: Any) -> Any:
+        outputs = forward(*arguments)
+        for output in pytree.tree_leaves(outputs) if graph.differentiable else ():
+            if getattr(output, "grad_fn", None) is not None:
+                output.grad_fn.register_prehook(notice)
+        return outputs
+
+    return run

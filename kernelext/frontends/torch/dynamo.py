@@ -1,0 +1,250 @@
+"""Watches Dynamo convert frames, and keeps an inspection out of the user's compilation caches.
+
+This is the one place that uses Dynamo's private names.
+"""
+
+import contextlib
+import functools
+import gc
+import logging
+import re
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._C._dynamo import eval_frame
+from torch._dynamo import convert_frame, exc, pgo, symbolic_convert, utils
+from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX as _RESUME
+from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+
+from kernelext.cell import files
+from kernelext.cell.sources import Frame, Sources
+from kernelext.errors import Unavailable, first_line
+from kernelext.model import Finding
+
+# Far above Dynamo's own limits, past which it would quietly stop compiling.
+_LIMITS = {"recompile_limit": 256, "accumulated_recompile_limit": 4096}
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str  # of finding
+    frames: tuple[Frame, ...]  # outermost first
+    message: str
+
+
+@dataclass
+class Watch:
+    """What Dynamo does while it compiles `cell` and the functions that it calls."""
+
+    cell: types.CodeType
+    on_converted: Callable[[], None] = lambda: None  # the frame is about to run
+    on_failure: Callable[[], None] = lambda: None  # and will probably raise
+    events: list[Event] = field(default_factory=list)
+    installed: list[str] = field(default_factory=list)  # global names that compiled code needs
+    has_run: bool = False  # whether any of the cell may have been executed
+    converting: Any = None  # the code of the frame at hand
+    seen: dict[int, types.CodeType] = field(default_factory=dict)  # those with no earlier entry
+    namespaces: dict[int, tuple[dict[str, Any], set[str]]] = field(default_factory=dict)
+
+    def callers(self) -> tuple[Frame, ...]:
+        """After a graph break a helper is compiled alone, and only the real stack has its caller."""
+        frames: list[Frame] = []
+        callee = self.converting
+        frame: types.FrameType | None = sys._getframe()
+        while frame is not None and not self._is_cell(callee):
+            code = frame.f_code
+            # The rest of a function is called by its first part, which isn't a caller of its own.
+            if files.is_users(code.co_filename) or self._is_cell(code):
+                if not (callee.co_name.startswith(_RESUME) and _same_function(callee, code)):
+                    frames.append((code.co_filename, frame.f_lineno))
+                callee = code
+            frame = frame.f_back
+        return tuple(reversed(frames))
+
+    def findings(self, sources: Sources) -> list[Finding]:
+        """One for each place and kind: a break in a helper is met again by each of its callers."""
+        found: dict[tuple[Any, ...], Finding] = {}
+        for event in self.events:
+            line, helper = sources.cell_line(event.frames), sources.describe(event.frames)
+            found.setdefault(
+                (event.kind, line, helper), Finding(event.kind, line, event.message + helper)
+            )
+        return list(found.values())
+
+    def is_last(self, graph: Any) -> bool:
+        """Whether the cell ends with this graph, so that nothing more needs to run."""
+        return self._is_cell(self.converting) and not graph.compile_subgraph_reason.graph_break
+
+    def _is_cell(self, code: types.CodeType) -> bool:
+        return _same_function(code, self.cell)
+
+
+def _same_function(a: types.CodeType, b: types.CodeType) -> bool:
+    def name(code: types.CodeType) -> str:
+        resumed = code.co_name.startswith(_RESUME)
+        return code.co_name[len(_RESUME) + 1 :].rpartition("_at_")[0] if resumed else code.co_name
+
+    return a.co_filename == b.co_filename and name(a) == name(b)
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    result: Callable[..., Any] = torch.compile(function, **options)
+    if result is function or torch._dynamo.config.disable:
+        raise Unavailable("Dynamo is off. Unset TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE.")
+    return result
+
+
+@contextlib.contextmanager
+def watching(watch: Watch, private: bool = False) -> Iterator[None]:
+    thread = threading.get_ident()
+    convert = convert_frame.CatchErrorsWrapper.__call__
+    log_break = symbolic_convert.InstructionTranslatorBase.log_graph_break
+    has_tensor = convert_frame.has_tensor_in_frame
+
+    def on_frame(wrapper: Any, frame: Any, *args: Any) -> Any:
+        if threading.get_ident() != thread:
+            return convert(wrapper, frame, *args)
+        code = watch.converting = frame.f_code
+        watch.has_run |= code is not watch.cell  # the first part came from Dynamo's cache
+        if id(frame.f_globals) not in watch.namespaces:
+            watch.namespaces[id(frame.f_globals)] = frame.f_globals, set(frame.f_globals)
+        if not eval_frame._debug_get_cache_entry_list(code):
+            watch.seen[id(code)] = code
+        elif private and id(code) not in watch.seen:
+            note = f"`{code.co_name}` ran eagerly, to leave your own compilation of it alone."
+            watch.events.append(Event("fallback", watch.callers(), note))
+            return ConvertFrameReturn(apply_to_code=False)
+        try:
+            with _quiet():
+                result = convert(wrapper, frame, *args)
+        except exc.TorchDynamoException as error:
+            if isinstance(error, exc.ShortenTraceback):  # the back end failed, not the tracing
+                raise
+            # Run eagerly, the user's mistake raises its own exception from its own line.
+            watch.on_failure()
+            note = f"Dynamo can't trace this, so it ran eagerly. {first_line(error)}"
+            watch.events.append(Event("fallback", _frames(watch, error), note))
+            skip = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
+            result = ConvertFrameReturn(frame_exec_strategy=skip, apply_to_code=False)
+        watch.on_converted()
+        watch.has_run = True
+        return result
+
+    def on_break(translator: Any, code_options: Any, reason: str, exc: Any) -> None:
+        if threading.get_ident() == thread and not exc.logged:
+            watch.events.append(Event("graph_break", _frames(watch, exc), _why(exc)))
+        log_break(translator, code_options, reason, exc)
+
+    def worth_tracing(frame: Any) -> bool:
+        # Dynamo would skip a function whose tensors are all globals, as a notebook's are.
+        return files.is_users(frame.f_code.co_filename) or bool(has_tensor(frame))
+
+    def install(scope: dict[str, Any], name: str, value: Any) -> Callable[[], object]:
+        # Dynamo's own hook fails noisily if the name has gone, as it has after %reset or at exit.
+        scope[name] = value
+        watch.installed.append(name)
+        return functools.partial(scope.pop, name, None)
+
+    with (
+        mock.patch.object(utils.CleanupHook, "create", install),
+        mock.patch.object(convert_frame.CatchErrorsWrapper, "__call__", on_frame),
+        mock.patch.object(symbolic_convert.InstructionTranslatorBase, "log_graph_break", on_break),
+        mock.patch.object(convert_frame, "has_tensor_in_frame", worth_tracing),
+        torch._dynamo.config.patch(_LIMITS),
+    ):
+        yield
+
+
+def _frames(watch: Watch, error: Exception) -> tuple[Frame, ...]:
+    stack = getattr(error, "real_stack", None) or ()
+    return (*watch.callers(), *((frame.filename, frame.lineno or 0) for frame in stack))
+
+
+def _why(error: Exception) -> str:
+    """Dynamo's headline and explanation, without its hints and debugging context."""
+    lines = [line.strip() for line in str(getattr(error, "msg", error)).strip().splitlines()]
+    details = [line.removeprefix("Explanation: ") for line in lines if "Explanation: " in line]
+    return (
+        ". ".join(
+            re.split(r"\. [A-Z]", part)[0].rstrip(".")[:200] for part in [lines[0], *details[:1]]
+        )
+        + "."
+    )
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Dynamo logs pages about each break and error. Findings and exceptions say the same."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+@contextlib.contextmanager
+def privately(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
+    """Send every graph to `backend`, also from compiled functions, and leave no cache entry.
+
+    `torch._dynamo.reset()` would throw away the user's own compilations. Dynamo keeps those on
+    code objects, so each function that has any gets a copy of its code for the while.
+    """
+    used = (ref() for ref in convert_frame.input_codes.seen)
+    taken = {id(code) for code in used if code and _holds_users_work(code)}
+    functions = (f for f in gc.get_objects() if type(f) is types.FunctionType) if taken else ()
+    swapped = [(f, f.__code__) for f in functions if id(f.__code__) in taken]
+    cleanups = utils.CleanupManager.instance
+    earlier = set(cleanups.values)
+    try:
+        for function, code in swapped:
+            function.__code__ = _copy(code)
+        with (
+            watching(watch, private=True),
+            mock.patch.object(pgo, "_CODE_STATE", None),  # which sizes it has seen change
+            torch._dynamo.config.patch(automatic_dynamic_shapes=False),
+            torch.compiler.set_stance("default", force_backend=backend),
+        ):
+            yield
+    finally:
+        for function, code in swapped:
+            function.__code__ = code
+        for key in cleanups.values.keys() - earlier:
+            cleanups._remove_id(key)
+        for code in watch.seen.values():
+            eval_frame.reset_code(code)
+        # Such as __compiled_fn_1, which only the code that was just thrown away refers to.
+        for namespace, names in watch.namespaces.values():
+            for name in namespace.keys() - names:
+                if name.startswith("__") and not name.endswith("__"):
+                    del namespace[name]
+
+
+def _holds_users_work(code: types.CodeType) -> bool:
+    return files.is_users(code.co_filename) or bool(eval_frame._debug_get_cache_entry_list(code))
+
+
+def _copy(code: types.CodeType) -> types.CodeType:
+    consts = tuple(_copy(c) if isinstance(c, types.CodeType) else c for c in code.co_consts)
+    return code.replace(co_consts=consts)
+
+
+@contextlib.contextmanager
+def timing_compilation(
+    on_start: Callable[..., None], on_end: Callable[..., None]
+) -> Iterator[None]:
+    """Both are called around each compilation, also that of a backward graph on its first use."""
+    handler = torch._dynamo.callback_handler
+    handler.register_start_callback(on_start)
+    handler.register_end_callback(on_end)
+    try:
+        yield
+    finally:
+        handler.remove_start_callback(on_start)
+        handler.remove_end_callback(on_end)

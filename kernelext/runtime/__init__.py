@@ -1,0 +1,1 @@
+"""The devices that are attached, and running a cell on one."""

@@ -1,0 +1,52 @@
+"""JAX's devices, under the names that the magics take."""
+
+from typing import Any, NamedTuple
+
+import jax
+from jax._src import xla_bridge
+
+from kernelext.model import Device
+
+# Apple's plugins each chose a name, and a letter case.
+_KINDS = {"cpu": "cpu", "cuda": "cuda", "gpu": "cuda", "rocm": "cuda"}
+_KINDS |= dict.fromkeys(("mps", "metal", "mtl", "mlx"), "mps")
+
+
+class Attached(NamedTuple):
+    description: str
+    platform: str
+    device: Any
+
+
+def attached() -> dict[str, Attached]:
+    """Every back end is asked, as a plugin may leave the CPU as the default."""
+    return {
+        f"{_KINDS[platform.lower()]}:{index}": Attached(device.device_kind, platform, device)
+        for platform, client in xla_bridge.backends().items()
+        if platform.lower() in _KINDS
+        for index, device in enumerate(client.local_devices())
+    }
+
+
+def names() -> list[str]:
+    return list(attached())
+
+
+def describe() -> list[Device]:
+    return [Device("jax", name, entry.description) for name, entry in attached().items()]
+
+
+def is_started() -> bool:
+    return bool(xla_bridge.backends_are_initialized())
+
+
+def environment() -> dict[str, str]:
+    """The settings that another process needs to see the devices that this one would."""
+    values = {name: jax.config.values[name] for name in ("jax_platforms", "jax_num_cpu_devices")}
+    return {name.upper(): str(value) for name, value in values.items() if value not in (None, -1)}
+
+
+def probe() -> list[Device]:
+    # Only one process may hold a TPU, and its library calls out to the network as it loads.
+    xla_bridge._backend_factories.pop("tpu", None)
+    return describe()

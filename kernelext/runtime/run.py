@@ -1,0 +1,24 @@
+"""Runs a cell on a device, in whichever framework it uses."""
+
+import importlib
+from typing import Any
+
+from kernelext.cell import framework
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Reach
+from kernelext.model import Run
+from kernelext.runtime import devices
+
+
+def run(program: Program, device: str | None, eager: bool) -> tuple[Any, Run]:
+    __tracebackhide__ = True
+    if device is not None:
+        devices.check(device)
+    try:
+        name = framework.choose(program, Reach.of(program), None)
+        runner = importlib.import_module(f"kernelext.runtime.{name}_run")
+        result: tuple[Any, Run] = runner.run(program, devices.resolve(device, name), eager)
+    except BaseException as error:
+        program.trim_traceback(error)
+        raise
+    return result

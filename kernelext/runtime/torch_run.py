@@ -1,0 +1,146 @@
+"""Runs a PyTorch cell on a device, through torch.compile."""
+
+import collections
+import contextlib
+import time
+import types
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+
+from kernelext import progress
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Reach
+from kernelext.cell.snapshot import Snapshot, deferred_interrupts
+from kernelext.cell.sources import Sources
+from kernelext.errors import Unavailable, UsageError, first_line
+from kernelext.frontends.torch import dynamo
+from kernelext.model import Run
+from kernelext.runtime import torch_devices
+from kernelext.runtime.torch_placement import Placement
+
+_MOST_KEPT = 64
+# Dynamo keeps what it compiled on the code object, so an unchanged cell must get the same one.
+_codes: collections.OrderedDict[Hashable, tuple[types.CodeType, list[str]]]
+_codes = collections.OrderedDict()
+
+
+class _Stopwatch:
+    """The time spent compiling."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def start(self, *_: Any) -> None:
+        progress.step("Compiling with torch.compile")
+        self._started = time.perf_counter()
+
+    def stop(self, *_: Any) -> None:
+        self.seconds += time.perf_counter() - self._started
+        progress.step("Running")
+
+
+def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
+    device = torch_devices.device(name)
+    compiling = not eager and device.type != "lazy"  # Dynamo captures nothing on that device
+    function, installed = _function(program)
+    reach = Reach.of(program)
+    placement = Placement(reach, device)
+    snapshot = Snapshot(reach)
+    stopwatch = _Stopwatch()
+    undoable = False  # whether the cell is expected to fail, and none of it had run by then
+
+    def foresee_failure() -> None:
+        nonlocal undoable
+        if not watch.has_run:
+            snapshot.save_values()
+            undoable = True
+
+    watch = dynamo.Watch(function.__code__, on_failure=foresee_failure, installed=installed)
+    if program.undefined:
+        foresee_failure()
+    result: list[Any] = []
+    try:
+        placement.lend()
+        with contextlib.ExitStack() as stack:
+            if device != torch.get_default_device():
+                stack.enter_context(device)  # for the tensors that the cell creates
+            call = _compiled(function, watch, stopwatch, stack) if compiling else function
+            arguments = program.arguments(function)
+            torch_devices.synchronize(device)
+            start = time.perf_counter()
+            result.append(call(*arguments))
+            torch_devices.synchronize(device)
+            seconds = time.perf_counter() - start
+    except torch._dynamo.exc.ShortenTraceback as error:
+        _finish(program, reach, placement, snapshot, result, undo=False)
+        cause = first_line(getattr(error, "inner_exception", error))
+        raise Unavailable(
+            f"torch.compile failed. {cause} With --eager it runs uncompiled."
+        ) from error
+    except BaseException as error:
+        # Otherwise what ran stays, as in a plain cell: it may be an hour of training.
+        _finish(
+            program, reach, placement, snapshot, result, undoable and isinstance(error, Exception)
+        )
+        raise
+    _finish(program, reach, placement, snapshot, result, undo=False)
+    backend = "torch.compile" if compiling else "eager"
+    if device.type == "lazy":
+        backend = "lazy tensors' own TorchScript back end, which compiles as it runs"
+    findings = tuple(watch.findings(Sources(program)))
+    return result[0], Run(
+        "torch", name, backend, stopwatch.seconds, seconds - stopwatch.seconds, findings
+    )
+
+
+def _function(program: Program) -> tuple[types.FunctionType, list[str]]:
+    """The cell's function, and the list of names that Dynamo has installed for its code."""
+    function = program.for_running()
+    callee = getattr(program.callee, "__code__", type(program.callee))
+    key = (id(program.namespace), program.filename, function.__code__, callee)
+    code, installed = _codes.pop(key, (function.__code__, []))
+    # After %reset, code that Dynamo compiled would call names that are gone.
+    if installed and not any(name in program.namespace for name in installed):
+        code, installed = function.__code__, []
+    function.__code__ = code
+    _codes[key] = code, installed
+    if len(_codes) > _MOST_KEPT:
+        _codes.popitem(last=False)
+    return function, installed
+
+
+def _compiled(
+    function: types.FunctionType,
+    watch: dynamo.Watch,
+    stopwatch: _Stopwatch,
+    stack: contextlib.ExitStack,
+) -> Callable[..., Any]:
+    stack.enter_context(dynamo.watching(watch))
+    stack.enter_context(dynamo.timing_compilation(stopwatch.start, stopwatch.stop))
+    # Traced, NumPy code would run as torch operations and give other types and random numbers.
+    stack.enter_context(torch._dynamo.config.patch(trace_numpy=False))
+    # So that a seed gives the numbers that the plain cell gets.
+    stack.enter_context(torch._inductor.config.patch(fallback_random=True))
+    return dynamo.compiled(function)
+
+
+def _finish(
+    program: Program,
+    reach: Reach,
+    placement: Placement,
+    snapshot: Snapshot,
+    result: list[Any],
+    undo: bool,
+) -> None:
+    with deferred_interrupts():
+        if undo:
+            snapshot.restore()
+        elif placement:
+            try:
+                changes = placement.changes()
+            except (UsageError, RuntimeError):  # the latter if the device has failed
+                snapshot.restore()
+                raise
+            placement.give_back(changes, reach.afterwards(program, result))

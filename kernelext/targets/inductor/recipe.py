@@ -1,0 +1,155 @@
+"""Asks the helper for each graph's code, and joins the answers into a trace's stages."""
+
+import collections
+import dataclasses
+import hashlib
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernelext import progress
+from kernelext.errors import Unavailable
+from kernelext.model import Edge, Finding, Kernel, Links, Node, Origin, Stage
+from kernelext.targets.inductor.package import Package
+from kernelext.targets.table import Target
+from kernelext.worker import helper
+
+_MOST_KEPT = 64
+
+
+@dataclass
+class Graph:
+    """One of Dynamo's graphs. A tag is an index into `origins` and `groups`."""
+
+    origins: tuple[Origin, ...]
+    groups: tuple[tuple[str, ...], ...]
+    inputs: tuple[str, ...]
+    fx: Stage
+    differentiable: bool
+    package: Package
+    backward: bool = False  # whether its backward pass is part of the cell
+
+    def placed(self, origins: tuple[Origin, ...]) -> tuple[Origin, ...]:
+        return tuple(self.origins[origin.id] for origin in origins)
+
+    def links(self, links: Links, offset: int = 0) -> dict[int, tuple[Origin, ...]]:
+        return {line + offset: self.placed(origins) for line, origins in links.items()}
+
+
+@dataclass
+class Generated:
+    """What Inductor made of one ATen graph, with tags for origins."""
+
+    backward: bool
+    stages: dict[str, Stage]
+    kernels: list[Kernel] = dataclasses.field(default_factory=list)
+    failure: str | None = None
+
+
+_generated: collections.OrderedDict[bytes, list[Generated]] = collections.OrderedDict()
+
+
+def _generate(graph: Graph, target: Target) -> list[Generated]:
+    if graph.package.failure:
+        raise Unavailable(f"AOTAutograd failed: {graph.package.failure}")
+    request = (graph.package, target, graph.backward)
+    key = hashlib.sha256(pickle.dumps(request)).digest()
+    if key not in _generated:
+        _generated[key] = helper.call("kernelext.targets.inductor.generate:generate", *request)
+        if len(_generated) > _MOST_KEPT:
+            _generated.popitem(last=False)
+    _generated.move_to_end(key)
+    return _generated[key]
+
+
+class InductorRecipe:
+    def __init__(self, graphs: list[Graph], target: Target) -> None:
+        self._graphs, self._target = graphs, target
+        backward = ["aten_backward"] * any(graph.backward for graph in graphs)
+        self.stage_names = ("aten", *backward, "inductor", "wrapper")
+        self.findings = [Finding("approximate", None, note) for note in _caveats(graphs)]
+
+    @cached_property
+    def _parts(self) -> list[tuple[Graph, Generated]]:
+        """In the order in which they run: backward graphs last, and in reverse."""
+        parts = []
+        for number, graph in enumerate(self._graphs, 1):
+            which = f" (graph {number} of {len(self._graphs)})" * (len(self._graphs) > 1)
+            progress.step(f"Generating code with Inductor{which}")
+            parts += [(graph, generated) for generated in _generate(graph, self._target)]
+        return [p for p in parts if not p[1].backward] + [p for p in parts[::-1] if p[1].backward]
+
+    def stage(self, name: str) -> Stage:
+        parts = self._parts
+        if name.startswith("aten"):
+            parts = [part for part in parts if part[1].backward == (name == "aten_backward")]
+            stages = [generated.stages["aten"] for _, generated in parts]
+        else:
+            self._require_code()
+            stages = [generated.stages[name] for _, generated in parts]
+        titles = [self._title(graph, g.backward and name != "aten_backward") for graph, g in parts]
+        return join(name, [graph for graph, _ in parts], stages, titles)
+
+    def kernels(self) -> tuple[Kernel, ...]:
+        self._require_code()
+        return tuple(
+            dataclasses.replace(k, links=graph.links(k.links), origins=graph.placed(k.origins))
+            for graph, generated in self._parts
+            for k in generated.kernels
+        )
+
+    def _require_code(self) -> None:
+        for _, generated in self._parts:
+            if generated.failure:
+                raise Unavailable(f"Inductor failed: {generated.failure}")
+
+    def _title(self, graph: Graph, backward: bool) -> str:
+        number = next(n for n, other in enumerate(self._graphs, 1) if other is graph)
+        words = [f"graph {number}"] * (len(self._graphs) > 1) + ["backward"] * backward
+        return ", ".join(words)
+
+
+def _caveats(graphs: list[Graph]) -> list[str]:
+    notes = []
+    if left_out := {name for graph in graphs for name in graph.package.settings.left_out}:
+        notes.append(f"Generated without these Inductor options: {', '.join(sorted(left_out))}.")
+    if any(graph.package.symbolic for graph in graphs):
+        notes.append("Stages after fx are generated for the present sizes of dynamic dimensions.")
+    return notes
+
+
+def join(
+    name: str, graphs: Sequence[Graph], parts: Sequence[Stage], titles: Sequence[str] = ()
+) -> Stage:
+    """Several graphs' versions of a stage as one, with real origins in place of tags."""
+    titles = titles or [f"graph {n}" * (len(parts) > 1) for n in range(1, len(parts) + 1)]
+    lines: list[str] = []
+    links: dict[int, tuple[Origin, ...]] = {}
+    nodes: list[Node] = []
+    terminals: list[Node] = []
+    for graph, part, title in zip(graphs, parts, titles, strict=True):
+        lines += [""] * bool(lines) + [f"# {title}"] * bool(title)
+        first_id = len(nodes) + len(terminals)
+        links |= graph.links(part.links, len(lines))
+        outer = (title,) * bool(title)
+        moved = [_moved(n, graph, outer, first_id, len(lines)) for n in part.nodes + part.terminals]
+        nodes += moved[: len(part.nodes)]
+        terminals += moved[len(part.nodes) :]
+        lines += part.text.split("\n")
+    return Stage(name, "python", "\n".join(lines), links, tuple(nodes), tuple(terminals))
+
+
+def _moved(node: Node, graph: Graph, outer: tuple[str, ...], first_id: int, offset: int) -> Node:
+    # A body's nodes stay with the operator that calls it, whatever module they came from.
+    in_module = node.origins and not node.group and not node.opens
+    position = dict(node.details).get("position") if node.op == "input" else None
+    return dataclasses.replace(
+        node,
+        id=node.id + first_id,
+        name=node.name if position is None else graph.inputs[int(position)],
+        inputs=tuple(Edge(edge.node + first_id, edge.output) for edge in node.inputs),
+        group=(*outer, *(graph.groups[node.origins[0].id] if in_module else node.group)),
+        origins=graph.placed(node.origins),
+        text_line=node.text_line and node.text_line + offset,
+    )

@@ -1,0 +1,199 @@
+"""Serialises an FX graph for the helper process. Tensors travel as descriptions, not data."""
+
+import io
+import operator
+import pickle
+import pkgutil
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
+# What any process has once it has imported Inductor.
+_BUILT_IN_OPS = {"aten", "prims", "prim", "inductor", "profiler", "mkldnn", "mkl", "onednn"}
+_BUILT_IN_MODULES = {"torch", "builtins", "operator", "_operator", "math", "collections", "sympy"}
+_KEPT_META = (
+    *("stack_trace", "val", "example_value", "eager_input_vals", "original_aten", "recompute"),
+    *("user_visible_output_idxs", "original_output_strides", "static_input_idxs", "tensor_dict"),
+)
+
+
+class NotPortable(Exception):
+    """The graph holds something that exists only in the notebook."""
+
+
+class Described(NamedTuple):
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    offset: int
+    dtype: Any
+    device: Any
+    requires_grad: bool
+    is_leaf: bool
+    is_parameter: bool
+
+    def fake(self, device: Any = None) -> Any:
+        """Call it under a fake mode."""
+        device = device or self.device
+        tensor = torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=device)
+        if self.offset:
+            size = self.offset + tensor.untyped_storage().nbytes() // tensor.element_size()
+            whole = tensor.new_empty(size)
+            tensor = whole.as_strided(self.shape, self.stride, self.offset).detach()
+        if self.requires_grad and not self.is_leaf:
+            with torch.enable_grad():
+                return tensor.copy_(torch.empty_like(tensor, requires_grad=True))
+        if self.is_parameter:
+            return torch.nn.Parameter(tensor, self.requires_grad)
+        return tensor.requires_grad_(self.requires_grad)
+
+
+def describe(tensor: Any) -> Described:
+    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter, FakeTensor)
+    if not plain or tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        raise NotPortable(f"a {type(tensor).__name__} with layout {tensor.layout}")
+    return Described(
+        tuple(map(_hint, tensor.shape)),
+        tuple(map(_hint, tensor.stride())),
+        _hint(tensor.storage_offset()),
+        tensor.dtype,
+        tensor.device,
+        tensor.requires_grad,
+        tensor.is_leaf,
+        isinstance(tensor, torch.nn.Parameter),
+    )
+
+
+def _hint(size: Any) -> Any:
+    """A symbolic size's value in this trace. One that depends on data is worked out again."""
+    if isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool):
+        return size.node.hint if size.node.hint is not None else 1
+    return size
+
+
+def is_built_in(op: Any) -> bool:
+    return str(op).partition(".")[0] in _BUILT_IN_OPS
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, any_operator: bool) -> None:
+        super().__init__(file)
+        self.fast = True  # no memo, so equal graphs give equal bytes
+        self._any_operator = any_operator
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, torch.fx.Node):
+            return "node", value.name
+        if isinstance(value, FakeTensor):
+            return "tensor", tuple(describe(value))
+        if isinstance(value, Described):
+            return "tensor", tuple(value)
+        if isinstance(value, torch.device):
+            return "device", str(value)
+        if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return "value", _hint(value)
+        if isinstance(value, torch._ops.HigherOrderOperator):
+            return "operator", f"higher_order.{value.name()}"
+        if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            if not (self._any_operator or is_built_in(value)):
+                raise NotPortable(str(value))
+            return "operator", str(value)
+        if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
+            if (value.__module__ or "torch").partition(".")[0] not in _BUILT_IN_MODULES:
+                raise NotPortable(value.__qualname__)
+            if "<locals>" in value.__qualname__:  # as F.max_pool2d is
+                name = f"{value.__module__}:{value.__name__}"
+                if (
+                    getattr(pkgutil.resolve_name(value.__module__), value.__name__, None)
+                    is not value
+                ):
+                    raise NotPortable(value.__qualname__)
+                return "function", name
+        return None
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, mode: Any, place: Callable[[Any], Any]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._mode, self._place = mode, place
+
+    def persistent_load(self, key: Any) -> Any:
+        kind, value = key
+        if kind == "tensor":
+            with self._mode:
+                return Described(*value).fake()
+        if kind == "device":
+            return self._place(torch.device(value))
+        if kind == "operator":
+            return operator.attrgetter(value)(torch.ops)
+        if kind == "function":
+            return pkgutil.resolve_name(value)
+        return _Reference(value) if kind == "node" else value
+
+
+class _Reference:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+def all_inputs(module: Any, arguments: list[Any]) -> dict[Any, Any]:
+    """By node. Dynamo makes an optimizer's tensors attributes; AOTAutograd makes those inputs."""
+    state = dict(module.named_parameters()) | dict(module.named_buffers())
+    reads = {node.target: node for node in module.graph.find_nodes(op="get_attr")}
+    lifted = {reads[name]: tensor for name, tensor in state.items() if name in reads}
+    return lifted | dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
+
+
+def dumps(module: Any, inputs: dict[Any, Any], any_operator: bool = False) -> bytes:
+    described = [describe(x) if isinstance(x, torch.Tensor) else x for x in inputs.values()]
+    file = io.BytesIO()
+    try:
+        _Pickler(file, any_operator).dump((_flatten(module, list(inputs)), described))
+    except (pickle.PicklingError, TypeError, ValueError, AttributeError) as error:
+        raise NotPortable(str(error)) from error
+    return file.getvalue()
+
+
+def loads(data: bytes, mode: Any, place: Callable[[Any], Any]) -> tuple[Any, list[Any]]:
+    """The graph and its inputs as tensors of the fake `mode`, with each device as `place` says."""
+    flat, inputs = _Unpickler(data, mode, place).load()
+    return _rebuild(flat), inputs
+
+
+def _flatten(module: Any, inputs: list[Any]) -> dict[str, Any]:
+    attributes, first = {}, set(inputs)
+    rest = [node for node in module.graph.nodes if node not in first]
+    for node in rest:
+        if node.op in ("get_attr", "call_module"):
+            value = operator.attrgetter(node.target)(module)
+            if isinstance(value, torch.fx.GraphModule):
+                value = _flatten(value, [])
+            elif isinstance(value, torch.Tensor) and not isinstance(value, FakeTensor):
+                value = describe(value) if value.is_meta else value.detach().cpu()
+            attributes[node.target] = value
+    nodes = [("placeholder", n.name, (), {}, n.name, _meta(n)) for n in inputs]
+    nodes += [(n.op, n.target, n.args, n.kwargs, n.name, _meta(n)) for n in rest]
+    return {"nodes": nodes, "attributes": attributes}
+
+
+def _meta(node: Any) -> dict[str, Any]:
+    meta = {key: node.meta[key] for key in _KEPT_META if key in node.meta}
+    if node.op == "get_attr":
+        meta["tensor_dict"] = {"_dynamo_static_input_type": "guarded"}
+    if not is_built_in(meta.get("original_aten")):  # it may be decomposed, and so not described
+        meta.pop("original_aten", None)
+    return meta
+
+
+def _rebuild(flat: dict[str, Any]) -> Any:
+    graph, env = torch.fx.Graph(), {}
+    for op, target, args, kwargs, name, meta in flat["nodes"]:
+        args, kwargs = torch.fx.node.map_aggregate(
+            (args, kwargs), lambda a: env[a.name] if isinstance(a, _Reference) else a
+        )
+        env[name] = graph.create_node(op, target, args, kwargs, name)
+        env[name].meta.update(meta)
+    attributes = {k: _rebuild(v) if type(v) is dict else v for k, v in flat["attributes"].items()}
+    return torch.fx.GraphModule(attributes, graph)

@@ -1,0 +1,122 @@
+"""A jaxpr with no values, and the tags that let its equations be found again in XLA's output."""
+
+import collections
+import contextlib
+import inspect
+import keyword
+import re
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+from jax._src.config import config_states
+from jax.extend import core
+
+from kernelext.model import Origin
+
+_TAG = re.compile(r"kx(\d+)x")
+
+
+class Tags:
+    """A number for each equation. It travels through XLA in the operation's name scope.
+
+    XLA joins the scopes of a call and its callee, so a body that several calls share is still
+    told apart by its path of tags.
+    """
+
+    def __init__(self) -> None:
+        self.occurrences: dict[int, list[Origin]] = collections.defaultdict(list)
+        self.backward: set[int] = set()  # ids of origins
+        self._numbers: dict[int, int] = {}
+        self._paths: dict[tuple[int, ...], Origin] = {}
+
+    def of(self, eqn: Any) -> int:
+        return self._numbers.setdefault(id(eqn), len(self._numbers))
+
+    def record(self, path: tuple[int, ...], origin: Origin, backward: bool) -> None:
+        self._paths[path] = origin
+        self.occurrences[path[-1]].append(origin)
+        if backward:
+            self.backward.add(origin.id)
+
+    def origins(self, scope: str) -> tuple[Origin, ...]:
+        path = tuple(dict.fromkeys(map(int, _TAG.findall(scope))))
+        if path in self._paths:
+            return (self._paths[path],)
+        return tuple(self.occurrences.get(path[-1], ())) if path else ()
+
+
+@dataclass(frozen=True)
+class AbstractProgram:
+    jaxpr: Any
+    consts: list[Any]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    tags: Tags
+    settings: dict[str, Any] = field(default_factory=lambda: dict(jax.config.values))
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """Each input's label, by the identifier that names it in HLO."""
+        names: dict[str, str] = {}
+        for label in self.inputs:
+            name = "_".join(re.findall(r"[A-Za-z0-9]+", label))
+            name = name if name[:1].isalpha() and name not in names else f"in{len(names)}_{name}"
+            names[name + "_" * keyword.iskeyword(name)] = label
+        return names
+
+    @contextlib.contextmanager
+    def as_traced(self) -> Iterator[None]:
+        """The settings of trace time, for this thread alone."""
+        # A hit in the persistent cache would skip the compiler, and so its dumps.
+        settings = self.settings | {
+            "jax_compilation_cache_include_metadata_in_key": True,
+            "jax_persistent_cache_min_compile_time_secs": float("inf"),
+        }
+        with contextlib.ExitStack() as stack:
+            for name, state in config_states.items():
+                if name in settings and state.value != settings[name]:
+                    stack.enter_context(state(settings[name]))
+            yield
+
+    def lower(self, platform: str) -> Any:
+        def scoped(eqn: Any) -> Any:
+            stack = eqn.source_info.name_stack.extend(f"kx{self.tags.of(eqn)}x")
+            return eqn.source_info.replace(name_stack=stack)
+
+        jaxpr = map_equations(self.jaxpr, scoped)
+
+        def cell(*arrays: Any) -> Any:
+            with jax.named_scope(uuid.uuid4().hex):  # part of the persistent cache's key
+                return jax.core.eval_jaxpr(jaxpr, self.consts, *arrays)
+
+        kind = inspect.Parameter.POSITIONAL_ONLY
+        signature = inspect.Signature([inspect.Parameter(name, kind) for name in self.parameters])
+        cell.__signature__ = signature  # type: ignore[attr-defined]
+        traced = jax.jit(cell).trace(*(var.aval for var in jaxpr.invars))
+        return traced.lower(lowering_platforms=(platform,))
+
+
+def map_equations(jaxpr: Any, source_info: Callable[[Any], Any]) -> Any:
+    """A copy with new source information. Bodies that were shared stay shared."""
+    copies: dict[int, Any] = {}
+
+    def copy(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(copy, value))
+        if not isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+            return value
+        if id(value) not in copies:
+            if isinstance(value, core.Jaxpr):
+                copies[id(value)] = value.replace(eqns=[equation(eqn) for eqn in value.eqns])
+            else:
+                copies[id(value)] = value.replace(jaxpr=copy(value.jaxpr))
+        return copies[id(value)]
+
+    def equation(eqn: Any) -> Any:
+        params = {key: copy(value) for key, value in eqn.params.items()}
+        return eqn.replace(params=params, source_info=source_info(eqn))
+
+    return copy(jaxpr)

@@ -1,0 +1,108 @@
+"""The notebook's side of the helper process: start it, ask it, and kill it on an interrupt."""
+
+import atexit
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from multiprocessing.connection import Connection
+from typing import IO, Any
+
+from kernelext import progress
+from kernelext.errors import Unavailable
+
+
+class Worker:
+    """Calls `"module:function"` in another process. Every request carries all that it needs."""
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        self._environment = environment
+        self._lock = threading.Lock()
+        self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self._running[0].pid if self._running else None
+
+    def warm(self, function: str) -> None:
+        """Have it run some preparation while the notebook does something else."""
+        if self._lock.acquire(blocking=False):
+            try:
+                self._start()[1].send((function, (), False))
+            finally:
+                self._lock.release()
+
+    def call(self, function: str, *args: Any) -> Any:
+        while not self._lock.acquire(timeout=0.05):
+            progress.stop_if_cancelled()
+        try:
+            process, connection, log = self._start()
+            try:
+                connection.send((function, args, True))
+                while not connection.poll(0.05):
+                    progress.stop_if_cancelled()
+                result, error = connection.recv()
+            except (EOFError, OSError):
+                message = _obituary(process, log)
+                self.stop()
+                raise Unavailable(message) from None
+            except BaseException:
+                self.stop()
+                raise
+        finally:
+            self._lock.release()
+        if error is not None:
+            failure = Unavailable(error[0])
+            failure.add_note(error[1])
+            raise failure
+        return result
+
+    def stop(self) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            process, connection, log = running
+            if process.poll() is None:
+                # Its group, for a compiler that it may have started.
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
+            connection.close()
+            log.close()
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
+        if self._running and self._running[0].poll() is not None:
+            self.stop()
+        if self._running is None:
+            ours, theirs = socket.socketpair()
+            log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by stop()
+            path = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+            with theirs:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "kernelext.worker.server", str(theirs.fileno())],
+                    stdin=subprocess.PIPE,  # never written: its end tells the helper that we're gone
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[theirs.fileno()],
+                    env={**os.environ, **path, **self._environment},
+                    start_new_session=True,  # a terminal's Ctrl-C is for the notebook to handle
+                )
+            self._running = process, Connection(ours.detach()), log
+        return self._running
+
+
+def _obituary(process: subprocess.Popen[bytes], log: IO[bytes]) -> str:
+    code = process.wait()
+    how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
+    last = log.read().decode(errors="replace").strip().splitlines()[-1:]
+    said = f" Its last words: {last[0][:200]}" if last and code != -signal.SIGKILL else ""
+    return f"The helper process {how}. Your notebook is unharmed: try again.{said}"
+
+
+# It sees no GPU, so it can hold none of the user's device memory.
+helper = Worker({"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"})
+atexit.register(helper.stop)
