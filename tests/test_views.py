@@ -313,7 +313,7 @@ def test_the_progress_line_is_one_output_that_starts_and_ends_empty(notebook, mo
             assert notebook.published.acquire(timeout=60)
         raise KeyboardInterrupt
     (first, options), *updates = notebook.outputs
-    assert first == updates[-1][0] == {}
+    assert first == updates[-1][0] == {"text/html": ""}
     assert all(later == {**options, "update": True} for _, later in updates)
 
 

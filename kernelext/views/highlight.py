@@ -14,7 +14,7 @@ from pygments.lexer import Lexer, RegexLexer, bygroups
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, Operator, String, Text
 
-BUDGET = 500_000  # characters lexed for one message, about half a second; later ones stay plain
+BUDGET = 500_000  # characters lexed for one message, seconds at worst; later ones stay plain
 _LONGEST_LINE = 600
 _ZEROS = str.maketrans("123456789", "0" * 9)
 

@@ -14,6 +14,7 @@ from kernelext import progress
 from kernelext.views.live import jupyter_kernel
 
 QUIET_SECONDS = 0.5
+_NOTHING = {"text/html": ""}  # nbconvert warns about an output with no data at all
 
 
 @contextlib.contextmanager
@@ -53,9 +54,9 @@ def progress_line() -> Iterator[None]:
 def _notebook_line() -> Callable[[str], None]:
     """An output that starts and ends empty, so what a notebook saves never depends on timing."""
     transient = {"display_id": uuid.uuid4().hex}
-    publish_display_data({}, transient=transient)
+    publish_display_data(_NOTHING, transient=transient)
     return lambda text: publish_display_data(
-        {"text/plain": text} if text else {}, transient=transient, update=True
+        {"text/plain": text} if text else _NOTHING, transient=transient, update=True
     )
 
 

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
 SETUP = """%load_ext kernelext
-import threading, jax, jax.numpy as jnp, kernelext
+import threading, jax, jax.numpy as jnp, kernelext.views
 x = jnp.ones((8, 8))
 def wave(a):
     return jnp.cos(a) * 2"""

@@ -6,6 +6,7 @@ import type { Context, Pane } from "./pane";
 import type { Listing } from "./wire";
 
 const ROW = 18; // pixels; the same as --kx-row
+const PADDING = 6; // above the first row
 const SPARE = 12; // rows drawn beyond each edge
 
 export class TextPane implements Pane {
@@ -97,8 +98,8 @@ export class TextPane implements Pane {
   private scrollTo(line: number): void {
     const { scrollTop, clientHeight } = this.scroller;
     const top = (line - 1) * ROW;
-    if (top < scrollTop || top + 3 * ROW > scrollTop + clientHeight) {
-      this.scroller.scrollTop = top - ROW * Math.round(clientHeight / 4 / ROW);
+    if (top < scrollTop || top > scrollTop + clientHeight * 0.6) {
+      this.scroller.scrollTop = top - ROW * Math.round(clientHeight / 5 / ROW) + PADDING;
     }
     this.placed = clientHeight > 0;
     this.draw();
@@ -126,12 +127,12 @@ export class TextPane implements Pane {
     const { links } = this.context;
     const origins = this.origins(line);
     const number = el("span", "kx-number", `${line}`);
-    const row = el(
-      "div",
-      "kx-row",
-      number,
-      code(this.lines[line - 1], this.listing.spans[line - 1]),
-    );
+    const text = code(this.lines[line - 1], this.listing.spans[line - 1]);
+    // Inductor nests its C++ six braces deep, so indentation is drawn at half width.
+    if (this.listing.language === "cpp") {
+      text.style.marginLeft = `${-this.lines[line - 1].search(/[^ ]|$/) / 2}ch`;
+    }
+    const row = el("div", "kx-row", number, text);
     row.style.top = `${(line - 1) * ROW}px`;
     if (origins.length) {
       number.title = `From source line ${links.where(origins) || "unknown"}`;

@@ -19,7 +19,13 @@ export interface Face {
 }
 
 export function face({ member, tucked }: Box, tree: Tree, font: string): Face {
-  const absorbed = [...tucked].filter(([op]) => op !== "constant").map(([op, n]) => count(n, op));
+  const named = !isGroup(member) && tucked.length <= 3;
+  const absorbed = ["input", "output"].flatMap((op) => {
+    const ends = tucked.filter((end) => end.op === op);
+    if (!ends.length) return [];
+    const names = ends.map((end) => (end.name ?? op).replace(/.*\.(?=\w+$)/, "")).join(", ");
+    return named ? `${op === "output" ? "→ " : ""}${names}` : count(ends.length, op);
+  });
   if (isGroup(member)) {
     const { label, operations, automatic } = member;
     const commonest = () => tally(operations.map((node) => operation(node.op))).split(", ");
@@ -35,7 +41,7 @@ export function face({ member, tucked }: Box, tree: Tree, font: string): Face {
   const types = node.outputs ?? [];
   const type = types.length > 1 ? [count(types.length, "value")] : types.map(value);
   const notes = terminal ? type : [caption, ...absorbed];
-  const note = clip(notes.filter(Boolean).join(" · "), 30);
+  const note = clip(notes.filter(Boolean).join(" · "), 36);
   const kind = terminal ? "terminal" : HEAVY.test(title) ? "heavy" : "operation";
   const noteWidth = note ? measure(note, `10px ${font}`) + 6 : 0;
   const width = measure(title, `${kind === "heavy" ? 600 : 400} 12px ${font}`) + noteWidth + 22;

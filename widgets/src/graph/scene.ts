@@ -8,8 +8,8 @@ const FAMILY = 4; // more than this many under one name are parameters, and tuck
 
 export interface Box {
   member: Member;
-  /** How many of each kind of terminal ("input", "output") it stands for without drawing. */
-  tucked: Map<string, number>;
+  /** The inputs, constants and outputs that it mentions, in place of their own boxes. */
+  tucked: GraphNode[];
 }
 
 export interface Arrow {
@@ -38,7 +38,7 @@ export function buildScene(tree: Tree, open: Set<Group>): Scene {
       frames.push(member);
       member.members.forEach(place);
     } else {
-      const box = { member, tucked: new Map() };
+      const box = { member, tucked: [] };
       boxes.push(box);
       claim(member, box);
     }
@@ -82,17 +82,12 @@ function placeEnds(
     }
   }
   const minor = minorEnds(tree.ends);
-  const crowd = new Map<Box, number>();
-  for (const end of minor) {
-    for (const box of neighbours.get(end.id) ?? []) crowd.set(box, (crowd.get(box) ?? 0) + 1);
-  }
-  const absorbs = (box: Box) => isGroup(box.member) || (crowd.get(box) ?? 0) > FAMILY;
-
   const hidden = new Map<number, Set<Box>>();
   for (const end of tree.ends) {
     const beside = [...(neighbours.get(end.id) ?? [])];
+    const absorbs = (box: Box) => end.op !== "constant" || isGroup(box.member);
     const absorbing = new Set(minor.has(end) ? beside.filter(absorbs) : []);
-    for (const { tucked } of absorbing) tucked.set(end.op, (tucked.get(end.op) ?? 0) + 1);
+    for (const { tucked } of absorbing) tucked.push(end);
     hidden.set(end.id, absorbing);
     const drawn = beside.filter((box) => !absorbing.has(box));
     if (minor.has(end) && !drawn.length) continue;
@@ -104,7 +99,7 @@ function placeEnds(
 
 /** Constants, and the leaves of a big pytree or module: `x` matters more than one of 72 weights. */
 function minorEnds(ends: GraphNode[]): Set<GraphNode> {
-  const family = (end: GraphNode) => `${end.op} ${end.name?.match(/^[^\d[.]*/)}`;
+  const family = (end: GraphNode) => `${end.op} ${end.name?.split(/_?[\d[.]/)[0]}`;
   const sizes = new Map<string, number>();
   for (const end of ends) sizes.set(family(end), (sizes.get(family(end)) ?? 0) + 1);
   const isMinor = (end: GraphNode) =>

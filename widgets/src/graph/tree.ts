@@ -5,6 +5,7 @@ import type { GraphNode, Stage } from "../wire";
 const SMALL = 60; // a graph with no more operations than this opens entirely
 const BUDGET = 40; // boxes in the first view of a bigger one
 const LONGEST_RUN = 8; // loose operations in a row, in a group that also has subgroups
+const REPEATS = 3; // more alike siblings than this are layers, which read best folded
 const CHUNK = 25;
 
 export interface Leaf {
@@ -62,10 +63,16 @@ export function buildTree(stage: Stage): Tree {
   }
 
   const terminals = new Set(stage.terminals);
-  root.members = root.members.map(unwrap);
+  const ends = stage.terminals.filter((t) => !inner(t));
+  // A graph after a break keeps its frame even around one operation: it has its own inputs.
+  const graphs = new Set(ends.filter((end) => end.op !== "constant").map((end) => end.group?.[0]));
+  for (const [i, member] of root.members.entries()) {
+    if (isGroup(member) && graphs.has(member.label)) member.members = member.members.map(unwrap);
+    else root.members[i] = unwrap(member);
+  }
   if (stage.nodes.length > SMALL) chunk(root);
   summarise(root, terminals);
-  return { root, leaves, terminals, ends: stage.terminals.filter((t) => !inner(t)) };
+  return { root, leaves, terminals, ends };
 }
 
 /** Opens the largest groups first, and alike siblings together, until the budget is spent. */
@@ -79,7 +86,8 @@ export function initiallyOpen(root: Group): Set<Group> {
     const alike = folded.filter((g) => g.parent === largest.parent && stem(g) === stem(largest));
     const added = alike.reduce((sum, g) => sum + g.members.length - 1, 0);
     const onlyWraps = boxes < 10 && alike.length === 1;
-    if (root.operations.length > SMALL && boxes + added > BUDGET && !onlyWraps) break;
+    const tooMuch = alike.length > REPEATS || (boxes + added > BUDGET && !onlyWraps);
+    if (root.operations.length > SMALL && tooMuch) break;
     boxes += added;
     for (const g of alike) open.add(g);
     folded = [...folded, ...alike.flatMap((g) => g.members.filter(isGroup))];
