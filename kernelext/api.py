@@ -1,5 +1,6 @@
 """What each magic does with a Program, and the magics' plain-Python twins."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -21,27 +22,28 @@ def inspect(
     framework: str | None = None,
     wants_kernels: bool = False,
     *,
-    target: str | None = None,
+    target: Names | None = None,
     returns: Names = (),
     grad: bool = False,
     wrt: Names = (),
     text: bool = False,
 ) -> Trace:
     __tracebackhide__ = True
-    if target is not None:
-        table.check(target)
+    targets, wrt = tuple(dict.fromkeys(_names(target or ()))), _names(wrt)
+    for name in targets:
+        table.check(name)
     if returns and program.callee:
         raise UsageError("A function's outputs are what it returns: `returns` is for cells.")
-    wrt = _names(wrt)
-    request = Request(framework, target, _names(returns), grad or bool(wrt), wrt, wants_kernels)
+    first = next(iter(targets), None)
+    request = Request(framework, first, _names(returns), grad or bool(wrt), wrt, wants_kernels)
     result = frontends.trace(program, request)
     result.as_text = text
-    if wants_kernels:
-        result.opens_on = "kernels"
-        try:
-            result.kernels  # noqa: B018 - generated now, while the cell shows progress
-        except Unavailable as error:  # the graph is still worth showing
-            result.note("unavailable", f"No kernels. {error}")
+    result.beside = tuple(result.on(name) for name in targets[1:])
+    for each in (result, *result.beside) if wants_kernels else ():
+        each.opens_on = "kernels"
+        # The graph is still worth showing, and the trace has made a finding of the reason.
+        with contextlib.suppress(Unavailable):
+            each.kernels  # noqa: B018 - generated now, while the cell shows progress
     return result
 
 

@@ -68,9 +68,9 @@ def _direct(program: Program) -> dict[str, tuple[str, int]]:
     # A name that the cell assigns may be left from an earlier run, so it counts last.
     for assigned in (False, True):
         for name, line in program.reads.items():
-            if program.defines(name) and (name in program.names.stored) == assigned:
-                if framework := _framework_of(program.lookup(name)):
-                    evidence.setdefault(framework, (name, line))
+            counts = program.defines(name) and (name in program.names.stored) == assigned
+            if counts and (framework := _framework_of(program.lookup(name))):
+                evidence.setdefault(framework, (name, line))
         if evidence:
             break
     return evidence

@@ -20,7 +20,7 @@ class Holder:
         raise NotImplementedError
 
     def items(self) -> Iterable[tuple[Any, Any]]:
-        return self.read().items()  # type: ignore[no-any-return]
+        return self.read().items()
 
     def put(self, key: Any, value: Any) -> None:
         raise NotImplementedError

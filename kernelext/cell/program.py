@@ -120,7 +120,8 @@ def from_cell(text: CellText, namespace: dict[str, Any], local: Mapping[str, Any
     filename = files.register(source)
     # As a module first: `return` or `await` must be the syntax error that it is in a plain cell.
     names = syntax.global_names(compile(source, filename, "exec", dont_inherit=True))
-    body, stars = [], []
+    body: list[ast.stmt] = []
+    stars: list[ast.stmt] = []
     for statement in ast.parse(source, filename).body:
         is_star = isinstance(statement, ast.ImportFrom) and (
             statement.names[0].name == "*" or statement.module == "__future__"

@@ -14,9 +14,9 @@ from kernelext.cell.program import Program
 
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, slice})
 # Objects of these packages stand for the outside world, or belong to other threads.
-_OUTSIDE = frozenset(
-    ["IPython", "asyncio", "comm", "concurrent", "ipykernel", "kernelext", "logging", "matplotlib", "multiprocessing", "queue", "socket", "subprocess", "tensorboard", "threading", "tqdm", "traitlets", "typing", "wandb", "zmq"]
-)
+_OUTSIDE = {"IPython", "comm", "ipykernel", "kernelext", "traitlets", "typing", "zmq"}
+_OUTSIDE |= {"asyncio", "concurrent", "multiprocessing", "queue", "socket", "subprocess"}
+_OUTSIDE |= {"logging", "matplotlib", "tensorboard", "threading", "tqdm", "wandb"}
 _INTERNAL = ("torch._", "torch.fx", "jax._src", "jaxlib")
 _TRANSPARENT = (dict, list, set, tuple, collections.deque, types.CellType, types.MethodType)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")  # how nn.Module stores its attributes

@@ -43,7 +43,11 @@ _TRACING = (
         help="Differentiate for these inputs only. Implies --grad.",
     ),
     arguments.argument(
-        "-t", "--target", help="The device to lower for. Default: the best attached one."
+        "-t",
+        "--target",
+        action="append",
+        help="cpu, metal, t4, a100, h100, b200, mi300x, tpu, or cuda for the attached card. "
+        "Repeat it to compare. Default: the best attached device.",
     ),
     _BIND,
     _TEXT,
@@ -120,7 +124,7 @@ class KernelextMagics(Magics):
 
         Example::
 
-            %%kernels -t cpu
+            %%kernels -t metal -t h100
             v = x.pow(2).mean(-1, keepdim=True)
             x * torch.rsqrt(v + 1e-6)
         """

@@ -3,20 +3,23 @@
 from kernelext.model.graph import Edge, Node, Value
 from kernelext.model.run import Device, Devices, Run
 from kernelext.model.source import Finding, Origin, Place, Source
-from kernelext.model.stage import Kernel, Links, Stage, Stages
-from kernelext.model.trace import Recipe, Trace
+from kernelext.model.stage import Kernel, Launch, Links, Resources, Stage, Stages
+from kernelext.model.trace import Capture, Recipe, Trace
 
 __all__ = [
+    "Capture",
     "Device",
     "Devices",
     "Edge",
     "Finding",
     "Kernel",
+    "Launch",
     "Links",
     "Node",
     "Origin",
     "Place",
     "Recipe",
+    "Resources",
     "Run",
     "Source",
     "Stage",

@@ -21,15 +21,44 @@ class Listing:
         return sorted(n for n, origins in self.links.items() if cell_line in cell_lines(origins))
 
 
+@dataclass(frozen=True)
+class Resources:
+    """What one thread and one block of a compiled GPU kernel take."""
+
+    registers: int
+    spills: int  # 32-bit registers spilled to memory
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Triton's grid counts programs of `group` threads. Metal's counts threads."""
+
+    grid: tuple[int, ...]
+    group: tuple[int, ...] | None = None  # None where the runtime picks
+    shared_bytes: int | None = None
+    candidates: int = 1  # configurations that the device would time; this is the first
+
+    def __str__(self) -> str:
+        parts = [f"grid {'x'.join(map(str, self.grid))}"]
+        parts += [f"group {'x'.join(map(str, self.group))}"] if self.group else []
+        parts += [f"{self.shared_bytes} B shared"] if self.shared_bytes else []
+        return ", ".join(parts)
+
+
 @dataclass(frozen=True, repr=False)
 class Stage(Listing):
     """The program at one step of its compilation. `nodes` is empty for a text-only stage."""
 
     nodes: tuple[Node, ...] = ()
     terminals: tuple[Node, ...] = ()  # op is "input", "constant", "argument" or "output"
+    resources: Resources | None = None  # of a GPU kernel's compiled stages
 
     def __repr__(self) -> str:
         return f"Stage({self.name!r}, {len(self.nodes)} nodes, {len(self.text.splitlines())} lines)"
+
+
+_NO_STAGES: dict[str, Stage] = {}
 
 
 class Stages(Mapping[str, Stage]):
@@ -38,7 +67,7 @@ class Stages(Mapping[str, Stage]):
     def __init__(
         self,
         names: Iterable[str] = (),
-        compute: Callable[[str], Stage] = dict[str, Stage]().__getitem__,
+        compute: Callable[[str], Stage] = _NO_STAGES.__getitem__,
         ready: Iterable[Stage] = (),
     ) -> None:
         self._names = tuple(names)
@@ -75,7 +104,13 @@ class Kernel(Listing):
     calls: int = 1  # how many places in the program launch it
     bytes_read: int | None = None  # per call; None where sizes are symbolic
     bytes_written: int | None = None
+    launch: Launch | None = None
     stages: Stages = field(default_factory=Stages, compare=False)
+
+    @property
+    def resources(self) -> Resources | None:
+        """Registers, spills and shared memory. For a Triton kernel, this compiles it."""
+        return self.stages[list(self.stages)[-1]].resources if self.stages else None
 
     @property
     def lines(self) -> tuple[int, ...]:

@@ -1,15 +1,33 @@
 """The result of inspecting a cell."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
+from kernelext.errors import Unavailable
 from kernelext.model.source import Finding, Origin, Source
 from kernelext.model.stage import Kernel, Stage, Stages
 
 
+class TargetInfo(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def title(self) -> str:
+        """Such as "NVIDIA H100"."""
+
+    @property
+    def attached(self) -> bool:
+        """False if the code was generated without that device."""
+
+
 class Recipe(Protocol):
     """An abstract program and its compiler's settings, bound for one target."""
+
+    @property
+    def target(self) -> TargetInfo: ...
 
     @property
     def stage_names(self) -> tuple[str, ...]:
@@ -23,51 +41,80 @@ class Recipe(Protocol):
 
     def kernels(self) -> tuple[Kernel, ...]: ...
 
+    def kernel_graph(self) -> Stage: ...
+
+    def on(self, target: str) -> "Recipe": ...
+
+
+@dataclass(frozen=True)
+class Capture:
+    """What the front end saw, which is the same for every target."""
+
+    framework: str
+    inputs: tuple[str, ...]
+    sources: tuple[Source, ...]
+    origins: tuple[Origin, ...]
+    graph: Stage
+    findings: tuple[Finding, ...]
+    targets: tuple[str, ...]
+
 
 class Trace:
     """A cell's graph, its later stages and its kernels, linked to the lines that were typed."""
 
-    def __init__(
-        self,
-        *,
-        framework: str,
-        target: str,
-        inputs: tuple[str, ...],
-        sources: tuple[Source, ...],
-        origins: tuple[Origin, ...],
-        graph: Stage,
-        findings: tuple[Finding, ...],
-        recipe: Recipe,
-    ) -> None:
-        self.framework = framework
-        self.target = target
-        self.inputs = inputs
-        self.sources = sources
-        self.origins = origins
+    def __init__(self, capture: Capture, recipe: Recipe) -> None:
+        self.framework = capture.framework
+        self.target = recipe.target.name
+        self.target_title = recipe.target.title
+        self.attached = recipe.target.attached
+        self.targets = capture.targets  # what `on` takes
+        self.inputs = capture.inputs
+        self.sources = capture.sources
+        self.origins = capture.origins
+        graph = capture.graph
         self.stages = Stages([graph.name, *recipe.stage_names], recipe.stage, ready=[graph])
-        self._findings = findings
-        self._recipe = recipe
-        # How it displays: the tab that opens first, and whether as plain text.
+        self._capture, self._recipe = capture, recipe
+        self._failures: tuple[Finding, ...] = ()
+        self._family = {self.target: self}
+        # How it displays: the first tab, the other targets at its side, and whether as plain text.
         self.opens_on = graph.name
+        self.beside: tuple[Trace, ...] = ()
         self.as_text = False
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
         """In launch order, forward before backward. Generated on first use."""
-        return self._recipe.kernels()
+        try:
+            kernels = self._recipe.kernels()
+        except Unavailable as error:
+            self._failures = (
+                Finding("unavailable", None, f"No kernels for {self.target}. {error}"),
+            )
+            raise
+        self._failures = ()
+        return kernels
 
     @property
     def has_kernels(self) -> bool:
         """Whether `kernels` has been computed."""
         return "kernels" in vars(self)
 
+    @cached_property
+    def kernel_graph(self) -> Stage:
+        """The program grouped by kernel: an edge between two groups is a buffer in memory."""
+        return self._recipe.kernel_graph()
+
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return (*self._findings, *self._recipe.findings)
+        return (*self._capture.findings, *self._recipe.findings, *self._failures)
 
-    def note(self, kind: str, message: str) -> None:
-        """Add a finding about the whole cell."""
-        self._findings += (Finding(kind, None, message),)
+    def on(self, target: str) -> "Trace":
+        """The same program for another target. Nothing is traced again, or lowered yet."""
+        if target not in self._family:
+            other = Trace(self._capture, self._recipe.on(target))
+            other._family, other.as_text = self._family, self.as_text
+            self._family[target] = other
+        return self._family[target]
 
     def __repr__(self) -> str:
         shown = [*self.inputs[:6], *([f"+{len(self.inputs) - 6} more"] * (len(self.inputs) > 6))]

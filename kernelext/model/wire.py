@@ -16,6 +16,9 @@ def trace_json(trace: Trace) -> Json:
     return {
         "framework": trace.framework,
         "target": trace.target,
+        "target_title": trace.target_title,
+        "attached": trace.attached,
+        "targets": trace.targets,
         "inputs": trace.inputs,
         "sources": [asdict(source) for source in trace.sources],
         "origins": [origin.places for origin in trace.origins],  # indexed by id
@@ -30,6 +33,7 @@ def stage_json(stage: Stage) -> Json:
         **_listing_json(stage),
         "nodes": [_node_json(node) for node in stage.nodes],
         "terminals": [_node_json(node) for node in stage.terminals],
+        "resources": stage.resources and asdict(stage.resources),
     }
 
 
@@ -42,6 +46,7 @@ def kernel_json(kernel: Kernel) -> Json:
         "calls": kernel.calls,
         "bytes_read": kernel.bytes_read,
         "bytes_written": kernel.bytes_written,
+        "launch": kernel.launch and asdict(kernel.launch),
         "stages": _stages_json(kernel.stages),
     }
 

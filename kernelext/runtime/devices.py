@@ -10,6 +10,7 @@ from kernelext import progress
 from kernelext.cell.framework import TITLES, is_installed, missing
 from kernelext.errors import Unavailable, unknown
 from kernelext.model import Device, Devices
+from kernelext.runtime.card import Card
 from kernelext.worker import Worker
 
 KINDS = ("cuda", "mps", "cpu", "lazy")  # the best first
@@ -26,6 +27,11 @@ def names(framework: str) -> list[str]:
 
 def kinds(framework: str) -> set[str]:
     return {name.partition(":")[0] for name in names(framework)}
+
+
+def card(name: str, framework: str) -> Card:
+    result: Card = _module(framework).card(name)
+    return result
 
 
 def check(name: str) -> None:
@@ -59,7 +65,7 @@ def survey() -> Devices:
         if not is_installed(framework):
             notes.append((framework, missing(framework)))
             continue
-        version = f"{title} {importlib.metadata.version(framework)}"
+        version = importlib.metadata.version(framework)
         module = _module(framework) if framework in sys.modules else None
         if module and module.is_started():
             rows += module.describe()
@@ -72,7 +78,7 @@ def survey() -> Devices:
             rows += probe.call(f"kernelext.runtime.{framework}_devices:probe")
             notes.append((framework, f"{version}, not started in this kernel"))
         except Unavailable as error:
-            notes.append((framework, f"{version} could not list its devices. {error}"))
+            notes.append((framework, f"{version}, which could not list its devices. {error}"))
         finally:
             probe.stop()
     return Devices(tuple(rows), tuple(notes))

@@ -6,6 +6,7 @@ import jax
 from jax._src import xla_bridge
 
 from kernelext.model import Device
+from kernelext.runtime.card import Card
 
 # Apple's plugins each chose a name, and a letter case.
 _KINDS = {"cpu": "cpu", "cuda": "cuda", "gpu": "cuda", "rocm": "cuda"}
@@ -34,6 +35,14 @@ def names() -> list[str]:
 
 def describe() -> list[Device]:
     return [Device("jax", name, entry.description) for name, entry in attached().items()]
+
+
+def card(name: str) -> Card:
+    """Just its name and make: XLA asks an attached device for the rest itself."""
+    description, platform, device = attached()[name]
+    capability = str(getattr(device, "compute_capability", "apple"))
+    arch = f"sm_{capability.replace('.', '')}" if platform == "cuda" else capability
+    return Card(description, arch, getattr(device, "core_count", 0))
 
 
 def is_started() -> bool:

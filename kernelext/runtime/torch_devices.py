@@ -5,6 +5,7 @@ import functools
 import torch
 
 from kernelext.model import Device
+from kernelext.runtime.card import Card
 
 
 def names() -> list[str]:
@@ -26,6 +27,22 @@ def describe() -> list[Device]:
 
 
 probe = describe
+
+
+def card(name: str) -> Card:
+    if name.startswith("mps"):
+        return Card(torch.backends.mps.get_name(), "apple", torch.backends.mps.get_core_count())
+    gpu = torch.cuda.get_device_properties(name)
+    return Card(
+        gpu.name,
+        gpu.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}",
+        gpu.multi_processor_count,
+        gpu.max_threads_per_multi_processor,
+        gpu.warp_size,
+        gpu.shared_memory_per_block if torch.version.hip else gpu.shared_memory_per_block_optin,
+        gpu.L2_cache_size,
+        gpu.total_memory,
+    )
 
 
 def is_started() -> bool:

@@ -1,34 +1,75 @@
-"""The devices that kernels can be generated for."""
+"""The devices that kernels can be generated for. A new device is a row here."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from kernelext.errors import Unavailable, unknown
 from kernelext.runtime import devices
+from kernelext.runtime.card import Card
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    kind: str  # "cpu", "cuda" or "metal"
+    kind: str  # "cpu", "metal", "cuda", "rocm" or "tpu"
+    card: Card | None = None
+    attached: bool = False
+
+    @property
+    def title(self) -> str:
+        return self.card.name if self.card else self.name.upper()
 
 
-TARGETS = {
-    target.name: target
-    for target in (Target("cpu", "cpu"), Target("cuda", "cuda"), Target("metal", "metal"))
-}
-_DEVICE = {"cpu": "cpu", "cuda": "cuda", "metal": "mps"}
+_ROWS = (
+    Target("cpu", "cpu", attached=True),
+    Target("metal", "metal", Card("Apple GPU (10 cores)", "apple", 10)),
+    Target("t4", "cuda", Card("Tesla T4", "sm_75", 40, 1024, 32, 64 * KIB, 4 * MIB, 15 * GIB)),
+    Target(
+        "a100", "cuda", Card("NVIDIA A100", "sm_80", 108, 2048, 32, 163 * KIB, 40 * MIB, 80 * GIB)
+    ),
+    Target(
+        "h100", "cuda", Card("NVIDIA H100", "sm_90", 132, 2048, 32, 227 * KIB, 50 * MIB, 80 * GIB)
+    ),
+    Target(
+        "b200",
+        "cuda",
+        Card("NVIDIA B200", "sm_100", 148, 2048, 32, 227 * KIB, 126 * MIB, 180 * GIB),
+    ),
+    Target(
+        "mi300x",
+        "rocm",
+        Card("AMD Instinct MI300X", "gfx942", 304, 2048, 64, 64 * KIB, 4 * MIB, 192 * GIB),
+    ),
+    Target("tpu", "tpu"),
+)
+TARGETS = {target.name: target for target in _ROWS}
 
 
 def check(name: str) -> None:
-    if name not in TARGETS:
-        raise unknown("target", name, TARGETS)
+    if name not in TARGETS and name != "cuda":
+        raise unknown("target", name, ["metal"] if name == "mps" else [*TARGETS, "cuda"])
+
+
+def names(framework: str) -> tuple[str, ...]:
+    """The targets that this framework has kernels or IR for, on this machine."""
+    known = [name for name in TARGETS if (framework, name) != ("torch", "tpu")]
+    return (*known, *["cuda"] * ("cuda" in devices.kinds(framework)))
 
 
 def resolve(name: str | None, framework: str) -> Target:
     """The named target, or that of the best attached device."""
     attached = devices.kinds(framework)
-    name = name or next(n for n in ("cuda", "metal", "cpu") if _DEVICE[n] in attached)
+    name = name or ("cuda" if "cuda" in attached else "metal" if "mps" in attached else "cpu")
     check(name)
-    if _DEVICE[name] not in attached:
-        raise Unavailable(f"No {name} device is attached.")
+    if name == "cuda" and "cuda" not in attached:
+        raise Unavailable("No GPU is attached. Name a card instead, such as -t h100.")
+    if name == "cuda":
+        card = devices.card("cuda:0", framework)
+        return Target(name, "rocm" if card.arch.startswith("gfx") else "cuda", card, attached=True)
+    if name == "metal" and "mps" in attached:
+        return dataclasses.replace(
+            TARGETS[name], card=devices.card("mps:0", framework), attached=True
+        )
     return TARGETS[name]

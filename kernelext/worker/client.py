@@ -2,7 +2,10 @@
 
 import atexit
 import contextlib
+import hashlib
+import io
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -15,6 +18,8 @@ from typing import IO, Any
 from kernelext import progress
 from kernelext.errors import Unavailable
 
+_MOST_KEPT = 128
+
 
 class Worker:
     """Calls `"module:function"` in another process. Every request carries all that it needs."""
@@ -22,17 +27,22 @@ class Worker:
     def __init__(self, environment: dict[str, str]) -> None:
         self._environment = environment
         self._lock = threading.Lock()
+        self._results: dict[bytes, Any] = {}  # the least recently used first
+        self._warmed: list[tuple[str, tuple[Any, ...]]] = []
         self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
 
     @property
     def pid(self) -> int | None:
         return self._running[0].pid if self._running else None
 
-    def warm(self, function: str) -> None:
+    def warm(self, function: str, *args: Any) -> None:
         """Have it run some preparation while the notebook does something else."""
         if self._lock.acquire(blocking=False):
             try:
-                self._start()[1].send((function, (), False))
+                connection = self._start()[1]
+                if (function, args) not in self._warmed:
+                    self._warmed.append((function, args))
+                    connection.send((function, args, False))
             finally:
                 self._lock.release()
 
@@ -61,8 +71,22 @@ class Worker:
             raise failure
         return result
 
+    def cached(self, function: str, *args: Any) -> Any:
+        """`call`, for a function whose result depends on its arguments alone."""
+        request = io.BytesIO()
+        pickler = pickle.Pickler(request)
+        pickler.fast = True  # no memo, so equal requests give equal bytes
+        pickler.dump((function, args))
+        key = hashlib.sha256(request.getvalue()).digest()
+        self._results[key] = (
+            self._results.pop(key) if key in self._results else self.call(function, *args)
+        )
+        if len(self._results) > _MOST_KEPT:
+            del self._results[next(iter(self._results))]
+        return self._results[key]
+
     def stop(self) -> None:
-        running, self._running = self._running, None
+        running, self._running, self._warmed = self._running, None, []
         if running is not None:
             process, connection, log = running
             if process.poll() is None:
@@ -83,7 +107,7 @@ class Worker:
             with theirs:
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-m", "kernelext.worker.server", str(theirs.fileno())],
-                    stdin=subprocess.PIPE,  # never written: its end tells the helper that we're gone
+                    stdin=subprocess.PIPE,  # its end tells the helper that we're gone
                     stdout=log,
                     stderr=log,
                     pass_fds=[theirs.fileno()],

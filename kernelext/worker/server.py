@@ -12,6 +12,7 @@ from kernelext.errors import Unavailable, first_line
 
 
 def serve(connection: Connection) -> None:
+    reply: tuple[object, tuple[str, str] | None]
     while True:
         function, args, wants_reply = connection.recv()
         try:

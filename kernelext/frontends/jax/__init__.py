@@ -6,7 +6,7 @@ from kernelext.cell.sources import Sources
 from kernelext.frontends.jax import graph
 from kernelext.frontends.jax.capture import capture
 from kernelext.frontends.request import Request
-from kernelext.model import Trace
+from kernelext.model import Capture, Trace
 from kernelext.targets import table
 from kernelext.targets.xla import XlaRecipe
 
@@ -17,13 +17,8 @@ def trace(program: Program, request: Request) -> Trace:
     staged, findings = capture(program, request)
     sources = Sources(program)
     stage, abstract = graph.read(staged, sources)
-    return Trace(
-        framework="jax",
-        target=target.name,
-        inputs=tuple(found.label for found in staged.inputs),
-        sources=sources.shown(),
-        origins=tuple(sources.origins),
-        graph=stage,
-        findings=findings,
-        recipe=XlaRecipe(abstract, target),
+    inputs = tuple(found.label for found in staged.inputs)
+    seen = Capture(
+        "jax", inputs, sources.shown(), tuple(sources.origins), stage, findings, table.names("jax")
     )
+    return Trace(seen, XlaRecipe(abstract, target))

@@ -3,6 +3,7 @@
 import collections
 import dis
 import functools
+import itertools
 import types
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -40,7 +41,7 @@ class Groups:
         self, outer: tuple[str, ...], calls: list[Call], eqn: Any, frames: list[UserFrame]
     ) -> tuple[str, ...]:
         """`calls` are those that the last equation was in. They are updated for this one."""
-        pairs = zip(frames, frames[1:], strict=False)
+        pairs = itertools.pairwise(frames)
         sites: list[tuple[UserFrame | None, str]]
         sites = [(caller, f.function) for caller, f in pairs if not f.function.startswith("<")]
         sites += [(None, entry.name) for entry in _entries(eqn, "Scope")]

@@ -4,29 +4,29 @@ from kernelext import progress
 from kernelext.cell.program import Program
 from kernelext.cell.sources import Sources
 from kernelext.frontends.request import Request
-from kernelext.model import Trace
+from kernelext.model import Capture, Trace
 from kernelext.targets import table
 from kernelext.worker import helper
 
 
 def trace(program: Program, request: Request) -> Trace:
     target = table.resolve(request.target, "torch")
-    if request.wants_kernels:
+    if request.wants_kernels and target.kind != "tpu":
         # Before Dynamo is imported here: the helper's imports take as long as ours.
-        helper.warm("kernelext.targets.inductor.generate:warm")
+        helper.warm("kernelext.targets.inductor.generate:warm", target)
     progress.step("Tracing with Dynamo")
     from kernelext.frontends.torch.capture import capture
     from kernelext.targets.inductor.recipe import InductorRecipe, join
 
     sources = Sources(program)
     captured = capture(program, request, sources)
-    return Trace(
-        framework="torch",
-        target=target.name,
-        inputs=captured.inputs,
-        sources=sources.shown(),
-        origins=tuple(sources.origins),
-        graph=join("fx", captured.graphs, [graph.fx for graph in captured.graphs]),
-        findings=captured.findings,
-        recipe=InductorRecipe(captured.graphs, target),
+    seen = Capture(
+        "torch",
+        captured.inputs,
+        sources.shown(),
+        tuple(sources.origins),
+        join("fx", captured.graphs, [graph.fx for graph in captured.graphs]),
+        captured.findings,
+        table.names("torch"),
     )
+    return Trace(seen, InductorRecipe(captured.graphs, target))

@@ -10,54 +10,97 @@ from torch._inductor.graph import GraphLowering
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from kernelext.errors import first_line
-from kernelext.targets.inductor import listing, loop_ir, operators, provenance, wire
+from kernelext.errors import Unavailable, first_line
+from kernelext.targets.inductor import (
+    attention,
+    caveats,
+    listing,
+    loop_ir,
+    operators,
+    pretend,
+    provenance,
+    retarget,
+    tags,
+    wire,
+)
+from kernelext.targets.inductor.kernel_graph import KernelGraph
 from kernelext.targets.inductor.launches import recording
 from kernelext.targets.inductor.package import Package, never_run
 from kernelext.targets.inductor.recipe import Generated
 from kernelext.targets.inductor.settings import Settings, for_showing
-from kernelext.targets.table import TARGETS, Target
+from kernelext.targets.table import Target
+
+_CPU = torch.device("cpu")
 
 
 class _Written(BaseException):
     """The source is written. Compiling it is most of a torch.compile, and isn't needed."""
 
 
-def warm() -> None:
+def warm(target: Target) -> None:
     """Inductor imports much and traces its patterns on first use, so give it a first use."""
     module = torch.fx.symbolic_trace(lambda x: (x.sum(),))
     graph = wire.dumps(module, wire.all_inputs(module, [torch.ones(2)]))
-    generate(Package(Settings.now(), False, graph), TARGETS["cpu"], False)
+    generate(Package(Settings.now(), dynamo=graph), target, False)
 
 
 def generate(package: Package, target: Target, backward: bool) -> list[Generated]:
-    device = torch.device("cpu")
+    device = pretend.device(target)
+    native = package.traced_on == device.type
     results: list[Generated] = []
     positions: dict[str, int] = {}
+    notes: list[tuple[str, tags.Tags]] = []
 
     def inner(module: Any, inputs: list[Any], **options: Any) -> Any:
         is_backward = options.get("is_backward", False)
-        if not is_backward and package.dynamo:
+        if not is_backward and from_dynamo:
             positions.update(listing.positions(module.graph.find_nodes(op="placeholder")))
         if backward or not is_backward:
+            if device.type != "cpu" and (from_dynamo or not native):
+                inputs = retarget.move(module, inputs, device)
             provenance.inherit(module)
             result = Generated(is_backward, {"aten": listing.read(module, positions)})
+            result.notes = [
+                *notes,
+                *caveats.of_graph(module, target, exact=not from_dynamo and native),
+            ]
             results.append(result)
-            _write_code(module, inputs, options, result)
+            result.failure = pretend.obstacle(module, target)
+            if not result.failure:
+                _write_code(module, inputs, options, KernelGraph(positions), result)
         return never_run()
 
-    with package.settings.applied(), for_showing(backward), provenance.tracking():
-        if package.dynamo:
-            with _fake_tracing() as mode:
-                module, inputs = wire.loads(package.dynamo, mode, lambda _: device)
+    from_dynamo = package.dynamo is not None and not (native and package.aten)
+    if package.failure and not from_dynamo:
+        raise Unavailable(f"AOTAutograd failed: {package.failure}")
+    with (
+        package.settings.applied(),
+        for_showing(backward),
+        provenance.tracking(),
+        pretend.to_have(target),
+    ):
+        if package.dynamo and from_dynamo:
+            # Autograd can't run on fake tensors of an absent device, so this part is on the CPU.
+            with _fake_tracing() as mode, attention.of(target), contextlib.ExitStack() as stack:
+                module, inputs = wire.loads(package.dynamo, mode, lambda _: _CPU)
                 _as_from_dynamo(module)
-                compile_fx.compile_fx(module, inputs, inner_compile=inner)
-        for graph in package.aten:
-            with _fake_tracing() as mode, operators.defined(graph.operators, device):
-                module, inputs = wire.loads(graph.data, mode, lambda _: device)
+                notes += retarget.autocast(module, package.settings, device, stack)
+                table = retarget.decompositions(device)
+                compile_fx.compile_fx(module, inputs, inner_compile=inner, decompositions=table)
+            return results
+        if not native:
+            notes.append((caveats.decomposed_elsewhere(package), ()))
+        for graph in package.aten if native else package.aten_elsewhere or package.aten:
+            with _fake_tracing() as mode, operators.defined(graph.operators):
+                module, inputs = wire.loads(graph.data, mode, lambda d: _place(d, device, native))
                 with torch.no_grad(), torch._C._DisableAutocast():
                     inner(module, inputs, **graph.options)
     return results
+
+
+def _place(traced: Any, device: Any, native: bool) -> Any:
+    """A GPU's graph may keep some tensors on the host."""
+    return device if native and traced.type == device.type else _CPU
 
 
 @contextlib.contextmanager
@@ -75,12 +118,17 @@ def _as_from_dynamo(module: Any) -> None:
         node._dynamo_source = torch._dynamo.source.LocalSource(node.name)
 
 
-def _write_code(module: Any, inputs: list[Any], options: dict[str, Any], result: Generated) -> None:
+def _write_code(
+    module: Any, inputs: list[Any], options: dict[str, Any], buffers: KernelGraph, result: Generated
+) -> None:
     def write(graph: Any) -> None:
-        with loop_ir.reading() as loops, recording(result.backward) as launches:
+        with loop_ir.reading() as loops, recording(result.backward, buffers) as launches:
             wrapper = graph.codegen()[0].value
         result.stages["inductor"] = loops.stage()
-        result.stages["wrapper"], result.kernels = launches.locate(wrapper)
+        result.stages["wrapper"], kernels = launches.locate(wrapper)
+        result.kernels = kernels
+        result.stages["kernels"] = buffers.stage(graph.get_output_names())
+        result.notes += caveats.of_kernels(kernels)
         raise _Written
 
     try:
@@ -89,6 +137,6 @@ def _write_code(module: Any, inputs: list[Any], options: dict[str, Any], result:
     except _Written:
         return
     except Exception as error:  # the ATen stage stands without it
-        result.failure = first_line(getattr(error, "inner_exception", error))
+        result.failure = f"Inductor failed: {first_line(getattr(error, 'inner_exception', error))}"
     else:  # there was nothing to compute, and Inductor said so before writing anything
-        result.stages |= dict.fromkeys(("inductor", "wrapper"), loop_ir.NOTHING)
+        result.stages |= dict.fromkeys(("inductor", "wrapper", "kernels"), loop_ir.NOTHING)

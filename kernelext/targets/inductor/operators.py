@@ -56,7 +56,7 @@ def _key(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def defined(operators: dict[str, Operator], device: Any) -> Iterator[None]:
+def defined(operators: dict[str, Operator]) -> Iterator[None]:
     """Only for this request: the notebook may define the same name anew."""
     with contextlib.ExitStack() as stack:
         for name, described in operators.items():
@@ -65,15 +65,17 @@ def defined(operators: dict[str, Operator], device: Any) -> Iterator[None]:
             namespace, _, schema = described.schema.partition("::")
             library = stack.enter_context(torch.library._scoped_library(namespace, "FRAGMENT"))
             library.define(schema, tags=[getattr(torch.Tag, tag) for tag in described.tags])
-            fake = functools.partial(_outputs, name, described, device)
+            fake = functools.partial(_outputs, name, described)
             torch.library.register_fake(name, fake, lib=library)
         yield
 
 
-def _outputs(name: str, described: Operator, device: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _outputs(name: str, described: Operator, /, *args: Any, **kwargs: Any) -> Any:
     op = torch._library.utils.lookup_op(name)
     if not op._schema.returns:
         return None
+    tensors = [t for t in pytree.tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
+    device = tensors[0].device if tensors else None
     key = _key(op, args, kwargs)
     if key not in described.outputs:
         raise Unavailable(f"Inductor calls {name} with other shapes than the cell did.")

@@ -1,13 +1,15 @@
 """Packs a Dynamo graph with all that the helper needs to compile it as torch.compile would."""
 
+import contextlib
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from torch.nn import attention
 
 from kernelext.errors import first_line
-from kernelext.targets.inductor import operators, wire
+from kernelext.targets.inductor import listing, operators, wire
 from kernelext.targets.inductor.settings import Settings, for_showing
 
 
@@ -20,44 +22,52 @@ class AtenGraph:
 
 @dataclass(frozen=True)
 class Package:
-    """Dynamo's graph if another process can load it. If not, the ATen graphs made from it here."""
+    """Dynamo's graph if another process can load it, and ATen graphs that only this one can make."""
 
     settings: Settings
-    symbolic: bool
+    symbolic: bool = False
     dynamo: bytes | None = None
-    aten: list[AtenGraph] = field(default_factory=list)
+    traced_on: str = "cpu"  # the type of device that the cell's tensors are on
+    aten: list[AtenGraph] = field(default_factory=list)  # for that device
+    aten_elsewhere: list[AtenGraph] = field(default_factory=list)  # with attention decomposed
     failure: str | None = None
 
 
 def package(module: Any, inputs: list[Any]) -> Package:
     """Call it from a Dynamo back end."""
-    settings = Settings.now()
-    symbolic = any(isinstance(value, torch.SymInt) for value in inputs)
+    tensors = [value for node in module.graph.nodes for value in listing.values(node)]
+    types = {value.device.type for value in tensors if isinstance(value, torch.Tensor)}
+    packed = Package(
+        Settings.now(),
+        symbolic=any(isinstance(value, torch.SymInt) for value in inputs),
+        traced_on=next((kind for kind in ("cuda", "mps") if kind in types), "cpu"),
+    )
+    # Custom operators, their derivatives and tensor subclasses are known only here.
+    with contextlib.suppress(wire.NotPortable):
+        _require_no_aliased_writes(module, inputs)
+        packed = replace(packed, dynamo=wire.dumps(module, wire.all_inputs(module, inputs)))
+    # And only here can an attached GPU pick its own attention, autocast rules and padding.
+    if packed.dynamo and packed.traced_on == "cpu":
+        return packed
     try:
-        _require_plain(module, inputs)
-        return Package(
-            settings, symbolic, dynamo=wire.dumps(module, wire.all_inputs(module, inputs))
-        )
-    except wire.NotPortable:
-        pass  # custom operators, their derivatives and tensor subclasses are known only here
-    try:
-        return Package(settings, symbolic, aten=_to_aten(module, inputs))
+        packed = replace(packed, aten=_to_aten(module, inputs))
+        if not packed.dynamo and any(b"aten._scaled_dot_product" in g.data for g in packed.aten):
+            with attention.sdpa_kernel(attention.SDPBackend.MATH):
+                packed = replace(packed, aten_elsewhere=_to_aten(module, inputs))
     except Exception as error:  # the FX stage stands without it, and later stages say why not
-        return Package(settings, symbolic, failure=first_line(error))
+        return replace(packed, failure=first_line(error))
+    return packed
 
 
-def _require_plain(module: Any, inputs: list[Any]) -> None:
-    if any(isinstance(child, torch.fx.GraphModule) for child in module.children()):
-        raise wire.NotPortable("a higher-order operator")
+def _require_no_aliased_writes(module: Any, inputs: list[Any]) -> None:
+    """The helper's fake inputs share no memory, which matters once one is written to."""
     tensors = [x for x in inputs if isinstance(x, torch.Tensor) and wire.describe(x) and x.numel()]
-    shared = len({tensor.untyped_storage()._cdata for tensor in tensors}) < len(tensors)
-    if shared and any(
-        value._version
-        for node in module.graph.find_nodes(op="placeholder")
-        if isinstance(value := node.meta.get("example_value"), torch.Tensor)
-        and not value.is_inference()
-    ):
-        raise wire.NotPortable("inputs that alias each other and may be written to")
+    if len({tensor.untyped_storage()._cdata for tensor in tensors}) == len(tensors):
+        return
+    for node in module.graph.find_nodes(op="placeholder"):
+        for fake in listing.values(node):
+            if isinstance(fake, torch.Tensor) and (fake.is_inference() or fake._version):
+                raise wire.NotPortable("inputs that alias each other and may be written to")
 
 
 def _to_aten(module: Any, inputs: list[Any]) -> list[AtenGraph]:
@@ -66,7 +76,7 @@ def _to_aten(module: Any, inputs: list[Any]) -> list[AtenGraph]:
     graphs = []
 
     def keep(aten: Any, fakes: list[Any], **options: Any) -> Any:
-        plain = {
+        plain: dict[str, Any] = {
             k: options[k]
             for k in ("is_backward", "is_inference", "static_input_idxs")
             if k in options

@@ -1,21 +1,22 @@
 """Asks the helper for each graph's code, and joins the answers into a trace's stages."""
 
-import collections
 import dataclasses
-import hashlib
-import pickle
+import functools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from kernelext import progress
 from kernelext.errors import Unavailable
-from kernelext.model import Edge, Finding, Kernel, Links, Node, Origin, Stage
+from kernelext.model import Edge, Finding, Kernel, Links, Node, Origin, Stage, Stages
+from kernelext.model.source import cell_lines
 from kernelext.targets.inductor.package import Package
-from kernelext.targets.table import Target
+from kernelext.targets.table import Target, resolve
 from kernelext.worker import helper
 
-_MOST_KEPT = 64
+_GENERATE = "kernelext.targets.inductor.generate:generate"
+_COMPILE = "kernelext.targets.triton.compile:compile_kernel"
 
 
 @dataclass
@@ -44,28 +45,13 @@ class Generated:
     backward: bool
     stages: dict[str, Stage]
     kernels: list[Kernel] = dataclasses.field(default_factory=list)
+    notes: list[tuple[str, tuple[int, ...]]] = dataclasses.field(default_factory=list)  # and tags
     failure: str | None = None
-
-
-_generated: collections.OrderedDict[bytes, list[Generated]] = collections.OrderedDict()
-
-
-def _generate(graph: Graph, target: Target) -> list[Generated]:
-    if graph.package.failure:
-        raise Unavailable(f"AOTAutograd failed: {graph.package.failure}")
-    request = (graph.package, target, graph.backward)
-    key = hashlib.sha256(pickle.dumps(request)).digest()
-    if key not in _generated:
-        _generated[key] = helper.call("kernelext.targets.inductor.generate:generate", *request)
-        if len(_generated) > _MOST_KEPT:
-            _generated.popitem(last=False)
-    _generated.move_to_end(key)
-    return _generated[key]
 
 
 class InductorRecipe:
     def __init__(self, graphs: list[Graph], target: Target) -> None:
-        self._graphs, self._target = graphs, target
+        self._graphs, self.target = graphs, target
         backward = ["aten_backward"] * any(graph.backward for graph in graphs)
         self.stage_names = ("aten", *backward, "inductor", "wrapper")
         self.findings = [Finding("approximate", None, note) for note in _caveats(graphs)]
@@ -73,11 +59,17 @@ class InductorRecipe:
     @cached_property
     def _parts(self) -> list[tuple[Graph, Generated]]:
         """In the order in which they run: backward graphs last, and in reverse."""
+        if self.target.kind == "tpu":
+            raise Unavailable("Inductor has no TPU back end. JAX cells can be lowered for tpu.")
         parts = []
         for number, graph in enumerate(self._graphs, 1):
             which = f" (graph {number} of {len(self._graphs)})" * (len(self._graphs) > 1)
             progress.step(f"Generating code with Inductor{which}")
-            parts += [(graph, generated) for generated in _generate(graph, self._target)]
+            request = (graph.package, self.target, graph.backward)
+            parts += [(graph, generated) for generated in helper.cached(_GENERATE, *request)]
+        for graph, generated in parts:
+            for message, tags in generated.notes:
+                self._find("approximate", [graph.origins[tag] for tag in tags], message)
         return [p for p in parts if not p[1].backward] + [p for p in parts[::-1] if p[1].backward]
 
     def stage(self, name: str) -> Stage:
@@ -93,16 +85,56 @@ class InductorRecipe:
 
     def kernels(self) -> tuple[Kernel, ...]:
         self._require_code()
-        return tuple(
-            dataclasses.replace(k, links=graph.links(k.links), origins=graph.placed(k.origins))
-            for graph, generated in self._parts
-            for k in generated.kernels
+        return tuple(self._placed(k, graph) for graph, made in self._parts for k in made.kernels)
+
+    def kernel_graph(self) -> Stage:
+        return self.stage("kernels")
+
+    def on(self, target: str) -> "InductorRecipe":
+        return InductorRecipe(self._graphs, resolve(target, "torch"))
+
+    def _placed(self, kernel: Kernel, graph: Graph) -> Kernel:
+        kernel = dataclasses.replace(
+            kernel, links=graph.links(kernel.links), origins=graph.placed(kernel.origins)
+        )
+        if kernel.language != "triton":
+            return kernel
+        names = [
+            "ttir",
+            "ttgir",
+            "llvm",
+            *(["amdgcn"] if self.target.kind == "rocm" else ["ptx", "sass"]),
+        ]
+        return dataclasses.replace(
+            kernel, stages=Stages(names, functools.partial(self._compiled, kernel))
         )
 
+    def _compiled(self, kernel: Kernel, name: str) -> Stage:
+        progress.step(f"Compiling {kernel.name} with Triton")
+        stages, resources = helper.cached(_COMPILE, kernel.text, self.target)
+        if resources.spills:
+            message = f"{kernel.name} spills {resources.spills} registers to memory on {self.target.name}."
+            self._find("spill", kernel.origins, message)
+        text, lines = stages[name]
+        links = {n: kernel.links[line] for n, line in lines.items() if line in kernel.links}
+        return Stage(
+            name, "mlir" if name.startswith("tt") else name, text, links, resources=resources
+        )
+
+    def _find(self, kind: str, origins: Sequence[Origin], message: str) -> None:
+        finding = Finding(kind, next(iter(cell_lines(origins)), None), message)
+        if finding not in self.findings:
+            self.findings.append(finding)
+
     def _require_code(self) -> None:
-        for _, generated in self._parts:
+        for graph, generated in self._parts:
             if generated.failure:
-                raise Unavailable(f"Inductor failed: {generated.failure}")
+                # The helper knows an input only by its name in the graph.
+                terminals = generated.stages["aten"].terminals
+                labels = {node.name: _label(node, graph) for node in terminals}
+                raise Unavailable(
+                    re.sub(r"`(\w+)`", lambda m: f"`{labels.get(m[1], m[1])}`", generated.failure)
+                )
 
     def _title(self, graph: Graph, backward: bool) -> str:
         number = next(n for n, other in enumerate(self._graphs, 1) if other is graph)
@@ -143,13 +175,17 @@ def join(
 def _moved(node: Node, graph: Graph, outer: tuple[str, ...], first_id: int, offset: int) -> Node:
     # A body's nodes stay with the operator that calls it, whatever module they came from.
     in_module = node.origins and not node.group and not node.opens
-    position = dict(node.details).get("position") if node.op == "input" else None
     return dataclasses.replace(
         node,
         id=node.id + first_id,
-        name=node.name if position is None else graph.inputs[int(position)],
+        name=_label(node, graph),
         inputs=tuple(Edge(edge.node + first_id, edge.output) for edge in node.inputs),
         group=(*outer, *(graph.groups[node.origins[0].id] if in_module else node.group)),
         origins=graph.placed(node.origins),
         text_line=node.text_line and node.text_line + offset,
     )
+
+
+def _label(node: Node, graph: Graph) -> str:
+    position = dict(node.details).get("position") if node.op == "input" else None
+    return node.name if position is None else graph.inputs[int(position)]

@@ -14,6 +14,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 # What any process has once it has imported Inductor.
 _BUILT_IN_OPS = {"aten", "prims", "prim", "inductor", "profiler", "mkldnn", "mkl", "onednn"}
 _BUILT_IN_MODULES = {"torch", "builtins", "operator", "_operator", "math", "collections", "sympy"}
+# The others keep part of their meaning in tables or metadata on the side.
+_PLAIN_HIGHER_ORDER = {"cond", "while_loop", "autograd_function_apply"}
 _KEPT_META = (
     *("stack_trace", "val", "example_value", "eager_input_vals", "original_aten", "recompute"),
     *("user_visible_output_idxs", "original_output_strides", "static_input_idxs", "tensor_dict"),
@@ -95,6 +97,8 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
             return "value", _hint(value)
         if isinstance(value, torch._ops.HigherOrderOperator):
+            if not self._any_operator and value.name() not in _PLAIN_HIGHER_ORDER:
+                raise NotPortable(value.name())
             return "operator", f"higher_order.{value.name()}"
         if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
             if not (self._any_operator or is_built_in(value)):
@@ -173,7 +177,7 @@ def _flatten(module: Any, inputs: list[Any]) -> dict[str, Any]:
             elif isinstance(value, torch.Tensor) and not isinstance(value, FakeTensor):
                 value = describe(value) if value.is_meta else value.detach().cpu()
             attributes[node.target] = value
-    nodes = [("placeholder", n.name, (), {}, n.name, _meta(n)) for n in inputs]
+    nodes: list[Any] = [("placeholder", n.name, (), {}, n.name, _meta(n)) for n in inputs]
     nodes += [(n.op, n.target, n.args, n.kwargs, n.name, _meta(n)) for n in rest]
     return {"nodes": nodes, "attributes": attributes}
 
@@ -188,7 +192,8 @@ def _meta(node: Any) -> dict[str, Any]:
 
 
 def _rebuild(flat: dict[str, Any]) -> Any:
-    graph, env = torch.fx.Graph(), {}
+    graph = torch.fx.Graph()
+    env: dict[str, Any] = {}
     for op, target, args, kwargs, name, meta in flat["nodes"]:
         args, kwargs = torch.fx.node.map_aggregate(
             (args, kwargs), lambda a: env[a.name] if isinstance(a, _Reference) else a

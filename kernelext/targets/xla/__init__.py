@@ -12,7 +12,7 @@ from kernelext import progress
 from kernelext.errors import Unavailable, first_line
 from kernelext.model import Finding, Kernel, Stage
 from kernelext.runtime.jax_devices import attached
-from kernelext.targets.table import Target
+from kernelext.targets.table import Target, resolve
 from kernelext.targets.xla import hlo, hlo_graph, kernels, stablehlo
 from kernelext.targets.xla.dumps import Dumps
 from kernelext.targets.xla.program import AbstractProgram
@@ -24,7 +24,7 @@ _CODE_STAGES = {"cpu": ("llvm", "asm"), "cuda": ("llvm", "ptx"), "metal": ()}
 
 class XlaRecipe:
     def __init__(self, program: AbstractProgram, target: Target) -> None:
-        self._program, self._target = program, target
+        self._program, self.target = program, target
         self.stage_names = ("stablehlo", "hlo", *_CODE_STAGES[target.kind])
         self.findings: list[Finding] = []
 
@@ -40,9 +40,15 @@ class XlaRecipe:
         module, dumps = self._compiled
         return kernels.read(module, self._program.tags, dumps)
 
+    def kernel_graph(self) -> Stage:
+        return self.stage("hlo")
+
+    def on(self, target: str) -> "XlaRecipe":
+        return XlaRecipe(self._program, resolve(target, "jax"))
+
     @cached_property
     def _device(self) -> tuple[str, Any]:
-        kind = "mps" if self._target.kind == "metal" else self._target.kind
+        kind = "mps" if self.target.kind == "metal" else self.target.kind
         _, platform, device = attached()[f"{kind}:0"]
         return platform, device
 
@@ -52,7 +58,7 @@ class XlaRecipe:
 
     @cached_property
     def _compiled(self) -> tuple[hlo.Module, Dumps]:
-        if self._target.kind == "metal":
+        if self.target.kind == "metal":
             raise Unavailable(
                 "JAX's Apple plugins compile StableHLO without showing their kernels."
             )
@@ -64,7 +70,7 @@ class XlaRecipe:
                 if jax.__version_info__ >= (0, 11):
                     options["xla_dump_emitter_re"] = "llvm|ptx"
                 text = lowered.compile(compiler_options=options).as_text()
-                dumps = Dumps(Path(folder), _CODE_STAGES[self._target.kind])
+                dumps = Dumps(Path(folder), _CODE_STAGES[self.target.kind])
             return hlo.parse(text, self._program.tags), dumps
 
         return self._slowly("Compiling with XLA", compile_and_dump)

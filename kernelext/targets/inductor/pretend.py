@@ -1,0 +1,158 @@
+"""In the helper: answers Inductor's questions about a device as the target would."""
+
+import contextlib
+import ctypes
+import importlib.util
+import sys
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dynamo.device_interface import CudaInterface
+from torch._inductor import config
+from torch._inductor.codegen.mps import MetalKernel
+from torch._inductor.runtime.hints import DeviceProperties
+
+from kernelext.runtime.card import Card
+from kernelext.targets.inductor import listing
+from kernelext.targets.table import Target
+
+# They remember answers about the device.
+_CACHING = ("utils", "runtime.hints", "runtime.triton_heuristics", "codegen.triton", "kernel.conv")
+_DEVICE_WORDS = {"cuda", "hip", "DeviceProperties", "get_interface_for_device"}
+# These would go on to use the GPU if they were told of one.
+_NOT_TOLD = (
+    "torch._inductor.fx_passes",
+    "torch._inductor.compile_fx",
+    "torch._inductor.runtime.bench",
+)
+
+
+def device(target: Target) -> Any:
+    return torch.device({"cpu": "cpu", "metal": "mps:0"}.get(target.kind, "cuda:0"))
+
+
+def obstacle(module: Any, target: Target) -> str | None:
+    """Why this graph can have no kernels for the target, if that is known beforehand."""
+    if target.kind in ("cuda", "rocm") and importlib.util.find_spec("triton") is None:
+        how = "Triton has no build for macOS" if sys.platform == "darwin" else "%pip install triton"
+        return f"Kernels for {target.name} are written in Triton, which isn't installed ({how})."
+    for node in module.graph.nodes if target.kind == "metal" else ():
+        dtypes = {getattr(value, "dtype", None) for value in listing.values(node)}
+        if node.op != "output" and dtypes & {torch.float64, torch.complex128}:
+            return f"Metal has no float64, and `{node.name}` is float64."
+    return None
+
+
+@contextlib.contextmanager
+def to_have(target: Target) -> Iterator[None]:
+    if target.card is None:
+        yield
+        return
+    patches = _apple(target.card) if target.kind == "metal" else _gpu(target.card)
+    with contextlib.ExitStack() as stack:
+        stack.callback(_forget_device)
+        _forget_device()
+        for patch in [_device_guard(device(target).type), *patches]:
+            stack.enter_context(patch)
+        yield
+
+
+def _apple(card: Card) -> list[Any]:
+    # MetalKernel keeps these on the class, so one kernel's would show in all later ones.
+    fresh = {
+        "multistage_reduction_entry": [],
+        "headers": torch.utils._ordered_set.OrderedSet(["utils"]),
+    }
+    return [
+        mock.patch.object(torch.backends.mps, "get_core_count", lambda: card.cores),
+        *(mock.patch.object(MetalKernel, k, v) for k, v in fresh.items() if k in vars(MetalKernel)),
+    ]
+
+
+def _gpu(card: Card) -> list[Any]:
+    major, minor = card.capability
+    is_amd = card.arch.startswith("gfx")
+    properties = types.SimpleNamespace(
+        name=card.name,
+        major=major,
+        minor=minor,
+        gcnArchName=card.arch if is_amd else card.name,
+        multi_processor_count=card.cores,
+        regs_per_multiprocessor=65536,
+        max_threads_per_multi_processor=card.threads_per_core,
+        max_threads_per_block=1024,
+        warp_size=card.warp_size,
+        shared_memory_per_block=card.shared_bytes if is_amd else 48 * 1024,
+        shared_memory_per_block_optin=card.shared_bytes,
+        shared_memory_per_multiprocessor=card.shared_bytes,
+        L2_cache_size=card.l2_bytes,
+        total_memory=card.memory_bytes,
+    )
+
+    def is_available() -> bool:
+        asker = sys._getframe(1).f_globals.get("__name__", "")
+        return asker.startswith("torch._inductor") and not asker.startswith(_NOT_TOLD)
+
+    def answer(value: Any) -> Any:
+        return staticmethod(lambda *args, **kwargs: value)
+
+    bf16 = major >= 8
+    return [
+        mock.patch.multiple(
+            torch.cuda,
+            is_available=is_available,
+            current_device=answer(0),
+            get_device_properties=answer(properties),
+            is_bf16_supported=answer(bf16),
+        ),
+        mock.patch.multiple(
+            CudaInterface,
+            get_device_properties=answer(properties),
+            is_bf16_supported=answer(bf16),
+            current_device=answer(0),
+        ),
+        mock.patch.object(CudaInterface.Worker, "get_device_properties", answer(properties)),
+        mock.patch.multiple(
+            torch.version,
+            hip=(torch.version.hip or "7.0.0") if is_amd else None,
+            cuda=None if is_amd else torch.version.cuda or "13.0",
+        ),
+        mock.patch("torch._inductor.scheduler.has_triton", answer(True)),
+        # Which asks the driver, to make a cache key.
+        mock.patch("torch.utils._triton.triton_hash_with_backend", answer("")),
+        # The one default that a ROCm build sets otherwise, on import.
+        config.patch({"layout_optimization": False} if is_amd else {}),
+    ]
+
+
+def _forget_device() -> None:
+    DeviceProperties.create.cache_clear()
+    for name in _CACHING:
+        for value in list(vars(sys.modules.get(f"torch._inductor.{name}", sys)).values()):
+            code = (
+                getattr(getattr(value, "__wrapped__", None), "__code__", None)
+                if callable(value)
+                else None
+            )
+            if code and hasattr(value, "cache_clear") and _DEVICE_WORDS & set(code.co_names):
+                value.cache_clear()
+
+
+@contextlib.contextmanager
+def _device_guard(device_type: str) -> Iterator[None]:
+    """Even on fake tensors, `x[i]` wants a C++ guard for the device. Lend it meta's, a no-op."""
+    library = next((Path(torch.__file__).parent / "lib").glob("libc10.[sd][oy]*"))
+    kinds = torch._C._autograd.DeviceType
+    wanted, meta = int(getattr(kinds, device_type.upper())), int(kinds.Meta)
+    registry = (ctypes.c_void_p * (max(wanted, meta) + 1)).in_dll(
+        ctypes.CDLL(str(library)), "_ZN3c104impl26device_guard_impl_registryE"
+    )
+    before, registry[wanted] = registry[wanted], registry[meta]
+    try:
+        yield
+    finally:
+        registry[wanted] = before

@@ -1,0 +1,64 @@
+"""Compiles a kernel through each of Triton's stages, down to SASS or AMDGCN."""
+
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from kernelext.model import Resources
+from kernelext.targets.inductor import pretend
+from kernelext.targets.table import Target
+from kernelext.targets.triton import locations, source
+from kernelext.targets.triton.locations import Located
+
+
+def compile_kernel(text: str, target: Target) -> tuple[dict[str, Located], Resources]:
+    with pretend.to_have(target), source.loaded(text) as tuner:
+        config = tuner.configs[0]
+        meta = tuner._create_compile_meta(config)
+        program = ASTSource(tuner.fn, meta["signature"], meta["constants"], meta["configs"][0])
+        gpu = GPUTarget(meta["device_type"], meta["cc"], tuner.device_props.warp_size)
+        return build(program, gpu, tuner._create_compile_options(config, meta))
+
+
+def build(program: Any, gpu: Any, options: dict[str, Any]) -> tuple[dict[str, Located], Resources]:
+    # The kernel's path is new each time, so an entry in Triton's cache would only take up space.
+    with tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
+        with mock.patch.dict(os.environ, TRITON_CACHE_DIR=folder, TRITON_DISABLE_LINE_INFO="0"):
+            kernel = triton.compile(program, target=gpu, options=options)
+        code = kernel.asm
+        stages = {
+            "ttir": locations.mlir(code["ttir"]),
+            "ttgir": locations.mlir(code["ttgir"]),
+            "llvm": locations.llvm(code["llir"]),
+        }
+        if gpu.backend == "hip":
+            stages["amdgcn"] = locations.assembly(code["amdgcn"])
+            registers = _number(r"\.vgpr_count:\s+(\d+)", code["amdgcn"])
+            spills = _number(r"\.vgpr_spill_count:\s+(\d+)", code["amdgcn"])
+        else:
+            cubin = Path(folder, "kernel.cubin")
+            cubin.write_bytes(code["cubin"])
+            stages["ptx"] = locations.assembly(code["ptx"])
+            stages["sass"] = locations.sass(_tool("nvdisasm", "-c", "-gi", cubin))
+            usage = _tool("cuobjdump", "-res-usage", cubin)
+            registers = _number(r"REG:(\d+)", usage)
+            spills = _number(r"STACK:(\d+)", usage) // 4  # as Triton counts them after a launch
+    return stages, Resources(registers, spills, kernel.metadata.shared)
+
+
+def _tool(name: str, *arguments: Any) -> str:
+    """Triton's wheel carries these, so no CUDA toolkit is needed."""
+    path = getattr(triton.knobs.nvidia, name).path
+    return subprocess.run([path, *arguments], capture_output=True, text=True, check=True).stdout
+
+
+def _number(pattern: str, text: str) -> int:
+    return max(map(int, re.findall(pattern, text)))
