@@ -19,7 +19,8 @@ from kernelext.errors import UsageError, unknown
 
 # Code that calls one of these reaches names that its syntax tree doesn't show.
 _REFLECTIVE = {"eval", "exec", "globals", "locals", "vars", "get_ipython"}
-_CALLS: dict[str, Any] = {"__name__": "__kernelext_call__"}  # the Python twins' namespace
+# The Python twins' namespace.
+_CALLS: dict[str, Any] = {"__name__": "__kernelext_call__", "__builtins__": builtins}
 
 
 @dataclass

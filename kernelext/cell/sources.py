@@ -3,7 +3,7 @@
 import ast
 import inspect
 import linecache
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from IPython.core.inputtransformer2 import TransformerManager
@@ -15,6 +15,7 @@ from kernelext.model import Origin, Place, Source
 from kernelext.model.source import CELL
 
 Frame = tuple[str, int]  # file name and line
+_DEFINITIONS = ast.FunctionDef | ast.ClassDef
 
 
 class Sources:
@@ -76,20 +77,31 @@ class Sources:
         return "".join(linecache.getlines(filename)).strip() == typed.strip()
 
     def _excerpt(self, index: int, filename: str) -> Source:
-        """The top-level statements that hold a linked line."""
+        """The functions that hold a linked line."""
         lines, linked = linecache.getlines(filename), self._linked.get(index, set())
         try:
             statements = ast.parse("".join(lines)).body
         except SyntaxError:  # the file was edited after it was imported
             spans = [range(n, n + 1) for n in sorted(linked) if n <= len(lines)]
         else:
-            spans = [_span(s) for s in statements if not linked.isdisjoint(_span(s))]
+            spans = list(_spans(statements, linked))
         offset = files.stripped_lines(filename)
         numbers = dict.fromkeys(n for span in spans for n in span)
         return Source(
             _label(filename) if index != CELL else "",
             tuple((n + offset, lines[n - 1].rstrip("\r\n")) for n in numbers),
         )
+
+
+def _spans(statements: list[ast.stmt], linked: set[int]) -> Iterator[range]:
+    for statement in statements:
+        inside = linked.intersection(_span(statement))
+        nested = [s for s in getattr(statement, "body", []) if isinstance(s, _DEFINITIONS)]
+        if inside and inside <= {line for definition in nested for line in _span(definition)}:
+            yield range(statement.lineno, statement.lineno + 1)  # the class's or function's heading
+            yield from _spans(nested, inside)
+        elif inside:
+            yield _span(statement)
 
 
 def _span(statement: ast.stmt) -> range:

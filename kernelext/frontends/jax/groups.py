@@ -15,7 +15,7 @@ class UserFrame(NamedTuple):
     filename: str
     line: int
     function: str
-    offset: int
+    columns: tuple[int | None, ...]  # not its bytecode offset, which moves as Python specialises
     in_loop: bool
 
 
@@ -87,7 +87,14 @@ def user_frames(eqn: Any) -> list[UserFrame]:
 @functools.lru_cache(maxsize=4096)
 def _frame(code: types.CodeType, filename: str, offset: int, line_at: Any) -> UserFrame:
     in_loop = any(start <= offset <= end for start, end in _loops(code))
-    return UserFrame(filename, line_at(code, offset), code.co_name, offset, in_loop)
+    return UserFrame(
+        filename, line_at(code, offset), code.co_name, _positions(code)[offset // 2][2:], in_loop
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _positions(code: types.CodeType) -> list[tuple[int | None, ...]]:
+    return list(code.co_positions())
 
 
 @functools.lru_cache(maxsize=256)

@@ -31,7 +31,7 @@ class Captured:
 
 
 class _Finished(BaseException):
-    """The cell's last graph is captured. Not an Exception, so that nothing in between catches it."""
+    """The last graph is captured. Not an Exception, so that nothing on the way catches it."""
 
 
 def capture(program: Program, request: Request, sources: Sources) -> Captured:

@@ -53,7 +53,7 @@ class Watch:
     namespaces: dict[int, tuple[dict[str, Any], set[str]]] = field(default_factory=dict)
 
     def callers(self) -> tuple[Frame, ...]:
-        """After a graph break a helper is compiled alone, and only the real stack has its caller."""
+        """After a graph break a helper is compiled alone. Only the real stack has its caller."""
         frames: list[Frame] = []
         callee = self.converting
         frame: types.FrameType | None = sys._getframe()

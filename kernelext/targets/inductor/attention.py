@@ -1,6 +1,6 @@
 """In the helper: picks the attention operator that the target would, in place of the CPU's.
 
-PyTorch makes this choice in C++, by asking the real device. These are its rules for the usual cases.
+PyTorch makes this choice in C++, by asking the real device. These are its usual rules.
 """
 
 import contextlib

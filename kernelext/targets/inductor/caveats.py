@@ -54,5 +54,5 @@ def _may_be_padded(node: Any) -> bool:
 def of_kernels(kernels: list[Kernel]) -> Iterator[Note]:
     if tuned := [k for k in kernels if k.launch and k.launch.candidates > 1]:
         which = tuned[0].name if len(tuned) == 1 else f"{len(tuned)} kernels"
-        note = f"The device times several block sizes for {which}. Launch sizes and PTX are the first's."
+        note = f"The device times several block sizes for {which}. Shown: the first."
         yield note, tuple(origin.id for origin in tuned[0].origins) if len(tuned) == 1 else ()

@@ -53,13 +53,15 @@ def generate(package: Package, target: Target, backward: bool) -> list[Generated
 
     def inner(module: Any, inputs: list[Any], **options: Any) -> Any:
         is_backward = options.get("is_backward", False)
-        if not is_backward and from_dynamo:
-            positions.update(listing.positions(module.graph.find_nodes(op="placeholder")))
+        placeholders = module.graph.find_nodes(op="placeholder")
+        # AOTAutograd keeps Dynamo's inputs in order, unless it merges or unpacks some.
+        if not is_backward and len(placeholders) == package.input_count:
+            positions.update(listing.positions(placeholders))
         if backward or not is_backward:
             if device.type != "cpu" and (from_dynamo or not native):
                 inputs = retarget.move(module, inputs, device)
             provenance.inherit(module)
-            result = Generated(is_backward, {"aten": listing.read(module, positions)})
+            result = Generated(is_backward, {"aten": listing.read(module, positions, is_backward)})
             result.notes = [
                 *notes,
                 *caveats.of_graph(module, target, exact=not from_dynamo and native),

@@ -35,7 +35,7 @@ def positions(inputs: Iterable[Any]) -> dict[str, int]:
     return {node.name: at for at, node in enumerate(inputs)}
 
 
-def read(module: Any, positions: dict[str, int]) -> Stage:
+def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Stage:
     """`positions` says which of Dynamo's inputs a placeholder is, and so what to label it."""
     text: list[str] = []
     nodes: list[Node] = []
@@ -99,9 +99,18 @@ def read(module: Any, positions: dict[str, int]) -> Stage:
 
     results = graph(module, "forward", (), [])
     known = {node.id: node for node in [*nodes, *terminals]}
-    for edge in results:
+    returned = pytree.tree_leaves(module.graph.output_node().args)
+    for node, edge in zip(module.graph.output_node().all_input_nodes, results, strict=False):
         source = known[edge.node]
-        terminals.append(Node(next(ids), "output", source.name, (edge,), source.outputs[:1]))
+        # A backward graph returns one gradient, or None, for each input of the forward graph.
+        details = (
+            (("gradient of", str(returned.index(node))),)
+            if gradients and len(returned) == len(positions)
+            else ()
+        )
+        terminals.append(
+            Node(next(ids), "output", source.name, (edge,), source.outputs[:1], details=details)
+        )
     links = {node.text_line: node.origins for node in nodes if node.text_line and node.origins}
     return Stage("", "python", "\n".join(text).rstrip(), links, tuple(nodes), tuple(terminals))
 

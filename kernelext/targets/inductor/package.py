@@ -22,9 +22,10 @@ class AtenGraph:
 
 @dataclass(frozen=True)
 class Package:
-    """Dynamo's graph if another process can load it, and ATen graphs that only this one can make."""
+    """Dynamo's graph if another process can load it, and ATen graphs that only this one makes."""
 
     settings: Settings
+    input_count: int = 0
     symbolic: bool = False
     dynamo: bytes | None = None
     traced_on: str = "cpu"  # the type of device that the cell's tensors are on
@@ -39,6 +40,7 @@ def package(module: Any, inputs: list[Any]) -> Package:
     types = {value.device.type for value in tensors if isinstance(value, torch.Tensor)}
     packed = Package(
         Settings.now(),
+        input_count=len(wire.all_inputs(module, inputs)),
         symbolic=any(isinstance(value, torch.SymInt) for value in inputs),
         traced_on=next((kind for kind in ("cuda", "mps") if kind in types), "cpu"),
     )

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -113,7 +112,7 @@ class InductorRecipe:
         progress.step(f"Compiling {kernel.name} with Triton")
         stages, resources = helper.cached(_COMPILE, kernel.text, self.target)
         if resources.spills:
-            message = f"{kernel.name} spills {resources.spills} registers to memory on {self.target.name}."
+            message = f"{kernel.name} spills {resources.spills} registers to memory."
             self._find("spill", kernel.origins, message)
         text, lines = stages[name]
         links = {n: kernel.links[line] for n, line in lines.items() if line in kernel.links}
@@ -130,11 +129,10 @@ class InductorRecipe:
         for graph, generated in self._parts:
             if generated.failure:
                 # The helper knows an input only by its name in the graph.
-                terminals = generated.stages["aten"].terminals
-                labels = {node.name: _label(node, graph) for node in terminals}
-                raise Unavailable(
-                    re.sub(r"`(\w+)`", lambda m: f"`{labels.get(m[1], m[1])}`", generated.failure)
-                )
+                message = generated.failure
+                for node in generated.stages["aten"].terminals:
+                    message = message.replace(f"`{node.name}`", f"`{_label(node, graph)}`")
+                raise Unavailable(message)
 
     def _title(self, graph: Graph, backward: bool) -> str:
         number = next(n for n, other in enumerate(self._graphs, 1) if other is graph)
@@ -179,6 +177,7 @@ def _moved(node: Node, graph: Graph, outer: tuple[str, ...], first_id: int, offs
         node,
         id=node.id + first_id,
         name=_label(node, graph),
+        details=() if node.op in ("input", "output") else node.details,
         inputs=tuple(Edge(edge.node + first_id, edge.output) for edge in node.inputs),
         group=(*outer, *(graph.groups[node.origins[0].id] if in_module else node.group)),
         origins=graph.placed(node.origins),
@@ -187,5 +186,7 @@ def _moved(node: Node, graph: Graph, outer: tuple[str, ...], first_id: int, offs
 
 
 def _label(node: Node, graph: Graph) -> str:
-    position = dict(node.details).get("position") if node.op == "input" else None
-    return node.name if position is None else graph.inputs[int(position)]
+    details = dict(node.details) if node.op in ("input", "output") else {}
+    if "gradient of" in details:
+        return f"grad {graph.inputs[int(details['gradient of'])]}"
+    return graph.inputs[int(details["position"])] if "position" in details else node.name

@@ -40,8 +40,12 @@ def decompositions(device: Any) -> dict[Any, Callable[..., Any]]:
     """Inductor's own, which ask for the device: the CPU's unroll a small `mm`, for one."""
 
     def disguised(function: Callable[..., Any]) -> Callable[..., Any]:
+        if "kernel" in getattr(function, "keywords", {}):  # C++'s own, which the mode would loop on
+            return function
+
         @functools.wraps(function)
         def decompose(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = pytree.tree_map_only(torch.device, lambda _: device, (args, kwargs))
             with _Disguise(device):
                 return function(*args, **kwargs)
 

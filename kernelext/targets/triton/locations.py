@@ -38,10 +38,8 @@ def mlir(text: str) -> Located:
     def located(line: str) -> tuple[str, int | None]:
         found = _MLIR_LOCATION.findall(line)
         is_operation = (
-            (found
-            and not line.lstrip().startswith(("}", "tt.func")))
-            or line.lstrip().startswith("})")
-        )
+            found and not line.lstrip().startswith(("}", "tt.func"))
+        ) or line.lstrip().startswith("})")
         return _MLIR_LOCATION.sub("", line), line_of(found[-1]) if found and is_operation else None
 
     return _numbered(

@@ -18,7 +18,7 @@ from kernelext.targets.triton.locations import FILENAME
 
 @contextlib.contextmanager
 def loaded(text: str) -> Iterator[Any]:
-    """Inductor's autotuner for the kernel, with its candidate configurations and nothing compiled."""
+    """Inductor's autotuner for the kernel: its candidate configurations, none compiled."""
     with tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
         path = Path(folder, FILENAME)  # triton.jit reads its source from a file
         path.write_text(text)
@@ -42,7 +42,7 @@ def _registered(module: types.ModuleType) -> Iterator[None]:
 
 
 def launch(text: str, arguments: list[str]) -> Launch | None:
-    """`arguments` are those of the wrapper's call. Sizes that depend on data give no launch size."""
+    """`arguments` are those of the wrapper's call. None if a size depends on data."""
     with loaded(text) as tuner:
         config = tuner.configs[0]
         names = [

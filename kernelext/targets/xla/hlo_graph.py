@@ -34,17 +34,16 @@ def read(module: Module, program: AbstractProgram) -> Stage:
                 env[i.name] = terminal(
                     "constant", "constant" if i.values[0].shape else i.arguments, i, group
                 )
+            elif arguments is None and i.is_root and i.opcode == "tuple":  # it gathers the results
+                env[i.name] = Edge(-1, 0)
             else:
                 env[i.name] = operation(i, operands, group)
         root = next(i for i in instructions.values() if i.is_root)
         if arguments is None:
-            terminal(
-                "output",
-                ", ".join(program.outputs) if len(program.outputs) < 4 else "results",
-                root,
-                (),
-                env[root.name],
-            )
+            parts = root.operands if root.opcode == "tuple" else [root.name]
+            names = program.outputs if len(parts) == len(program.outputs) else parts
+            for part, label in zip(parts, names, strict=True):
+                terminal("output", label, instructions[part], (), env[part])
         return env[root.name]
 
     def operation(i: Instruction, operands: list[Edge], group: tuple[str, ...]) -> Edge:

@@ -1,0 +1,93 @@
+"""A real IPython shell with the extension loaded, and the marks for hardware."""
+
+import importlib.util
+import textwrap
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+JAX = """
+import jax, jax.numpy as jnp, numpy as np
+from jax import lax
+x = jnp.arange(1.0, 5.0)
+w = jnp.eye(4) * 2
+"""
+TORCH = """
+import numpy as np, torch, torch.nn.functional as F
+from torch import nn
+torch.manual_seed(0)
+x = torch.arange(1.0, 5.0)
+w = torch.eye(4) * 2
+"""
+
+
+def pytest_configure():
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 2)  # so that placement is tested for real
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("triton") and importlib.util.find_spec("triton") is None:
+        pytest.skip("needs Triton")
+    for kind in ("cuda", "mps"):
+        if item.get_closest_marker(kind):
+            from kernelext.runtime import devices
+
+            framework = "jax" if "jax" in item.name else "torch"
+            if kind not in devices.kinds(framework):
+                pytest.skip(f"needs a {kind} device for {framework}")
+
+
+class Notebook:
+    def __init__(self, shell):
+        self.shell = shell
+        self.names = shell.user_ns
+
+    def __getitem__(self, name):
+        return self.names[name]
+
+    def typed(self, cell):
+        """Run a cell exactly as given, and return its value or raise its error."""
+        outcome = self.shell.run_cell(cell, store_history=True)
+        outcome.raise_error()
+        return outcome.result
+
+    def __call__(self, cell):
+        return self.typed(textwrap.dedent(cell).strip("\n"))
+
+    @property
+    def last_number(self):
+        return len(self.shell.history_manager.input_hist_raw) - 1
+
+
+@pytest.fixture
+def nb():
+    config = Config({"HistoryManager": {"hist_file": ":memory:"}})
+    shell = InteractiveShell.instance(config=config, cache_size=0)
+    shell.run_cell("%load_ext kernelext").raise_error()
+    yield Notebook(shell)
+    # Not shell.reset(): it takes a while, and would number the next cells from 1 again.
+    for name in shell.user_ns.keys() - shell.user_ns_hidden.keys():
+        if not name.startswith("_"):
+            del shell.user_ns[name]
+
+
+@pytest.fixture
+def jax_nb(nb):
+    nb(JAX)
+    return nb
+
+
+@pytest.fixture
+def torch_nb(nb):
+    nb(TORCH)
+    return nb
+
+
+@pytest.fixture(params=["jax", "torch"])
+def either_nb(request, nb):
+    """`xp` is the framework's array module."""
+    nb(JAX + "xp = jnp" if request.param == "jax" else TORCH + "xp = torch")
+    return nb
