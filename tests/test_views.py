@@ -15,10 +15,12 @@ import pytest
 from kernelext import progress
 from kernelext.errors import Unavailable
 from kernelext.model import (
+    Capture,
     Device,
     Devices,
     Finding,
     Kernel,
+    Launch,
     Node,
     Origin,
     Place,
@@ -39,14 +41,18 @@ from kernelext.views import (
     show_trace,
     ticker,
 )
+from kernelext.views.boilerplate import folds
 from kernelext.views.explorer import Explorer
+from kernelext.views.launches import MANY, group_launches
 from kernelext.views.payload import trace_payload
+from kernelext.views.text import excerpt, trace_text
 from kernelext.views.twin import twin_html
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 MARKUP = "</script><img src=x>"
 SIN = Origin(0, (Place(0, 2),))
 ADD = Origin(1, (Place(0, 4), Place(1, 7)))
+TITLES = {"cpu": "CPU", "h100": "NVIDIA H100"}
 
 
 class Compiler:
@@ -54,9 +60,18 @@ class Compiler:
 
     stage_names = ("hlo", "asm", "slow", "broken")
 
-    def __init__(self):
+    def __init__(self, name="cpu"):
+        self.target = SimpleNamespace(name=name, title=TITLES[name], attached=name == "cpu")
         self.asked = []
         self.findings = []
+
+    def on(self, name):
+        if name not in TITLES:
+            raise Unavailable("No such card.")
+        return Compiler(name)
+
+    def kernel_graph(self):
+        return Stage("hlo", "hlo", "text", {}, (Node(0, "dot", "fused"),))
 
     def stage(self, name):
         self.asked.append(name)
@@ -74,14 +89,17 @@ class Compiler:
         self.asked.append("kernels")
         text = "void fused() {\n  y = sin(x) + 1;\n}"
         stages = Stages(["llvm"], self.stage)
-        return (Kernel("fused", "cpp", text, {2: (SIN, ADD)}, (SIN, ADD), stages=stages),)
+        name, launch = "fused", Launch((4,), (128,))
+        return (
+            Kernel(name, "cpp", text, {2: (SIN, ADD)}, (SIN, ADD), launch=launch, stages=stages),
+        )
 
 
 def make_trace(compiler=None, *, text="b = sin a\nc = add b 1", note="mind this"):
     nodes = (Node(0, "sin", origins=(SIN,)), Node(1, "add", origins=(ADD,)))
-    return Trace(
+    capture = Capture(
         framework="jax",
-        target="cpu",
+        targets=tuple(TITLES),
         inputs=("x",),
         sources=(
             Source("", ((2, "y = sin(x)"), (3, f"# {note}"), (4, "bump(y)"))),
@@ -90,8 +108,26 @@ def make_trace(compiler=None, *, text="b = sin a\nc = add b 1", note="mind this"
         origins=(SIN, ADD),
         graph=Stage("jaxpr", "jaxpr", text, {1: (SIN,), 2: (ADD,)}, nodes),
         findings=(Finding("graph_break", 2, note), Finding("approximate", None, note)),
-        recipe=compiler or Compiler(),
     )
+    return Trace(capture, compiler or Compiler())
+
+
+def side_by_side():
+    """As `%%kernels -t cpu -t h100` makes it, with a finding for the second target alone."""
+    trace = make_trace()
+    trace.beside = (trace.on("h100"),)
+    trace.beside[0].stages["hlo"]
+    for each in (trace, *trace.beside):
+        each.opens_on = "kernels"
+        assert each.kernels
+    return trace
+
+
+def marked(language, text):
+    """A kernel whose lines that end in `$` are linked."""
+    lines = text.split("\n")
+    links = {n: (SIN,) for n, line in enumerate(lines, 1) if line.endswith("$")}
+    return Kernel("k", language, "\n".join(line.rstrip("$") for line in lines), links)
 
 
 @pytest.fixture
@@ -161,11 +197,123 @@ def test_text_puts_findings_at_their_lines_and_cell_lines_in_the_gutter(capsys):
 def test_kernels_open_only_once_computed(capsys):
     trace = make_trace()
     trace.opens_on = "kernels"
-    assert trace_payload(trace)["opens_on"] == "jaxpr"
+    assert trace_payload(trace)["columns"][0]["opens_on"] == "jaxpr"
     assert len(trace.kernels) == 1
-    assert trace_payload(trace)["opens_on"] == "kernels"
+    assert trace_payload(trace)["columns"][0]["opens_on"] == "kernels"
     show_trace(trace)
     assert " 2,4 |   y = sin(x) + 1;" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("form", [trace_text, twin_html])
+def test_static_forms_show_every_target_and_each_finding_once(form):
+    page = html.unescape(re.sub("<[^>]*>", "", form(side_by_side())))
+    assert page.count("y = sin(x) + 1;") == page.count("grid 4, group 128") == 2
+    assert page.count("graph_break: mind this") == page.count("fallback (h100): sin is") == 1
+    assert re.findall(r"(\w+): [\w ]+, generated without this device", page) == ["h100"]
+
+
+def test_the_first_view_has_every_target_and_the_first_stage_once():
+    payload = trace_payload(side_by_side())
+    columns = [(c["name"], c["attached"], len(c["kernels"])) for c in payload["columns"]]
+    assert columns == [("cpu", True, 1), ("h100", False, 1)]
+    assert json.dumps(payload).count("b = sin a") == 1
+
+
+TRITON = """import triton
+
+@heuristics(
+    meta={},
+)
+def k(p, n):
+    a = 1
+    b = 2
+    c = 3
+    for r in range(n):
+        d = 4
+        tl.store(p, d)$
+    for unlinked in range(n):
+        e = 5
+        f = 6"""
+CPP = """#include <a>
+#include <b>
+void k(float* p,
+       int n)
+{
+    int t = 0;
+    {
+        #pragma omp for
+        for (int i = 0; i < n; i++)
+        {
+            {
+                p[i] = 1;$
+            }
+        }
+    }
+}"""
+PTX = """.version 8.7
+.target sm_90a
+
+.visible .entry k(
+    .param .u64 p
+)
+{
+$L__BB0_1:
+    ld.f32 %f1, [p];$
+    // begin inline asm
+    // end inline asm
+    shfl %f1;
+    shfl %f1;
+    shfl %f1;
+    st.f32 [p], %f1;$
+    ret;
+}"""
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "expected"),
+    [
+        ("triton", TRITON, [(1, 5), (7, 9), (13, 15)]),
+        ("cpp", CPP, [(1, 2), (5, 8), (10, 11), (13, 16)]),
+        ("ptx", PTX, [(1, 3), (5, 7), (10, 11)]),
+        ("triton", TRITON.replace("$", ""), []),
+    ],
+)
+def test_boilerplate_folds_but_signatures_loop_headers_and_instructions_stay(
+    language, text, expected
+):
+    assert folds(marked(language, text)) == expected
+
+
+def test_a_static_kernel_counts_what_it_folds_and_what_it_cuts():
+    rows = [(0, "⋯ 5 lines"), (6, "def k(p, n):"), (0, "⋯ 3 lines")]
+    assert excerpt(marked("triton", TRITON), 3) == (rows, 6)
+
+
+def test_launches_with_one_name_lead_to_their_own_kernels():
+    def launch(origin, *group):
+        return Node(0, "mm", group=group, origins=(origin,), details=(("kernel", "mm"),))
+
+    nodes = (launch(ADD, "mm"), launch(SIN, "mm #2"), launch(SIN, "backward", "mm"))
+    kernels = [
+        Kernel("mm", "library", "", {}, (origin,), backward=backward)
+        for origin, backward in [(SIN, True), (SIN, False), (ADD, False)]
+    ]
+    graph = Stage("", "text", "", {}, nodes)
+    _, launches = group_launches(graph, kernels, graph)
+    assert launches == {("mm",): 2, ("mm #2",): 1, ("backward", "mm"): 0}
+
+
+def test_many_launches_go_in_the_module_that_holds_all_their_operations():
+    layers = [Node(o.id, "op", group=("net", f"h{o.id}"), origins=(o,)) for o in (SIN, ADD)]
+    nodes = [Node(0, "sine", "s", group=("f0",), origins=(SIN,))]
+    for n in range(MANY + 1):
+        origins = (SIN, ADD) if n else (SIN,)
+        nodes.append(Node(n + 1, "fusion", f"f{n}", origins=origins, opens=f"f{n}"))
+    kernels = [Kernel(node.name, "hlo", "", {}) for node in nodes[1:]]
+    first, graph = (Stage("", "text", "", {}, tuple(each)) for each in (layers, nodes))
+    grouped, launches = group_launches(graph, kernels, first)
+    assert [n.group for n in grouped.nodes[:3]] == [("net", "h0", "f0"), ("net", "h0"), ("net",)]
+    assert (launches["net", "h0", "f0"], launches["net", "f1"]) == (0, 1)
 
 
 def test_a_notebook_gets_the_twin_then_the_widget_and_no_stage_is_computed(notebook):
@@ -265,6 +413,11 @@ def test_highlighting(language, line, style, word):
     assert (style, word) in pieces
 
 
+def test_a_pallas_kernel_is_highlighted_as_mlir():
+    assert highlight.language_of(marked("triton", "module {\n  tt.func @k() {")) == "mlir"
+    assert highlight.language_of(marked("triton", TRITON)) == "triton"
+
+
 def test_lines_that_differ_only_in_numbers_are_lexed_once(monkeypatch):
     monkeypatch.setattr(highlight, "BUDGET", 200)
     lines = [f"%{n} = fadd float %a, %b" for n in range(100_000)]
@@ -319,19 +472,39 @@ def test_the_progress_line_is_one_output_that_starts_and_ends_empty(notebook, mo
 
 def test_a_requested_stage_comes_with_its_steps_and_new_findings():
     browser = Browser(make_trace())
-    browser.send(want=["stages", "hlo"])
+    browser.send(want=["cpu", "stages", "hlo"])
     steps, reply, [stage] = browser.outcome()
     assert steps[-1] == "Optimizing"
     assert (stage["name"], stage["links"]) == ("hlo", {"1": [0]})
     assert reply["findings"][-1]["kind"] == "fallback"
 
 
+def test_another_target_comes_without_lowering_and_keeps_its_own_findings():
+    trace = make_trace()
+    browser = Browser(trace)
+    browser.send(want=["h100"])
+    [target] = browser.outcome()[2]
+    assert (target["title"], target["kernels"]) == ("NVIDIA H100", None)
+    assert target["stages"] == dict.fromkeys(Compiler.stage_names)
+    browser.send(want=["h100", "stages", "hlo"])
+    assert len(browser.outcome()[1]["findings"]) == len(trace.findings) + 1
+    browser.send(want=["cuda"])
+    assert browser.outcome()[1] == {"id": "a", "error": "No such card."}
+
+
+def test_in_the_kernel_graph_a_lone_instruction_is_a_group_too():
+    browser = Browser(make_trace())
+    browser.send(want=["cpu", "kernel graph"])
+    [graph] = browser.outcome()[2]
+    assert (graph["nodes"][0]["opens"], graph["launches"]) == ("fused", [[["fused"], 0]])
+
+
 def test_kernels_and_their_stages_can_be_requested():
     browser = Browser(make_trace())
-    browser.send(want=["kernels"])
+    browser.send(want=["cpu", "kernels"])
     [[kernel]] = browser.outcome()[2]
     assert kernel["stages"] == {"llvm": None}
-    browser.send(want=["kernels", 0, "llvm"])
+    browser.send(want=["cpu", "kernels", 0, "llvm"])
     assert browser.outcome()[2][0]["name"] == "llvm"
 
 
@@ -340,17 +513,17 @@ def test_kernels_and_their_stages_can_be_requested():
 )
 def test_a_failed_stage_says_why(name, error):
     browser = Browser(make_trace())
-    browser.send(want=["stages", name])
+    browser.send(want=["cpu", "stages", name])
     assert browser.outcome()[1]["error"] == error
 
 
 @pytest.mark.parametrize("stop", [lambda b: b.send(stop=True), lambda b: b.explorer.close()])
 def test_stopped_work_frees_the_compiler_for_the_next_request(stop):
     slow, queued = Browser(make_trace()), Browser(make_trace())
-    slow.send(want=["stages", "slow"])
+    slow.send(want=["cpu", "stages", "slow"])
     while slow.replies.get(timeout=60)[0]["step"] != "Optimizing":
         continue
-    queued.send(want=["stages", "hlo"])
+    queued.send(want=["cpu", "stages", "hlo"])
     stop(slow)
     assert slow.outcome()[1]["error"] == "Stopped."
     assert queued.outcome()[1]["done"]

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from kernelext import progress
 from kernelext.errors import Unavailable
 from kernelext.model import Trace
 from kernelext.model.wire import Json
-from kernelext.views.payload import kernels_payload, pack, stage_payload, trace_payload
+from kernelext.views import payload as payloads
 
 _STATIC = Path(__file__).parent / "static"
 _compiling = threading.Lock()  # one request at a time, across all explorers
@@ -22,7 +21,8 @@ _compiling = threading.Lock()  # one request at a time, across all explorers
 class Explorer(anywidget.AnyWidget):
     """The browser sends `{id, want}` or `{id, stop}`; replies are `step`s, then `done` or `error`.
 
-    `want` is a path: `["stages", name]`, `["kernels"]` or `["kernels", index, name]`.
+    `want` is a path: `[target]`, which lowers nothing, or that followed by `"stages", name`,
+    by `"kernels"`, by `"kernels", index, name` or by `"kernel graph"`.
     """
 
     _esm = _STATIC / "explorer.js"
@@ -34,7 +34,7 @@ class Explorer(anywidget.AnyWidget):
     def __init__(self, trace: Trace, twin: str = "") -> None:
         self._trace = trace
         self._pending: dict[str, threading.Event] = {}
-        super().__init__(payload=pack(trace_payload(trace)), twin=twin)
+        super().__init__(payload=payloads.pack(payloads.trace_payload(trace)), twin=twin)
         self.on_msg(self._receive)
 
     def close(self) -> None:
@@ -61,10 +61,12 @@ class Explorer(anywidget.AnyWidget):
             self.send({"id": request, "step": step})
 
         buffers = []
+        trace = None
         outcome: Json = {"done": True}
         try:
             with progress.watching(on_step, self._pending[request]):
-                buffers.append(pack(self._compute_in_turn(want)))
+                trace = self._trace.on(want[0])
+                buffers.append(payloads.pack(_compute_in_turn(trace, want[1:])))
         except KeyboardInterrupt:
             outcome = {"error": "Stopped."}
         except Unavailable as error:
@@ -72,23 +74,29 @@ class Explorer(anywidget.AnyWidget):
         except Exception as error:
             outcome = {"error": f"{type(error).__name__}: {error}"}
         del self._pending[request]
-        findings = [asdict(finding) for finding in self._trace.findings]
-        self.send({"id": request, **outcome, "findings": findings}, buffers)
+        if trace is not None:
+            outcome["findings"] = payloads.findings_payload(trace)
+        self.send({"id": request, **outcome}, buffers)
 
-    def _compute_in_turn(self, want: Sequence[Any]) -> Any:
-        if _compiling.locked():
-            progress.step("Waiting for another stage to finish")
-        while not _compiling.acquire(timeout=0.05):
-            progress.stop_if_cancelled()
-        try:
-            progress.step(f"Computing {want[-1]}")
-            match want:
-                case ["stages", name]:
-                    return stage_payload(self._trace.stages[name])
-                case ["kernels", index, name]:
-                    return stage_payload(self._trace.kernels[index].stages[name])
-                case ["kernels"]:
-                    return kernels_payload(self._trace.kernels)
-            raise ValueError(f"expected the path of a stage or the kernels, got {want!r}")
-        finally:
-            _compiling.release()
+
+def _compute_in_turn(trace: Trace, path: Sequence[Any]) -> Any:
+    if not path:
+        return payloads.target_payload(trace)
+    if _compiling.locked():
+        progress.step("Waiting for another stage to finish")
+    while not _compiling.acquire(timeout=0.05):
+        progress.stop_if_cancelled()
+    try:
+        progress.step(f"Computing {path[-1]} for {trace.target}")
+        match path:
+            case ["stages", name]:
+                return payloads.stage_payload(trace.stages[name])
+            case ["kernels", index, name]:
+                return payloads.stage_payload(trace.kernels[index].stages[name])
+            case ["kernels"]:
+                return payloads.kernels_payload(trace.kernels)
+            case ["kernel graph"]:
+                return payloads.kernel_graph_payload(trace)
+        raise ValueError(f"expected the path of a stage or the kernels, got {path!r}")
+    finally:
+        _compiling.release()

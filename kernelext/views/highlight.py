@@ -14,9 +14,12 @@ from pygments.lexer import Lexer, RegexLexer, bygroups
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, Operator, String, Text
 
+from kernelext.model.stage import Listing
+
 BUDGET = 500_000  # characters lexed for one message, seconds at worst; later ones stay plain
 _LONGEST_LINE = 600
 _ZEROS = str.maketrans("123456789", "0" * 9)
+_MLIR = re.compile(r"^\s*(module\b.*\{|%\w+ = )", re.MULTILINE)
 
 _STRING = (r'"[^"\n]*"', String)
 _NUMBER = (r"-?(?:0[xf][\da-fA-F]+|\d+\.?\d*(?:e[+-]?\d+)?|inf\b)", Number)
@@ -131,6 +134,12 @@ class Highlighter:
             self._budget -= len(line)
             self._known[shape] = _encode(_styles(language, line))
         return self._known.get(shape, "")
+
+
+def language_of(listing: Listing) -> str:
+    """Pallas hands Triton and Mosaic their kernels as MLIR, where Inductor writes Python."""
+    pallas = listing.language in ("triton", "mosaic") and _MLIR.search(listing.text)
+    return "mlir" if pallas else listing.language
 
 
 def source_spans(lines: Iterable[str]) -> list[str]:

@@ -1,6 +1,8 @@
 """Chooses what a view shows first, from what is already computed."""
 
-from kernelext.model import Stage, Trace
+import dataclasses
+
+from kernelext.model import Finding, Stage, Trace
 
 
 def opening_tab(trace: Trace) -> str:
@@ -12,3 +14,22 @@ def opening_tab(trace: Trace) -> str:
 
 def first_graph(trace: Trace) -> Stage:
     return trace.stages.computed[next(iter(trace.stages))]
+
+
+def shown_targets(trace: Trace) -> tuple[Trace, ...]:
+    return (trace, *trace.beside)
+
+
+def shown_findings(trace: Trace) -> list[Finding]:
+    """Each finding once. One that holds for only some of the shown targets names them."""
+    shown = shown_targets(trace)
+    holders: dict[Finding, dict[str, None]] = {}
+    for each in shown:
+        for finding in each.findings:
+            holders.setdefault(finding, {})[each.target] = None
+    return [
+        finding
+        if len(names) == len(shown)
+        else dataclasses.replace(finding, kind=f"{finding.kind} ({', '.join(names)})")
+        for finding, names in holders.items()
+    ]

@@ -1,32 +1,72 @@
-"""What the explorer is sent: the model's JSON form with highlighting and colours added."""
+"""What the explorer is sent: the model's JSON form with highlighting, colours and folds added."""
 
 import gzip
 import json
+from dataclasses import asdict
 from typing import Any
 
-from kernelext.model import Kernel, Place, Stage, Trace
-from kernelext.model.wire import Json, kernel_json, stage_json, trace_json
+from kernelext.model import Kernel, Place, Stage, Stages, Trace
+from kernelext.model.stage import Listing
+from kernelext.model.wire import Json, kernel_json, stage_json
+from kernelext.views.boilerplate import folds
 from kernelext.views.colours import line_colours
-from kernelext.views.highlight import Highlighter, source_spans
-from kernelext.views.opening import opening_tab
+from kernelext.views.highlight import Highlighter, language_of, source_spans
+from kernelext.views.launches import group_launches
+from kernelext.views.opening import first_graph, opening_tab, shown_targets
 
 
 def trace_payload(trace: Trace) -> Json:
-    payload = {**trace_json(trace), "opens_on": opening_tab(trace)}
+    """What all targets share, once, and a column for each target that is shown."""
     colours = line_colours(trace)
-    for index, source in enumerate(payload["sources"]):
-        source["spans"] = source_spans(text for _, text in source["lines"])
-        source["colours"] = [colours.get(Place(index, number)) for number, _ in source["lines"]]
-    _highlight([*(payload["kernels"] or []), *payload["stages"].values()], Highlighter())
-    return payload
+    return {
+        "framework": trace.framework,
+        "targets": trace.targets,
+        "sources": [
+            {
+                **asdict(source),
+                "spans": source_spans(text for _, text in source.lines),
+                "colours": [colours.get(Place(index, number)) for number, _ in source.lines],
+            }
+            for index, source in enumerate(trace.sources)
+        ],
+        "origins": [origin.places for origin in trace.origins],
+        "graph": stage_payload(first_graph(trace)),
+        "columns": [target_payload(each) for each in shown_targets(trace)],
+    }
 
 
-def stage_payload(stage: Stage) -> Json:
-    return _highlight([stage_json(stage)], Highlighter())[0]
+def target_payload(trace: Trace) -> Json:
+    """Whatever is computed already, after the first stage."""
+    return {
+        "name": trace.target,
+        "title": trace.target_title,
+        "attached": trace.attached,
+        "opens_on": opening_tab(trace),
+        "findings": findings_payload(trace),
+        "kernels": kernels_payload(trace.kernels) if trace.has_kernels else None,
+        "stages": _stages(trace.stages, Highlighter(), skip=1),
+    }
+
+
+def findings_payload(trace: Trace) -> list[Json]:
+    return [asdict(finding) for finding in trace.findings]
+
+
+def stage_payload(stage: Stage, highlighter: Highlighter | None = None) -> Json:
+    return {**stage_json(stage), **_looks(stage, highlighter or Highlighter())}
 
 
 def kernels_payload(kernels: tuple[Kernel, ...]) -> list[Json]:
-    return _highlight([kernel_json(kernel) for kernel in kernels], Highlighter())
+    highlighter = Highlighter()
+    return [
+        {**kernel_json(k), **_looks(k, highlighter), "stages": _stages(k.stages, highlighter)}
+        for k in kernels
+    ]
+
+
+def kernel_graph_payload(trace: Trace) -> Json:
+    graph, launches = group_launches(trace.kernel_graph, trace.kernels, first_graph(trace))
+    return {**stage_payload(graph), "launches": list(launches.items())}
 
 
 def pack(payload: Any) -> bytes:
@@ -35,8 +75,13 @@ def pack(payload: Any) -> bytes:
     return gzip.compress(text.encode(), compresslevel=3, mtime=0)
 
 
-def _highlight(listings: list[Json], highlighter: Highlighter) -> list[Json]:
-    for listing in filter(None, listings):
-        listing["spans"] = highlighter.spans(listing["language"], listing["text"].split("\n"))
-        _highlight(list(listing.get("stages", {}).values()), highlighter)
-    return listings
+def _stages(stages: Stages, highlighter: Highlighter, skip: int = 0) -> Json:
+    return {
+        name: stage_payload(stages[name], highlighter) if name in stages.computed else None
+        for name in list(stages)[skip:]
+    }
+
+
+def _looks(listing: Listing, highlighter: Highlighter) -> Json:
+    spans = highlighter.spans(language_of(listing), listing.text.split("\n"))
+    return {"spans": spans, "folds": folds(listing)}

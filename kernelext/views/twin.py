@@ -13,12 +13,12 @@ from kernelext.model import Finding, Origin, Place, Trace
 from kernelext.model.source import CELL, cell_lines
 from kernelext.model.stage import Listing
 from kernelext.views.colours import line_colours
-from kernelext.views.highlight import Highlighter, pieces, source_spans
-from kernelext.views.opening import first_graph, opening_tab
+from kernelext.views.highlight import Highlighter, language_of, pieces, source_spans
+from kernelext.views.opening import first_graph, opening_tab, shown_findings, shown_targets
 from kernelext.views.receipts import count, finding_text
-from kernelext.views.text import kernel_summary, unplaced_findings
+from kernelext.views.text import excerpt, heading, kernel_summary, target_summary, unplaced_findings
 
-MOST_LINES = 120  # of the source, of a stage, and of all kernels together
+MOST_LINES = 120  # of the source, of a stage, and of a target's kernels together
 MOST_KERNELS = 12
 MOST_FINDINGS = 10  # at one line
 MOST_COLUMNS = 200
@@ -31,22 +31,39 @@ Colours = dict[Place, str]
 
 def twin_html(trace: Trace) -> str:
     colours = line_colours(trace)
-    graph, tab = first_graph(trace), opening_tab(trace)
+    graph, shown = first_graph(trace), shown_targets(trace)
     title = f"{graph.name} · {count(len(graph.nodes), 'operation')}"
-    code = [_section(title, _listing(graph, colours, MOST_LINES))]
-    if tab == "kernels":
-        code = [*_kernels(trace, colours), *code]
-    elif tab != graph.name:
-        code = [_section(tab, _listing(trace.stages.computed[tab], colours, MOST_LINES)), *code]
+    shared = _section(title, _listing(graph, colours, MOST_LINES))
+    columns = ["".join(_code(each, colours)) for each in shown]
+    source = _pre(_sources(trace, colours))
+    if len(shown) > 1 and any(columns):
+        notes, style = "", "kx-twin kx-twin-several"
+        sides = "".join(
+            f"<div><p><b>{escape(target_summary(each))}</b></p>{code}</div>"
+            for each, code in zip(shown, columns, strict=True)
+        )
+        body = f'<div class="kx-twin-columns">{sides}</div><div>{shared}</div>'
+    else:
+        notes = "".join(f" · {target_summary(each)}" for each in shown if not each.attached)
+        style, body = "kx-twin", f"<div>{columns[0]}{shared}</div>"
     return (
-        f'<style>{_STYLE}</style><div class="kx-twin">'
-        f"<div><b>{escape(trace.framework)} for {escape(trace.target)}</b></div>"
-        f"<div>{_pre(_sources(trace, colours))}</div><div>{''.join(code)}</div></div>"
+        f'<style>{_STYLE}</style><div class="{style}">'
+        f"<div><b>{escape(heading(trace))}</b>{escape(notes)}</div><div>{source}</div>{body}</div>"
     )
+
+
+def _code(trace: Trace, colours: Colours) -> Iterator[str]:
+    """What a target opens on, unless that is the first stage, which all of them share."""
+    tab = opening_tab(trace)
+    if tab == "kernels":
+        yield from _kernels(trace, colours)
+    elif tab != first_graph(trace).name:
+        yield _section(tab, _listing(trace.stages.computed[tab], colours, MOST_LINES))
 
 
 def _sources(trace: Trace, colours: Colours) -> Iterator[str]:
     yield from _findings(unplaced_findings(trace))
+    findings = shown_findings(trace)
     room = MOST_LINES
     for index, source in enumerate(trace.sources):
         shown = source.lines[:room]
@@ -55,7 +72,7 @@ def _sources(trace: Trace, colours: Colours) -> Iterator[str]:
         for (number, text), spans in zip(shown, source_spans(t for _, t in shown), strict=True):
             yield _row(str(number), text, spans, colours.get(Place(index, number)))
             if index == CELL:
-                yield from _findings([f for f in trace.findings if f.line == number])
+                yield from _findings([f for f in findings if f.line == number])
         room -= len(shown)
     yield from _cut(sum(len(source.lines) for source in trace.sources) - MOST_LINES, "more line")
 
@@ -72,21 +89,23 @@ def _kernels(trace: Trace, colours: Colours) -> Iterator[str]:
     for kernel in trace.kernels[:MOST_KERNELS]:
         if room <= 0:
             break
-        yield _section(kernel_summary(kernel), _listing(kernel, colours, room))
-        room -= kernel.text.count("\n") + 1
+        rows = list(_listing(kernel, colours, room))
+        yield _section(kernel_summary(kernel), rows)
+        room -= len(rows)
         shown += 1
     yield from _cut(len(trace.kernels) - shown, "more kernel")
 
 
 def _listing(listing: Listing, colours: Colours, room: int) -> Iterator[str]:
     """Each line beside the cell line that it came from."""
-    lines = listing.text.rstrip("\n").split("\n")
-    spans = Highlighter().spans(listing.language, lines[:room])
-    for number, (text, line_spans) in enumerate(zip(lines, spans, strict=False), 1):
+    rows, more = excerpt(listing, room)
+    spans = Highlighter().spans(language_of(listing), (text for _, text in rows))
+    for (number, text), line_spans in zip(rows, spans, strict=True):
         origins = listing.links.get(number, ())
         gutter = ",".join(map(str, cell_lines(origins)))
-        yield _row(_clip(gutter, 5), text, line_spans, _colour(origins, colours))
-    yield from _cut(len(lines) - room, "more line")
+        style = line_spans if number else f"{len(text)}c"
+        yield _row(_clip(gutter, 5), text, style, _colour(origins, colours))
+    yield from _cut(more, "more line")
 
 
 def _colour(origins: Iterable[Origin], colours: Colours) -> str | None:

@@ -200,7 +200,7 @@ def test_the_wheel_is_the_notebooks_until_the_graph_is_clicked(lab):
     viewport = explorer.locator(".kx-viewport")
     unclaimed = "e => e.dispatchEvent(new WheelEvent('wheel', {deltaY: 50, cancelable: true}))"
     assert viewport.evaluate(unclaimed)
-    viewport.click(position={"x": 20, "y": 20})
+    viewport.click(position={"x": 20, "y": 60})
     assert not viewport.evaluate(unclaimed)
 
 

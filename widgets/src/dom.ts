@@ -27,6 +27,24 @@ export function button(label: string, onClick: () => void, title = ""): HTMLButt
   return element;
 }
 
+/** A native menu. With a `prompt` it always shows that, and so acts as a button. */
+export function menu(
+  title: string,
+  names: string[],
+  onChoose: (name: string) => void,
+  prompt = "",
+): HTMLSelectElement {
+  const element = el("select", "", ...names.map((name) => new Option(name, name)));
+  element.title = element.ariaLabel = title;
+  if (prompt) element.prepend(Object.assign(new Option(prompt, "", true, true), { hidden: true }));
+  element.onchange = () => {
+    const name = element.value;
+    if (prompt) element.value = "";
+    onChoose(name);
+  };
+  return element;
+}
+
 /** A row of buttons of which one is chosen. */
 export class Tabs {
   readonly el: HTMLElement;

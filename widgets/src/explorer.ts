@@ -1,54 +1,51 @@
-// The explorer's frame: tabs above, the source beside the chosen pane, a status line below.
+// The explorer's frame: the source, a column for each target, and a status line below.
 
-import { onDemand } from "./demand";
-import { button, el, Tabs } from "./dom";
-import { KernelsPane } from "./kernels";
+import { Column, type Frame } from "./column";
+import { button, el } from "./dom";
 import { Links } from "./links";
-import { type Context, Deck, notice, type Pane } from "./pane";
+import type { Context } from "./pane";
 import type { Requests } from "./requests";
 import { SourcePane } from "./source";
-import { StagePane } from "./stage";
-import type { Trace } from "./wire";
+import type { View } from "./target";
+import type { Target, Trace } from "./wire";
 
 const HINT = "Hover to follow a line, click to pin it";
-const TALLEST = 600; // pixels, until the user drags the corner
+const TALLEST = 620; // pixels of a column, until the user drags the corner
+const ROOMY = 560; // columns that would be narrower than this beside the source go below it
 
-export class Explorer {
+export class Explorer implements Frame {
   readonly el: HTMLElement;
+  readonly targets: Map<string, Target>;
   private readonly context: Context;
   private readonly source: SourcePane;
-  private readonly deck: Deck;
-  private readonly tabs: Tabs;
+  private columns: Column[] = [];
+  private readonly row = el("div", "kx-columns");
+  private readonly side: HTMLElement;
   private readonly body: HTMLElement;
-  private readonly tools = el("div", "kx-tools");
   private readonly details = el("div", "kx-details");
   private readonly status = el("span", "kx-status");
-  private readonly observer = new ResizeObserver(() => this.refresh());
-  private fitted = 0;
+  private readonly observer = new ResizeObserver(() => requestAnimationFrame(() => this.refresh()));
+  private readonly longest: number;
+  private tallest = 0;
+  private fitted = "";
 
   constructor(
-    private readonly trace: Trace,
+    readonly trace: Trace,
     requests: Requests,
   ) {
     const links = new Links(trace);
-    this.context = { links, requests, refresh: () => this.refresh() };
+    this.context = { links, requests, hideBoilerplate: true, refresh: () => this.refresh() };
+    this.targets = new Map(trace.columns.map((target) => [target.name, target]));
     this.source = new SourcePane(trace, links);
-    this.deck = new Deck(this.context);
-    const names = [...Object.keys(trace.stages), "kernels"];
-    this.tabs = new Tabs("kx-tabs", names, (name) => this.choose(name));
 
-    const side = el("div", "kx-side", this.source.el, this.details);
-    const longest = Math.max(...trace.sources.flatMap((s) => s.lines.map(([, t]) => t.length)));
-    side.style.width = `clamp(${trace.findings.length ? 34 : 22}%, ${longest + 9}ch, 42%)`;
-    this.body = el("div", "kx-body", side, splitter(side), this.deck.el);
-    const title = el("span", "kx-title", el("b", "", trace.framework), ` for ${trace.target}`);
-    this.el = el(
-      "div",
-      "kx-explorer",
-      el("div", "kx-header", title, this.tabs.el, this.tools),
-      this.body,
-      el("div", "kx-footer", this.status, this.pinControls(), el("span", "kx-hint", HINT)),
-    );
+    this.side = el("div", "kx-side", this.source.el, this.details);
+    this.longest = Math.max(...trace.sources.flatMap((s) => s.lines.map(([, t]) => t.length))) + 9;
+    const least = trace.columns.some((target) => target.findings.length) ? 34 : 22;
+    this.side.style.setProperty("--kx-width", `clamp(${least}%, ${this.longest}ch, 42%)`);
+    this.body = el("div", "kx-body", this.side, splitter(this.side), this.row);
+    const news = el("div", "kx-news", this.status, this.pinControls(), el("span", "kx-hint", HINT));
+    const footer = el("div", "kx-footer", news, this.boilerplateSwitch());
+    this.el = el("div", "kx-explorer", this.body, footer);
     this.el.tabIndex = 0;
     this.el.dataset.lmSuppressShortcuts = "true";
     // The notebook's shortcuts match `:focus` itself, before any ancestor can suppress them.
@@ -61,83 +58,108 @@ export class Explorer {
 
     links.onHover = () => this.paint();
     links.onPin = (clicked) => this.pinned(clicked);
-    requests.onFindings = (findings) => this.source.showFindings(findings);
-    this.choose(trace.opens_on);
+    requests.onFindings = (name, findings) => {
+      const target = this.targets.get(name);
+      if (target) target.findings = findings;
+      this.retargeted();
+    };
+    for (const target of trace.columns) this.add(target.name, { tab: target.opens_on });
     this.observer.observe(this.source.content);
+    this.observer.observe(this.row);
   }
 
   dispose(): void {
     this.observer.disconnect();
-    this.deck.dispose();
+    for (const { deck } of this.columns) deck.dispose();
   }
 
-  private choose(name: string): void {
-    this.tabs.mark(name);
-    this.deck.show(name, () => this.pane(name));
+  add(target: string, view: View): void {
+    const column = new Column(this.context, this, target, view);
+    this.columns.push(column);
+    this.row.append(column.el);
+    this.retargeted();
+    if (this.context.links.pinned) column.deck.reveal();
   }
 
-  private pane(name: string): Pane {
-    const { context, trace } = this;
-    if (name !== "kernels") {
-      return onDemand(context, trace.stages[name], ["stages", name], (stage) => {
-        return new StagePane(context, stage);
-      });
-    }
-    return onDemand(context, trace.kernels, ["kernels"], (kernels) =>
-      kernels.length
-        ? new KernelsPane(context, kernels)
-        : notice("No kernels: the compiler found nothing left to compute."),
-    );
+  close(column: Column): void {
+    this.columns = this.columns.filter((other) => other !== column);
+    column.deck.dispose();
+    column.el.remove();
+    this.el.focus({ preventScroll: true });
+    this.retargeted();
+  }
+
+  retargeted(): void {
+    this.source.showFindings(this.columns.flatMap(({ name }) => this.targets.get(name) ?? []));
+    this.refresh();
   }
 
   private pinControls(): HTMLElement {
+    const step = (by: 1 | -1) => () => {
+      for (const { deck } of this.columns) deck.reveal(by);
+    };
     return el(
       "span",
       "kx-pin-controls",
-      button("↑", () => this.deck.reveal(-1), "Previous match"),
-      button("↓", () => this.deck.reveal(1), "Next match"),
+      button("↑", step(-1), "Previous match"),
+      button("↓", step(1), "Next match"),
       button("Clear", () => this.context.links.pin(null)),
     );
+  }
+
+  private boilerplateSwitch(): HTMLElement {
+    const box = Object.assign(el("input"), { type: "checkbox", role: "switch" });
+    box.checked = this.context.hideBoilerplate;
+    box.onchange = () => {
+      this.context.hideBoilerplate = box.checked;
+      this.refresh();
+    };
+    return el("label", "kx-boilerplate", box, "Hide boilerplate");
   }
 
   private pinned(clicked: HTMLElement | null): void {
     const { pinned } = this.context.links;
     this.el.classList.toggle("kx-has-pin", pinned !== null);
     this.details.replaceChildren(...(pinned?.details ? [pinned.details()] : []));
+    // The pane that was clicked stays still under the pointer; the others scroll.
+    const panes = [this.source, ...this.columns.map(({ deck }) => deck)];
+    const others = panes.filter((pane) => pinned && !pane.el.contains(clicked));
     this.refresh();
-    // The pane that was clicked stays still under the pointer; the other one scrolls.
-    if (pinned) (this.source.el.contains(clicked) ? this.deck : this.source).reveal();
+    for (const pane of others) pane.reveal();
   }
 
   private paint(): void {
     this.source.paint();
-    this.deck.paint();
+    for (const { deck } of this.columns) deck.paint();
   }
 
   private refresh(): void {
+    this.paint();
     this.fit();
-    const tools = this.deck.tools();
-    const shown = this.tools.children;
-    if (tools.length !== shown.length || tools.some((tool, i) => tool !== shown[i])) {
-      const focused = document.activeElement as HTMLElement | null;
-      this.tools.replaceChildren(...tools);
-      if (this.tools.contains(focused)) focused?.focus({ preventScroll: true });
-    }
     const { pinned } = this.context.links;
-    const status = this.deck.status();
+    const several = this.columns.length > 1;
+    const status = this.columns
+      .flatMap(({ name, deck }) =>
+        deck.status() ? `${several ? `${name}: ` : ""}${deck.status()}` : [],
+      )
+      .join(" · ");
     this.status.replaceChildren(
       ...(pinned ? [el("b", "", pinned.label), status && ` → ${status}`] : [status]),
     );
-    this.paint();
   }
 
   /** Grows to fit but never shrinks, so that changing tabs doesn't make the notebook jump. */
   private fit(): void {
-    if (this.body.style.height !== (this.fitted ? `${this.fitted}px` : "")) return; // dragged
-    const side = this.source.content.offsetHeight + this.details.scrollHeight;
-    const wanted = Math.ceil(Math.max(this.fitted, 120, side, this.deck.height()));
-    this.fitted = Math.min(TALLEST, wanted);
-    this.body.style.height = `${this.fitted}px`;
+    const [width, n] = [this.el.clientWidth, this.columns.length];
+    const stacked = n > 1 && width - Math.min(this.longest * 8, width * 0.42) < n * ROOMY;
+    this.el.classList.toggle("kx-several", n > 1);
+    this.el.classList.toggle("kx-stacked", stacked);
+    if (this.body.style.height !== this.fitted) return; // dragged
+    const side = stacked ? 0 : this.source.content.offsetHeight + this.details.scrollHeight;
+    const wanted = Math.max(this.tallest, 120, side, ...this.columns.map((c) => c.height()));
+    this.tallest = Math.min(TALLEST, Math.ceil(wanted));
+    this.fitted = `${this.tallest + (stacked ? this.side.offsetHeight : 0)}px`;
+    this.body.style.height = this.fitted;
   }
 }
 
@@ -149,7 +171,10 @@ function splitter(side: HTMLElement): HTMLElement {
   };
   handle.onpointermove = (event) => {
     if (!handle.hasPointerCapture(event.pointerId)) return;
-    side.style.width = `clamp(10%, ${event.clientX - side.getBoundingClientRect().left}px, 80%)`;
+    const { left, top } = side.getBoundingClientRect();
+    if (side.closest(".kx-stacked")) {
+      side.style.setProperty("--kx-height", `${Math.max(32, event.clientY - top)}px`);
+    } else side.style.setProperty("--kx-width", `clamp(10%, ${event.clientX - left}px, 80%)`);
   };
   return handle;
 }

@@ -17,6 +17,13 @@ export function bytes(n: number | null): string {
   return `${Number((n / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
+/** Null if a size is symbolic, or the value is no array. */
+export function size([shape, dtype]: Value): number | null {
+  const bits = dtype === "bool" ? 8 : Number(dtype.match(/\d+/)?.[0]);
+  const total = shape.reduce<number>((product, n) => product * Number(n), bits / 8);
+  return Number.isNaN(total) ? null : Math.ceil(total);
+}
+
 export function operation(op: string): string {
   return op.replace(/^(aten|prims)\./, "").replace(/\.default$/, "");
 }

@@ -2,27 +2,35 @@
 
 import { onDemand } from "./demand";
 import { el, scrollWithin, Tabs } from "./dom";
-import { bytes, count, operation, tally } from "./format";
+import { count } from "./format";
 import { type Context, Deck, type Pane } from "./pane";
+import { cells, facts, headings, name, resources } from "./table";
 import { TextPane } from "./text";
 import type { Kernel } from "./wire";
 
 const ROW = 22; // pixels, of the table
-const MOST_ROWS = 7.5; // half a row shows that there are more
+const MOST_ROWS = 6.5; // half a row shows that there are more
+const BAR = 48; // above the code
 
 export class KernelsPane implements Pane {
   readonly el: HTMLElement;
   private readonly table: HTMLElement;
   private readonly rows: HTMLElement[];
   private readonly deck: Deck;
+  private readonly usual: string;
+  private readonly observer = new ResizeObserver(() => this.scrollToChosen());
   private chosen = 0;
+  private insisted: unknown;
 
   constructor(
     private readonly context: Context,
+    private readonly target: string,
     private readonly kernels: Kernel[],
   ) {
-    const titles = ["Kernel", "Operations", "Lines", "Reads", "Writes"];
-    const head = el("div", "kx-kernel-head", ...titles.map((title) => el("span", "", title)));
+    // A library call has nothing to read, so open on the first generated kernel.
+    const generated = kernels.findIndex((kernel) => kernel.language !== "library");
+    this.usual = kernels[generated]?.language ?? "";
+    const head = el("div", "kx-kernel-head", ...headings());
     this.rows = kernels.map((kernel, index) => this.row(kernel, index));
     this.table = el("div", "kx-kernel-table", head, ...this.rows);
     this.table.style.height = `${this.tableHeight()}px`;
@@ -35,9 +43,20 @@ export class KernelsPane implements Pane {
     };
     this.deck = new Deck(context);
     this.el = el("div", "kx-kernels", this.table, this.deck.el);
-    // A library call has nothing to read, so open on the first generated kernel.
-    const generated = kernels.findIndex((kernel) => kernel.language !== "library");
+    // Inductor names a Triton or C++ kernel after its operations, so those can go first.
+    this.table.classList.toggle(
+      "kx-telling-names",
+      /^(triton|cpp)_/.test(kernels[generated]?.name),
+    );
+    this.dropEmptyColumns();
+    this.observer.observe(this.table);
     this.choose(Math.max(0, generated));
+  }
+
+  /** Shows this kernel even if the present pin is on another. */
+  insist(index: number): void {
+    this.insisted = this.context.links.pinned;
+    this.choose(index);
   }
 
   height(): number {
@@ -55,11 +74,13 @@ export class KernelsPane implements Pane {
   reveal(step?: 1 | -1): void {
     const matches = this.matches();
     const at = matches.indexOf(this.chosen);
-    if (at < 0 && matches.length) this.choose(matches[0]);
+    const free = step || this.insisted !== this.context.links.pinned;
+    const generated = matches.find((i) => this.kernels[i].language !== "library");
+    if (at < 0 && matches.length && free) this.choose(generated ?? matches[0]);
     else if (step && matches.length > 1) {
       this.choose(matches[(at + step + matches.length) % matches.length]);
     } else {
-      scrollWithin(this.table, this.rows[this.chosen], ROW);
+      this.scrollToChosen();
       this.deck.reveal(step);
     }
   }
@@ -68,14 +89,11 @@ export class KernelsPane implements Pane {
     const all = count(this.kernels.length, "kernel");
     if (this.context.links.pinned) return `${this.matches().length} of ${all}`;
     const library = this.kernels.filter((kernel) => kernel.language === "library").length;
-    return library ? `${all}, ${library} of them from a library` : all;
-  }
-
-  tools(): HTMLElement[] {
-    return this.deck.tools();
+    return library ? `${all}, ${library} from a library` : all;
   }
 
   dispose(): void {
+    this.observer.disconnect();
     this.deck.dispose();
   }
 
@@ -91,62 +109,67 @@ export class KernelsPane implements Pane {
     this.rows[this.chosen].ariaCurrent = null;
     this.chosen = index;
     this.rows[index].ariaCurrent = "true";
-    this.deck.show(`${index}`, () => kernelPane(this.context, this.kernels[index], index));
-    scrollWithin(this.table, this.rows[index], ROW);
+    this.deck.show(`${index}`, () => this.codePane(index));
+    this.scrollToChosen();
+  }
+
+  private scrollToChosen(): void {
+    scrollWithin(this.table, this.rows[this.chosen], ROW);
+  }
+
+  private dropEmptyColumns(): void {
+    const any = (has: (kernel: Kernel) => unknown) => this.kernels.some(has);
+    const { classList } = this.table;
+    classList.toggle("kx-no-grid", !any((kernel) => kernel.launch));
+    classList.toggle("kx-no-group", !any((kernel) => kernel.launch?.group));
+    classList.toggle("kx-no-regs", !any(resources));
   }
 
   private row(kernel: Kernel, index: number): HTMLElement {
     const { links } = this.context;
-    const cell = (text: string) => Object.assign(el("span", "", text), { title: text });
-    const tags = [
-      kernel.language,
-      kernel.backward && "backward",
-      kernel.calls > 1 && `×${kernel.calls}`,
-    ].map((tag) => tag && el("span", "kx-tag", tag));
-    const row = el(
-      "div",
-      "kx-kernel",
-      el("span", "kx-kernel-name", cell(kernel.name), ...tags),
-      cell(tally(kernel.ops.map(operation))),
-      cell(links.where(kernel.origins, true)),
-      cell(bytes(kernel.bytes_read)),
-      cell(bytes(kernel.bytes_written)),
-    );
+    const row = el("div", "kx-kernel", ...cells(kernel, links, this.usual));
     links.colour(row, kernel.origins);
     links.attachHover(row, { label: kernel.name, origins: kernel.origins });
     row.onclick = () => this.choose(index);
     return row;
   }
-}
 
-function kernelPane(context: Context, kernel: Kernel, index: number): Pane {
-  const deck = new Deck(context);
-  const own = kernel.language;
-  const choose = (name: string) => {
-    tabs.mark(name);
-    deck.show(name, () =>
-      name === own
-        ? new TextPane(context, kernel)
-        : onDemand(
-            context,
-            kernel.stages[name],
-            ["kernels", index, name],
-            (stage) => new TextPane(context, stage, `${kernel.name}, ${name}`),
-          ),
-    );
-  };
-  const later = Object.keys(kernel.stages);
-  const tabs = new Tabs("kx-switch", [own, ...later], choose);
-  const title = el("span", "kx-kernel-title", kernel.name);
-  const calls = kernel.calls > 1 && el("span", "kx-dim", `launched from ${kernel.calls} places`);
-  const bar = el("div", "kx-kernel-bar", title, calls, later.length > 0 && tabs.el);
-  choose(own);
-  return {
-    el: el("div", "kx-kernel-code", bar, deck.el),
-    height: () => deck.height() + 30,
-    paint: () => deck.paint(),
-    reveal: (step) => deck.reveal(step),
-    tools: () => deck.tools(),
-    dispose: () => deck.dispose(),
-  };
+  private codePane(index: number): Pane {
+    const { context, target } = this;
+    const kernel = this.kernels[index];
+    const owner = `${target} ${kernel.name}`;
+    const deck = new Deck(context);
+    const line = el("div", "kx-kernel-facts");
+    const describe = () => {
+      line.replaceChildren(...facts(kernel));
+      line.title = [...line.children].map((fact) => fact.textContent).join(" · ");
+      this.rows[index].replaceChildren(...cells(kernel, context.links, this.usual));
+      this.dropEmptyColumns();
+    };
+    const compiled = (tab: string) =>
+      onDemand(context, kernel.stages[tab], [target, "kernels", index, tab], (stage) => {
+        kernel.stages[tab] = stage;
+        describe();
+        return new TextPane(context, stage, `${owner}, ${tab}`);
+      });
+    const choose = (tab: string) => {
+      tabs.mark(tab);
+      deck.show(tab, () =>
+        tab in kernel.stages ? compiled(tab) : new TextPane(context, kernel, owner),
+      );
+    };
+    const names = [...new Set([kernel.language, ...Object.keys(kernel.stages)])];
+    const tabs = new Tabs("kx-switch", names, choose);
+    const language = names.length > 1 ? tabs.el : el("span", "kx-tag", kernel.language);
+    const bar = el("div", "kx-kernel-bar", name(kernel), language, line);
+    describe();
+    choose(kernel.language);
+    return {
+      el: el("div", "kx-kernel-code", bar, deck.el),
+      height: () => deck.height() + BAR,
+      paint: () => deck.paint(),
+      reveal: (step) => deck.reveal(step),
+      dispose: () => deck.dispose(),
+    };
+  }
 }

@@ -7,7 +7,8 @@ import type { Requests } from "./requests";
 export interface Context {
   links: Links;
   requests: Requests;
-  /** A pane calls this when its height, tools or status have changed. */
+  hideBoilerplate: boolean;
+  /** A pane calls this when its height or status has changed. */
   refresh(): void;
 }
 
@@ -15,12 +16,11 @@ export interface Pane {
   readonly el: HTMLElement;
   /** The pixels that would show all of it. */
   height(): number;
-  /** Lights what is hovered and pinned. */
+  /** Lights what is hovered and pinned, and follows the boilerplate switch. */
   paint?(): void;
   /** Scrolls to the first pinned item, or by `step` to the next or previous one. */
   reveal?(step?: 1 | -1): void;
   status?(): string;
-  tools?(): HTMLElement[];
   dispose?(): void;
 }
 
@@ -57,10 +57,6 @@ export class Deck implements Pane {
 
   status(): string {
     return this.current?.status?.() ?? "";
-  }
-
-  tools(): HTMLElement[] {
-    return this.current?.tools?.() ?? [];
   }
 
   dispose(): void {

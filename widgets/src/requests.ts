@@ -3,7 +3,7 @@
 import type { AnyModel } from "@anywidget/types";
 import { type Finding, unpack } from "./wire";
 
-export type Path = (string | number)[];
+export type Path = [target: string, ...rest: (string | number)[]];
 
 interface Reply {
   id: string;
@@ -15,7 +15,7 @@ interface Reply {
 const NO_KERNEL = "The kernel that made this trace is gone. Run the cell again to compute this.";
 
 export class Requests {
-  onFindings = (_findings: Finding[]) => {};
+  onFindings = (_target: string, _findings: Finding[]) => {};
 
   constructor(private readonly model: AnyModel) {}
 
@@ -39,7 +39,7 @@ export class Requests {
       const listen = (reply: Reply, buffers: DataView[]) => {
         if (reply.id !== id) return;
         clearTimeout(unheard);
-        if (reply.findings) this.onFindings(reply.findings);
+        if (reply.findings) this.onFindings(want[0], reply.findings);
         if (reply.step !== undefined) onStep(reply.step);
         else if (reply.error !== undefined) fail(reply.error);
         else {

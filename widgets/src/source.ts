@@ -2,7 +2,7 @@
 
 import { code, el, scrollWithin } from "./dom";
 import type { Links } from "./links";
-import type { Finding, Trace } from "./wire";
+import type { Finding, Target, Trace } from "./wire";
 
 interface Row {
   element: HTMLElement;
@@ -40,13 +40,26 @@ export class SourcePane {
       const label = source ? `${trace.sources[source].label}, line ${number}` : `Line ${number}`;
       if (origins.length) links.attach(element, { label, origins });
     }
-    this.showFindings(trace.findings);
   }
 
-  showFindings(findings: Finding[]): void {
+  /** Each finding once. One that holds for only some of the targets names them. */
+  showFindings(targets: Target[]): void {
+    const merged = new Map<string, Finding & { holders: Set<string> }>();
+    for (const { name, findings } of targets) {
+      for (const finding of findings) {
+        const key = JSON.stringify(finding);
+        const entry = merged.get(key) ?? { ...finding, holders: new Set<string>() };
+        entry.holders.add(name);
+        merged.set(key, entry);
+      }
+    }
     for (const old of this.content.querySelectorAll(".kx-finding")) old.remove();
-    for (const { kind, line, message } of findings.toReversed()) {
-      const note = el("div", "kx-finding", el("b", "", kind.replaceAll("_", " ")), " ", message);
+    for (const { kind, line, message, holders } of [...merged.values()].reverse()) {
+      const whose = targets.every(({ name }) => holders.has(name)) ? [] : [...holders];
+      const tags = whose.map((name) => el("span", "kx-tag", name));
+      const title = el("b", "", kind.replaceAll("_", " "));
+      const note = el("div", "kx-finding", ...tags, title, " ", message);
+      note.dataset.kind = kind;
       const row = this.rows.get(`0:${line}`);
       if (row) row.element.after(note);
       else this.content.prepend(note);

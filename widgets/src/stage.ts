@@ -1,28 +1,34 @@
-// One stage: its text and, if it has nodes, its graph.
+// A stage that has nodes, in three forms: its graph, its text, and the target's graph of kernels.
 
 import { Tabs } from "./dom";
-import { GraphPane } from "./graph/view";
-import { type Context, Deck } from "./pane";
-import { TextPane } from "./text";
-import type { Stage } from "./wire";
+import { type Context, Deck, type Pane } from "./pane";
+
+export type Form = "Graph" | "Text" | "By kernel";
+
+const BAR = 30; // pixels, for the switch
 
 export class StagePane extends Deck {
-  private readonly forms = new Tabs("kx-switch", ["Graph", "Text"], (form) => this.choose(form));
+  private readonly tabs: Tabs;
 
   constructor(
     context: Context,
-    private readonly stage: Stage,
+    private readonly forms: Record<Form, () => Pane>,
+    public form: Form,
   ) {
     super(context);
-    this.choose(stage.nodes.length ? "Graph" : "Text");
+    this.tabs = new Tabs("kx-switch", Object.keys(forms), (name) => this.choose(name as Form));
+    this.el.append(this.tabs.el);
+    this.el.classList.add("kx-stage");
+    this.choose(form);
   }
 
-  tools(): HTMLElement[] {
-    return this.stage.nodes.length ? [...super.tools(), this.forms.el] : super.tools();
+  height(): number {
+    return super.height() + BAR;
   }
 
-  private choose(form: string): void {
-    this.forms.mark(form);
-    this.show(form, () => new (form === "Graph" ? GraphPane : TextPane)(this.context, this.stage));
+  private choose(form: Form): void {
+    this.form = form;
+    this.tabs.mark(form);
+    this.show(form, this.forms[form]);
   }
 }

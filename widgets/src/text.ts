@@ -6,19 +6,35 @@ import type { Context, Pane } from "./pane";
 import type { Listing } from "./wire";
 
 const ROW = 18; // pixels; the same as --kx-row
+const MARKER = 12; // the height of a fold
 const PADDING = 6; // above the first row
 const SPARE = 12; // rows drawn beyond each edge
+// Inductor nests C++ six braces deep and assembly starts at a tab stop, so indentation is halved.
+const DEEP = new Set(["cpp", "ptx", "amdgcn"]);
+
+/** A line, or the marker of a fold that hides `hidden` lines from that one on. */
+interface Slot {
+  line: number;
+  hidden: number;
+  top: number;
+}
 
 export class TextPane implements Pane {
   private readonly sheet = el("div", "kx-sheet");
   private readonly scroller = el("div", "kx-scroller", this.sheet);
   private readonly ruler = el("canvas", "kx-ruler");
-  readonly el = el("div", "kx-text", this.scroller, this.ruler);
+  private readonly copy = button("Copy", () => this.copyText());
+  // A page served over plain HTTP has no clipboard.
+  readonly el = el("div", "kx-text", this.scroller, this.ruler, navigator.clipboard && this.copy);
   private readonly lines: string[];
   private readonly linked: number[];
-  private readonly rows = new Map<number, HTMLElement>();
+  private readonly rows = new Map<Slot, HTMLElement>();
   private readonly observer = new ResizeObserver(() => this.resized());
-  private readonly copy = button("Copy", () => this.copyText());
+  private slots: Slot[] = [];
+  private bottom = 0;
+  /** The closed folds' lengths, by their first line. */
+  private folds = new Map<number, number>();
+  private hiding = false;
   private matched: { pinned: unknown; lines: number[] } = { pinned: null, lines: [] };
   private cursor = 0;
   private placed = false;
@@ -27,26 +43,27 @@ export class TextPane implements Pane {
   constructor(
     private readonly context: Context,
     private readonly listing: Listing,
-    private readonly owner = listing.name,
+    private readonly owner: string,
   ) {
     this.lines = listing.text.trimEnd().split("\n");
     this.linked = Object.keys(listing.links).map(Number);
     const columns = this.lines.reduce((most, line) => Math.max(most, line.length), 0);
     const digits = Math.max(2, `${this.lines.length}`.length);
-    this.sheet.style.height = `${this.lines.length * ROW}px`;
     this.sheet.style.width = `${Math.min(columns, 2030) + digits + 5}ch`;
     this.sheet.style.setProperty("--kx-digits", `${digits}ch`);
     this.scroller.tabIndex = 0;
     this.scroller.onscroll = () => this.draw();
     this.observer.observe(this.scroller);
+    this.refold();
   }
 
   height(): number {
-    return this.lines.length * ROW + 28;
+    return this.bottom + 28;
   }
 
   paint(): void {
-    for (const [line, row] of this.rows) this.context.links.light(row, this.origins(line));
+    if (this.hiding !== this.context.hideBoilerplate) this.refold();
+    for (const [{ line }, row] of this.rows) this.context.links.light(row, this.origins(line));
     this.matches();
   }
 
@@ -55,7 +72,7 @@ export class TextPane implements Pane {
     if (!matches.length) return;
     this.cursor = step ? (this.cursor + step + matches.length) % matches.length : 0;
     this.scrollTo(matches[this.cursor]);
-    for (const [line, row] of this.rows) {
+    for (const [{ line }, row] of this.rows) {
       row.classList.toggle("kx-cursor", Boolean(step) && line === matches[this.cursor]);
     }
   }
@@ -65,16 +82,63 @@ export class TextPane implements Pane {
     return this.context.links.pinned ? `${this.matches().length} of ${all}` : all;
   }
 
-  tools(): HTMLElement[] {
-    return navigator.clipboard ? [this.copy] : []; // a page served over plain HTTP has none
-  }
-
   dispose(): void {
     this.observer.disconnect();
   }
 
   private origins(line: number): number[] {
     return this.listing.links[line] ?? [];
+  }
+
+  /** Follows the switch, keeping the first linked line in view where it is. */
+  private refold(): void {
+    this.hiding = this.context.hideBoilerplate;
+    const folds = this.hiding ? this.listing.folds : [];
+    this.folds = new Map(folds.map(([first, last]) => [first, last - first + 1]));
+    const { scrollTop } = this.scroller;
+    const anchor = this.slots.find(({ line, top }) => top >= scrollTop && this.listing.links[line]);
+    this.arrange();
+    if (anchor && scrollTop)
+      this.scroller.scrollTop = scrollTop + this.top(anchor.line) - anchor.top;
+    this.draw();
+  }
+
+  private unfold(line: number): void {
+    this.folds.delete(line);
+    this.scroller.focus({ preventScroll: true });
+    this.arrange();
+    this.draw();
+    this.context.refresh();
+  }
+
+  private arrange(): void {
+    this.slots = [];
+    this.bottom = 0;
+    for (let line = 1; line <= this.lines.length; ) {
+      const hidden = this.folds.get(line) ?? 0;
+      this.slots.push({ line, hidden, top: this.bottom });
+      this.bottom += hidden ? MARKER : ROW;
+      line += hidden || 1;
+    }
+    this.sheet.style.height = `${this.bottom}px`;
+    this.sheet.replaceChildren();
+    this.rows.clear();
+    this.drawRuler();
+  }
+
+  /** The index of the last slot whose line, or whose top, is at most `limit`. */
+  private find(key: "line" | "top", limit: number): number {
+    let [low, high] = [0, this.slots.length - 1];
+    while (low < high) {
+      const middle = (low + high + 1) >> 1;
+      if (this.slots[middle][key] <= limit) low = middle;
+      else high = middle - 1;
+    }
+    return low;
+  }
+
+  private top(line: number): number {
+    return this.slots[this.find("line", line)].top;
   }
 
   private matches(): number[] {
@@ -97,8 +161,8 @@ export class TextPane implements Pane {
 
   private scrollTo(line: number): void {
     const { scrollTop, clientHeight } = this.scroller;
-    const top = (line - 1) * ROW;
-    if (top < scrollTop || top > scrollTop + clientHeight * 0.6) {
+    const top = this.top(line);
+    if (top < scrollTop || top > scrollTop + clientHeight * 0.7) {
       this.scroller.scrollTop = top - ROW * Math.round(clientHeight / 5 / ROW) + PADDING;
     }
     this.placed = clientHeight > 0;
@@ -107,20 +171,29 @@ export class TextPane implements Pane {
 
   private draw(): void {
     const { scrollTop, clientHeight } = this.scroller;
-    const first = Math.max(1, Math.floor(scrollTop / ROW) - SPARE);
-    const last = Math.min(this.lines.length, Math.ceil((scrollTop + clientHeight) / ROW) + SPARE);
-    for (const [line, row] of this.rows) {
-      if (line >= first && line <= last) continue;
+    const first = Math.max(0, this.find("top", scrollTop) - SPARE);
+    const wanted = this.slots.slice(first, this.find("top", scrollTop + clientHeight) + SPARE);
+    for (const [slot, row] of this.rows) {
+      if (wanted.includes(slot)) continue;
       row.remove();
-      this.rows.delete(line);
+      this.rows.delete(slot);
     }
     // Rows stay in order in the page, so that dragging selects text as it reads.
-    for (let line = last; line >= first; line--) {
-      if (this.rows.has(line)) continue;
-      const row = this.row(line);
-      this.sheet.insertBefore(row, this.rows.get(line + 1) ?? null);
-      this.rows.set(line, row);
+    let next: HTMLElement | null = null;
+    for (const slot of wanted.reverse()) {
+      const row = this.rows.get(slot) ?? (slot.hidden ? this.marker(slot) : this.row(slot.line));
+      if (!this.rows.has(slot)) this.sheet.insertBefore(row, next);
+      row.style.top = `${slot.top}px`;
+      this.rows.set(slot, row);
+      next = row;
     }
+  }
+
+  private marker({ line, hidden }: Slot): HTMLElement {
+    const marker = button("", () => this.unfold(line), `Show lines ${line}–${line + hidden - 1}`);
+    marker.className = "kx-fold";
+    marker.append(el("span", "", `⋯ ${count(hidden, "line")}`));
+    return marker;
   }
 
   private row(line: number): HTMLElement {
@@ -128,12 +201,13 @@ export class TextPane implements Pane {
     const origins = this.origins(line);
     const number = el("span", "kx-number", `${line}`);
     const text = code(this.lines[line - 1], this.listing.spans[line - 1]);
-    // Inductor nests its C++ six braces deep, so indentation is drawn at half width.
-    if (this.listing.language === "cpp") {
+    if (DEEP.has(this.listing.language)) {
       text.style.marginLeft = `${-this.lines[line - 1].search(/[^ ]|$/) / 2}ch`;
     }
+    // nvdisasm leaves a wide gap between an instruction's address and its predicate.
+    const gap = this.listing.language === "sass" && text.childNodes[1];
+    if (gap instanceof Text) gap.data = gap.data.replace(/^ {13}/, "");
     const row = el("div", "kx-row", number, text);
-    row.style.top = `${(line - 1) * ROW}px`;
     if (origins.length) {
       number.title = `From source line ${links.where(origins) || "unknown"}`;
       links.colour(row, origins);
@@ -147,17 +221,17 @@ export class TextPane implements Pane {
   private drawRuler(): void {
     const { links } = this.context;
     const height = this.scroller.clientHeight;
-    const scale = height / this.lines.length;
+    const scale = height / this.bottom;
     Object.assign(this.ruler, { width: 6, height }); // which also clears it
     const canvas = this.ruler.getContext("2d");
-    if (!canvas || scale >= ROW) return;
+    if (!canvas || scale >= 1) return;
     let drawn = -1;
     for (const line of links.pinned ? this.matched.lines : this.linked) {
-      const y = Math.floor((line - 1) * scale);
+      const y = Math.floor(this.top(line) * scale);
       if (y === drawn) continue;
       drawn = y;
       canvas.fillStyle = links.colours(this.origins(line))[0] ?? "#888";
-      canvas.fillRect(0, y, 6, Math.max(2, Math.ceil(scale)));
+      canvas.fillRect(0, y, 6, Math.max(2, Math.ceil(ROW * scale)));
     }
   }
 

@@ -34,11 +34,29 @@ export interface Listing {
   text: string;
   spans: string[];
   links: Record<string, number[]>;
+  /** Runs of boilerplate, as the first and last line. */
+  folds: [number, number][];
+}
+
+export interface Resources {
+  registers: number;
+  spills: number;
+  shared_bytes: number;
+}
+
+export interface Launch {
+  grid: number[];
+  group: number[] | null;
+  shared_bytes: number | null;
+  candidates: number;
 }
 
 export interface Stage extends Listing {
   nodes: GraphNode[];
   terminals: GraphNode[];
+  resources: Resources | null;
+  /** In a kernel graph: the group of each launch, and its kernel's index. */
+  launches?: [group: string[], kernel: number][];
 }
 
 /** In order, with null for a stage that the kernel has yet to compute. */
@@ -51,18 +69,29 @@ export interface Kernel extends Listing {
   calls: number;
   bytes_read: number | null;
   bytes_written: number | null;
+  launch: Launch | null;
   stages: Stages;
+}
+
+/** All that differs between targets. Answers from the kernel are kept here as they arrive. */
+export interface Target {
+  name: string;
+  title: string;
+  attached: boolean;
+  opens_on: string;
+  findings: Finding[];
+  stages: Stages;
+  kernels: Kernel[] | null;
+  kernelGraph?: Stage;
 }
 
 export interface Trace {
   framework: string;
-  target: string;
+  targets: string[];
   sources: Source[];
   origins: Place[][];
-  findings: Finding[];
-  stages: Stages;
-  kernels: Kernel[] | null;
-  opens_on: string;
+  graph: Stage;
+  columns: Target[];
 }
 
 export function unpack<T>(gzipped: DataView): Promise<T> {

@@ -1,10 +1,11 @@
-// Draws the arrows of a laid-out graph, and writes each one's shape where there is room.
+// Draws the arrows of a laid-out graph, and writes each one's shape or bytes where there is room.
 
 import { svg } from "../dom";
-import { value } from "../format";
+import { bytes, size, value } from "../format";
 import { measure } from "./boxes";
 import type { Layout, Point, Rect } from "./layout";
 import type { Arrow, Box, Scene } from "./scene";
+import { launchesIn, launchOf } from "./tree";
 
 const HEAD = 5;
 
@@ -24,15 +25,23 @@ export function drawArrows(
     return [start, ...bends, port(rects.get(to) as Rect, bends[bends.length - 1])];
   });
   const strokes = routes.flatMap((route) => route?.slice(1).map((p, i) => span(route[i], p)) ?? []);
-  const written = new Map<Box, Set<string>>();
+  const written: { from: Box; text: string; reader: unknown }[] = [];
 
   return scene.arrows.map((arrow, i) => {
     const route = routes[i];
-    if (!route) return arc(rects.get(arrow.from) as Rect, rects.get(arrow.to) as Rect, layout);
+    const traffic = crossesKernels(arrow) ? total(arrow) : "";
+    if (!route) {
+      return arc(rects.get(arrow.from) as Rect, rects.get(arrow.to) as Rect, layout, traffic);
+    }
     const group = wire(route);
-    const text = label(arrow);
-    const said = written.get(arrow.from) ?? new Set();
-    if (!text || said.has(text) || !labelled(arrow.from)) return group;
+    group.classList.toggle("kx-traffic", Boolean(traffic));
+    const text = traffic || label(arrow);
+    // Bytes are written once for each kernel that reads them, and a shape once in all.
+    const reader = traffic ? (launchOf(arrow.to.member) ?? arrow.to) : null;
+    const repeated = written.some(
+      (w) => w.from === arrow.from && w.text === text && w.reader === reader,
+    );
+    if (!text || repeated || !(traffic || labelled(arrow.from))) return group;
 
     const width = measure(text, `10px ${font}`);
     const free = (obstacles: Rect[]) => (spot: Rect) => !obstacles.some((o) => intersect(spot, o));
@@ -49,7 +58,7 @@ export function drawArrows(
     const spot = spots.find(free(strokes)) ?? spots[0];
     if (spot) {
       taken.push(spot);
-      written.set(arrow.from, said.add(text));
+      written.push({ from: arrow.from, text, reader });
       group.appendChild(svg("text", { x: spot.x, y: spot.y + 8.5 })).textContent = text;
     }
     return group;
@@ -69,7 +78,7 @@ function wire(route: Point[]): SVGElement {
 }
 
 /** From side to side. A longer arc swings wider, so nested ones don't cross. */
-function arc(from: Rect, to: Rect, layout: Layout): SVGElement {
+function arc(from: Rect, to: Rect, layout: Layout, text: string): SVGElement {
   const [a, b] = [from, to].map((r) => ({ x: r.x + r.width + 3, y: r.y + r.height / 2 }));
   const swing = Math.max(a.x, b.x) + 24 + (150 * Math.abs(b.y - a.y)) / layout.height;
   const neck = b.x + HEAD;
@@ -78,7 +87,20 @@ function arc(from: Rect, to: Rect, layout: Layout): SVGElement {
     svg("path", { d: `M${a.x},${a.y}C${swing},${a.y} ${swing},${b.y} ${neck},${b.y}` }),
     svg("polygon", { points: `${b.x},${b.y} ${neck},${b.y - 3} ${neck},${b.y + 3}` }),
   );
+  const apex = { x: (a.x + neck) / 8 + swing * 0.75 + 4, y: (a.y + b.y) / 2 + 3 };
+  if (text) group.appendChild(svg("text", apex)).textContent = text;
   return group;
+}
+
+/** Whether its values go through memory, into or out of a kernel. */
+function crossesKernels({ from, to }: Arrow): boolean {
+  const holdsKernels = launchesIn(from.member).length + launchesIn(to.member).length > 0;
+  return holdsKernels || launchOf(from.member) !== launchOf(to.member);
+}
+
+function total({ values }: Arrow): string {
+  const sizes = [...values.values()].map((type) => (type ? size(type) : null));
+  return sizes.includes(null) ? "" : bytes(sizes.reduce((a: number, b) => a + (b ?? 0), 0));
 }
 
 /** An arrow between folded groups can carry many values; it is labelled if they are alike. */

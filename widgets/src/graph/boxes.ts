@@ -5,10 +5,12 @@ import { count, operation, tally, value } from "../format";
 import type { Links } from "../links";
 import type { GraphNode } from "../wire";
 import type { Box } from "./scene";
-import { isGroup, type Tree } from "./tree";
+import { isGroup, launchesIn, type Tree } from "./tree";
 
 // Where the arithmetic usually is, so these stand out from the reshapes around them.
 const HEAVY = /^(dot|conv|b?mm|addmm|baddbmm|matmul|linear|einsum|custom-call)(?!ert)|attention/;
+
+const CODE_BUTTON = 42; // pixels
 
 export interface Face {
   kind: "folded" | "terminal" | "operation" | "heavy";
@@ -28,12 +30,21 @@ export function face({ member, tucked }: Box, tree: Tree, font: string): Face {
   });
   if (isGroup(member)) {
     const { label, operations, automatic } = member;
-    const commonest = () => tally(operations.map((node) => operation(node.op))).split(", ");
-    const content = automatic ? commonest() : [count(operations.length, "op")];
-    const summary = content.slice(0, 2).join(", ") + (content.length > 2 ? ", …" : "");
-    const [title, note] = [clip(label, 36), [summary, ...absorbed].join(" · ")];
+    const launches = launchesIn(member).length;
+    const kernel = member.kernel !== undefined;
+    // One of Inductor's buffers lists all of its operations, and shares some with its neighbours.
+    const names = () => operations.flatMap((node) => operation(node.op).split(", "));
+    let content = [launches ? count(launches, "kernel") : count(operations.length, "op")];
+    if (kernel) content = [...new Set(names())].filter((name) => name !== "fusion");
+    else if (automatic) content = tally(names()).split(", ");
+    if (kernel && content.length === 1 && label.includes(content[0])) content = [];
+    const most = kernel && absorbed.length === 0 ? 5 : 2;
+    const summary = content.slice(0, most).join(", ") + (content.length > most ? ", …" : "");
+    const title = kernel ? clipMiddle(label, 36) : clip(label, 36);
+    const note = [clipMiddle(summary, 50), ...absorbed].filter(Boolean).join(" · ");
     const width = Math.max(measure(title, `600 12px ${font}`) + 16, measure(note, `10px ${font}`));
-    return { kind: "folded", title, note, width: Math.max(110, width + 26), height: 36 };
+    const room = kernel ? 26 + CODE_BUTTON : 26;
+    return { kind: "folded", title, note, width: Math.max(110, width + room), height: 36 };
   }
   const { node, caption } = member;
   const terminal = tree.terminals.has(node);
@@ -75,6 +86,11 @@ export function measure(text: string, font: string): number {
   if (!canvas) return text.length * 7;
   canvas.font = font;
   return Math.ceil(canvas.measureText(text).width);
+}
+
+/** A kernel's name starts with its kind and ends with its number. */
+function clipMiddle(text: string, most: number): string {
+  return text.length > most ? `${text.slice(0, most - 9)}…${text.slice(-8)}` : text;
 }
 
 /** Keeps the end, which is the telling part of `model.transformer.h[0].ln_1.weight`. */

@@ -60,7 +60,10 @@ export function buildScene(tree: Tree, open: Set<Group>): Scene {
       const arrow = leaving.get(to) ?? { from, to, values: new Map() };
       if (!leaving.has(to)) arrows.push(arrow);
       between.set(from, leaving.set(to, arrow));
-      arrow.values.set(`${producer}:${output}`, nodes.get(producer)?.outputs?.[output]);
+      // In HLO an edge from a tuple doesn't say which element it carries; its user does.
+      const element = node.op === "get-tuple-element" && node.outputs?.[0];
+      const key = element ? `${node.id}` : `${producer}:${output}`;
+      arrow.values.set(key, element || nodes.get(producer)?.outputs?.[output]);
     }
   }
   return { boxes, frames, arrows };

@@ -23,6 +23,8 @@ export interface Group {
   origins: number[];
   /** Made here to keep a long sequence readable; not something that the user wrote. */
   automatic?: boolean;
+  /** In a kernel graph, the index of the kernel that this launches. */
+  kernel?: number;
 }
 
 export type Member = Leaf | Group;
@@ -36,6 +38,18 @@ export interface Tree {
 }
 
 export const isGroup = (member: Member): member is Group => "members" in member;
+
+/** The launch that a member is, or is part of. */
+export function launchOf(member?: Member): Group | undefined {
+  return !member || (isGroup(member) && member.kernel !== undefined)
+    ? member
+    : launchOf(member.parent);
+}
+
+export function launchesIn(member: Member): Group[] {
+  if (!isGroup(member)) return [];
+  return member.kernel === undefined ? member.members.flatMap(launchesIn) : [member];
+}
 
 export function buildTree(stage: Stage): Tree {
   const used = new Set<number>();
@@ -62,6 +76,14 @@ export function buildTree(stage: Stage): Tree {
     leaves.set(node.id, leaf);
   }
 
+  for (const [path, kernel] of stage.launches ?? []) {
+    const launch = path.reduce(
+      (at: Group | undefined, name) => at && subgroups.get(at)?.get(name),
+      root,
+    );
+    if (launch) launch.kernel = kernel;
+  }
+
   const terminals = new Set(stage.terminals);
   const ends = stage.terminals.filter((t) => !inner(t));
   // A graph after a break keeps its frame even around one operation: it has its own inputs.
@@ -72,13 +94,16 @@ export function buildTree(stage: Stage): Tree {
   }
   if (stage.nodes.length > SMALL) chunk(root);
   summarise(root, terminals);
+  if (stage.launches) numberLaunches(root);
   return { root, leaves, terminals, ends };
 }
 
 /** Opens the largest groups first, and alike siblings together, until the budget is spent. */
 export function initiallyOpen(root: Group): Set<Group> {
   const open = new Set([root]);
-  let folded = root.members.filter(isGroup);
+  // Kernels start folded: what passes between them is the point of their graph.
+  const openable = (g: Group) => g.members.filter(isGroup).filter((m) => m.kernel === undefined);
+  let folded = openable(root);
   let boxes = root.members.length;
   const stem = (g: Group) => g.label.replace(/[\d\s#,–]+/g, "");
   while (folded.length) {
@@ -90,7 +115,7 @@ export function initiallyOpen(root: Group): Set<Group> {
     if (root.operations.length > SMALL && tooMuch) break;
     boxes += added;
     for (const g of alike) open.add(g);
-    folded = [...folded, ...alike.flatMap((g) => g.members.filter(isGroup))];
+    folded = [...folded, ...alike.flatMap(openable)];
     folded = folded.filter((g) => !open.has(g));
   }
   return open;
@@ -104,7 +129,7 @@ function group(label: string, members: Member[]): Group {
 function unwrap(member: Member): Member {
   if (!isGroup(member)) return member;
   member.members = member.members.map(unwrap);
-  if (member.members.length > 1) return member;
+  if (member.members.length > 1 || member.kernel !== undefined) return member;
   const [only] = member.members;
   if (isGroup(only)) only.label = `${member.label} › ${only.label}`;
   else only.caption = only.caption ? `${member.label} › ${only.caption}` : member.label;
@@ -141,6 +166,16 @@ function split(members: Member[]): Member[] {
 
 function automatic(members: Member[]): Group {
   return { ...group("", split(members)), automatic: true };
+}
+
+/** Where a long sequence of kernels was cut into ranges, they count kernels. */
+function numberLaunches(parent: Group, before = 0): void {
+  for (const member of parent.members.filter(isGroup)) {
+    const launches = launchesIn(member).length;
+    if (member.automatic && launches) member.label = `launches ${before + 1}–${before + launches}`;
+    if (member.kernel === undefined) numberLaunches(member, member.automatic ? before : 0);
+    before += launches;
+  }
 }
 
 /** `before` counts the operations ahead of this group in the nearest one that the user wrote. */

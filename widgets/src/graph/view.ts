@@ -10,7 +10,15 @@ import { details, type Face, face } from "./boxes";
 import { Camera } from "./camera";
 import { type Layout, Layouter, type Rect, type Sketch } from "./layout";
 import { type Box, buildScene, type Scene } from "./scene";
-import { buildTree, type Group, initiallyOpen, isGroup, type Member, type Tree } from "./tree";
+import {
+  buildTree,
+  type Group,
+  initiallyOpen,
+  isGroup,
+  launchesIn,
+  type Member,
+  type Tree,
+} from "./tree";
 
 interface Drawn {
   element: HTMLElement;
@@ -38,11 +46,12 @@ export class GraphPane implements Pane {
   constructor(
     private readonly context: Context,
     private readonly stage: Stage,
+    private readonly showCode?: (kernel: number) => void,
   ) {
     this.tree = buildTree(stage);
     this.open = initiallyOpen(this.tree.root);
     this.viewport.tabIndex = 0;
-    this.viewport.ariaLabel = `The ${stage.name} graph`;
+    this.viewport.ariaLabel = `The ${stage.launches ? "kernel" : stage.name} graph`;
     this.observer.observe(this.viewport);
     // Text is measured in the page's font, which is known once this is in the page.
     requestAnimationFrame(() => this.redraw());
@@ -72,6 +81,12 @@ export class GraphPane implements Pane {
   status(): string {
     const { links } = this.context;
     const { nodes } = this.stage;
+    if (this.stage.launches) {
+      const launches = launchesIn(this.tree.root);
+      const all = count(launches.length, "kernel call");
+      if (!links.pinned) return all;
+      return `${launches.filter(({ origins }) => links.matches(origins)).length} of ${all}`;
+    }
     const all = count(nodes.length, "operation");
     if (links.pinned) {
       const matched = nodes.filter((node) => links.matches(node.origins ?? []));
@@ -179,7 +194,15 @@ export class GraphPane implements Pane {
   private frameOf(group: Group): HTMLElement {
     const title = button(group.label, () => this.toggle(group), `Fold ${group.label}`);
     this.context.links.attachHover(title, group);
-    return el("div", "kx-frame", title);
+    return el("div", "kx-frame", title, this.codeButton(group));
+  }
+
+  private codeButton({ kernel, label }: Group): HTMLElement | null {
+    if (kernel === undefined) return null;
+    const element = button("code", () => this.showCode?.(kernel), `Show the code of ${label}`);
+    element.className = "kx-to-code";
+    element.addEventListener("click", (event) => event.stopPropagation());
+    return element;
   }
 
   private boxOf(member: Member, { kind, title, note }: Face, origins: Origins): HTMLElement {
@@ -191,6 +214,7 @@ export class GraphPane implements Pane {
       element.title = `Open ${member.label}`;
       element.onclick = () => this.toggle(member);
       links.attachHover(element, member);
+      element.append(this.codeButton(member) ?? "");
     } else {
       const { node } = member;
       links.attach(element, {

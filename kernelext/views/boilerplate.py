@@ -1,0 +1,77 @@
+"""Finds the lines of generated code that a reader can skip: those that no source line caused."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from kernelext.model.stage import Listing
+
+Fold = tuple[int, int]  # the first and last line, counting from 1
+
+_SHORT = 2  # this few lines of real code are quicker read than a marker
+_NOISE = re.compile(r"\W*$|\s*(#|//)")
+_ASIDE = re.compile(r"\s*(#|//|;|$)")
+_FLAT = {"ptx", "sass", "amdgcn", "asm", "llvm"}  # no nesting to go by
+_ENTRY_OR_LABEL = re.compile(
+    r"(\.\w+ )?\.entry |define |(\$L__BB|\.LBB|\.L_x_)\w+:|[a-zA-Z][\w.]*:"
+)
+_DIRECTIVE = re.compile(r"\s*([.#;!{}]|//|\$L__|$)")
+
+
+def folds(listing: Listing) -> list[Fold]:
+    """Runs of unlinked lines, less the signatures and loop headers around linked ones."""
+    if not listing.links:
+        return []
+    lines = listing.text.rstrip().split("\n")
+    kept = {number - 1 for number in listing.links}
+    if listing.language in _FLAT:
+        # An instruction among linked ones is real work, even if its compiler lost its position.
+        body = range(min(kept), min(max(kept), len(lines)))
+        kept |= {at for at in body if not _DIRECTIVE.match(lines[at])}
+        kept |= {at for at in range(body.stop) if _ENTRY_OR_LABEL.match(lines[at])}
+    else:
+        kept |= set(_headers(lines, kept))
+    runs = [list(run) for keep, run in groupby(range(len(lines)), kept.__contains__) if not keep]
+    return [
+        (run[0] + 1, run[-1] + 1)
+        for run in runs
+        if len(run) > _SHORT or (len(run) > 1 and all(_NOISE.match(lines[at]) for at in run))
+    ]
+
+
+def abridged(listing: Listing) -> Iterator[tuple[int, str] | int]:
+    """Each line with its number or, for a long fold, how many lines it hides."""
+    lines = listing.text.rstrip().split("\n")
+    shown = 0
+    for first, last in folds(listing):
+        if last - first >= _SHORT:
+            yield from enumerate(lines[shown : first - 1], shown + 1)
+            yield last - first + 1
+            shown = last
+    yield from enumerate(lines[shown:], shown + 1)
+
+
+def _headers(lines: list[str], linked: set[int]) -> Iterator[int]:
+    """Reads upwards: a header is the first line that is indented less than a linked one."""
+    depth = 0
+    for at in reversed(range(len(lines))):
+        line = lines[at]
+        indent = len(line) - len(line.lstrip())
+        if indent < depth and not _ASIDE.match(line):
+            depth = indent
+            if line.strip() != "{":
+                yield from _statement(lines, at)
+            elif at and lines[at - 1].rstrip().endswith((")", "else")):
+                yield from _statement(lines, at - 1)
+        if at in linked:
+            depth = max(depth, indent)
+
+
+def _statement(lines: list[str], last: int) -> range:
+    """A signature can take a line for each parameter."""
+    unopened = 0
+    for first in range(last, max(-1, last - 64), -1):
+        unopened += lines[first].count(")") - lines[first].count("(")
+        if unopened <= 0:
+            return range(first, last + 1)
+    return range(last, last + 1)

@@ -1,0 +1,139 @@
+"""Several targets, their kernels and the graph of kernels, in real JupyterLab."""
+
+import importlib.util
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
+needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+
+SETUP = """%load_ext kernelext
+import jax, torch, torch.nn.functional as F
+rows, gain, weight = torch.ones(64, 256), torch.ones(256), torch.ones(256, 512)"""
+BODY = """
+v = rows.pow(2).mean(-1, keepdim=True)
+h = rows * torch.rsqrt(v + 1e-6) * gain
+F.gelu(h @ weight)"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def tensors(session_lab):
+    session_lab.run(SETUP)
+
+
+def columns(explorer):
+    return explorer.locator(".kx-column").all()
+
+
+def tab(within, name):
+    within.get_by_role("tab", name=name, exact=True).click()
+
+
+def code(within, text, selector=""):
+    return within.locator(f".kx-sheet .kx-row{selector}:visible", has_text=text)
+
+
+def pinned_lines(explorer):
+    return explorer.locator(".kx-source .kx-pinned .kx-number")
+
+
+def test_the_menu_changes_the_target_and_keeps_the_tab_and_the_pin(lab):
+    explorer = lab.explore("%%kernels -t cpu" + BODY)
+    expect(explorer).not_to_contain_text("without this device")
+    explorer.locator('[data-place="0:4"]').click()
+    explorer.get_by_label("Target", exact=True).select_option("metal")
+    expect(code(explorer, "c10::metal::erf", ".kx-pinned")).to_be_visible()
+    expect(explorer.locator(".kx-target")).to_contain_text("generated without this device")
+    tab(explorer, "aten")
+    tab(explorer, "Text")
+    explorer.get_by_label("Target", exact=True).select_option("cpu")
+    expect(code(explorer, "aten.erf", ".kx-pinned")).to_be_visible()
+
+
+def test_a_target_that_fails_says_why_in_place_and_in_its_own_finding(lab):
+    lab.run("doubles = rows.double()")
+    explorer = lab.explore("%%kernels -t cpu\ndoubles.sin()")
+    explorer.get_by_label("Add a target").select_option("metal")
+    expect(explorer.locator(".kx-notice:visible")).to_contain_text("float64")
+    expect(explorer.locator(".kx-finding .kx-tag")).to_have_text(["metal"])
+    cpu, metal = columns(explorer)
+    metal.get_by_role("button", name="Close this target").click()
+    expect(explorer.locator(".kx-finding")).to_have_count(0)
+    expect(code(cpu, "sin()").first).to_be_visible()
+
+
+def test_targets_side_by_side_need_no_kernel_and_light_each_other(lab):
+    explorer = lab.explore("%%kernels -t metal -t cpu" + BODY)
+    # The kernel is busy until the end, so it answers no request.
+    lab.start("import os, time\nwhile not os.path.exists('seen'): time.sleep(0.05)")
+    try:
+        expect(explorer.locator(".kx-column")).to_have_count(2)
+        metal, cpu = columns(explorer)
+        code(metal, "precise::rsqrt").click()
+        expect(pinned_lines(explorer)).to_have_text(["3"])
+        expect(code(cpu, "", ".kx-pinned")).to_contain_text(["sqrt"])
+        source, left, right = (e.bounding_box() for e in (explorer.locator(".kx-side"), metal, cpu))
+        assert source["y"] + source["height"] <= left["y"] + 1
+        assert left["y"] == right["y"]
+    finally:
+        (lab.root / "seen").touch()
+
+
+def test_boilerplate_folds_and_keeps_line_numbers_and_copy_has_it_all(lab):
+    explorer = lab.explore("%%kernels -t metal -o t" + BODY)
+    text = lab.run("print(t.kernels[0].text)").locator(".jp-OutputArea pre").inner_text()
+    number = next(n for n, line in enumerate(text.split("\n"), 1) if "::rsqrt" in line)
+    expect(code(explorer, "::rsqrt").locator(".kx-number")).to_have_text(str(number))
+    expect(code(explorer, "kernel void")).to_have_count(1)
+    expect(code(explorer, "#include")).to_have_count(0)
+
+    lab.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    explorer.get_by_role("button", name="Copy").click()
+    expect(explorer.get_by_role("button", name="Copied")).to_be_attached()
+    assert lab.page.evaluate("navigator.clipboard.readText()").strip() == text.strip()
+
+    explorer.get_by_role("button", name=re.compile("Show lines 1")).click()
+    expect(code(explorer, "#include").first).to_be_visible()
+    explorer.get_by_role("switch").uncheck()
+    expect(explorer.locator(".kx-fold")).to_have_count(0)
+    explorer.get_by_role("switch").check()
+    expect(code(explorer, "#include")).to_have_count(0)
+
+
+@needs_triton
+def test_links_reach_ptx_and_sass_and_the_table_gains_registers(lab):
+    explorer = lab.explore("%%kernels -t h100" + BODY)
+    expect(code(explorer, "").first).to_contain_text("def triton_")
+    code(explorer, "libdevice.rsqrt").click()
+    for stage, instruction in [("ptx", "rsqrt.approx"), ("sass", "MUFU.RSQ")]:
+        tab(explorer, stage)
+        expect(code(explorer, instruction, ".kx-pinned")).to_be_visible()
+    expect(pinned_lines(explorer)).to_have_text(["3"])
+    expect(explorer.locator(".kx-kernel .kx-regs").first).to_have_text(re.compile(r"^\d+$"))
+    expect(explorer.locator(".kx-kernel-facts")).to_contain_text("no spills")
+
+
+def test_grouped_by_kernel_arrows_show_bytes_and_a_box_leads_to_its_code(lab):
+    explorer = lab.explore("%%trace" + BODY)
+    explorer.locator('[data-place="0:2"]').click()  # a pin on another kernel mustn't win
+    tab(explorer, "By kernel")
+    labels = explorer.locator(".kx-traffic text")
+    expect(labels).to_have_count(6)
+    # float32: gain, rows and h, the product and its gelu, and weight.
+    sizes = ["1.02 kB", "65.5 kB", "65.5 kB", "131 kB", "131 kB", "524 kB"]
+    assert sorted(labels.all_text_contents()) == sorted(sizes)
+    explorer.get_by_role("button", name=re.compile("Show the code of .*gelu")).click()
+    expect(explorer.locator(".kx-kernel-bar:visible")).to_contain_text("gelu")
+
+
+def test_jax_groups_by_fusion(lab):
+    lab.run("square = jax.numpy.ones((8, 8))")
+    explorer = lab.explore("%%trace\njax.numpy.sin(square) + 1")
+    tab(explorer, "By kernel")
+    expect(explorer.locator(".kx-traffic text")).to_have_text(["256 B", "256 B"])
+    explorer.locator(".kx-folded:visible .kx-box-title").click()
+    expect(explorer.locator(".kx-operation:visible", has_text="sine")).to_be_visible()
+    explorer.get_by_role("button", name="Show the code").click()
+    expect(code(explorer, "sine(")).to_be_visible()

@@ -1,0 +1,83 @@
+// What is said about a kernel: its row in the table, and the line of facts above its code.
+
+import { el } from "./dom";
+import { bytes, count, operation, tally } from "./format";
+import type { Links } from "./links";
+import type { Kernel, Resources } from "./wire";
+
+interface TableColumn {
+  title: string;
+  help: string;
+  text(kernel: Kernel, links: Links): string;
+}
+
+// The style sheet drops columns by title as the table narrows.
+const COLUMNS: TableColumn[] = [
+  { title: "Operations", help: "Fused into it", text: operations },
+  { title: "Lines", help: "Of the source", text: (k, links) => links.where(k.origins, true) },
+  { title: "Reads", help: "Per call", text: (k) => bytes(k.bytes_read) },
+  { title: "Writes", help: "Per call", text: (k) => bytes(k.bytes_written) },
+  {
+    title: "Grid",
+    help: "Programs for Triton; threads for Metal and the CPU",
+    text: (k) => k.launch?.grid.join("×") ?? "",
+  },
+  { title: "Group", help: "Threads in a group", text: (k) => k.launch?.group?.join("×") ?? "" },
+  { title: "Regs", help: "Registers per thread", text: (k) => `${resources(k)?.registers ?? ""}` },
+];
+
+export function headings(): HTMLElement[] {
+  return [el("span", "", "Kernel"), ...COLUMNS.map((c) => cell(c.title, c.title, c.help))];
+}
+
+/** `usual` is the language that goes without saying. */
+export function cells(kernel: Kernel, links: Links, usual: string): HTMLElement[] {
+  const tags = [
+    kernel.language !== usual && kernel.language,
+    kernel.backward && "backward",
+    kernel.calls > 1 && `×${kernel.calls}`,
+  ].map((tag) => tag && el("span", "kx-tag", tag));
+  const spills = resources(kernel)?.spills;
+  const spill = Boolean(spills) && el("span", "kx-tag kx-spill", `spills ${spills}`);
+  return [
+    el("span", "kx-kernel-name", name(kernel), ...tags, spill),
+    ...COLUMNS.map(({ title, text }) => cell(title, text(kernel, links))),
+  ];
+}
+
+/** A long name loses its middle, because the number at its end tells it from its neighbours. */
+export function name(kernel: Kernel): HTMLElement {
+  const at = kernel.name.search(/[_.]\d+$|$/);
+  const parts = [kernel.name.slice(0, at), kernel.name.slice(at)].map((p) => el("span", "", p));
+  return Object.assign(el("span", "kx-name", ...parts), { title: kernel.name });
+}
+
+export function facts(kernel: Kernel): HTMLElement[] {
+  const { launch, calls } = kernel;
+  const used = resources(kernel);
+  const shared = used?.shared_bytes ?? launch?.shared_bytes;
+  const spilled = used?.spills ? `${count(used.spills, "register")} spilled` : "";
+  return [
+    spilled,
+    used && count(used.registers, "register"),
+    used && !spilled && "no spills",
+    (used || shared) && `${bytes(shared ?? 0)} shared`,
+    launch && `grid ${launch.grid.join("×")}`,
+    launch?.group && `group ${launch.group.join("×")}`,
+    calls > 1 && `launched from ${calls} places`,
+    operations(kernel),
+  ].flatMap((fact) => (fact ? el("span", fact === spilled ? "kx-spill" : "", fact) : []));
+}
+
+/** Known once any of its compiled stages has arrived. */
+export function resources(kernel: Kernel): Resources | undefined {
+  return Object.values(kernel.stages).find((stage) => stage?.resources)?.resources ?? undefined;
+}
+
+function operations(kernel: Kernel): string {
+  return tally(kernel.ops.map(operation));
+}
+
+function cell(column: string, text: string, title = text): HTMLElement {
+  return Object.assign(el("span", `kx-${column.toLowerCase()}`, text), { title });
+}

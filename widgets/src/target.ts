@@ -1,0 +1,87 @@
+// One target's tabs, and the pane behind each.
+
+import { onDemand } from "./demand";
+import { Tabs } from "./dom";
+import { GraphPane } from "./graph/view";
+import { KernelsPane } from "./kernels";
+import { type Context, Deck, notice, type Pane } from "./pane";
+import { type Form, StagePane } from "./stage";
+import { TextPane } from "./text";
+import type { Stage, Target } from "./wire";
+
+/** What a column is looking at, which it carries from one target to the next. */
+export interface View {
+  tab: string;
+  form?: Form;
+}
+
+export class TargetPane extends Deck {
+  readonly tabs: Tabs;
+  private readonly names: string[];
+  private readonly stages = new Map<string, StagePane>();
+  private tab = "";
+  private kernels?: KernelsPane;
+  private wantedKernel?: number;
+
+  /** `graph` is the first stage, which every target shares. */
+  constructor(
+    context: Context,
+    readonly target: Target,
+    private readonly graph: Stage,
+  ) {
+    super(context);
+    this.names = [graph.name, ...Object.keys(target.stages), "kernels"];
+    this.tabs = new Tabs("kx-tabs", this.names, (tab) => this.open({ tab }));
+  }
+
+  view(): View {
+    return { tab: this.tab, form: this.stages.get(this.tab)?.form };
+  }
+
+  open({ tab, form }: View): void {
+    this.tab = this.names.includes(tab) ? tab : this.graph.name;
+    this.tabs.mark(this.tab);
+    this.show(this.tab, () => (tab === "kernels" ? this.kernelsPane() : this.stagePane(form)));
+  }
+
+  private stagePane(form: Form = "Graph"): Pane {
+    const { context, target, tab } = this;
+    const ready = tab === this.graph.name ? this.graph : target.stages[tab];
+    return onDemand(context, ready, [target.name, "stages", tab], (stage) => {
+      if (tab in target.stages) target.stages[tab] = stage;
+      const text = () => new TextPane(context, stage, `${target.name} ${tab}`);
+      if (!stage.nodes.length) return text();
+      const graph = () => new GraphPane(context, stage);
+      const forms = { Graph: graph, Text: text, "By kernel": () => this.kernelGraphPane() };
+      const pane = new StagePane(context, forms, form);
+      this.stages.set(tab, pane);
+      return pane;
+    });
+  }
+
+  private kernelsPane(): Pane {
+    const { context, target } = this;
+    return onDemand(context, target.kernels, [target.name, "kernels"], (kernels) => {
+      target.kernels = kernels;
+      if (!kernels.length) return notice(NO_KERNELS);
+      this.kernels = new KernelsPane(context, target.name, kernels);
+      if (this.wantedKernel !== undefined) this.kernels.insist(this.wantedKernel);
+      return this.kernels;
+    });
+  }
+
+  private kernelGraphPane(): Pane {
+    const { context, target } = this;
+    return onDemand(context, target.kernelGraph ?? null, [target.name, "kernel graph"], (graph) => {
+      target.kernelGraph = graph;
+      if (!graph.nodes.length) return notice(NO_KERNELS);
+      return new GraphPane(context, graph, (kernel) => {
+        this.wantedKernel = kernel;
+        this.kernels?.insist(kernel);
+        this.open({ tab: "kernels" });
+      });
+    });
+  }
+}
+
+const NO_KERNELS = "No kernels: the compiler found nothing left to compute.";
