@@ -303,7 +303,7 @@ def test_launches_with_one_name_lead_to_their_own_kernels():
     assert launches == {("mm",): 2, ("mm #2",): 1, ("backward", "mm"): 0}
 
 
-def test_many_launches_go_in_the_module_that_holds_all_their_operations():
+def test_many_launches_go_in_the_module_that_holds_most_of_their_operations():
     layers = [Node(o.id, "op", group=("net", f"h{o.id}"), origins=(o,)) for o in (SIN, ADD)]
     nodes = [Node(0, "sine", "s", group=("f0",), origins=(SIN,))]
     for n in range(MANY + 1):

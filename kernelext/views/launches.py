@@ -1,9 +1,8 @@
 """Makes each launch in a kernel graph one group, and finds the kernel that it runs."""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from kernelext.model import Kernel, Node, Stage
 
@@ -47,12 +46,18 @@ def group_launches(
         )
 
     homes = _homes(origins, first) if len(launches) > MANY else {}
+    moved = {node.id: _moved(node, homes) for node in (*nodes, *graph.terminals)}
+    for end in graph.terminals if homes else ():
+        # A buffer that several kernels fill, as for `cat`, stays beside the last of them.
+        if end.op == "argument" and end.inputs:
+            beside = moved[end.inputs[-1].node].group[:-1]
+            moved[end.id] = dataclasses.replace(end, group=beside)
     grouped = dataclasses.replace(
         graph,
         text="",
         links={},
-        nodes=tuple(_moved(node, homes) for node in nodes),
-        terminals=tuple(_moved(node, homes) for node in graph.terminals),
+        nodes=tuple(moved[node.id] for node in nodes),
+        terminals=tuple(moved[node.id] for node in graph.terminals),
     )
     return grouped, {homes.get(path, path): index for path, index in launches.items()}
 
@@ -62,20 +67,20 @@ def _path(node: Node) -> Path:
 
 
 def _homes(origins: dict[Path, set[int]], first: Stage) -> dict[Path, Path]:
-    """A launch goes in the first stage's innermost group that holds all that it computes."""
+    """A launch goes in the first stage's innermost group that holds most of its operations."""
     groups = {origin.id: node.group for node in first.nodes for origin in node.origins}
     homes = {}
     for path, ids in origins.items():
-        module = _common(groups[origin] for origin in ids if origin in groups)
+        module = _majority([groups[origin] for origin in ids if origin in groups])
         if module and path[0].split(",")[0] == module[0]:  # both start with "graph 2"
             module = module[1:]
         homes[path] = (*path[:-1], *module, path[-1])
     return homes
 
 
-def _common(paths: Iterable[Path]) -> Path:
-    levels = takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))
-    return tuple(parts[0] for parts in levels)
+def _majority(paths: list[Path]) -> Path:
+    prefixes = Counter(path[: n + 1] for path in paths for n in range(len(path)))
+    return max((p for p, n in prefixes.items() if 2 * n > len(paths)), key=len, default=())
 
 
 def _moved(node: Node, homes: dict[Path, Path]) -> Node:

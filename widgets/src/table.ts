@@ -65,7 +65,8 @@ export function facts(kernel: Kernel): HTMLElement[] {
     launch && `grid ${launch.grid.join("×")}`,
     launch?.group && `group ${launch.group.join("×")}`,
     calls > 1 && `launched from ${calls} places`,
-    operations(kernel),
+    kernel.language === "library" && "left to a library, so there is no code but the call",
+    operations(kernel) !== kernel.name && operations(kernel),
   ].flatMap((fact) => (fact ? el("span", fact === spilled ? "kx-spill" : "", fact) : []));
 }
 
