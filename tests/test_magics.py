@@ -57,7 +57,8 @@ def test_devices_leaves_frameworks_as_they_were():
     printed = in_fresh_shell(
         "import jax; jax.config.update('jax_num_cpu_devices', 3)",
         "d = %devices",
-        "import sys; print([row.name for row in d.rows if row.framework == 'jax'], 'torch' in sys.modules)",
+        "print([row.name for row in d.rows if row.framework == 'jax'])",
+        "import sys; print('torch' in sys.modules)",
         "print({row.name for row in d.rows if row.framework == 'torch'} >= {'cpu:0', 'lazy:0'})",
         "jax.config.update('jax_num_cpu_devices', 4); print(len(jax.devices('cpu')))",
     )
@@ -144,7 +145,6 @@ def test_a_wrong_flag_or_cell_gets_one_line(either_nb, cell, message):
         ("missing += y", NameError),
         ("y @ y[:3]", (TypeError, RuntimeError)),
         ("y * box['missing']", KeyError),
-        ("y.nonsense()", AttributeError),
         ("raise ValueError('mine')", ValueError),
     ],
 )
@@ -158,6 +158,15 @@ def test_the_users_error_is_itself_at_its_line(either_nb, magic, line, error):
     assert error is SyntaxError or frames[-1].line == line
     assert "y" not in either_nb.names
     assert either_nb["box"] == {}
+
+
+@pytest.mark.parametrize(
+    ("line", "error"), [("y.nonsense()", AttributeError), ("y = y[(y * 9).long()]", IndexError)]
+)
+def test_an_error_past_a_graph_break_is_at_its_line(torch_nb, line, error):
+    with pytest.raises(error) as caught:
+        torch_nb(f"%%trace\ny = x + 1\n{line}\nprint(end='')\ny * 2")
+    assert [f.lineno for f in traceback.extract_tb(caught.tb) if f.name == "cell"] == [3]
 
 
 def test_an_undefined_name_is_not_mistaken_for_no_arrays(nb):

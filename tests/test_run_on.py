@@ -40,6 +40,7 @@ def test_names_and_values_are_the_plain_cells(either_nb, capsys):
     assert either_nb("pair[1][0].tolist(), later().tolist()") == ([4, 7, 10, 13], [9, 18, 27, 36])
     assert either_nb(cell) == 30
     assert (either_nb["log"], either_nb["count"]) == ([0, 1], 2)
+    assert not [finding for finding in first.findings if finding.kind == "fallback"]
     assert first.device == "cpu:0"
     assert first.compile_seconds > 0
     assert first.run_seconds > 0
@@ -189,12 +190,16 @@ def test_torch_training_elsewhere_trains_the_model_here(torch_nb, device):
     """
     step = "opt.zero_grad()\nloss = model(batch).square().mean()\nloss.backward()\nopt.step()"
     states = []
-    for magic in ("", f"%%run_on {device}\n"):
+    for magic in ("", f"%%run_on {device} -o run\n"):
         torch_nb(setup)
         for cell in (magic + step, step, magic + step):
             torch_nb(cell)
         model = torch_nb["model"]
         states.append([model.state_dict(), [p.grad for p in model.parameters()]])
+    if device == "lazy":
+        assert "running statistics of `model[1]`" in torch_nb["run"].findings[0].message
+        for state, _ in states:
+            del state["1.running_mean"], state["1.running_var"]
     torch.testing.assert_close(*states, rtol=1e-3, atol=1e-4)
 
 

@@ -39,7 +39,7 @@ def test_every_stage_links_to_its_lines(torch_nb):
 @pytest.mark.parametrize(
     "body",
     [
-        "F.pad(torch.softmax(x * g, -1), (1, 2)).argmax(0), x.t().cumsum(0), x[x.argmax(1) % 8]",
+        "F.pad((x * g).softmax(-1), (1, 2)).argmax(0).sum() + x.cumsum(0) + x[x.argmax(1) % 8]",
         "layer(x[None]).square().sum()",
     ],
 )
@@ -85,6 +85,11 @@ def test_a_break_in_a_helper_that_reads_only_globals(torch_nb):
     (finding,) = trace.findings
     assert finding.line == 3
     assert finding.message.endswith(f"(In [{torch_nb.last_number - 1}], line 3)")
+
+
+def test_a_function_that_dynamo_gives_up_on_is_a_finding(torch_nb):
+    trace = torch_nb("%%trace\ny = x\nfor _ in range(2):\n    y = y.sin()\n    print(end='')\ny")
+    assert [(f.kind, f.line) for f in trace.findings] == [("graph_break", 5), ("fallback", 5)]
 
 
 def test_modules_are_groups(torch_nb):

@@ -1,5 +1,7 @@
 """Two real models, for tests and benchmarks."""
 
+import re
+
 
 def distilgpt2():
     """The pretrained model and an input for `model(ids).logits`."""
@@ -45,3 +47,19 @@ def jax_transformer(layers=12, width=256, heads=4, tokens=64):
         for _ in range(layers)
     ]
     return loss, params, jax.random.normal(next(keys), (tokens, width))
+
+
+def linked_lines(kernels):
+    """How many of these kernels' computing lines link to source, and how many there are.
+
+    A line computes if it uses one of Inductor's temporaries, or a kernel's argument by its index.
+    """
+
+    computes = re.compile(r"tmp_?(acc_?)?\d|(in|out)_ptr\d+ ?[+\[]")
+    lines = [
+        any(origin.places for origin in kernel.links.get(number, ()))
+        for kernel in kernels
+        for number, text in enumerate(kernel.text.split("\n"), 1)
+        if computes.search(text)
+    ]
+    return sum(lines), len(lines)

@@ -15,6 +15,7 @@ from IPython.core.getipython import get_ipython
 from kernelext.cell.text import leading_blanks
 
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]")
+_first_names: dict[str, str] = {}
 
 
 def register(code: str) -> str:
@@ -23,7 +24,9 @@ def register(code: str) -> str:
     if shell is not None and shell.history_manager is not None:
         number = len(shell.history_manager.input_hist_raw) - 1
         # The comment keeps the name apart from that of a plain cell with the same text.
-        return str(shell.compile.cache(code, number, raw_code=f"{code}# kernelext"))
+        name = shell.compile.cache(code, number, raw_code=f"{code}# kernelext")
+        # A terminal names each run anew, and Dynamo would compile each anew.
+        return _first_names.setdefault(code, name)
     name = f"<cell-{hashlib.sha1(code.encode()).hexdigest()[:12]}>"
     linecache.cache[name] = (len(code), None, code.splitlines(keepends=True), name)
     return name

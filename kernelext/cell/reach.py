@@ -49,8 +49,10 @@ class Reach:
         self.helpers_use: set[str] = set()  # the global names that the user's functions use
         self._globals: dict[int, holders.Globals] = {}
         self._types = array_types()
+        # The first path to an array labels it, so the paths that read best are walked first.
         self._queue: collections.deque[tuple[str, Any, Step]] = collections.deque()
         self._later: collections.deque[tuple[str, Any, Step]] = collections.deque()
+        self._last: collections.deque[tuple[str, Any, Step]] = collections.deque()
         self._modules: list[Found] = []  # the user's own
         self._attributes: set[str] = set()  # every name that the user's code mentions
 
@@ -78,8 +80,11 @@ class Reach:
         for label, value in roots:
             self._queue.append((label, value, _item))
             self._drain()
-        while self._later or self._follow_modules():
-            self._visit(*self._later.popleft())
+        while self._later or self._follow_modules() or self._last:
+            if self._later:
+                self._queue.append(self._later.popleft())
+            else:
+                self._visit(*self._last.popleft())
             self._drain()
         for label, value in reversed(roots):  # an array's own name beats a path to it
             for arrays in self.arrays.values():
@@ -106,7 +111,7 @@ class Reach:
             label, value, step = self._queue.popleft()
             # `model.weight` is a better label than `opt.param_groups[0]['params'][0]`.
             if any(base.__name__ == "Optimizer" for base in type(value).__mro__):
-                self._later.append((label, value, step))
+                self._last.append((label, value, step))
             else:
                 self._visit(label, value, step)
 
@@ -150,7 +155,7 @@ class Reach:
         if issubclass(kind, dict):
             self._hold(holders.Entries(value), label, step)
             keys = (key for key in dict.keys(value) if type(key) not in _ATOMS)
-            self._later.extend((f"a key of {label}", key, _item) for key in keys)
+            self._last.extend((f"a key of {label}", key, _item) for key in keys)
         elif issubclass(kind, list | collections.deque):
             self._hold(holders.Elements(value), label, _item)
         elif issubclass(kind, set):
@@ -194,7 +199,7 @@ class Reach:
     def _tensor(self, label: str, tensor: Any) -> None:
         self._hold(holders.Entries(vars(tensor)), label, _attribute)
         if (tensor.is_leaf or tensor.retains_grad) and tensor.grad is not None:
-            self._later.append((f"{label}.grad", tensor.grad, _item))
+            self._last.append((f"{label}.grad", tensor.grad, _item))
 
     def _class(self, kind: type) -> None:
         if files.is_users_module(kind.__module__):

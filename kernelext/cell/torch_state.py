@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.nn.parameter import UninitializedTensorMixin as _Uninitialized
 
 from kernelext.cell.reach import Reach
 
@@ -84,7 +85,7 @@ def _remember(tensor: Any) -> _Saved:
 
 def _restore(saved: _Saved) -> None:
     tensor = saved.tensor
-    tensor.__class__ = saved.kind
+    tensor.__class__ = torch.Tensor if isinstance(tensor, _Uninitialized) else type(tensor)
     if saved.is_leaf and not tensor.is_leaf and not tensor._is_view():
         tensor.detach_()
     if tensor.layout != torch.strided or _geometry(tensor) != _geometry(saved.data):
@@ -96,6 +97,7 @@ def _restore(saved: _Saved) -> None:
     # With a changed version, a `backward()` that the user has yet to call would refuse to run.
     if saved.version is not None and tensor._version != saved.version:
         torch._C._autograd._unsafe_set_version_counter([tensor], [saved.version])
+    tensor.__class__ = saved.kind
 
 
 def _geometry(tensor: Any) -> tuple[Any, ...]:

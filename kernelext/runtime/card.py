@@ -13,6 +13,9 @@ class Card:
     shared_bytes: int = 0  # the most that one block can ask for
     l2_bytes: int = 0
     memory_bytes: int = 0
+    gigabytes_per_second: int = 0  # these last are for XLA's cost model
+    gigahertz: float = 0
+    fpus_per_core: int = 0
 
     @property
     def capability(self) -> tuple[int, int]:

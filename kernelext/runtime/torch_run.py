@@ -1,5 +1,6 @@
 """Runs a PyTorch cell on a device, through torch.compile."""
 
+import builtins
 import collections
 import contextlib
 import time
@@ -16,7 +17,7 @@ from kernelext.cell.snapshot import Snapshot, deferred_interrupts
 from kernelext.cell.sources import Sources
 from kernelext.errors import Unavailable, UsageError, first_line
 from kernelext.frontends.torch import dynamo
-from kernelext.model import Run
+from kernelext.model import Finding, Run
 from kernelext.runtime import torch_devices
 from kernelext.runtime.torch_placement import Placement
 
@@ -58,8 +59,11 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
             undoable = True
 
     watch = dynamo.Watch(function.__code__, on_failure=foresee_failure, installed=installed)
-    if program.undefined:
-        foresee_failure()
+    suspects = [
+        name for name in program.reads if not program.defines(name) and not hasattr(builtins, name)
+    ]
+    if suspects:
+        snapshot.save_values()
     result: list[Any] = []
     try:
         placement.lend()
@@ -80,26 +84,37 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
             f"torch.compile failed. {cause} With --eager it runs uncompiled."
         ) from error
     except BaseException as error:
+        watch.correct(error)
         # Otherwise what ran stays, as in a plain cell: it may be an hour of training.
-        _finish(
-            program, reach, placement, snapshot, result, undoable and isinstance(error, Exception)
-        )
+        foreseen = isinstance(error, NameError) and error.name in suspects
+        undo = foreseen or (undoable and isinstance(error, Exception))
+        _finish(program, reach, placement, snapshot, result, undo)
         raise
     _finish(program, reach, placement, snapshot, result, undo=False)
     backend = "torch.compile" if compiling else "eager"
+    findings = tuple(watch.findings(Sources(program)))
     if device.type == "lazy":
         backend = "lazy tensors' own TorchScript back end, which compiles as it runs"
-    findings = tuple(watch.findings(Sources(program)))
+        findings += _stale_statistics(reach)
     return result[0], Run(
         "torch", name, backend, stopwatch.seconds, seconds - stopwatch.seconds, findings
     )
 
 
+def _stale_statistics(reach: Reach) -> tuple[Finding, ...]:
+    for label, module in reach.objects.values():
+        is_module = isinstance(module, torch.nn.Module)
+        if is_module and module.training and module._buffers.get("running_mean") is not None:
+            message = f"torch's lazy device doesn't update the running statistics of `{label}`."
+            return (Finding("approximate", None, message),)
+    return ()
+
+
 def _function(program: Program) -> tuple[types.FunctionType, list[str]]:
     """The cell's function, and the list of names that Dynamo has installed for its code."""
     function = program.for_running()
-    callee = getattr(program.callee, "__code__", type(program.callee))
-    key = (id(program.namespace), program.filename, function.__code__, callee)
+    callee = getattr(program.callee, "__code__", id(type(program.callee)))
+    key: Hashable = (id(program.namespace), program.filename, function.__code__, callee)
     code, installed = _codes.pop(key, (function.__code__, []))
     # After %reset, code that Dynamo compiled would call names that are gone.
     if installed and not any(name in program.namespace for name in installed):

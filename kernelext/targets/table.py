@@ -22,28 +22,24 @@ class Target:
         return self.card.name if self.card else self.name.upper()
 
 
+# From the makers' data sheets, for the SXM boards. The columns are those of Card.
+# fmt: off
 _ROWS = (
     Target("cpu", "cpu", attached=True),
-    Target("metal", "metal", Card("Apple GPU (10 cores)", "apple", 10)),
-    Target("t4", "cuda", Card("Tesla T4", "sm_75", 40, 1024, 32, 64 * KIB, 4 * MIB, 15 * GIB)),
-    Target(
-        "a100", "cuda", Card("NVIDIA A100", "sm_80", 108, 2048, 32, 163 * KIB, 40 * MIB, 80 * GIB)
-    ),
-    Target(
-        "h100", "cuda", Card("NVIDIA H100", "sm_90", 132, 2048, 32, 227 * KIB, 50 * MIB, 80 * GIB)
-    ),
-    Target(
-        "b200",
-        "cuda",
-        Card("NVIDIA B200", "sm_100", 148, 2048, 32, 227 * KIB, 126 * MIB, 180 * GIB),
-    ),
-    Target(
-        "mi300x",
-        "rocm",
-        Card("AMD Instinct MI300X", "gfx942", 304, 2048, 64, 64 * KIB, 4 * MIB, 192 * GIB),
-    ),
+    Target("metal", "metal", Card("Apple GPU, 10 cores", "apple", 10)),
+    Target("t4", "cuda", Card(
+        "Tesla T4", "sm_75", 40, 1024, 32, 64 * KIB, 4 * MIB, 15 * GIB, 320, 1.59, 64)),
+    Target("a100", "cuda", Card(
+        "NVIDIA A100", "sm_80", 108, 2048, 32, 163 * KIB, 40 * MIB, 80 * GIB, 2039, 1.41, 64)),
+    Target("h100", "cuda", Card(
+        "NVIDIA H100", "sm_90", 132, 2048, 32, 227 * KIB, 50 * MIB, 80 * GIB, 3352, 1.98, 128)),
+    Target("b200", "cuda", Card(
+        "NVIDIA B200", "sm_100", 148, 2048, 32, 227 * KIB, 126 * MIB, 180 * GIB, 7700, 1.96, 128)),
+    Target("mi300x", "rocm", Card(
+        "AMD Instinct MI300X", "gfx942", 304, 2048, 64, 64 * KIB, 4 * MIB, 192 * GIB)),
     Target("tpu", "tpu"),
 )
+# fmt: on
 TARGETS = {target.name: target for target in _ROWS}
 
 

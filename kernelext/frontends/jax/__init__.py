@@ -8,7 +8,7 @@ from kernelext.frontends.jax.capture import capture
 from kernelext.frontends.request import Request
 from kernelext.model import Capture, Trace
 from kernelext.targets import table
-from kernelext.targets.xla import XlaRecipe
+from kernelext.targets.xla.recipe import XlaRecipe
 
 
 def trace(program: Program, request: Request) -> Trace:

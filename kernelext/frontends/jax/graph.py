@@ -13,7 +13,7 @@ from jax.extend import core
 from kernelext.cell.sources import Sources
 from kernelext.frontends.jax.groups import Call, Groups, is_transposed, user_frames
 from kernelext.frontends.jax.staging import Staged
-from kernelext.model import Edge, Node, Place, Stage, Value
+from kernelext.model import Edge, Node, Origin, Place, Stage, Value
 from kernelext.targets.xla.program import AbstractProgram, Tags, map_equations
 
 _NAMED = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
@@ -25,7 +25,10 @@ def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
     text, lines = _print(staged.jaxpr, tags)
     reader = _Reader(sources, tags, lines, text.split("\n"))
     reader.program(staged)
-    links = {n: tags.occurrences[tag] for tag, spans in lines.items() for n, _ in spans}
+    links: dict[int, dict[Origin, None]] = collections.defaultdict(dict)
+    for tag, spans in lines.items():
+        for line, _ in spans:
+            links[line].update(dict.fromkeys(tags.occurrences[tag]))
     stage = Stage(
         "jaxpr",
         "jaxpr",
@@ -51,12 +54,14 @@ def _print(jaxpr: Any, tags: Tags) -> tuple[str, dict[int, list[tuple[int, int]]
 
     # The printer reports which traceback each piece of text belongs to, whatever that object is.
     def mark(eqn: Any) -> Any:
-        return eqn.source_info.replace(traceback=[tags.of(eqn)])
+        return {"source_info": eqn.source_info.replace(traceback=[tags.of(eqn)])}
 
     source_map: list[list[tuple[int, int, list[int]]]] = []
-    text = map_equations(jaxpr, mark).pretty_print(
-        use_color=False, source_map=source_map, width=100
-    )
+    marked = map_equations(jaxpr, mark)
+    text = marked.pretty_print(use_color=False, source_map=source_map, width=100)
+    if "\n" not in text and len(jaxpr.eqns) > 1:  # each equation needs a line of its own
+        source_map.clear()
+        text = marked.pretty_print(use_color=False, source_map=source_map, width=len(text) - 1)
     lines = collections.defaultdict(list)
     for number, spans in enumerate(source_map, 1):
         for start, _, (tag,) in spans:
@@ -125,14 +130,14 @@ class _Reader:
 
         inputs, opens = scope.edges(eqn.invars), None
         if bodies := list(_bodies(eqn)):
-            named = eqn.primitive.name in _NAMED and eqn.params.get("name")
+            named = eqn.primitive.name in _NAMED and _function_name(eqn)
             opens = self._groups.unique(group, named or eqn.primitive.name.removesuffix("2"))
             operands, inputs = inputs, inputs[:1] if eqn.primitive.name == "cond" else []
             for part, body, span in bodies:
                 inner = _Scope((*group, opens, *part), places, (*scope.path, tag), backward)
                 inputs += self._enter(eqn, body, operands[span], inner)
-        line, column = (self._lines.get(tag) or [(None, 0)])[0]
-        variable = line and re.match(r"\s*(\w+):", self._text[line - 1][column:])
+        line, column = (self._lines.get(tag) or [(0, 0)])[0]
+        variable = re.match(r"\s*(\w+):", self._text[line - 1][column:]) if line else None
         node = Node(
             self._next_id(),
             eqn.primitive.name,
@@ -141,7 +146,7 @@ class _Reader:
             tuple(_value(var.aval) for var in eqn.outvars),
             group,
             (origin,),
-            line,
+            line or None,
             _details(eqn),
             opens,
         )
@@ -177,6 +182,11 @@ def _bodies(eqn: Any) -> Iterator[tuple[tuple[str, ...], Any, slice]]:
         bodies = list(core.jaxprs_in_params(params))
         for index, body in enumerate(bodies):
             yield (f"part {index}",) * (len(bodies) > 1), body, slice(None)
+
+
+def _function_name(eqn: Any) -> str:
+    body = next(core.jaxprs_in_params(eqn.params))
+    return str(eqn.params.get("name") or body.debug_info.func_name)
 
 
 def _details(eqn: Any) -> tuple[tuple[str, str], ...]:

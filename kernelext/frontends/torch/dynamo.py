@@ -11,8 +11,10 @@ import re
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from inspect import CO_GENERATOR
 from typing import Any
 from unittest import mock
 
@@ -47,6 +49,7 @@ class Watch:
     on_failure: Callable[[], None] = lambda: None  # and will probably raise
     events: list[Event] = field(default_factory=list)
     installed: list[str] = field(default_factory=list)  # global names that compiled code needs
+    lines: dict[tuple[str, str], int] = field(default_factory=dict)  # see `blame`
     has_run: bool = False  # whether any of the cell may have been executed
     converting: Any = None  # the code of the frame at hand
     seen: dict[int, types.CodeType] = field(default_factory=dict)  # those with no earlier entry
@@ -77,12 +80,42 @@ class Watch:
             )
         return list(found.values())
 
+    def blame(self, frames: Sequence[Frame], function: Any = None) -> None:
+        """Say at which line the compiled form of a function is, should it raise."""
+        code = function or self.converting
+        if frames:
+            self.lines[code.co_filename, code.co_name] = frames[0][1]
+
+    def correct(self, error: BaseException) -> None:
+        """Code that Dynamo has rewritten often claims to be at the function's first line."""
+        entries = []
+        tb = error.__traceback__
+        while tb is not None:
+            entries.append(tb)
+            tb = tb.tb_next
+        for entry in reversed(entries):
+            code = entry.tb_frame.f_code
+            line = self.lines.get((code.co_filename, code.co_name))
+            if line and code in convert_frame.output_codes:
+                entry = _traceback_at(code, line)
+            tb = types.TracebackType(tb, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        error.__traceback__ = tb
+
     def is_last(self, graph: Any) -> bool:
         """Whether the cell ends with this graph, so that nothing more needs to run."""
         return self._is_cell(self.converting) and not graph.compile_subgraph_reason.graph_break
 
     def _is_cell(self, code: types.CodeType) -> bool:
         return _same_function(code, self.cell)
+
+
+def _traceback_at(function: types.CodeType, line: int) -> Any:
+    """A real frame: with a made-up instruction offset, IPython's highlighter never returns."""
+    code = compile("\n" * (line - 1) + "raise LookupError", function.co_filename, "exec")
+    try:
+        exec(code.replace(co_name=function.co_name), {})
+    except LookupError as error:
+        return error.__traceback__ and error.__traceback__.tb_next
 
 
 def _same_function(a: types.CodeType, b: types.CodeType) -> bool:
@@ -106,12 +139,15 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
     convert = convert_frame.CatchErrorsWrapper.__call__
     log_break = symbolic_convert.InstructionTranslatorBase.log_graph_break
     has_tensor = convert_frame.has_tensor_in_frame
+    trace = convert_frame.ConvertFrameAssert.__call__
+    load = symbolic_convert.InstructionTranslatorBase._load_global
 
     def on_frame(wrapper: Any, frame: Any, *args: Any) -> Any:
         if threading.get_ident() != thread:
             return convert(wrapper, frame, *args)
         code = watch.converting = frame.f_code
-        watch.has_run |= code is not watch.cell  # the first part came from Dynamo's cache
+        users = code is watch.cell or files.is_users(code.co_filename)
+        watch.has_run |= users and code is not watch.cell  # whose code came from Dynamo's cache
         if id(frame.f_globals) not in watch.namespaces:
             watch.namespaces[id(frame.f_globals)] = frame.f_globals, set(frame.f_globals)
         if not eval_frame._debug_get_cache_entry_list(code):
@@ -132,14 +168,40 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             watch.events.append(Event("fallback", _frames(watch, error), note))
             skip = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
             result = ConvertFrameReturn(frame_exec_strategy=skip, apply_to_code=False)
-        watch.on_converted()
-        watch.has_run = True
+        if users:
+            watch.on_converted()
+            watch.has_run = True
         return result
 
     def on_break(translator: Any, code_options: Any, reason: str, exc: Any) -> None:
         if threading.get_ident() == thread and not exc.logged:
-            watch.events.append(Event("graph_break", _frames(watch, exc), _why(exc)))
+            frames = _frames(watch, exc)
+            watch.events.append(Event("graph_break", frames, _why(exc)))
+            watch.blame(frames[len(watch.callers()) :])
+            if getattr(exc, "gb_type", "") == "Observed exception":
+                watch.on_failure()
         log_break(translator, code_options, reason, exc)
+
+    def on_trace(converter: Any, frame: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return trace(converter, frame, *args, **kwargs)
+        except (exc.Unsupported, exc.UserError) as error:
+            # Dynamo gives up on the whole function, and tells no one.
+            code = frame.f_code
+            is_users = files.is_users(code.co_filename) and not code.co_flags & CO_GENERATOR
+            if threading.get_ident() == thread and is_users:
+                whole = "the cell" if _same_function(code, watch.cell) else "this function"
+                note = f"Dynamo can't resume here, so {whole} runs eagerly. {_why(error)}"
+                watch.events.append(Event("fallback", _frames(watch, error), note))
+            raise
+
+    def load_global(translator: Any, instruction: Any) -> None:
+        # Before torch 2.16, Dynamo can't read back a global that the traced code has just created.
+        name, effects = instruction.argval, translator.output.side_effects
+        if name in translator.f_globals or name not in translator.symbolic_globals:
+            load(translator, instruction)
+        else:
+            translator.push(effects.load_global(effects[translator.symbolic_globals[name]], name))
 
     def worth_tracing(frame: Any) -> bool:
         # Dynamo would skip a function whose tensors are all globals, as a notebook's are.
@@ -155,6 +217,8 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         mock.patch.object(utils.CleanupHook, "create", install),
         mock.patch.object(convert_frame.CatchErrorsWrapper, "__call__", on_frame),
         mock.patch.object(symbolic_convert.InstructionTranslatorBase, "log_graph_break", on_break),
+        mock.patch.object(convert_frame.ConvertFrameAssert, "__call__", on_trace),
+        mock.patch.object(symbolic_convert.InstructionTranslatorBase, "_load_global", load_global),
         mock.patch.object(convert_frame, "has_tensor_in_frame", worth_tracing),
         torch._dynamo.config.patch(_LIMITS),
     ):
@@ -184,9 +248,19 @@ def _quiet() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Dynamo (does not know|detected)")
+            yield
     finally:
         logging.disable(before)
+
+
+_backends: list[Callable[..., Any]] = []
+
+
+def private_backend(graph: Any, inputs: list[Any]) -> Any:
+    """Dynamo remembers each back end for good, so it must not get one that holds any tensor."""
+    return _backends[-1](graph, inputs)
 
 
 @contextlib.contextmanager
@@ -202,6 +276,7 @@ def privately(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
     swapped = [(f, f.__code__) for f in functions if id(f.__code__) in taken]
     cleanups = utils.CleanupManager.instance
     earlier = set(cleanups.values)
+    _backends.append(backend)
     try:
         for function, code in swapped:
             function.__code__ = _copy(code)
@@ -209,10 +284,11 @@ def privately(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
             watching(watch, private=True),
             mock.patch.object(pgo, "_CODE_STATE", None),  # which sizes it has seen change
             torch._dynamo.config.patch(automatic_dynamic_shapes=False),
-            torch.compiler.set_stance("default", force_backend=backend),
+            torch.compiler.set_stance("default", force_backend=private_backend),
         ):
             yield
     finally:
+        _backends.pop()
         for function, code in swapped:
             function.__code__ = code
         for key in cleanups.values.keys() - earlier:

@@ -4,13 +4,16 @@ import collections
 import contextlib
 import dataclasses
 import re
+import textwrap
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 from torch._inductor import ir, scheduler
 from torch._inductor.codegen.cpp import CppScheduling
 from torch._inductor.codegen.mps import MetalScheduling
 from torch._inductor.codegen.triton import TritonScheduling
+from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 
 from kernelext.model import Kernel, Origin, Stage
 from kernelext.targets.inductor import dialects, provenance, tags
@@ -26,6 +29,8 @@ _VIEWS |= {"getitem"}
 class Launches:
     def __init__(self, backward: bool, graph: KernelGraph) -> None:
         self._backward, self._graph = backward, graph
+        self._launching: Any = None  # the node of a hand-written kernel
+        self._definitions: dict[str, str] = {}
         # By the name that the wrapper calls, in order: one Kernel for each call.
         self._calls: dict[str, list[Kernel]] = collections.defaultdict(list)
 
@@ -40,11 +45,23 @@ class Launches:
 
     def library(self, node: Any) -> None:
         call = node.node
+        if isinstance(call, ir.UserDefinedTritonKernel):
+            self._launching = node
+            return
         if isinstance(call, ir.MultiOutput) or not (name := call.python_kernel_name):
             return
         short = re.sub(r"^(extern_kernels|torch\.ops)\.|\.default$", "", name)
         origins = tags.unplaced(provenance.of_buffer(call))
         self._add(name, Kernel(short, "library", "", {}, origins), [node])
+
+    def written(self, name: str, definition: str) -> None:
+        """The user's own Triton kernel. The notebook links its lines, as it has their source."""
+        text = self._definitions.setdefault(
+            name, definition.partition("'''")[2].rpartition("'''")[0]
+        )
+        origins = tags.unplaced(provenance.of_buffer(self._launching.node))
+        kernel = Kernel(name, "triton", textwrap.dedent(text).strip("\n"), {}, origins)
+        self._add(name, kernel, [self._launching])
 
     def _add(self, called: str, kernel: Kernel, leaves: list[Any]) -> None:
         ops = [_operations(leaf, {origin.id for origin in kernel.origins}) for leaf in leaves]
@@ -132,6 +149,12 @@ def recording(backward: bool, graph: KernelGraph) -> Iterator[Launches]:
         launches.generated(name, language, source, list(nodes), marks)
         return name
 
+    def define_written(original: Any, wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+        with mock.patch.object(wrapper, "define_kernel", wraps=wrapper.define_kernel) as spy:
+            result = original(wrapper, *args, **kwargs)
+        launches.written(result[0], spy.call_args.args[1] if spy.called else "")
+        return result
+
     def call(original: Any, schedule: Any, node: Any) -> Any:
         launches.library(node)
         return original(schedule, node)
@@ -140,4 +163,6 @@ def recording(backward: bool, graph: KernelGraph) -> Iterator[Launches]:
         for kind in _LANGUAGES:
             stack.enter_context(provenance.patch(kind, "define_kernel", define))
         stack.enter_context(provenance.patch(scheduler.Scheduler, "codegen_extern_call", call))
+        name = "define_user_defined_triton_kernel"
+        stack.enter_context(provenance.patch(PythonWrapperCodegen, name, define_written))
         yield launches

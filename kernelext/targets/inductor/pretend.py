@@ -19,6 +19,7 @@ from torch._inductor.runtime.hints import DeviceProperties
 from kernelext.runtime.card import Card
 from kernelext.targets.inductor import listing
 from kernelext.targets.table import Target
+from kernelext.targets.triton import written
 
 # They remember answers about the device.
 _CACHING = ("utils", "runtime.hints", "runtime.triton_heuristics", "codegen.triton", "kernel.conv")
@@ -40,6 +41,8 @@ def obstacle(module: Any, target: Target) -> str | None:
     if target.kind in ("cuda", "rocm") and importlib.util.find_spec("triton") is None:
         how = "Triton has no build for macOS" if sys.platform == "darwin" else "%pip install triton"
         return f"Kernels for {target.name} are written in Triton, which isn't installed ({how})."
+    if target.kind in ("cpu", "metal") and any(map(written.is_launch, module.graph.nodes)):
+        return "The cell launches a Triton kernel, which needs a GPU target, such as -t h100."
     for node in module.graph.nodes if target.kind == "metal" else ():
         dtypes = {getattr(value, "dtype", None) for value in listing.values(node)}
         if node.op != "output" and dtypes & {torch.float64, torch.complex128}:
@@ -52,7 +55,9 @@ def to_have(target: Target) -> Iterator[None]:
     if target.card is None:
         yield
         return
-    patches = _apple(target.card) if target.kind == "metal" else _gpu(target.card)
+    patches = (
+        _apple(target.card) if target.kind == "metal" else _gpu(target.card) + _driver(target.card)
+    )
     with contextlib.ExitStack() as stack:
         stack.callback(_forget_device)
         _forget_device()
@@ -127,6 +132,22 @@ def _gpu(card: Card) -> list[Any]:
         # The one default that a ROCm build sets otherwise, on import.
         config.patch({"layout_optimization": False} if is_amd else {}),
     ]
+
+
+def _driver(card: Card) -> list[Any]:
+    """To learn which arguments a hand-written kernel writes to, torch has Triton compile it."""
+    if importlib.util.find_spec("triton") is None:
+        return []
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    major, minor = card.capability
+    is_amd = card.arch.startswith("gfx")
+    gpu = GPUTarget(
+        *(("hip", card.arch) if is_amd else ("cuda", 10 * major + minor)), card.warp_size
+    )
+    driver = types.SimpleNamespace(get_current_target=lambda: gpu, get_benchmarker=lambda: None)
+    return [mock.patch.object(triton.runtime.driver, "_active", driver)]
 
 
 def _forget_device() -> None:

@@ -62,12 +62,16 @@ def _tags(line: str) -> Tags:
 
 
 def inherit(module: Any) -> None:
-    """A node that a pass made from nothing belongs with what uses it, or else with its input."""
+    """Give every node its tags. One that a pass made from nothing belongs with its neighbours."""
     nodes = list(tags.operations(module))
+    for node in nodes:
+        tags.assign(node, of_loop_node(node) or tags.of(node))
     for order, neighbours in ((nodes[::-1], "users"), (nodes, "all_input_nodes")):
         for node in order:
             if not tags.of(node):
                 tags.assign(node, next(filter(None, map(tags.of, getattr(node, neighbours))), ()))
+    for node in nodes:  # a second copy, as some passes overwrite the stack trace of an input
+        node.meta[_KEY] = tags.of(node)
 
 
 @contextlib.contextmanager
@@ -116,9 +120,6 @@ def _replace(apply: Any, entry: Any, match: Any, graph: Any, node: Any) -> Any:
 
 
 def _lower_graph(run: Any, graph: Any, *args: Any) -> Any:
-    for node in graph.graph.nodes:
-        if of_loop_node(node):
-            tags.assign(node, of_loop_node(node))
     inherit(graph.module)
     return run(graph, *args)
 

@@ -1,5 +1,6 @@
 """Asks the helper for each graph's code, and joins the answers into a trace's stages."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -28,6 +29,8 @@ class Graph:
     fx: Stage
     differentiable: bool
     package: Package
+    # By the id of a hand-written kernel's launch: each line of that kernel, and its origin.
+    written: dict[int, list[tuple[str, Origin]]]
     backward: bool = False  # whether its backward pass is part of the cell
 
     def placed(self, origins: tuple[Origin, ...]) -> tuple[Origin, ...]:
@@ -98,6 +101,8 @@ class InductorRecipe:
         )
         if kernel.language != "triton":
             return kernel
+        if not kernel.links:
+            kernel = _with_written_links(kernel, graph)
         names = [
             "ttir",
             "ttgir",
@@ -138,6 +143,20 @@ class InductorRecipe:
         number = next(n for n, other in enumerate(self._graphs, 1) if other is graph)
         words = [f"graph {number}"] * (len(self._graphs) > 1) + ["backward"] * backward
         return ", ".join(words)
+
+
+def _with_written_links(kernel: Kernel, graph: Graph) -> Kernel:
+    """Inductor copies a hand-written kernel's text, so its lines are found again by their text."""
+    links: dict[int, tuple[Origin, ...]] = {}
+    for launch in kernel.origins:
+        pending = collections.defaultdict(list)
+        for text, origin in reversed(graph.written.get(launch.id, [])):
+            pending[text].append(origin)
+        for number, text in enumerate(kernel.text.split("\n"), 1):
+            if pending[text.strip()]:
+                links[number] = (*links.get(number, ()), pending[text.strip()].pop())
+    inside = dict.fromkeys(origin for origins in links.values() for origin in origins)
+    return dataclasses.replace(kernel, links=links, origins=(*kernel.origins, *inside))
 
 
 def _caveats(graphs: list[Graph]) -> list[str]:

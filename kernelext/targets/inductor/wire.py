@@ -11,11 +11,19 @@ from typing import Any, NamedTuple
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
+from kernelext.targets.triton import written
+
 # What any process has once it has imported Inductor.
 _BUILT_IN_OPS = {"aten", "prims", "prim", "inductor", "profiler", "mkldnn", "mkl", "onednn"}
 _BUILT_IN_MODULES = {"torch", "builtins", "operator", "_operator", "math", "collections", "sympy"}
+_BUILT_IN_MODULES |= {"copyreg", "kernelext", "triton"}
 # The others keep part of their meaning in tables or metadata on the side.
-_PLAIN_HIGHER_ORDER = {"cond", "while_loop", "autograd_function_apply"}
+_PLAIN_HIGHER_ORDER = {
+    "cond",
+    "while_loop",
+    "autograd_function_apply",
+    "triton_kernel_wrapper_mutation",
+}
 _KEPT_META = (
     *("stack_trace", "val", "example_value", "eager_input_vals", "original_aten", "recompute"),
     *("user_visible_output_idxs", "original_output_strides", "static_input_idxs", "tensor_dict"),
@@ -178,12 +186,20 @@ def _flatten(module: Any, inputs: list[Any]) -> dict[str, Any]:
                 value = describe(value) if value.is_meta else value.detach().cpu()
             attributes[node.target] = value
     nodes: list[Any] = [("placeholder", n.name, (), {}, n.name, _meta(n)) for n in inputs]
-    nodes += [(n.op, n.target, n.args, n.kwargs, n.name, _meta(n)) for n in rest]
+    nodes += [(n.op, n.target, n.args, _kwargs(n), n.name, _meta(n)) for n in rest]
     return {"nodes": nodes, "attributes": attributes}
+
+
+def _kwargs(node: Any) -> Any:
+    if not written.is_launch(node):
+        return node.kwargs
+    return {**node.kwargs, "kernel_idx": written.Written.of(node), "constant_args_idx": None}
 
 
 def _meta(node: Any) -> dict[str, Any]:
     meta = {key: node.meta[key] for key in _KEPT_META if key in node.meta}
+    if not node.op.startswith("call"):  # which has no tag, and whose real lines would vary
+        meta.pop("stack_trace", None)
     if node.op == "get_attr":
         meta["tensor_dict"] = {"_dynamo_static_input_type": "guarded"}
     if not is_built_in(meta.get("original_aten")):  # it may be decomposed, and so not described
@@ -198,6 +214,8 @@ def _rebuild(flat: dict[str, Any]) -> Any:
         args, kwargs = torch.fx.node.map_aggregate(
             (args, kwargs), lambda a: env[a.name] if isinstance(a, _Reference) else a
         )
+        if isinstance(kwargs.get("kernel_idx"), written.Written):
+            kwargs = {**kwargs, **kwargs["kernel_idx"].indices()}
         env[name] = graph.create_node(op, target, args, kwargs, name)
         env[name].meta.update(meta)
     attributes = {k: _rebuild(v) if type(v) is dict else v for k, v in flat["attributes"].items()}

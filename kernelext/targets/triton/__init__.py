@@ -1,1 +1,1 @@
-"""Triton kernels compiled ahead of time, with no GPU. All of it runs in the helper process."""
+"""Triton kernels, generated or hand-written, compiled ahead of time with no GPU."""

@@ -1,4 +1,4 @@
-"""Compiles a kernel through each of Triton's stages, down to SASS or AMDGCN."""
+"""In the helper: compiles a kernel through each of Triton's stages, down to SASS or AMDGCN."""
 
 import os
 import re
@@ -20,16 +20,17 @@ from kernelext.targets.triton.locations import Located
 
 
 def compile_kernel(text: str, target: Target) -> tuple[dict[str, Located], Resources]:
-    with pretend.to_have(target), source.loaded(text) as tuner:
+    with pretend.to_have(target):
+        tuner = source.autotuner(text)
         config = tuner.configs[0]
         meta = tuner._create_compile_meta(config)
         program = ASTSource(tuner.fn, meta["signature"], meta["constants"], meta["configs"][0])
         gpu = GPUTarget(meta["device_type"], meta["cc"], tuner.device_props.warp_size)
-        return build(program, gpu, tuner._create_compile_options(config, meta))
+        return _build(program, gpu, tuner._create_compile_options(config, meta))
 
 
-def build(program: Any, gpu: Any, options: dict[str, Any]) -> tuple[dict[str, Located], Resources]:
-    # The kernel's path is new each time, so an entry in Triton's cache would only take up space.
+def _build(program: Any, gpu: Any, options: dict[str, Any]) -> tuple[dict[str, Located], Resources]:
+    # Triton's own cache is the user's, and has no bound. The notebook keeps the result.
     with tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
         with mock.patch.dict(os.environ, TRITON_CACHE_DIR=folder, TRITON_DISABLE_LINE_INFO="0"):
             kernel = triton.compile(program, target=gpu, options=options)

@@ -7,20 +7,19 @@ import functools
 import re
 from collections.abc import Iterable
 
-FILENAME = "kernelext_kernel.py"
+FILENAME = "inductor_kernel.py"
 
 # A stage's text, and for each of its lines the line of the kernel that it came from.
 Located = tuple[str, dict[int, int]]
 
 _OWN_LINE = re.compile(rf'{FILENAME}(?:"?:|", line )(\d+)')
-_PATH = re.compile(rf'[^\s"]*{FILENAME}')
 _MLIR_LOCATION = re.compile(r" loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 
 
 def _numbered(lines: Iterable[tuple[str, int | None]]) -> Located:
     kept = list(lines)
     text = "\n".join(line.rstrip().expandtabs() for line, _ in kept)
-    return _PATH.sub("kernel.py", text), {n: at for n, (_, at) in enumerate(kept, 1) if at}
+    return text, {n: at for n, (_, at) in enumerate(kept, 1) if at}
 
 
 def mlir(text: str) -> Located:

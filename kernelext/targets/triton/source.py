@@ -1,11 +1,8 @@
-"""Loads a Triton kernel from its text, and reads how Inductor would launch it."""
+"""In the helper: loads a Triton kernel from its text, and reads how Inductor would launch it."""
 
-import contextlib
+import linecache
 import sys
-import tempfile
 import types
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -16,59 +13,35 @@ from kernelext.model import Launch
 from kernelext.targets.triton.locations import FILENAME
 
 
-@contextlib.contextmanager
-def loaded(text: str) -> Iterator[Any]:
-    """Inductor's autotuner for the kernel: its candidate configurations, none compiled."""
-    with tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
-        path = Path(folder, FILENAME)  # triton.jit reads its source from a file
-        path.write_text(text)
-        module = types.ModuleType(path.stem)
-        module.__file__ = str(path)
-        with (
-            _registered(module),
-            mock.patch.object(triton_helpers, "set_driver_to_gpu", lambda: None),
-        ):
-            exec(compile(text, str(path), "exec"), vars(module))
-            yield next(value for value in vars(module).values() if hasattr(value, "triton_meta"))
+def execute(text: str, filename: str) -> dict[str, Any]:
+    linecache.cache[filename] = (len(text), None, text.splitlines(True), filename)  # for triton.jit
+    module = sys.modules["kernelext_triton"] = types.ModuleType("kernelext_triton")
+    module.__file__ = filename
+    with mock.patch.object(triton_helpers, "set_driver_to_gpu", lambda: None):
+        exec(compile(text, filename, "exec"), vars(module))
+    return vars(module)
 
 
-@contextlib.contextmanager
-def _registered(module: types.ModuleType) -> Iterator[None]:
-    sys.modules[module.__name__] = module
-    try:
-        yield
-    finally:
-        del sys.modules[module.__name__]
+def autotuner(text: str) -> Any:
+    """Inductor's, with the kernel's candidate configurations and none compiled."""
+    return next(
+        value for value in execute(text, FILENAME).values() if hasattr(value, "triton_meta")
+    )
 
 
 def launch(text: str, arguments: list[str]) -> Launch | None:
     """`arguments` are those of the wrapper's call. None if a size depends on data."""
-    with loaded(text) as tuner:
-        config = tuner.configs[0]
-        names = [
-            name
-            for name, kind in tuner.triton_meta["signature"].items()
-            if kind != "constexpr" or name in tuner.triton_meta["constants"]
-        ]
-        names += tuner.inductor_meta.get("extra_launcher_args", [])
-        scope = {
-            name: int(value)
-            for name, value in zip(names, arguments, strict=False)
-            if value.isdigit()
-        }
-        if extra := tuner.inductor_meta.get("extra_launcher_args"):
-            scope |= {
-                n: int(v)
-                for n, v in zip(extra, arguments[-len(extra) :], strict=True)
-                if v.isdigit()
-            }
-        try:
-            grid = GridExpr.from_meta(tuner.inductor_meta, config).eval_slow(
-                {**scope, **config.kwargs}
-            )
-        except NameError:
-            return None
-        while len(grid) > 1 and grid[-1] == 1:
-            grid = grid[:-1]
-        threads = config.num_warps * tuner.device_props.warp_size
-        return Launch(tuple(grid), (threads,), candidates=len(tuner.configs))
+    tuner = autotuner(text)
+    config = tuner.configs[0]
+    extra = tuner.inductor_meta.get("extra_launcher_args", [])
+    given = [*zip(tuner.triton_meta["signature"], arguments, strict=False)]
+    given += zip(reversed(extra), reversed(arguments), strict=False)
+    sizes = {name: int(value) for name, value in given if value.isdigit()}
+    try:
+        grid = GridExpr.from_meta(tuner.inductor_meta, config).eval_slow(sizes | config.kwargs)
+    except NameError:
+        return None
+    while len(grid) > 1 and grid[-1] == 1:
+        grid = grid[:-1]
+    threads = config.num_warps * tuner.device_props.warp_size
+    return Launch(tuple(grid), (threads,), candidates=len(tuner.configs))

@@ -1,12 +1,13 @@
 """The LLVM IR, PTX and object code that XLA dumps while it compiles."""
 
-import functools
 import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+
+import jax
 
 from kernelext.errors import Unavailable
 from kernelext.model import Kernel, Origin, Stage
@@ -18,6 +19,11 @@ _FUNCTION = {
     "ptx": re.compile(r"^(?:\.visible )?\.entry ([\w$]+)\(", re.MULTILINE),
     "asm": re.compile(r"^[0-9a-f]+ <_?([\w.\-$]+)>:", re.MULTILINE),
 }
+
+
+def compiler_options(folder: str) -> dict[str, str]:
+    emitters = {"xla_dump_emitter_re": "llvm|ptx"} if jax.__version_info__ >= (0, 11) else {}
+    return {"xla_dump_to": folder, **emitters}
 
 
 def _symbol(name: str) -> str:
@@ -35,10 +41,10 @@ class Dumps:
             for stage, pattern in _FILES.items()
         }
         self._objects = [path.read_bytes() for path in sorted(folder.rglob("*.o"))]
-        self._index = functools.cache(self._make_index)
+        self._indexes: dict[str, dict[str, str]] = {}
 
     def defines(self, kernel: str) -> bool:
-        return _symbol(kernel) in self._index("llvm")
+        return _symbol(kernel) in self._index("ptx" if "ptx" in self.stage_names else "llvm")
 
     def whole(self, stage: str, kernels: Iterable[Kernel]) -> Stage:
         """XLA gives this code no line table, so each function links to all its kernel's lines."""
@@ -62,7 +68,9 @@ class Dumps:
             raise Unavailable(f"XLA wrote no {stage} for {name}.")
         return Stage(stage, stage, text, dict.fromkeys(range(1, text.count("\n") + 2), origins))
 
-    def _make_index(self, stage: str) -> dict[str, str]:
+    def _index(self, stage: str) -> dict[str, str]:
+        if stage in self._indexes:
+            return self._indexes[stage]
         index = {}
         for text in self._files(stage):
             starts = list(_FUNCTION[stage].finditer(text))
@@ -70,6 +78,7 @@ class Dumps:
                 end = text.find("\n\n" if stage == "asm" else "\n}", start.start())
                 stop = len(text) if end < 0 else end + 2
                 index[_symbol(start[1])] = text[start.start() : stop].rstrip()
+        self._indexes[stage] = index
         return index
 
     def _files(self, stage: str) -> list[str]:

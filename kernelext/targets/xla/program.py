@@ -6,8 +6,9 @@ import inspect
 import keyword
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -15,7 +16,9 @@ from jax._src.config import config_states
 from jax.extend import core
 
 from kernelext.model import Origin
+from kernelext.targets.xla.fingerprint import contents, fingerprint
 
+PALLAS = {"pallas_call", "core_map", "mpmd_map"}
 _TAG = re.compile(r"kx(\d+)x")
 
 
@@ -31,6 +34,10 @@ class Tags:
         self.backward: set[int] = set()  # ids of origins
         self._numbers: dict[int, int] = {}
         self._paths: dict[tuple[int, ...], Origin] = {}
+
+    @property
+    def paths(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(self._paths)
 
     def of(self, eqn: Any) -> int:
         return self._numbers.setdefault(id(eqn), len(self._numbers))
@@ -70,7 +77,6 @@ class AbstractProgram:
     @contextlib.contextmanager
     def as_traced(self) -> Iterator[None]:
         """The settings of trace time, for this thread alone."""
-        # A hit in the persistent cache would skip the compiler, and so its dumps.
         settings = self.settings | {
             "jax_compilation_cache_include_metadata_in_key": True,
             "jax_persistent_cache_min_compile_time_secs": float("inf"),
@@ -81,15 +87,28 @@ class AbstractProgram:
                     stack.enter_context(state(settings[name]))
             yield
 
-    def lower(self, platform: str) -> Any:
-        def scoped(eqn: Any) -> Any:
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for programs that lower to the same text, tags included."""
+        consts = tuple(map(contents, self.consts))
+        return fingerprint(self.jaxpr), consts, self.inputs, self.tags.paths, repr(self.settings)
+
+    def lower(self, platform: str, device_kind: str | None) -> Any:
+        """`device_kind` names an absent GPU for Pallas, which would ask the real one."""
+
+        def scoped(eqn: Any) -> dict[str, Any]:
             stack = eqn.source_info.name_stack.extend(f"kx{self.tags.of(eqn)}x")
-            return eqn.source_info.replace(name_stack=stack)
+            changes = {"source_info": eqn.source_info.replace(name_stack=stack, traceback=None)}
+            if device_kind and eqn.primitive.name in PALLAS:
+                changes["ctx"] = _context(device_kind, platform)
+            return changes
 
         jaxpr = map_equations(self.jaxpr, scoped)
+        # A hit in the persistent cache would skip the compiler, and so its dumps.
+        scope = uuid.uuid4().hex if self.settings["jax_compilation_cache_dir"] else "cell"
 
         def cell(*arrays: Any) -> Any:
-            with jax.named_scope(uuid.uuid4().hex):  # part of the persistent cache's key
+            with jax.named_scope(scope):
                 return jax.core.eval_jaxpr(jaxpr, self.consts, *arrays)
 
         kind = inspect.Parameter.POSITIONAL_ONLY
@@ -99,8 +118,14 @@ class AbstractProgram:
         return traced.lower(lowering_platforms=(platform,))
 
 
-def map_equations(jaxpr: Any, source_info: Callable[[Any], Any]) -> Any:
-    """A copy with new source information. Bodies that were shared stay shared."""
+def _context(device_kind: str, platform: str) -> Any:
+    device = jax.sharding.AbstractDevice(device_kind, None, platform)
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device)):
+        return jax.make_jaxpr(jax.lax.neg)(0.0).eqns[0].ctx
+
+
+def map_equations(jaxpr: Any, changes: Callable[[Any], dict[str, Any]]) -> Any:
+    """A copy with some fields of each equation changed. Bodies that were shared stay shared."""
     copies: dict[int, Any] = {}
 
     def copy(value: Any) -> Any:
@@ -117,6 +142,6 @@ def map_equations(jaxpr: Any, source_info: Callable[[Any], Any]) -> Any:
 
     def equation(eqn: Any) -> Any:
         params = {key: copy(value) for key, value in eqn.params.items()}
-        return eqn.replace(params=params, source_info=source_info(eqn))
+        return eqn.replace(params=params, **changes(eqn))
 
     return copy(jaxpr)

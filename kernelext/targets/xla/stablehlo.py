@@ -1,4 +1,4 @@
-"""The `stablehlo` stage: MLIR's printout, with its locations turned into links."""
+"""An MLIR printout, StableHLO's or a Pallas kernel's, with its locations turned into links."""
 
 import functools
 import re

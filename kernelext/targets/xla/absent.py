@@ -1,0 +1,64 @@
+"""In the helper: compiles StableHLO for an NVIDIA card that isn't there, with JAX's CUDA plugin."""
+
+import tempfile
+from pathlib import Path
+
+from jax._src import compiler
+from jax._src.interpreters import mlir
+from jax._src.lib import xla_client
+from jax._src.lib.mlir import ir
+from jax.experimental import topologies
+
+from kernelext.runtime.card import Card
+from kernelext.targets.table import Target
+from kernelext.targets.xla.dumps import Dumps, compiler_options
+
+
+def compile_for(stablehlo: str, target: Target) -> tuple[str, Dumps]:
+    assert target.card is not None
+    # The platform must be named: the default is TPU, whose library calls out as it loads.
+    topology = topologies.get_topology_desc(
+        target.name, "cuda", target_config=_description(target.card), topology="1x1x1"
+    )
+    (device,) = topology.devices
+    with tempfile.TemporaryDirectory(prefix="kernelext-") as folder, mlir.make_ir_context():
+        options = compiler.get_compile_options(
+            1,
+            1,
+            [[device.id]],
+            env_options_overrides=compiler_options(folder),
+            backend=device.client,
+        )
+        module = ir.Module.parse(stablehlo)
+        executable = device.client.compile(module, xla_client.DeviceList((device,)), options)
+        return executable.get_hlo_text(), Dumps(Path(folder), ("llvm", "ptx"))
+
+
+def _description(card: Card) -> str:
+    """XLA's GpuTargetConfigProto, as text."""
+    major, minor = card.capability
+    reserved = 1024 if major >= 8 else 0  # of each multiprocessor's shared memory, by the driver
+    extension = "feature_extension: ACCELERATED_FEATURES" if major >= 9 else ""
+    return f"""
+        platform_name: "CUDA"
+        device_description_str: "{card.name}"
+        gpu_device_info {{
+            cuda_compute_capability {{ major: {major} minor: {minor} {extension} }}
+            core_count: {card.cores}
+            fpus_per_core: {card.fpus_per_core}
+            clock_rate_ghz: {card.gigahertz}
+            threads_per_warp: {card.warp_size}
+            threads_per_block_limit: 1024
+            threads_per_core_limit: {card.threads_per_core}
+            block_dim_limit_x: {2**31 - 1}
+            block_dim_limit_y: 65535
+            block_dim_limit_z: 65535
+            registers_per_block_limit: 65536
+            registers_per_core_limit: 65536
+            shared_memory_per_block: {48 * 1024}
+            shared_memory_per_block_optin: {card.shared_bytes}
+            shared_memory_per_core: {card.shared_bytes + reserved}
+            l2_cache_size: {card.l2_bytes}
+            device_memory_size: {card.memory_bytes}
+            memory_bandwidth: {card.gigabytes_per_second * 10**9}
+        }}"""

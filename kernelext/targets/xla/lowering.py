@@ -1,0 +1,112 @@
+"""One program's way through XLA for one target. It is shared by all traces of that program."""
+
+import collections
+import importlib.util
+import tempfile
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+
+from kernelext import progress
+from kernelext.errors import Unavailable, first_line
+from kernelext.runtime import jax_devices
+from kernelext.targets.table import Target
+from kernelext.targets.xla import custom_calls
+from kernelext.targets.xla.dumps import Dumps, compiler_options
+from kernelext.targets.xla.program import AbstractProgram
+from kernelext.worker import helper
+
+T = TypeVar("T")
+
+CODE_STAGES = {"cpu": ("llvm", "asm"), "cuda": ("llvm", "ptx")}
+_MOST_KEPT = 8
+_kept: collections.OrderedDict[Hashable, "Lowering"] = collections.OrderedDict()
+
+
+def lowering(program: AbstractProgram, target: Target) -> "Lowering":
+    key = (program.key, target)
+    _kept[key] = _kept.pop(key, None) or Lowering(program, target)
+    if len(_kept) > _MOST_KEPT:
+        _kept.popitem(last=False)
+    return _kept[key]
+
+
+def obstacle(target: Target) -> str | None:
+    """Why there can be no optimized HLO for this target."""
+    if target.kind == "metal":
+        return "JAX's Apple plugins compile StableHLO without showing their Metal source."
+    if target.attached:
+        return None
+    if target.kind != "cuda":
+        return f"XLA compiles for {target.name} only on that device, so its fusions aren't known."
+    if not any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13)):
+        return f'XLA\'s fusions for {target.name} need its CUDA plugin: %pip install "jax[cuda13]"'
+    return None
+
+
+class Lowering:
+    def __init__(self, program: AbstractProgram, target: Target) -> None:
+        self._program, self._target = program, target
+        kind = {"metal": "mps", "rocm": "cuda"}.get(target.kind, target.kind)
+        self._attached = jax_devices.attached()[f"{kind}:0"] if target.attached else None
+
+    @cached_property
+    def stablehlo(self) -> str:
+        """With the locations that hold the tags."""
+        return str(self._lowered.as_text(debug_info=True))
+
+    @cached_property
+    def custom_calls(self) -> list[custom_calls.Call]:
+        module = self._lowered.compiler_ir()
+        return self._slowly("Reading Pallas kernels", lambda: custom_calls.read(module))
+
+    @cached_property
+    def compiled(self) -> tuple[str, Dumps]:
+        """Optimized HLO, and the code under it."""
+        if reason := obstacle(self._target):
+            raise Unavailable(reason)
+        if not self._attached:
+            text = self.stablehlo
+            progress.step(f"Compiling with XLA for {self._target.name}")
+            result: tuple[str, Dumps] = helper.call(
+                "kernelext.targets.xla.absent:compile_for", text, self._target
+            )
+            return result
+        lowered = self._lowered
+
+        def compile_and_dump() -> tuple[str, Dumps]:
+            with tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
+                text = lowered.compile(compiler_options=compiler_options(folder)).as_text()
+                return text, Dumps(Path(folder), CODE_STAGES.get(self._target.kind, ()))
+
+        return self._slowly("Compiling with XLA", compile_and_dump)
+
+    @cached_property
+    def _lowered(self) -> Any:
+        target = self._target
+        arguments: tuple[str, str | None]
+        if self._attached:
+            arguments = self._attached.platform, None
+        else:
+            is_gpu = target.kind in ("cuda", "rocm")
+            arguments = (
+                "mps" if target.kind == "metal" else target.kind,
+                target.title if is_gpu else None,
+            )
+        return self._slowly(f"Lowering for {target.name}", lambda: self._program.lower(*arguments))
+
+    def _slowly(self, step: str, work: Callable[[], T]) -> T:
+        device = self._attached.device if self._attached else None
+
+        def as_traced() -> T:
+            with self._program.as_traced(), jax.default_device(device):
+                return work()
+
+        progress.step(step)
+        try:
+            return progress.interruptibly(as_traced)
+        except Exception as error:
+            raise Unavailable(f"{step} failed: {first_line(error)}") from error

@@ -1,0 +1,67 @@
+"""Turns a lowering's texts into a trace's stages and kernels."""
+
+from functools import cached_property
+
+from kernelext.errors import Unavailable
+from kernelext.model import Finding, Kernel, Stage
+from kernelext.targets.table import Target, resolve
+from kernelext.targets.xla import hlo, hlo_graph, kernels, stablehlo
+from kernelext.targets.xla.lowering import CODE_STAGES, Lowering, lowering, obstacle
+from kernelext.targets.xla.program import AbstractProgram
+
+_UNTUNED = "On the device XLA times tile sizes and cuBLAS against its own products. These are its defaults."
+
+
+class XlaRecipe:
+    def __init__(self, program: AbstractProgram, target: Target) -> None:
+        self._program, self.target = program, target
+        self.stage_names = ("stablehlo", "hlo", *CODE_STAGES.get(target.kind, ()))
+        self.findings: list[Finding] = []
+
+    def stage(self, name: str) -> Stage:
+        if name == "stablehlo":
+            return stablehlo.read(self._lowering.stablehlo, self._program.tags)
+        if name == "hlo":
+            return hlo_graph.read(self._module, self._program)
+        return self._lowering.compiled[1].whole(name, self.kernels())
+
+    def kernels(self) -> tuple[Kernel, ...]:
+        tags = self._program.tags
+        reason = obstacle(self.target)
+        named = [] if self.target.kind in ("cpu", "metal") else self._lowering.custom_calls
+        known = [call.kernel(tags) for call in named]
+        if reason and not known:
+            raise Unavailable(reason)
+        if reason:
+            self._find(f"Only library calls and Pallas kernels are listed. {reason}")
+            return tuple(known)
+        # In HLO a Pallas kernel is an opaque call.
+        pallas = {k.origins[0]: k for k in known if k.language != "library" and k.origins}
+        compiled = kernels.read(self._module, tags, self._lowering.compiled[1])
+        return tuple(
+            pallas.get(k.origins[0], k) if k.origins and "custom-call(" in k.text else k
+            for k in compiled
+        )
+
+    def kernel_graph(self) -> Stage:
+        return self.stage("hlo")
+
+    def on(self, target: str) -> "XlaRecipe":
+        return XlaRecipe(self._program, resolve(target, "jax"))
+
+    @cached_property
+    def _lowering(self) -> Lowering:
+        return lowering(self._program, self.target)
+
+    @cached_property
+    def _module(self) -> hlo.Module:
+        text = self._lowering.compiled[0]
+        if not self.target.attached and any(
+            word in text for word in ("__triton", "__cublas", "__cudnn")
+        ):
+            self._find(_UNTUNED)
+        return hlo.parse(text, self._program.tags)
+
+    def _find(self, message: str) -> None:
+        if (finding := Finding("approximate", None, message)) not in self.findings:
+            self.findings.append(finding)

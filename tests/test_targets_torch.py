@@ -1,0 +1,359 @@
+"""PyTorch's kernels for devices that aren't here."""
+
+import re
+
+import pytest
+import torch
+from test_torch import ARRAYS, EXAMPLE, linked
+
+from kernelext import Unavailable
+from kernelext.worker import Worker, helper
+
+triton = pytest.mark.triton
+GPUS = [pytest.param(name, marks=triton) for name in ("t4", "a100", "h100", "b200", "mi300x")]
+
+
+def generated(trace):
+    return [kernel for kernel in trace.kernels if kernel.language != "library"]
+
+
+def library(trace):
+    return [kernel.name for kernel in trace.kernels if kernel.language == "library"]
+
+
+@pytest.mark.parametrize("target", ["cpu", "metal", *GPUS])
+def test_the_rsqrt_line_links_to_its_line_and_no_other(torch_nb, target):
+    torch_nb(ARRAYS)
+    trace = torch_nb(f"%%kernels -t {target}{EXAMPLE}")
+    assert (trace.target, trace.attached) == (
+        target,
+        target == "cpu" or (target == "metal" and torch.mps.is_available()),
+    )
+    kernel = trace.kernels[0]
+    (number,) = [
+        n for n, line in enumerate(kernel.text.split("\n"), 1) if re.search(r"sqrt\(tmp", line)
+    ]
+    assert [line for line in (1, 2, 3, 4) if number in kernel.lines_for(line)] == [3]
+    assert re.search(r"sum\(|reduce_all", linked(kernel, 2))
+    assert library(trace) == ["mm"]
+
+
+@triton
+def test_links_continue_into_ptx_and_sass(torch_nb):
+    torch_nb(ARRAYS)
+    trace = torch_nb(f"%%kernels -t h100 -t mi300x{EXAMPLE}")
+    nvidia, amd = trace.kernels[0], trace.beside[0].kernels[0]
+    assert list(nvidia.stages) == ["ttir", "ttgir", "llvm", "ptx", "sass"]
+    assert list(amd.stages) == ["ttir", "ttgir", "llvm", "amdgcn"]
+    assert not nvidia.stages.computed
+    for stage in [*nvidia.stages.values(), *amd.stages.values()]:
+        assert re.search(r"rsq", linked(stage, 3), re.IGNORECASE), stage.name
+        assert not re.search(r"rsq", linked(stage, 2), re.IGNORECASE), stage.name
+    # The sum is in a function of Triton's library, inlined.
+    assert "shfl" in linked(nvidia.stages["ptx"], 2)
+    assert "SHFL" in linked(nvidia.stages["sass"], 2)
+    assert ".target sm_90" in nvidia.stages["ptx"].text
+    assert "gfx942" in amd.stages["amdgcn"].text
+    assert (nvidia.launch.group[0] % 32, amd.launch.group[0] % 64) == (0, 0)
+    for kernel in (nvidia, amd):
+        assert 0 < kernel.resources.registers < 64
+        assert kernel.resources.spills == 0
+
+
+@triton
+def test_a_large_sum_is_split_by_the_number_of_multiprocessors(torch_nb):
+    torch_nb("big = torch.empty(2**24, device='meta')")
+    h100 = torch_nb("%kernels -t h100 big.sum()")
+    t4 = h100.on("t4")
+    assert t4.on("h100") is h100
+    assert [trace.kernels[0].bytes_written // 4 for trace in (h100, t4)] == [512, 80]
+    assert [trace.kernels[0].launch.grid for trace in (h100, t4)] == [(512,), (80,)]
+
+
+@triton
+def test_a_target_gets_the_same_whatever_the_helper_did_before(torch_nb):
+    torch_nb("big = torch.empty(64, 50_000, device='meta')")
+    trace = torch_nb(
+        "%trace -t cpu --grad big.log_softmax(-1).index_add(0, x.long(), big[:4]).erf()"
+    )
+    (graph,) = trace._recipe._graphs
+    order = ["mi300x", "metal", "t4", "b200", "cpu"]
+    used = [trace.on(name).stages["wrapper"].text for name in order]
+    fresh = Worker(helper._environment)
+    try:
+        for name, text in reversed(list(zip(order, used, strict=True))):
+            request = graph.package, trace.on(name)._recipe.target, True
+            for part in fresh.call("kernelext.targets.inductor.generate:generate", *request):
+                assert part.stages["wrapper"].text in text, name
+    finally:
+        fresh.stop()
+
+
+@pytest.mark.parametrize("target", ["metal", pytest.param("h100", marks=triton)])
+def test_decompositions_are_the_targets_not_the_cpus(torch_nb, target):
+    torch_nb("row, column = torch.ones(1, 4), torch.ones(4, 1)")
+    trace = torch_nb("%kernels -t cpu row @ column")
+    assert library(trace) == []  # the CPU turns so small a product into a sum
+    assert library(trace.on(target)) == ["mm"]
+
+
+@pytest.mark.parametrize("target", ["metal", pytest.param("h100", marks=triton)])
+def test_backward_across_a_graph_break(torch_nb, target):
+    trace = torch_nb(
+        f"%%kernels --grad -t {target}\ny = x.sin()\nprint(end='')\n(y * torch.tensor([1.0, 2, 3, 4])).exp()"
+    )
+    assert [(k.lines, k.backward) for k in generated(trace)] == [
+        ((2,), False),
+        ((4,), False),
+        ((4,), True),
+        ((2,), True),
+    ]
+    assert "cos(" in linked(trace.kernels[-1], 2)
+
+
+@pytest.mark.parametrize(
+    ("target", "arguments", "flags", "operator"),
+    [
+        ("metal", "q, q, q", "", "attention_math_for_mps"),
+        ("metal", "q, q, q", "--grad", "bmm"),
+        pytest.param(
+            "a100",
+            "h, h, h, is_causal=True, dropout_p=0.1",
+            "--grad",
+            "flash_attention_backward",
+            marks=triton,
+        ),
+        pytest.param("h100", "h, h, h", "--grad", "cudnn_attention_backward", marks=triton),
+        pytest.param(
+            "h100",
+            "q, q, q, q[0, 0, :, :30] > 0",
+            "--grad",
+            "efficient_attention_backward",
+            marks=triton,
+        ),
+        pytest.param("t4", "h, h, h", "", "efficient_attention", marks=triton),
+        pytest.param("mi300x", "h, h, h", "", "flash_attention", marks=triton),
+        pytest.param("h100", "opaque(q), q, q", "--grad", "bmm", marks=triton),
+    ],
+)
+def test_attention_is_the_targets(torch_nb, target, arguments, flags, operator):
+    torch_nb(
+        "q = torch.randn(2, 4, 30, 64); h = q.half()\n@torch.compiler.allow_in_graph\ndef opaque(a): return a * 2"
+    )
+    trace = torch_nb(f"%kernels -t {target} {flags} F.scaled_dot_product_attention({arguments})")
+    assert any(name.endswith(operator) for name in library(trace)), library(trace)
+    assert "_for_cpu" not in trace.stages["wrapper"].text
+    if "attention" in operator or "opaque" in arguments:
+        assert any(f.kind == "approximate" and "ttention" in f.message for f in trace.findings)
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("m.sum(1)", "threadgroup_sum"),
+        ("m.prod(1)", "threadgroup_prod"),
+        ("m.amin(1)", "threadgroup_min"),
+        ("m.amax(1)", "threadgroup_max"),
+        ("m.argmin(1)", "threadgroup_argmin"),
+        ("m.argmax(1)", "threadgroup_argmax"),
+        ("(m > 0).any(1)", "tmp_acc"),
+        ("torch.var_mean(m, 1)", "tmp_acc"),
+    ],
+)
+@pytest.mark.parametrize("width", [100, 3000])
+def test_metal_reductions(torch_nb, expression, expected, width):
+    torch_nb(f"m = torch.ones(40, {width})")
+    kernel = torch_nb(f"%%kernels -t metal\n{expression}").kernels[0]
+    assert expected in linked(kernel, 2)
+    assert ("for(" in kernel.text.replace("for (", "for(")) == (width > 1024)  # multistage
+    assert kernel.launch.grid == (40, min(width, 1024))
+    assert kernel.launch.group == (1, min(width, 1024))
+    assert kernel.launch.shared_bytes > 0
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("torch.special.bessel_j0(x) + torch.special.i0(x)", "c10::metal::bessel_j0"),
+        ("torch.rand(4) + torch.randn(4) + torch.randint(9, (4,))", "c10::metal::rand"),
+        ("F.pad(x.exp(), (0, 2))", "metal::precise::exp"),
+        ("x.scatter_add(0, i, x)", "atomic_add"),
+        ("x[i] * 2", "TORCH_REPORT_ERROR"),
+        ("torch.var_mean(torch.cat([w] * 3000), 0)", "welford"),
+    ],
+)
+def test_metal_operations(torch_nb, expression, expected):
+    torch_nb("i = torch.tensor([0, 1, 1, 3])")
+    trace = torch_nb(f"%%kernels -t metal\n{expression}")
+    assert expected in "".join(linked(kernel, 2) for kernel in generated(trace))
+
+
+def test_metal_dtypes(torch_nb):
+    names = {
+        "bool": "bool",
+        "int8": "char",
+        "uint8": "uchar",
+        "int16": "short",
+        "int32": "int",
+        "int64": "long",
+    }
+    names |= {"float16": "half", "bfloat16": "bfloat", "float32": "float"}
+    torch_nb(f"every = [x.to(getattr(torch, name)) for name in {list(names)}]")
+    text = "".join(k.text for k in torch_nb("%kernels -t metal [a * a for a in every]").kernels)
+    assert set(re.findall(r"device (\w+)\*", text)) == set(names.values())
+
+
+def test_float64_for_metal_names_the_input(torch_nb):
+    torch_nb("box = {'wide': x.double()}")
+    trace = torch_nb("%kernels -t metal -t cpu box['wide'].sin()")
+    assert [f.message for f in trace.findings] == [
+        "No kernels for metal. Metal has no float64, and `box['wide']` is float64."
+    ]
+    assert trace.stages["aten"].nodes
+    assert trace.beside[0].kernels
+
+
+def test_pairs_that_cannot_be_had(torch_nb):
+    trace = torch_nb("%kernels -t tpu x.sin()")
+    assert "Inductor has no TPU back end" in trace.findings[0].message
+    assert trace.on("metal").kernels
+    with pytest.raises(Exception, match="Did you mean 'h100'"):
+        trace.on("h1000")
+    if not torch.cuda.is_available():
+        with pytest.raises(Unavailable, match="No GPU is attached"):
+            trace.on("cuda")
+
+
+def test_without_triton(torch_nb):
+    helper.call("builtins:exec", "import sys; sys.modules['triton'] = None")
+    try:
+        trace = torch_nb("%kernels -t a100 x.asinh()")
+        assert "Triton, which isn't installed" in trace.findings[0].message
+        assert trace.stages["aten"].nodes
+    finally:
+        helper.stop()
+
+
+@triton
+def test_autocast_for_the_target_applies(torch_nb):
+    torch_nb("m = torch.ones(64, 64)")
+    trace = torch_nb(
+        "%%kernels -t h100\nwith torch.autocast('cuda', torch.bfloat16):\n    y = m @ m"
+    )
+    assert [n.dtypes for n in trace.stages["aten"].nodes if n.op == "aten.mm.default"] == [
+        ("bfloat16",)
+    ]
+    assert any("Autocast" in finding.message for finding in trace.findings)
+
+
+def test_the_graph_by_kernel_has_the_buffers_between_them(torch_nb):
+    torch_nb(ARRAYS)
+    trace = torch_nb(f"%%kernels -t metal{EXAMPLE}")
+    every = {node.id: node for node in trace.kernel_graph.nodes + trace.kernel_graph.terminals}
+    (product,) = [node for node in every.values() if node.group == ("mm",)]
+    sources = [every[edge.node] for edge in product.inputs]
+    assert {(s.group or s.name, s.shapes[0]) for s in sources} == {
+        ((trace.kernels[0].name,), (64, 128)),
+        ("w", (128, 32)),
+    }
+
+
+def test_the_notebooks_own_compiler_is_not_patched(torch_nb):
+    from torch._inductor import graph, ir, utils
+
+    def state():
+        owners = torch.cuda, torch.version, graph.GraphLowering, ir.Loops, utils.IndentedBuffer
+        return [{k: id(v) for k, v in vars(owner).items()} for owner in owners]
+
+    before = state()
+    assert torch_nb("%kernels -t metal -t mi300x x.acosh()").kernels
+    assert state() == before
+
+
+KERNEL = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def root(v):
+    return tl.sqrt(v)
+
+{decorator}
+@triton.jit
+def scale(source, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    v = tl.load(source + at, at < n)
+    tl.store(out + at, root(v), at < n)
+"""
+
+
+@triton
+@pytest.mark.parametrize(
+    ("decorator", "block"),
+    [
+        ("", ", BLOCK=256"),
+        ("@triton.autotune([triton.Config({'BLOCK': 256}), triton.Config({'BLOCK': 64})], [])", ""),
+    ],
+)
+def test_a_hand_written_kernel(torch_nb, decorator, block):
+    torch_nb(KERNEL.format(decorator=decorator) + "big = torch.ones(1000)")
+    trace = torch_nb(f"""
+        %%kernels -t h100
+        out = torch.empty_like(big)
+        scale[lambda meta: (triton.cdiv(1000, meta['BLOCK']),)](big.sin(), out, 1000{block})
+        out * 2
+    """)
+    assert [kernel.lines for kernel in trace.kernels] == [(3,), (3,), (4,)]
+    kernel = trace.kernels[1]
+    assert (kernel.name, kernel.language, kernel.launch.grid) == ("scale_0", "triton", (4,))
+    source = dict(trace.sources[1].lines)
+    ptx = kernel.stages["ptx"]
+    for instruction, written in [
+        ("sqrt.", "tl.sqrt"),
+        ("ld.global", "tl.load"),
+        ("st.global", "tl.store"),
+    ]:
+        number = next(n for n, line in enumerate(ptx.text.split("\n"), 1) if instruction in line)
+        (origin,) = ptx.links[number]
+        assert origin.places[0] == (0, 3)
+        assert written in source[origin.places[-1].line]
+    with pytest.raises(Unavailable, match="needs a GPU target"):
+        trace.on("cpu").kernels  # noqa: B018
+
+
+@triton
+@pytest.mark.parametrize("above", ["", "%%time\n"])
+def test_a_kernel_defined_under_the_magic(torch_nb, above):
+    cell = (
+        KERNEL.format(decorator="") + "out = torch.empty(4)\nscale[(1,)](x, out, 4, BLOCK=4)\nout"
+    )
+    torch_nb(f"{above}%%kernels -t mi300x -o t{cell}")
+    (kernel,) = torch_nb["t"].kernels
+    assert "v_sqrt" in linked(kernel.stages["amdgcn"], 7 + bool(above))
+    assert "scale" not in torch_nb.names
+
+
+@triton
+def test_a_spill_is_a_finding(torch_nb):
+    torch_nb(KERNEL.format(decorator="") + "big = torch.ones(2**15)")
+    trace = torch_nb(
+        "%%kernels -t a100\nout = torch.empty_like(big)\nscale[(1,)](big, out, 2**15, BLOCK=2**14, num_warps=1)\nout"
+    )
+    assert trace.kernels[0].resources.spills > 0
+    assert [(f.kind, f.line) for f in trace.findings] == [("spill", 3)]
+
+
+@pytest.mark.parametrize(
+    "kind", [pytest.param(k, marks=getattr(pytest.mark, k)) for k in ("cuda", "mps")]
+)
+def test_torch_kernels_are_those_of_the_attached_device(torch_nb, kind):
+    from torch._inductor.utils import run_and_get_code
+
+    torch_nb(f"{ARRAYS}\nx, g, w = (t.to('{kind}') for t in (x, g, w))")
+    torch_nb("def f():\n    return F.gelu(F.layer_norm(x, (128,), g) @ w).softmax(-1)")
+    trace = torch_nb("%kernels f()")
+    _, (theirs,) = run_and_get_code(torch.compile(torch_nb["f"]))
+    assert trace.attached
+    for kernel in generated(trace):
+        lines = kernel.text.split("\n")
+        assert all(lines[number - 1].strip() in theirs for number in kernel.links)
