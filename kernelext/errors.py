@@ -1,6 +1,7 @@
 """The errors that kernelext raises itself. A user's own exception is never wrapped in one."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 from IPython.core.error import UsageError
@@ -31,4 +32,9 @@ def at_line(line: int | None, message: str) -> UsageError:
 def first_line(error: BaseException) -> str:
     """A compiler's exception in a line: its messages go on to print whole programs."""
     lines = str(error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+    frames = traceback.extract_tb(error.__traceback__)
+    if not lines and frames:  # Inductor raises a bare NotImplementedError from, say, `acosh`
+        return f"{type(error).__name__} in `{frames[-1].name}`"
+    # Triton's starts with a position, and ends with what is wrong there.
+    gist = lines[:1] + lines[-1:] * (len(lines) > 1 and lines[0].endswith(":"))
+    return " ".join([f"{type(error).__name__}:", *(line.strip()[:300] for line in gist)])

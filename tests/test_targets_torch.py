@@ -74,7 +74,7 @@ def test_a_large_sum_is_split_by_the_number_of_multiprocessors(torch_nb):
 def test_a_target_gets_the_same_whatever_the_helper_did_before(torch_nb):
     torch_nb("big = torch.empty(64, 50_000, device='meta')")
     trace = torch_nb(
-        "%trace -t cpu --grad big.log_softmax(-1).index_add(0, x.long(), big[:4]).erf()"
+        "%trace -t cpu --grad big.log_softmax(-1).index_add(0, x.long().to('meta'), big[:4]).erf()"
     )
     (graph,) = trace._recipe._graphs
     order = ["mi300x", "metal", "t4", "b200", "cpu"]
@@ -213,6 +213,12 @@ def test_float64_for_metal_names_the_input(torch_nb):
     assert trace.beside[0].kernels
 
 
+def test_an_operator_that_a_back_end_lacks_is_named(torch_nb):
+    trace = torch_nb("%kernels -t metal -t cpu torch.special.erfcx(x).acosh()")
+    assert trace.has_kernels or re.search("acosh|erfcx", trace.findings[0].message)
+    assert trace.beside[0].kernels
+
+
 def test_pairs_that_cannot_be_had(torch_nb):
     trace = torch_nb("%kernels -t tpu x.sin()")
     assert "Inductor has no TPU back end" in trace.findings[0].message
@@ -266,7 +272,7 @@ def test_the_notebooks_own_compiler_is_not_patched(torch_nb):
         return [{k: id(v) for k, v in vars(owner).items()} for owner in owners]
 
     before = state()
-    assert torch_nb("%kernels -t metal -t mi300x x.acosh()").kernels
+    assert torch_nb("%kernels -t metal -t mi300x x.atan()").kernels
     assert state() == before
 
 

@@ -68,7 +68,7 @@ class Program:
             if name not in self.names.stored and name not in self.reads:
                 raise unknown("variable", name, self.names.stored)
         assigned = set(self.names.stored) - set(self.local)
-        shared = assigned & (helpers_use | self.names.declared)
+        shared = assigned & (helpers_use | self.names.declared | syntax.used_by_triton(self.body))
         shared |= {name for name in assigned & set(self.reads) if not self.defines(name)}
         shared = assigned if self.reflective else shared
         parameters = [n for n in self.reads if n in self.local or n in assigned - shared]

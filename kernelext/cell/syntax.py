@@ -76,6 +76,17 @@ def read_before_assigned(body: list[ast.stmt]) -> set[str]:
     return read
 
 
+def used_by_triton(body: list[ast.stmt]) -> set[str]:
+    """The names that the cell's `@triton.jit` functions read, which must be true globals."""
+    functions = (node for node in body if isinstance(node, ast.FunctionDef))
+    kernels = [f for f in functions if any("triton" in ast.unparse(d) for d in f.decorator_list)]
+    return {name for kernel in kernels for name in _names(kernel, ast.Load) - _own_names(kernel)}
+
+
+def _own_names(function: ast.FunctionDef) -> set[str]:
+    return _names(function, ast.Store) | {argument.arg for argument in function.args.args}
+
+
 def _names(tree: ast.AST, context: type | tuple[type, ...]) -> set[str]:
     nodes = list(ast.walk(tree))
     updated = [node.target for node in nodes if isinstance(node, ast.AugAssign)]

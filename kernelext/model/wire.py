@@ -1,4 +1,4 @@
-"""The JSON form of a trace: all that the browser ever reads. Making it computes no stage."""
+"""The JSON form of stages and kernels, which is all of them that the browser reads."""
 
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -6,26 +6,9 @@ from typing import Any
 
 from kernelext.model.graph import Node
 from kernelext.model.source import Origin
-from kernelext.model.stage import Kernel, Listing, Stage, Stages
-from kernelext.model.trace import Trace
+from kernelext.model.stage import Kernel, Listing, Stage
 
 Json = dict[str, Any]
-
-
-def trace_json(trace: Trace) -> Json:
-    return {
-        "framework": trace.framework,
-        "target": trace.target,
-        "target_title": trace.target_title,
-        "attached": trace.attached,
-        "targets": trace.targets,
-        "inputs": trace.inputs,
-        "sources": [asdict(source) for source in trace.sources],
-        "origins": [origin.places for origin in trace.origins],  # indexed by id
-        "findings": [asdict(finding) for finding in trace.findings],
-        "stages": _stages_json(trace.stages),
-        "kernels": [kernel_json(k) for k in trace.kernels] if trace.has_kernels else None,
-    }
 
 
 def stage_json(stage: Stage) -> Json:
@@ -47,13 +30,7 @@ def kernel_json(kernel: Kernel) -> Json:
         "bytes_read": kernel.bytes_read,
         "bytes_written": kernel.bytes_written,
         "launch": kernel.launch and asdict(kernel.launch),
-        "stages": _stages_json(kernel.stages),
     }
-
-
-def _stages_json(stages: Stages) -> Json:
-    """In order, with null for a stage that isn't computed yet."""
-    return {name: stage_json(stages[name]) if name in stages.computed else None for name in stages}
 
 
 def _listing_json(listing: Listing) -> Json:

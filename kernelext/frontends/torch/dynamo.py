@@ -23,6 +23,7 @@ from torch._C._dynamo import eval_frame
 from torch._dynamo import convert_frame, exc, pgo, symbolic_convert, utils
 from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX as _RESUME
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+from torch.utils import _triton
 
 from kernelext.cell import files
 from kernelext.cell.sources import Frame, Sources
@@ -282,6 +283,8 @@ def privately(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
             function.__code__ = _copy(code)
         with (
             watching(watch, private=True),
+            # Without a GPU, Dynamo wouldn't know a Triton kernel for what it is.
+            mock.patch.object(_triton, "has_triton", lambda **_: "triton" in sys.modules),
             mock.patch.object(pgo, "_CODE_STATE", None),  # which sizes it has seen change
             torch._dynamo.config.patch(automatic_dynamic_shapes=False),
             torch.compiler.set_stance("default", force_backend=private_backend),

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from kernelext.model import Kernel
 from kernelext.targets.inductor import listing, tags
 from kernelext.targets.inductor.package import Package
 from kernelext.targets.table import Target
@@ -49,10 +48,3 @@ def _may_be_padded(node: Any) -> bool:
     # Inductor leaves alone a product that is bound by memory, as any small one is.
     large = all(isinstance(size, int) and size >= 32 for size in sizes)
     return large and any(size * a.element_size() % 16 for size in sizes)
-
-
-def of_kernels(kernels: list[Kernel]) -> Iterator[Note]:
-    if tuned := [k for k in kernels if k.launch and k.launch.candidates > 1]:
-        which = tuned[0].name if len(tuned) == 1 else f"{len(tuned)} kernels"
-        note = f"The device times several block sizes for {which}. Shown: the first."
-        yield note, tuple(origin.id for origin in tuned[0].origins) if len(tuned) == 1 else ()

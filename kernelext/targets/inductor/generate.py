@@ -87,6 +87,7 @@ def generate(package: Package, target: Target, backward: bool) -> list[Generated
                 module, inputs = wire.loads(package.dynamo, mode, lambda _: _CPU)
                 _as_from_dynamo(module)
                 notes += retarget.autocast(module, package.settings, device, stack)
+                stack.enter_context(retarget.disguises())
                 table = retarget.decompositions(device)
                 compile_fx.compile_fx(module, inputs, inner_compile=inner, decompositions=table)
             return results
@@ -127,10 +128,8 @@ def _write_code(
         with loop_ir.reading() as loops, recording(result.backward, buffers) as launches:
             wrapper = graph.codegen()[0].value
         result.stages["inductor"] = loops.stage()
-        result.stages["wrapper"], kernels = launches.locate(wrapper)
-        result.kernels = kernels
+        result.stages["wrapper"], result.kernels = launches.locate(wrapper)
         result.stages["kernels"] = buffers.stage(graph.get_output_names())
-        result.notes += caveats.of_kernels(kernels)
         raise _Written
 
     try:

@@ -87,7 +87,12 @@ class InductorRecipe:
 
     def kernels(self) -> tuple[Kernel, ...]:
         self._require_code()
-        return tuple(self._placed(k, graph) for graph, made in self._parts for k in made.kernels)
+        placed = [self._placed(k, graph) for graph, made in self._parts for k in made.kernels]
+        if tuned := [k for k in placed if k.launch and k.launch.candidates > 1]:
+            which = tuned[0].name if len(tuned) == 1 else f"{len(tuned)} kernels"
+            message = f"The device times several block sizes for {which}. Shown: the first."
+            self._find("approximate", tuned[0].origins if len(tuned) == 1 else (), message)
+        return _with_repeats_merged(placed)
 
     def kernel_graph(self) -> Stage:
         return self.stage("kernels")
@@ -143,6 +148,26 @@ class InductorRecipe:
         number = next(n for n, other in enumerate(self._graphs, 1) if other is graph)
         words = [f"graph {number}"] * (len(self._graphs) > 1) + ["backward"] * backward
         return ", ".join(words)
+
+
+def _with_repeats_merged(kernels: list[Kernel]) -> tuple[Kernel, ...]:
+    """Each layer of a model makes the same library calls. They get one row, a line to a call."""
+    rows: dict[object, list[Kernel]] = collections.defaultdict(list)
+    for index, k in enumerate(kernels):
+        same = (k.name, k.backward, k.lines, k.bytes_read, k.bytes_written)
+        rows[same if k.language == "library" else index].append(k)
+    return tuple(
+        dataclasses.replace(
+            calls[0],
+            text="\n".join(call.text for call in calls),
+            links={line: call.origins for line, call in enumerate(calls, 1)},
+            origins=tuple(dict.fromkeys(origin for call in calls for origin in call.origins)),
+            calls=len(calls),
+        )
+        if len(calls) > 1
+        else calls[0]
+        for calls in rows.values()
+    )
 
 
 def _with_written_links(kernel: Kernel, graph: Graph) -> Kernel:

@@ -4,9 +4,11 @@ import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._inductor.decomposition import select_decomp_table
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
@@ -22,18 +24,25 @@ class _Disguise(TorchFunctionMode):
 
     def __init__(self, device: Any) -> None:
         super().__init__()
-        self._answers = {
-            torch.Tensor.device.__get__: device,
-            torch.Tensor.is_cpu.__get__: False,
-            torch.Tensor.is_cuda.__get__: device.type == "cuda",
-            torch.Tensor.is_mps.__get__: device.type == "mps",
-        }
+        self.device = device
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in self._answers:
-            return self._answers[func]
+        attribute = getattr(getattr(func, "__self__", None), "__name__", None)
+        if attribute in ("is_cpu", "is_cuda", "is_mps"):
+            return attribute == f"is_{self.device.type}"
         args, kwargs = pytree.tree_map_only(torch.device, lambda _: _CPU, (args, kwargs or {}))
-        return func(*args, **kwargs)
+        return self.device if attribute == "device" else func(*args, **kwargs)
+
+
+def disguises() -> contextlib.AbstractContextManager[Any]:
+    """A fake tensor answers `.device` itself, without asking any mode."""
+    honest = FakeTensor.device.fget
+
+    def device(tensor: Any) -> Any:
+        mode = torch.overrides._get_current_function_mode()
+        return mode.device if isinstance(mode, _Disguise) else honest(tensor)
+
+    return mock.patch.object(FakeTensor, "device", property(device))
 
 
 def decompositions(device: Any) -> dict[Any, Callable[..., Any]]:

@@ -186,14 +186,22 @@ def _flatten(module: Any, inputs: list[Any]) -> dict[str, Any]:
                 value = describe(value) if value.is_meta else value.detach().cpu()
             attributes[node.target] = value
     nodes: list[Any] = [("placeholder", n.name, (), {}, n.name, _meta(n)) for n in inputs]
-    nodes += [(n.op, n.target, n.args, _kwargs(n), n.name, _meta(n)) for n in rest]
+    nodes += [(n.op, *_call(n), n.name, _meta(n)) for n in rest]
     return {"nodes": nodes, "attributes": attributes}
 
 
-def _kwargs(node: Any) -> Any:
-    if not written.is_launch(node):
-        return node.kwargs
-    return {**node.kwargs, "kernel_idx": written.Written.of(node), "constant_args_idx": None}
+def _call(node: Any) -> tuple[Any, Any, Any]:
+    """Its target and arguments, with each device as an object that the helper can replace."""
+    target, args, kwargs = node.target, node.args, dict(node.kwargs)
+    if written.is_launch(node):
+        kwargs |= {"kernel_idx": written.Written.of(node), "constant_args_idx": None}
+    elif node.op == "call_method" and target in ("cuda", "cpu"):
+        target, args, kwargs = "to", (args[0], target), {}
+    if node.op == "call_method" and target == "to":
+        args = tuple(torch.device(a) if isinstance(a, str) else a for a in args)
+    if isinstance(kwargs.get("device"), str):
+        kwargs["device"] = torch.device(kwargs["device"])
+    return target, args, kwargs
 
 
 def _meta(node: Any) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def _build(program: Any, gpu: Any, options: dict[str, Any]) -> tuple[dict[str, L
             cubin = Path(folder, "kernel.cubin")
             cubin.write_bytes(code["cubin"])
             stages["ptx"] = locations.assembly(code["ptx"])
-            stages["sass"] = locations.sass(_tool("nvdisasm", "-c", "-gi", cubin))
+            stages["sass"] = locations.sass(_tool("nvdisasm", "-c", "-gp", cubin), code["ptx"])
             usage = _tool("cuobjdump", "-res-usage", cubin)
             registers = _number(r"REG:(\d+)", usage)
             spills = _number(r"STACK:(\d+)", usage) // 4  # as Triton counts them after a launch

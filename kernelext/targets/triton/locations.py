@@ -12,7 +12,7 @@ FILENAME = "inductor_kernel.py"
 # A stage's text, and for each of its lines the line of the kernel that it came from.
 Located = tuple[str, dict[int, int]]
 
-_OWN_LINE = re.compile(rf'{FILENAME}(?:"?:|", line )(\d+)')
+_OWN_LINE = re.compile(rf'{FILENAME}"?:(\d+)')
 _MLIR_LOCATION = re.compile(r" loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 
 
@@ -27,8 +27,8 @@ def mlir(text: str) -> Located:
 
     @functools.cache
     def line_of(location: str) -> int | None:
-        if own := _OWN_LINE.search(location):
-            return int(own[1])
+        if own := _own_line(location):
+            return own
         # In `callsite(callee at caller)` the innermost of our own lines is wanted.
         return next(
             filter(None, (line_of(aliases[a]) for a in re.findall(r"#loc\d*", location))), None
@@ -78,7 +78,7 @@ def assembly(text: str) -> Located:
         if word in (".section", ".text", ".amdgpu_metadata"):
             in_debug_section = ".debug_" in line
         if word == ".loc":
-            current = int(own[1]) if (own := _OWN_LINE.search(line)) else None
+            current = _own_line(line)
         elif not (in_debug_section or word == ".file" or re.fullmatch(r"(\$L__|\.L)tmp\d+:", word)):
             is_instruction = line[:1].isspace() and word and word[0] not in "./;-{}"
             current = None if word.startswith((".Lfunc_end", "$L__func_end")) else current
@@ -86,21 +86,22 @@ def assembly(text: str) -> Located:
     return _numbered(lines)
 
 
-def sass(text: str) -> Located:
+def sass(text: str, ptx: str) -> Located:
+    """SASS's own line table forgets who called inlined code, so go by way of the PTX's lines."""
+    origins, current = {}, None
+    for number, line in enumerate(ptx.split("\n"), 1):
+        if line.split()[:1] == [".loc"]:
+            current = _own_line(line)
+        origins[number] = current
     lines: list[tuple[str, int | None]] = []
-    current, fresh = None, True
     for line in text.strip("\n").splitlines():
-        if line.lstrip().startswith("//## File"):  # one for each level of inlining, innermost first
-            own = _OWN_LINE.search(line)
-            if fresh or current is None:
-                current = int(own[1]) if own else None
-            fresh = False
+        if position := re.match(r'\s*//## File ".*", line (\d+)', line):
+            current = origins.get(int(position[1]))
         else:
-            fresh = True
-            lines.append(
-                (
-                    line.removeprefix("        "),
-                    current if re.match(r"\s+/\*\w+\*/", line) else None,
-                )
-            )
+            computes = re.match(r"\s+/\*\w+\*/\s+(?!NOP|EXIT|BRA)\S", line)
+            lines.append((line.removeprefix("        "), current if computes else None))
     return _numbered(lines)
+
+
+def _own_line(text: str) -> int | None:
+    return int(own[1]) if (own := _OWN_LINE.search(text)) else None

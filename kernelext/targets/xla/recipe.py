@@ -9,7 +9,7 @@ from kernelext.targets.xla import hlo, hlo_graph, kernels, stablehlo
 from kernelext.targets.xla.lowering import CODE_STAGES, Lowering, lowering, obstacle
 from kernelext.targets.xla.program import AbstractProgram
 
-_UNTUNED = "On the device XLA times tile sizes and cuBLAS against its own products. These are its defaults."
+_UNTUNED = "On the device XLA times tile sizes and libraries. These are its defaults."
 
 
 class XlaRecipe:
