@@ -333,9 +333,9 @@ def test_a_kernel_defined_under_the_magic(torch_nb, above):
     cell = (
         KERNEL.format(decorator="") + "out = torch.empty(4)\nscale[(1,)](x, out, 4, BLOCK=4)\nout"
     )
-    torch_nb(f"{above}%%kernels -t mi300x -o t{cell}")
+    torch_nb(f"{above}%%kernels -t h100 -o t{cell}")
     (kernel,) = torch_nb["t"].kernels
-    assert "v_sqrt" in linked(kernel.stages["amdgcn"], 7 + bool(above))
+    assert "sqrt." in linked(kernel.stages["ptx"], 7 + bool(above))
     assert "scale" not in torch_nb.names
 
 

@@ -27,7 +27,7 @@ class Snapshot:
 
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
-        self._undo: list[Undo] = [reach.restore, *_random_state(reach)]
+        self._undo: list[Undo] = [reach.restore, _classes(reach), *_random_state(reach)]
         self._tensors: Any = None
         self._has_values = False
         if sys.modules.get("torch"):
@@ -126,6 +126,18 @@ class _Unrewindable:
         )
 
     send = __next__
+
+
+def _classes(reach: Reach) -> Undo:
+    """A lazy module changes its class on first use."""
+    saved = [(value, type(value)) for _, value in reach.objects.values()]
+
+    def restore() -> None:
+        for value, kind in saved:
+            if type(value) is not kind:
+                object.__setattr__(value, "__class__", kind)
+
+    return restore
 
 
 def _random_state(reach: Reach) -> Iterator[Undo]:

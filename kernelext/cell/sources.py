@@ -93,7 +93,7 @@ class Sources:
         )
 
 
-def _spans(statements: list[ast.stmt], linked: set[int]) -> Iterator[range]:
+def _spans(statements: Iterable[ast.stmt], linked: set[int]) -> Iterator[range]:
     for statement in statements:
         inside = linked.intersection(_span(statement))
         nested = [s for s in getattr(statement, "body", []) if isinstance(s, _DEFINITIONS)]

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.nn.parameter import UninitializedTensorMixin as _Uninitialized
 
 from kernelext.cell.reach import Reach
 
@@ -85,7 +84,7 @@ def _remember(tensor: Any) -> _Saved:
 
 def _restore(saved: _Saved) -> None:
     tensor = saved.tensor
-    tensor.__class__ = torch.Tensor if isinstance(tensor, _Uninitialized) else type(tensor)
+    tensor.__class__ = torch.Tensor if torch.nn.parameter.is_lazy(tensor) else type(tensor)
     if saved.is_leaf and not tensor.is_leaf and not tensor._is_view():
         tensor.detach_()
     if tensor.layout != torch.strided or _geometry(tensor) != _geometry(saved.data):

@@ -157,7 +157,7 @@ class _Eager(torch.fx.Interpreter):
         try:
             outputs = self.run(*arguments)
         finally:
-            self.env = {}
+            self.env.clear()
         # A cell that calls `backward()` itself has a backward graph without --grad.
         for output in pytree.tree_leaves(outputs) if self._captured.differentiable else ():
             if getattr(output, "grad_fn", None) is not None:

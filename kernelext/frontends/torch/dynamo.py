@@ -237,7 +237,8 @@ def _why(error: Exception) -> str:
     details = [line.removeprefix("Explanation: ") for line in lines if "Explanation: " in line]
     return (
         ". ".join(
-            re.split(r"\. [A-Z]", part)[0].rstrip(".")[:200] for part in [lines[0], *details[:1]]
+            re.split(r"(?:\.|(?<=\.`)) [A-Z]", part)[0].rstrip(".")[:200]
+            for part in [lines[0], *details[:1]]
         )
         + "."
     )

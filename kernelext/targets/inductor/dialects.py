@@ -20,14 +20,11 @@ def source(language: str, name: str, written: str) -> tuple[str, int]:
         lines = text[: text.rindex("''')")].rstrip().split("\n")[1:]
         indent = len(lines[0]) - len(lines[0].lstrip())
         text = "\n".join(line[indent:] for line in lines)
-        return text.replace("void generated_kernel(", f"void {_function(name)}("), 1
+        # torch 2.11 names the library, and every kernel alike.
+        function = name if name.startswith("generated_kernel") else "generated_kernel"
+        return text.replace("void generated_kernel(", f"void {function}("), 1
     text = text.replace("#pragma CMT", "#")
     return text.strip("\n"), len(text) - len(text.lstrip("\n"))
-
-
-def _function(name: str) -> str:
-    """Older releases call `mps_lib_0.generated_kernel`."""
-    return name.rpartition(".")[2]
 
 
 def launch(kernel: Kernel, call_line: str) -> Launch | None:

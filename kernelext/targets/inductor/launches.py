@@ -1,5 +1,6 @@
 """In the helper: records each kernel and library call that Inductor writes into a wrapper."""
 
+import ast
 import collections
 import contextlib
 import dataclasses
@@ -7,13 +8,13 @@ import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 from torch._inductor import ir, scheduler
 from torch._inductor.codegen.cpp import CppScheduling
 from torch._inductor.codegen.mps import MetalScheduling
 from torch._inductor.codegen.triton import TritonScheduling
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
+from torch._inductor.utils import IndentedBuffer
 
 from kernelext.model import Kernel, Origin, Stage
 from kernelext.targets.inductor import dialects, provenance, tags
@@ -21,7 +22,7 @@ from kernelext.targets.inductor.kernel_graph import KernelGraph
 from kernelext.targets.inductor.traffic import traffic
 
 _LANGUAGES = {CppScheduling: "cpp", TritonScheduling: "triton", MetalScheduling: "metal"}
-_CALL = re.compile(r"\s+(?:\w+ = )?([\w.]+?)(?:\.run)?\(")
+_CALL = re.compile(r"\s+(?:\w+ = )?([\w.]+?)(?:\.run|\.generated_kernel)?\(")
 _VIEWS = {"view", "_unsafe_view", "reshape", "permute", "t", "expand", "unsqueeze", "squeeze"}
 _VIEWS |= {"getitem"}
 
@@ -54,11 +55,11 @@ class Launches:
         origins = tags.unplaced(provenance.of_buffer(call))
         self._add(name, Kernel(short, "library", "", {}, origins), [node])
 
-    def written(self, name: str, definition: str) -> None:
+    def written(self, name: str, definition: str | None) -> None:
         """The user's own Triton kernel. The notebook links its lines, as it has their source."""
-        text = self._definitions.setdefault(
-            name, definition.partition("'''")[2].rpartition("'''")[0]
-        )
+        text = self._definitions.setdefault(name, definition or "")
+        if text.startswith("async_compile"):  # before torch 2.16, it's a string in that call
+            text = ast.literal_eval(text[text.index("'''") : text.rindex("'''") + 3])
         origins = tags.unplaced(provenance.of_buffer(self._launching.node))
         kernel = Kernel(name, "triton", textwrap.dedent(text).strip("\n"), {}, origins)
         self._add(name, kernel, [self._launching])
@@ -81,7 +82,8 @@ class Launches:
         """The wrapper with its calls linked, and the kernels in the order of their first call."""
         # What follows is a benchmark harness, which no caller runs.
         text = re.split(r"\n+def (?:get_args|benchmark_compiled_module)\(", wrapper)[0]
-        lines = text.strip("\n").split("\n")
+        # Its first line only counts the graphs that the helper has seen.
+        lines = [line for line in text.strip("\n").split("\n") if not line.startswith("# AOT ID")]
         links: dict[int, tuple[Origin, ...]] = {}
         kernels: dict[object, Kernel] = {}
         for number, line in enumerate(lines, 1):
@@ -98,6 +100,10 @@ class Launches:
             else:
                 launch = dialects.launch(kernel, line)
                 kernels[kernel.name] = dataclasses.replace(kernel, launch=launch)
+        if missed := [
+            k.name for calls in self._calls.values() for k in calls if k.language != "library"
+        ]:
+            raise LookupError(f"kernelext can't find the call of {missed[0]} in the wrapper")
         for kernel in kernels.values():
             if kernel.language != "library":
                 links |= _embedded(kernel, lines)
@@ -118,7 +124,12 @@ def _merged(earlier: Kernel, kernel: Kernel) -> Kernel:
 def _embedded(kernel: Kernel, wrapper: list[str]) -> dict[int, tuple[Origin, ...]]:
     """The links of a kernel's copy inside the wrapper."""
     start = next(
-        (n for n, line in enumerate(wrapper) if line.startswith(f"{kernel.name} = ")), None
+        (
+            n
+            for n, line in enumerate(wrapper)
+            if line.startswith((f"{kernel.name} = ", f"def {kernel.name}("))
+        ),
+        None,
     )
     text = kernel.text.split("\n")
     pending, links = sorted(kernel.links, reverse=True), {}
@@ -150,9 +161,15 @@ def recording(backward: bool, graph: KernelGraph) -> Iterator[Launches]:
         return name
 
     def define_written(original: Any, wrapper: Any, *args: Any, **kwargs: Any) -> Any:
-        with mock.patch.object(wrapper, "define_kernel", wraps=wrapper.define_kernel) as spy:
+        texts: list[str] = []
+
+        def keep(read: Any, buffer: Any) -> Any:
+            texts.append(read(buffer))
+            return texts[-1]
+
+        with provenance.patch(IndentedBuffer, "getvalue", keep):
             result = original(wrapper, *args, **kwargs)
-        launches.written(result[0], spy.call_args.args[1] if spy.called else "")
+        launches.written(result[0], next((t for t in texts if "user_autotune(" in t), None))
         return result
 
     def call(original: Any, schedule: Any, node: Any) -> Any:

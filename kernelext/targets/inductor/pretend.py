@@ -30,6 +30,8 @@ _NOT_TOLD = (
     "torch._inductor.compile_fx",
     "torch._inductor.runtime.bench",
 )
+# What a ROCm build sets otherwise as it is imported.
+_ROCM_DEFAULTS = {"layout_optimization": False, "partitioned_scatter_enabled": True}
 
 
 def device(target: Target) -> Any:
@@ -74,6 +76,7 @@ def _apple(card: Card) -> list[Any]:
     }
     return [
         mock.patch.object(torch.backends.mps, "get_core_count", lambda: card.cores),
+        mock.patch.object(torch.backends.mps, "is_macos_or_newer", lambda *version: True),
         *(mock.patch.object(MetalKernel, k, v) for k, v in fresh.items() if k in vars(MetalKernel)),
     ]
 
@@ -129,8 +132,7 @@ def _gpu(card: Card) -> list[Any]:
         mock.patch("torch._inductor.scheduler.has_triton", answer(True)),
         # Which asks the driver, to make a cache key.
         mock.patch("torch.utils._triton.triton_hash_with_backend", answer("")),
-        # The one default that a ROCm build sets otherwise, on import.
-        config.patch({"layout_optimization": False} if is_amd else {}),
+        config.patch({k: v for k, v in _ROCM_DEFAULTS.items() if is_amd and hasattr(config, k)}),
     ]
 
 

@@ -5,7 +5,7 @@ Code that was inlined from Triton's library belongs to the line of the kernel th
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 FILENAME = "inductor_kernel.py"
 
@@ -69,30 +69,44 @@ def llvm(text: str) -> Located:
     return _numbered(map(located, code))
 
 
+def _follow_directives(text: str) -> Iterator[tuple[str, int | None]]:
+    """Each line, with the kernel line that the last `.loc` gave.
+
+    For inlined code, older Tritons spell out the callers in its comment, and newer ones name the
+    caller's own `.loc`.
+    """
+    known: dict[str, int | None] = {}
+    current = None
+    for line in text.split("\n"):
+        if directive := re.match(r"\s*\.loc\s+(\d+ \d+ \d+)(?:.*inlined_at (\d+ \d+ \d+))?", line):
+            current = known[directive[1]] = _own_line(line) or known.get(directive[2])
+        elif "func_end" in line:
+            current = None
+        yield line, current
+
+
 def assembly(text: str) -> Located:
-    """PTX or AMDGCN, where a `.loc` directive's comment spells out the chain of inlined calls."""
+    """PTX or AMDGCN."""
     lines: list[tuple[str, int | None]] = []
-    current, in_debug_section = None, False
-    for line in text.splitlines():
+    in_debug_section = False
+    for line, current in _follow_directives(text):
         word = next(iter(line.split()), "")
         if word in (".section", ".text", ".amdgpu_metadata"):
             in_debug_section = ".debug_" in line
-        if word == ".loc":
-            current = _own_line(line)
-        elif not (in_debug_section or word == ".file" or re.fullmatch(r"(\$L__|\.L)tmp\d+:", word)):
+        if not (
+            in_debug_section
+            or word in (".file", ".loc")
+            or re.fullmatch(r"(\$L__|\.L)tmp\d+:", word)
+        ):
             is_instruction = line[:1].isspace() and word and word[0] not in "./;-{}"
-            current = None if word.startswith((".Lfunc_end", "$L__func_end")) else current
             lines.append((line, current if is_instruction else None))
     return _numbered(lines)
 
 
 def sass(text: str, ptx: str) -> Located:
     """SASS's own line table forgets who called inlined code, so go by way of the PTX's lines."""
-    origins, current = {}, None
-    for number, line in enumerate(ptx.split("\n"), 1):
-        if line.split()[:1] == [".loc"]:
-            current = _own_line(line)
-        origins[number] = current
+    origins = {number: at for number, (_, at) in enumerate(_follow_directives(ptx), 1)}
+    current = None
     lines: list[tuple[str, int | None]] = []
     for line in text.strip("\n").splitlines():
         if position := re.match(r'\s*//## File ".*", line (\d+)', line):

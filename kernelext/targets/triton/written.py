@@ -1,5 +1,6 @@
 """Carries a hand-written `@triton.jit` kernel's launch from the notebook to the helper."""
 
+import functools
 import inspect
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,14 @@ def source_lines(node: Any) -> list[tuple[str, str, int]]:
     return [line for line in found if line[0] and not line[0].startswith(("#", "@"))]
 
 
+@functools.lru_cache(maxsize=64)
+def _load(name: str, source: str) -> Any:
+    """Once for all its launches, which Inductor then knows for the same kernel."""
+    from kernelext.targets.triton.source import execute
+
+    return execute(source, f"<{name}-{hash(source)}>")[name]
+
+
 @dataclass(frozen=True)
 class Written:
     """A graph names a kernel by its index in a table, which only one process has."""
@@ -61,9 +70,7 @@ class Written:
         """Enter it in this process's table."""
         import triton
 
-        from kernelext.targets.triton.source import execute
-
-        kernel = execute(self.source, f"<{self.name}-{hash(self.source)}>")[self.name]
+        kernel = _load(self.name, self.source)
         if self.configs:
             kernel = triton.autotune(self.configs, key=[])(kernel)
         return {

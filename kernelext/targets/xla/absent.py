@@ -31,7 +31,7 @@ def compile_for(stablehlo: str, target: Target) -> tuple[str, Dumps]:
         )
         module = ir.Module.parse(stablehlo)
         executable = device.client.compile(module, xla_client.DeviceList((device,)), options)
-        return executable.get_hlo_text(), Dumps(Path(folder), ("llvm", "ptx"))
+        return executable.hlo_modules()[0].to_string(), Dumps(Path(folder), ("llvm", "ptx"))
 
 
 def _description(card: Card) -> str:

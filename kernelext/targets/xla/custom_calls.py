@@ -75,7 +75,7 @@ def _payload(op: Any, target: str) -> tuple[str, str, str, Launch | None]:
         from jax._src.lib import tpu
 
         body = json.loads(op.attributes["backend_config"].value)["custom_call_config"]["body"]
-        text = _parse(base64.b64decode(body), tpu, "mosaic-serde")
+        text = _without_our_scopes(_parse(base64.b64decode(body), tpu, "mosaic-serde"))
         return op.attributes["kernel_name"].value, "mosaic", text, None
     if target.startswith("mosaic_gpu"):
         from jax._src.lib import mosaic_gpu_dialect
@@ -96,6 +96,23 @@ def _parse(bytecode: bytes, dialect: Any, serde: str | None = None) -> str:
                 module.operation
             )
         return str(module.operation.get_asm(enable_debug_info=True))
+
+
+def _without_our_scopes(text: str) -> str:
+    """For a TPU each name scope becomes a pair of profiler marks. Ours become locations instead."""
+    lines: list[str] = []
+    scopes: list[str | None] = []
+    for line in text.split("\n"):
+        ours = None
+        if "tpu.trace_start" in line:
+            ours = next(iter(re.findall(r'message = "(kx\d+x)"', line)), None)
+            scopes.append(ours)
+        elif "tpu.trace_stop" in line:
+            ours = scopes.pop()
+        elif tag := next(filter(None, reversed(scopes)), None):
+            line = re.sub(r" loc\(#loc\d*\)$", f' loc("{tag}")', line)
+        lines += [] if ours else [line]
+    return "\n".join(lines)
 
 
 def _bytes(values: Any) -> int:

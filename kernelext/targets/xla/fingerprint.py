@@ -50,6 +50,8 @@ def _jaxpr(jaxpr: Any, known: dict[int, Hashable]) -> Hashable:
 
 
 def contents(array: Any) -> Hashable:
+    if isinstance(array, jax.Ref | jax.core.Tracer):  # whoever keeps the key keeps the jaxpr too
+        return id(array)
     if jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key):
         array = jax.random.key_data(array)
     return np.asarray(array).tobytes()

@@ -12,6 +12,7 @@ _INSTRUCTION = re.compile(r"\s+(ROOT )?%(\S+) = (\(.*?\)|\S+) ([\w-]+)\((.*?)\)(
 _METADATA = re.compile(r', metadata=\{((?:[^"}]|"(?:[^"\\]|\\.)*")*)\}')
 _SHAPE = re.compile(r"([a-z]\w*)\[([\d,]*)\]")
 _NAME = re.compile(r"%([\w.\-$]+)")
+_LONGEST_LINE = 4000
 _KINDS = {"f": "float", "bf": "bfloat", "s": "int", "u": "uint", "c": "complex"}
 
 
@@ -33,7 +34,8 @@ class Instruction:
 
     @property
     def callees(self) -> list[str]:
-        return _NAME.findall(re.sub(r"control-predecessors=\{.*?\}", "", self.attributes))
+        attributes = self.attributes.partition("backend_config=")[0]
+        return _NAME.findall(re.sub(r'control-predecessors=\{.*?\}|"[^"]*"', "", attributes))
 
     @property
     def nbytes(self) -> int:
@@ -79,7 +81,8 @@ def parse(text: str, tags: Tags) -> Module:
             module.lines.append(line)
             current = None
         elif current and (match := _INSTRUCTION.match(line)):
-            module.lines.append(line)
+            # A Pallas kernel's bytecode is in the line.
+            module.lines.append(line if len(line) < _LONGEST_LINE else f"{line[:_LONGEST_LINE]}...")
             root, name, shape, opcode, arguments, attributes = match.groups(default="")
             scope = (
                 "".join(re.findall(r'op_name="((?:[^"\\]|\\.)*)"', metadata[1])) if metadata else ""

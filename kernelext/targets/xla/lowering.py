@@ -28,7 +28,7 @@ _kept: collections.OrderedDict[Hashable, "Lowering"] = collections.OrderedDict()
 
 def lowering(program: AbstractProgram, target: Target) -> "Lowering":
     key = (program.key, target)
-    _kept[key] = _kept.pop(key, None) or Lowering(program, target)
+    _kept[key] = _kept.pop(key) if key in _kept else Lowering(program, target)
     if len(_kept) > _MOST_KEPT:
         _kept.popitem(last=False)
     return _kept[key]
@@ -87,16 +87,14 @@ class Lowering:
     @cached_property
     def _lowered(self) -> Any:
         target = self._target
-        arguments: tuple[str, str | None]
+        platform, device_kind = "mps" if target.kind == "metal" else target.kind, None
         if self._attached:
-            arguments = self._attached.platform, None
-        else:
-            is_gpu = target.kind in ("cuda", "rocm")
-            arguments = (
-                "mps" if target.kind == "metal" else target.kind,
-                target.title if is_gpu else None,
-            )
-        return self._slowly(f"Lowering for {target.name}", lambda: self._program.lower(*arguments))
+            platform = self._attached.platform
+        elif target.card and target.kind != "metal":
+            device_kind = target.card.arch if target.kind == "rocm" else target.card.name
+        return self._slowly(
+            f"Lowering for {target.name}", lambda: self._program.lower(platform, device_kind)
+        )
 
     def _slowly(self, step: str, work: Callable[[], T]) -> T:
         device = self._attached.device if self._attached else None

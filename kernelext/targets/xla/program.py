@@ -100,7 +100,7 @@ class AbstractProgram:
             stack = eqn.source_info.name_stack.extend(f"kx{self.tags.of(eqn)}x")
             changes = {"source_info": eqn.source_info.replace(name_stack=stack, traceback=None)}
             if device_kind and eqn.primitive.name in PALLAS:
-                changes["ctx"] = _context(device_kind, platform)
+                changes["ctx"] = _context(device_kind)
             return changes
 
         jaxpr = map_equations(self.jaxpr, scoped)
@@ -118,8 +118,8 @@ class AbstractProgram:
         return traced.lower(lowering_platforms=(platform,))
 
 
-def _context(device_kind: str, platform: str) -> Any:
-    device = jax.sharding.AbstractDevice(device_kind, None, platform)
+def _context(device_kind: str) -> Any:
+    device = jax.sharding.AbstractDevice(device_kind, None, "gpu")
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device)):
         return jax.make_jaxpr(jax.lax.neg)(0.0).eqns[0].ctx
 
