@@ -23,7 +23,7 @@ lint: .venv/dev
 	cd widgets && npm run check
 
 bench: .venv/dev
-	$(BIN)/python benchmarks/kernels.py
+	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/links.py
 
 # Run the notebooks and keep their outputs. A saved widget would add its whole bundle to each.

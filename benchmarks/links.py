@@ -21,9 +21,8 @@ def main():
         seconds = time.perf_counter() - start
         linked, computing = workloads.linked_lines(generated)
         shares.append(linked / computing)
-        print(
-            f"{target:7} {len(generated):3} kernels  {linked}/{computing} lines linked ({shares[-1]:.1%})  {seconds:.1f} s"
-        )
+        share = f"{linked}/{computing} lines linked ({shares[-1]:.1%})"
+        print(f"{target:7} {len(generated):3} kernels  {share}  {seconds:.1f} s")
     return min(shares) < 0.95
 
 
