@@ -15,7 +15,7 @@ from kernelext.cell.snapshot import untouched
 from kernelext.cell.sources import Frame, Sources
 from kernelext.errors import UsageError
 from kernelext.frontends.request import Request
-from kernelext.frontends.torch import dynamo, gradients
+from kernelext.frontends.torch import dynamo, gradients, privacy
 from kernelext.model import Finding, Origin
 from kernelext.model.source import cell_lines
 from kernelext.targets.inductor import listing, tags, wire
@@ -67,9 +67,9 @@ def capture(program: Program, request: Request, sources: Sources) -> Captured:
             code = watch.converting
             return _Eager(module, graph, lambda n: watch.blame(frames.get(n, ()), code)).__call__
 
-        compiled = dynamo.compiled(function, backend=dynamo.private_backend, dynamic=False)
+        compiled = dynamo.compiled(function, backend=privacy.private_backend, dynamic=False)
         try:
-            with dynamo.privately(watch, backend):
+            with privacy.privately(watch, backend):
                 compiled(*program.arguments(function))
         except _Finished:
             pass

@@ -1,11 +1,7 @@
-"""Watches Dynamo convert frames, and keeps an inspection out of the user's compilation caches.
-
-This is the one place that uses Dynamo's private names.
-"""
+"""Watches Dynamo convert frames: its graph breaks, its failures, and who called what."""
 
 import contextlib
 import functools
-import gc
 import logging
 import re
 import sys
@@ -20,10 +16,9 @@ from unittest import mock
 
 import torch
 from torch._C._dynamo import eval_frame
-from torch._dynamo import convert_frame, exc, pgo, symbolic_convert, utils
+from torch._dynamo import convert_frame, exc, symbolic_convert, utils
 from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX as _RESUME
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
-from torch.utils import _triton
 
 from kernelext.cell import files
 from kernelext.cell.sources import Frame, Sources
@@ -255,64 +250,6 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
-
-
-_backends: list[Callable[..., Any]] = []
-
-
-def private_backend(graph: Any, inputs: list[Any]) -> Any:
-    """Dynamo remembers each back end for good, so it must not get one that holds any tensor."""
-    return _backends[-1](graph, inputs)
-
-
-@contextlib.contextmanager
-def privately(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
-    """Send every graph to `backend`, also from compiled functions, and leave no cache entry.
-
-    `torch._dynamo.reset()` would throw away the user's own compilations. Dynamo keeps those on
-    code objects, so each function that has any gets a copy of its code for the while.
-    """
-    used = (ref() for ref in convert_frame.input_codes.seen)
-    taken = {id(code) for code in used if code and _holds_users_work(code)}
-    functions = (f for f in gc.get_objects() if type(f) is types.FunctionType) if taken else ()
-    swapped = [(f, f.__code__) for f in functions if id(f.__code__) in taken]
-    cleanups = utils.CleanupManager.instance
-    earlier = set(cleanups.values)
-    _backends.append(backend)
-    try:
-        for function, code in swapped:
-            function.__code__ = _copy(code)
-        with (
-            watching(watch, private=True),
-            # Without a GPU, Dynamo wouldn't know a Triton kernel for what it is.
-            mock.patch.object(_triton, "has_triton", lambda **_: "triton" in sys.modules),
-            mock.patch.object(pgo, "_CODE_STATE", None),  # which sizes it has seen change
-            torch._dynamo.config.patch(automatic_dynamic_shapes=False),
-            torch.compiler.set_stance("default", force_backend=private_backend),
-        ):
-            yield
-    finally:
-        _backends.pop()
-        for function, code in swapped:
-            function.__code__ = code
-        for key in cleanups.values.keys() - earlier:
-            cleanups._remove_id(key)
-        for code in watch.seen.values():
-            eval_frame.reset_code(code)
-        # Such as __compiled_fn_1, which only the code that was just thrown away refers to.
-        for namespace, names in watch.namespaces.values():
-            for name in namespace.keys() - names:
-                if name.startswith("__") and not name.endswith("__"):
-                    del namespace[name]
-
-
-def _holds_users_work(code: types.CodeType) -> bool:
-    return files.is_users(code.co_filename) or bool(eval_frame._debug_get_cache_entry_list(code))
-
-
-def _copy(code: types.CodeType) -> types.CodeType:
-    consts = tuple(_copy(c) if isinstance(c, types.CodeType) else c for c in code.co_consts)
-    return code.replace(co_consts=consts)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from unittest import mock
 
 import torch
 from torch._inductor import ir, loop_body, pattern_matcher, scheduler, utils
+from torch._inductor.codegen.cpp import CppKernel
 from torch._inductor.graph import GraphLowering
 from torch._inductor.virtualized import V
 
@@ -83,6 +84,7 @@ def tracking() -> Iterator[None]:
         patch(ir.ExternKernel, "__post_init__", _new_call),
         patch(loop_body.InterpreterShim, "run_node", _run_loop_node),
         patch(scheduler.SchedulerNode, "codegen", _write_buffer),
+        patch(CppKernel, "_gen_reduction_prefix", _declare_later),
         patch(utils.IndentedBuffer, "writeline", _write_line),
         patch(utils.IndentedBuffer, "splice", _splice),
         patch(utils.IndentedBuffer, "getvaluewithlinemap", _read_with_line_map),
@@ -152,6 +154,17 @@ def _run_loop_node(run: Any, interpreter: Any, node: Any) -> Any:
 
 def _write_buffer(write: Any, node: Any, *args: Any) -> Any:
     return _within(of_buffer(node.node), write, node, *args)
+
+
+def _declare_later(make: Any, *args: Any, **kwargs: Any) -> Any:
+    """C++ declares a reduction's accumulator once the loops are known, long after the reduction."""
+    declare, these = make(*args, **kwargs), _current[-1] if _current else ()
+
+    def marked(*size: Any) -> Any:
+        code = declare(*size)
+        return _mark(code) if isinstance(code, str) else code
+
+    return lambda *size: _within(these, marked, *size)
 
 
 def _mark(text: str) -> str:
