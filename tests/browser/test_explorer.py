@@ -6,8 +6,7 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-# One worker under pytest-xdist's loadgroup, so that there is one server and one kernel.
-pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
+pytestmark = pytest.mark.browser
 
 SETUP = """%load_ext kernelext
 import threading, jax, jax.numpy as jnp, kernelext.views

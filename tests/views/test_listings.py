@@ -1,0 +1,160 @@
+"""Highlighting, folding and grouping what a compiler wrote."""
+
+import pytest
+from made_up import ADD, SIN
+
+from kernelext.model import (
+    Kernel,
+    Node,
+    Run,
+    Stage,
+)
+from kernelext.views import (
+    highlight,
+    show_run,
+)
+from kernelext.views.boilerplate import folds
+from kernelext.views.launches import MANY, group_launches
+from kernelext.views.text import excerpt
+
+
+def marked(language, text):
+    """A kernel whose lines that end in `$` are linked."""
+    lines = text.split("\n")
+    links = {n: (SIN,) for n, line in enumerate(lines, 1) if line.endswith("$")}
+    return Kernel("k", language, "\n".join(line.rstrip("$") for line in lines), links)
+
+
+TRITON = """import triton
+
+@heuristics(
+    meta={},
+)
+def k(p, n):
+    a = 1
+    b = 2
+    c = 3
+    for r in range(n):
+        d = 4
+        tl.store(p, d)$
+    for unlinked in range(n):
+        e = 5
+        f = 6"""
+
+
+CPP = """#include <a>
+#include <b>
+void k(float* p,
+       int n)
+{
+    int t = 0;
+    {
+        #pragma omp for
+        for (int i = 0; i < n; i++)
+        {
+            {
+                p[i] = 1;$
+            }
+        }
+    }
+}"""
+
+
+PTX = """.version 8.7
+.target sm_90a
+
+.visible .entry k(
+    .param .u64 p
+)
+{
+$L__BB0_1:
+    ld.f32 %f1, [p];$
+    // begin inline asm
+    // end inline asm
+    shfl %f1;
+    shfl %f1;
+    shfl %f1;
+    st.f32 [p], %f1;$
+    ret;
+}"""
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "expected"),
+    [
+        ("triton", TRITON, [(1, 5), (7, 9), (13, 15)]),
+        ("cpp", CPP, [(1, 2), (5, 8), (10, 11), (13, 16)]),
+        ("ptx", PTX, [(1, 3), (5, 7), (10, 11)]),
+        ("triton", TRITON.replace("$", ""), []),
+    ],
+)
+def test_boilerplate_folds_but_signatures_loop_headers_and_instructions_stay(
+    language, text, expected
+):
+    assert folds(marked(language, text)) == expected
+
+
+def test_a_static_kernel_counts_what_it_folds_and_what_it_cuts():
+    rows = [(0, "⋯ 5 lines"), (6, "def k(p, n):"), (0, "⋯ 3 lines")]
+    assert excerpt(marked("triton", TRITON), 3) == (rows, 6)
+
+
+def test_launches_with_one_name_lead_to_their_own_kernels():
+    def launch(origin, *group):
+        return Node(0, "mm", group=group, origins=(origin,), details=(("kernel", "mm"),))
+
+    nodes = (launch(ADD, "mm"), launch(SIN, "mm #2"), launch(SIN, "backward", "mm"))
+    kernels = [
+        Kernel("mm", "library", "", {}, (origin,), backward=backward)
+        for origin, backward in [(SIN, True), (SIN, False), (ADD, False)]
+    ]
+    graph = Stage("", "text", "", {}, nodes)
+    _, launches = group_launches(graph, kernels, graph)
+    assert launches == {("mm",): 2, ("mm #2",): 1, ("backward", "mm"): 0}
+
+
+def test_many_launches_go_in_the_module_that_holds_most_of_their_operations():
+    layers = [Node(o.id, "op", group=("net", f"h{o.id}"), origins=(o,)) for o in (SIN, ADD)]
+    nodes = [Node(0, "sine", "s", group=("f0",), origins=(SIN,))]
+    for n in range(MANY + 1):
+        origins = (SIN, ADD) if n else (SIN,)
+        nodes.append(Node(n + 1, "fusion", f"f{n}", origins=origins, opens=f"f{n}"))
+    kernels = [Kernel(node.name, "hlo", "", {}) for node in nodes[1:]]
+    first, graph = (Stage("", "text", "", {}, tuple(each)) for each in (layers, nodes))
+    grouped, launches = group_launches(graph, kernels, first)
+    assert [n.group for n in grouped.nodes[:3]] == [("net", "h0", "f0"), ("net", "h0"), ("net",)]
+    assert (launches["net", "h0", "f0"], launches["net", "f1"]) == (0, 1)
+
+
+def test_a_pallas_kernel_is_highlighted_as_mlir():
+    assert highlight.language_of(marked("triton", "module {\n  tt.func @k() {")) == "mlir"
+    assert highlight.language_of(marked("triton", TRITON)) == "triton"
+
+
+def test_lines_that_differ_only_in_numbers_are_lexed_once(monkeypatch):
+    monkeypatch.setattr(highlight, "BUDGET", 200)
+    lines = [f"%{n} = fadd float %a, %b" for n in range(100_000)]
+    assert all(highlight.Highlighter().spans("llvm", lines))
+
+
+def test_a_docstring_is_a_string_on_every_line():
+    assert highlight.source_spans(['"""a', "if b", '"""']) == ["4s", "4s", "3s"]
+
+
+@pytest.mark.parametrize(
+    ("run", "receipt"),
+    [
+        (
+            Run("jax", "cpu:0", "jax.jit", 0.0412, 0.00032),
+            "cpu:0 · jax.jit · compile 41 ms · run 0.32 ms",
+        ),
+        (
+            Run("torch", "cuda:0", "torch.compile", 0, 2.54),
+            "cuda:0 · torch.compile · compile cached · run 2.5 s",
+        ),
+        (Run("jax", "cpu:0", "eager", 0, 0.012), "cpu:0 · jax eager · run 12 ms"),
+    ],
+)
+def test_receipts(run, receipt, capsys):
+    show_run(run)
+    assert capsys.readouterr().out == receipt + "\n"
