@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelext import frontends
 from kernelext.cell.program import Program, from_call
-from kernelext.errors import Unavailable, UsageError
+from kernelext.errors import Unavailable, UsageError, unknown
 from kernelext.frontends.request import Request
 from kernelext.model import Devices, Trace
 from kernelext.runtime import devices as attached
@@ -27,8 +27,14 @@ def inspect(
     grad: bool = False,
     wrt: Names = (),
     text: bool = False,
+    **wrong: object,
 ) -> Trace:
     __tracebackhide__ = True
+    for name in wrong:
+        raise UsageError(
+            f"{unknown('flag', name, ('target', 'returns', 'grad', 'wrt', 'text'))} "
+            "Give the function's own keyword arguments with functools.partial."
+        )
     targets, wrt = tuple(dict.fromkeys(_names(target or ()))), _names(wrt)
     for name in targets:
         table.check(name)

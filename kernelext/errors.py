@@ -19,7 +19,7 @@ class Unavailable(UsageError):
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a wrong flag or name, with the nearest right one."""
     known = list(known)
-    if near := difflib.get_close_matches(name, known, n=1, cutoff=0.5):
+    if near := difflib.get_close_matches(name, known, n=1, cutoff=0.5 * (len(known) > 1)):
         return UsageError(f"Unknown {what} {name!r}. Did you mean {near[0]!r}?")
     choices = ", ".join(known[:12]) + (", ..." if len(known) > 12 else "")
     return UsageError(f"Unknown {what} {name!r}. Choose from: {choices or 'none here'}.")

@@ -140,6 +140,24 @@ def test_a_pending_backward_pass_still_works(torch_nb):
     assert torch_nb("loss.backward()\nleaves[0].grad.tolist()") == [2, 8, 18, 32]
 
 
+def test_views_retained_gradients_and_settings(torch_nb):
+    torch_nb(
+        "base = torch.zeros(2, 4); row = base[0]; x.requires_grad_(); h = x * 2; h.retain_grad(); loss = h.sum()"
+    )
+    body = (
+        "row.add_(x); print(end=''); loss.backward(); torch.backends.cuda.enable_flash_sdp(False)"
+    )
+    inspect(
+        torch_nb, f"{body}\ntorch.set_printoptions(precision=1); np.set_printoptions(precision=1)"
+    )
+    assert torch_nb("base.numpy().sum(), row.requires_grad, h.grad") == (0, False, None)
+    assert torch.backends.cuda.flash_sdp_enabled()
+    assert torch_nb("str(torch.tensor(0.125)), str(np.array([0.125]))") == (
+        "tensor(0.1250)",
+        "[0.125]",
+    )
+
+
 def test_a_lazy_module_stays_lazy(torch_nb):
     torch_nb("layer = nn.LazyLinear(3)")
     torch_nb("%trace layer(x)")

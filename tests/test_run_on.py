@@ -66,6 +66,15 @@ def test_line_form_twin_and_eager(either_nb):
     assert run.backend in ("jax.jit", "torch.compile")
 
 
+def test_a_magic_inside_binds_its_names(either_nb):
+    either_nb("%%run_on cpu\n%time y = x * 5")
+    assert either_nb["y"].tolist() == [5, 10, 15, 20]
+
+
+def test_jax_waiting_inside_the_cell(jax_nb):
+    assert jax_nb("%%run_on cpu\n(x @ w).block_until_ready()").tolist() == [2, 4, 6, 8]
+
+
 def test_a_missing_device_lists_those_that_are_there(either_nb):
     with pytest.raises(Unavailable, match=r"has no device cuda:99 here\. It has: .*cpu:0"):
         either_nb("%%run_on cuda:99\ny = x + 1")
@@ -106,6 +115,7 @@ def test_apple_plugins_are_found_by_any_of_their_names(monkeypatch, platform):
     ("line", "message"),
     [
         ("y = -y if y.sum() > 0 else y", "Line 3: .*--eager"),
+        ("display(y)", "Line 3: .*--eager"),
         ("print(y)", "Line 3: .*--eager"),
         ("text = f'{y.sum():.2f}'", "Line 3: .*--eager"),
         ("rows = iter([y])", r"`rows` \(list_iterator\)"),

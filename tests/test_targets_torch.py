@@ -219,6 +219,49 @@ def test_an_operator_that_a_back_end_lacks_is_named(torch_nb):
     assert trace.beside[0].kernels
 
 
+@pytest.mark.parametrize(
+    ("flags", "cell", "message"),
+    [
+        ("-t metal", "y.double()", "Line 3: Metal has no float64"),
+        ("-t metal", "y.to(torch.float8_e4m3fn)", "Line 3: Metal has no float8_e4m3fn"),
+        ("-t metal --wrt w", "F.embedding(y.long(), w, sparse=True)", "sparse tensor"),
+        pytest.param(
+            "-t t4", "y.bfloat16() * 2", "Line 3: .* bfloat16 uncompiled on t4", marks=triton
+        ),
+    ],
+)
+def test_what_a_target_lacks_is_said_at_its_line(torch_nb, flags, cell, message):
+    assert re.search(
+        message, torch_nb(f"%%kernels {flags}\ny = x.sin()\n{cell}").findings[-1].message
+    )
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("x.sin() if x.is_cuda else x.cos()", "asks where a tensor is"),
+        ("x.sin().cpu() + 1", "move to the CPU"),
+        ("opt.step()", "foreach"),
+    ],
+)
+def test_code_that_depends_on_the_device_is_approximate(torch_nb, cell, message):
+    torch_nb("p = nn.Parameter(x + 1); p.grad = x + 2; opt = torch.optim.SGD([p])")
+    trace = torch_nb(f"%kernels -t cpu -t metal {cell}")
+    assert [any(message in f.message for f in t.findings) for t in (trace, *trace.beside)] == [
+        False,
+        True,
+    ]
+
+
+def test_metal_branches_keep_their_own_kernels(torch_nb):
+    trace = torch_nb(
+        "%%kernels -t metal\ntorch.cond(x.sum() > 0,\n  lambda a: a.sin(),\n  lambda a: a.cos(), (x,))"
+    )
+    assert "sin(" in "".join(linked(kernel, 3) for kernel in trace.kernels)
+    assert "cos(" in "".join(linked(kernel, 4) for kernel in trace.kernels)
+    assert len(trace.kernels) == 3
+
+
 def test_pairs_that_cannot_be_had(torch_nb):
     trace = torch_nb("%kernels -t tpu x.sin()")
     assert "Inductor has no TPU back end" in trace.findings[0].message

@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from torch._inductor.utils import get_code
+from torch._inductor.graph import GraphLowering
 
 from kernelext import Unavailable
 
@@ -43,16 +43,23 @@ def test_every_stage_links_to_its_lines(torch_nb):
         "layer(x[None]).square().sum()",
     ],
 )
-def test_the_code_is_what_torch_compile_writes(torch_nb, body):
+def test_the_code_is_what_torch_compile_writes(torch_nb, monkeypatch, body):
     torch_nb(
         f"{ARRAYS}\nlayer = nn.TransformerEncoderLayer(128, 4, 64)\ndef f(x):\n    return {body}"
     )
     ours = torch_nb("%trace -t cpu f(x)").stages["wrapper"].text
+
+    def stop_at_the_source(graph):
+        raise SystemExit(graph.codegen()[0].value)
+
+    monkeypatch.setattr(GraphLowering, "compile_to_module", stop_at_the_source)
     with (
-        torch._inductor.config.patch({"cpp.vec_isa_ok": True}),
+        torch._inductor.config.patch({"cpp.vec_isa_ok": True, "fx_graph_cache": False}),
         torch._functorch.config.patch(enable_autograd_cache=False),
+        pytest.raises(SystemExit) as stopped,
     ):
-        theirs = get_code(torch.compile(torch_nb["f"], dynamic=False), torch_nb["x"])[0]
+        torch.compile(torch_nb["f"], dynamic=False)(torch_nb["x"])
+    theirs = stopped.value.code
 
     def kernels(text):
         return re.findall(r"^cpp_fused\w* = .*?^'''\)", text, re.MULTILINE | re.DOTALL)
@@ -90,6 +97,40 @@ def test_a_break_in_a_helper_that_reads_only_globals(torch_nb):
 def test_a_function_that_dynamo_gives_up_on_is_a_finding(torch_nb):
     trace = torch_nb("%%trace\ny = x\nfor _ in range(2):\n    y = y.sin()\n    print(end='')\ny")
     assert [(f.kind, f.line) for f in trace.findings] == [("graph_break", 5), ("fallback", 5)]
+
+
+def test_a_helpers_graphs_are_listed_for_each_call(torch_nb):
+    torch_nb(
+        "def block(a, m):\n    a = (a @ m).sin()\n    print(end='')\n    return a.tanh()\nv = w + 1"
+    )
+    trace = torch_nb("%%kernels -t cpu\na = block(x, w)\nb = block(a, v)\nb * 2")
+    for op in ("sin", "tanh"):
+        assert [node.lines for node in trace.stages["fx"].nodes if node.op == op] == [(2,), (3,)]
+        assert [kernel.lines for kernel in trace.kernels if op in kernel.ops] == [(2,), (3,)]
+    assert set(trace.inputs) == {"x", "w", "v"}
+
+
+@pytest.mark.parametrize(
+    "cell", ["torch.vmap(torch.sin)(w)", "torch.func.grad(lambda a: a.cos().sum())(x)"]
+)
+def test_function_transforms(torch_nb, cell):
+    assert "sin" in torch_nb(f"%kernels -t cpu {cell}").kernels[0].ops
+
+
+def test_an_indexed_assignment_keeps_its_line(torch_nb):
+    (kernel,) = torch_nb("%%kernels -t cpu\na = w.exp()\na[0] = 7\na + 1").kernels
+    assert "7.0" in linked(kernel, 3)
+    assert "7.0" not in linked(kernel, 4)
+
+
+def test_labels_of_numpy_arrays_and_compiled_modules(torch_nb):
+    torch_nb("host = np.ones(4, 'f4'); fast = torch.compile(nn.Linear(4, 4))")
+    assert set(torch_nb("%trace fast(x * torch.from_numpy(host))").inputs) == {
+        "x",
+        "host",
+        "fast.weight",
+        "fast.bias",
+    }
 
 
 def test_modules_are_groups(torch_nb):

@@ -43,10 +43,12 @@ class Program:
         """The names that the cell may take from the notebook, each with its first line."""
         early = syntax.read_before_assigned(self.body)
         reads = {name: line for name, line in self.names.loaded.items() if name in early}
-        if self.reflective:
-            words = re.findall(r"\w+", self.text.code)
-            reads = dict.fromkeys(filter(self.defines, words), self.text.first_line) | reads
-        return reads
+        return dict.fromkeys(filter(self.defines, self.words), self.text.first_line) | reads
+
+    @property
+    def words(self) -> list[str]:
+        """Any of these may be a name that `eval` or a magic inside the cell uses."""
+        return re.findall(r"\w+", self.text.code) if self.reflective else []
 
     @property
     def undefined(self) -> list[str]:
@@ -123,7 +125,7 @@ def from_cell(text: CellText, namespace: dict[str, Any], local: Mapping[str, Any
     names = syntax.global_names(compile(source, filename, "exec", dont_inherit=True))
     body: list[ast.stmt] = []
     stars: list[ast.stmt] = []
-    for statement in ast.parse(source, filename).body:
+    for statement in syntax.with_magics_at_top_level(ast.parse(source, filename)).body:
         is_star = isinstance(statement, ast.ImportFrom) and (
             statement.names[0].name == "*" or statement.module == "__future__"
         )

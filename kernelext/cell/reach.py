@@ -54,12 +54,12 @@ class Reach:
         self._later: collections.deque[tuple[str, Any, Step]] = collections.deque()
         self._last: collections.deque[tuple[str, Any, Step]] = collections.deque()
         self._modules: list[Found] = []  # the user's own
-        self._attributes: set[str] = set()  # every name that the user's code mentions
+        self.mentions: set[str] = set()  # every name that the user's code mentions
 
     @classmethod
     def of(cls, program: Program, also: Iterable[str] = ()) -> "Reach":
         reach = cls()
-        reach._attributes |= program.names.attributes
+        reach.mentions |= program.names.attributes
         names = [name for name in [*program.reads, *also] if program.defines(name)]
         reach._use(program.namespace, [name for name in names if name not in program.local])
         reach._use(program.local, names)
@@ -68,7 +68,7 @@ class Reach:
 
     def afterwards(self, program: Program, result: list[Any]) -> "Reach":
         """All that may hold an array once the cell has run, and its value in `result`."""
-        after = Reach.of(program, also=program.names.stored)
+        after = Reach.of(program, also=[*program.names.stored, *program.words])
         after.add([Found("the cell's value", result), *self.objects.values()])
         return after
 
@@ -146,7 +146,9 @@ class Reach:
             if type(value) in _ATOMS:
                 continue
             if step is _attribute and key in _MODULE_TABLES:
-                self._queue.append((label, value, _attribute))
+                self._queue.appendleft((label, value, _attribute))
+            elif step is _attribute and key == "_orig_mod":  # a compiled module passes for its own
+                self._queue.appendleft((label, value, _item))
             else:
                 self._queue.append((step(label, key), value, _item))
 
@@ -214,7 +216,7 @@ class Reach:
         """Queue the attributes of the user's modules that any code seen so far mentions."""
         for label, module in self._modules:
             known = self._globals.get(id(vars(module)))
-            names = self._attributes & vars(module).keys() - (known.used.keys() if known else set())
+            names = self.mentions & vars(module).keys() - (known.used.keys() if known else set())
             used = self._use(vars(module), sorted(names))
             self._later.extend((f"{label}.{name}", value, _item) for name, value in used)
         return bool(self._later)
@@ -231,9 +233,11 @@ class Reach:
         if users:
             names = syntax.global_names(code)
             self.helpers_use.update(names.loaded, names.stored)
-            self._attributes |= names.attributes
+            self.mentions |= names.attributes
             used = self._use(function.__globals__, [*names.loaded, *names.stored])
-            self._later.extend((name, value, _item) for name, value in used)
+            home = function.__globals__.get("__name__", "__main__")
+            prefix = "" if home.startswith("__") else f"{home}."
+            self._later.extend((prefix + name, value, _item) for name, value in used)
 
     def _use(self, namespace: dict[str, Any], names: list[str]) -> list[tuple[str, Any]]:
         if id(namespace) not in self._globals:

@@ -27,7 +27,12 @@ class Snapshot:
 
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
-        self._undo: list[Undo] = [reach.restore, _classes(reach), *_random_state(reach)]
+        self._undo: list[Undo] = [
+            reach.restore,
+            _classes(reach),
+            _print_options(),
+            *_random_state(reach),
+        ]
         self._tensors: Any = None
         self._has_values = False
         if sys.modules.get("torch"):
@@ -126,6 +131,11 @@ class _Unrewindable:
         )
 
     send = __next__
+
+
+def _print_options() -> Undo:
+    options: dict[str, Any] = dict(np.get_printoptions())
+    return functools.partial(np.set_printoptions, **options)
 
 
 def _classes(reach: Reach) -> Undo:

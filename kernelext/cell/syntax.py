@@ -116,6 +116,23 @@ def _targets(statement: ast.stmt) -> list[ast.expr]:
     return []
 
 
+def with_magics_at_top_level(module: ast.Module) -> ast.Module:
+    """`%time y = f(x)` binds `y` in its caller's frame, which in a function would be lost."""
+
+    class Rewrite(ast.NodeTransformer):
+        def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+            return node
+
+        def visit_Call(self, node: ast.Call) -> ast.AST:
+            is_magic = isinstance(node.func, ast.Attribute) and node.func.attr.endswith("_magic")
+            if not (is_magic and ast.unparse(node).startswith("get_ipython()")):
+                return node
+            return _parse(f"eval({ast.unparse(node)!r}, globals())", node)
+
+    module.body = [Rewrite().visit(statement) for statement in module.body]
+    return module
+
+
 def with_outputs(body: list[ast.stmt], returns: tuple[str, ...]) -> list[ast.stmt]:
     """The statements, ending in a return of `{label: output}`. The last expression's is ""."""
     body = [*body[:-1], copy.deepcopy(body[-1])]
@@ -182,7 +199,7 @@ def _without_annotations(block: list[ast.stmt]) -> list[ast.stmt]:
     return result
 
 
-def _parse(expression: str, at: ast.stmt) -> ast.expr:
+def _parse(expression: str, at: ast.AST) -> ast.expr:
     tree = ast.parse(expression, mode="eval").body
     for node in ast.walk(tree):
         ast.copy_location(node, at)

@@ -1,6 +1,7 @@
 """Saves and restores PyTorch's state: tensors, gradients, random streams and settings."""
 
 import functools
+import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -27,8 +28,8 @@ class Tensors:
     def __init__(self, reach: Reach) -> None:
         tensors = {key: found.value for key, found in reach.arrays["torch"].items()}
         # A backward pass from a tensor made earlier writes gradients that no name leads to.
-        for leaf in _leaves_behind(list(tensors.values())):
-            tensors |= {id(t): t for t in (leaf, leaf.grad) if t is not None}
+        for each in _receivers_behind(list(tensors.values())):
+            tensors |= {id(t): t for t in (each, each.grad) if t is not None}
         with torch._C.DisableTorchFunction():
             self._saved = [_remember(tensor) for tensor in tensors.values()]
         self._copies: list[tuple[Any, Any]] = []
@@ -65,7 +66,8 @@ class Tensors:
             for entry in self._saved:
                 _restore(entry)
             for entry in self._saved:  # last, when every gradient has its shape back
-                if entry.is_leaf and entry.tensor.grad is not entry.grad:
+                has_grad = entry.tensor.is_leaf or entry.tensor.retains_grad
+                if has_grad and entry.tensor.grad is not entry.grad:
                     entry.tensor.grad = entry.grad
 
 
@@ -74,7 +76,7 @@ def _remember(tensor: Any) -> _Saved:
         tensor,
         type(tensor),
         tensor.data,
-        tensor.grad if tensor.is_leaf else None,
+        tensor.grad if tensor.is_leaf or tensor.retains_grad else None,
         tensor.is_leaf,
         tensor.requires_grad,
         None if tensor.is_inference() else tensor._version,
@@ -116,7 +118,7 @@ def _parts(tensor: Any) -> Iterator[Any]:
         yield tensor
 
 
-def _leaves_behind(tensors: Iterable[Any]) -> Iterator[Any]:
+def _receivers_behind(tensors: Iterable[Any]) -> Iterator[Any]:
     pending = [tensor.grad_fn for tensor in tensors if tensor.grad_fn is not None]
     seen = set(pending)
     while pending:
@@ -126,6 +128,10 @@ def _leaves_behind(tensors: Iterable[Any]) -> Iterator[Any]:
         new = {parent for parent, _ in node.next_functions if parent is not None} - seen
         seen |= new
         pending += new
+    # The graph doesn't say which of its tensors were asked to retain their gradients.
+    for value in gc.get_objects() if seen else ():
+        if type(value) is torch.Tensor and value.retains_grad and value.grad_fn in seen:
+            yield value
 
 
 def settings(reach: Reach) -> Iterator[Callable[[], object]]:
@@ -168,6 +174,18 @@ def _settings() -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
         yield attribute(torch.backends.cudnn, name)
     for owner in (torch.backends, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
         yield attribute(owner, "fp32_precision")
+    for name in ("flash", "mem_efficient", "math", "cudnn"):
+        cuda = torch.backends.cuda
+        yield getattr(cuda, f"{name}_sdp_enabled"), getattr(cuda, f"enable_{name}_sdp")
+    for name in (
+        "fp16_reduced_precision_reduction",
+        "bf16_reduced_precision_reduction",
+        "fp16_accumulation",
+    ):
+        yield attribute(torch.backends.cuda.matmul, f"allow_{name}")
+    yield attribute(torch.backends.mkldnn, "enabled")
+    printing = vars(torch._tensor_str.PRINT_OPTS)
+    yield printing.copy, lambda saved: (printing.clear(), printing.update(saved))
     for device in ("cpu", "cuda", "mps"):
         yield (
             functools.partial(torch.is_autocast_enabled, device),

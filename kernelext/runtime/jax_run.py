@@ -23,8 +23,8 @@ from kernelext.runtime.jax_compile import compiled
 from kernelext.runtime.jax_devices import attached
 
 
-class _NeedsText(Exception):
-    """The cell printed or formatted an array, which has no value yet."""
+class _NeedsText(BaseException):
+    """The cell printed an array, which has no value yet. `display` would catch an Exception."""
 
 
 def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
@@ -135,7 +135,8 @@ def _refusing_values(program: Program, trace: Any) -> Iterator[None]:
 
     def guarded(method: Any) -> Any:
         def guard(tracer: Any, *args: Any) -> Any:
-            if tracer._trace is trace and files.is_users(sys._getframe(1).f_code.co_filename):
+            caller = sys._getframe(1).f_code.co_filename
+            if tracer._trace is trace and (files.is_users(caller) or "/IPython/" in caller):
                 raise _NeedsText
             return method(tracer, *args)
 
@@ -147,8 +148,8 @@ def _refusing_values(program: Program, trace: Any) -> Iterator[None]:
         with mock.patch.multiple(kind, **methods):
             yield
     except (*NEEDS_VALUE, _NeedsText) as error:
-        printed = isinstance(error, _NeedsText)
-        fix = "jax.debug.print" if printed else "jnp.where or lax.cond"
+        branches = isinstance(error, jax.errors.TracerBoolConversionError)
+        fix = "jnp.where or lax.cond" if branches else "move this to the next cell"
         raise at_line(
             program.line_of(error),
             f"this needs an array's value, which jax.jit doesn't have until the whole cell has "

@@ -18,6 +18,11 @@ class Target:
     attached: bool = False
 
     @property
+    def device_type(self) -> str:
+        """The frameworks' name for it."""
+        return {"metal": "mps", "rocm": "cuda"}.get(self.kind, self.kind)
+
+    @property
     def title(self) -> str:
         return self.card.name if self.card else self.name.upper()
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -47,7 +48,9 @@ def stage(reach: Reach, body: Callable[[dict[int, Any]], list[Found]]) -> Staged
         labels.extend(found.label for found in outputs)
         return [found.value for found in outputs]
 
-    with _staging(next(_serial)):
+    # The whole program is waited for, if it runs at all.
+    no_wait = mock.patch.object(jax.core.Tracer, "block_until_ready", lambda t: t, create=True)
+    with _staging(next(_serial)), no_wait:
         closed = jax.make_jaxpr(cell)(*(found.value for found in arrays))
     return _only_what_is_read(closed, arrays, reach, labels)
 

@@ -51,11 +51,14 @@ class Watch:
     seen: dict[int, types.CodeType] = field(default_factory=dict)  # those with no earlier entry
     namespaces: dict[int, tuple[dict[str, Any], set[str]]] = field(default_factory=dict)
 
-    def callers(self) -> tuple[Frame, ...]:
+    def callers(self, running: Any = None) -> tuple[Frame, ...]:
         """After a graph break a helper is compiled alone. Only the real stack has its caller."""
         frames: list[Frame] = []
-        callee = self.converting
+        callee = running or self.converting
         frame: types.FrameType | None = sys._getframe()
+        while running and frame is not None:  # unlike one being converted, it has a frame already
+            code, frame = frame.f_code, frame.f_back
+            running = (code.co_filename, code.co_name) != (callee.co_filename, callee.co_name)
         while frame is not None and not self._is_cell(callee):
             code = frame.f_code
             # The rest of a function is called by its first part, which isn't a caller of its own.
@@ -155,7 +158,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         try:
             with _quiet():
                 result = convert(wrapper, frame, *args)
-        except exc.TorchDynamoException as error:
+        except (exc.TorchDynamoException, AssertionError) as error:
             if isinstance(error, exc.ShortenTraceback):  # the back end failed, not the tracing
                 raise
             # Run eagerly, the user's mistake raises its own exception from its own line.
@@ -228,6 +231,8 @@ def _frames(watch: Watch, error: Exception) -> tuple[Frame, ...]:
 
 def _why(error: Exception) -> str:
     """Dynamo's headline and explanation, without its hints and debugging context."""
+    if any("/torch/optim/" in frame.filename for frame in getattr(error, "real_stack", None) or ()):
+        return "torch.optim gives this a graph of its own."
     lines = [line.strip() for line in str(getattr(error, "msg", error)).strip().splitlines()]
     details = [line.removeprefix("Explanation: ") for line in lines if "Explanation: " in line]
     return (

@@ -20,13 +20,12 @@ from kernelext.targets.inductor import (
     pretend,
     provenance,
     retarget,
-    tags,
     wire,
 )
 from kernelext.targets.inductor.kernel_graph import KernelGraph
 from kernelext.targets.inductor.launches import recording
 from kernelext.targets.inductor.package import Package, never_run
-from kernelext.targets.inductor.recipe import Generated
+from kernelext.targets.inductor.recipe import Generated, Note
 from kernelext.targets.inductor.settings import Settings, for_showing
 from kernelext.targets.table import Target
 
@@ -49,7 +48,7 @@ def generate(package: Package, target: Target, backward: bool) -> list[Generated
     native = package.traced_on == device.type
     results: list[Generated] = []
     positions: dict[str, int] = {}
-    notes: list[tuple[str, tags.Tags]] = []
+    notes: list[Note] = []
 
     def inner(module: Any, inputs: list[Any], **options: Any) -> Any:
         is_backward = options.get("is_backward", False)
@@ -58,7 +57,9 @@ def generate(package: Package, target: Target, backward: bool) -> list[Generated
         if not is_backward and len(placeholders) == package.input_count:
             positions.update(listing.positions(placeholders))
         if backward or not is_backward:
-            if device.type != "cpu" and (from_dynamo or not native):
+            provenance.inherit(module)
+            failure = caveats.obstacle(module, target)
+            if device.type != "cpu" and (from_dynamo or not native) and not failure:
                 inputs = retarget.move(module, inputs, device)
             provenance.inherit(module)
             result = Generated(is_backward, {"aten": listing.read(module, positions, is_backward)})
@@ -67,8 +68,8 @@ def generate(package: Package, target: Target, backward: bool) -> list[Generated
                 *caveats.of_graph(module, target, exact=not from_dynamo and native),
             ]
             results.append(result)
-            result.failure = pretend.obstacle(module, target)
-            if not result.failure:
+            result.failure = failure
+            if not failure:
                 _write_code(module, inputs, options, KernelGraph(positions), result)
         return never_run()
 
@@ -138,6 +139,9 @@ def _write_code(
     except _Written:
         return
     except Exception as error:  # the ATen stage stands without it
-        result.failure = f"Inductor failed: {first_line(getattr(error, 'inner_exception', error))}"
+        result.failure = (
+            f"Inductor failed: {first_line(getattr(error, 'inner_exception', error))}",
+            (),
+        )
     else:  # there was nothing to compute, and Inductor said so before writing anything
         result.stages |= dict.fromkeys(("inductor", "wrapper", "kernels"), loop_ir.NOTHING)

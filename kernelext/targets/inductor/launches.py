@@ -95,11 +95,11 @@ class Launches:
             if kernel.language == "library":
                 linked = {1: kernel.origins}
                 kernels[number] = dataclasses.replace(kernel, text=line.strip(), links=linked)
-            elif kernel.name in kernels:
-                kernels[kernel.name] = _merged(kernels[kernel.name], kernel)
+            elif (key := (kernel.name, kernel.text)) in kernels:  # Metal's branches reuse names
+                kernels[key] = _merged(kernels[key], kernel)
             else:
                 launch = dialects.launch(kernel, line)
-                kernels[kernel.name] = dataclasses.replace(kernel, launch=launch)
+                kernels[key] = dataclasses.replace(kernel, launch=launch)
         if missed := [
             k.name for calls in self._calls.values() for k in calls if k.language != "library"
         ]:

@@ -17,9 +17,7 @@ from torch._inductor.codegen.mps import MetalKernel
 from torch._inductor.runtime.hints import DeviceProperties
 
 from kernelext.runtime.card import Card
-from kernelext.targets.inductor import listing
 from kernelext.targets.table import Target
-from kernelext.targets.triton import written
 
 # They remember answers about the device.
 _CACHING = ("utils", "runtime.hints", "runtime.triton_heuristics", "codegen.triton", "kernel.conv")
@@ -35,21 +33,7 @@ _ROCM_DEFAULTS = {"layout_optimization": False, "partitioned_scatter_enabled": T
 
 
 def device(target: Target) -> Any:
-    return torch.device({"cpu": "cpu", "metal": "mps:0"}.get(target.kind, "cuda:0"))
-
-
-def obstacle(module: Any, target: Target) -> str | None:
-    """Why this graph can have no kernels for the target, if that is known beforehand."""
-    if target.kind in ("cuda", "rocm") and importlib.util.find_spec("triton") is None:
-        how = "Triton has no build for macOS" if sys.platform == "darwin" else "%pip install triton"
-        return f"Kernels for {target.name} are written in Triton, which isn't installed ({how})."
-    if target.kind in ("cpu", "metal") and any(map(written.is_launch, module.graph.nodes)):
-        return "The cell launches a Triton kernel, which needs a GPU target, such as -t h100."
-    for node in module.graph.nodes if target.kind == "metal" else ():
-        dtypes = {getattr(value, "dtype", None) for value in listing.values(node)}
-        if node.op != "output" and dtypes & {torch.float64, torch.complex128}:
-            return f"Metal has no float64, and `{node.name}` is float64."
-    return None
+    return torch.device(target.device_type, 0 if target.card else None)
 
 
 @contextlib.contextmanager

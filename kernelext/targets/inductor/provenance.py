@@ -79,6 +79,7 @@ def inherit(module: Any) -> None:
 def tracking() -> Iterator[None]:
     patches = [
         patch(torch.fx.Graph, "create_node", _create_node),
+        patch(torch.fx.Node, "replace_all_uses_with", _succeed),
         patch(GraphLowering, "run", _lower_graph),
         patch(ir.Loops, "__post_init__", _new_loops),
         patch(ir.ExternKernel, "__post_init__", _new_call),
@@ -119,6 +120,13 @@ def _replace(apply: Any, entry: Any, match: Any, graph: Any, node: Any) -> Any:
     """What a pattern puts in comes from all that it matched."""
     matched = tuple(dict.fromkeys(tag for old in match.nodes for tag in tags.of(old)))
     return _within(matched, apply, entry, match, graph, node)
+
+
+def _succeed(replace: Any, old: Any, new: Any, *args: Any, **kwargs: Any) -> Any:
+    """A node that a pass puts in another's place has that one's origin, if it has none yet."""
+    if isinstance(new, torch.fx.Node) and new.op.startswith("call") and not of_loop_node(new):
+        new.meta[_KEY] = tags.of(new) or of_loop_node(old) or tags.of(old)
+    return replace(old, new, *args, **kwargs)
 
 
 def _lower_graph(run: Any, graph: Any, *args: Any) -> Any:

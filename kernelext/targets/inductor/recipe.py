@@ -15,6 +15,8 @@ from kernelext.targets.inductor.package import Package
 from kernelext.targets.table import Target, resolve
 from kernelext.worker import helper
 
+Note = tuple[str, tuple[int, ...]]  # a message, and the tags of what it is about
+
 _GENERATE = "kernelext.targets.inductor.generate:generate"
 _COMPILE = "kernelext.targets.triton.compile:compile_kernel"
 
@@ -23,15 +25,16 @@ _COMPILE = "kernelext.targets.triton.compile:compile_kernel"
 class Graph:
     """One of Dynamo's graphs. A tag is an index into `origins` and `groups`."""
 
-    origins: tuple[Origin, ...]
     groups: tuple[tuple[str, ...], ...]
-    inputs: tuple[str, ...]
     fx: Stage
     differentiable: bool
     package: Package
+    backward: bool  # whether its backward pass is part of the cell
+    caveats: tuple[Note, ...]  # for a target other than the device that its tensors are on
+    origins: tuple[Origin, ...] = ()
+    inputs: tuple[str, ...] = ()
     # By the id of a hand-written kernel's launch: each line of that kernel, and its origin.
-    written: dict[int, list[tuple[str, Origin]]]
-    backward: bool = False  # whether its backward pass is part of the cell
+    written: dict[int, list[tuple[str, Origin]]] = dataclasses.field(default_factory=dict)
 
     def placed(self, origins: tuple[Origin, ...]) -> tuple[Origin, ...]:
         return tuple(self.origins[origin.id] for origin in origins)
@@ -47,8 +50,8 @@ class Generated:
     backward: bool
     stages: dict[str, Stage]
     kernels: list[Kernel] = dataclasses.field(default_factory=list)
-    notes: list[tuple[str, tuple[int, ...]]] = dataclasses.field(default_factory=list)  # and tags
-    failure: str | None = None
+    notes: list[Note] = dataclasses.field(default_factory=list)
+    failure: Note | None = None
 
 
 class InductorRecipe:
@@ -70,7 +73,8 @@ class InductorRecipe:
             request = (graph.package, self.target, graph.backward)
             parts += [(graph, generated) for generated in helper.cached(_GENERATE, *request)]
         for graph, generated in parts:
-            for message, tags in generated.notes:
+            elsewhere = graph.package.traced_on != self.target.device_type
+            for message, tags in [*generated.notes, *graph.caveats * elsewhere]:
                 self._find("approximate", [graph.origins[tag] for tag in tags], message)
         return [p for p in parts if not p[1].backward] + [p for p in parts[::-1] if p[1].backward]
 
@@ -139,10 +143,11 @@ class InductorRecipe:
         for graph, generated in self._parts:
             if generated.failure:
                 # The helper knows an input only by its name in the graph.
-                message = generated.failure
+                message, tags = generated.failure
+                lines = cell_lines(graph.origins[tag] for tag in tags)
                 for node in generated.stages["aten"].terminals:
                     message = message.replace(f"`{node.name}`", f"`{_label(node, graph)}`")
-                raise Unavailable(message)
+                raise Unavailable(f"Line {lines[0]}: {message}" if lines else message)
 
     def _title(self, graph: Graph, backward: bool) -> str:
         number = next(n for n, other in enumerate(self._graphs, 1) if other is graph)

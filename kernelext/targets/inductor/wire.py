@@ -163,7 +163,7 @@ def dumps(module: Any, inputs: dict[Any, Any], any_operator: bool = False) -> by
     file = io.BytesIO()
     try:
         _Pickler(file, any_operator).dump((_flatten(module, list(inputs)), described))
-    except (pickle.PicklingError, TypeError, ValueError, AttributeError) as error:
+    except (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise NotPortable(str(error)) from error
     return file.getvalue()
 
@@ -208,6 +208,8 @@ def _meta(node: Any) -> dict[str, Any]:
     meta = {key: node.meta[key] for key in _KEPT_META if key in node.meta}
     if not node.op.startswith("call"):  # which has no tag, and whose real lines would vary
         meta.pop("stack_trace", None)
+    if node.op != "placeholder":  # AOTAutograd works these out again, and vmap's can't be sent
+        meta.pop("example_value", None)
     if node.op == "get_attr":
         meta["tensor_dict"] = {"_dynamo_static_input_type": "guarded"}
     if not is_built_in(meta.get("original_aten")):  # it may be decomposed, and so not described

@@ -50,8 +50,9 @@ def obstacle(target: Target) -> str | None:
 class Lowering:
     def __init__(self, program: AbstractProgram, target: Target) -> None:
         self._program, self._target = program, target
-        kind = {"metal": "mps", "rocm": "cuda"}.get(target.kind, target.kind)
-        self._attached = jax_devices.attached()[f"{kind}:0"] if target.attached else None
+        self._attached = (
+            jax_devices.attached()[f"{target.device_type}:0"] if target.attached else None
+        )
 
     @cached_property
     def stablehlo(self) -> str:
