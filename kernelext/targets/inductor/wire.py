@@ -176,17 +176,22 @@ def loads(data: bytes, mode: Any, place: Callable[[Any], Any]) -> tuple[Any, lis
 
 def _flatten(module: Any, inputs: list[Any]) -> dict[str, Any]:
     attributes, first = {}, set(inputs)
-    rest = [node for node in module.graph.nodes if node not in first]
-    for node in rest:
-        if node.op in ("get_attr", "call_module"):
-            value = operator.attrgetter(node.target)(module)
-            if isinstance(value, torch.fx.GraphModule):
-                value = _flatten(value, [])
-            elif isinstance(value, torch.Tensor) and not isinstance(value, FakeTensor):
-                value = describe(value) if value.is_meta else value.detach().cpu()
-            attributes[node.target] = value
     nodes: list[Any] = [("placeholder", n.name, (), {}, n.name, _meta(n)) for n in inputs]
-    nodes += [(n.op, *_call(n), n.name, _meta(n)) for n in rest]
+    for node in (node for node in module.graph.nodes if node not in first):
+        if node.op in ("get_attr", "call_module"):
+            value = attributes[node.target] = operator.attrgetter(node.target)(module)
+            if isinstance(value, torch.fx.GraphModule):
+                attributes[node.target] = _flatten(value, [])
+            elif isinstance(value, torch.Tensor) and not isinstance(value, FakeTensor):
+                attributes[node.target] = describe(value) if value.is_meta else value.detach().cpu()
+                if not (value.is_meta or value.is_cpu):  # the helper has no device to hold it on
+                    host, put = _Reference(f"{node.name}_host"), torch.ops.prims.device_put.default
+                    nodes.append(("get_attr", node.target, (), {}, host.name, {}))
+                    nodes.append(
+                        ("call_function", put, (host, value.device), {}, node.name, _meta(node))
+                    )
+                    continue
+        nodes.append((node.op, *_call(node), node.name, _meta(node)))
     return {"nodes": nodes, "attributes": attributes}
 
 
