@@ -108,7 +108,7 @@ def test_a_shared_body_links_to_each_caller_apart(jax_nb):
 
 def test_each_call_in_a_loop_is_a_group(jax_nb):
     jax_nb("def block(a):\n    return jnp.tanh(a.mean() * a @ w)")
-    trace = jax_nb("%%trace\ny = x\nfor _ in range(12):\n    y = block(y)")
+    trace = jax_nb("%%trace\ny = jnp.full(4, 1.0)\nfor _ in range(12):\n    y = block(y)")
     groups = [node.group for node in trace.stages["jaxpr"].nodes if node.op == "tanh"]
     assert groups == [("block",), *((f"block #{n}",) for n in range(2, 13))]
 

@@ -25,7 +25,16 @@ class Call:
 
     site: tuple[UserFrame | None, str]
     group: tuple[str, ...]
-    first: object  # its first equation: meeting that again means that the next call has begun
+    first: object  # its first equation
+    start: UserFrame | None  # where in the function that was
+    at: UserFrame | None = None
+
+    def is_followed_by(self, equation: object, at: UserFrame | None, backward: bool) -> bool:
+        """Whether this equation begins the loop's next call, which no traceback tells."""
+        caller = self.site[0]
+        # Calls may begin with different equations, as when the first converts a weak type.
+        returned = at and at == self.start != self.at and not (at.in_loop or backward)
+        return bool(caller and caller.in_loop and (equation == self.first or returned))
 
 
 class Groups:
@@ -41,27 +50,27 @@ class Groups:
         self, outer: tuple[str, ...], calls: list[Call], eqn: Any, frames: list[UserFrame]
     ) -> tuple[str, ...]:
         """`calls` are those that the last equation was in. They are updated for this one."""
-        pairs = itertools.pairwise(frames)
-        sites: list[tuple[UserFrame | None, str]]
-        sites = [(caller, f.function) for caller, f in pairs if not f.function.startswith("<")]
+        pairs = [(a, b) for a, b in itertools.pairwise(frames) if not b.function.startswith("<")]
+        sites: list[tuple[UserFrame | None, str]] = [(caller, f.function) for caller, f in pairs]
         sites += [(None, entry.name) for entry in _entries(eqn, "Scope")]
+        inside: dict[int, UserFrame] = dict(enumerate(frame for _, frame in pairs))
         kept = 0
         for call, site in zip(calls, sites, strict=False):
             if call.site != site or call.group[: len(outer)] != outer:
                 break
             kept += 1
         identity = (eqn.primitive, tuple(frames), [var.aval for var in eqn.outvars])
-        # A traceback can't tell a loop's next call from the same one.
         for depth in reversed(range(kept)):
-            caller = calls[depth].site[0]
-            if caller and caller.in_loop and calls[depth].first == identity:
+            if calls[depth].is_followed_by(identity, inside.get(depth), is_transposed(eqn)):
                 kept = depth
                 break
         del calls[kept:]
         for caller, name in sites[kept:]:
             parent = calls[-1].group if calls else outer
             label = self.unique(parent, name) if caller else name
-            calls.append(Call((caller, name), (*parent, label), identity))
+            calls.append(Call((caller, name), (*parent, label), identity, inside.get(len(calls))))
+        for depth, call in enumerate(calls):
+            call.at = inside.get(depth)
         return calls[-1].group if calls else outer
 
 

@@ -20,7 +20,7 @@ def prepared(reach: Reach, request: Request) -> Iterator[dict[int, str]]:
     stand_ins = {}
     for _, tensor in tensors:
         requires_grad = tensor.requires_grad if wanted is None else id(tensor) in wanted
-        if tensor.is_leaf and tensor._is_view() and not tensor.requires_grad:
+        if type(tensor) is torch.Tensor and tensor._is_view() and not tensor.requires_grad:
             # Written to with a value that has a gradient, a view could never be a leaf again.
             stand_ins[id(tensor)] = tensor.detach().requires_grad_(requires_grad)
         elif tensor.is_leaf:
