@@ -66,7 +66,7 @@ def _jitted(program: Program, reach: Reach, device: Any) -> tuple[Any, float, fl
         return [Found(f.label, f.value[...] if _is_ref(f.value) else f.value) for f in found]
 
     staged = stage(reach, body)
-    _refuse_abstract(staged.inputs)
+    _refuse_unmovable(staged.inputs)
     values = [*staged.consts, *(found.value for found in staged.inputs)]
     arguments = [_moved(value, device) for value in values]
     executable, compile_seconds = compiled(staged.jaxpr, device, arguments)
@@ -123,10 +123,12 @@ def _write_back(values: list[Any], copies: list[Any]) -> None:
             value[...] = jax.device_put(copy[...], value[...].sharding)
 
 
-def _refuse_abstract(inputs: list[Found]) -> None:
+def _refuse_unmovable(inputs: list[Found]) -> None:
     for label, value in inputs:
         if isinstance(value, jax.ShapeDtypeStruct):
             raise UsageError(f"`{label}` is a ShapeDtypeStruct, with no values to run on.")
+        if isinstance(value, jax.Array) and (count := len(value.devices())) > 1:
+            raise UsageError(f"`{label}` is sharded over {count} devices, and this runs on one.")
 
 
 @contextlib.contextmanager
