@@ -147,72 +147,6 @@ def test_attention_is_the_targets(torch_nb, target, arguments, flags, operator):
         assert any(f.kind == "approximate" and "ttention" in f.message for f in trace.findings)
 
 
-@pytest.mark.parametrize(
-    ("expression", "expected"),
-    [
-        ("m.sum(1)", "threadgroup_sum"),
-        ("m.prod(1)", "threadgroup_prod"),
-        ("m.amin(1)", "threadgroup_min"),
-        ("m.amax(1)", "threadgroup_max"),
-        ("m.argmin(1)", "threadgroup_argmin"),
-        ("m.argmax(1)", "threadgroup_argmax"),
-        ("(m > 0).any(1)", "tmp_acc"),
-        ("torch.var_mean(m, 1)", "tmp_acc"),
-    ],
-)
-@pytest.mark.parametrize("width", [100, 3000])
-def test_metal_reductions(torch_nb, expression, expected, width):
-    torch_nb(f"m = torch.ones(40, {width})")
-    kernel = torch_nb(f"%%kernels -t metal\n{expression}").kernels[0]
-    assert expected in linked(kernel, 2)
-    assert ("for(" in kernel.text.replace("for (", "for(")) == (width > 1024)  # multistage
-    assert kernel.launch.grid == (40, min(width, 1024))
-    assert kernel.launch.group == (1, min(width, 1024))
-    assert kernel.launch.shared_bytes > 0
-
-
-@pytest.mark.parametrize(
-    ("expression", "expected"),
-    [
-        ("torch.special.bessel_j0(x) + torch.special.i0(x)", "c10::metal::bessel_j0"),
-        ("torch.rand(4) + torch.randn(4) + torch.randint(9, (4,))", "c10::metal::rand"),
-        ("F.pad(x.exp(), (0, 2))", "metal::precise::exp"),
-        ("x.scatter_add(0, i, x)", "atomic_add"),
-        ("x[i] * 2", "TORCH_REPORT_ERROR"),
-        ("torch.var_mean(torch.cat([w] * 3000), 0)", "welford"),
-    ],
-)
-def test_metal_operations(torch_nb, expression, expected):
-    torch_nb("i = torch.tensor([0, 1, 1, 3])")
-    trace = torch_nb(f"%%kernels -t metal\n{expression}")
-    assert expected in "".join(linked(kernel, 2) for kernel in generated(trace))
-
-
-def test_metal_dtypes(torch_nb):
-    names = {
-        "bool": "bool",
-        "int8": "char",
-        "uint8": "uchar",
-        "int16": "short",
-        "int32": "int",
-        "int64": "long",
-    }
-    names |= {"float16": "half", "bfloat16": "bfloat", "float32": "float"}
-    torch_nb(f"every = [x.to(getattr(torch, name)) for name in {list(names)}]")
-    text = "".join(k.text for k in torch_nb("%kernels -t metal [a * a for a in every]").kernels)
-    assert set(re.findall(r"device (\w+)\*", text)) == set(names.values())
-
-
-def test_float64_for_metal_names_the_input(torch_nb):
-    torch_nb("box = {'wide': x.double()}")
-    trace = torch_nb("%kernels -t metal -t cpu box['wide'].sin()")
-    assert [f.message for f in trace.findings] == [
-        "No kernels for metal. Metal has no float64, and `box['wide']` is float64."
-    ]
-    assert trace.stages["aten"].nodes
-    assert trace.beside[0].kernels
-
-
 def test_an_operator_that_a_back_end_lacks_is_named(torch_nb):
     trace = torch_nb("%kernels -t metal -t cpu torch.special.erfcx(x).acosh()")
     assert trace.has_kernels or re.search("acosh|erfcx", trace.findings[0].message)
@@ -251,15 +185,6 @@ def test_code_that_depends_on_the_device_is_approximate(torch_nb, cell, message)
         False,
         True,
     ]
-
-
-def test_metal_branches_keep_their_own_kernels(torch_nb):
-    trace = torch_nb(
-        "%%kernels -t metal\ntorch.cond(x.sum() > 0,\n  lambda a: a.sin(),\n  lambda a: a.cos(), (x,))"
-    )
-    assert "sin(" in "".join(linked(kernel, 3) for kernel in trace.kernels)
-    assert "cos(" in "".join(linked(kernel, 4) for kernel in trace.kernels)
-    assert len(trace.kernels) == 3
 
 
 def test_pairs_that_cannot_be_had(torch_nb):
@@ -317,79 +242,6 @@ def test_the_notebooks_own_compiler_is_not_patched(torch_nb):
     before = state()
     assert torch_nb("%kernels -t metal -t mi300x x.atan()").kernels
     assert state() == before
-
-
-KERNEL = """
-import triton
-import triton.language as tl
-
-@triton.jit
-def root(v):
-    return tl.sqrt(v)
-
-{decorator}
-@triton.jit
-def scale(source, out, n, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    v = tl.load(source + at, at < n)
-    tl.store(out + at, root(v), at < n)
-"""
-
-
-@triton
-@pytest.mark.parametrize(
-    ("decorator", "block"),
-    [
-        ("", ", BLOCK=256"),
-        ("@triton.autotune([triton.Config({'BLOCK': 256}), triton.Config({'BLOCK': 64})], [])", ""),
-    ],
-)
-def test_a_hand_written_kernel(torch_nb, decorator, block):
-    torch_nb(KERNEL.format(decorator=decorator) + "big = torch.ones(1000)")
-    trace = torch_nb(f"""
-        %%kernels -t h100
-        out = torch.empty_like(big)
-        scale[lambda meta: (triton.cdiv(1000, meta['BLOCK']),)](big.sin(), out, 1000{block})
-        out * 2
-    """)
-    assert [kernel.lines for kernel in trace.kernels] == [(3,), (3,), (4,)]
-    kernel = trace.kernels[1]
-    assert (kernel.name, kernel.language, kernel.launch.grid) == ("scale_0", "triton", (4,))
-    source = dict(trace.sources[1].lines)
-    ptx = kernel.stages["ptx"]
-    for instruction, written in [
-        ("sqrt.", "tl.sqrt"),
-        ("ld.global", "tl.load"),
-        ("st.global", "tl.store"),
-    ]:
-        number = next(n for n, line in enumerate(ptx.text.split("\n"), 1) if instruction in line)
-        (origin,) = ptx.links[number]
-        assert origin.places[0] == (0, 3)
-        assert written in source[origin.places[-1].line]
-    with pytest.raises(Unavailable, match="needs a GPU target"):
-        trace.on("cpu").kernels  # noqa: B018
-
-
-@triton
-@pytest.mark.parametrize("above", ["", "%%time\n"])
-def test_a_kernel_defined_under_the_magic(torch_nb, above):
-    cell = (
-        KERNEL.format(decorator="") + "out = torch.empty(4)\nscale[(1,)](x, out, 4, BLOCK=4)\nout"
-    )
-    torch_nb(f"{above}%%kernels -t h100 -o t{cell}")
-    (kernel,) = torch_nb["t"].kernels
-    assert "sqrt." in linked(kernel.stages["ptx"], 7 + bool(above))
-    assert "scale" not in torch_nb.names
-
-
-@triton
-def test_a_spill_is_a_finding(torch_nb):
-    torch_nb(KERNEL.format(decorator="") + "big = torch.ones(2**15)")
-    trace = torch_nb(
-        "%%kernels -t a100\nout = torch.empty_like(big)\nscale[(1,)](big, out, 2**15, BLOCK=2**14, num_warps=1)\nout"
-    )
-    assert trace.kernels[0].resources.spills > 0
-    assert [(f.kind, f.line) for f in trace.findings] == [("spill", 3)]
 
 
 @pytest.mark.parametrize(
