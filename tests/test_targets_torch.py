@@ -157,7 +157,7 @@ def test_an_operator_that_a_back_end_lacks_is_named(torch_nb):
     ("flags", "cell", "message"),
     [
         ("-t metal", "y.double()", "Line 3: Metal has no float64"),
-        ("-t metal", "y.to(torch.float8_e4m3fn)", "Line 3: Metal has no float8_e4m3fn"),
+        ("-t metal", "y.to(torch.float8_e5m2fnuz)", "Line 3: Metal has no float8_e5m2fnuz"),
         ("-t metal --wrt w", "F.embedding(y.long(), w, sparse=True)", "sparse tensor"),
         pytest.param(
             "-t t4", "y.bfloat16() * 2", "Line 3: .* bfloat16 uncompiled on t4", marks=triton

@@ -27,7 +27,7 @@ def compiled(jaxpr: Any, device: Any, arguments: list[Any]) -> tuple[Any, float]
 
     progress.step("Compiling with XLA")
     start = time.perf_counter()
-    placement = jax.sharding.SingleDeviceSharding(device)
+    placement = jax.device_put(0, device).sharding
     lowered = jax.jit(cell, out_shardings=placement).lower(*arguments)
     _executables[key] = progress.interruptibly(lowered.compile)
     if len(_executables) > _MOST_KEPT:

@@ -34,7 +34,7 @@ def lowering(program: AbstractProgram, target: Target) -> "Lowering":
     return _kept[key]
 
 
-def obstacle(target: Target) -> str | None:
+def _obstacle(target: Target) -> str | None:
     """Why there can be no optimized HLO for this target."""
     if target.kind == "metal":
         return "JAX's Apple plugins compile StableHLO without showing their Metal source."
@@ -67,7 +67,7 @@ class Lowering:
     @cached_property
     def compiled(self) -> tuple[str, Dumps]:
         """Optimized HLO, and the code under it."""
-        if reason := obstacle(self._target):
+        if reason := _obstacle(self._target):
             raise Unavailable(reason)
         if not self._attached:
             text = self.stablehlo

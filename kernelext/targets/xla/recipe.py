@@ -6,7 +6,7 @@ from kernelext.errors import Unavailable
 from kernelext.model import Finding, Kernel, Stage
 from kernelext.targets.table import Target, resolve
 from kernelext.targets.xla import hlo, hlo_graph, kernels, stablehlo
-from kernelext.targets.xla.lowering import CODE_STAGES, Lowering, lowering, obstacle
+from kernelext.targets.xla.lowering import CODE_STAGES, Lowering, lowering
 from kernelext.targets.xla.program import AbstractProgram
 
 _UNTUNED = "On the device XLA times tile sizes and libraries. These are its defaults."
@@ -27,17 +27,18 @@ class XlaRecipe:
 
     def kernels(self) -> tuple[Kernel, ...]:
         tags = self._program.tags
-        reason = obstacle(self.target)
         named = [] if self.target.kind in ("cpu", "metal") else self._lowering.custom_calls
         known = [call.kernel(tags) for call in named]
-        if reason and not known:
-            raise Unavailable(reason)
-        if reason:
+        try:
+            module = self._module
+        except Unavailable as reason:
+            if not known:
+                raise
             self._find(f"Only library calls and Pallas kernels are listed. {reason}")
             return tuple(known)
         # In HLO a Pallas kernel is an opaque call.
         pallas = {k.origins[0]: k for k in known if k.language != "library" and k.origins}
-        compiled = kernels.read(self._module, tags, self._lowering.compiled[1])
+        compiled = kernels.read(module, tags, self._lowering.compiled[1])
         return tuple(
             pallas.get(k.origins[0], k) if k.origins and "custom-call(" in k.text else k
             for k in compiled
