@@ -6,17 +6,18 @@ import hashlib
 import io
 import os
 import pickle
+import pkgutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from multiprocessing.connection import Connection
 from typing import IO, Any
 
 from kernelext import progress
 from kernelext.errors import Unavailable
+from kernelext.worker.channel import Channel
 
 _MOST_KEPT = 128
 
@@ -29,7 +30,7 @@ class Worker:
         self._lock = threading.Lock()
         self._results: dict[bytes, Any] = {}  # the least recently used first
         self._warmed: list[tuple[str, tuple[Any, ...]]] = []
-        self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
+        self._running: tuple[subprocess.Popen[bytes], Channel, IO[bytes]] | None = None
 
     @property
     def pid(self) -> int | None:
@@ -53,10 +54,8 @@ class Worker:
             process, connection, log = self._start()
             try:
                 connection.send((function, args, True))
-                while not connection.poll(0.05):
-                    progress.stop_if_cancelled()
-                result, error = connection.recv()
-            except (EOFError, OSError):
+                kind, result = _reply(connection)
+            except (EOFError, ConnectionError):
                 message = _obituary(process, log)
                 self.stop()
                 raise Unavailable(message) from None
@@ -65,10 +64,8 @@ class Worker:
                 raise
         finally:
             self._lock.release()
-        if error is not None:
-            failure = Unavailable(error[0])
-            failure.add_note(error[1])
-            raise failure
+        if kind == "error":
+            raise result
         return result
 
     def cached(self, function: str, *args: Any) -> Any:
@@ -97,7 +94,7 @@ class Worker:
             connection.close()
             log.close()
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
+    def _start(self) -> tuple[subprocess.Popen[bytes], Channel, IO[bytes]]:
         if self._running and self._running[0].poll() is not None:
             self.stop()
         if self._running is None:
@@ -114,8 +111,21 @@ class Worker:
                     env={**os.environ, **path, **self._environment},
                     start_new_session=True,  # a terminal's Ctrl-C is for the notebook to handle
                 )
-            self._running = process, Connection(ours.detach()), log
+            self._running = process, Channel(ours), log
         return self._running
+
+
+def _reply(connection: Channel) -> tuple[str, Any]:
+    while True:
+        while not connection.poll(0.05):
+            progress.stop_if_cancelled()
+        kind, content = connection.receive()
+        if kind == "step":
+            progress.step(content)
+        elif kind == "call":
+            connection.send(pkgutil.resolve_name(content[0])(*content[1]))
+        else:
+            return kind, content
 
 
 def _obituary(process: subprocess.Popen[bytes], log: IO[bytes]) -> str:

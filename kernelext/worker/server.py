@@ -3,26 +3,35 @@
 import os
 import pkgutil
 import signal
+import socket
 import sys
 import threading
 import traceback
-from multiprocessing.connection import Connection
 
-from kernelext.errors import Unavailable, first_line
+from kernelext import progress
+from kernelext.errors import Unavailable, UsageError, first_line
+from kernelext.worker import notebook
+from kernelext.worker.channel import Channel
 
 
-def serve(connection: Connection) -> None:
-    reply: tuple[object, tuple[str, str] | None]
+def serve(channel: Channel) -> None:
+    notebook.channel = channel
     while True:
-        function, args, wants_reply = connection.recv()
-        try:
-            reply = pkgutil.resolve_name(function)(*args), None
-        except Exception as error:
-            # A failed warm-up fails again, and is reported, in the request that it prepared for.
-            message = str(error) if isinstance(error, Unavailable) else first_line(error)
-            reply = None, (message, traceback.format_exc())
-        if wants_reply:
-            connection.send(reply)
+        _answer(channel, *channel.receive())
+
+
+def _answer(channel: Channel, function: str, args: tuple[object, ...], wants_reply: bool) -> None:
+    try:
+        with progress.watching(lambda step: channel.send(("step", step)) if wants_reply else None):
+            reply = "result", pkgutil.resolve_name(function)(*args)
+    except UsageError as error:
+        reply = "error", error
+    except Exception as error:
+        # A failed warm-up fails again, and is reported, in the request that it prepared for.
+        reply = "error", Unavailable(first_line(error))
+        reply[1].add_note(traceback.format_exc())
+    if wants_reply:
+        channel.send(reply)
 
 
 def _die_with_the_notebook() -> None:
@@ -32,4 +41,4 @@ def _die_with_the_notebook() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_die_with_the_notebook, daemon=True).start()
-    serve(Connection(int(sys.argv[1])))
+    serve(Channel(socket.socket(fileno=int(sys.argv[1]))))

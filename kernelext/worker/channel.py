@@ -1,0 +1,42 @@
+"""Pickles over a socket. Arrays go from their own memory to their new one, with no copy between."""
+
+import pickle
+import selectors
+import socket
+from typing import Any
+
+
+class Channel:
+    def __init__(self, end: socket.socket) -> None:
+        self._socket = end
+
+    def send(self, message: object) -> None:
+        buffers: list[pickle.PickleBuffer] = []
+        body = pickle.dumps(message, 5, buffer_callback=buffers.append)
+        parts = [memoryview(body), *(buffer.raw() for buffer in buffers)]
+        sizes = [len(parts), *map(len, parts)]
+        self._socket.sendall(b"".join(size.to_bytes(8) for size in sizes))
+        for part in parts:
+            self._socket.sendall(part)
+
+    def receive(self) -> Any:
+        sizes = [int.from_bytes(self._read(8)) for _ in range(int.from_bytes(self._read(8)))]
+        body, *buffers = map(self._read, sizes)
+        return pickle.loads(body, buffers=buffers)
+
+    def poll(self, seconds: float) -> bool:
+        with selectors.PollSelector() as selector:
+            selector.register(self._socket, selectors.EVENT_READ)
+            return bool(selector.select(seconds))
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            if not (count := self._socket.recv_into(rest)):
+                raise EOFError
+            rest = rest[count:]
+        return data
