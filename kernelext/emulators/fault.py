@@ -1,0 +1,22 @@
+"""What an emulator found wrong with a kernel."""
+
+from dataclasses import dataclass
+
+from kernelext.errors import UsageError
+
+
+@dataclass(eq=False)
+class Fault(UsageError):
+    """`kind` is "undefined" for what a GPU would hide, "invalid" for what Metal would refuse,
+    "assertion" for a kernel's own report, or "unsupported" for a limit of the emulator."""
+
+    kind: str
+    message: str
+    line: int | None = None  # of the kernel's text
+    kernel: str | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Fault, (self.kind, self.message, self.line, self.kernel)
+
+    def __str__(self) -> str:
+        return self.message

@@ -1,0 +1,79 @@
+"""What the runtime reports of a launch, and those reports in words."""
+
+import ctypes
+import enum
+from collections.abc import Callable
+
+Kind = enum.IntEnum(
+    "Kind",
+    "RACE UNINITIALIZED INACTIVE LOST_UPDATE OUTSIDE SUBSCRIPT WILD READ_ONLY "
+    "MISALIGNED BARRIER DIVISION TOO_MUCH_MEMORY",
+    start=0,
+)
+Locate = Callable[[int, int], tuple[str, int, int]]  # slot and byte -> name, index and length
+
+
+class Event(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("happened", "kind", "slot", "writes")),
+        *((name, ctypes.c_int64) for name in ("index", "size", "group", "thread")),
+        *((name, ctypes.c_int64) for name in ("other_group", "other_thread")),
+        ("position", ctypes.c_uint32 * 4),
+        ("name", ctypes.c_char * 96),
+        ("frames", ctypes.c_uint64 * 16),
+    )
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        ("body", ctypes.c_void_p),
+        ("buffers", ctypes.c_void_p * 32),
+        ("grid", ctypes.c_uint * 3),
+        ("group", ctypes.c_uint * 3),
+        *((name, ctypes.c_int) for name in ("workers", "reversed", "garbage")),
+        *((name, ctypes.c_int) for name in ("used_atomics", "raced_across_groups")),
+        ("hazards", Event * 3),
+        ("fault", Event),
+    )
+
+
+def describe(event: Event, dimensions: int, locate: Locate) -> str:
+    position = tuple(event.position[:dimensions])
+    thread = f"Thread {position[0] if dimensions == 1 else position}"
+    verb = "writes" if event.writes else "reads"
+    name, index, size = event.name.decode(errors="replace"), event.index, event.size
+    match event.kind:
+        case Kind.BARRIER:
+            return f"Only {index} of the {size} threads of a threadgroup reach this barrier."
+        case Kind.INACTIVE:
+            return f"The result depends on an inactive SIMD lane. {thread} reads lane {index}."
+        case Kind.SUBSCRIPT:
+            return f"{thread} uses index {index} of an array {name}, which is out of bounds."
+        case Kind.WILD:
+            return f"{thread} {verb} out of bounds, far from any buffer."
+        case Kind.DIVISION:
+            return f"{thread} divides an integer by zero."
+        case Kind.TOO_MUCH_MEMORY:
+            return f"It declares {size:,} bytes of threadgroup memory, and Metal has 32,768."
+    if event.slot >= 0:
+        name, index, size = locate(event.slot, index)
+    access = f"{thread} {verb} {name}[{index}]"
+    if event.other_group != event.group:
+        other = "a thread of another threadgroup"
+    else:
+        other = "another thread of its threadgroup, with no barrier between them"
+    match event.kind:
+        case Kind.OUTSIDE:
+            return f"{access}, out of bounds: {name} has {size:,} element{'s' * (size != 1)}."
+        case Kind.READ_ONLY:
+            return f"{access}, which is constant."
+        case Kind.MISALIGNED:
+            return f"{access} as a vector, which isn't aligned there. Use a packed type."
+        case Kind.UNINITIALIZED:
+            return f"The result depends on uninitialized memory. {access}, which nothing has set."
+        case Kind.LOST_UPDATE:
+            return (
+                f"The result depends on thread order. {thread} updates {name}[{index}], "
+                f"and so does {other}. Use an atomic."
+            )
+    return f"The result depends on thread order. {access} in a race with {other}."

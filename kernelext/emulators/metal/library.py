@@ -1,0 +1,147 @@
+"""Loads compiled Metal, and launches its kernels on copies of their buffers."""
+
+import _ctypes
+import ctypes
+import functools
+import math
+import os
+import weakref
+from typing import Any
+
+import numpy as np
+
+from kernelext.emulators.fault import Fault
+from kernelext.emulators.metal import build, events
+from kernelext.emulators.metal.arguments import Buffer, Call
+from kernelext.emulators.metal.binding import Binding, Parameter
+from kernelext.emulators.metal.events import Event, Kind, Launch
+from kernelext.emulators.metal.translate import Signature
+from kernelext.errors import Unavailable, UsageError
+
+MOST_THREADS = 2**31 - 1
+# What undefined memory is filled with: zero first, then a huge number of either sign.
+_GARBAGE = (0x7B, 0xFB)
+
+
+@functools.cache
+def _runtime() -> ctypes.CDLL:
+    runtime = ctypes.CDLL(str(build.runtime()), ctypes.RTLD_GLOBAL)
+    runtime.emu_place.restype = ctypes.c_void_p
+    runtime.emu_place.argtypes = [ctypes.c_uint, ctypes.c_size_t, *[ctypes.c_uint] * 3]
+    runtime.emu_dispatch.restype = ctypes.c_bool
+    return runtime
+
+
+class Library:
+    def __init__(self, source: str) -> None:
+        _runtime()
+        self._path, found = build.kernels(source)
+        self._library = ctypes.CDLL(str(self._path))
+        weakref.finalize(self, _ctypes.dlclose, self._library._handle).atexit = False
+        self.signatures = {signature.name: signature for signature in found}
+
+    def launch(self, name: str, call: Call) -> dict[int, np.ndarray]:
+        """The new bytes of each memory that the kernel may write to, valid until the next launch."""
+        signature = self.signatures[name]
+        describe = self._library[f"emu_describe_{name}"]
+        describe.restype = ctypes.POINTER(Parameter)
+        binding = Binding(signature, describe(), call)
+        grid, group = _geometry(signature, call)
+        if not math.prod(grid):
+            return {}
+        slots = [_place(slot, binding, call) for slot in range(len(call.memories))]
+        body = ctypes.cast(self._library[f"emu_run_{name}"], ctypes.c_void_p)
+        # Starting a core costs more than a few threadgroups do.
+        cores = _cores() if math.prod(grid) > 1024 else 1
+
+        def run(**how: int) -> Launch:
+            launch = Launch(body, grid=grid, group=group, **{"workers": cores, **how})
+            binding.load(slots, launch.buffers)
+            if not _runtime().emu_dispatch(ctypes.byref(launch)):
+                raise Unavailable("The Metal emulator can't get memory for its threads.")
+            return launch
+
+        def fault(event: Event) -> Fault:
+            kind = "invalid" if event.kind == Kind.TOO_MUCH_MEMORY else "undefined"
+            message = events.describe(event, len(call.threads), binding.locate)
+            return Fault(
+                kind, message, build.line_at(self._path, [*filter(None, event.frames)]), name
+            )
+
+        first = run()
+        if message := binding.reported(slots):
+            raise Fault("assertion", message, None, name)
+        if first.fault.happened:
+            raise fault(first.fault)
+        written = {slot: slots[slot] for slot in binding.written}
+        hazards = [event for event in first.hazards if event.happened]
+        if not hazards:
+            return written
+
+        # Many races are harmless, as when all threads store the same value. So see if it matters.
+        alone = {"workers": 1} if first.raced_across_groups else {}
+        if alone and cores > 1:
+            run(**alone)
+        written = {slot: memory.copy() for slot, memory in written.items()}
+        for event in hazards:
+            trials = [{"garbage": byte} for byte in _GARBAGE]
+            for how in [{"reversed": 1}] if event.kind == Kind.RACE else trials:
+                failed = run(**alone, **how).fault.happened
+                if failed or not all(
+                    _same(before, slots[slot], binding.written[slot], first.used_atomics)
+                    for slot, before in written.items()
+                ):
+                    raise fault(event)
+        return written
+
+
+load = functools.lru_cache(maxsize=32)(Library)
+
+
+def signatures(source: str) -> list[Signature]:
+    return list(load(source).signatures.values())
+
+
+def launch(source: str, name: str, call: Call) -> dict[int, np.ndarray]:
+    return load(source).launch(name, call)
+
+
+def _cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def _geometry(signature: Signature, call: Call) -> tuple[Any, Any]:
+    grid, most = (*call.threads, 1, 1)[:3], min(signature.most_threads, 1024)
+    group = (*(call.group_size or [max(1, min(grid[0], most))]), 1, 1)[:3]
+    if math.prod(group) > most:
+        raise UsageError(
+            f"A threadgroup of {signature.name} has at most {most} threads, not {math.prod(group)}."
+        )
+    if math.prod(grid) > MOST_THREADS:
+        raise UsageError(f"The emulator runs up to 2**31 threads, not {math.prod(grid):,}.")
+    return grid, group
+
+
+def _place(slot: int, binding: Binding, call: Call) -> np.ndarray:
+    size, written = len(call.memories[slot]), binding.written.get(slot)
+    itemsize = min(written.itemsize, 4) if written else 1
+    address = _runtime().emu_place(slot, size, call.alignments[slot], itemsize, bool(written))
+    if not address:
+        raise Unavailable(f"The Metal emulator can't get memory for a buffer of {size:,} bytes.")
+    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+
+
+def _same(a: np.ndarray, b: np.ndarray, buffer: Buffer, used_atomics: bool) -> bool:
+    """Atomic additions round differently in another order, and that is no fault."""
+    if np.array_equal(a, b):
+        return True
+    if not used_atomics or "float" not in buffer.dtype:
+        return False
+    if buffer.dtype == "bfloat16":
+        a, b = ((each.view(np.uint16).astype(np.uint32) << 16).view(np.float32) for each in (a, b))
+    else:
+        a, b = a.view(buffer.dtype), b.view(buffer.dtype)
+    tolerance = 1e-4 if buffer.itemsize == 4 else 0.1
+    scale = np.abs(a[np.isfinite(a)]).max(initial=0)
+    return np.allclose(a, b, tolerance, tolerance * scale, equal_nan=True)

@@ -1,0 +1,185 @@
+"""Turns preprocessed Metal into C++, line for line, and reads each kernel's signature."""
+
+import re
+from dataclasses import dataclass
+
+from kernelext.emulators.fault import Fault
+
+FILENAME = "kernel.metal"
+MOST_BUFFERS = 31
+
+_OF_THREAD = {"thread_position_in_grid", "thread_position_in_threadgroup"}
+_OF_THREAD |= {"thread_index_in_threadgroup", "thread_index_in_simdgroup"}
+_OF_THREAD |= {"simdgroup_index_in_threadgroup"}
+_OF_GROUP = {"threadgroup_position_in_grid", "threadgroups_per_grid", "threads_per_grid"}
+_OF_GROUP |= {"threads_per_threadgroup", "dispatch_threads_per_threadgroup"}
+_OF_GROUP |= {"simdgroups_per_threadgroup", "threads_per_simdgroup", "thread_execution_width"}
+
+_VERBATIM = r"""(?P<verbatim>^#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')"""
+_MARKER = re.compile(r'^# (\d+) "(.*)".*', re.MULTILINE)
+_ATTRIBUTE = r"\[\[(?:[^\[\]])*\]\]"
+_KERNEL = re.compile(
+    rf"(?P<before>(?:{_ATTRIBUTE}\s*)*)(?:\bkernel\b|\[\[\s*kernel\s*\]\])\s*"
+    rf"(?P<after>(?:{_ATTRIBUTE}\s*)*)(?:void\s+|(?=\w+\s+\w+\s*<)\w+\s+|decltype\([^;]*?\)\s*)"
+    r"(?P<name>\w+)\s*(?P<types><[^;{(]*>)?\s*(?P<next>[(;])"
+)
+_VARIABLES = r"\bthreadgroup\s+(?P<type>[\w:\s]+?(?:<[^;{}]*>)?)\s*\b(?P<names>{0}(?:,\s*{0})*);"
+_FLOAT = r"(?<![\w.])(?P<digits>(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)"
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    function: str  # in C++, with any template arguments
+    parameters: tuple[tuple[str, int | str], ...]  # each name, and its buffer index or built-in
+    lines: tuple[int, int]  # the first and last of its definition
+    most_threads: int = 1024
+
+
+def signatures(text: str) -> list[Signature]:
+    """Of each `kernel void name`, and each instance of a template that has a `host_name`."""
+    plain = re.sub(_VERBATIM, _blank, text, flags=re.MULTILINE)
+    found, definitions = [], {}
+    for match in _KERNEL.finditer(plain):
+        name, attributes = match["name"], text[match.start() : match.start("name")]
+        if match["next"] == "(":
+            close = _closing(plain, match.end() - 1)
+            if body := re.compile(rf"\s*(?:{_ATTRIBUTE}\s*)*\{{").match(plain, close + 1):
+                lines = _line(text, match.start()), _line(text, _closing(plain, body.end() - 1))
+                parameters = _parameters(plain[match.end() : close], name, lines[0])
+                most = re.search(r"max_total_threads_per_threadgroup\((\d+)\)", attributes)
+                definitions[name] = (parameters, lines, int(most[1]) if most else 1024)
+            elif not match["types"] and "host_name" not in attributes:
+                continue  # a declaration
+        host = re.search(r'host_name\(((?:\s*"\w*")+)\s*\)', attributes)
+        is_template = plain[: match.start()].rstrip().endswith(">")
+        if name in definitions and (host or not (is_template or match["types"])):
+            called = re.sub(r'[\s"]', "", host[1]) if host else name
+            found.append(Signature(called, name + (match["types"] or ""), *definitions[name]))
+    return found
+
+
+def to_cpp(text: str, kernels: list[Signature]) -> str:
+    # `.rgb` is a swizzle, unless it is a member of some struct.
+    bodies = " ".join(re.findall(r"\b(?:struct|class|union)\b[^;{()]*\{([^{}]*)", text))
+    members = set(re.findall(r"[\w>*&,]\s+(\w+)\s*(?=[;,\[=(])", bodies))
+
+    def swizzle(match: re.Match[str]) -> str:
+        if match["lanes"] in members:
+            return match[0]
+        lanes = ", ".join(str("xyzwrgba".index(letter) % 4) for letter in match["lanes"])
+        kind = "Read" if match["assigned"] is None else "Write"
+        return f"{'[0]' * (match['dot'] == '->')}[emu::{kind}<{lanes}>()]"
+
+    rules = {
+        _ATTRIBUTE: _blank,
+        _VARIABLES.replace("{0}", r"\w+\s*(?:\[[^;]*?\]\s*)*"): _threadgroup_variables,
+        rf"{_FLOAT}(?P<suffix>[fFhH]|bf|BF)?(?![\w.])": _literal,
+        r"(?P<dot>\.|->)(?P<lanes>[xyzw]{2,4}|[rgba]{2,4})\b(?!\s*\()"
+        r"(?=\s*(?P<assigned>(?:[-+*/%&|^]|<<|>>)?=(?!=))|)": swizzle,
+        r"\b(?:kernel|device|thread|threadgroup)\b": _blank,
+        r"\bconst\s+constant\b|\bconstant(?:\s+const)?\b": lambda m: "const" + _blank(m)[5:],
+    }
+    for pattern, rule in rules.items():
+        text = re.sub(
+            f"{_VERBATIM}|{pattern}",
+            lambda m, rule=rule: m["verbatim"] or rule(m),  # type: ignore[misc]
+            text,
+            flags=re.MULTILINE,
+        )
+    return "\n".join([text, *map(_entry, kernels), ""])
+
+
+def _blank(match: re.Match[str]) -> str:
+    return re.sub(r".", " ", match[0])
+
+
+def _literal(match: re.Match[str]) -> str:
+    """Metal reads `0.1` as a float."""
+    kind = {"h": "half", "bf": "bfloat"}.get((match["suffix"] or "").lower())
+    return f"{kind}({match['digits']}f)" if kind else f"{match['digits']}f"
+
+
+def _threadgroup_variables(match: re.Match[str]) -> str:
+    kind = " ".join(match["type"].split())
+    declarators = (re.match(r"(\w+)(.*)", " ".join(d.split())) for d in _split(match["names"]))
+    declared = (
+        f'auto& [{d[1]}] = emu::threadgroup_variable<{kind}{d[2]}>("{d[1]}", [] {{}});'
+        for d in declarators
+        if d
+    )
+    return " ".join(declared) + "\n" * match[0].count("\n")
+
+
+def _entry(kernel: Signature) -> str:
+    arguments = [
+        f", emu::Buffer{{b[{source}]}}"
+        if isinstance(source, int)
+        else f", emu::Position{{{'t' if source in _OF_THREAD else 'g'}.{source}}}"
+        for _, source in kernel.parameters
+    ]
+    names = "void* const* b, const emu::Thread& t, const emu::Group& g"
+    exported = 'extern "C" __attribute__((visibility("default")))'
+    return (
+        f'# {kernel.lines[0]} "{FILENAME}"\n'
+        f"{exported} void emu_run_{kernel.name}({names}) "
+        f"{{ emu::call(&::{kernel.function}{''.join(arguments)}); }} "
+        f"{exported} const emu::Parameter* emu_describe_{kernel.name}() "
+        f"{{ return emu::describe(&::{kernel.function}); }}"
+    )
+
+
+def _parameters(text: str, kernel: str, line: int) -> tuple[tuple[str, int | str], ...]:
+    found: list[tuple[str, int | str | None]] = []
+    for parameter in _split(text) if text.strip() not in ("", "void") else ():
+        attribute = re.search(r"\[\[\s*(\w+)\s*(?:\(\s*(\d+)\s*\))?", parameter)
+        bare = re.sub(rf"{_ATTRIBUTE}|\[.*\]", "", parameter)
+        name = ["", *re.findall(r"\w+", bare)][-1]
+        kind = attribute[1] if attribute else None
+        if kind == "threadgroup" or re.search(r"\bthreadgroup\b", bare):
+            message = f"torch can't size a threadgroup argument. Declare `{name}` in the kernel."
+            raise Fault("invalid", message, line, kernel)
+        if attribute and kind == "buffer" and attribute[2]:
+            found.append((name, int(attribute[2])))
+        elif kind in (None, "maybe_unused") or kind in _OF_THREAD | _OF_GROUP:
+            found.append((name, None if kind == "maybe_unused" else kind))
+        else:
+            message = f"The emulator doesn't know the attribute of `{name}`, [[{kind}]]."
+            raise Fault("unsupported", message, line, kernel)
+    taken = {source for _, source in found}
+    free = (index for index in range(len(found) + len(taken)) if index not in taken)
+    bound = tuple((name, next(free) if source is None else source) for name, source in found)
+    count = max((source + 1 for _, source in bound if isinstance(source, int)), default=0)
+    if count > MOST_BUFFERS:
+        message = f"It takes {count} buffers, past Metal's {MOST_BUFFERS}-buffer limit."
+        raise Fault("invalid", message, line, kernel)
+    return bound
+
+
+def _split(text: str) -> list[str]:
+    """At the commas outside any brackets."""
+    parts, depth, angles = [""], 0, 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        angles += 0 if depth else (character == "<") - (character == ">")
+        if character == "," and not depth and not angles:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return parts
+
+
+def _closing(text: str, opening: int) -> int:
+    """With no such bracket, the end: the compiler will say what is wrong."""
+    depth = 0
+    for match in re.compile(r"[()]" if text[opening] == "(" else "[{}]").finditer(text, opening):
+        depth += 1 if match[0] in "({" else -1
+        if not depth:
+            return match.start()
+    return len(text) - 1
+
+
+def _line(text: str, offset: int) -> int:
+    marker = _MARKER.match(text, text.rfind("\n# ", 0, offset) + 1)
+    assert marker, "the preprocessor starts with a line marker"
+    return int(marker[1]) + text.count("\n", marker.end(), offset) - 1
