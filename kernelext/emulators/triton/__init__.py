@@ -1,0 +1,1 @@
+"""Triton kernels on CPU tensors, by Triton's own interpreter with what it lacks filled in."""

@@ -1,0 +1,89 @@
+"""In the helper: launches one of Inductor's Triton kernels on CPU tensors."""
+
+import itertools
+import traceback
+from typing import Any
+
+import torch
+
+from kernelext.emulators.fault import Fault
+from kernelext.emulators.triton import blocks, language
+from kernelext.errors import first_line
+from kernelext.targets.triton import source
+from kernelext.targets.triton.locations import FILENAME
+
+
+class Interpreted:
+    """Stands for the kernel in Inductor's wrapper. Make and run it under `pretend.to_have`."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        try:
+            self._tuner = source.autotuner(text)
+        except SyntaxError as error:
+            raise Fault("invalid", error.msg, error.lineno) from error
+        self.name: str = self._tuner.fn.__name__
+
+    def run(self, *args: Any, stream: Any = None) -> None:
+        try:
+            self._launch(args)
+        except Fault as fault:
+            raise Fault(fault.kind, fault.message, _line(fault), self.name) from None
+        except Exception as error:
+            if _line(error) is None and not isinstance(error, NotImplementedError):
+                raise
+            # Triton's front end says in the same way that it would not compile a line.
+            what = error if isinstance(error, NotImplementedError) else f"this: {first_line(error)}"
+            message = f"Triton's interpreter can't run {what}"
+            raise Fault("unsupported", message, _line(error), self.name) from error
+
+    def _launch(self, args: tuple[Any, ...]) -> None:
+        values, grid = self._bind(args)
+        rules = language.Language()
+        with rules.interpreting():
+            kernel = rules.callee(self._tuner.fn)
+            arguments = {
+                name: self._argument(name, values[name], rules.builder.memory)
+                for name in self._tuner.fn.arg_names
+            }
+            rules.builder.set_grid_dim(*grid)
+            # x runs fastest, so a split scan finds the programs before it finished.
+            for z, y, x in itertools.product(*map(range, reversed(grid))):
+                rules.builder.set_grid_idx(x, y, z)
+                rules.builder.stop_waiting()
+                kernel(**arguments)
+
+    def _bind(self, args: tuple[Any, ...]) -> tuple[dict[str, Any], tuple[int, int, int]]:
+        """Each parameter's value, and the grid, as Inductor's launcher works them out."""
+        tuner, config = self._tuner, self._tuner.configs[0]
+        settings = {"num_warps": config.num_warps, "num_stages": config.num_stages, **config.kwargs}
+        constants = settings | tuner.triton_meta["constants"] | config.kwargs
+        built_in = {p.name for p in tuner.fn.params if p.is_constexpr or p.name in settings}
+        names = [name for name in tuner.fn.arg_names if name not in built_in & constants.keys()]
+        names += tuner.inductor_meta.get("extra_launcher_args", [])
+        if len(args) != len(names):
+            raise TypeError(f"{self.name} takes {len(names)} arguments, not {len(args)}")
+        given = dict(zip(names, args, strict=True))
+        sizes = {name: size for name, size in config.kwargs.items() if name.endswith("BLOCK")}
+        sizes = blocks.enlarged(self._text, sizes, given)
+        grid = source.GridExpr.from_meta(tuner.inductor_meta, settings | sizes)
+        return given | constants | sizes, grid.eval_slow(given)
+
+    def _argument(self, name: str, value: Any, memory: Any) -> Any:
+        kind = self._tuner.triton_meta["signature"].get(name, "constexpr")
+        if kind == "constexpr" or name in self._tuner.triton_meta["constants"]:
+            return value
+        if not isinstance(kind, str) or "desc" in kind.lower():
+            raise NotImplementedError(f"an argument of type {kind}")
+        if kind.startswith("*"):
+            if not isinstance(value, torch.Tensor) or value.device.type != "cpu":
+                raise TypeError(f"{name} of {self.name} must be a CPU tensor")
+            return language.scalar(memory.add(name, value), kind)
+        return language.scalar(value.item() if isinstance(value, torch.Tensor) else value, kind)
+
+
+def _line(error: Exception) -> int | None:
+    """The last line of the kernel's own text that ran."""
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == FILENAME]
+    return lines[-1] if lines else None

@@ -1,0 +1,188 @@
+"""Makes `triton.language` compute instead of compile, for the length of one launch."""
+
+import contextlib
+import functools
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import triton.language as tl
+from triton.language.semantic import TritonSemantic
+from triton.runtime import interpreter
+from triton.runtime.jit import JITFunction
+
+from kernelext.emulators.triton import arithmetic, formats, libdevice, rewrite, trees
+from kernelext.emulators.triton.builder import Builder
+
+
+def _plain(value: Any) -> Any:
+    return value.value if isinstance(value, tl.constexpr) else value
+
+
+def _tensor(data: np.ndarray, dtype: Any) -> Any:
+    """The interpreter holds a scalar as an array of one."""
+    handle = interpreter.TensorHandle(np.atleast_1d(data), dtype)
+    return tl.tensor(handle, tl.block_type(dtype, list(data.shape)) if data.ndim else dtype)
+
+
+def scalar(value: Any, type_name: str) -> Any:
+    """A kernel's argument, of the type that its signature names. A pointer's value is an address."""
+    dtype = tl.str_to_ty(type_name, None)
+    if dtype.is_ptr():
+        return _tensor(np.array(value, np.uint64), dtype)
+    return _tensor(formats.encode(np.array([value]), dtype).reshape(()), dtype)
+
+
+class Language:
+    """What the constructs of a kernel do. `rewrite` sends each of them here."""
+
+    def __init__(self) -> None:
+        self.builder = Builder()
+        self._semantic = TritonSemantic(self.builder)
+        self._functions: dict[Any, Callable[..., Any]] = {}
+
+    @contextlib.contextmanager
+    def interpreting(self) -> Iterator[None]:
+        ours = {"interpreter_builder": self.builder, "interpreter_semantic": self._semantic}
+        ours = {name: value for name, value in ours.items() if hasattr(interpreter, name)}
+        with mock.patch.multiple(interpreter, **ours), np.errstate(all="ignore"):
+            scope = interpreter._patch_lang(types.SimpleNamespace(__globals__={0: tl, 1: tl.core}))
+            try:
+                for module in (tl, tl.core):
+                    scope.set_attr(module, "reduce", self._reduce)
+                    scope.set_attr(module, "associative_scan", self._scan)
+                    scope.set_attr(module, "range", self._range)
+                scope.set_attr(tl.dtype, "to_ir", lambda dtype, builder: dtype)
+                scope.set_attr(tl.tensor, "__bool__", lambda tensor: True)  # as when compiling
+                for name, member in list(vars(tl.tensor).items()):
+                    if isinstance(member, JITFunction):
+                        scope.set_attr(tl.tensor, name, self._method(member))
+                yield
+            finally:
+                scope.restore()
+
+    def assigned(self, value: Any) -> Any:
+        value = _plain(value)
+        return self._semantic.to_tensor(value) if isinstance(value, int | float) else value
+
+    constant = staticmethod(_plain)
+
+    def truth(self, value: Any) -> bool:
+        value = _plain(value.condition if isinstance(value, tl.condition) else value)
+        if not isinstance(value, tl.tensor):
+            return bool(value)
+        if value.handle.data.size > 1:
+            raise NotImplementedError("a branch inside the function of a reduction or scan")
+        return bool(arithmetic.values(value.handle).item())
+
+    def negated(self, value: Any) -> Any:
+        return value == 0 if isinstance(value, tl.tensor) else not value
+
+    def every(self, *operands: Callable[[], Any]) -> Any:
+        return self._connect(operands, False, tl.tensor.logical_and)
+
+    def some(self, *operands: Callable[[], Any]) -> Any:
+        return self._connect(operands, True, tl.tensor.logical_or)
+
+    def _connect(self, operands: Any, decisive: bool, connective: Any) -> Any:
+        """Only a constant cuts it short."""
+        tensors = []
+        for operand in operands:
+            if isinstance(value := operand(), tl.tensor):
+                tensors.append(value)
+            elif bool(value) == decisive:
+                return value
+        return functools.reduce(connective, tensors) if tensors else value
+
+    def callee(self, function: Any) -> Callable[..., Any]:
+        function = _plain(function)
+        if isinstance(function, JITFunction):
+            return self._jitted(function)
+        if function is range:
+            return self._range
+        if function is min or function is max:
+            return functools.partial(self._extreme, function)
+        if (getattr(function, "__module__", None) or "").endswith(".libdevice"):
+            return functools.partial(self._maths, libdevice.find(function.__name__))
+        if tl.core.is_builtin(function):  # one from outside triton.language
+            return functools.partial(self._builtin, function)
+        return function
+
+    def _jitted(self, jit: Any) -> Callable[..., Any]:
+        if jit.fn not in self._functions:
+            function = rewrite.rewritten(jit, self)
+            function.__defaults__ = tuple(map(_plain, function.__defaults__ or ()))
+            self._functions[jit.fn] = lambda *args, **named: function(
+                *map(_plain, args), **{name: _plain(value) for name, value in named.items()}
+            )
+        return self._functions[jit.fn]
+
+    def _method(self, jit: Any) -> Callable[..., Any]:
+        return lambda *args, **named: self._jitted(jit)(*args, **named)
+
+    def _builtin(self, function: Any, *args: Any, **named: Any) -> Any:
+        if function.__name__.startswith("gdc_"):
+            return None  # they order this launch with the next, which runs after it anyway
+        wrapped = (arg if isinstance(arg, tl.tensor) else tl.constexpr(arg) for arg in args)
+        return _plain(function(*wrapped, **named, _semantic=self._semantic))
+
+    def _extreme(self, function: Any, *args: Any) -> Any:
+        if not any(isinstance(arg, tl.tensor) for arg in args):
+            return function(*args)
+        return functools.reduce(tl.minimum if function is min else tl.maximum, args)
+
+    def _range(self, *bounds: Any, step: Any = None, **hints: Any) -> Iterator[Any]:
+        given = [self.assigned(bound) for bound in (*bounds, step) if bound is not None]
+        dtype = functools.reduce(self._semantic.integer_promote_impl, [b.dtype for b in given])
+        numbers = [bound.handle.data.item() for bound in given]
+        for index in range(*[0] * (len(bounds) == 1), *numbers):
+            self.builder.stop_waiting()
+            yield _tensor(np.array(index, formats.held_as(dtype)), dtype)
+
+    def _maths(self, function: libdevice.Function, *args: Any) -> Any:
+        tensors = [self._semantic.to_tensor(arg) for arg in args]
+        result = function(*(arithmetic.values(tensor.handle) for tensor in tensors))
+        floats = [tensor.dtype for tensor in tensors if tensor.dtype.is_floating()]
+        if result.dtype.kind == "f":
+            dtype = floats[0] if floats else tl.float32
+        else:
+            dtype = tl.int1 if result.dtype == bool else getattr(tl, result.dtype.name)
+        data = formats.encode(result, dtype)
+        return _tensor(data if any(t.type.is_block() for t in tensors) else data.reshape(()), dtype)
+
+    def _along(self, tree: Any, given: Any, axis: int | None, function: Any, finish: Any) -> Any:
+        """Run a tree with `axis` in front, or on flat blocks, and `finish` each of its results."""
+        tensors = [given] if isinstance(given, tl.tensor) else list(given)
+        dtypes, call = [tensor.dtype for tensor in tensors], self.callee(function)
+
+        def combine(left: trees.Arrays, right: trees.Arrays) -> trees.Arrays:
+            results = call(*map(_tensor, left + right, dtypes * 2))
+            results = [results] if len(dtypes) == 1 else results
+            return [np.broadcast_to(self.assigned(r).handle.data, left[0].shape) for r in results]
+
+        arrays = [tensor.handle.data for tensor in tensors]
+        arrays = [a.ravel() if axis is None else np.moveaxis(a, axis, 0) for a in arrays]
+        results = tuple(map(_tensor, map(finish, tree(arrays, combine)), dtypes))
+        return results[0] if isinstance(given, tl.tensor) else results
+
+    def _reduce(
+        self, input: Any, axis: Any, combine_fn: Any, keep_dims: Any = False, **_: Any
+    ) -> Any:
+        axis, rank = _plain(axis), len((input if isinstance(input, tl.tensor) else input[0]).shape)
+
+        def finish(array: np.ndarray) -> np.ndarray:
+            if not keep_dims:
+                return array.squeeze(0)
+            return array.reshape([1] * rank) if axis is None else np.moveaxis(array, 0, axis)
+
+        return self._along(trees.reduce, input, axis, combine_fn, finish)
+
+    def _scan(self, input: Any, axis: Any, combine_fn: Any, reverse: Any = False, **_: Any) -> Any:
+        axis, order = _plain(axis), slice(None, None, -1 if reverse else 1)
+
+        def scan(arrays: trees.Arrays, combine: trees.Combine) -> trees.Arrays:
+            return trees.scan([array[order] for array in arrays], combine)
+
+        return self._along(scan, input, axis, combine_fn, lambda a: np.moveaxis(a[order], 0, axis))

@@ -1,0 +1,32 @@
+"""Reductions and scans that combine whole blocks at once, where Triton's go element by element."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+Arrays = list[np.ndarray]
+Combine = Callable[[Arrays, Arrays], Arrays]
+
+
+def _neighbours(arrays: Arrays, combine: Combine) -> Arrays:
+    return combine([array[0::2] for array in arrays], [array[1::2] for array in arrays])
+
+
+def reduce(arrays: Arrays, combine: Combine) -> Arrays:
+    """Along the first axis, whose length is a power of two, and which is kept."""
+    while len(arrays[0]) > 1:
+        arrays = _neighbours(arrays, combine)
+    return arrays
+
+
+def scan(arrays: Arrays, combine: Combine) -> Arrays:
+    """Inclusive, along the first axis."""
+    if len(arrays[0]) == 1:
+        return arrays
+    odds = scan(_neighbours(arrays, combine), combine)
+    # Rolled, not sliced, as a block's sides are powers of two. The first result is thrown away.
+    evens = combine([np.roll(odd, 1, 0) for odd in odds], [array[0::2] for array in arrays])
+    results = [np.empty_like(array) for array in arrays]
+    for result, array, even, odd in zip(results, arrays, evens, odds, strict=True):
+        result[0::2], result[1::2], result[0] = even, odd, array[0]
+    return results
