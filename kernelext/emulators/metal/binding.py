@@ -35,7 +35,7 @@ class Binding:
             arguments[call.error_index : call.error_index + 1] = [self._errors]
         buffers = {
             index: (name, types[at])
-            for at, (name, index) in enumerate(signature.parameters)
+            for at, (name, index, _) in enumerate(signature.parameters)
             if isinstance(index, int)
         }
         count = max(buffers, default=-1) + 1

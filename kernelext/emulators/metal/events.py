@@ -2,12 +2,13 @@
 
 import ctypes
 import enum
+import signal
 from collections.abc import Callable
 
 Kind = enum.IntEnum(
     "Kind",
     "RACE UNINITIALIZED INACTIVE LOST_UPDATE OUTSIDE SUBSCRIPT WILD READ_ONLY "
-    "MISALIGNED BARRIER DIVISION TOO_MUCH_MEMORY",
+    "MISALIGNED BARRIER DIVISION TOO_MUCH_MEMORY STACK CRASH NO_RETURN",
     start=0,
 )
 Locate = Callable[[int, int], tuple[str, int, int]]  # slot and byte -> name, index and length
@@ -53,6 +54,12 @@ def describe(event: Event, dimensions: int, locate: Locate) -> str:
             return f"{thread} {verb} out of bounds, far from any buffer."
         case Kind.DIVISION:
             return f"{thread} divides an integer by zero."
+        case Kind.STACK:
+            return f"{thread} overflows its stack, with a huge local array or endless recursion."
+        case Kind.CRASH:
+            return f"{thread} crashes with {signal.Signals(index).name}."
+        case Kind.NO_RETURN:
+            return f"{thread} reaches the end of a function without returning a value."
         case Kind.TOO_MUCH_MEMORY:
             return f"It declares {size:,} bytes of threadgroup memory, and Metal has 32,768."
     if event.slot >= 0:

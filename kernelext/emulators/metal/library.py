@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from kernelext.emulators.fault import Fault
-from kernelext.emulators.metal import build, events
+from kernelext.emulators.metal import build, diagnostics, events
 from kernelext.emulators.metal.arguments import Buffer, Call
 from kernelext.emulators.metal.binding import Binding, Parameter
+from kernelext.emulators.metal.build import Toolchain
 from kernelext.emulators.metal.events import Event, Kind, Launch
 from kernelext.emulators.metal.translate import Signature
 from kernelext.errors import Unavailable, UsageError
@@ -21,11 +22,14 @@ from kernelext.errors import Unavailable, UsageError
 MOST_THREADS = 2**31 - 1
 # What undefined memory is filled with: zero first, then a huge number of either sign.
 _GARBAGE = (0x7B, 0xFB)
+_FAULT_KINDS = {Kind.TOO_MUCH_MEMORY: "invalid", Kind.STACK: "unsupported"}
 
 
-@functools.cache
-def _runtime() -> ctypes.CDLL:
-    runtime = ctypes.CDLL(str(build.runtime()), ctypes.RTLD_GLOBAL)
+_runtimes: list[ctypes.CDLL] = []  # at most one, as every kernel links to the first that is loaded
+
+
+def _load_runtime(tools: Toolchain) -> ctypes.CDLL:
+    runtime = ctypes.CDLL(str(tools.runtime()), ctypes.RTLD_GLOBAL)
     runtime.emu_place.restype = ctypes.c_void_p
     runtime.emu_place.argtypes = [ctypes.c_uint, ctypes.c_size_t, *[ctypes.c_uint] * 3]
     runtime.emu_dispatch.restype = ctypes.c_bool
@@ -33,15 +37,20 @@ def _runtime() -> ctypes.CDLL:
 
 
 class Library:
-    def __init__(self, source: str) -> None:
-        _runtime()
-        self._path, found = build.kernels(source)
-        self._library = ctypes.CDLL(str(self._path))
+    def __init__(self, source: str, tools: Toolchain) -> None:
+        if not _runtimes:
+            _runtimes.append(_load_runtime(tools))
+        self._tools = tools
+        self._path, found = tools.kernels(source)
+        try:
+            self._library = ctypes.CDLL(str(self._path))
+        except OSError as error:
+            raise diagnostics.load_error(error) from None
         weakref.finalize(self, _ctypes.dlclose, self._library._handle).atexit = False
         self.signatures = {signature.name: signature for signature in found}
 
     def launch(self, name: str, call: Call) -> dict[int, np.ndarray]:
-        """The new bytes of each memory that the kernel may write to, valid until the next launch."""
+        """The new bytes of each writable memory, valid until the next launch."""
         signature = self.signatures[name]
         describe = self._library[f"emu_describe_{name}"]
         describe.restype = ctypes.POINTER(Parameter)
@@ -57,16 +66,15 @@ class Library:
         def run(**how: int) -> Launch:
             launch = Launch(body, grid=grid, group=group, **{"workers": cores, **how})
             binding.load(slots, launch.buffers)
-            if not _runtime().emu_dispatch(ctypes.byref(launch)):
+            if not _runtimes[0].emu_dispatch(ctypes.byref(launch)):
                 raise Unavailable("The Metal emulator can't get memory for its threads.")
             return launch
 
         def fault(event: Event) -> Fault:
-            kind = "invalid" if event.kind == Kind.TOO_MUCH_MEMORY else "undefined"
+            kind = _FAULT_KINDS.get(Kind(event.kind), "undefined")
             message = events.describe(event, len(call.threads), binding.locate)
-            return Fault(
-                kind, message, build.line_at(self._path, [*filter(None, event.frames)]), name
-            )
+            line = self._tools.line_at(self._path, [*filter(None, event.frames)])
+            return Fault(kind, message, line, name)
 
         first = run()
         if message := binding.reported(slots):
@@ -79,7 +87,7 @@ class Library:
             return written
 
         # Many races are harmless, as when all threads store the same value. So see if it matters.
-        alone = {"workers": 1} if first.raced_across_groups else {}
+        alone = {"workers": 1} if first.raced_across_groups or first.used_atomics else {}
         if alone and cores > 1:
             run(**alone)
         written = {slot: memory.copy() for slot, memory in written.items()}
@@ -95,15 +103,24 @@ class Library:
         return written
 
 
-load = functools.lru_cache(maxsize=32)(Library)
+_library = functools.lru_cache(maxsize=32)(Library)
 
 
-def signatures(source: str) -> list[Signature]:
-    return list(load(source).signatures.values())
+def load(source: str, tools: Toolchain | None = None) -> Library:
+    return _library(source, tools or build.toolchain())
 
 
-def launch(source: str, name: str, call: Call) -> dict[int, np.ndarray]:
-    return load(source).launch(name, call)
+def signatures(source: str, tools: Toolchain | None = None) -> list[Signature]:
+    return list(load(source, tools).signatures.values())
+
+
+def launch(
+    source: str, name: str, call: Call, tools: Toolchain | None = None
+) -> dict[int, np.ndarray]:
+    """For a caller in another process: only those of its memories that have changed."""
+    given = dict(enumerate(call.memories))
+    written = load(source, tools).launch(name, call)
+    return {i: new for i, new in written.items() if i in given and (new != given[i]).any()}
 
 
 def _cores() -> int:
@@ -126,7 +143,7 @@ def _geometry(signature: Signature, call: Call) -> tuple[Any, Any]:
 def _place(slot: int, binding: Binding, call: Call) -> np.ndarray:
     size, written = len(call.memories[slot]), binding.written.get(slot)
     itemsize = min(written.itemsize, 4) if written else 1
-    address = _runtime().emu_place(slot, size, call.alignments[slot], itemsize, bool(written))
+    address = _runtimes[0].emu_place(slot, size, call.alignments[slot], itemsize, bool(written))
     if not address:
         raise Unavailable(f"The Metal emulator can't get memory for a buffer of {size:,} bytes.")
     return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)

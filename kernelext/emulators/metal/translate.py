@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kernelext.emulators.fault import Fault
+from kernelext.errors import unknown
 
 FILENAME = "kernel.metal"
 MOST_BUFFERS = 31
@@ -16,7 +18,6 @@ _OF_GROUP |= {"threads_per_threadgroup", "dispatch_threads_per_threadgroup"}
 _OF_GROUP |= {"simdgroups_per_threadgroup", "threads_per_simdgroup", "thread_execution_width"}
 
 _VERBATIM = r"""(?P<verbatim>^#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')"""
-_MARKER = re.compile(r'^# (\d+) "(.*)".*', re.MULTILINE)
 _ATTRIBUTE = r"\[\[(?:[^\[\]])*\]\]"
 _KERNEL = re.compile(
     rf"(?P<before>(?:{_ATTRIBUTE}\s*)*)(?:\bkernel\b|\[\[\s*kernel\s*\]\])\s*"
@@ -27,13 +28,25 @@ _VARIABLES = r"\bthreadgroup\s+(?P<type>[\w:\s]+?(?:<[^;{}]*>)?)\s*\b(?P<names>{
 _FLOAT = r"(?<![\w.])(?P<digits>(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)"
 
 
+class Parameter(NamedTuple):
+    name: str
+    source: int | str  # its buffer's index, or the built-in that it asks for
+    type: str
+
+
 @dataclass(frozen=True)
 class Signature:
     name: str
     function: str  # in C++, with any template arguments
-    parameters: tuple[tuple[str, int | str], ...]  # each name, and its buffer index or built-in
+    parameters: tuple[Parameter, ...]
     lines: tuple[int, int]  # the first and last of its definition
     most_threads: int = 1024
+
+    @property
+    def buffers(self) -> list[Parameter | None]:
+        """In the order that a call gives them, with None for an index that is skipped."""
+        found = {p.source: p for p in self.parameters if isinstance(p.source, int)}
+        return [found.get(index) for index in range(max(found, default=-1) + 1)]
 
 
 def signatures(text: str) -> list[Signature]:
@@ -46,7 +59,7 @@ def signatures(text: str) -> list[Signature]:
             close = _closing(plain, match.end() - 1)
             if body := re.compile(rf"\s*(?:{_ATTRIBUTE}\s*)*\{{").match(plain, close + 1):
                 lines = _line(text, match.start()), _line(text, _closing(plain, body.end() - 1))
-                parameters = _parameters(plain[match.end() : close], name, lines[0])
+                parameters = _parameters(plain[match.end() : close])
                 most = re.search(r"max_total_threads_per_threadgroup\((\d+)\)", attributes)
                 definitions[name] = (parameters, lines, int(most[1]) if most else 1024)
             elif not match["types"] and "host_name" not in attributes:
@@ -57,6 +70,13 @@ def signatures(text: str) -> list[Signature]:
             called = re.sub(r'[\s"]', "", host[1]) if host else name
             found.append(Signature(called, name + (match["types"] or ""), *definitions[name]))
     return found
+
+
+def signatures_as_written(source: str) -> list[Signature]:
+    """With no preprocessor, so without those that a macro defines."""
+    pattern = r"""("(?:\\.|[^"\\\n])*")|//.*|/\*[\s\S]*?\*/|^[ \t]*#(?:.*\\\n)*.*"""
+    text = re.sub(pattern, lambda match: match[1] or _blank(match), source, flags=re.MULTILINE)
+    return signatures(f'# 1 "{FILENAME}"\n{text}')
 
 
 def to_cpp(text: str, kernels: list[Signature]) -> str:
@@ -111,12 +131,32 @@ def _threadgroup_variables(match: re.Match[str]) -> str:
     return " ".join(declared) + "\n" * match[0].count("\n")
 
 
+def _refuse_unfit(kernel: Signature) -> None:
+    def fault(kind: str, message: str) -> Fault:
+        return Fault(kind, message, kernel.lines[0], kernel.name)
+
+    for name, source, kind in kernel.parameters:
+        if source == "threadgroup" or "threadgroup" in kind.split():
+            advice = f"Declare `{name}` in the kernel."
+            raise fault("invalid", f"torch can't size a threadgroup argument. {advice}")
+        if isinstance(source, str) and source not in _OF_THREAD | _OF_GROUP:
+            hint = unknown("attribute", source, sorted({"buffer", *_OF_THREAD, *_OF_GROUP}))
+            raise fault("unsupported", f"The emulator can't bind `{name}`. {hint}")
+    if (count := len(kernel.buffers)) > MOST_BUFFERS:
+        message = f"It takes {count} buffers, past Metal's {MOST_BUFFERS}-buffer limit."
+        raise fault("invalid", message)
+    indices = [p.source for p in kernel.parameters if isinstance(p.source, int)]
+    if len(set(indices)) < len(indices):
+        raise fault("invalid", f"Two arguments have [[buffer({max(indices, key=indices.count)})]].")
+
+
 def _entry(kernel: Signature) -> str:
+    _refuse_unfit(kernel)
     arguments = [
         f", emu::Buffer{{b[{source}]}}"
         if isinstance(source, int)
         else f", emu::Position{{{'t' if source in _OF_THREAD else 'g'}.{source}}}"
-        for _, source in kernel.parameters
+        for _, source, _ in kernel.parameters
     ]
     names = "void* const* b, const emu::Thread& t, const emu::Group& g"
     exported = 'extern "C" __attribute__((visibility("default")))'
@@ -129,31 +169,19 @@ def _entry(kernel: Signature) -> str:
     )
 
 
-def _parameters(text: str, kernel: str, line: int) -> tuple[tuple[str, int | str], ...]:
-    found: list[tuple[str, int | str | None]] = []
+def _parameters(text: str) -> tuple[Parameter, ...]:
+    found: list[tuple[str, int | str | None, str]] = []
     for parameter in _split(text) if text.strip() not in ("", "void") else ():
-        attribute = re.search(r"\[\[\s*(\w+)\s*(?:\(\s*(\d+)\s*\))?", parameter)
-        bare = re.sub(rf"{_ATTRIBUTE}|\[.*\]", "", parameter)
-        name = ["", *re.findall(r"\w+", bare)][-1]
-        kind = attribute[1] if attribute else None
-        if kind == "threadgroup" or re.search(r"\bthreadgroup\b", bare):
-            message = f"torch can't size a threadgroup argument. Declare `{name}` in the kernel."
-            raise Fault("invalid", message, line, kernel)
-        if attribute and kind == "buffer" and attribute[2]:
-            found.append((name, int(attribute[2])))
-        elif kind in (None, "maybe_unused") or kind in _OF_THREAD | _OF_GROUP:
-            found.append((name, None if kind == "maybe_unused" else kind))
-        else:
-            message = f"The emulator doesn't know the attribute of `{name}`, [[{kind}]]."
-            raise Fault("unsupported", message, line, kernel)
-    taken = {source for _, source in found}
+        attribute = re.search(r"\[\[\s*(?!maybe_unused)(\w+)\s*(?:\(\s*(\d+)u?\s*\))?", parameter)
+        bare = " ".join(re.sub(_ATTRIBUTE, "", parameter).split())
+        parts = re.fullmatch(r"(.*[ *&>])(\w+)\W*(?:\[.*\])?", bare)
+        kind, name = (parts[1].strip(), parts[2]) if parts else (bare, "_")
+        source = attribute[1] if attribute else None
+        index = attribute[2] if attribute and source == "buffer" else None
+        found.append((name, int(index) if index else source, kind))
+    taken = {source for _, source, _ in found}
     free = (index for index in range(len(found) + len(taken)) if index not in taken)
-    bound = tuple((name, next(free) if source is None else source) for name, source in found)
-    count = max((source + 1 for _, source in bound if isinstance(source, int)), default=0)
-    if count > MOST_BUFFERS:
-        message = f"It takes {count} buffers, past Metal's {MOST_BUFFERS}-buffer limit."
-        raise Fault("invalid", message, line, kernel)
-    return bound
+    return tuple(Parameter(n, next(free) if s is None else s, kind) for n, s, kind in found)
 
 
 def _split(text: str) -> list[str]:
@@ -180,6 +208,7 @@ def _closing(text: str, opening: int) -> int:
 
 
 def _line(text: str, offset: int) -> int:
-    marker = _MARKER.match(text, text.rfind("\n# ", 0, offset) + 1)
-    assert marker, "the preprocessor starts with a line marker"
-    return int(marker[1]) + text.count("\n", marker.end(), offset) - 1
+    """For a place in a header, the line that includes it."""
+    *_, marker = re.compile(rf'^# (\d+) "{FILENAME}"', re.MULTILINE).finditer(text, 0, offset)
+    header = text.find("\n# ", marker.end(), offset)
+    return int(marker[1]) + text.count("\n", marker.end(), offset if header < 0 else header + 1) - 1

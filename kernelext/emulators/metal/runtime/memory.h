@@ -75,6 +75,19 @@ inline void track(Worker& w, const Region& region, uintptr_t address, size_t siz
   }
 }
 
+// An atomic update of a threadgroup variable. It leaves a write stamp marked SEVERAL.
+inline void track_update(Worker& w, const Region& region, uintptr_t address) {
+  unsigned me = w.current->thread.thread_index_in_threadgroup[0];
+  Cell& cell = region.cells[(address - region.start) >> region.shift];
+  Stamp written = cell.write, read = cell.read;
+  if (written >> 32 != w.serial)
+    record(w.hazards[UNINITIALIZED], about(UNINITIALIZED, region, address, false));
+  else if (!(written & SEVERAL) && !ordered(w, written, me))
+    race(w, region, address, true, written, false);
+  if (read >> 32 == w.serial && !ordered(w, read, me)) race(w, region, address, true, read, false);
+  cell.write = Stamp(w.serial) << 32 | w.tick << TICK_SHIFT | SEVERAL | me;
+}
+
 // Constants in the kernel's library are the only other memory that it may read.
 __attribute__((noinline)) inline void elsewhere(Worker& w, uintptr_t address, bool writes) {
   uintptr_t page = address >> 12, &known = w.known_pages[page % 16];
@@ -116,10 +129,11 @@ template <class T>
 bool compare_exchange(void* address, void* expected, const void* desired) {
   T* word = static_cast<T*>(address);
   T seen, wanted;
+  if (desired) memcpy(&wanted, desired, sizeof(T));
+  if (!expected) return __atomic_store_n(word, wanted, __ATOMIC_SEQ_CST), true;
   memcpy(&seen, expected, sizeof(T));
   bool done = false;
   if (desired) {
-    memcpy(&wanted, desired, sizeof(T));
     done = __atomic_compare_exchange_n(word, &seen, wanted, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
   } else {
     seen = __atomic_load_n(word, __ATOMIC_SEQ_CST);
@@ -173,8 +187,9 @@ void __ubsan_handle_out_of_bounds(const Subscript* where, uintptr_t index) {
   fail(event);
 }
 void __ubsan_handle_divrem_overflow(void*, uintptr_t, uintptr_t) { fail({.kind = DIVISION}); }
+void __ubsan_handle_missing_return(void*) { fail({.kind = NO_RETURN}); }
 
-// With no `desired`, this only loads.
+// With no `desired`, this only loads. With no `expected`, it only stores.
 bool emu_compare_exchange(void* address, void* expected, const void* desired, unsigned size) {
   Worker& w = *worker;
   uintptr_t at = reinterpret_cast<uintptr_t>(address);
@@ -184,11 +199,10 @@ bool emu_compare_exchange(void* address, void* expected, const void* desired, un
   if (at + size <= region->start || at >= region->start + region->size)
     fail(about(OUTSIDE, *region, at, true));
   if (desired && !region->cells) fail(about(READ_ONLY, *region, at, true));
-  // The first atomic store may be all that initializes a threadgroup variable.
-  for (unsigned i = 0; region->name && desired && i < size; i += 1 << region->shift) {
-    std::atomic<Stamp>& written = region->cells[(at + i - region->start) >> region->shift].write;
-    if (written >> 32 != w.serial) written = Stamp(w.serial) << 32;
-  }
+  // Updates commute with each other, but not with clearing a threadgroup's counter or reading it.
+  if (region->name && !desired) track<false>(w, *region, at, size);
+  else if (region->name && !expected) track<true>(w, *region, at, size);
+  else if (region->name) track_update(w, *region, at);
   w.used_atomics = true;
   return size == 8   ? compare_exchange<uint64_t>(address, expected, desired)
          : size == 4 ? compare_exchange<uint32_t>(address, expected, desired)

@@ -1,6 +1,7 @@
 // Runs a kernel's grid: threadgroups across the cores, and a group's threads as fibers on one.
 #define _XOPEN_SOURCE 700  // macOS hides ucontext without these
 #define _DARWIN_C_SOURCE
+#include <csignal>
 #include <new>
 #include <thread>
 #include <vector>
@@ -27,6 +28,28 @@ Worker* make_worker() {
   for (unsigned i = 0; i < MOST_THREADS; i++) mprotect(stack(*w, i), GUARD_BYTES, PROT_NONE);
   return w;
 }
+
+// On a stack of its own, as the thread's may be full.
+void on_crash(int number, siginfo_t* info, void*) {
+  if (!worker) return void(signal(number, SIG_DFL));  // not a kernel's: it will happen again
+  bool on_guard = uintptr_t(info->si_addr) - uintptr_t(worker) < OWN_BYTES;
+  fail({.kind = on_guard ? STACK : CRASH, .index = number});
+}
+
+// While this lives, a kernel that crashes is a fault with a line, not the end of the process.
+struct CrashHandler {
+  static constexpr int SIGNALS[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP};
+  struct sigaction before[std::size(SIGNALS)];
+  CrashHandler() {
+    struct sigaction action = {};
+    action.sa_sigaction = on_crash;
+    action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;  // it never returns to unblock them
+    for (size_t i = 0; i < std::size(SIGNALS); i++) sigaction(SIGNALS[i], &action, &before[i]);
+  }
+  ~CrashHandler() {
+    for (size_t i = 0; i < std::size(SIGNALS); i++) sigaction(SIGNALS[i], &before[i], nullptr);
+  }
+};
 
 // A fiber runs one thread after another, until one has to wait. So most kernels need just one.
 void run_threads() {
@@ -102,7 +125,6 @@ void enter_group(Worker& w, uint64_t index) {
     w.positions[i][1] = i / size[0] % size[1];
     w.positions[i][2] = i / size[0] / size[1];
   }
-  // Tick 0 is before every access, for the stamps that atomics leave.
   w.started = w.arrived = 0;
   w.tick = w.barrier_tick = 1;
   std::fill_n(w.simd_ticks, g.simdgroups_per_threadgroup[0], 0);
@@ -140,6 +162,10 @@ bool run_group(Worker& w, uint64_t index) {
 
 void work(Worker& w, std::atomic<uint64_t>& next, uint64_t groups) {
   worker = &w;
+  stack_t ours = {}, theirs;
+  ours.ss_sp = w.signal_stack;
+  ours.ss_size = sizeof w.signal_stack;
+  sigaltstack(&ours, &theirs);
   Group& g = w.group = {};
   for (int d = 0; d < 3; d++) {
     g.threads_per_grid[d] = launch->grid[d];
@@ -153,8 +179,10 @@ void work(Worker& w, std::atomic<uint64_t>& next, uint64_t groups) {
   w.fault = w.hazards[0] = w.hazards[1] = w.hazards[2] = {};
   uint64_t batch = MOST_THREADS / (launch->group[0] * launch->group[1] * launch->group[2]);
   for (uint64_t from; (from = next.fetch_add(batch)) < groups;)
-    for (uint64_t i = from; i < std::min(from + batch, groups); i++)
-      if (!run_group(w, launch->reversed ? groups - 1 - i : i)) return next.store(groups);
+    for (uint64_t i = from; i < std::min(from + batch, groups) && !w.fault.happened; i++)
+      if (!run_group(w, launch->reversed ? groups - 1 - i : i)) next.store(groups);
+  sigaltstack(&theirs, nullptr);
+  worker = nullptr;
 }
 
 // The lowest threadgroup's, so that a report doesn't depend on which core was quicker.
@@ -205,6 +233,7 @@ bool emu_dispatch(Launch* request) {
     for (Worker* w : workers) reserve(THREADGROUP_BYTES * sizeof(Cell), PROT_READ | PROT_WRITE, w->variable_cells);
     first_serial = 1;
   }
+  CrashHandler handler;
   std::atomic<uint64_t> next = 0;
   std::vector<std::thread> threads;
   for (size_t i = 1; i < count; i++) threads.emplace_back([&, i] { work(*workers[i], next, groups); });

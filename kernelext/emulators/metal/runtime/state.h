@@ -21,7 +21,7 @@ constexpr unsigned VARIABLES = 512, VARIABLE_SHIFT = 20;
 
 // `events.py` has the same two definitions. The first three kinds don't stop a launch.
 enum Kind { RACE, UNINITIALIZED, INACTIVE, LOST_UPDATE, OUTSIDE, SUBSCRIPT, WILD, READ_ONLY,
-            MISALIGNED, BARRIER, DIVISION, TOO_MUCH_MEMORY };
+            MISALIGNED, BARRIER, DIVISION, TOO_MUCH_MEMORY, STACK, CRASH, NO_RETURN };
 struct Event {
   int64_t happened, kind, slot, writes, index, size;
   uint64_t group, thread, other_group, other_thread;
@@ -88,6 +88,7 @@ struct Worker {
   uint16_t positions[MOST_THREADS][3];
   Region variables[VARIABLES];
   Fiber fibers[MOST_THREADS];
+  char signal_stack[128 << 10];
 };
 constexpr size_t WORKER_BYTES = (sizeof(Worker) + STACK_BYTES - 1) / STACK_BYTES * STACK_BYTES;
 constexpr size_t OWN_BYTES = WORKER_BYTES + MOST_THREADS * STACK_BYTES;

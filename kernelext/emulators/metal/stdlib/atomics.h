@@ -32,14 +32,19 @@ T atomic_load_explicit(const volatile atomic<T>* p, memory_order) {
   return seen;
 }
 
+template <class T>
+void atomic_store_explicit(volatile atomic<T>* p, std::type_identity_t<T> v, memory_order) {
+  emu_compare_exchange((void*)p, nullptr, &v, sizeof(T));
+}
+
+// The first attempt guesses zero, and learns the value if it is wrong.
 #define EMU_UPDATE(name, Result, value)                                                 \
   template <class T>                                                                    \
   Result name(volatile atomic<T>* p, std::type_identity_t<T> v, memory_order order) {   \
-    T old = atomic_load_explicit(p, order);                                             \
+    T old{};                                                                            \
     while (!atomic_compare_exchange_weak_explicit(p, &old, T(value), order, order)) {}  \
     return Result(old);                                                                 \
   }
-EMU_UPDATE(atomic_store_explicit, void, v)
 EMU_UPDATE(atomic_exchange_explicit, T, v)
 EMU_UPDATE(atomic_fetch_add_explicit, T, old + v)
 EMU_UPDATE(atomic_fetch_sub_explicit, T, old - v)

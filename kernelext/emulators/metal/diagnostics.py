@@ -1,0 +1,39 @@
+"""Finds the error that matters in a compiler's log, and its line of the Metal text."""
+
+import re
+
+from kernelext.emulators.fault import Fault
+from kernelext.emulators.metal.translate import FILENAME
+from kernelext.errors import Unavailable
+
+_PLACE = re.compile(rf"^(?:In file included from |\s+from )?{FILENAME}:(\d+)[:,]", re.MULTILINE)
+_NAMES = {
+    r" [{(]aka '[^']*'[})]|static.assert(ion)? failed:?( due to .*')? ": "",
+    r"(?:emu::)?Vec<(\w+), (\d), false>": r"\1\2",
+    r"emu::Narrow<emu::BrainBits>": "bfloat",
+    r"_Float16": "half",
+}
+
+
+def first_error(log: str, compiler: str) -> Fault | Unavailable:
+    """Later errors mostly follow from the first. One inside a header is put at its caller."""
+    before, *errors = re.split(r"(?m)^(?=\S.*\berror: )", log)
+    error = errors[0] if errors else log
+    message = error.partition("\n")[0].partition("error: ")[2] or log.strip()[-300:]
+    if "poisoned" in message:
+        message = "Metal has no double. Use float."
+    # The error's own line, else g++'s "required from here" before it, else clang's note after it.
+    lines = _PLACE.findall(error)[:1] if error.startswith(FILENAME) else []
+    lines = lines or _PLACE.findall(before)[-1:] or _PLACE.findall(error)[:1]
+    if not lines:
+        return Unavailable(f"{compiler} can't build this Metal: {message}")
+    for cpp, metal in _NAMES.items():
+        message = re.sub(cpp, metal, message)
+    return Fault("invalid", message[:400], int(lines[0]))
+
+
+def load_error(error: OSError) -> Fault | Unavailable:
+    """A function that is only declared links, as the runtime's do, and is missed on loading."""
+    if mangled := re.search(r"symbol.*\b_+ZN?L?(\d+)(\w+)", str(error)):
+        return Fault("invalid", f"`{mangled[2][: int(mangled[1])]}` is declared but not defined.")
+    return Unavailable(f"The Metal emulator can't load what it built: {error}")

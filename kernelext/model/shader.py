@@ -1,0 +1,102 @@
+"""A cell of hand-written Metal, compiled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelext.errors import Unavailable
+from kernelext.model.source import CELL, Finding, Origin, Place, Source
+from kernelext.model.stage import Kernel, Stage
+from kernelext.model.trace import Capture, Trace
+
+
+@dataclass(frozen=True)
+class Definition:
+    """One kernel of the cell."""
+
+    name: str
+    # The type and name of each, in a call's order. None where only Apple's compiler has seen them.
+    arguments: tuple[tuple[str, str], ...] | None
+    lines: range
+    template: str | None = None  # such as "scale<half>"
+
+
+class _Target(NamedTuple):
+    name: str
+    title: str
+    attached: bool
+
+
+@dataclass(frozen=True)
+class _Written:
+    """The recipe of a program that has no later stages, and no other targets."""
+
+    target: _Target
+    written: tuple[Kernel, ...]
+    stage_names: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    def kernels(self) -> tuple[Kernel, ...]:
+        return self.written
+
+    def stage(self, name: str) -> Stage:
+        raise Unavailable(f"Hand-written Metal has no {name}.")
+
+    def kernel_graph(self) -> Stage:
+        return self.stage("graph")
+
+    def on(self, target: str) -> "_Written":
+        raise Unavailable(f"Hand-written Metal can't be compiled for {target}.")
+
+
+class Shader(Trace):
+    """Each kernel's callable is in `functions`, and is an attribute too."""
+
+    def __init__(
+        self,
+        source: Source,
+        definitions: Sequence[Definition],
+        functions: dict[str, Callable[..., None]],
+        emulated: bool,
+        findings: tuple[Finding, ...] = (),
+    ) -> None:
+        self.definitions, self.functions, self.emulated = tuple(definitions), functions, emulated
+        text = dict(source.lines)
+        origins = {n: Origin(at, (Place(CELL, n),)) for at, n in enumerate(text)}
+
+        def listing(lines: Sequence[int]) -> tuple[str, dict[int, tuple[Origin, ...]]]:
+            links = {at: (origins[n],) for at, n in enumerate(lines, 1)}
+            return "\n".join(text[n] for n in lines), dict(links)
+
+        kernels = tuple(
+            Kernel(
+                each.name,
+                "metal",
+                *listing(each.lines),
+                tuple(map(origins.__getitem__, each.lines)),
+            )
+            for each in definitions
+        )
+        stage = Stage("metal", "metal", *listing(list(text)))
+        super().__init__(
+            Capture("torch", (), (source,), tuple(origins.values()), stage, findings, ("metal",)),
+            _Written(_Target("metal", "Apple GPU", not emulated), kernels),
+        )
+        self.kernels = kernels
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        functions: dict[str, Callable[..., None]] = vars(self).get("functions", {})
+        if name not in functions:
+            raise AttributeError(f"No kernel is named {name!r}. There are: {', '.join(functions)}.")
+        return functions[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.functions]
+
+    def __repr__(self) -> str:
+        return f"Shader({', '.join(self.functions)}{'; emulated on the CPU' * self.emulated})"
+
+    def _ipython_display_(self) -> None:
+        from kernelext.views.shader import show_shader
+
+        show_shader(self)

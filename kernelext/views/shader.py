@@ -1,0 +1,58 @@
+"""A cell of Metal as text and HTML: how to call each kernel, and where it will run."""
+
+from html import escape
+
+from kernelext.model.shader import Definition, Shader
+from kernelext.views.display import _show
+from kernelext.views.receipts import _SMALL, _findings_html, count, finding_text
+
+# No colours of its own, so that it suits any theme.
+_ROW = "font:13px/20px var(--jp-code-font-family,monospace);padding-left:4ch;text-indent:-4ch"
+
+
+def show_shader(shader: Shader) -> None:
+    _show(shader_text(shader), None if shader.as_text else shader_html(shader))
+
+
+def shader_text(shader: Shader) -> str:
+    rows = [
+        f"{each.name}({', '.join(f'{kind} {name}'.strip() for kind, name in _arguments(each))})"
+        f"  {_place(each)}".rstrip()
+        for each in shader.definitions
+    ]
+    return "\n".join([_heading(shader), *rows, *map(finding_text, shader.findings)])
+
+
+def shader_html(shader: Shader) -> str:
+    rows = "".join(map(_row, shader.definitions))
+    return f'<div style="{_SMALL}">{_heading(shader)}</div>{rows}{_findings_html(shader.findings)}'
+
+
+def _row(definition: Definition) -> str:
+    arguments = ", ".join(
+        f'<span style="white-space:nowrap"><span style="opacity:0.65">{escape(kind)}</span> '
+        f"{escape(name)}</span>"
+        for kind, name in _arguments(definition)
+    )
+    place = f"{_SMALL};font-family:var(--jp-ui-font-family,sans-serif);white-space:nowrap"
+    return (
+        f'<div style="{_ROW}"><b>{escape(definition.name)}</b>({arguments})&ensp; '
+        f'<span style="{place}">{escape(_place(definition))}</span></div>'
+    )
+
+
+def _heading(shader: Shader) -> str:
+    where = "emulated on the CPU" if shader.emulated else "on the Apple GPU"
+    return f"{count(len(shader.definitions), 'Metal kernel')} · {where}"
+
+
+def _arguments(definition: Definition) -> tuple[tuple[str, str], ...]:
+    return (("", "..."),) if definition.arguments is None else definition.arguments
+
+
+def _place(definition: Definition) -> str:
+    lines = definition.lines
+    span = (
+        f"lines {lines[0]}-{lines[-1]}" if len(lines) > 1 else f"line {lines[0]}" if lines else ""
+    )
+    return " · ".join(filter(None, [definition.template, span]))
