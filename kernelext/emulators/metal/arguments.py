@@ -46,6 +46,8 @@ def prepare(
 
     if not isinstance(arg_casts, str | dict | None):
         raise UsageError(f"arg_casts is a string or a dict, not {type(arg_casts).__name__}.")
+    if error_buf_idx is not None and error_buf_idx not in range(len(arguments) + 1):
+        raise UsageError(f"error_buf_idx is a buffer's index, not {error_buf_idx!r}.")
     tensors: list[tuple[Buffer, Any]] = []
 
     def buffer(tensor: Any, at: int, from_python: bool = False) -> Buffer:
@@ -77,8 +79,11 @@ def prepare(
             if cast and cast not in _CASTS:
                 raise UsageError(f"Unknown cast {cast!r}. Choose from: {', '.join(_CASTS)}.")
             is_float = any(isinstance(each, float) for each in values)
-            numbers = torch.tensor(values, dtype=torch.float32 if is_float else torch.int64)
-            numbers = numbers.cpu().to(getattr(torch, _CASTS[cast])) if cast else numbers.cpu()
+            if not (is_float or all(-(2**63) <= each < 2**63 for each in values)):
+                raise UsageError(f"Argument {at} doesn't fit in 64 bits.")
+            dtype = torch.float32 if is_float else torch.int64
+            numbers = torch.tensor(values, dtype=dtype, device="cpu")
+            numbers = numbers.to(getattr(torch, _CASTS[cast])) if cast else numbers
             bound.append(buffer(numbers, at, from_python=True))
         else:
             raise UsageError(
@@ -90,7 +95,7 @@ def prepare(
     grid = _sizes("threads", threads, 0)
     group = None if group_size is None else _sizes("group_size", group_size, 1)
     if group and len(group) != len(grid):
-        raise UsageError(f"threads has {len(grid)} dimensions, and group_size has {len(group)}.")
+        raise UsageError(f"threads={grid} and group_size={group} differ in their dimensions.")
     memories = _share(tensors)
     return Call(memories, [m.ctypes.data % 64 for m in memories], bound, grid, group, error_buf_idx)
 

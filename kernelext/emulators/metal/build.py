@@ -25,12 +25,14 @@ _KERNEL = [
     *("-fno-exceptions", "-fno-rtti", "-fvisibility=hidden", "-fno-finite-loops"),
     *("-fno-optimize-sibling-calls", "-fno-stack-protector", "-fstack-clash-protection"),
     # Only for the calls that they insert: `runtime/memory.h` answers them.
-    "-fsanitize=thread,integer-divide-by-zero,return",
+    "-fsanitize=thread,integer-divide-by-zero,return,alignment",
 ]
 _GCC = ["-fsanitize=bounds-strict", "--param=tsan-instrument-func-entry-exit=0", "-fno-plt"]
 _CLANG = ["-fsanitize=array-bounds", "-Wno-c++11-narrowing"]
-_CLANG += ["-mllvm", "-tsan-instrument-func-entry-exit=0"]
-_CLANG += ["-mllvm", "-tsan-instrument-read-before-write"]
+_LLVM = ["-tsan-instrument-func-entry-exit=0", "-tsan-instrument-read-before-write"]
+# Code that is merged from two branches has neither's line.
+_LLVM += ["-simplifycfg-sink-common=0", "-simplifycfg-hoist-common=0", "-enable-tail-merge=0"]
+_CLANG += [word for option in _LLVM for word in ("-mllvm", option)]
 _LINK = ["-shared", *["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")]
 _STANDARD_HEADER = re.compile(r"^[ \t]*#\s*include\s*<(metal_\w+|simd/simd\.h)>", re.MULTILINE)
 
@@ -70,11 +72,12 @@ class Toolchain:
             self.run("kernel.o", *_LINK, cwd=folder)
             if sys.platform == "darwin":  # whose linker leaves the line tables in the object file
                 subprocess.run(["dsymutil", "a.out"], cwd=folder, check=True, capture_output=True)
-            for name in ("kernel.cpp", "kernel.o", FILENAME):
+            for name in ("kernel.o", FILENAME):
                 (folder / name).unlink()
             (folder / "signatures").write_bytes(pickle.dumps(found))
 
-        built = cache.entry(self.cache, f"{_identity(self)}\n{source}", make, "a.out", "signatures")
+        files = "a.out", "kernel.cpp", "signatures"
+        built = cache.entry(self.cache, f"{_identity(self)}\n{source}", make, *files)
         return built / "a.out", pickle.loads((built / "signatures").read_bytes())
 
     def line_at(self, library: Path, frames: list[int]) -> int | None:
@@ -121,6 +124,10 @@ class Toolchain:
         shutil.rmtree(stubs)
         # Without the marks of entering and leaving a file, which the next pass would check.
         return re.sub(r'^(# \d+ ".*").*', r"\1", text, flags=re.MULTILINE)
+
+
+def array_at(library: Path, line: int, column: int) -> str | None:
+    return translate.array_at(library.with_name("kernel.cpp").read_text("utf-8"), line, column)
 
 
 @functools.cache

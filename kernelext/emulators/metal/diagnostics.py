@@ -8,8 +8,9 @@ from kernelext.errors import Unavailable
 
 _PLACE = re.compile(rf"^(?:In file included from |\s+from )?{FILENAME}:(\d+)[:,]", re.MULTILINE)
 _NAMES = {
-    r" [{(]aka '[^']*'[})]|static.assert(ion)? failed:?( due to .*')? ": "",
-    r"(?:emu::)?Vec<(\w+), (\d), false>": r"\1\2",
+    r" [{(]aka '[^']*'[})]": "",
+    r"""^static.assert(?:ion)? failed(?: due to .*?'(?=:| "))?:? "?(.*?)"?$""": r"\1",
+    r"(?:emu::|metal::)?[Vv]ec<(\w+), (\d)(?:, false)?>": r"\1\2",
     r"emu::Narrow<emu::BrainBits>": "bfloat",
     r"_Float16": "half",
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import re
 import signal
 from collections.abc import Callable
 
@@ -17,8 +18,8 @@ Locate = Callable[[int, int], tuple[str, int, int]]  # slot and byte -> name, in
 class Event(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("happened", "kind", "slot", "writes")),
-        *((name, ctypes.c_int64) for name in ("index", "size", "group", "thread")),
-        *((name, ctypes.c_int64) for name in ("other_group", "other_thread")),
+        *((name, ctypes.c_int64) for name in ("index", "size", "group", "other_group")),
+        *((name, ctypes.c_uint32) for name in ("line", "column")),
         ("position", ctypes.c_uint32 * 4),
         ("name", ctypes.c_char * 96),
         ("frames", ctypes.c_uint64 * 16),
@@ -38,7 +39,8 @@ class Launch(ctypes.Structure):
     )
 
 
-def describe(event: Event, dimensions: int, locate: Locate) -> str:
+def describe(event: Event, dimensions: int, locate: Locate, array: str | None) -> str:
+    """`array` is the name of the one that a SUBSCRIPT is about, if that is known."""
     position = tuple(event.position[:dimensions])
     thread = f"Thread {position[0] if dimensions == 1 else position}"
     verb = "writes" if event.writes else "reads"
@@ -49,7 +51,9 @@ def describe(event: Event, dimensions: int, locate: Locate) -> str:
         case Kind.INACTIVE:
             return f"The result depends on an inactive SIMD lane. {thread} reads lane {index}."
         case Kind.SUBSCRIPT:
-            return f"{thread} uses index {index} of an array {name}, which is out of bounds."
+            length = re.search(r"\[(\d+)\]", name)  # of its type, such as 'float[4][8]'
+            limit = f" for a dimension of {length[1]}" if length else ""
+            return f"{thread} uses index {index} of {array or 'an array'}, out of bounds{limit}."
         case Kind.WILD:
             return f"{thread} {verb} out of bounds, far from any buffer."
         case Kind.DIVISION:
@@ -75,7 +79,7 @@ def describe(event: Event, dimensions: int, locate: Locate) -> str:
         case Kind.READ_ONLY:
             return f"{access}, which is constant."
         case Kind.MISALIGNED:
-            return f"{access} as a vector, which isn't aligned there. Use a packed type."
+            return f"{access} as a wider type, which isn't aligned there. Use a packed one."
         case Kind.UNINITIALIZED:
             return f"The result depends on uninitialized memory. {access}, which nothing has set."
         case Kind.LOST_UPDATE:

@@ -72,7 +72,8 @@ class Library:
 
         def fault(event: Event) -> Fault:
             kind = _FAULT_KINDS.get(Kind(event.kind), "undefined")
-            message = events.describe(event, len(call.threads), binding.locate)
+            array = build.array_at(self._path, event.line, event.column) if event.line else None
+            message = events.describe(event, len(call.threads), binding.locate, array)
             line = self._tools.line_at(self._path, [*filter(None, event.frames)])
             return Fault(kind, message, line, name)
 

@@ -25,7 +25,10 @@ _KERNEL = re.compile(
     r"(?P<name>\w+)\s*(?P<types><[^;{(]*>)?\s*(?P<next>[(;])"
 )
 _VARIABLES = r"\bthreadgroup\s+(?P<type>[\w:\s]+?(?:<[^;{}]*>)?)\s*\b(?P<names>{0}(?:,\s*{0})*);"
-_FLOAT = r"(?<![\w.])(?P<digits>(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)"
+_FLOAT = (
+    r"(?<![\w.])(?P<digits>(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+"
+    r"|0[xX][\da-fA-F.]+[pP][-+]?\d+)"
+)
 
 
 class Parameter(NamedTuple):
@@ -97,7 +100,7 @@ def to_cpp(text: str, kernels: list[Signature]) -> str:
         rf"{_FLOAT}(?P<suffix>[fFhH]|bf|BF)?(?![\w.])": _literal,
         r"(?P<dot>\.|->)(?P<lanes>[xyzw]{2,4}|[rgba]{2,4})\b(?!\s*\()"
         r"(?=\s*(?P<assigned>(?:[-+*/%&|^]|<<|>>)?=(?!=))|)": swizzle,
-        r"\b(?:kernel|device|thread|threadgroup)\b": _blank,
+        r"\b(?:kernel|device|thread|threadgroup|constant(?=\s+constexpr))\b": _blank,
         r"\bconst\s+constant\b|\bconstant(?:\s+const)?\b": lambda m: "const" + _blank(m)[5:],
     }
     for pattern, rule in rules.items():
@@ -107,7 +110,29 @@ def to_cpp(text: str, kernels: list[Signature]) -> str:
             text,
             flags=re.MULTILINE,
         )
-    return "\n".join([text, *map(_entry, kernels), ""])
+    # After a missing brace, the compiler would blame an entry.
+    plain = re.sub(_VERBATIM, "", text, flags=re.MULTILINE)
+    entries = map(_entry, kernels) if plain.count("{") == plain.count("}") else ()
+    return "\n".join([text.rstrip(), *entries, ""])
+
+
+def array_at(cpp: str, line: int, column: int) -> str | None:
+    """Of a subscript, which clang places at the array's name and g++ at the closing bracket."""
+    rows = (
+        row
+        for start, rows in re.findall(rf'(?m)^# (\d+) "{FILENAME}"\n((?:(?!# ).*\n)*)', cpp)
+        for number, row in enumerate(rows.split("\n"), int(start))
+        if number == line and row.strip()
+    )
+    row = next(rows, "")
+    if not row.startswith("]", column - 1):
+        name = re.match(r"(\w+)\s*\[", row[column - 1 :])
+        return name and name[1]
+    before, count = row[:column], 1
+    while count:
+        before, count = re.subn(r"\s*\[[^\[\]]*\]", "", before)
+    name = re.search(r"\w+$", before)
+    return name and name[0]
 
 
 def _blank(match: re.Match[str]) -> str:

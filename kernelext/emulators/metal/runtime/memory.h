@@ -46,7 +46,6 @@ __attribute__((noinline)) inline void race(Worker& w, const Region& region, uint
   if (!lost && w.hazards[RACE].happened) return;
   Event event = about(lost ? LOST_UPDATE : RACE, region, address, writes);
   event.other_group = (other >> 32) - first_serial;
-  event.other_thread = other & THREAD_BITS;
   // Run one at a time, `x += 1` adds up in any order, so no second run would show this one.
   if (lost) fail(event);
   record(w.hazards[RACE], event);
@@ -117,14 +116,6 @@ __attribute__((always_inline)) inline void check(const void* pointer, size_t siz
   else if (Writes) fail(about(READ_ONLY, *region, address, true));
 }
 
-template <bool Writes, size_t Size>
-__attribute__((always_inline)) inline void check_aligned(const void* pointer) {
-  check<Writes>(pointer, Size);
-  uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
-  if (Size == 16 && address % 8 && region_of(*worker, address))
-    fail(about(MISALIGNED, *region_of(*worker, address), address, Writes));
-}
-
 template <class T>
 bool compare_exchange(void* address, void* expected, const void* desired) {
   T* word = static_cast<T*>(address);
@@ -153,11 +144,19 @@ struct Subscript {
   const Type *array, *index;
 };
 
+// And of an access through a misaligned pointer.
+struct Misuse {
+  const char* file;
+  uint32_t line, column;
+  const void* type;
+  uint8_t alignment, kind;
+};
+
 extern "C" {
 
 #define EMU_ACCESSES(N)                                                 \
-  void __tsan_read##N(void* p) { check_aligned<false, N>(p); }          \
-  void __tsan_write##N(void* p) { check_aligned<true, N>(p); }          \
+  void __tsan_read##N(void* p) { check<false>(p, N); }                  \
+  void __tsan_write##N(void* p) { check<true>(p, N); }                  \
   void __tsan_unaligned_read##N(void* p) { check<false>(p, N); }        \
   void __tsan_unaligned_write##N(void* p) { check<true>(p, N); }
 EMU_ACCESSES(1) EMU_ACCESSES(2) EMU_ACCESSES(4) EMU_ACCESSES(8) EMU_ACCESSES(16)
@@ -182,11 +181,19 @@ void __ubsan_handle_out_of_bounds(const Subscript* where, uintptr_t index) {
   unsigned unused = 64 - (1 << (where->index->info >> 1));
   bool is_signed = where->index->info & 1;
   Event event{.kind = SUBSCRIPT};
+  if (!strcmp(where->file, "kernel.metal")) event.line = where->line, event.column = where->column;
   event.index = is_signed ? int64_t(index << unused) >> unused : index;
   snprintf(event.name, sizeof event.name, "%s", &where->array->name[0]);
   fail(event);
 }
 void __ubsan_handle_divrem_overflow(void*, uintptr_t, uintptr_t) { fail({.kind = DIVISION}); }
+
+void __ubsan_handle_type_mismatch_v1(const Misuse* what, uintptr_t address) {
+  bool writes = what->kind == 1;
+  const Region* region = region_of(*worker, address);
+  // A thread's own variables live in registers, where any cast works.
+  if (region) fail(about(MISALIGNED, *region, address, writes));
+}
 void __ubsan_handle_missing_return(void*) { fail({.kind = NO_RETURN}); }
 
 // With no `desired`, this only loads. With no `expected`, it only stores.

@@ -57,7 +57,7 @@ void run_threads() {
   Fiber& fiber = *w.current;
   Thread& t = fiber.thread;
   const Group& g = w.group;
-  while (w.started < w.count) {
+  while (w.started < w.startable) {
     unsigned index = launch->reversed ? w.count - ++w.started : w.started++;
     for (int d = 0; d < 3; d++) {
       t.thread_position_in_threadgroup[d] = w.positions[index][d];
@@ -132,21 +132,22 @@ void enter_group(Worker& w, uint64_t index) {
 
 bool run_group(Worker& w, uint64_t index) {
   enter_group(w, index);
-  Fiber* end = w.fibers;
-  while (w.started < w.count) {
-    unsigned i = end - w.fibers;
-    // Staggered, or the tops of all stacks would compete for the same lines of the cache.
-    prepare(end->context, stack(w, i), STACK_BYTES - i % 128 * 320, run_threads);
-    if (!resume(w, *end)) return false;
-    end += end->state != DONE;
-  }
   auto simd = [](Fiber* f) { return f->thread.simdgroup_index_in_threadgroup[0]; };
-  for (bool released = false;; released = true) {
-    for (Fiber *from = w.fibers, *to = from; from < end; from = to) {
-      for (; to < end && simd(to) == simd(from); to++)
-        if (released && !resume(w, *to)) return false;
-      if (!run_waves(w, from, to)) return false;
+  // Each SIMD group gets as far as it can before the next one starts, which brings out races.
+  Fiber* end = w.fibers;
+  for (Fiber* from = end; w.started < w.count; from = end) {
+    for (w.startable = w.count; w.started < w.startable;) {
+      unsigned i = end - w.fibers;
+      // Staggered, or the tops of all stacks would compete for the same lines of the cache.
+      prepare(end->context, stack(w, i), STACK_BYTES - i % 128 * 320, run_threads);
+      if (!resume(w, *end)) return false;
+      if (end->state == DONE) continue;
+      unsigned first = simd(end++) * LANES;
+      w.startable = launch->reversed ? w.count - first : std::min(first + LANES, w.count);
     }
+    if (!run_waves(w, from, end)) return false;
+  }
+  while (true) {
     Fiber* first = std::find_if(w.fibers, end, [](Fiber& f) { return f.state == AT_BARRIER; });
     if (first == end) return true;
     unsigned there = std::count_if(first, end, [&](Fiber& f) {
@@ -157,6 +158,11 @@ bool run_group(Worker& w, uint64_t index) {
       return resume(w, *first);  // which fails, with its own stack to show the line
     }
     w.barrier_tick = w.tick += w.tick < TICK_BITS;
+    for (Fiber *from = w.fibers, *to = from; from < end; from = to) {
+      for (; to < end && simd(to) == simd(from); to++)
+        if (!resume(w, *to)) return false;
+      if (!run_waves(w, from, to)) return false;
+    }
   }
 }
 

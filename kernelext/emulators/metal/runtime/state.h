@@ -24,7 +24,8 @@ enum Kind { RACE, UNINITIALIZED, INACTIVE, LOST_UPDATE, OUTSIDE, SUBSCRIPT, WILD
             MISALIGNED, BARRIER, DIVISION, TOO_MUCH_MEMORY, STACK, CRASH, NO_RETURN };
 struct Event {
   int64_t happened, kind, slot, writes, index, size;
-  uint64_t group, thread, other_group, other_thread;
+  uint64_t group, other_group;
+  uint32_t line, column;  // of a subscript in the translated text
   uint32_t position[4];
   char name[96];
   uint64_t frames[MOST_FRAMES];  // offsets into the kernel's library
@@ -78,7 +79,7 @@ struct Worker {
   void* buffers[32];
   uint64_t group_index;
   uint32_t serial, tick, barrier_tick, simd_ticks[MOST_THREADS / LANES];
-  unsigned started, count, arrived, variable_count;
+  unsigned started, startable, count, arrived, variable_count;
   bool used_atomics, raced_across_groups;
   size_t declared_bytes, cells_used;
   uintptr_t variable_arena, known_pages[16];
@@ -109,12 +110,13 @@ __attribute__((noinline, cold)) inline void record(Event& event, Event what) {
   event = what;
   event.happened = true;
   event.group = worker->group_index;
-  event.thread = worker->current->thread.thread_index_in_threadgroup[0];
   std::copy_n(worker->current->thread.thread_position_in_grid, 3, event.position);
   auto frame = [](_Unwind_Context* context, void* data) {
     uint64_t* frames = static_cast<Event*>(data)->frames;
     uint64_t* next = std::find(frames, frames + MOST_FRAMES, 0);
-    char* call = reinterpret_cast<char*>(_Unwind_GetIP(context)) - 1;
+    int crashed;  // else the address is that of a return, just past the call
+    char* call = reinterpret_cast<char*>(_Unwind_GetIPInfo(context, &crashed));
+    call -= !crashed;
     Dl_info kernel, here;
     dladdr(reinterpret_cast<void*>(launch->body), &kernel);
     bool inside = dladdr(call, &here) && here.dli_fbase == kernel.dli_fbase;

@@ -215,12 +215,17 @@ struct matrix {
     for (Column& column : scaled.columns) column *= scale;
     return scaled;
   }
+  template <emu::Scalar S>
+  friend matrix operator*(S scale, matrix m) { return m * scale; }
+  template <class Other>
+  matrix& operator*=(Other other) { return *this = *this * other; }
+  matrix& operator-=(matrix other) { return *this += other * -1; }
   matrix& operator+=(matrix other) {
     for (int c = 0; c < Columns; c++) columns[c] += other[c];
     return *this;
   }
   friend matrix operator+(matrix a, matrix b) { return a += b; }
-  friend matrix operator-(matrix a, matrix b) { return a += b * -1; }
+  friend matrix operator-(matrix a, matrix b) { return a -= b; }
 };
 
 template <class T, int Columns, int Rows>
@@ -229,6 +234,22 @@ matrix<T, Rows, Columns> transpose(matrix<T, Columns, Rows> m) {
   for (int c = 0; c < Columns; c++)
     for (int r = 0; r < Rows; r++) turned[r][c] = m[c][r];
   return turned;
+}
+
+template <class T, int N>
+T determinant(matrix<T, N, N> m) {
+  if constexpr (N == 2) {
+    return m[0].x * m[1].y - m[1].x * m[0].y;
+  } else {
+    T sum = 0;
+    for (int skipped = 0; skipped < N; skipped++) {
+      matrix<T, N - 1> rest;
+      for (int c = 0; c < N - 1; c++)
+        for (int r = 0; r < N - 1; r++) rest[c][r] = m[c + (c >= skipped)][r + 1];
+      sum += (skipped % 2 ? -m[skipped].x : m[skipped].x) * determinant(rest);
+    }
+    return sum;
+  }
 }
 
 #define EMU_MATRICES(T, C) \
