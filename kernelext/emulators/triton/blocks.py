@@ -3,7 +3,7 @@
 import math
 import re
 
-ELEMENTS = 1 << 16  # in one block: more would fall out of the processor's cache
+ELEMENTS = 1 << 18  # in one block; with more, it gets no faster
 # Innermost first. The texts of these grids' kernels hold for any power of two.
 AXES = ("r1_", "r0_", "x", "y", "z")
 _GRIDS = re.compile(r"'grid_type': '(Grid[123]D|Grid2DWithYZOverflow|SplitScanGrid)'")

@@ -22,7 +22,7 @@ class Interpreted:
             self._tuner = source.autotuner(text)
         except SyntaxError as error:
             raise Fault("invalid", error.msg, error.lineno) from error
-        self.name: str = self._tuner.fn.__name__
+        self.name: str = self._tuner.inductor_meta["kernel_name"]
 
     def run(self, *args: Any, stream: Any = None) -> None:
         try:

@@ -28,11 +28,22 @@ def _tensor(data: np.ndarray, dtype: Any) -> Any:
 
 
 def scalar(value: Any, type_name: str) -> Any:
-    """A kernel's argument, of the type that its signature names. A pointer's value is an address."""
+    """A kernel's argument, of the type that its signature names. A pointer is an address."""
     dtype = tl.str_to_ty(type_name, None)
     if dtype.is_ptr():
         return _tensor(np.array(value, np.uint64), dtype)
     return _tensor(formats.encode(np.array([value]), dtype).reshape(()), dtype)
+
+
+class _Semantic(TritonSemantic):
+    def broadcast_impl_value(self, lhs: Any, rhs: Any) -> tuple[Any, Any]:
+        """Triton builds new types even for blocks of one shape, which is a third of its time."""
+        if (
+            lhs.type.is_block() == rhs.type.is_block()
+            and lhs.handle.data.shape == rhs.handle.data.shape
+        ):
+            return lhs, rhs
+        return super().broadcast_impl_value(lhs, rhs)
 
 
 class Language:
@@ -40,7 +51,7 @@ class Language:
 
     def __init__(self) -> None:
         self.builder = Builder()
-        self._semantic = TritonSemantic(self.builder)
+        self._semantic = _Semantic(self.builder)
         self._functions: dict[Any, Callable[..., Any]] = {}
 
     @contextlib.contextmanager
