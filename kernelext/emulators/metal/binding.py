@@ -63,8 +63,8 @@ class Binding:
         """Fill the runtime's copies of the memories, and say where each buffer is."""
         for slot, memory in zip(slots, self._call.memories, strict=True):
             slot[:] = memory
-        for memory, buffers in self._tables:
-            slots[memory].view(np.uint64)[:] = [
+        for table, buffers in self._tables:
+            slots[table].view(np.uint64)[:] = [
                 slots[b.memory].ctypes.data + b.start for b in buffers
             ]
         for index, buffer in self._bound.items():

@@ -34,6 +34,8 @@ _LLVM = ["-tsan-instrument-func-entry-exit=0", "-tsan-instrument-read-before-wri
 _LLVM += ["-simplifycfg-sink-common=0", "-simplifycfg-hoist-common=0", "-enable-tail-merge=0"]
 _CLANG += [word for option in _LLVM for word in ("-mllvm", option)]
 _LINK = ["-shared", *["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")]
+_STUBS = ["array", "atomic", "common", "compute", "geometric", "integer", "limits", "math"]
+_STUBS += ["numeric", "relational", "simdgroup", "simdgroup_matrix", "stdlib", "type_traits"]
 _STANDARD_HEADER = re.compile(r"^[ \t]*#\s*include\s*<(metal_\w+|simd/simd\.h)>", re.MULTILINE)
 
 
@@ -115,9 +117,8 @@ class Toolchain:
         headers = importlib.metadata.distribution("torch").locate_file("torch/include")
         stubs = folder / "include"  # for torch's headers, which include Metal's
         stubs.mkdir()
-        for path in Path(str(headers), "c10", "metal").glob("*.h"):
-            for name in _STANDARD_HEADER.findall(path.read_text("utf-8")):
-                (stubs / name).touch()
+        for name in _STUBS:
+            (stubs / f"metal_{name}").touch()
         macros = _HERE / "stdlib" / "macros.h"
         search = ["-nostdinc", f"-I{stubs}", f"-I{headers}"]
         text = self.run("-E", "-xc++", *search, "-include", macros, FILENAME, cwd=folder)

@@ -121,7 +121,12 @@ def launch(
     """For a caller in another process: only those of its memories that have changed."""
     given = dict(enumerate(call.memories))
     written = load(source, tools).launch(name, call)
-    return {i: new for i, new in written.items() if i in given and (new != given[i]).any()}
+    return {i: new for i, new in written.items() if i in given and _differ(new, given[i])}
+
+
+def _differ(a: np.ndarray, b: np.ndarray, step: int = 2**18) -> bool:
+    """A piece at a time, as most outputs differ in the first."""
+    return any((a[at : at + step] != b[at : at + step]).any() for at in range(0, len(a), step))
 
 
 def _cores() -> int:
@@ -147,7 +152,7 @@ def _place(slot: int, binding: Binding, call: Call) -> np.ndarray:
     address = _runtimes[0].emu_place(slot, size, call.alignments[slot], itemsize, bool(written))
     if not address:
         raise Unavailable(f"The Metal emulator can't get memory for a buffer of {size:,} bytes.")
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
 
 def _same(a: np.ndarray, b: np.ndarray, buffer: Buffer, used_atomics: bool) -> bool:

@@ -184,7 +184,8 @@ def _entry(kernel: Signature) -> str:
         for _, source, _ in kernel.parameters
     ]
     names = "void* const* b, const emu::Thread& t, const emu::Group& g"
-    exported = 'extern "C" __attribute__((visibility("default")))'
+    unchecked = 'no_sanitize("thread", "alignment")'
+    exported = f'extern "C" __attribute__((visibility("default"), {unchecked}))'
     return (
         f'# {kernel.lines[0]} "{FILENAME}"\n'
         f"{exported} void emu_run_{kernel.name}({names}) "
@@ -236,4 +237,5 @@ def _line(text: str, offset: int) -> int:
     """For a place in a header, the line that includes it."""
     *_, marker = re.compile(rf'^# (\d+) "{FILENAME}"', re.MULTILINE).finditer(text, 0, offset)
     header = text.find("\n# ", marker.end(), offset)
-    return int(marker[1]) + text.count("\n", marker.end(), offset if header < 0 else header + 1) - 1
+    end = offset if header < 0 else header + 1
+    return int(marker[1]) + text.count("\n", marker.end(), end) - 1

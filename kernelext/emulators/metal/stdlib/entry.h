@@ -17,6 +17,9 @@ void* emu_memmove(void* to, const void* from, ulong n) { return emu_copy(to, fro
 void* emu_memset(void* to, int byte, ulong n) { return emu_fill(to, byte, n), to; }
 }
 
+// An entry reads only the runtime's memory, so it and all that it inlines go unchecked.
+#define EMU_INLINE __attribute__((always_inline)) inline
+
 namespace emu {
 
 struct Buffer {
@@ -30,7 +33,7 @@ template <int N>
 Position(const uint (&)[N]) -> Position<N>;
 
 template <class P>
-decltype(auto) bind(Buffer buffer) {
+EMU_INLINE decltype(auto) bind(Buffer buffer) {
   static_assert(std::is_pointer_v<P> || std::is_reference_v<P>,
                 "a kernel's argument is a pointer, a reference or a built-in such as "
                 "[[thread_position_in_grid]]");
@@ -39,16 +42,19 @@ decltype(auto) bind(Buffer buffer) {
 }
 
 template <class P, int N>
-auto bind(Position<N> position) {
+EMU_INLINE auto bind(Position<N> position) {
   using T = std::remove_cvref_t<P>;
   static_assert(lanes_of<T> <= N, "this built-in has fewer components");
-  if constexpr (lanes_of<T> == 1) return T(position.values[0]);
-  else if constexpr (lanes_of<T> == 2) return T(position.values[0], position.values[1]);
-  else return T(position.values[0], position.values[1], position.values[2]);
+  T value;
+  if constexpr (lanes_of<T> == 1) value = position.values[0];
+  else value.x = position.values[0], value.y = position.values[1];
+  if constexpr (lanes_of<T> == 3) value.z = position.values[2];
+  return value;
 }
 
 template <class... P, class... A>
-void call(void (*kernel)(P...), A... arguments) {
+EMU_INLINE void call(void (*kernel)(P...), A... arguments) {
+  __asm__("" : "+r"(kernel));  // so that the kernel is never inlined
   kernel(bind<P>(arguments)...);
 }
 

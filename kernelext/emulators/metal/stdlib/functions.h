@@ -67,7 +67,7 @@ EMU_LANEWISE(smoothstep, void)
 EMU_ORDERED(bool, bool) EMU_ORDERED(char, char) EMU_ORDERED(uchar, uchar)
 EMU_ORDERED(short, short) EMU_ORDERED(ushort, ushort) EMU_ORDERED(int, int)
 EMU_ORDERED(uint, uint) EMU_ORDERED(long, long) EMU_ORDERED(ulong, ulong)
-EMU_ORDERED(float, float)
+EMU_ORDERED(int8_t, int8_t) EMU_ORDERED(float, float)
 // torch puts the result beside NAN in a conditional, which a class would make ambiguous.
 using HalfResult = conditional_t<std::is_class_v<half>, float, half>;
 EMU_ORDERED(half, HalfResult)

@@ -46,13 +46,7 @@
 #define ULONG_MAX 0xfffffffffffffffful
 
 // The host's own definitions differ: on macOS, int64_t isn't long.
-#define int8_t char
-#define int16_t short
-#define int32_t int
 #define int64_t long
-#define uint8_t uchar
-#define uint16_t ushort
-#define uint32_t uint
 #define uint64_t ulong
 #define size_t ulong
 #define ptrdiff_t long
