@@ -1,5 +1,6 @@
 """Triton's interpreted operations, corrected where NumPy and a GPU differ."""
 
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,12 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from kernelext.emulators.fault import Fault
 from kernelext.emulators.triton import formats, libdevice
+
+# Inductor writes `atan` with these.
+_ASSEMBLY: dict[str, libdevice.Function] = {
+    "fma.rn.f32 $0, $1, $2, $3;": libdevice.fma,
+    "rcp.approx.ftz.f32 $0, $1;": np.reciprocal,
+}
 
 
 def values(handle: Any) -> np.ndarray:
@@ -92,5 +99,8 @@ class Arithmetic(InterpreterBuilder):
         if not condition.data.all():
             raise Fault("undefined", "assumes what is not so")
 
-    def create_inline_asm(self, *args: Any) -> Any:
-        raise NotImplementedError("inline assembly")
+    def create_inline_asm(self, text: str, constraints: str, args: list[Any], *_: Any) -> Any:
+        if text not in _ASSEMBLY:
+            raise NotImplementedError("inline assembly")
+        result = handle(_ASSEMBLY[text](*map(values, args)), tl.float32)
+        return types.SimpleNamespace(get_result=lambda index: result)

@@ -57,8 +57,7 @@ class Language:
     @contextlib.contextmanager
     def interpreting(self) -> Iterator[None]:
         ours = {"interpreter_builder": self.builder, "interpreter_semantic": self._semantic}
-        ours = {name: value for name, value in ours.items() if hasattr(interpreter, name)}
-        with mock.patch.multiple(interpreter, **ours), np.errstate(all="ignore"):
+        with mock.patch.dict(vars(interpreter), ours), np.errstate(all="ignore"):
             scope = interpreter._patch_lang(types.SimpleNamespace(__globals__={0: tl, 1: tl.core}))
             try:
                 for module in (tl, tl.core):
