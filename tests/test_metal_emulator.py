@@ -136,7 +136,7 @@ kernel void tiles(device const E* a, device const E* b, device float* out, uint2
     simdgroup_load(right, b, 24, ulong2(k, g.x * 8), true);
     simdgroup_multiply_accumulate(sum, left, right, sum);
   }
-  simdgroup_store(sum, out, 16, ulong2(g.x * 8, g.y * 8));
+  simdgroup_store(sum * simdgroup_float8x8(2), out, 16, ulong2(g.x * 8, g.y * 8));
 }
 template [[host_name("tiles_float")]] kernel void tiles<float>(device const float*, device const float*, device float*, uint2);
 template [[host_name("tiles_half")]] [[kernel]] decltype(tiles<half>) tiles<half>;
@@ -269,7 +269,7 @@ def test_a_simdgroup_barrier_orders_its_own_lanes(kernels):
 def test_simdgroup_matrices_in_a_template(kernels, name, dtype):
     a, b, out = torch.randn(32, 24).to(dtype), torch.randn(16, 24).to(dtype), torch.empty(32, 16)
     getattr(kernels, f"tiles_{name}")(a, b, out, threads=(64, 4), group_size=(32, 1))
-    assert_close(out, a.float() @ b.float().T)
+    assert_close(out, 2 * a.float() @ b.float().T)
 
 
 def test_three_dimensions_with_partial_groups(kernels):

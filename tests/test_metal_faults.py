@@ -5,6 +5,7 @@ import torch
 from emulation import PRELUDE, build, emulator  # noqa: F401
 
 from kernelext.emulators.fault import Fault
+from kernelext.emulators.metal.build import _own_flags
 
 # Each kernel gets 64 numbers and 64 threads. The line to blame has its name in a comment.
 SOURCE = (
@@ -58,6 +59,10 @@ KERNEL(shared_pointer) {
 KERNEL(local_outside) {
   int own[4] = {1, 2, 3, 4};
   x[i] = own[x[i]];  // local_outside
+}
+KERNEL(component) {
+  int3 v = 1;
+  x[i] = v[x[i]];  // component
 }
 KERNEL(divergent) {
   if (t < 40)
@@ -139,6 +144,11 @@ KERNEL(trap) {
 kernel void writes_constant(constant int* x, I) {
   ((device int*)x)[i] = 1;  // writes_constant
 }
+KERNEL(unset) {
+  int sum;
+  for (int j = 0; j <= x[i]; j++) sum += 1;
+  x[i] = sum;
+}
 KERNEL(fine) { x[i] += 1; }
 """
 )
@@ -156,6 +166,7 @@ FAULTS = {
     "next_row": "Thread 4 uses index 4 of right, out of bounds for a dimension of 4.",
     "shared_pointer": "Thread 32 writes part[32], out of bounds: part has 32 elements.",
     "local_outside": "Thread 4 uses index 4 of own, out of bounds",
+    "component": "Thread 3 uses index 3 of a vector, out of bounds for a dimension of 3.",
     "divergent": "Only 40 of the 64 threads of a threadgroup reach this barrier.",
     "early_return": "Only 63 of the 64 threads",
     "two_barriers": "Only 32 of the 64 threads",
@@ -220,6 +231,14 @@ def test_a_fault_among_many_threadgroups_is_always_the_first(kernels):
             kernels.by_zero(x)
 
 
+def test_an_unset_local_variable_is_not_zero_by_luck(kernels):
+    if "-ftrivial-auto-var-init=pattern" not in _own_flags(kernels.tools):
+        pytest.skip("needs g++ 12")
+    x = numbers()
+    kernels.unset(x)
+    assert x.abs().min() > 10**6
+
+
 def test_faults_with_the_portable_context_switch(tmp_path_factory):
     with emulator(tmp_path_factory, "c++", "-DEMU_PORTABLE") as portable:
         kernels = portable(SOURCE)
@@ -240,6 +259,9 @@ REFUSED = {
     "threadgroup": ("kernel void k(threadgroup float* s [[threadgroup(0)]]) {}", 1, "Declare `s` in the kernel"),
     "buffers": (f"kernel void k({MANY}) {{}}", 1, "31-buffer limit"),
     "same index": ("kernel void k(device int* a [[buffer(0)]], device int* b [[buffer(0)]]) {}", 1, "buffer(0)"),
+    "twice": ("kernel void k(device int* x) {}\nkernel void k(device float* x) {}", 2, "already a kernel named `k`"),
+    "lacking": ("kernel void k(device int* x) { *x = metal::quad_sum(1); }", 1, "The emulator doesn't have `quad_sum`."),
+    "texture": ("kernel void k(texture2d<float> t [[texture(0)]]) {}", 1, "doesn't know [[texture]]"),
     "unclosed": ("kernel void k(device float* x) {\n  x[0] = 1;", 2, "'}'"),
     "undefined": ("float missing(float);\nkernel void k(device float* x) { x[0] = missing(1); }", None, "`missing` is declared but not defined"),
 }  # fmt: skip

@@ -68,7 +68,7 @@ class Toolchain:
             text = self._preprocessed(source, folder)
             found = translate.signatures(text)
             (folder / "kernel.cpp").write_text(translate.to_cpp(text, found), "utf-8")
-            own = _CLANG if "clang version" in _identity(self) else _GCC
+            own = _own_flags(self)
             stdlib = _HERE / "stdlib" / "entry.h"
             self.run(*_KERNEL, *own, "-include", stdlib, "-c", "kernel.cpp", cwd=folder)
             self.run("kernel.o", *_LINK, cwd=folder)
@@ -129,6 +129,15 @@ class Toolchain:
 
 def array_at(library: Path, line: int, column: int) -> str | None:
     return translate.array_at(library.with_name("kernel.cpp").read_text("utf-8"), line, column)
+
+
+@functools.cache
+def _own_flags(tools: Toolchain) -> list[str]:
+    # A local variable that is read before it is set is then NaN or huge, not zero by luck.
+    poison = ["-ftrivial-auto-var-init=pattern"]
+    if "clang version" in _identity(tools):
+        return _CLANG + poison
+    return _GCC + poison * (int(tools.run("-dumpversion").partition(".")[0]) >= 12)
 
 
 @functools.cache

@@ -7,7 +7,14 @@ from kernelext.emulators.metal.translate import FILENAME
 from kernelext.errors import Unavailable
 
 _PLACE = re.compile(rf"^(?:In file included from |\s+from )?{FILENAME}:(\d+)[:,]", re.MULTILINE)
+# What Metal has and `stdlib/` hasn't.
+_LACKING = re.compile(
+    r"'(quad_\w+|(?:un)?pack_\w+_to_\w+|texture(?:\dd|cube|_buffer)\w*|sampler|(?:mad|mul)24"
+    r"|(?:add|sub|mad)sat|r?hadd|madhi|reflect|refract|faceforward|assert|os_log\w*"
+    r"|atomic_thread_fence|thread_scope\w*)'"
+)
 _NAMES = {
+    r" \[-fpermissive\]|, emu::Site": "",
     r" [{(]aka '[^']*'[})]": "",
     r"""^static.assert(?:ion)? failed(?: due to .*?'(?=:| "))?:? "?(.*?)"?$""": r"\1",
     r"(?:emu::|metal::)?[Vv]ec<(\w+), (\d)(?:, false)?>": r"\1\2",
@@ -28,6 +35,9 @@ def first_error(log: str, compiler: str) -> Fault | Unavailable:
     lines = lines or _PLACE.findall(before)[-1:] or _PLACE.findall(error)[:1]
     if not lines:
         return Unavailable(f"{compiler} can't build this Metal: {message}")
+    is_unknown = re.search("declared|not a member|no (member|template) named|name a type", message)
+    if is_unknown and (lacking := _LACKING.search(message.partition(";")[0])):
+        return Fault("unsupported", f"The emulator doesn't have `{lacking[1]}`.", int(lines[0]))
     for cpp, metal in _NAMES.items():
         message = re.sub(cpp, metal, message)
     return Fault("invalid", message[:400], int(lines[0]))

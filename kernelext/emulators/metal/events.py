@@ -53,7 +53,8 @@ def describe(event: Event, dimensions: int, locate: Locate, array: str | None) -
         case Kind.SUBSCRIPT:
             length = re.search(r"\[(\d+)\]", name)  # of its type, such as 'float[4][8]'
             limit = f" for a dimension of {length[1]}" if length else ""
-            return f"{thread} uses index {index} of {array or 'an array'}, out of bounds{limit}."
+            array = array or ("a vector" if name.startswith("vector[") else "an array")
+            return f"{thread} uses index {index} of {array}, out of bounds{limit}."
         case Kind.WILD:
             return f"{thread} {verb} out of bounds, far from any buffer."
         case Kind.DIVISION:

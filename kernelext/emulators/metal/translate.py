@@ -1,11 +1,11 @@
 """Turns preprocessed Metal into C++, line for line, and reads each kernel's signature."""
 
+import difflib
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernelext.emulators.fault import Fault
-from kernelext.errors import unknown
 
 FILENAME = "kernel.metal"
 MOST_BUFFERS = 31
@@ -83,6 +83,8 @@ def signatures_as_written(source: str) -> list[Signature]:
 
 
 def to_cpp(text: str, kernels: list[Signature]) -> str:
+    for at, kernel in enumerate(kernels):
+        _refuse_unfit(kernel, kernels[:at])
     # `.rgb` is a swizzle, unless it is a member of some struct.
     bodies = " ".join(re.findall(r"\b(?:struct|class|union)\b[^;{()]*\{([^{}]*)", text))
     members = set(re.findall(r"[\w>*&,]\s+(\w+)\s*(?=[;,\[=(])", bodies))
@@ -156,17 +158,24 @@ def _threadgroup_variables(match: re.Match[str]) -> str:
     return " ".join(declared) + "\n" * match[0].count("\n")
 
 
-def _refuse_unfit(kernel: Signature) -> None:
+def _refuse_unfit(kernel: Signature, earlier: list[Signature]) -> None:
     def fault(kind: str, message: str) -> Fault:
         return Fault(kind, message, kernel.lines[0], kernel.name)
 
+    if any(other.name == kernel.name for other in earlier):
+        raise fault("invalid", f"There is already a kernel named `{kernel.name}`.")
     for name, source, kind in kernel.parameters:
         if source == "threadgroup" or "threadgroup" in kind.split():
             advice = f"Declare `{name}` in the kernel."
             raise fault("invalid", f"torch can't size a threadgroup argument. {advice}")
+        if source == "buffer":
+            raise fault("unsupported", f"The emulator needs a plain number as `{name}`'s buffer.")
         if isinstance(source, str) and source not in _OF_THREAD | _OF_GROUP:
-            hint = unknown("attribute", source, sorted({"buffer", *_OF_THREAD, *_OF_GROUP}))
-            raise fault("unsupported", f"The emulator can't bind `{name}`. {hint}")
+            near = difflib.get_close_matches(source, ["buffer", *_OF_THREAD, *_OF_GROUP], n=1)
+            hint = "".join(f" Did you mean {each!r}?" for each in near)
+            raise fault(
+                "unsupported", f"The emulator doesn't know [[{source}]], on `{name}`.{hint}"
+            )
     if (count := len(kernel.buffers)) > MOST_BUFFERS:
         message = f"It takes {count} buffers, past Metal's {MOST_BUFFERS}-buffer limit."
         raise fault("invalid", message)
@@ -176,7 +185,6 @@ def _refuse_unfit(kernel: Signature) -> None:
 
 
 def _entry(kernel: Signature) -> str:
-    _refuse_unfit(kernel)
     arguments = [
         f", emu::Buffer{{b[{source}]}}"
         if isinstance(source, int)

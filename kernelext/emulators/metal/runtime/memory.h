@@ -186,6 +186,11 @@ void __ubsan_handle_out_of_bounds(const Subscript* where, uintptr_t index) {
   snprintf(event.name, sizeof event.name, "%s", &where->array->name[0]);
   fail(event);
 }
+void emu_no_component(int index, int count) {
+  Event event{.kind = SUBSCRIPT, .index = index};
+  snprintf(event.name, sizeof event.name, "vector[%d]", count);
+  fail(event);
+}
 void __ubsan_handle_divrem_overflow(void*, uintptr_t, uintptr_t) { fail({.kind = DIVISION}); }
 
 void __ubsan_handle_type_mismatch_v1(const Misuse* what, uintptr_t address) {

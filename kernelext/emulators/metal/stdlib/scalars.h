@@ -109,6 +109,8 @@ template <class T>
 constexpr bool is_arithmetic_v = is_scalar_v<T>;
 template <class T>
 constexpr bool is_signed_v = is_floating_point_v<T> || std::is_signed_v<T>;
+template <class T>
+struct is_signed : bool_constant<is_signed_v<T>> {};
 
 template <class T>
 struct numeric_limits : std::numeric_limits<T> {};

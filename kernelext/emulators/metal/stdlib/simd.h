@@ -191,5 +191,9 @@ void simdgroup_multiply(simdgroup_matrix<R>& d, simdgroup_matrix<A> a, simdgroup
                         emu::Site site = {}) {
   simdgroup_multiply_accumulate(d, a, b, make_filled_simdgroup_matrix<R, 8>(0), site);
 }
+template <class T>
+simdgroup_matrix<T> operator*(simdgroup_matrix<T> a, simdgroup_matrix<T> b) {
+  return simdgroup_multiply(a, a, b), a;
+}
 
 }  // namespace metal

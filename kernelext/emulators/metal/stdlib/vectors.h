@@ -1,5 +1,6 @@
 // Vectors, swizzles and matrices.
 #pragma once
+#include "abi.h"
 #include "scalars.h"
 
 namespace emu {
@@ -77,6 +78,7 @@ struct alignas(sizeof(T) * (Packed ? 1 : N == 3 ? 4 : N)) Vec : Fields<T, N> {
   }
 
   constexpr const T& operator[](int i) const {
+    if (uint(i) >= N) emu_no_component(i, N);
     if constexpr (N > 3) if (i == 3) return this->w;
     if constexpr (N > 2) if (i == 2) return this->z;
     return i ? this->y : this->x;
@@ -156,6 +158,13 @@ EMU_ARITHMETIC(+) EMU_ARITHMETIC(-) EMU_ARITHMETIC(*) EMU_ARITHMETIC(/) EMU_ARIT
 EMU_ARITHMETIC(&) EMU_ARITHMETIC(|) EMU_ARITHMETIC(^) EMU_ARITHMETIC(<<) EMU_ARITHMETIC(>>)
 EMU_BINARY(==, bool) EMU_BINARY(!=, bool) EMU_BINARY(<, bool) EMU_BINARY(<=, bool)
 EMU_BINARY(>, bool) EMU_BINARY(>=, bool) EMU_BINARY(&&, bool) EMU_BINARY(||, bool)
+
+#define EMU_STEP(op)                                       \
+  template <Vector V>                                      \
+  constexpr V& operator op##op(V& v) { return v op##= 1; } \
+  template <Vector V>                                      \
+  constexpr V operator op##op(V& v, int) { return std::exchange(v, v op 1); }
+EMU_STEP(+) EMU_STEP(-)
 
 template <Vector V>
 constexpr auto operator-(V v) { return map([](auto x) { return -x; }, v); }
