@@ -104,10 +104,10 @@ KERNEL(lost_update) {
   x[0] += 1;  // lost_update
 }
 KERNEL(uninitialized) {
-  threadgroup int part[128];
-  part[t] = 1;
+  threadgroup int part[2][3][65];
+  part[1][2][t] = 1;
   BARRIER;
-  x[i] = part[t + 1];  // uninitialized
+  x[i] = part[1][2][t + 1];  // uninitialized
 }
 KERNEL(never_cleared) {
   threadgroup atomic_int count;
@@ -175,9 +175,9 @@ FAULTS = {
     "wrong_barrier": f"{ORDER}Thread 32 reads part[0]",
     "last_wins": f"{ORDER}Thread 1 writes x[0]",
     "lost_update": f"{ORDER}Thread 1 updates x[0], and so does another thread",
-    "uninitialized": "uninitialized memory. Thread 63 reads part[64], which nothing has set.",
-    "never_cleared": "uninitialized memory. Thread 0 reads count[0]",
-    "counted_early": f"{ORDER}Thread 0 reads count[0]",
+    "uninitialized": "uninitialized memory. Thread 63 reads part[1][2][64], which nothing has set.",
+    "never_cleared": "uninitialized memory. Thread 0 reads count, which",
+    "counted_early": f"{ORDER}Thread 0 reads count in a race",
     "inactive": "depends on an inactive SIMD lane. Thread 19 reads lane 20.",
     "by_zero": "Thread 0 divides an integer by zero.",
     "too_much": "It declares 32,772 bytes of threadgroup memory",

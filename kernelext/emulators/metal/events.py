@@ -4,7 +4,7 @@ import ctypes
 import enum
 import re
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 Kind = enum.IntEnum(
     "Kind",
@@ -20,7 +20,7 @@ class Event(ctypes.Structure):
         *((name, ctypes.c_int64) for name in ("happened", "kind", "slot", "writes")),
         *((name, ctypes.c_int64) for name in ("index", "size", "group", "other_group")),
         *((name, ctypes.c_uint32) for name in ("line", "column")),
-        ("position", ctypes.c_uint32 * 4),
+        *((name, ctypes.c_uint32 * 3) for name in ("position", "shape")),
         ("name", ctypes.c_char * 96),
         ("frames", ctypes.c_uint64 * 16),
     )
@@ -69,7 +69,8 @@ def describe(event: Event, dimensions: int, locate: Locate, array: str | None) -
             return f"It declares {size:,} bytes of threadgroup memory, and Metal has 32,768."
     if event.slot >= 0:
         name, index, size = locate(event.slot, index)
-    access = f"{thread} {verb} {name}[{index}]"
+    element = name + (f"[{index}]" if event.slot >= 0 else _subscripts(index, event.shape))
+    access = f"{thread} {verb} {element}"
     if event.other_group != event.group:
         other = "a thread of another threadgroup"
     else:
@@ -85,7 +86,16 @@ def describe(event: Event, dimensions: int, locate: Locate, array: str | None) -
             return f"The result depends on uninitialized memory. {access}, which nothing has set."
         case Kind.LOST_UPDATE:
             return (
-                f"The result depends on thread order. {thread} updates {name}[{index}], "
+                f"The result depends on thread order. {thread} updates {element}, "
                 f"and so does {other}. Use an atomic."
             )
     return f"The result depends on thread order. {access} in a race with {other}."
+
+
+def _subscripts(index: int, shape: Sequence[int]) -> str:
+    """Of an element of a threadgroup variable, as it was declared."""
+    inner = ""
+    for extent in filter(None, reversed(shape[1:])):
+        index, rest = divmod(index, extent)
+        inner = f"[{rest}]{inner}"
+    return f"[{index}]{inner}" if shape[0] or index else ""

@@ -23,6 +23,7 @@ inline Event about(Kind kind, const Region& region, uintptr_t address, bool writ
   if (region.name) {
     event.index = event.index < 0 ? (event.index + 1) / region.element - 1 : event.index / region.element;
     event.size = region.size / region.element;
+    std::copy_n(region.shape, 3, event.shape);
     snprintf(event.name, sizeof event.name, "%s", region.name);
   }
   return event;
@@ -221,17 +222,17 @@ bool emu_compare_exchange(void* address, void* expected, const void* desired, un
                      : compare_exchange<uint8_t>(address, expected, desired);
 }
 
-void* emu_threadgroup(const void* key, const char* name, unsigned long size, unsigned element) {
+void* emu_threadgroup(const unsigned* shape, const char* name, unsigned long size, unsigned element) {
   Worker& w = *worker;
   Region *region = w.variables, *end = region + w.variable_count;
-  while (region < end && region->key != key) region++;
+  while (region < end && region->shape != shape) region++;
   if (region == end) {
     w.declared_bytes += size;
     if (w.declared_bytes > THREADGROUP_BYTES || w.variable_count == VARIABLES)
       fail({.kind = TOO_MUCH_MEMORY, .size = int64_t(w.declared_bytes)});
     uintptr_t middle = w.variable_arena + ((2 * w.variable_count++ + 1ul) << (VARIABLE_SHIFT - 1));
     unsigned shift = std::min(__builtin_ctz(element), 2);
-    *region = {middle, size, w.variable_cells + w.cells_used, shift, element, key, name, 0};
+    *region = {middle, size, w.variable_cells + w.cells_used, shift, element, shape, name, 0};
     w.cells_used += size >> shift;
   }
   if (region->serial != w.serial) memset(reinterpret_cast<void*>(region->start), launch->garbage, size);

@@ -26,7 +26,7 @@ struct Event {
   int64_t happened, kind, slot, writes, index, size;
   uint64_t group, other_group;
   uint32_t line, column;  // of a subscript in the translated text
-  uint32_t position[4];
+  uint32_t position[3], shape[3];
   char name[96];
   uint64_t frames[MOST_FRAMES];  // offsets into the kernel's library
 };
@@ -54,7 +54,7 @@ struct Region {
   Cell* cells;  // null if it is read-only
   unsigned shift;  // from bytes to cells
   unsigned element;
-  const void* key;
+  const unsigned* shape;  // three extents, with zeros past the last
   const char* name;
   uint32_t serial;  // of the last threadgroup that declared it
 };

@@ -40,7 +40,8 @@ void emu_barrier(emu::Site);
 emu::Wave* emu_exchange(const void* value, unsigned size, emu::Site, bool orders_memory);
 [[noreturn]] void emu_no_component(int index, int count);
 void emu_inactive(void* value, unsigned size, unsigned lane);
-void* emu_threadgroup(const void* key, const char* name, unsigned long size, unsigned element);
+// The address of `shape` tells one variable from another.
+void* emu_threadgroup(const unsigned* shape, const char* name, unsigned long size, unsigned element);
 bool emu_compare_exchange(void* address, void* expected, const void* desired, unsigned size);
 void emu_copy(void* to, const void* from, unsigned long size);
 void emu_fill(void* to, int byte, unsigned long size);

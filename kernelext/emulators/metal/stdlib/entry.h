@@ -97,12 +97,12 @@ const Parameter* describe(void (*)(P...)) {
 // The result is for a structured binding, whose `decltype` is `T` where a reference's would be `T&`.
 template <class T, class Unique>
 auto& threadgroup_variable(const char* name, Unique) {
-  static char key;
+  static uint shape[] = {std::extent_v<T, 0>, std::extent_v<T, 1>, std::extent_v<T, 2>};
   struct Variable {
     T value;
   };
-  using Element = std::remove_all_extents_t<T>;
-  return *static_cast<Variable*>(emu_threadgroup(&key, name, sizeof(T), sizeof(Element)));
+  using Element = std::remove_extent_t<std::remove_extent_t<std::remove_extent_t<T>>>;
+  return *static_cast<Variable*>(emu_threadgroup(shape, name, sizeof(T), sizeof(Element)));
 }
 
 }  // namespace emu
