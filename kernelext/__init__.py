@@ -5,12 +5,13 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernelext.api import devices, fx, jaxpr, kernels, run_on, trace
+    from kernelext.api import check, devices, fx, jaxpr, kernels, metal, run_on, trace
     from kernelext.errors import Unavailable
-    from kernelext.model import Finding, Kernel, Node, Run, Stage, Trace
+    from kernelext.model import Check, Finding, Kernel, Node, Run, Stage, Trace
 
 __version__ = "0.1.0"
 __all__ = [
+    "Check",
     "Finding",
     "Kernel",
     "Node",
@@ -18,10 +19,12 @@ __all__ = [
     "Stage",
     "Trace",
     "Unavailable",
+    "check",
     "devices",
     "fx",
     "jaxpr",
     "kernels",
+    "metal",
     "run_on",
     "trace",
 ]

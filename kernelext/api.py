@@ -2,14 +2,16 @@
 
 import contextlib
 import dataclasses
+import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from kernelext import frontends
+from kernelext import checks, frontends
 from kernelext.cell.program import Program, from_call
+from kernelext.cell.text import CellText
 from kernelext.errors import Unavailable, UsageError, unknown
 from kernelext.frontends.request import Request
-from kernelext.model import Devices, Trace
+from kernelext.model import Check, Devices, Trace
 from kernelext.runtime import devices as attached
 from kernelext.runtime.run import run
 from kernelext.targets import table
@@ -30,18 +32,11 @@ def inspect(
     **wrong: object,
 ) -> Trace:
     __tracebackhide__ = True
-    for name in wrong:
-        raise UsageError(
-            f"{unknown('flag', name, ('target', 'returns', 'grad', 'wrt', 'text'))} "
-            "Give the function's own keyword arguments with functools.partial."
-        )
-    targets, wrt = tuple(dict.fromkeys(_names(target or ()))), _names(wrt)
-    for name in targets:
-        table.check(name)
-    if returns and program.callee:
-        raise UsageError("A function's outputs are what it returns: `returns` is for cells.")
-    first = next(iter(targets), None)
-    request = Request(framework, first, _names(returns), grad or bool(wrt), wrt, wants_kernels)
+    _refuse(wrong)
+    targets, request = _targets(target), _request(program, returns, grad, wrt)
+    request = dataclasses.replace(
+        request, framework=framework, target=next(iter(targets), None), wants_kernels=wants_kernels
+    )
     result = frontends.trace(program, request)
     result.as_text = text
     result.beside = tuple(result.on(name) for name in targets[1:])
@@ -51,6 +46,50 @@ def inspect(
         with contextlib.suppress(Unavailable):
             each.kernels  # noqa: B018 - generated now, while the cell shows progress
     return result
+
+
+def check_program(
+    program: Program,
+    *,
+    target: Names | None = None,
+    returns: Names = (),
+    grad: bool = False,
+    wrt: Names = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    limit: float | None = None,
+    text: bool = False,
+    **wrong: object,
+) -> Check:
+    __tracebackhide__ = True
+    _refuse(wrong, "rtol", "atol", "limit")
+    for name, value in {"rtol": rtol, "atol": atol, "limit": limit}.items():
+        if value is not None and not (isinstance(value, numbers.Real) and value >= 0):
+            raise UsageError(f"{name} is a number of at least 0, not {value!r}.")
+    seconds = checks.DEFAULT_LIMIT if limit is None else limit
+    plan = checks.Plan(_targets(target), checks.Tolerance(rtol, atol), seconds)
+    return checks.check(program, _request(program, returns, grad, wrt), plan, text)
+
+
+def _refuse(wrong: dict[str, object], *also: str) -> None:
+    for name in wrong:
+        raise UsageError(
+            f"{unknown('flag', name, ('target', 'returns', 'grad', 'wrt', 'text', *also))} "
+            "Give the function's own keyword arguments with functools.partial."
+        )
+
+
+def _targets(target: Names | None) -> tuple[str, ...]:
+    targets = tuple(dict.fromkeys(_names(target or ())))
+    for name in targets:
+        table.check(name)
+    return targets
+
+
+def _request(program: Program, returns: Names, grad: bool, wrt: Names) -> Request:
+    if returns and program.callee:
+        raise UsageError("A function's outputs are what it returns: `returns` is for cells.")
+    return Request(returns=_names(returns), grad=grad or bool(wrt), wrt=_names(wrt))
 
 
 def _names(names: Names) -> tuple[str, ...]:
@@ -76,6 +115,20 @@ def fx(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
 def kernels(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
     """`%%kernels` for the call `fn(*args)`: `kernelext.kernels(f, x, target="cpu")`."""
     return inspect(from_call(fn, args), None, True, **flags)
+
+
+def check(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Check:
+    """`%%check` for the call `fn(*args)`: `kernelext.check(f, x, target="metal").ok`."""
+    return check_program(from_call(fn, args), **flags)
+
+
+def metal(source: str, *, text: bool = False) -> Trace:
+    """`%%metal` for a string. It binds no name: each kernel is an attribute of the result."""
+    from kernelext.runtime.shaders import compile_shader
+
+    if not isinstance(source, str):
+        raise UsageError(f"Expected Metal source as a string, not {type(source).__name__}.")
+    return compile_shader(CellText(source, source, 1), text)
 
 
 def run_on(

@@ -28,7 +28,7 @@ Scope = dict[str, Any] | None
 
 _BIND = arguments.argument("-o", metavar="NAME", help="Also bind the result to NAME.")
 _TEXT = arguments.argument("--text", action="store_true", help="Display plain text.")
-_TRACING = (
+_OUTPUTS = (
     arguments.argument(
         "--returns", metavar="NAME,...", action="append", default=[], help="The cell's outputs."
     ),
@@ -42,6 +42,9 @@ _TRACING = (
         default=[],
         help="Differentiate for these inputs only. Implies --grad.",
     ),
+)
+_TRACING = (
+    *_OUTPUTS,
     arguments.argument(
         "-t",
         "--target",
@@ -163,6 +166,71 @@ class KernelextMagics(Magics):
         self._bind(options, receipt)
         return value
 
+    @line_cell_magic
+    @_takes_code(
+        *_OUTPUTS,
+        arguments.argument(
+            "-t",
+            "--target",
+            action="append",
+            help="cpu, metal, t4, a100, h100, b200, mi300x, or cuda for the attached card. "
+            "Repeat it for more. Default: the CPU and the attached devices.",
+        ),
+        arguments.argument("--rtol", type=float, help="Relative tolerance. Default: by dtype."),
+        arguments.argument("--atol", type=float, help="Absolute tolerance. Default: by dtype."),
+        arguments.argument(
+            "--limit",
+            type=float,
+            metavar="SECONDS",
+            help="Refuse to emulate a target if that is estimated to take longer. Default: 120.",
+        ),
+        _BIND,
+        _TEXT,
+    )
+    def check(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Run each target's kernels on the cell's inputs, and compare with eager on the CPU.
+
+        A device that isn't attached is emulated. It changes nothing.
+
+        Example::
+
+            %%check -t cpu -t metal --grad
+            F.layer_norm(x, x.shape[-1:]) @ w
+        """
+        __tracebackhide__ = True
+        from kernelext import api, views
+
+        options, program = self._read("check", line, cell, local_ns)
+        chosen = {key: value for key, value in vars(options).items() if key != "o"}
+        with views.progress_line():
+            result = api.check_program(program, **chosen)
+        return self._bind(options, result)
+
+    @line_cell_magic
+    @_takes_code(_BIND, _TEXT)
+    def metal(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Compile Metal, and bind each kernel's name to a function of torch tensors.
+
+        They are called as those of `torch.mps.compile_shader` are. With no Apple GPU, they are
+        emulated on CPU tensors.
+
+        Example::
+
+            %%metal
+            kernel void twice(device float* x, uint i [[thread_position_in_grid]]) {
+                x[i] *= 2;
+            }
+        """
+        __tracebackhide__ = True
+        from kernelext import views
+        from kernelext.runtime.shaders import compile_shader
+
+        options, code = self._flags("metal", line, has_code=cell is None)
+        with views.progress_line():
+            result = compile_shader(self._locate("metal", line, cell, code), options.text)
+        self.shell.user_ns.update(result.functions)
+        return self._bind(options, result)
+
     @line_magic
     @output_can_be_silenced
     @arguments.magic_arguments()
@@ -207,13 +275,15 @@ class KernelextMagics(Magics):
         from kernelext.cell.program import from_cell
 
         options, code = self._flags(name, line, has_code=cell is None)
-        if cell is None:
-            located = text.of_line_magic(self._typed, name, line, code, _calling_line())
-        else:
-            located = text.of_cell_magic(self._typed, f"%%{name} {line}", cell)
+        located = self._locate(name, line, cell, code)
         namespace = self.shell.user_global_ns
         local = {} if local_ns is None or local_ns is namespace else local_ns
         return options, from_cell(located, namespace, local)
+
+    def _locate(self, name: str, line: str, cell: str | None, code: str) -> text.CellText:
+        if cell is None:
+            return text.of_line_magic(self._typed, name, line, code, _calling_line())
+        return text.of_cell_magic(self._typed, f"%%{name} {line}", cell)
 
     def _bind(self, options: argparse.Namespace, result: Any) -> Any:
         if options.o is not None:

@@ -1,5 +1,6 @@
 """Results as plain data. Nothing here imports a framework."""
 
+from kernelext.model.check import Check, CheckRow, Mismatch
 from kernelext.model.graph import Edge, Node, Value
 from kernelext.model.run import Device, Devices, Run
 from kernelext.model.source import Finding, Origin, Place, Source
@@ -8,6 +9,8 @@ from kernelext.model.trace import Capture, Recipe, Trace
 
 __all__ = [
     "Capture",
+    "Check",
+    "CheckRow",
     "Device",
     "Devices",
     "Edge",
@@ -15,6 +18,7 @@ __all__ = [
     "Kernel",
     "Launch",
     "Links",
+    "Mismatch",
     "Node",
     "Origin",
     "Place",

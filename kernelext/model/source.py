@@ -32,6 +32,12 @@ def cell_lines(origins: Iterable[Origin]) -> tuple[int, ...]:
     return tuple(sorted({p.line for o in origins for p in o.places if p.source == CELL}))
 
 
+def innermost_line(origins: Iterable[Origin]) -> int | None:
+    """Of the first of these that has a line in the cell."""
+    places = (place for origin in origins for place in reversed(origin.places))
+    return next((place.line for place in places if place.source == CELL), None)
+
+
 @dataclass(frozen=True)
 class Finding:
     """Something the user should know, at a line of the cell if it has one."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from IPython.display import publish_display_data
 
-from kernelext.model import Devices, Run, Trace
+from kernelext.model import Check, Devices, Run, Trace
 from kernelext.views import live, receipts
 from kernelext.views.text import trace_text
 
@@ -43,6 +43,13 @@ def show_trace(trace: Trace) -> None:
 def show_devices(devices: Devices) -> None:
     html = None if devices.as_text else receipts.devices_html(devices)
     _show(receipts.devices_text(devices), html)
+
+
+def show_check(check: Check) -> None:
+    from kernelext.views.check import check_html, check_text
+
+    plain = check.as_text or live.jupyter_kernel() is None
+    _show(check_text(check), None if plain else check_html(check))
 
 
 def show_run(run: Run, as_text: bool = False) -> None:

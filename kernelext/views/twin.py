@@ -4,16 +4,15 @@ An untrusted notebook and GitHub strip <style>, so structure comes from plain ta
 that link code to source are inline.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from html import escape
-from pathlib import Path
 
 from kernelext.model import Finding, Origin, Place, Trace
 from kernelext.model.source import CELL, cell_lines
 from kernelext.model.stage import Listing
+from kernelext.views.code import clip, code_row, pre, style
 from kernelext.views.colours import line_colours
-from kernelext.views.highlight import Highlighter, language_of, pieces, source_spans
+from kernelext.views.highlight import Highlighter, language_of, source_spans
 from kernelext.views.opening import first_graph, opening_tab, shown_findings, shown_targets
 from kernelext.views.receipts import count, finding_text
 from kernelext.views.text import excerpt, heading, kernel_summary, target_summary, unplaced_findings
@@ -21,10 +20,6 @@ from kernelext.views.text import excerpt, heading, kernel_summary, target_summar
 MOST_LINES = 120  # of the source, of a stage, and of a target's kernels together
 MOST_KERNELS = 12
 MOST_FINDINGS = 10  # at one line
-MOST_COLUMNS = 200
-
-_COMMENTS_AND_INDENTS = re.compile(r"/\*.*?\*/|\n\s*", re.DOTALL)
-_STYLE = _COMMENTS_AND_INDENTS.sub("", Path(__file__).with_suffix(".css").read_text("utf-8"))
 
 Colours = dict[Place, str]
 
@@ -35,9 +30,9 @@ def twin_html(trace: Trace) -> str:
     title = f"{graph.name} · {count(len(graph.nodes), 'operation')}"
     shared = _section(title, _listing(graph, colours, MOST_LINES))
     columns = ["".join(_code(each, colours)) for each in shown]
-    source = _pre(_sources(trace, colours))
+    source = pre(_sources(trace, colours))
     if len(shown) > 1 and any(columns):
-        notes, style = "", "kx-twin kx-twin-several"
+        notes, classes = "", "kx-twin kx-twin-several"
         sides = "".join(
             f"<div><p><b>{escape(target_summary(each))}</b></p>{code}</div>"
             for each, code in zip(shown, columns, strict=True)
@@ -45,9 +40,9 @@ def twin_html(trace: Trace) -> str:
         body = f'<div class="kx-twin-columns">{sides}</div><div>{shared}</div>'
     else:
         notes = "".join(f" · {target_summary(each)}" for each in shown if not each.attached)
-        style, body = "kx-twin", f"<div>{columns[0]}{shared}</div>"
+        classes, body = "kx-twin", f"<div>{columns[0]}{shared}</div>"
     return (
-        f'<style>{_STYLE}</style><div class="{style}">'
+        f'{style("twin.css")}<div class="kx-card {classes}">'
         f"<div><b>{escape(heading(trace))}</b>{escape(notes)}</div><div>{source}</div>{body}</div>"
     )
 
@@ -70,7 +65,7 @@ def _sources(trace: Trace, colours: Colours) -> Iterator[str]:
         if source.label and shown:
             yield f"\n<b>{escape(source.label)}</b>"
         for (number, text), spans in zip(shown, source_spans(t for _, t in shown), strict=True):
-            yield _row(str(number), text, spans, colours.get(Place(index, number)))
+            yield code_row(str(number), text, spans, colours.get(Place(index, number)))
             if index == CELL:
                 yield from _findings([f for f in findings if f.line == number])
         room -= len(shown)
@@ -79,7 +74,7 @@ def _sources(trace: Trace, colours: Colours) -> Iterator[str]:
 
 def _findings(findings: list[Finding]) -> Iterator[str]:
     for finding in findings[:MOST_FINDINGS]:
-        yield f'<b class="kx-twin-finding">{escape(_clip(finding_text(finding), 600))}</b>'
+        yield f'<b class="kx-twin-finding">{escape(clip(finding_text(finding), 600))}</b>'
     yield from _cut(len(findings) - MOST_FINDINGS, "more finding")
 
 
@@ -103,8 +98,8 @@ def _listing(listing: Listing, colours: Colours, room: int) -> Iterator[str]:
     for (number, text), line_spans in zip(rows, spans, strict=True):
         origins = listing.links.get(number, ())
         gutter = ",".join(map(str, cell_lines(origins)))
-        style = line_spans if number else f"{len(text)}c"
-        yield _row(_clip(gutter, 5), text, style, _colour(origins, colours))
+        shown = line_spans if number else f"{len(text)}c"
+        yield code_row(clip(gutter, 5), text, shown, _colour(origins, colours))
     yield from _cut(more, "more line")
 
 
@@ -112,33 +107,9 @@ def _colour(origins: Iterable[Origin], colours: Colours) -> str | None:
     return next((colours[origin.places[-1]] for origin in origins if origin.places), None)
 
 
-def _row(gutter: str, text: str, spans: str, colour: str | None) -> str:
-    code = "".join(
-        escape(piece, quote=False)
-        if style == "_"
-        else f'<span class="kx-{style}">{escape(piece, quote=False)}</span>'
-        for style, piece in pieces(_clip(text, MOST_COLUMNS), spans)
-        if piece
-    )
-    row = f'<span class="kx-c">{gutter:>5}</span>  {code}'
-    if colour is None:
-        return row
-    red, green, blue = bytes.fromhex(colour[1:])
-    tint = f"background-color:rgba({red},{green},{blue},0.18)"
-    return f'<span class="kx-twin-linked" style="{tint}">{row}</span>'
-
-
 def _section(title: str, rows: Iterable[str]) -> str:
-    return f"<details open><summary>{escape(title)}</summary>{_pre(rows)}</details>"
-
-
-def _pre(rows: Iterable[str]) -> str:
-    return "<pre>" + "\n".join(rows) + "</pre>"
+    return f"<details open><summary>{escape(title)}</summary>{pre(rows)}</details>"
 
 
 def _cut(n: int, noun: str) -> list[str]:
     return [f"<i>… {count(n, noun)}: run the cell to see everything</i>"] if n > 0 else []
-
-
-def _clip(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"

@@ -4,9 +4,9 @@ from typing import Any
 
 from kernelext.worker.channel import Channel
 
-channel: Channel
+channels: list[Channel] = []  # the one that the server listens on
 
 
 def call(function: str, *args: Any) -> Any:
-    channel.send(("call", (function, args)))
-    return channel.receive()
+    channels[0].send(("call", (function, args)))
+    return channels[0].receive()

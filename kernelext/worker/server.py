@@ -15,7 +15,7 @@ from kernelext.worker.channel import Channel
 
 
 def serve(channel: Channel) -> None:
-    notebook.channel = channel
+    notebook.channels.append(channel)
     while True:
         _answer(channel, *channel.receive())
 

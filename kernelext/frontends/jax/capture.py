@@ -22,7 +22,10 @@ _NO_OUTPUTS = (
 )
 
 
-def capture(program: Program, request: Request) -> tuple[Staged, tuple[Finding, ...]]:
+def capture(
+    program: Program, request: Request, with_outputs: bool = False
+) -> tuple[Staged, tuple[Finding, ...]]:
+    """`with_outputs` keeps the cell's own outputs before its gradients."""
     reach = Reach.of(program)
     function = program.for_inspection(request.returns, reach.helpers_use)
     abstract = any(isinstance(f.value, jax.ShapeDtypeStruct) for f in reach.arrays["jax"].values())
@@ -48,7 +51,7 @@ def capture(program: Program, request: Request) -> tuple[Staged, tuple[Finding, 
         raise no_arrays(program)
     if request.grad:
         with untouched(reach):  # custom derivative rules are the user's code too
-            staged = _gradient(staged, request)
+            staged = _gradient(staged, request, with_outputs)
     if staged.outputs or staged.jaxpr.effects:
         return staged, ()
     return staged, (Finding("no_outputs", program.body[-1].lineno, _NO_OUTPUTS),)
@@ -87,7 +90,7 @@ def _is_floating(value: Any) -> bool:
     return not isinstance(value, jax.Ref) and bool(jnp.issubdtype(value.dtype, jnp.floating))
 
 
-def _gradient(staged: Staged, request: Request) -> Staged:
+def _gradient(staged: Staged, request: Request, with_outputs: bool) -> Staged:
     floating = [found for found in staged.inputs if _is_floating(found.value)]
     wanted = {id(found) for found in (request.chosen(floating) if request.wrt else floating)}
     argnums = tuple(i for i, found in enumerate(staged.inputs) if id(found) in wanted)
@@ -99,7 +102,9 @@ def _gradient(staged: Staged, request: Request) -> Staged:
     def total(*arrays: Any) -> Any:
         outputs = jax.core.eval_jaxpr(staged.jaxpr, staged.consts, *arrays)
         sums = [jnp.sum(o) if jnp.ndim(o) else o for o in outputs if _is_floating(jax.typeof(o))]
-        return sum(sums[1:], sums[0])
+        return sum(sums[1:], sums[0]), outputs if with_outputs else []
 
     labels = [f"grad {staged.inputs[i].label}" for i in argnums]
-    return restage(jax.grad(total, argnums), staged.inputs, labels)
+    gradient = jax.grad(total, argnums, has_aux=True)
+    labels = staged.outputs * with_outputs + labels
+    return restage(lambda *arrays: gradient(*arrays)[::-1], staged.inputs, labels)

@@ -1,9 +1,10 @@
 """Captures a cell's graphs with Dynamo, running no more of it than graph breaks demand."""
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from kernelext.cell.framework import no_arrays
 from kernelext.cell.program import Program
@@ -13,7 +14,7 @@ from kernelext.cell.sources import Sources
 from kernelext.errors import UsageError
 from kernelext.frontends.request import Request
 from kernelext.frontends.torch import dynamo, gradients, privacy
-from kernelext.frontends.torch.graphs import Graphs
+from kernelext.frontends.torch.graphs import Compiled, Graphs
 from kernelext.model import Finding
 from kernelext.model.source import cell_lines
 from kernelext.targets.inductor.recipe import Graph
@@ -32,11 +33,25 @@ class Captured:
     findings: tuple[Finding, ...]
 
 
+class Observer(Protocol):
+    def compiled(self, traced: Compiled, examples: list[Any]) -> None:
+        """Called from Dynamo's back end."""
+
+    def run(
+        self, traced: Compiled, graph: Graph, arguments: list[Any], run: Callable[[], Any]
+    ) -> Any: ...
+
+    def finish(self, outputs: dict[str, Any]) -> None: ...
+
+
 class _Finished(BaseException):
     """The last graph is captured. Not an Exception, so that nothing on the way catches it."""
 
 
-def capture(program: Program, request: Request, sources: Sources) -> Captured:
+def capture(
+    program: Program, request: Request, sources: Sources, observer: Observer | None = None
+) -> Captured:
+    """With an observer, all of the cell runs."""
     reach = Reach.of(program)
     function = program.for_inspection(request.returns, reach.helpers_use)
     findings: list[Finding] = []
@@ -47,7 +62,9 @@ def capture(program: Program, request: Request, sources: Sources) -> Captured:
 
         def backend(module: Any, examples: list[Any]) -> Callable[..., Any]:
             code, traced = watch.converting, recorded.read(module, examples, request.grad)
-            if watch.is_last(module):
+            if observer:
+                observer.compiled(traced, examples)
+            elif watch.is_last(module):
                 recorded.place(traced, examples, watch.callers())
                 raise _Finished
 
@@ -56,14 +73,18 @@ def capture(program: Program, request: Request, sources: Sources) -> Captured:
                 if graph.written and graph.package.traced_on != "cuda":
                     lines = cell_lines([sources.origins[min(graph.written)]])
                     findings.append(Finding("approximate", next(iter(lines), None), _NOT_RUN))
-                return traced.run(graph, list(arguments), lambda frames: watch.blame(frames, code))
+                blame = functools.partial(watch.blame, function=code)
+                eager = functools.partial(traced.run, graph, list(arguments), blame)
+                return observer.run(traced, graph, list(arguments), eager) if observer else eager()
 
             return run
 
         compiled = dynamo.compiled(function, backend=privacy.private_backend, dynamic=False)
         try:
             with privacy.privately(watch, backend):
-                compiled(*program.arguments(function))
+                outputs = compiled(*program.arguments(function))
+            if observer:
+                observer.finish(outputs)
         except _Finished:
             pass
         except Exception as error:

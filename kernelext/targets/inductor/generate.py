@@ -1,7 +1,8 @@
 """In the helper: runs torch.compile's back end on fake tensors, up to the generated source."""
 
 import contextlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -23,13 +24,21 @@ from kernelext.targets.inductor import (
     wire,
 )
 from kernelext.targets.inductor.kernel_graph import KernelGraph
-from kernelext.targets.inductor.launches import recording
+from kernelext.targets.inductor.launches import Step, recording
 from kernelext.targets.inductor.package import Package, never_run
 from kernelext.targets.inductor.recipe import Generated, Note
 from kernelext.targets.inductor.settings import Settings, for_showing
 from kernelext.targets.table import Target
 
 _CPU = torch.device("cpu")
+
+
+class Lowered(NamedTuple):
+    """What it takes to run a wrapper, and to tell what each of its launches should give."""
+
+    module: Any  # after Inductor's passes
+    constants: dict[str, Any]
+    steps: dict[int, Step]
 
 
 class _Written(BaseException):
@@ -44,11 +53,35 @@ def warm(target: Target) -> None:
 
 
 def generate(package: Package, target: Target, backward: bool) -> list[Generated]:
+    return build(package, target, backward)[0]
+
+
+def placement(package: Package, target: Target) -> Any:
+    """Where tensors go on a real device. None if they stay where they were traced."""
+    return None if package.traced_on == target.device_type else pretend.device(target)
+
+
+def build(
+    package: Package,
+    target: Target,
+    backward: bool,
+    load: Callable[[Generated, Lowered], Any] | None = None,
+) -> tuple[list[Generated], Any]:
+    """With `load`, which makes a wrapper callable, the second result runs the graph."""
     device = pretend.device(target)
+    real = bool(load) and target.attached  # this process has the device, so it needn't pretend
     native = package.traced_on == device.type
     results: list[Generated] = []
     positions: dict[str, int] = {}
     notes: list[Note] = []
+
+    function = None
+
+    def place(traced: Any) -> Any:
+        """A GPU's graph may keep some tensors on the host."""
+        if real:
+            return placement(package, target) or traced
+        return device if native and traced.type == device.type else _CPU
 
     def inner(module: Any, inputs: list[Any], **options: Any) -> Any:
         is_backward = options.get("is_backward", False)
@@ -59,7 +92,7 @@ def generate(package: Package, target: Target, backward: bool) -> list[Generated
         if backward or not is_backward:
             provenance.inherit(module)
             failure = caveats.obstacle(module, target)
-            if device.type != "cpu" and (from_dynamo or not native) and not failure:
+            if device.type != "cpu" and (from_dynamo or not native) and not (failure or real):
                 inputs = retarget.move(module, inputs, device)
             provenance.inherit(module)
             result = Generated(is_backward, {"aten": listing.read(module, positions, is_backward)})
@@ -70,18 +103,25 @@ def generate(package: Package, target: Target, backward: bool) -> list[Generated
             results.append(result)
             result.failure = failure
             if not failure:
-                _write_code(module, inputs, options, KernelGraph(positions), result)
+                code = _write_code(module, inputs, options, KernelGraph(positions), result)
+                if load and code:
+                    return load(result, code) if isinstance(code, Lowered) else code
         return never_run()
 
-    from_dynamo = package.dynamo is not None and not (native and package.aten)
+    from_dynamo = package.dynamo is not None and (bool(load) or not (native and package.aten))
     if package.failure and not from_dynamo:
         raise Unavailable(f"AOTAutograd failed: {package.failure}")
     with (
         package.settings.applied(),
         for_showing(backward),
         provenance.tracking(),
-        pretend.to_have(target),
+        contextlib.nullcontext() if real else pretend.to_have(target),
     ):
+        if package.dynamo and real:
+            with _fake_tracing() as mode:
+                module, inputs = wire.loads(package.dynamo, mode, place)
+                _as_from_dynamo(module)
+                return results, compile_fx.compile_fx(module, inputs, inner_compile=inner)
         if package.dynamo and from_dynamo:
             # Autograd can't run on fake tensors of an absent device, so this part is on the CPU.
             with _fake_tracing() as mode, attention.of(target), contextlib.ExitStack() as stack:
@@ -90,21 +130,18 @@ def generate(package: Package, target: Target, backward: bool) -> list[Generated
                 notes += retarget.autocast(module, package.settings, device, stack)
                 stack.enter_context(retarget.disguises())
                 table = retarget.decompositions(device)
-                compile_fx.compile_fx(module, inputs, inner_compile=inner, decompositions=table)
-            return results
+                function = compile_fx.compile_fx(
+                    module, inputs, inner_compile=inner, decompositions=table
+                )
+            return results, function
         if not native:
             notes.append((caveats.decomposed_elsewhere(package), ()))
         for graph in package.aten if native else package.aten_elsewhere or package.aten:
             with _fake_tracing() as mode, operators.defined(graph.operators):
-                module, inputs = wire.loads(graph.data, mode, lambda d: _place(d, device, native))
+                module, inputs = wire.loads(graph.data, mode, place)
                 with torch.no_grad(), torch._C._DisableAutocast():
-                    inner(module, inputs, **graph.options)
-    return results
-
-
-def _place(traced: Any, device: Any, native: bool) -> Any:
-    """A GPU's graph may keep some tensors on the host."""
-    return device if native and traced.type == device.type else _CPU
+                    function = inner(module, inputs, **graph.options)
+    return results, function
 
 
 @contextlib.contextmanager
@@ -124,24 +161,27 @@ def _as_from_dynamo(module: Any) -> None:
 
 def _write_code(
     module: Any, inputs: list[Any], options: dict[str, Any], buffers: KernelGraph, result: Generated
-) -> None:
+) -> Any:
+    """A Lowered, or the function itself if it computes nothing, or None if Inductor fails."""
+
     def write(graph: Any) -> None:
         with loop_ir.reading() as loops, recording(result.backward, buffers) as launches:
             wrapper = graph.codegen()[0].value
         result.stages["inductor"] = loops.stage()
         result.stages["wrapper"], result.kernels = launches.locate(wrapper)
         result.stages["kernels"] = buffers.stage(graph.get_output_names())
-        raise _Written
+        raise _Written(Lowered(graph.module, pretend.constants(graph), launches.steps))
 
     try:
         with mock.patch.object(GraphLowering, "compile_to_module", write):
-            compile_fx.compile_fx_inner(module, inputs, **options)
-    except _Written:
-        return
+            function = compile_fx.compile_fx_inner(module, inputs, **options)
+    except _Written as written:
+        return written.args[0]
     except Exception as error:  # the ATen stage stands without it
         result.failure = (
             f"Inductor failed: {first_line(getattr(error, 'inner_exception', error))}",
             (),
         )
-    else:  # there was nothing to compute, and Inductor said so before writing anything
-        result.stages |= dict.fromkeys(("inductor", "wrapper", "kernels"), loop_ir.NOTHING)
+        return None
+    result.stages |= dict.fromkeys(("inductor", "wrapper", "kernels"), loop_ir.NOTHING)
+    return function

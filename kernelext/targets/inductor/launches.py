@@ -7,7 +7,7 @@ import dataclasses
 import re
 import textwrap
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch._inductor import ir, scheduler
 from torch._inductor.codegen.cpp import CppScheduling
@@ -15,6 +15,7 @@ from torch._inductor.codegen.mps import MetalScheduling
 from torch._inductor.codegen.triton import TritonScheduling
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.utils import IndentedBuffer
+from torch._inductor.virtualized import V
 
 from kernelext.model import Kernel, Origin, Stage
 from kernelext.targets.inductor import dialects, provenance, tags
@@ -27,13 +28,21 @@ _VIEWS = {"view", "_unsafe_view", "reshape", "permute", "t", "expand", "unsqueez
 _VIEWS |= {"getitem"}
 
 
+class Step(NamedTuple):
+    """One call in the wrapper."""
+
+    kernel: Kernel
+    buffers: list[tuple[str, Any]]  # each that it writes, and the FX node that has its value if any
+
+
 class Launches:
     def __init__(self, backward: bool, graph: KernelGraph) -> None:
         self._backward, self._graph = backward, graph
         self._launching: Any = None  # the node of a hand-written kernel
         self._definitions: dict[str, str] = {}
-        # By the name that the wrapper calls, in order: one Kernel for each call.
-        self._calls: dict[str, list[Kernel]] = collections.defaultdict(list)
+        # By the name that the wrapper calls, in order: one for each call.
+        self._calls: dict[str, list[Step]] = collections.defaultdict(list)
+        self.steps: dict[int, Step] = {}  # by the wrapper's line, once they are located
 
     def generated(
         self, name: str, language: str, source: str, nodes: list[Any], found: dict[int, tags.Tags]
@@ -68,15 +77,15 @@ class Launches:
         ops = [_operations(leaf, {origin.id for origin in kernel.origins}) for leaf in leaves]
         read, written = traffic(leaves)
         self._graph.add(kernel, leaves, ops)
-        self._calls[called].append(
-            dataclasses.replace(
-                kernel,
-                ops=tuple(dict.fromkeys(op for each in ops for op in each)),
-                backward=self._backward,
-                bytes_read=read,
-                bytes_written=written,
-            )
+        kernel = dataclasses.replace(
+            kernel,
+            ops=tuple(dict.fromkeys(op for each in ops for op in each)),
+            backward=self._backward,
+            bytes_read=read,
+            bytes_written=written,
         )
+        buffers = [_value_of(output) for leaf in leaves for output in leaf.get_outputs()]
+        self._calls[called].append(Step(kernel, buffers))
 
     def locate(self, wrapper: str) -> tuple[Stage, list[Kernel]]:
         """The wrapper with its calls linked, and the kernels in the order of their first call."""
@@ -90,18 +99,19 @@ class Launches:
             call = _CALL.match(line)
             if not call or not self._calls.get(call[1]):
                 continue
-            kernel = self._calls[call[1]].pop(0)
+            kernel, buffers = self.steps[number] = self._calls[call[1]].pop(0)
             links[number] = kernel.origins
             if kernel.language == "library":
                 linked = {1: kernel.origins}
                 kernels[number] = dataclasses.replace(kernel, text=line.strip(), links=linked)
+                self.steps[number] = Step(kernels[number], buffers)
             elif (key := (kernel.name, kernel.text)) in kernels:  # Metal's branches reuse names
                 kernels[key] = _merged(kernels[key], kernel)
             else:
                 launch = dialects.launch(kernel, line)
                 kernels[key] = dataclasses.replace(kernel, launch=launch)
         if missed := [
-            k.name for calls in self._calls.values() for k in calls if k.language != "library"
+            k.name for calls in self._calls.values() for k, _ in calls if k.language != "library"
         ]:
             raise LookupError(f"kernelext can't find the call of {missed[0]} in the wrapper")
         for kernel in kernels.values():
@@ -109,6 +119,14 @@ class Launches:
                 links |= _embedded(kernel, lines)
         linked = {number: origins for number, origins in sorted(links.items()) if origins}
         return Stage("", "python", "\n".join(lines), linked), list(kernels.values())
+
+
+def _value_of(output: Any) -> tuple[str, Any]:
+    """A buffer that is written to again holds its node's value only at the end."""
+    name = output.get_name()
+    if mutated := output.get_mutations():
+        return V.graph.scheduler.mutation_real_name.get(name, mutated[0]), None
+    return name, None if name in V.graph.mutated_buffers else output.node.get_origin_node()
 
 
 def _merged(earlier: Kernel, kernel: Kernel) -> Kernel:

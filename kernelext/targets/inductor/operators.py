@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,7 +56,7 @@ def _key(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def defined(operators: dict[str, Operator]) -> Iterator[None]:
+def defined(operators: dict[str, Operator], run: Callable[..., Any] | None = None) -> Iterator[None]:
     """Only for this request: the notebook may define the same name anew."""
     with contextlib.ExitStack() as stack:
         for name, described in operators.items():
@@ -67,6 +67,8 @@ def defined(operators: dict[str, Operator]) -> Iterator[None]:
             library.define(schema, tags=[getattr(torch.Tag, tag) for tag in described.tags])
             fake = functools.partial(_outputs, name, described)
             torch.library.register_fake(name, fake, lib=library)
+            for key in ("CPU", "CUDA", "MPS") if run else ():
+                library.impl(name, functools.partial(run, name), key)
         yield
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -52,10 +54,10 @@ def package(module: Any, inputs: list[Any]) -> Package:
     if packed.dynamo and packed.traced_on == "cpu":
         return packed
     try:
-        packed = replace(packed, aten=_to_aten(module, inputs))
+        packed = replace(packed, aten=to_aten(module, inputs)[0])
         if not packed.dynamo and any(b"aten._scaled_dot_product" in g.data for g in packed.aten):
             with attention.sdpa_kernel(attention.SDPBackend.MATH):
-                packed = replace(packed, aten_elsewhere=_to_aten(module, inputs))
+                packed = replace(packed, aten_elsewhere=to_aten(module, inputs)[0])
     except Exception as error:  # the FX stage stands without it, and later stages say why not
         return replace(packed, failure=first_line(error))
     return packed
@@ -72,7 +74,10 @@ def _require_no_aliased_writes(module: Any, inputs: list[Any]) -> None:
                 raise wire.NotPortable("inputs that alias each other and may be written to")
 
 
-def _to_aten(module: Any, inputs: list[Any]) -> list[AtenGraph]:
+def to_aten(
+    module: Any, inputs: list[Any], execute: Callable[[AtenGraph, list[Any]], Any] | None = None
+) -> tuple[list[AtenGraph], Callable[..., Any]]:
+    """The graphs, and AOTAutograd's function, which gives each of them to `execute`."""
     from torch._inductor.compile_fx import compile_fx
 
     graphs = []
@@ -86,7 +91,7 @@ def _to_aten(module: Any, inputs: list[Any]) -> list[AtenGraph]:
         placeholders = aten.graph.find_nodes(op="placeholder")
         data = wire.dumps(aten, dict(zip(placeholders, fakes, strict=True)), any_operator=True)
         graphs.append(AtenGraph(data, plain, operators.described(aten)))
-        return never_run()
+        return boxed(functools.partial(execute, graphs[-1])) if execute else never_run()
 
     # Inductor's passes edit the graph, and Dynamo is about to run it.
     state = [*module.parameters(), *module.buffers()]
@@ -95,8 +100,13 @@ def _to_aten(module: Any, inputs: list[Any]) -> list[AtenGraph]:
         if hasattr(theirs, "_dynamo_source"):
             ours._dynamo_source = theirs._dynamo_source
     with for_showing(backward=True):
-        compile_fx(duplicate, inputs, inner_compile=keep)
-    return graphs
+        return graphs, compile_fx(duplicate, inputs, inner_compile=keep)
+
+
+def boxed(call: Callable[[list[Any]], Any]) -> Any:
+    """Tell AOTAutograd that it takes its arguments as a list."""
+    call._boxed_call = True  # type: ignore[attr-defined]
+    return call
 
 
 def never_run() -> Any:
@@ -105,5 +115,4 @@ def never_run() -> Any:
     def call(arguments: list[Any]) -> None:
         raise AssertionError("this graph was compiled only to be shown")
 
-    call._boxed_call = True  # type: ignore[attr-defined]
-    return call
+    return boxed(call)

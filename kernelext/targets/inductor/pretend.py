@@ -14,6 +14,7 @@ import torch
 from torch._dynamo.device_interface import CudaInterface
 from torch._inductor import config
 from torch._inductor.codegen.mps import MetalKernel
+from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime.hints import DeviceProperties
 
 from kernelext.runtime.card import Card
@@ -47,9 +48,28 @@ def to_have(target: Target) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(_forget_device)
         _forget_device()
-        for patch in [_device_guard(device(target).type), *patches]:
+        upload = mock.patch.object(GraphLowering, "constant_name", _upload)
+        for patch in [_device_guard(device(target).type), upload, *patches]:
             stack.enter_context(patch)
         yield
+
+
+def constants(graph: Any) -> dict[str, Any]:
+    """Their real values, by the names that the wrapper uses."""
+    return {name: getattr(value, "on_host", value) for name, value in graph.constants.items()}
+
+
+def _upload(graph: Any, name: str, device: Any) -> str:
+    """Inductor would copy a constant to the device as it compiles."""
+    data = graph.constants[name]
+    if device in (None, data.device):
+        return name
+    copy = f"{name}_{device.type}{device.index or 0}"
+    with graph.fake_mode:
+        fake = torch.empty_strided(data.shape, data.stride(), dtype=data.dtype, device=device)
+    fake.on_host = getattr(data, "on_host", data)
+    graph.constants[copy], graph.constant_reprs[copy] = fake, f"{device!r} {data.dtype!r}"
+    return copy
 
 
 def _apple(card: Card) -> list[Any]:

@@ -42,6 +42,17 @@ class Graph:
     def links(self, links: Links, offset: int = 0) -> dict[int, tuple[Origin, ...]]:
         return {line + offset: self.placed(origins) for line, origins in links.items()}
 
+    def with_origins(self, kernel: Kernel) -> Kernel:
+        links, origins = self.links(kernel.links), self.placed(kernel.origins)
+        return dataclasses.replace(kernel, links=links, origins=origins)
+
+    def failure(self, generated: "Generated") -> tuple[int | None, str]:
+        """The line and the reason. The helper knows an input only by its name in the graph."""
+        message, tags = generated.failure or ("", ())
+        for node in generated.stages["aten"].terminals:
+            message = message.replace(f"`{node.name}`", f"`{_label(node, self)}`")
+        return next(iter(cell_lines(self.origins[tag] for tag in tags)), None), message
+
 
 @dataclass
 class Generated:
@@ -105,9 +116,7 @@ class InductorRecipe:
         return InductorRecipe(self._graphs, resolve(target, "torch"))
 
     def _placed(self, kernel: Kernel, graph: Graph) -> Kernel:
-        kernel = dataclasses.replace(
-            kernel, links=graph.links(kernel.links), origins=graph.placed(kernel.origins)
-        )
+        kernel = graph.with_origins(kernel)
         if kernel.language != "triton":
             return kernel
         if not kernel.links:
@@ -142,12 +151,8 @@ class InductorRecipe:
     def _require_code(self) -> None:
         for graph, generated in self._parts:
             if generated.failure:
-                # The helper knows an input only by its name in the graph.
-                message, tags = generated.failure
-                lines = cell_lines(graph.origins[tag] for tag in tags)
-                for node in generated.stages["aten"].terminals:
-                    message = message.replace(f"`{node.name}`", f"`{_label(node, graph)}`")
-                raise Unavailable(f"Line {lines[0]}: {message}" if lines else message)
+                line, message = graph.failure(generated)
+                raise Unavailable(f"Line {line}: {message}" if line else message)
 
     def _title(self, graph: Graph, backward: bool) -> str:
         number = next(n for n, other in enumerate(self._graphs, 1) if other is graph)
@@ -193,7 +198,7 @@ def _caveats(graphs: list[Graph]) -> list[str]:
     notes = []
     if left_out := {name for graph in graphs for name in graph.package.settings.left_out}:
         notes.append(f"Generated without these Inductor options: {', '.join(sorted(left_out))}.")
-    if any(graph.package.symbolic for graph in graphs):
+    if any(graph.package.symbolic and graph.package.aten for graph in graphs):
         notes.append("Stages after fx are generated for the present sizes of dynamic dimensions.")
     return notes
 

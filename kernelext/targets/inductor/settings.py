@@ -68,14 +68,22 @@ class Settings:
         torch.set_float32_matmul_precision(self.matmul_precision or "highest")
         if self.deterministic != torch.are_deterministic_algorithms_enabled():
             torch.use_deterministic_algorithms(self.deterministic)
+        with (
+            self.modes(),
+            _patched(torch._inductor.config, self.inductor),
+            _patched(torch._functorch.config, self.functorch),
+        ):
+            yield
+
+    @contextlib.contextmanager
+    def modes(self) -> Iterator[None]:
+        """Those that a `with` statement sets, and that eager follows too."""
         backends = [getattr(attention.SDPBackend, name) for name in self.attention]
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(self.grad_enabled))
             stack.enter_context(attention.sdpa_kernel(backends))
             for device, dtype in self.autocast.items():
                 stack.enter_context(torch.autocast(device, dtype))
-            stack.enter_context(_patched(torch._inductor.config, self.inductor))
-            stack.enter_context(_patched(torch._functorch.config, self.functorch))
             yield
 
 

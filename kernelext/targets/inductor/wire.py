@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.symbolic_shapes import DimDynamic
 
 from kernelext.targets.triton import written
 
@@ -60,13 +61,21 @@ class Described(NamedTuple):
         return tensor.requires_grad_(self.requires_grad)
 
 
-def describe(tensor: Any) -> Described:
+class Symbolic(NamedTuple):
+    """A dynamic size of an input."""
+
+    expression: str
+    hints: tuple[tuple[str, int], ...]  # each symbol's value in this trace
+
+
+def describe(tensor: Any, size: Callable[[Any], Any] | None = None) -> Described:
+    size = size or _hint
     plain = type(tensor) in (torch.Tensor, torch.nn.Parameter, FakeTensor)
     if not plain or tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise NotPortable(f"a {type(tensor).__name__} with layout {tensor.layout}")
     return Described(
-        tuple(map(_hint, tensor.shape)),
-        tuple(map(_hint, tensor.stride())),
+        tuple(map(size, tensor.shape)),
+        tuple(map(size, tensor.stride())),
         _hint(tensor.storage_offset()),
         tensor.dtype,
         tensor.device,
@@ -81,6 +90,23 @@ def _hint(size: Any) -> Any:
     if isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool):
         return size.node.hint if size.node.hint is not None else 1
     return size
+
+
+def _symbolic(size: Any) -> Any:
+    if not isinstance(size, torch.SymInt) or size.node.hint is None:
+        return _hint(size)
+    expression, values = size.node.expr, size.node.shape_env.backed_var_to_val
+    hints = sorted((symbol.name, int(values[symbol])) for symbol in expression.free_symbols)
+    return Symbolic(str(expression), tuple(hints)) if hints else int(expression)
+
+
+def _dynamic(node: Any, value: Any) -> Any:
+    """An input of Dynamo's graph, with the sizes that the user marked as dynamic."""
+    fake = node.meta.get("example_value")
+    if isinstance(value, Described) and isinstance(fake, FakeTensor):
+        sizes = describe(fake, _symbolic)
+        return value._replace(shape=sizes.shape, stride=sizes.stride)
+    return _symbolic(fake) if isinstance(fake, torch.SymInt) else value
 
 
 def is_built_in(op: Any) -> bool:
@@ -100,6 +126,8 @@ class _Pickler(pickle.Pickler):
             return "tensor", tuple(describe(value))
         if isinstance(value, Described):
             return "tensor", tuple(value)
+        if isinstance(value, Symbolic):
+            return "size", tuple(value)
         if isinstance(value, torch.device):
             return "device", str(value)
         if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
@@ -130,12 +158,18 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, data: bytes, mode: Any, place: Callable[[Any], Any]) -> None:
         super().__init__(io.BytesIO(data))
         self._mode, self._place = mode, place
+        self._symbols: dict[str, Any] = {}
 
     def persistent_load(self, key: Any) -> Any:
         kind, value = key
         if kind == "tensor":
             with self._mode:
                 return Described(*value).fake()
+        if kind == "size":
+            for name, hint in value[1]:
+                if name not in self._symbols:
+                    self._symbols[name] = _symbol(self._mode.shape_env, name, hint)
+            return eval(value[0], {"Max": torch.sym_max, "Min": torch.sym_min}, self._symbols)
         if kind == "device":
             return self._place(torch.device(value))
         if kind == "operator":
@@ -143,6 +177,12 @@ class _Unpickler(pickle.Unpickler):
         if kind == "function":
             return pkgutil.resolve_name(value)
         return _Reference(value) if kind == "node" else value
+
+
+def _symbol(shapes: Any, name: str, hint: int) -> Any:
+    source = torch._dynamo.source.LocalSource(name)
+    symbol = shapes.create_symbol(hint, source, DimDynamic.DYNAMIC)
+    return shapes.create_symintnode(symbol, hint=hint, source=source)
 
 
 class _Reference:
@@ -160,6 +200,8 @@ def all_inputs(module: Any, arguments: list[Any]) -> dict[Any, Any]:
 
 def dumps(module: Any, inputs: dict[Any, Any], any_operator: bool = False) -> bytes:
     described = [describe(x) if isinstance(x, torch.Tensor) else x for x in inputs.values()]
+    if not any_operator:
+        described = list(map(_dynamic, inputs, described))
     file = io.BytesIO()
     try:
         _Pickler(file, any_operator).dump((_flatten(module, list(inputs)), described))

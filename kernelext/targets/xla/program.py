@@ -142,6 +142,6 @@ def map_equations(jaxpr: Any, changes: Callable[[Any], dict[str, Any]]) -> Any:
 
     def equation(eqn: Any) -> Any:
         params = {key: copy(value) for key, value in eqn.params.items()}
-        return eqn.replace(params=params, **changes(eqn))
+        return eqn.replace(**{"params": params, **changes(eqn)})
 
     return copy(jaxpr)

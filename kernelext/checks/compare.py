@@ -1,0 +1,176 @@
+"""Decides whether an array differs from eager's by rounding or by error."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from kernelext.model import Mismatch
+
+# Relative and absolute. A dtype that isn't here and isn't a float must be equal.
+TOLERANCES = {
+    "float64": (1e-9, 1e-10),
+    "complex128": (1e-9, 1e-10),
+    "float32": (1e-4, 1e-5),
+    "complex64": (1e-4, 1e-5),
+    "float16": (2e-3, 1e-4),
+    "complex32": (2e-3, 1e-4),
+    "bfloat16": (1.6e-2, 1e-3),
+}
+_NARROWER = (0.25, 1e-2)  # float8
+ROUNDING = "`{}` is past the tolerance, but float64 shows that this is rounding."
+_BINS = (64, 128)
+
+
+class Array(NamedTuple):
+    values: np.ndarray  # a float narrower than float32 is widened to it
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's. With either one given, nothing beyond it is excused as rounding."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+class Reference(Protocol):
+    """Eager's values by key. All but `expected` are asked for only once something differs."""
+
+    def expected(self, key: Any) -> Array: ...
+
+    def exact(self, key: Any) -> np.ndarray | None:
+        """Computed in float64, if it can be."""
+
+    def nearby(self, key: Any) -> list[np.ndarray]:
+        """The same, with each of `roundings` after every operation."""
+
+    def unset(self, key: Any) -> np.ndarray | bool:
+        """Which elements come from uninitialized memory."""
+
+
+class Verdict(NamedTuple):
+    error: float = 0.0  # the largest absolute one
+    rounded: bool = False  # some elements were past the tolerance, but only by rounding
+    mismatch: Mismatch | None = None
+    message: str = ""  # if it is wrong
+
+
+def roundings(dtype: str) -> list[Callable[[np.ndarray], np.ndarray]]:
+    """Ways to round each float64 operation, a little worse than a kernel for this result would.
+
+    They come in opposite pairs, so that one of them tips a near tie.
+    """
+    bits = 51 if dtype in ("float64", "complex128") else 22
+    return [functools.partial(_rounded, bits - less, odd) for less in (0, 1) for odd in (0, 1)]
+
+
+def _rounded(bits: int, odd: int, values: np.ndarray) -> np.ndarray:
+    """To the neighbour whose last bit is `odd`. A second rounding changes nothing, so ties hold."""
+    if values.dtype.kind == "c":
+        parts = np.stack([values.real, values.imag], -1)
+        return _rounded(bits, odd, parts).view(np.complex128)[..., 0]
+    whole, dropped = values.view(np.int64), 53 - bits
+    kept = whole >> dropped
+    exact = (kept << dropped == whole) | ~np.isfinite(values)
+    return np.where(exact, whole, (kept + ((kept & 1) != odd)) << dropped).view(np.float64)
+
+
+def compare(label: str, got: Array, key: Any, reference: Reference, given: Tolerance) -> Verdict:
+    expected = reference.expected(key)
+    if (got.dtype, got.values.shape) != (expected.dtype, expected.values.shape):
+        kinds = [f"{each.dtype}{list(each.values.shape)}" for each in (got, expected)]
+        return Verdict(math.inf, message=f"`{label}` is {kinds[0]}, and eager's is {kinds[1]}.")
+    with np.errstate(all="ignore"):
+        ours, eager = np.atleast_1d(got.values, expected.values)
+        error = _distance(ours, eager)
+        allowed = _allowed(eager, got.dtype, given)
+        wrong = error > allowed
+        if not wrong.any():
+            return Verdict(float(error.max(initial=0)))
+        error[np.broadcast_to(reference.unset(key), error.shape)] = 0
+        wrong = error > allowed
+        rounded, exact = bool(wrong.any()), reference.exact(key)
+        exact = None if exact is None or exact.shape != got.values.shape else np.atleast_1d(exact)
+        if rounded and exact is not None and given == Tolerance():
+            off = _distance(ours, exact)
+            # An infinite error is a NaN or an infinity in the wrong place, which nothing excuses.
+            off[np.isinf(error)] = np.inf
+            wrong &= off > allowed + _noise(eager, exact)
+            for sample in reference.nearby(key) if np.isfinite(off[wrong]).any() else ():
+                if sample.shape == got.values.shape:
+                    wrong &= off > allowed + _noise(np.atleast_1d(sample), exact, own_only=True)
+                    wrong &= np.isinf(error) | (ours != sample)
+    if not wrong.any():
+        return Verdict(float(error.max()), rounded)
+    errors = np.where(wrong, error, 0)
+    worst = np.unravel_index(errors.argmax(), errors.shape)
+    mismatch = Mismatch(
+        label,
+        got.values.shape,
+        got.dtype,
+        int(wrong.sum()),
+        tuple(map(int, worst))[: got.values.ndim],
+        ours[worst].item(),
+        eager[worst].item(),
+        None if exact is None else exact[worst].item(),
+        _binned(errors),
+    )
+    where = f" in {mismatch.count:,} of {wrong.size:,} elements" * (wrong.size > 1)
+    return Verdict(float(error.max()), False, mismatch, f"`{label}` differs from eager{where}.")
+
+
+def _is_float(values: np.ndarray) -> bool:
+    return values.dtype.kind in "fc"
+
+
+def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Infinite where only one is a NaN, or their infinities differ."""
+    if not _is_float(a):
+        # Large integers that differ may be the same float.
+        return np.maximum(np.abs(a.astype(np.float64) - b), a != b)
+    distance: np.ndarray = np.abs(a - b)
+    distance[np.isnan(distance)] = np.inf
+    distance[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
+    return distance
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, 0)
+
+
+def _allowed(eager: np.ndarray, dtype: str, given: Tolerance) -> np.ndarray | float:
+    if not _is_float(eager):
+        return 0.0
+    rtol, atol = TOLERANCES.get(dtype, _NARROWER)
+    size = _finite(np.abs(eager))
+    # Else any two arrays of tiny numbers, such as gradients, would be equal.
+    atol *= min(1.0, float(size.max(initial=0)) or 1.0)
+    relative = rtol if given.rtol is None else given.rtol
+    return (atol if given.atol is None else given.atol) + relative * size
+
+
+def _noise(eager: np.ndarray, exact: np.ndarray, own_only: bool = False) -> np.ndarray | float:
+    """What rounding may cost a kernel, going by what it cost eager there and along each axis."""
+    if not _is_float(eager):
+        return 0.0
+    own = _finite(_distance(eager, exact))
+    noise, logs = 4 * own, np.log(np.where(own > 0, own, 1))
+    for axis in range(own.ndim * (not own_only)):
+        # A geometric mean, so that one huge element doesn't excuse its neighbours.
+        count = (own > 0).sum(axis, keepdims=True)
+        typical = _finite(np.exp(logs.sum(axis, keepdims=True) / count))
+        noise = np.maximum(noise, 16 * typical)
+    return noise
+
+
+def _binned(errors: np.ndarray) -> np.ndarray:
+    grid = errors.reshape(-1, errors.shape[-1])
+    for axis, most in enumerate(_BINS):
+        bins = min(grid.shape[axis], most)
+        grid = np.maximum.reduceat(grid, np.arange(bins) * grid.shape[axis] // bins, axis)
+    return grid

@@ -1,0 +1,78 @@
+"""The result of comparing each target's kernels with eager execution."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kernelext.model.source import Finding, Source
+from kernelext.model.stage import Kernel
+
+Number = bool | int | float | complex
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """How one array differs from eager's, with its worst element."""
+
+    output: str  # "y", "grad w", "x (in place)"
+    shape: tuple[int, ...]
+    dtype: str
+    count: int  # of elements that are wrong
+    index: tuple[int, ...]
+    got: Number
+    expected: Number  # eager's
+    exact: Number | None  # in float64, if the program can run so
+    # The largest error of a wrong element in each bin, else 0. Columns are the last axis.
+    errors: np.ndarray = field(repr=False, compare=False)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Where the errors lie, as a matplotlib figure."""
+        from kernelext.views.errors import plot
+
+        return plot(self, ax)
+
+
+@dataclass(frozen=True, repr=False)
+class CheckRow:
+    """One target. `status` is "match", "mismatch", "undefined" or "unavailable"."""
+
+    target: str
+    status: str
+    emulated: bool = False
+    kernels_run: int = 0  # launches of generated kernels
+    max_abs_error: float | None = None
+    line: int | None = None
+    message: str = ""
+    library_calls: int = 0  # under emulation, the CPU's operators stand in for these
+    compared: tuple[str, ...] = ()  # the arrays' labels
+    kernel: Kernel | None = None  # the first that diverges
+    kernel_lines: tuple[int, ...] = ()  # those of its text that are at fault
+    mismatch: Mismatch | None = None
+    script: str | None = None  # reproduces it with the framework alone
+
+    def __repr__(self) -> str:
+        emulated, line = ", emulated" * self.emulated, f", line {self.line}" * bool(self.line)
+        return f"CheckRow({self.target}: {self.status}{emulated}{line})"
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    framework: str
+    rows: tuple[CheckRow, ...]
+    findings: tuple[Finding, ...]
+    sources: tuple[Source, ...]
+    as_text: bool = field(default=False, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        """Every row that ran matches, and one did."""
+        return {row.status for row in self.rows} - {"unavailable"} == {"match"}
+
+    def __repr__(self) -> str:
+        return f"Check({', '.join(f'{row.target}: {row.status}' for row in self.rows)})"
+
+    def _ipython_display_(self) -> None:
+        from kernelext.views import show_check
+
+        show_check(self)

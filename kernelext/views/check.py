@@ -1,0 +1,184 @@
+"""A check as text and as static HTML, which needs no kernel behind it."""
+
+import base64
+import io
+from collections.abc import Iterator
+from html import escape
+
+from kernelext.model import Check, CheckRow, Finding, Mismatch
+from kernelext.model.check import Number
+from kernelext.model.source import CELL
+from kernelext.views import errors
+from kernelext.views.code import code_row, pre, style
+from kernelext.views.highlight import Highlighter, language_of, source_spans
+from kernelext.views.receipts import count, finding_text
+
+_MARKS = {"match": "✓", "mismatch": "✗", "undefined": "?", "unavailable": "·"}
+_COLOURS = {"match": "#12a884", "mismatch": "#e5484d", "undefined": "#e69f00"}
+_HEAD = ("target", "result", "run", "launched", "largest error")
+_AROUND, _MOST_LINES = 3, 16
+_LARGEST_LINK = 100_000  # a script in a link is saved with the notebook
+
+
+def check_text(check: Check) -> str:
+    table = [_HEAD, *map(_cells, check.rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [_verdict(check), *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
+    for at, row in enumerate(check.rows):
+        lines += [f"\n{row.target}: {_message(row)}"] * bool(row.message)
+        lines += [f"{n:4} | {text}" for n, text in _source(check, row) if n == row.line]
+        if row.kernel:
+            lines.append(_kernel_title(row))
+            lines += [f"{n:4} | {text}" for n, text in _kernel(row) if n in row.kernel_lines[:8]]
+        if row.mismatch:
+            lines.append(", ".join(" ".join(pair) for pair in _worst(row.target, row.mismatch)))
+            lines += errors.sketch(row.mismatch) if row.mismatch.shape else []
+        lines += [f"For a bug report, with -o c: c.rows[{at}].script"] * bool(row.script)
+    return "\n".join([*lines, *map(finding_text, _others(check))])
+
+
+def check_html(check: Check) -> str:
+    head = "".join(f"<th>{title}</th>" for title in _HEAD)
+    rows = "".join(map(_table_row, check.rows))
+    details = "".join(_details(check, row, at) for at, row in enumerate(check.rows))
+    findings = "".join(
+        f'<p class="kx-check-finding">{escape(finding_text(f)[2:])}</p>' for f in _others(check)
+    )
+    return (
+        f'{style("check.css")}<div class="kx-card kx-check"><p><b>{escape(_verdict(check))}</b></p>'
+        f"<table><thead><tr>{head}<th></th></tr></thead><tbody>{rows}</tbody></table>"
+        f"{details}{findings}</div>"
+    )
+
+
+def _verdict(check: Check) -> str:
+    wrong = [row.target for row in check.rows if row.status in ("mismatch", "undefined")]
+    if wrong:
+        return f"Not the same as eager: {', '.join(wrong)}"
+    if not check.ok:
+        return "Nothing was checked"
+    labels = list(dict.fromkeys(label for row in check.rows for label in row.compared))
+    more = f" and {len(labels) - 4:,} more" * (len(labels) > 4)
+    return f"The same as eager: {', '.join(labels[:4]) or 'no arrays'}{more}"
+
+
+def _cells(row: CheckRow) -> tuple[str, ...]:
+    status = f"{_MARKS[row.status]} {row.status}"
+    if row.status == "unavailable":
+        return row.target, status, "", "", ""
+    launched = count(row.kernels_run, "kernel")
+    if row.library_calls:
+        launched += f", {count(row.library_calls, 'library call')}{' on the CPU' * row.emulated}"
+    error = "" if row.max_abs_error is None else f"{row.max_abs_error:.2g}"
+    return row.target, status, "emulated" if row.emulated else "on the device", launched, error
+
+
+def _message(row: CheckRow) -> str:
+    return f"Line {row.line}: {row.message}" if row.line else row.message
+
+
+def _has_details(row: CheckRow) -> bool:
+    return bool(row.kernel or row.mismatch or row.script)
+
+
+def _table_row(row: CheckRow) -> str:
+    target, status, *rest = map(escape, _cells(row))
+    start = f'<td><b>{target}</b></td><td style="color:{_COLOURS.get(row.status, "inherit")}"><b>{status}</b></td>'
+    note = "" if _has_details(row) else escape(_message(row))
+    if row.status == "unavailable":
+        return f'<tr>{start}<td colspan="4" class="kx-check-note">{note}</td></tr>'
+    cells = "".join(f"<td>{cell}</td>" for cell in rest)
+    return f'<tr>{start}{cells}<td class="kx-check-note">{note}</td></tr>'
+
+
+def _details(check: Check, row: CheckRow, at: int) -> str:
+    if not _has_details(row):
+        return ""
+    colour = _COLOURS.get(row.status, _COLOURS["undefined"])
+    source = _source(check, row)
+    spans = source_spans(text for _, text in source)
+    code = pre(
+        code_row(str(n), text, each, colour if n == row.line else None)
+        for (n, text), each in zip(source, spans, strict=True)
+    ) * bool(source)
+    if row.kernel:
+        lines = list(_kernel(row))
+        spans = Highlighter().spans(language_of(row.kernel), (text for _, text in lines))
+        code += f"<p>{escape(_kernel_title(row))}</p>" + pre(
+            code_row(str(n or ""), text, each, colour if n in row.kernel_lines else None)
+            for (n, text), each in zip(lines, spans, strict=True)
+        )
+    side = _picture(row.target, row.mismatch) if row.mismatch else ""
+    return (
+        f'<div class="kx-check-details"><p><b>{escape(row.target)}</b> {escape(_message(row))}</p>'
+        f"<div><div>{code}</div>{side}</div>{_script(row, at)}</div>"
+    )
+
+
+def _source(check: Check, row: CheckRow) -> list[tuple[int, str]]:
+    lines = check.sources[CELL].lines
+    return [(n, text) for n, text in lines if row.line and abs(n - row.line) <= _AROUND]
+
+
+def _kernel_title(row: CheckRow) -> str:
+    assert row.kernel
+    which = "The first kernel that diverges" if row.mismatch else "In the kernel"
+    return f"{which}: {row.kernel.name}{', of the backward pass' * row.kernel.backward}"
+
+
+def _kernel(row: CheckRow) -> Iterator[tuple[int, str]]:
+    """The lines at fault among their neighbours, with a line numbered 0 for each gap."""
+    assert row.kernel
+    lines = row.kernel.text.split("\n")
+    marked = row.kernel_lines or sorted(row.kernel.links)[:1] or [1]
+    near = {n + step for n in marked for step in range(-_AROUND, _AROUND + 1)}
+    shown = sorted(near.intersection(range(1, len(lines) + 1)))[:_MOST_LINES]
+    texts = [lines[n - 1] for n in shown]
+    indent = min((len(text) - len(text.lstrip()) for text in texts if text.strip()), default=0)
+    for before, n, text in zip([None, *shown], shown, texts, strict=False):
+        yield from [(0, "⋯")] * (before is not None and n > before + 1)
+        yield n, text[indent:]
+
+
+def _worst(target: str, mismatch: Mismatch) -> list[tuple[str, str]]:
+    index = f"[{', '.join(map(str, mismatch.index))}]" * bool(mismatch.index)
+    values = {target: mismatch.got, "eager": mismatch.expected, "in float64": mismatch.exact}
+    digits = 17 if mismatch.dtype in ("float64", "complex128") else 8
+    return [("worst element", mismatch.output + index)] + [
+        (name, _number(value, digits)) for name, value in values.items() if value is not None
+    ]
+
+
+def _number(value: Number, digits: int) -> str:
+    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
+
+
+def _picture(target: str, mismatch: Mismatch) -> str:
+    rows = "".join(
+        f"<tr><th>{escape(name)}</th><td><code>{escape(value)}</code></td></tr>"
+        for name, value in _worst(target, mismatch)
+    )
+    image = ""
+    if mismatch.shape:
+        errors.plot(mismatch).savefig(
+            file := io.BytesIO(), format="png", dpi=160, transparent=True, metadata={"Software": None}
+        )
+        data = base64.b64encode(file.getvalue()).decode()
+        image = f'<img width="400" alt="Where the errors lie" src="data:image/png;base64,{data}">'
+    return f"<div><table>{rows}</table>{image}</div>"
+
+
+def _script(row: CheckRow, at: int) -> str:
+    if not row.script:
+        return ""
+    field = f"<code>c.rows[{at}].script</code> with <code>-o c</code>"
+    if len(row.script) <= _LARGEST_LINK:
+        data = base64.b64encode(row.script.encode(errors="replace")).decode()
+        link = f'<a download="repro.py" href="data:text/x-python;base64,{data}">download it</a>'
+        field = f"{link}, or read {field}"
+    return f'<p class="kx-check-note">A standalone script for a bug report: {field}.</p>'
+
+
+def _others(check: Check) -> list[Finding]:
+    """The rows have said the rest."""
+    return [finding for finding in check.findings if finding.kind not in _MARKS]
