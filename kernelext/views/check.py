@@ -161,7 +161,11 @@ def _picture(target: str, mismatch: Mismatch) -> str:
     image = ""
     if mismatch.shape:
         errors.plot(mismatch).savefig(
-            file := io.BytesIO(), format="png", dpi=160, transparent=True, metadata={"Software": None}
+            file := io.BytesIO(),
+            format="png",
+            dpi=160,
+            transparent=True,
+            metadata={"Software": None},
         )
         data = base64.b64encode(file.getvalue()).decode()
         image = f'<img width="400" alt="Where the errors lie" src="data:image/png;base64,{data}">'

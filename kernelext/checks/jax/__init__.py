@@ -48,7 +48,9 @@ def check(
         try:
             target = table.resolve(name, "jax")
             if not target.attached:
-                raise Unavailable(f"XLA's code for {name} runs only on that device: it isn't emulated.")
+                raise Unavailable(
+                    f"XLA's code for {name} runs only on that device: it isn't emulated."
+                )
             if not staged.outputs:
                 raise Unavailable("The cell outputs no array.")
             with jax.default_device(cpu):
@@ -70,12 +72,20 @@ def _without_refs(staged: Staged) -> Staged:
         outputs = jax.core.eval_jaxpr(staged.jaxpr, staged.consts, *inputs)
         return [*outputs, *(jax.freeze(inputs[at]) for at in refs)]
 
-    inputs = [Found(f.label, f.value[...]) if at in refs else f for at, f in enumerate(staged.inputs)]
-    return restage(pure, inputs, [*staged.outputs, *(f"{label} (in place)" for label in refs.values())])
+    inputs = [
+        Found(f.label, f.value[...]) if at in refs else f for at, f in enumerate(staged.inputs)
+    ]
+    return restage(
+        pure, inputs, [*staged.outputs, *(f"{label} (in place)" for label in refs.values())]
+    )
 
 
 def _row(
-    program: AbstractProgram, arguments: list[Any], eager: Eager, target: table.Target, tolerance: Tolerance
+    program: AbstractProgram,
+    arguments: list[Any],
+    eager: Eager,
+    target: table.Target,
+    tolerance: Tolerance,
 ) -> CheckRow:
     device = jax_devices.attached()[f"{target.device_type}:0"].device
     verdicts = _verdicts(program.jaxpr, arguments, eager, program.outputs, device, tolerance)
@@ -140,9 +150,13 @@ def _first_wrong(jaxpr: Any, arguments: list[Any], device: Any, tolerance: Toler
 
     def is_wrong(at: int) -> bool:
         made = (var for eqn in jaxpr.eqns[: at + 1] for var in eqn.outvars)
-        live = [v for v in made if used.get(v, -1) > at and isinstance(v.aval, jax.core.ShapedArray)]
+        live = [
+            v for v in made if used.get(v, -1) > at and isinstance(v.aval, jax.core.ShapedArray)
+        ]
         cut = prefix(at + 1, live)
-        verdicts = _verdicts(cut, arguments, Eager(cut, arguments), [""] * len(live), device, tolerance)
+        verdicts = _verdicts(
+            cut, arguments, Eager(cut, arguments), [""] * len(live), device, tolerance
+        )
         return any(verdict.message for verdict in verdicts)
 
     at = bisect.bisect_left(range(len(jaxpr.eqns)), True, key=is_wrong)

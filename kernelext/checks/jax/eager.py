@@ -28,7 +28,9 @@ class Eager:
         self.values = evaluate(jaxpr, arguments)
         self.inexact: str | None = None  # why it can't run in float64
         self._nearby = functools.cache(
-            lambda dtype: [self._widened(functools.partial(_rounded, r)) for r in compare.roundings(dtype)]
+            lambda dtype: [
+                self._widened(functools.partial(_rounded, r)) for r in compare.roundings(dtype)
+            ]
         )
 
     def expected(self, key: int) -> compare.Array:
@@ -123,7 +125,9 @@ def _apply(eqn: Any, values: list[Any], wide: Convert | None) -> Sequence[Any]:
         params = {key: _widen(v) if isinstance(v, np.dtype) else v for key, v in params.items()}
     # A jaxpr of just this equation, as each release has its own way to bind one.
     inputs = [core.Var(jax.typeof(value)) for value in values]
-    alone = core.Jaxpr((), inputs, eqn.outvars, [eqn.replace(invars=inputs, params=params)], debug_info=_UNNAMED)
+    alone = core.Jaxpr(
+        (), inputs, eqn.outvars, [eqn.replace(invars=inputs, params=params)], debug_info=_UNNAMED
+    )
     results = jax.core.eval_jaxpr(alone, (), *values)
     return list(map(wide, results)) if wide else results
 

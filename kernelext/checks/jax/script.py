@@ -14,7 +14,7 @@ from kernelext.model import CheckRow
 from kernelext.targets.table import Target
 from kernelext.targets.xla.program import AbstractProgram
 
-_MAIN = '''
+_MAIN = """
 data = np.load(io.BytesIO(base64.b64decode(DATA)))
 client = jax.extend.backend.get_backend(sys.argv[1] if sys.argv[1:] else {platform!r})
 device = client.local_devices()[0]
@@ -29,11 +29,16 @@ for at, got in enumerate(executable.execute(inputs)):
     expected = data[f"expected{{at}}"]  # from one primitive at a time, on the CPU
     np.testing.assert_allclose(np.asarray(got, expected.dtype), expected, {rtol!r}, {atol!r})
 print("It matches on", device)
-'''
+"""
 
 
 def write(
-    program: AbstractProgram, arguments: list[Any], eager: Eager, row: CheckRow, target: Target, given: Tolerance
+    program: AbstractProgram,
+    arguments: list[Any],
+    eager: Eager,
+    row: CheckRow,
+    target: Target,
+    given: Tolerance,
 ) -> str:
     count = len(program.consts)
 
@@ -41,7 +46,9 @@ def write(
         return jax.core.eval_jaxpr(program.jaxpr, arrays[:count], *arrays[count:])
 
     platform = {"rocm": "rocm", "metal": jax.default_backend()}.get(target.kind, target.kind)
-    lowered = jax.jit(cell, keep_unused=True).trace(*arguments).lower(lowering_platforms=(platform,))
+    lowered = (
+        jax.jit(cell, keep_unused=True).trace(*arguments).lower(lowering_platforms=(platform,))
+    )
     inputs, outputs = list(map(to_array, arguments)), list(map(to_array, eager.values))
     # There is no eager run of StableHLO, so the script needs the real values, whatever their size.
     arrays: dict[str, Any] = {f"input{at}": each.values for at, each in enumerate(inputs)}

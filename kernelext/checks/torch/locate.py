@@ -82,8 +82,11 @@ def _cut(call: Call, last: Any, backward: bool) -> Call:
         user
         for node in nodes[:end]
         for user in node.users
-        if user in rest and node.op.startswith("call") and not _is_tensor(node)
-        and user.all_input_nodes == [node] and _is_tensor(user)
+        if user in rest
+        and node.op.startswith("call")
+        and not _is_tensor(node)
+        and user.all_input_nodes == [node]
+        and _is_tensor(user)
     ]
     module.graph.output_node().args = (tuple(live),)
     for node in reversed(nodes[end:-1]):
@@ -102,7 +105,9 @@ def _cut(call: Call, last: Any, backward: bool) -> Call:
         if fake.requires_grad
     }
     return Call(
-        dataclasses.replace(call.graph, package=dataclasses.replace(call.graph.package, dynamo=data)),
+        dataclasses.replace(
+            call.graph, package=dataclasses.replace(call.graph.package, dynamo=data)
+        ),
         module,
         dataclasses.replace(call.trial, tangents=tangents),
         None,

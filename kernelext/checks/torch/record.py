@@ -57,7 +57,9 @@ class Recorder:
         else:
             self._drivers[id(traced)] = remote.Drivers(traced.module, examples, package)
 
-    def run(self, traced: Compiled, graph: Graph, arguments: list[Any], run: Callable[[], Any]) -> Any:
+    def run(
+        self, traced: Compiled, graph: Graph, arguments: list[Any], run: Callable[[], Any]
+    ) -> Any:
         inputs = wire.all_inputs(traced.module, arguments)
         if graph.written:
             self.obstacle = "A hand-written Triton kernel has no eager form to be compared with."
@@ -93,7 +95,9 @@ class Recorder:
         found = reach.arrays["torch"]
         for call, results in zip(self.calls, self._results, strict=True):
             for at, result in enumerate(results):
-                call.outputs[at] = found[id(result)].label if id(result) in found else call.outputs[at]
+                call.outputs[at] = (
+                    found[id(result)].label if id(result) in found else call.outputs[at]
+                )
         self._results.clear()
         if self._grad and (ends := [f.value for f in found.values() if f.value.grad_fn]):
             with torch._C._DisableAutocast():

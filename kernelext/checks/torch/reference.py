@@ -22,11 +22,15 @@ Rounding = Callable[[np.ndarray], np.ndarray]
 class Eager:
     """`run(convert)` evaluates the graph, with each input tensor passed through `convert`."""
 
-    def __init__(self, run: Callable[[Convert | None], Values], unchanged: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, run: Callable[[Convert | None], Values], unchanged: Callable[[Any], Any]
+    ) -> None:
         self._run, self._unchanged = run, unchanged
         self.values = run(None)
         self.inexact: str | None = None  # why it can't run in float64
-        self._nearby = functools.cache(lambda dtype: [*map(self._widened, compare.roundings(dtype))])
+        self._nearby = functools.cache(
+            lambda dtype: [*map(self._widened, compare.roundings(dtype))]
+        )
 
     def expected(self, key: Any) -> compare.Array:
         return to_array(self.values[key] if key in self.values else self._unchanged(key))
@@ -78,7 +82,9 @@ class OnTheCpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.Tensor.cuda:
             return args[0]
-        kwargs = {k: CPU if k == "device" and v is not None else v for k, v in (kwargs or {}).items()}
+        kwargs = {
+            k: CPU if k == "device" and v is not None else v for k, v in (kwargs or {}).items()
+        }
         names_one = func is torch.Tensor.to and len(args) > 1 and isinstance(args[1], str)
         args = (args[0], CPU, *args[2:]) if names_one else args
         return func(*(CPU if isinstance(a, torch.device) else a for a in args), **kwargs)

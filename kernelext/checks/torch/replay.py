@@ -38,7 +38,9 @@ class Replay:
                 for call in self._calls:
                     self._replay(running, call)
                     if self._row.kernel or self._row.status in ("mismatch", "undefined"):
-                        self._set(script=script.write(call, self._row, self._target, self._plan.tolerance))
+                        self._set(
+                            script=script.write(call, self._row, self._target, self._plan.tolerance)
+                        )
                     if self._row.status != "match":
                         break
         except UsageError as reason:
@@ -90,7 +92,9 @@ class Replay:
                 self._mismatch(running, call, key, verdict, inexact)
                 return
 
-    def _mismatch(self, running: Runner, call: Call, key: Any, verdict: Verdict, inexact: str | None) -> None:
+    def _mismatch(
+        self, running: Runner, call: Call, key: Any, verdict: Verdict, inexact: str | None
+    ) -> None:
         note = f" There is no float64 reference: {inexact}" if inexact else ""
         self._set(status="mismatch", mismatch=verdict.mismatch, message=verdict.message + note)
         try:
@@ -106,12 +110,18 @@ class Replay:
 
     def _fault(self, call: Call, fault: Fault, running: Kernel | None) -> None:
         status = _STATUS.get(fault.kind, "unavailable")
-        start = f"Metal would refuse {running.name}. " if running and fault.kind == "invalid" else ""
+        start = (
+            f"Metal would refuse {running.name}. " if running and fault.kind == "invalid" else ""
+        )
         self._set(status=status, message=start + fault.message)
         if running:
             kernel = call.graph.with_origins(running)
             origins = kernel.links.get(fault.line or 0)
-            line = innermost_line(origins) if origins else max(cell_lines(kernel.origins), default=None)
+            line = (
+                innermost_line(origins)
+                if origins
+                else max(cell_lines(kernel.origins), default=None)
+            )
             self._set(line=line)
             if fault.kind != "unsupported":  # which is no fault of the kernel
                 self._set(kernel=kernel, kernel_lines=(fault.line,) if fault.line else ())

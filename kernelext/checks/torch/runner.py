@@ -48,7 +48,9 @@ class Runner:
             alone = dataclasses.replace(package, aten=[graph], aten_elsewhere=[])
 
             def far_end(sent: Any) -> Any:
-                parts.append(self.worker.call(f"{_HELPER}:run_aten", alone, self.target, sent, tolerance))
+                parts.append(
+                    self.worker.call(f"{_HELPER}:run_aten", alone, self.target, sent, tolerance)
+                )
                 if parts[-1].fault:
                     raise parts[-1].fault
                 return parts[-1].values
@@ -63,7 +65,11 @@ class Runner:
             package.settings.modes(),
             drivers.using(execute, native) as driver,
         ):
-            values = call.trial.run(driver, None) if self.target.attached and native else call.trial.run(driver)
+            values = (
+                call.trial.run(driver, None)
+                if self.target.attached and native
+                else call.trial.run(driver)
+            )
         whole = parts[-1]
         whole.values = {key: to_array(value) for key, value in values.items()}
         for part in parts[-2::-1]:

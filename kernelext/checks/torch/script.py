@@ -16,7 +16,7 @@ from kernelext.checks.torch.record import Call
 from kernelext.model import CheckRow
 from kernelext.targets.table import Target
 
-_MAIN = '''
+_MAIN = """
 def run(function, device):
     data = torch.load(io.BytesIO(base64.b64decode(DATA)), map_location=device)
     vars(self).update(data["constants"])
@@ -43,7 +43,7 @@ torch.testing.assert_close(
     got, expected, rtol={rtol!r}, atol={atol!r}, equal_nan=True, check_device=False
 )
 print("It matches on", device)
-'''
+"""
 _STAND_INS = """\
     # The real inputs were too large to include. These have their shapes and their range.
     torch.manual_seed(0)
@@ -58,12 +58,17 @@ def write(call: Call, row: CheckRow, target: Target, given: Tolerance) -> str:
     settings, described = call.graph.package.settings, call.trial.inputs.described
     constants: dict[str, Any] = {}
     code = "\n".join(_functions(call.module, "forward", constants))
-    data: dict[str, Any] = {"inputs": call.trial.inputs.unpack(), "tangents": dict(call.trial.tangents)}
+    data: dict[str, Any] = {
+        "inputs": call.trial.inputs.unpack(),
+        "tangents": dict(call.trial.tangents),
+    }
     omitted = list(_omit_the_largest(data))
     torch.save(data | {"constants": constants, "omitted": omitted}, file := io.BytesIO())
     dtypes = [str(x.dtype).removeprefix("torch.") for x in described if hasattr(x, "dtype")]
     dtypes += [str(dtype).removeprefix("torch.") for dtype in settings.autocast.values()]
-    rtol, atol = max((TOLERANCES[d] for d in dtypes if d in TOLERANCES), default=TOLERANCES["float32"])
+    rtol, atol = max(
+        (TOLERANCES[d] for d in dtypes if d in TOLERANCES), default=TOLERANCES["float32"]
+    )
     wanted = [at for at, x in enumerate(described) if getattr(x, "requires_grad", False)]
     modes = [f"torch.set_grad_enabled({settings.grad_enabled})"]
     modes += [f"torch.autocast(device, {dtype})" for dtype in settings.autocast.values()]
@@ -82,7 +87,9 @@ def write(call: Call, row: CheckRow, target: Target, given: Tolerance) -> str:
         rtol=rtol if given.rtol is None else given.rtol,
         atol=atol if given.atol is None else given.atol,
     )
-    needs = ["The operators or functions that the notebook defines must be added."] * bool(call.drivers)
+    needs = ["The operators or functions that the notebook defines must be added."] * bool(
+        call.drivers
+    )
     heading = report.heading(f"torch {torch.__version__}", target, row, *needs)
     return (
         f"{heading}\nimport base64, io, sys, types\nimport torch._inductor.config\n\n"

@@ -32,7 +32,12 @@ class Witness:
         def run(convert: Callable[[Any], Any] | None) -> dict[Any, Any]:
             values = pytree.tree_map_only(torch.Tensor, convert or (lambda x: x), inputs.unpack())
             keeper = _Keeper(lowered.module, wanted)
-            with torch.random.fork_rng([]), torch.no_grad(), torch._C._DisableAutocast(), OnTheCpu():
+            with (
+                torch.random.fork_rng([]),
+                torch.no_grad(),
+                torch._C._DisableAutocast(),
+                OnTheCpu(),
+            ):
                 torch.set_rng_state(state)
                 keeper.run(*values)
             return keeper.kept

@@ -45,7 +45,9 @@ class Trial:
         if pairs and leaves:
             ends, tangents = zip(*pairs, strict=True)
             with torch._C._DisableAutocast():
-                gradients = torch.autograd.grad(ends, [*leaves.values()], tangents, allow_unused=True)
+                gradients = torch.autograd.grad(
+                    ends, [*leaves.values()], tangents, allow_unused=True
+                )
             for (at, leaf), gradient in zip(leaves.items(), gradients, strict=True):
                 values["grad", at] = torch.zeros_like(leaf) if gradient is None else gradient
         changed = range(len(arguments)) if convert else self.inputs.changed(arguments)

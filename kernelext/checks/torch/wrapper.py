@@ -94,7 +94,9 @@ class _Watch(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         if not (isinstance(node, ast.Expr | ast.Assign) and node.lineno in self._lines):
             return self.generic_visit(node)
-        before, after = ast.parse(f"_launching({node.lineno}); _launched({node.lineno}, locals())").body
+        before, after = ast.parse(
+            f"_launching({node.lineno}); _launched({node.lineno}, locals())"
+        ).body
         return [before, node, after]
 
 

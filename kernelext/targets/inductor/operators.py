@@ -56,7 +56,9 @@ def _key(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def defined(operators: dict[str, Operator], run: Callable[..., Any] | None = None) -> Iterator[None]:
+def defined(
+    operators: dict[str, Operator], run: Callable[..., Any] | None = None
+) -> Iterator[None]:
     """Only for this request: the notebook may define the same name anew."""
     with contextlib.ExitStack() as stack:
         for name, described in operators.items():
