@@ -83,7 +83,8 @@ def _has_details(row: CheckRow) -> bool:
 
 def _table_row(row: CheckRow) -> str:
     target, status, *rest = map(escape, _cells(row))
-    start = f'<td><b>{target}</b></td><td style="color:{_COLOURS.get(row.status, "inherit")}"><b>{status}</b></td>'
+    colour = _COLOURS.get(row.status, "inherit")
+    start = f'<td><b>{target}</b></td><td style="color:{colour}"><b>{status}</b></td>'
     note = "" if _has_details(row) else escape(_message(row))
     if row.status == "unavailable":
         return f'<tr>{start}<td colspan="4" class="kx-check-note">{note}</td></tr>'

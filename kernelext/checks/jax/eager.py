@@ -1,4 +1,4 @@
-"""Evaluates a jaxpr one primitive at a time, as `jax.disable_jit` would: as it is, or in float64."""
+"""Evaluates a jaxpr one primitive at a time, as `jax.disable_jit` would, or in float64."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -91,7 +91,7 @@ class OnTheCpu(TorchFunctionMode):
 
 
 class Watch(TorchDispatchMode):
-    """Keeps the random numbers that are drawn and, given `fill`, sets uninitialized memory to it."""
+    """Keeps the random numbers that are drawn. Given `fill`, sets uninitialized memory to it."""
 
     supports_higher_order_operators = True
 

@@ -65,8 +65,8 @@ class Replay:
                         seconds += kernel.calls * cost.seconds(kernel, elements)
         if seconds > self._plan.limit:
             raise Unavailable(
-                f"Emulating this would take about {seconds:,.{seconds < 10:d}f} s, and the limit is "
-                f"{self._plan.limit:g} s. Check a slice of the inputs, or pass "
+                f"Emulating this would take about {seconds:,.{seconds < 10:d}f} s, and the limit "
+                f"is {self._plan.limit:g} s. Check a slice of the inputs, or pass "
                 f"--limit {math.ceil(2 * seconds)}."
             )
 

@@ -31,8 +31,8 @@ def run(function, device):
         outputs = function(self, *inputs)
     gradients = ()
     if tangents:
-        ends = [outputs[at] for at in tangents]
-        gradients = torch.autograd.grad(ends, leaves, list(tangents.values()), materialize_grads=True)
+        ends, incoming = [outputs[at] for at in tangents], list(tangents.values())
+        gradients = torch.autograd.grad(ends, leaves, incoming, materialize_grads=True)
     return {{"outputs": outputs, "inputs": inputs, "gradients": gradients}}
 
 
