@@ -63,21 +63,22 @@ class Verdict(NamedTuple):
 def roundings(dtype: str) -> list[Callable[[np.ndarray], np.ndarray]]:
     """Ways to round each float64 operation, a little worse than a kernel for this result would.
 
-    They come in opposite pairs, so that one of them tips a near tie.
+    To even and to odd, one of which tips a near tie. Down and up, so that errors don't cancel.
     """
-    bits = 51 if dtype in ("float64", "complex128") else 22
-    return [functools.partial(_rounded, bits - less, odd) for less in (0, 1) for odd in (0, 1)]
+    bits = 50 if dtype in ("float64", "complex128") else 21
+    ways: list[Callable[[np.ndarray], Any]] = [lambda k: k & 1, lambda k: ~k & 1]
+    return [functools.partial(_rounded, bits, up) for up in (*ways, np.zeros_like, np.ones_like)]
 
 
-def _rounded(bits: int, odd: int, values: np.ndarray) -> np.ndarray:
-    """To the neighbour whose last bit is `odd`. A second rounding changes nothing, so ties hold."""
+def _rounded(bits: int, up: Callable[[np.ndarray], Any], values: np.ndarray) -> np.ndarray:
+    """A second rounding changes nothing, so ties hold."""
     if values.dtype.kind == "c":
         parts = np.stack([values.real, values.imag], -1)
-        return _rounded(bits, odd, parts).view(np.complex128)[..., 0]
+        return _rounded(bits, up, parts).view(np.complex128)[..., 0]
     whole, dropped = values.view(np.int64), 53 - bits
     kept = whole >> dropped
     exact = (kept << dropped == whole) | ~np.isfinite(values)
-    return np.where(exact, whole, (kept + ((kept & 1) != odd)) << dropped).view(np.float64)
+    return np.where(exact, whole, (kept + up(kept)) << dropped).view(np.float64)
 
 
 def compare(label: str, got: Array, key: Any, reference: Reference, given: Tolerance) -> Verdict:
@@ -100,10 +101,10 @@ def compare(label: str, got: Array, key: Any, reference: Reference, given: Toler
             off = _distance(ours, exact)
             # An infinite error is a NaN or an infinity in the wrong place, which nothing excuses.
             off[np.isinf(error)] = np.inf
-            wrong &= off > allowed + _noise(eager, exact)
+            wrong &= off > allowed + _noise(eager, exact, 16)
             for sample in reference.nearby(key) if np.isfinite(off[wrong]).any() else ():
                 if sample.shape == got.values.shape:
-                    wrong &= off > allowed + _noise(np.atleast_1d(sample), exact, own_only=True)
+                    wrong &= off > allowed + _noise(np.atleast_1d(sample), exact, 8)
                     wrong &= np.isinf(error) | (ours != sample)
     if not wrong.any():
         return Verdict(float(error.max()), rounded)
@@ -154,17 +155,15 @@ def _allowed(eager: np.ndarray, dtype: str, given: Tolerance) -> np.ndarray | fl
     return (atol if given.atol is None else given.atol) + relative * size
 
 
-def _noise(eager: np.ndarray, exact: np.ndarray, own_only: bool = False) -> np.ndarray | float:
-    """What rounding may cost a kernel, going by what it cost eager there and along each axis."""
-    if not _is_float(eager):
+def _noise(sample: np.ndarray, exact: np.ndarray, margin: int) -> np.ndarray | float:
+    """What rounding may cost a kernel, going by what it cost a sample there and along each axis."""
+    if not _is_float(sample):
         return 0.0
-    own = _finite(_distance(eager, exact))
-    noise, logs = 4 * own, np.log(np.where(own > 0, own, 1))
-    for axis in range(own.ndim * (not own_only)):
-        # A geometric mean, so that one huge element doesn't excuse its neighbours.
-        count = (own > 0).sum(axis, keepdims=True)
-        typical = _finite(np.exp(logs.sum(axis, keepdims=True) / count))
-        noise = np.maximum(noise, 16 * typical)
+    own = _finite(_distance(sample, exact))
+    noise = 4 * own
+    for axis in range(own.ndim):
+        # A median, so that one huge or flipped element doesn't excuse its neighbours.
+        noise = np.maximum(noise, margin * np.median(own, axis, keepdims=True))
     return noise
 
 

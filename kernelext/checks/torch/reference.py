@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -132,6 +133,9 @@ class _Float64(TorchDispatchMode):
             result = args[0].copy_(drawn) if func._schema.is_mutable else drawn
         elif func is torch.ops.aten.view.dtype:
             raise TypeError("it reads a float's bits")
+        elif self._rounding and func in _formulas():
+            with self:
+                result = _formulas()[func](*args, **(kwargs or {}))
         else:
             args, kwargs = pytree.tree_map(_widen, (args, kwargs or {}))
             result = func(*args, **kwargs)
@@ -139,6 +143,13 @@ class _Float64(TorchDispatchMode):
         if self._rounding and not getattr(func, "is_view", True):
             pytree.tree_map_only(torch.Tensor, functools.partial(_round, self._rounding), result)
         return result
+
+
+@functools.cache
+def _formulas() -> dict[Any, Callable[..., Any]]:
+    """Gradients whose terms cancel, as the steps that a kernel would round."""
+    table = torch._decomp.core_aten_decompositions()
+    return {op: table[op] for op in table if re.search(r"(softmax|norm)_backward", op.name())}
 
 
 def is_random(op: Any) -> bool:
