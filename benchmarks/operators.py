@@ -17,12 +17,16 @@ from pathlib import Path
 import torch
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal import common_methods_invocations as database
 from torch.utils import _pytree as pytree
 
 TARGET = 0.97
 CALL = "op(x, *args, **kwargs)"
-OPERATORS = {op.full_name: op for op in op_db if torch.float32 in op.supported_dtypes("cpu")}
+OPERATORS = {
+    op.full_name: op for op in database.op_db if torch.float32 in op.supported_dtypes("cpu")
+}
+# Dynamo can't trace the wrapper that seeds a random operator, and a check matches streams itself.
+database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
 
 def sample_of(op):

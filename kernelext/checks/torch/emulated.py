@@ -13,6 +13,7 @@ import torch
 
 from kernelext import progress
 from kernelext.checks.torch import library
+from kernelext.emulators.fault import Fault
 from kernelext.emulators.metal import arguments, build
 from kernelext.emulators.metal import library as metal
 from kernelext.model import Kernel
@@ -23,6 +24,11 @@ _LAYOUT_CHECKS = ("assert_size_stride", "assert_tensor_metadata")
 
 def names(kernels: dict[int, Kernel]) -> dict[str, Any]:
     """What the edited wrapper needs, for its generated kernels by the line of their call."""
+    texts: dict[str, str] = {}
+    for kernel in kernels.values():
+        if texts.setdefault(kernel.name, kernel.text) != kernel.text:
+            message = f"Inductor names two different kernels {kernel.name}, so its code can't run."
+            raise Fault("invalid", message)
     _build([kernel.text for kernel in kernels.values() if kernel.language == "metal"])
     launcher = functools.cache(_launcher)
     return {

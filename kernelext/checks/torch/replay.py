@@ -64,8 +64,9 @@ class Replay:
                     if cost := _COSTS.get(kernel.language):
                         seconds += kernel.calls * cost.seconds(kernel, elements)
         if seconds > self._plan.limit:
+            about = f"{seconds:,.0f}" if seconds >= 10 else f"{seconds:.2g}"
             raise Unavailable(
-                f"Emulating this would take about {seconds:,.{seconds < 10:d}f} s, and the limit "
+                f"Emulating this would take about {about} s, and the limit "
                 f"is {self._plan.limit:g} s. Check a slice of the inputs, or pass "
                 f"--limit {math.ceil(2 * seconds)}."
             )

@@ -24,6 +24,7 @@ from kernelext.targets.inductor.traffic import traffic
 
 _LANGUAGES = {CppScheduling: "cpp", TritonScheduling: "triton", MetalScheduling: "metal"}
 _CALL = re.compile(r"\s+(?:\w+ = )?([\w.]+?)(?:\.run|\.generated_kernel)?\(")
+_FUNCTION = re.compile(r"^ *def (\w+)\(", re.MULTILINE)
 _VIEWS = {"view", "_unsafe_view", "reshape", "permute", "t", "expand", "unsqueeze", "squeeze"}
 _VIEWS |= {"getitem"}
 
@@ -40,8 +41,8 @@ class Launches:
         self._backward, self._graph = backward, graph
         self._launching: Any = None  # the node of a hand-written kernel
         self._definitions: dict[str, str] = {}
-        # By the name that the wrapper calls, in order: one for each call.
-        self._calls: dict[str, list[Step]] = collections.defaultdict(list)
+        # One for each call, in order, by its graph's name and the name that the wrapper calls.
+        self._calls: dict[tuple[str | None, str], list[Step]] = collections.defaultdict(list)
         self.steps: dict[int, Step] = {}  # by the wrapper's line, once they are located
 
     def generated(
@@ -85,7 +86,7 @@ class Launches:
             bytes_written=written,
         )
         buffers = [_value_of(output) for leaf in leaves for output in leaf.get_outputs()]
-        self._calls[called].append(Step(kernel, buffers))
+        self._calls[V.graph.name, called].append(Step(kernel, buffers))
 
     def locate(self, wrapper: str) -> tuple[Stage, list[Kernel]]:
         """The wrapper with its calls linked, and the kernels in the order of their first call."""
@@ -95,11 +96,19 @@ class Launches:
         lines = [line for line in text.strip("\n").split("\n") if not line.startswith("# AOT ID")]
         links: dict[int, tuple[Origin, ...]] = {}
         kernels: dict[object, Kernel] = {}
+        # A branch or a loop's body is a function of its own, written above the code that led to it.
+        functions, function = set(_FUNCTION.findall(text)), None
+        calls: dict[tuple[str | None, str], list[Step]] = collections.defaultdict(list)
+        for (graph, called), steps in self._calls.items():
+            calls[graph if graph in functions else None, called] += steps
+        graphs = {graph for graph, _ in calls}
         for number, line in enumerate(lines, 1):
+            if start := _FUNCTION.match(line):
+                function = start[1] if start[1] in graphs else None
             call = _CALL.match(line)
-            if not call or not self._calls.get(call[1]):
+            if not call or not calls.get((function, call[1])):
                 continue
-            kernel, buffers = self.steps[number] = self._calls[call[1]].pop(0)
+            kernel, buffers = self.steps[number] = calls[function, call[1]].pop(0)
             links[number] = kernel.origins
             if kernel.language == "library":
                 linked = {1: kernel.origins}
@@ -111,7 +120,7 @@ class Launches:
                 launch = dialects.launch(kernel, line)
                 kernels[key] = dataclasses.replace(kernel, launch=launch)
         if missed := [
-            k.name for calls in self._calls.values() for k, _ in calls if k.language != "library"
+            k.name for steps in calls.values() for k, _ in steps if k.language != "library"
         ]:
             raise LookupError(f"kernelext can't find the call of {missed[0]} in the wrapper")
         for kernel in kernels.values():

@@ -69,8 +69,9 @@ def defined(
             library.define(schema, tags=[getattr(torch.Tag, tag) for tag in described.tags])
             fake = functools.partial(_outputs, name, described)
             torch.library.register_fake(name, fake, lib=library)
-            for key in ("CPU", "CUDA", "MPS") if run else ():
-                library.impl(name, functools.partial(run, name), key)
+            if run:
+                for key in ("CPU", "CUDA", "MPS"):
+                    library.impl(name, functools.partial(run, name), key)
         yield
 
 

@@ -49,7 +49,8 @@ def to_have(target: Target) -> Iterator[None]:
         stack.callback(_forget_device)
         _forget_device()
         upload = mock.patch.object(GraphLowering, "constant_name", _upload)
-        for patch in [_device_guard(device(target).type), upload, *patches]:
+        stack.enter_context(_device_guard(device(target).type))
+        for patch in [upload, *patches]:
             stack.enter_context(patch)
         yield
 
