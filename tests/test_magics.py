@@ -9,7 +9,7 @@ from IPython.core.error import UsageError
 
 import kernelext
 
-CODE_MAGICS = ["trace", "jaxpr", "fx", "kernels", "run_on"]
+CODE_MAGICS = ["trace", "jaxpr", "fx", "kernels", "run_on", "check"]
 
 
 def python(script):

@@ -55,3 +55,13 @@ def test_the_gradient_of_a_jax_transformer(nb):
     jax.tree.map(
         lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6, rtol=1e-3), compiled, plain
     )
+
+
+def test_distilgpt2s_logits_match_on_metal(nb, distilgpt2):
+    nb.names.update(distilgpt2)
+    check = nb("%%check -t metal\nmodel(ids).logits")
+    (row,) = check.rows
+    assert (row.status, check.findings) == ("match", ())
+    assert "result" in row.compared
+    assert row.kernels_run > 30
+    assert 0 < row.max_abs_error < 1e-3
