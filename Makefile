@@ -25,6 +25,7 @@ lint: .venv/dev
 bench: .venv/dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/links.py
+	$(BIN)/python benchmarks/emulator.py
 
 # Run the notebooks and keep their outputs. A saved widget would add its whole bundle to each.
 notebooks: .venv/dev

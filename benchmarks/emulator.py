@@ -1,4 +1,4 @@
-"""How long an emulated Metal kernel takes, called as a user calls it, once it is built.
+"""How long emulated kernels take, called as a user calls them, once they are built.
 
 Each time includes the trip to the helper process and back. It exits with 1 if a target is missed.
 """
@@ -40,6 +40,19 @@ def times(kernel, count, reference):
     return taken
 
 
+def check_times(shell):
+    """All of a check: tracing, the eager run, Triton's interpreter and the comparison."""
+    shell.run_cell("import torch").raise_error()
+    taken = []
+    for _ in range(ROUNDS):
+        shell.user_ns["x"] = torch.randn(64, 1000)
+        start = time.perf_counter()
+        shell.run_cell("c = %check -t h100 x.softmax(1)").raise_error()
+        taken.append(time.perf_counter() - start)
+        assert shell.user_ns["c"].ok
+    return taken
+
+
 def main():
     shell = InteractiveShell.instance()
     shell.run_cell("%load_ext kernelext").raise_error()
@@ -51,15 +64,16 @@ def main():
     missed = False
     for label, most, taken in (
         (
-            "pointwise, 1M elements",
+            "Metal pointwise, 1M elements",
             50,
             times(shader.pointwise, 2, lambda x, y: x * y * x.sigmoid()),
         ),
-        ("softmax, 1024x1024", 1000, times(shader.softmax, 1, lambda x: x.softmax(1))),
+        ("Metal softmax, 1024x1024", 1000, times(shader.softmax, 1, lambda x: x.softmax(1))),
+        ("Triton softmax, 64x1000", 10_000, check_times(shell)),
     ):
         median = 1e3 * statistics.median(taken)
         print(
-            f"{label:24} median {median:4.0f} ms (at most {most})   "
+            f"{label:28} median {median:4.0f} ms (at most {most})   "
             f"first {1e3 * taken[0]:.0f}, best {1e3 * min(taken):.0f}, worst {1e3 * max(taken):.0f}"
         )
         missed |= median > most

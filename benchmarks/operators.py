@@ -43,6 +43,9 @@ def check(shell, op):
     shell.user_ns.update(torch=torch, op=op.op, x=sample.input)
     shell.user_ns.update(args=sample.args, kwargs=sample.kwargs)
     with capture_output(), warnings.catch_warnings(action="ignore"):
+        if not shell.run_cell(CALL).success:
+            return {"status": "not on the CPU", "metal": False}
+        shell.user_ns.update(x=sample_of(op).input)  # it may have been changed in place
         # Naming torch tells the magic the framework, for an operator that takes no tensor.
         checked = shell.run_cell(f"%%check -t metal --text\ntorch\n{CALL}")
         if not checked.success:
