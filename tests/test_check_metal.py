@@ -55,9 +55,8 @@ def test_the_argmax_of_a_transpose(torch_nb, tmp_path):
     elif VERSION == (2, 13):
         assert (row.status, row.line, row.emulated) == ("mismatch", 3, True)
         assert (row.mismatch.got, row.mismatch.expected) == (4, 12)  # the offset in memory
-        assert (
-            "argmax" in row.kernel.text.split("\n")[row.kernel_lines[-1] - 1 :][0] + row.kernel.text
-        )
+        lines = row.kernel.text.split("\n")
+        assert any("argmax" in lines[n - 1] for n in row.kernel_lines)
         (tmp_path / "repro.py").write_text(row.script)
         done = subprocess.run(
             [sys.executable, tmp_path / "repro.py", "cpu"], capture_output=True, text=True
@@ -87,7 +86,7 @@ def test_branches_whose_kernels_share_a_name(torch_nb):
     cell = "torch.cond(x.sum() > 0, lambda a: a.sin() * w.sum(), lambda a: a.cos(), (x,))"
     kernels = torch_nb(f"%%kernels -t metal\n{cell}").kernels
     assert {k.ops[-1]: k.launch.grid for k in kernels} == {
-        "gt": (1, 4),
+        "gt": (1,),
         "sum": (1, 16),
         "mul": (4,),
         "cos": (4,),

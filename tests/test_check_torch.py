@@ -103,7 +103,7 @@ def test_a_custom_operator_runs_in_the_notebook(torch_nb):
 def test_a_gradient_that_cancels_is_rounding_unless_a_tolerance_is_given(torch_nb, cell):
     torch_nb("m = torch.randn(64, 100)")
     assert "rounding" in matched(torch_nb, cell, "--grad").rows[1].message
-    (row,) = torch_nb(f"%%check -t metal --grad --atol 1e-9\n{cell}").rows
+    (row,) = torch_nb(f"%%check -t metal --grad --atol 1e-7 --rtol 0.5\n{cell}").rows
     assert (row.status, row.mismatch.output) == ("mismatch", "grad m")
 
 
@@ -196,7 +196,7 @@ def test_too_much_work_is_refused_with_a_way_on(torch_nb, target):
     ("cell", "message"),
     [
         ("%check --rtol tight x", "--rtol"),
-        ("%check --atol -1 x", "at least 0"),
+        ("%check --atol nan x", "at least 0"),
         ("%check -t metall x", "Did you mean 'metal'?"),
         ("%check ghost + 1", "`ghost` is a meta tensor"),
     ],

@@ -54,13 +54,10 @@ def write(
     arrays: dict[str, Any] = {f"input{at}": each.values for at, each in enumerate(inputs)}
     arrays |= {f"expected{at}": each.values for at, each in enumerate(outputs)}
     np.savez(file := io.BytesIO(), **arrays)
-    known = (TOLERANCES[each.dtype] for each in outputs if each.dtype in TOLERANCES)
-    rtol, atol = max(known, default=TOLERANCES["float32"])
     main = _MAIN.format(
         platform=platform,
         dtypes=[jnp.dtype(each.dtype).name for each in inputs],
-        rtol=rtol if given.rtol is None else given.rtol,
-        atol=atol if given.atol is None else given.atol,
+        **report.tolerances(row, (each.dtype for each in outputs), given),
     )
     text = lowered.as_text().replace("\\", "\\\\").replace("'", "\\'")
     return (

@@ -66,9 +66,6 @@ def write(call: Call, row: CheckRow, target: Target, given: Tolerance) -> str:
     torch.save(data | {"constants": constants, "omitted": omitted}, file := io.BytesIO())
     dtypes = [str(x.dtype).removeprefix("torch.") for x in described if hasattr(x, "dtype")]
     dtypes += [str(dtype).removeprefix("torch.") for dtype in settings.autocast.values()]
-    rtol, atol = max(
-        (TOLERANCES[d] for d in dtypes if d in TOLERANCES), default=TOLERANCES["float32"]
-    )
     wanted = [at for at, x in enumerate(described) if getattr(x, "requires_grad", False)]
     modes = [f"torch.set_grad_enabled({settings.grad_enabled})"]
     modes += [f"torch.autocast(device, {dtype})" for dtype in settings.autocast.values()]
@@ -84,8 +81,7 @@ def write(call: Call, row: CheckRow, target: Target, given: Tolerance) -> str:
         ],
         modes=", ".join(modes),
         device=target.device_type,
-        rtol=rtol if given.rtol is None else given.rtol,
-        atol=atol if given.atol is None else given.atol,
+        **report.tolerances(row, dtypes, given),
     )
     needs = ["The operators or functions that the notebook defines must be added."] * bool(
         call.drivers
