@@ -67,7 +67,8 @@ def roundings(dtype: str) -> list[Callable[[np.ndarray], np.ndarray]]:
     """
     bits = 50 if dtype in ("float64", "complex128") else 21
     ways: list[Callable[[np.ndarray], Any]] = [lambda k: k & 1, lambda k: ~k & 1]
-    return [functools.partial(_rounded, bits, up) for up in (*ways, np.zeros_like, np.ones_like)]
+    ways += [np.zeros_like, np.ones_like]
+    return [functools.partial(_rounded, bits, up) for up in ways]
 
 
 def _rounded(bits: int, up: Callable[[np.ndarray], Any], values: np.ndarray) -> np.ndarray:

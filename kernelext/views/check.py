@@ -9,12 +9,13 @@ from kernelext.model import Check, CheckRow, Finding, Mismatch
 from kernelext.model.check import Number
 from kernelext.model.source import CELL
 from kernelext.views import errors
-from kernelext.views.code import code_row, pre, style
+from kernelext.views.code import code_row, pre, prose, style
 from kernelext.views.highlight import Highlighter, language_of, source_spans
 from kernelext.views.receipts import count, finding_text
 
 _MARKS = {"match": "✓", "mismatch": "✗", "undefined": "?", "unavailable": "·"}
 _COLOURS = {"match": "#12a884", "mismatch": "#e5484d", "undefined": "#e69f00"}
+_WRONG = {"mismatch": "Not the same as eager", "undefined": "Right only by luck, if at all"}
 _HEAD = ("target", "result", "run", "launched", "largest error")
 _AROUND, _MOST_LINES = 3, 16
 _LARGEST_LINK = 100_000  # a script in a link is saved with the notebook
@@ -42,7 +43,7 @@ def check_html(check: Check) -> str:
     rows = "".join(map(_table_row, check.rows))
     details = "".join(_details(check, row, at) for at, row in enumerate(check.rows))
     findings = "".join(
-        f'<p class="kx-check-finding">{escape(finding_text(f)[2:])}</p>' for f in _others(check)
+        f'<p class="kx-check-finding">{prose(finding_text(f)[2:])}</p>' for f in _others(check)
     )
     return (
         f'{style("check.css")}<div class="kx-card kx-check"><p><b>{escape(_verdict(check))}</b></p>'
@@ -52,9 +53,13 @@ def check_html(check: Check) -> str:
 
 
 def _verdict(check: Check) -> str:
-    wrong = [row.target for row in check.rows if row.status in ("mismatch", "undefined")]
-    if wrong:
-        return f"Not the same as eager: {', '.join(wrong)}"
+    verdicts = [
+        f"{words}: {', '.join(targets)}"
+        for status, words in _WRONG.items()
+        if (targets := [row.target for row in check.rows if row.status == status])
+    ]
+    if verdicts:
+        return ". ".join(verdicts)
     if not check.ok:
         return "Nothing was checked"
     labels = list(dict.fromkeys(label for row in check.rows for label in row.compared))
@@ -85,7 +90,7 @@ def _table_row(row: CheckRow) -> str:
     target, status, *rest = map(escape, _cells(row))
     colour = _COLOURS.get(row.status, "inherit")
     start = f'<td><b>{target}</b></td><td style="color:{colour}"><b>{status}</b></td>'
-    note = "" if _has_details(row) else escape(_message(row))
+    note = "" if _has_details(row) else prose(_message(row))
     if row.status == "unavailable":
         return f'<tr>{start}<td colspan="4" class="kx-check-note">{note}</td></tr>'
     cells = "".join(f"<td>{cell}</td>" for cell in rest)
@@ -111,7 +116,7 @@ def _details(check: Check, row: CheckRow, at: int) -> str:
         )
     side = _picture(row.target, row.mismatch) if row.mismatch else ""
     return (
-        f'<div class="kx-check-details"><p><b>{escape(row.target)}</b> {escape(_message(row))}</p>'
+        f'<div class="kx-check-details"><p><b>{escape(row.target)}</b> · {prose(_message(row))}</p>'
         f"<div><div>{code}</div>{side}</div>{_script(row, at)}</div>"
     )
 

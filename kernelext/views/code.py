@@ -40,5 +40,9 @@ def pre(rows: Iterable[str]) -> str:
     return "<pre>" + "\n".join(rows) + "</pre>"
 
 
+def prose(message: str) -> str:
+    return re.sub("`([^`]+)`", r"<code>\1</code>", escape(message))
+
+
 def clip(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernelext.checks import report
-from kernelext.checks.compare import TOLERANCES, Tolerance
+from kernelext.checks.compare import Tolerance
 from kernelext.checks.jax.eager import Eager, to_array
 from kernelext.model import CheckRow
 from kernelext.targets.table import Target

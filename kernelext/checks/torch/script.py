@@ -11,7 +11,7 @@ from torch.fx.graph_module import _format_import_block
 from torch.package import sys_importer
 
 from kernelext.checks import report
-from kernelext.checks.compare import TOLERANCES, Tolerance
+from kernelext.checks.compare import Tolerance
 from kernelext.checks.torch.record import Call
 from kernelext.model import CheckRow
 from kernelext.targets.table import Target

@@ -6,7 +6,9 @@ import re
 from kernelext.model import Kernel
 
 # Seconds for one thread, measured on two cores.
-_STATEMENT, _ACCESS, _REDUCTION, _WELFORD_PEER = 1e-9, 8e-9, 1.5e-7, 6e-9
+_STATEMENT, _ACCESS, _REDUCTION = 1e-9, 8e-9, 1.5e-7
+# Each thread of a Welford reduction reads the values of all the others. Seconds for each of those.
+_PEER = {"threadgroup_welford_reduce": 6e-9, "threadgroup_welford_combine": 3.6e-8}
 
 
 def seconds(kernel: Kernel, elements: int = 1) -> float:
@@ -16,8 +18,6 @@ def seconds(kernel: Kernel, elements: int = 1) -> float:
     group = math.prod(kernel.launch.group or (1,)) if kernel.launch else 1024
     rounds = max(map(int, re.findall(r"_cnt < (\d+)", body)), default=1)
     work = body.count(";") * _STATEMENT + len(re.findall(r"ptr\d+\[", body)) * _ACCESS
-    # Each thread of a Welford reduction reads the values of all the others.
-    across = (
-        body.count("::threadgroup_") * _REDUCTION + body.count("_welford_") * group * _WELFORD_PEER
-    )
+    across = body.count("::threadgroup_") * _REDUCTION
+    across += group * sum(body.count(name) * each for name, each in _PEER.items())
     return threads * (rounds * work + across)

@@ -44,7 +44,7 @@ def obstacle(module: Any, target: Target) -> Note | None:
     for node in module.graph.nodes:
         if written.is_launch(node) and target.device_type != "cuda":
             return "A Triton kernel needs a GPU target, such as -t h100.", tags.of(node)
-        what = "its result" if node.op == "call_function" else f"`{node.name}`"
+        what = "a value computed here" if node.op == "call_function" else f"`{node.name}`"
         for value in listing.values(node) if target.card and node.op != "output" else ():
             if isinstance(value, torch.Tensor) and (lack := _lack(value, target)):
                 return lack.format(what), tags.of(node)
