@@ -52,7 +52,7 @@ def test_the_argmax_of_a_transpose(torch_nb, tmp_path):
     row = row_of(torch_nb, "y = x.t()\ny.argmax()")
     if VERSION >= (2, 16):
         assert row.status == "match"
-    elif VERSION == (2, 13):
+    elif VERSION <= (2, 13):
         assert (row.status, row.line, row.emulated) == ("mismatch", 3, True)
         assert (row.mismatch.got, row.mismatch.expected) == (4, 12)  # the offset in memory
         lines = row.kernel.text.split("\n")
@@ -62,8 +62,8 @@ def test_the_argmax_of_a_transpose(torch_nb, tmp_path):
             [sys.executable, tmp_path / "repro.py", "cpu"], capture_output=True, text=True
         )
         assert done.stdout == "It matches on cpu\n", done.stderr
-    else:
-        assert row.status in ("match", "mismatch")
+    else:  # the fix came in one of the releases between
+        assert row.status == "match" or (row.mismatch.got, row.line) == (4, 3)
 
 
 def test_a_result_that_depends_on_inactive_lanes(torch_nb):

@@ -7,8 +7,9 @@ from kernelext.model import Kernel
 
 # Seconds for one thread, measured on two cores.
 _STATEMENT, _ACCESS, _REDUCTION = 1e-9, 8e-9, 1.5e-7
-# Each thread of a Welford reduction reads the values of all the others. Seconds for each of those.
-_PEER = {"threadgroup_welford_reduce": 6e-9, "threadgroup_welford_combine": 3.6e-8}
+# In a Welford reduction that isn't given the thread's index, each thread reads all the others'.
+_PEER = {"reduce": 6e-9, "combine": 3.6e-8}
+_ALL_PEERS = re.compile(r"threadgroup_welford_(reduce|combine)\(\w+, [^,]*;")
 
 
 def seconds(kernel: Kernel, elements: int = 1) -> float:
@@ -19,5 +20,5 @@ def seconds(kernel: Kernel, elements: int = 1) -> float:
     rounds = max(map(int, re.findall(r"_cnt < (\d+)", body)), default=1)
     work = body.count(";") * _STATEMENT + len(re.findall(r"ptr\d+\[", body)) * _ACCESS
     across = body.count("::threadgroup_") * _REDUCTION
-    across += group * sum(body.count(name) * each for name, each in _PEER.items())
+    across += group * sum(_PEER[name] for name in _ALL_PEERS.findall(body))
     return threads * (rounds * work + across)
