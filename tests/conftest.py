@@ -1,6 +1,7 @@
 """A real IPython shell with the extension loaded, and the marks for hardware."""
 
 import importlib.util
+import signal
 import textwrap
 
 import pytest
@@ -26,6 +27,8 @@ def pytest_configure():
     import jax
 
     jax.config.update("jax_num_cpu_devices", 2)  # so that placement is tested for real
+    # A shell's background job ignores interrupts, and some tests send one.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
