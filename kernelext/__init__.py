@@ -5,8 +5,9 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernelext.api import check, devices, fx, jaxpr, kernels, metal, run_on, trace
+    from kernelext.api import check, devices, fx, jaxpr, kernels, metal, run_on, sparse, trace
     from kernelext.errors import Unavailable
+    from kernelext.layouts.layout import Layout
     from kernelext.model import Check, Finding, Kernel, Node, Run, Stage, Trace
 
 __version__ = "0.1.0"
@@ -14,6 +15,7 @@ __all__ = [
     "Check",
     "Finding",
     "Kernel",
+    "Layout",
     "Node",
     "Run",
     "Stage",
@@ -26,15 +28,17 @@ __all__ = [
     "kernels",
     "metal",
     "run_on",
+    "sparse",
     "trace",
 ]
+_HOMES = {"Layout": "layouts.layout", "Unavailable": "errors"}
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that loading the extension and starting the helper stay quick.
     if name not in __all__:
         raise AttributeError(f"module 'kernelext' has no attribute {name!r}")
-    home = "errors" if name == "Unavailable" else "model" if name[0].isupper() else "api"
+    home = _HOMES.get(name, "model" if name[0].isupper() else "api")
     return getattr(importlib.import_module(f"kernelext.{home}"), name)
 
 

@@ -11,6 +11,8 @@ from kernelext.cell.program import Program, from_call
 from kernelext.cell.text import CellText
 from kernelext.errors import Unavailable, UsageError, unknown
 from kernelext.frontends.request import Request
+from kernelext.layouts import readers
+from kernelext.layouts.layout import Layout
 from kernelext.model import Check, Devices, Trace
 from kernelext.runtime import devices as attached
 from kernelext.runtime.run import run
@@ -129,6 +131,11 @@ def metal(source: str, *, text: bool = False) -> Trace:
     if not isinstance(source, str):
         raise UsageError(f"Expected Metal source as a string, not {type(source).__name__}.")
     return compile_shader(CellText(source, source, 1), text)
+
+
+def sparse(array: Any, /, *, formats: bool = False, text: bool = False) -> Layout:
+    """`%sparse` for an array, or the path of a .mtx, .mtx.gz or .npz file."""
+    return Layout(readers.read(array), "", formats, text)
 
 
 def run_on(

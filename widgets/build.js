@@ -1,4 +1,4 @@
-// Bundles the explorer into the Python package, with its layout worker inlined as text.
+// Bundles the widgets into the Python package, with the graph's layout worker inlined as text.
 
 import { build } from "esbuild";
 
@@ -12,12 +12,17 @@ const { metafile } = await build({
   entryPoints: [
     { in: "src/index.ts", out: "explorer" },
     { in: "src/style/index.css", out: "explorer" },
+    { in: "src/layout/index.ts", out: "layout" },
+    { in: "src/style/layout.css", out: "layout" },
   ],
   outdir: "../kernelext/views/static",
   define: { LAYOUT_WORKER: JSON.stringify(worker.outputFiles[0].text) },
   metafile: true,
 });
 
-const bytes = Object.values(metafile.outputs).reduce((sum, file) => sum + file.bytes, 0);
-if (bytes > LIMIT) throw new Error(`The bundle is ${bytes} bytes; the limit is ${LIMIT}.`);
-console.log(`Built the explorer: ${Math.round(bytes / 1000)} kB`);
+for (const name of ["explorer", "layout"]) {
+  const files = Object.entries(metafile.outputs).filter(([path]) => path.includes(`/${name}.`));
+  const bytes = files.reduce((sum, [, file]) => sum + file.bytes, 0);
+  if (bytes > LIMIT) throw new Error(`The ${name} is ${bytes} bytes; the limit is ${LIMIT}.`);
+  console.log(`Built the ${name}: ${Math.round(bytes / 1000)} kB`);
+}

@@ -232,6 +232,40 @@ class KernelextMagics(Magics):
         return self._bind(options, result)
 
     @line_magic
+    @_takes_code(
+        arguments.argument(
+            "--formats", action="store_true", help="Compare the bytes of other formats."
+        ),
+        _BIND,
+        _TEXT,
+    )
+    def sparse(self, line: str, local_ns: Scope = None) -> Any:
+        """Show a sparse array's pattern and the buffers behind it, and validate them.
+
+        It takes JAX's, PyTorch's and SciPy's formats, a dense array, or a file. It changes nothing.
+
+        Examples::
+
+            %sparse --formats weight.to_sparse_csr()
+
+            %sparse data/bus.mtx.gz
+        """
+        __tracebackhide__ = True
+        from kernelext import views
+        from kernelext.layouts import expression, readers
+        from kernelext.layouts.layout import Layout
+
+        options, code = self._flags("sparse", line, has_code=True)
+        if not code:
+            raise UsageError("%sparse needs an array or a file's path: %sparse weights")
+        with views.progress_line():
+            if path := expression.bare_path(code, {*self.shell.user_ns, *(local_ns or ())}):
+                storage = readers.read(path)
+            else:
+                storage = expression.evaluate(self._read("sparse", line, None, local_ns)[1])
+        return self._bind(options, Layout(storage, code, options.formats, options.text))
+
+    @line_magic
     @output_can_be_silenced
     @arguments.magic_arguments()
     @_BIND

@@ -30,6 +30,7 @@ class Node:
     text_line: int | None = field(default=None, repr=False)
     details: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     opens: str | None = field(default=None, repr=False)  # the subgroup that holds its body
+    layout: str | None = field(default=None, repr=False)  # a sparse input's format and shape
 
     @property
     def lines(self) -> tuple[int, ...]:

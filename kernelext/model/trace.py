@@ -1,13 +1,16 @@
 """The result of inspecting a cell."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Protocol
 
 from kernelext.errors import Unavailable
 from kernelext.model.source import Finding, Origin, Source
 from kernelext.model.stage import Kernel, Stage, Stages
+
+if TYPE_CHECKING:
+    from kernelext.layouts.layout import Layout
 
 
 class TargetInfo(Protocol):
@@ -46,6 +49,28 @@ class Recipe(Protocol):
     def on(self, target: str) -> "Recipe": ...
 
 
+class Layouts(Mapping[str, "Layout"]):
+    """A trace's sparse inputs by label, each read on first use."""
+
+    def __init__(self, readers: Mapping[str, Callable[[], "Layout"]] | None = None) -> None:
+        self._readers = {label: cache(read) for label, read in (readers or {}).items()}
+
+    def __getitem__(self, label: str) -> "Layout":
+        return self._readers[label]()
+
+    def __contains__(self, label: object) -> bool:
+        return label in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    def __repr__(self) -> str:
+        return f"Layouts({list(self)})"
+
+
 @dataclass(frozen=True)
 class Capture:
     """What the front end saw, which is the same for every target."""
@@ -57,6 +82,7 @@ class Capture:
     graph: Stage
     findings: tuple[Finding, ...]
     targets: tuple[str, ...]
+    layouts: Layouts = field(default_factory=Layouts)
 
 
 class Trace:
@@ -69,6 +95,7 @@ class Trace:
         self.attached = recipe.target.attached
         self.targets = capture.targets  # what `on` takes
         self.inputs = capture.inputs
+        self.layouts = capture.layouts
         self.sources = capture.sources
         self.origins = capture.origins
         graph = capture.graph

@@ -17,6 +17,7 @@ from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
 from kernelext.cell.snapshot import Snapshot, deferred_interrupts, fresh_caches
 from kernelext.errors import UsageError, at_line
+from kernelext.frontends.jax import sparse
 from kernelext.frontends.jax.staging import NEEDS_VALUE, is_alive, stage
 from kernelext.model import Run
 from kernelext.runtime.jax_compile import compiled
@@ -150,6 +151,8 @@ def _refusing_values(program: Program, trace: Any) -> Iterator[None]:
         with mock.patch.multiple(kind, **methods):
             yield
     except (*NEEDS_VALUE, _NeedsText) as error:
+        if isinstance(error, Exception) and (advice := sparse.missing_nse(error)):
+            raise at_line(program.line_of(error), f"{advice} Or use --eager.") from None
         branches = isinstance(error, jax.errors.TracerBoolConversionError)
         fix = "jnp.where or lax.cond" if branches else "move this to the next cell"
         raise at_line(

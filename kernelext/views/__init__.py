@@ -1,7 +1,15 @@
 """Results as widgets, static HTML and text. Nothing here imports a framework."""
 
-from kernelext.views.display import show_check, show_devices, show_run, show_trace
+from kernelext.views.display import show_check, show_devices, show_layout, show_run, show_trace
 from kernelext.views.live import close_all
 from kernelext.views.ticker import progress_line
 
-__all__ = ["close_all", "progress_line", "show_check", "show_devices", "show_run", "show_trace"]
+__all__ = [
+    "close_all",
+    "progress_line",
+    "show_check",
+    "show_devices",
+    "show_layout",
+    "show_run",
+    "show_trace",
+]

@@ -1,13 +1,19 @@
 """Sends a result to the front end in the richest form that it can show."""
 
+import uuid
 import zlib
+from html import escape
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from IPython.display import publish_display_data
 
 from kernelext.model import Check, Devices, Run, Trace
 from kernelext.views import live, receipts
 from kernelext.views.text import trace_text
+
+if TYPE_CHECKING:
+    from kernelext.layouts.layout import Layout
 
 BUNDLE = Path(__file__).parent / "static" / "explorer.js"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -28,16 +34,35 @@ def show_trace(trace: Trace) -> None:
     twin = twin_html(trace)
     mark = f"{zlib.crc32(twin.encode(errors='replace')):08x}"
     _show(repr(trace), f'<div data-kx-twin="{mark}">{twin}</div>')
-    if not BUNDLE.exists():
-        _show(_NOT_BUILT)
+    if _is_built():
+        from kernelext.views.explorer import Explorer
+
+        _show_widget(Explorer(trace, twin=mark), "trace")
+
+
+def show_layout(layout: "Layout") -> None:
+    """The picture goes first. Validation and the static twin follow while it is looked at."""
+    from kernelext.views.code import style
+    from kernelext.views.layout.static import layout_html, layout_text
+
+    if layout.as_text or live.jupyter_kernel() is None:
+        _show(layout_text(layout))
         return
+    # The mark is a checksum so that outputs are reproducible.
+    mark = f"{zlib.crc32(repr((layout, layout.label, layout._as_read)).encode()):08x}"
+    output = {"display_id": uuid.uuid4().hex}
 
-    from kernelext.views.explorer import Explorer
+    def twin(html: str, **update: bool) -> None:
+        data = {"text/plain": repr(layout), "text/html": f'<div data-kx-twin="{mark}">{html}</div>'}
+        publish_display_data(data, transient=output, **update)
 
-    explorer = Explorer(trace, twin=mark)
-    live.keep(explorer)
-    view = {"version_major": 2, "version_minor": 0, "model_id": explorer.model_id}
-    publish_display_data({"text/plain": "Run the cell to explore this trace.", _WIDGET: view})
+    twin(f'{style("twin.css")}<div class="kx-twin">{escape(repr(layout))}</div>')
+    if _is_built():
+        from kernelext.views.layout.widget import LayoutView
+
+        _show_widget(widget := LayoutView(layout, twin=mark), "layout")
+        widget.validate()
+    twin(layout_html(layout), update=True)
 
 
 def show_devices(devices: Devices) -> None:
@@ -54,6 +79,18 @@ def show_check(check: Check) -> None:
 
 def show_run(run: Run, as_text: bool = False) -> None:
     _show(receipts.run_text(run), None if as_text else receipts.run_html(run))
+
+
+def _is_built() -> bool:
+    if not BUNDLE.exists():
+        _show(_NOT_BUILT)
+    return BUNDLE.exists()
+
+
+def _show_widget(widget: Any, what: str) -> None:
+    live.keep(widget)
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+    publish_display_data({"text/plain": f"Run the cell to explore this {what}.", _WIDGET: view})
 
 
 def _show(text: str, html: str | None = None) -> None:

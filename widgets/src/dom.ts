@@ -13,6 +13,24 @@ export function el<Tag extends keyof HTMLElementTagNameMap>(
   return element;
 }
 
+/** A widget's outermost element, which keeps its keys from the notebook. */
+export function frame(...children: Child[]): HTMLElement {
+  const element = el("div", "kx-explorer", ...children);
+  element.tabIndex = 0;
+  element.dataset.lmSuppressShortcuts = "true";
+  // The notebook's shortcuts match `:focus` itself, before any ancestor can suppress them.
+  element.addEventListener("focusin", ({ target }) => {
+    (target as HTMLElement).dataset.lmSuppressShortcuts = "true";
+  });
+  return element;
+}
+
+/** In JupyterLab the twin's own CSS hides it, by position. This is for other front ends. */
+export function twinHider(mark: string): HTMLElement {
+  const twin = `[data-kx-twin="${CSS.escape(mark)}"]:not(.jp-OutputArea *)`;
+  return el("style", "", `${twin} { display: none; }`);
+}
+
 export function svg(tag: string, attributes: Record<string, string | number> = {}): SVGElement {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, `${value}`);

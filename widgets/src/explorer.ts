@@ -1,7 +1,9 @@
 // The explorer's frame: the source, a column for each target, and a status line below.
 
 import { Column, type Frame } from "./column";
-import { button, el } from "./dom";
+import { button, el, frame } from "./dom";
+import { LayoutView } from "./layout/view";
+import type { Ask, Layout } from "./layout/wire";
 import { Links } from "./links";
 import type { Context } from "./pane";
 import type { Requests } from "./requests";
@@ -26,6 +28,7 @@ export class Explorer implements Frame {
   private readonly status = el("span", "kx-status");
   private readonly observer = new ResizeObserver(() => requestAnimationFrame(() => this.refresh()));
   private readonly longest: number;
+  private layout?: LayoutView;
   private tallest = 0;
   private fitted = "";
 
@@ -34,7 +37,13 @@ export class Explorer implements Frame {
     requests: Requests,
   ) {
     const links = new Links(trace);
-    this.context = { links, requests, hideBoilerplate: true, refresh: () => this.refresh() };
+    this.context = {
+      links,
+      requests,
+      hideBoilerplate: true,
+      refresh: () => this.refresh(),
+      openLayout: (label) => this.openLayout(label),
+    };
     this.targets = new Map(trace.columns.map((target) => [target.name, target]));
     this.source = new SourcePane(trace, links);
 
@@ -45,13 +54,7 @@ export class Explorer implements Frame {
     this.body = el("div", "kx-body", this.side, splitter(this.side), this.row);
     const news = el("div", "kx-news", this.status, this.pinControls(), el("span", "kx-hint", HINT));
     const footer = el("div", "kx-footer", news, this.boilerplateSwitch());
-    this.el = el("div", "kx-explorer", this.body, footer);
-    this.el.tabIndex = 0;
-    this.el.dataset.lmSuppressShortcuts = "true";
-    // The notebook's shortcuts match `:focus` itself, before any ancestor can suppress them.
-    this.el.addEventListener("focusin", ({ target }) => {
-      (target as HTMLElement).dataset.lmSuppressShortcuts = "true";
-    });
+    this.el = frame(this.body, footer);
     this.el.onkeydown = (event) => {
       if (event.key === "Escape") links.pin(null);
     };
@@ -70,6 +73,7 @@ export class Explorer implements Frame {
 
   dispose(): void {
     this.observer.disconnect();
+    this.layout?.dispose();
     for (const { deck } of this.columns) deck.dispose();
   }
 
@@ -92,6 +96,25 @@ export class Explorer implements Frame {
   retargeted(): void {
     this.source.showFindings(this.columns.flatMap(({ name }) => this.targets.get(name) ?? []));
     this.refresh();
+  }
+
+  /** A sparse input's pattern and storage, below the explorer. */
+  private async openLayout(label: string): Promise<void> {
+    const ask: Ask = (...want) => this.context.requests.get(["layout", label, ...want]);
+    const close = () => {
+      this.layout?.dispose();
+      this.layout?.el.remove();
+    };
+    this.status.replaceChildren(`Reading ${label}`);
+    try {
+      const layout = await ask<Layout>();
+      close();
+      this.layout = new LayoutView(layout, ask, button("×", close, "Close this layout"));
+      this.el.append(this.layout.el);
+      this.refresh();
+    } catch (error) {
+      this.status.replaceChildren((error as Error).message);
+    }
   }
 
   private pinControls(): HTMLElement {

@@ -2,8 +2,13 @@
 
 import type { Value } from "./wire";
 
+export const number = (n: number): string => n.toLocaleString("en");
+
+export const clamp = (n: number, low: number, high: number): number =>
+  Math.max(low, Math.min(n, high));
+
 export function count(n: number, noun: string): string {
-  return `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+  return `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 }
 
 export function value([shape, dtype]: Value): string {

@@ -10,6 +10,7 @@ export interface Context {
   hideBoilerplate: boolean;
   /** A pane calls this when its height or status has changed. */
   refresh(): void;
+  openLayout(label: string): void;
 }
 
 export interface Pane {

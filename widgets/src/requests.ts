@@ -58,6 +58,11 @@ export class Requests {
     return { answer, stop };
   }
 
+  /** For work that is too quick to need progress. */
+  get<T>(want: (string | number)[]): Promise<T> {
+    return this.ask<T>(want as Path, () => {}).answer;
+  }
+
   private alive(): boolean {
     // anywidget hides the comm's state, but the layout is a plain model that dies with it.
     const manager = this.model.widget_manager as { kernel?: unknown } | undefined;

@@ -26,6 +26,8 @@ export interface GraphNode {
   origins?: number[];
   details?: [string, string][];
   opens?: string;
+  /** A sparse input's format. Its outputs are its buffers. */
+  layout?: string;
 }
 
 export interface Listing {

@@ -1,13 +1,16 @@
 """The JAX front end: a cell becomes a jaxpr, with nothing executed."""
 
+import dataclasses
+
 from kernelext import progress
 from kernelext.cell.program import Program
 from kernelext.cell.sources import Sources
-from kernelext.frontends.jax import graph
+from kernelext.frontends.jax import graph, sparse
 from kernelext.frontends.jax.capture import capture
 from kernelext.frontends.request import Request
 from kernelext.model import Capture, Trace
 from kernelext.targets import table
+from kernelext.targets.xla import sparse as operations
 from kernelext.targets.xla.recipe import XlaRecipe
 
 
@@ -17,8 +20,11 @@ def trace(program: Program, request: Request) -> Trace:
     staged, findings = capture(program, request)
     sources = Sources(program)
     stage, abstract = graph.read(staged, sources)
-    inputs = tuple(found.label for found in staged.inputs)
+    inputs = tuple(node.name for node in stage.terminals if node.op == "input")
+    findings += tuple(dict.fromkeys(operations.growth(operations.equations(abstract))))
+    findings += tuple(sparse.grown_outputs(staged, stage, findings))
     seen = Capture(
         "jax", inputs, sources.shown(), tuple(sources.origins), stage, findings, table.names("jax")
     )
+    seen = dataclasses.replace(seen, layouts=sparse.layouts(staged.sparse_inputs))
     return Trace(seen, XlaRecipe(abstract, target))

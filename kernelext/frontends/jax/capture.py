@@ -12,6 +12,7 @@ from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
 from kernelext.cell.snapshot import untouched
 from kernelext.errors import UsageError
+from kernelext.frontends.jax import sparse
 from kernelext.frontends.jax.staging import NEEDS_VALUE, Staged, restage, stage
 from kernelext.frontends.request import Request
 from kernelext.model import Finding
@@ -30,10 +31,12 @@ def capture(
     function = program.for_inspection(request.returns, reach.helpers_use)
     abstract = any(isinstance(f.value, jax.ShapeDtypeStruct) for f in reach.arrays["jax"].values())
     stopped: list[Finding] = []
+    outputs = Reach()
+    sizes: dict[str, int] = {}
 
     def body(_: dict[int, Any]) -> list[Found]:
         try:
-            return _arrays_in(function(*program.arguments(function)))
+            arrays = _arrays_in(function(*program.arguments(function)), outputs)
         except NEEDS_VALUE as error:
             if not abstract:
                 error.args = (needs_value(error),)
@@ -41,10 +44,14 @@ def capture(
             message = f"The trace ends here. {needs_value(error)}"
             stopped.append(Finding("incomplete", program.line_of(error), message))
             return []
+        sizes.update({label: value.data.size for label, value in sparse.found_in(outputs)})
+        return arrays
 
     with untouched(reach) as snapshot:
         snapshot.save_values()
         staged = stage(reach, body)
+    used = sparse.among(reach, staged.inputs)
+    staged = dataclasses.replace(staged, sparse_inputs=used, sparse_outputs=sizes)
     if stopped:
         return _with_loose_ends(staged), tuple(stopped)
     if not staged.jaxpr.eqns and not staged.inputs:
@@ -52,6 +59,7 @@ def capture(
     if request.grad:
         with untouched(reach):  # custom derivative rules are the user's code too
             staged = _gradient(staged, request, with_outputs)
+        staged = dataclasses.replace(staged, sparse_inputs=used)
     if staged.outputs or staged.jaxpr.effects:
         return staged, ()
     return staged, (Finding("no_outputs", program.body[-1].lineno, _NO_OUTPUTS),)
@@ -59,6 +67,8 @@ def capture(
 
 def needs_value(error: Exception) -> str:
     """JAX's own message goes on to blame arguments of a function that the user never wrote."""
+    if advice := sparse.missing_nse(error):
+        return advice
     reason = str(error).split("\n")[0].split(". See ")[0].rstrip(".")
     return (
         f"{reason}. Python can't see an array's value while it is traced: "
@@ -66,8 +76,7 @@ def needs_value(error: Exception) -> str:
     )
 
 
-def _arrays_in(outputs: dict[str, Any]) -> list[Found]:
-    found = Reach()
+def _arrays_in(outputs: dict[str, Any], found: Reach) -> list[Found]:
     found.add([Found(label or "result", value) for label, value in outputs.items()])
     arrays = found.arrays["jax"].values()
     return [f for f in arrays if not isinstance(f.value, jax.Ref | jax.ShapeDtypeStruct)]

@@ -11,6 +11,7 @@ import numpy as np
 from jax.extend import core
 
 from kernelext.cell.sources import Sources
+from kernelext.frontends.jax import sparse
 from kernelext.frontends.jax.groups import Call, Groups, is_transposed, user_frames
 from kernelext.frontends.jax.staging import Staged
 from kernelext.model import Edge, Node, Origin, Place, Stage, Value
@@ -95,8 +96,20 @@ class _Reader:
 
     def program(self, staged: Staged) -> None:
         scope = _Scope()
+        owners = sparse.by_buffer(staged.sparse_inputs)
+        variables = {
+            id(f.value): v for v, f in zip(staged.jaxpr.invars, staged.inputs, strict=True)
+        }
         for var, found in zip(staged.jaxpr.invars, staged.inputs, strict=True):
-            scope.env[var] = self._terminal("input", found.label, var, [], ())
+            if var in scope.env:
+                continue
+            if owner := owners.get(id(found.value)):
+                node = self._sparse_input(owner)
+                for output, key in enumerate(map(id, owner.buffers.values())):
+                    if key in variables:
+                        scope.env.setdefault(variables[key], Edge(node, output))
+            else:
+                scope.env[var] = self._terminal("input", found.label, var, [], ())
         results = self._body(staged.jaxpr, scope)
         for atom, label, edge in zip(staged.jaxpr.outvars, staged.outputs, results, strict=True):
             self._terminal("output", label, atom, [edge], ())
@@ -110,6 +123,16 @@ class _Reader:
         edges = tuple(filter(None, inputs))
         self.terminals.append(Node(self._next_id(), op, name, edges, (_value(atom.aval),), group))
         return Edge(self.terminals[-1].id, 0)
+
+    def _sparse_input(self, array: sparse.Sparse) -> int:
+        """One terminal, with an output for each buffer."""
+        values = tuple(map(_value, array.buffers.values()))
+        details = (("buffers", ", ".join(array.buffers)),)
+        node = Node(
+            self._next_id(), "input", array.label, (), values, details=details, layout=array.title
+        )
+        self.terminals.append(node)
+        return node.id
 
     def _body(self, jaxpr: Any, scope: _Scope) -> list[Edge | None]:
         for var in jaxpr.constvars:

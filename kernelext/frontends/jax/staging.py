@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
@@ -31,6 +31,8 @@ class Staged:
     consts: list[Any]
     inputs: list[Found]
     outputs: list[str]  # labels
+    sparse_inputs: list[Found] = field(default_factory=list)
+    sparse_outputs: dict[str, int] = field(default_factory=dict)  # stored values, by label
 
 
 def stage(reach: Reach, body: Callable[[dict[int, Any]], list[Found]]) -> Staged:

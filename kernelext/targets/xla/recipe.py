@@ -5,7 +5,7 @@ from functools import cached_property
 from kernelext.errors import Unavailable
 from kernelext.model import Finding, Kernel, Stage
 from kernelext.targets.table import Target, resolve
-from kernelext.targets.xla import hlo, hlo_graph, kernels, stablehlo
+from kernelext.targets.xla import hlo, hlo_graph, kernels, sparse, stablehlo
 from kernelext.targets.xla.lowering import CODE_STAGES, Lowering, lowering
 from kernelext.targets.xla.program import AbstractProgram
 
@@ -52,7 +52,11 @@ class XlaRecipe:
 
     @cached_property
     def _lowering(self) -> Lowering:
-        return lowering(self._program, self.target)
+        lowered = lowering(self._program, self.target)
+        if equations := sparse.equations(self._program):
+            found = sparse.products(equations, lowered, self._program, self.target)
+            self.findings += dict.fromkeys(found)
+        return lowered
 
     @cached_property
     def _module(self) -> hlo.Module:

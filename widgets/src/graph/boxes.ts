@@ -51,11 +51,16 @@ export function face({ member, tucked }: Box, tree: Tree, font: string): Face {
   const title = terminal ? clip(node.name ?? node.op, 26) : clip(operation(node.op), 40);
   const types = node.outputs ?? [];
   const type = types.length > 1 ? [count(types.length, "value")] : types.map(value);
+  if (node.layout) type.splice(0, 1, node.layout);
   const notes = terminal ? type : [caption, ...absorbed];
   const note = clip(notes.filter(Boolean).join(" · "), 36);
   const kind = terminal ? "terminal" : HEAVY.test(title) ? "heavy" : "operation";
   const noteWidth = note ? measure(note, `10px ${font}`) + 6 : 0;
-  const width = measure(title, `${kind === "heavy" ? 600 : 400} 12px ${font}`) + noteWidth + 22;
+  const width =
+    measure(title, `${kind === "heavy" ? 600 : 400} 12px ${font}`) +
+    noteWidth +
+    22 +
+    (node.layout ? CODE_BUTTON : 0);
   return { kind, title, note, width: Math.max(44, width), height: 22 };
 }
 

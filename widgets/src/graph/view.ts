@@ -205,6 +205,17 @@ export class GraphPane implements Pane {
     return element;
   }
 
+  private layoutButton(label: string): HTMLElement {
+    const element = button(
+      "open",
+      () => this.context.openLayout(label),
+      `Show the layout of ${label}`,
+    );
+    element.className = "kx-to-code";
+    element.addEventListener("click", (event) => event.stopPropagation());
+    return element;
+  }
+
   private boxOf(member: Member, { kind, title, note }: Face, origins: Origins): HTMLElement {
     const { links } = this.context;
     const label = [el("span", "kx-box-title", title), note && el("span", "kx-box-note", note)];
@@ -217,6 +228,7 @@ export class GraphPane implements Pane {
       element.append(this.codeButton(member) ?? "");
     } else {
       const { node } = member;
+      if (node.layout) element.append(this.layoutButton(node.name ?? ""));
       links.attach(element, {
         label: `${operation(node.op)} ${node.name ?? `#${node.id}`}`,
         origins,

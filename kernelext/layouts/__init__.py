@@ -1,0 +1,1 @@
+"""Sparse arrays, read from their buffers alone: the pattern, the storage and what is wrong."""

@@ -1,0 +1,89 @@
+"""Matrix Market and .npz files, read by SciPy."""
+
+import gzip
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+from kernelext import progress
+from kernelext.errors import UsageError
+from kernelext.layouts.readers.host import Host
+from kernelext.layouts.readers.scipy import read_scipy
+from kernelext.layouts.storage import Storage
+from kernelext.worker import helper
+
+_EXAMPLE = "%%MatrixMarket matrix coordinate real general"
+_COMMENT = re.compile(r"%.*")
+_NUMBERS = {"pattern": 0, "complex": 2}  # for each entry, where it isn't one
+
+
+def read_file(name: str | os.PathLike[str]) -> Storage:
+    path = Path(name).expanduser().absolute()
+    if not path.name.lower().endswith((".mtx", ".mtx.gz", ".npz")):
+        raise UsageError(f"Expected an array, or a .mtx, .mtx.gz or .npz file, not {name!s:.200}.")
+    if not os.path.isfile(path):  # noqa: PTH113 - Path's own raises if the name is too long
+        raise UsageError(f"There is no file {name}.")
+    progress.step(f"Reading {path.name}")
+    # SciPy's parser can crash its process on a malformed file.
+    matrix = helper.call(f"{__name__}:load", path)
+    if isinstance(matrix, np.ndarray):
+        return Host().dense("Matrix Market array", matrix)
+    storage = read_scipy(matrix, Host())
+    storage.ordered = path.suffix.lower() == ".npz"  # Matrix Market's entries come in any order
+    return storage
+
+
+def load(path: Path) -> Any:
+    try:
+        if path.suffix.lower() == ".npz":
+            return scipy.sparse.load_npz(path)
+        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+        with (
+            opener(path, "rt", encoding="utf-8-sig", errors="replace") as text,
+            tempfile.TemporaryFile() as tidy,
+        ):
+            tidy.writelines(part.encode() for part in _tidied(text))
+            tidy.seek(0)
+            return scipy.io.mmread(tidy, spmatrix=False)
+    except Exception as error:  # of a dozen kinds, from the parser, gzip and zip
+        reason = " ".join(str(error).replace(str(path), path.name).split())
+        if "pickled" in reason:  # NumPy's guess at any file that it doesn't know
+            reason = "It isn't a file that scipy.sparse.save_npz wrote."
+        raise UsageError(f"Can't read {path.name}: {reason:.300}") from None
+
+
+def _tidied(text: IO[str]) -> Iterator[str]:
+    """The file as SciPy needs it, line for line. It would read `1,5` as 1, and `1D3` too."""
+    number, banner = next(((n, line) for n, line in enumerate(text, 1) if line.strip()), (1, ""))
+    words = banner.lower().split()
+    if len(words) != 5 or words[0].lstrip("%") != "matrixmarket":
+        raise ValueError(f"Line {number}: expected a banner such as `{_EXAMPLE}`, in UTF-8.")
+    yield " ".join(["%%MatrixMarket", *words[1:]]) + "\n" * number
+    field = words[3]
+    width = _NUMBERS.get(field, 1) + (words[2] == "coordinate") * (1 + (words[1] == "matrix"))
+    stray = re.compile(r"[^0-9+\-\s]" if "integer" in field else r"[^0-9+\-\s.eEdDinfatyINFATY]")
+    seen = 0  # lines with numbers, of which the first is the size
+    while lines := text.readlines(2**20):
+        block = _COMMENT.sub("", "".join(lines))
+        if wrong := stray.search(block):
+            at = block.count("\n", 0, wrong.start())
+            raise ValueError(f"Line {number + at + 1}: {lines[at].strip()!r:.80} isn't {field}.")
+        for at, row in enumerate(map(str.split, block.split("\n") if seen < 2 else ())):
+            seen += bool(row)
+            if row and seen == 1 and words[4] != "general" and row[:1] != row[1:2]:
+                raise ValueError(f"Line {number + at + 1}: a {words[4]} matrix must be square.")
+            if row and seen == 2:
+                if len(row) != width:
+                    counts = f"{len(row)} numbers, where a {field} entry has {width}"
+                    raise ValueError(f"Line {number + at + 1}: {counts}.")
+                break
+        number += len(lines)
+        yield block.replace("D", "e").replace("d", "e").replace("+", "")
+    yield "\n"

@@ -1,0 +1,70 @@
+"""A widget that starts from one payload, and computes the rest when the browser asks for it."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+
+from kernelext import progress
+from kernelext.errors import Unavailable
+from kernelext.model.wire import Json
+from kernelext.views.payload import pack
+
+STATIC = Path(__file__).parent / "static"
+
+
+class Answering(anywidget.AnyWidget):
+    """The browser sends `{id, want}` or `{id, stop}`. It gets `step`s, then `done` or `error`."""
+
+    payload = traitlets.Bytes().tag(sync=True)
+    twin = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, payload: Json, twin: str) -> None:
+        self._pending: dict[str, threading.Event] = {}
+        super().__init__(payload=pack(payload), twin=twin)
+        self.on_msg(self._receive)
+
+    def compute(self, want: Sequence[Any], extras: Json) -> Any:
+        """What it puts in `extras` goes with the reply, even with an error."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        for cancelled in list(self._pending.values()):
+            cancelled.set()
+        if self.comm is not None:
+            self.layout.close()  # a widget of its own, which ipywidgets would keep for ever
+        super().close()
+
+    def _receive(self, _widget: object, message: Json, _buffers: object) -> None:
+        request = message["id"]
+        if "want" in message:
+            self._pending[request] = threading.Event()
+            self.send({"id": request, "step": "Starting"})
+            # On a thread, so that the kernel stays free to hear Stop and to run cells.
+            work = threading.Thread(target=self._answer, args=(request, message["want"]))
+            work.daemon = True
+            work.start()
+        elif cancelled := self._pending.get(request):
+            cancelled.set()
+
+    def _answer(self, request: str, want: Sequence[Any]) -> None:
+        def on_step(step: str) -> None:
+            self.send({"id": request, "step": step})
+
+        buffers = []
+        extras: Json = {}
+        outcome: Json = {"done": True}
+        try:
+            with progress.watching(on_step, self._pending[request]):
+                buffers.append(pack(self.compute(want, extras)))
+        except KeyboardInterrupt:
+            outcome = {"error": "Stopped."}
+        except Unavailable as error:
+            outcome = {"error": str(error)}
+        except Exception as error:
+            outcome = {"error": f"{type(error).__name__}: {error}"}
+        del self._pending[request]
+        self.send({"id": request, **outcome, **extras}, buffers)

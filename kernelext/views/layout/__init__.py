@@ -1,0 +1,1 @@
+"""A sparse layout as a widget, a figure, static HTML and text."""

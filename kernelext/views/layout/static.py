@@ -1,0 +1,88 @@
+"""A layout as text, and as the static HTML that a saved notebook shows."""
+
+import base64
+import io
+import math
+from html import escape
+
+from kernelext.layouts.figures import Bar, Chart
+from kernelext.layouts.layout import Layout
+from kernelext.layouts.values import brief
+from kernelext.views.code import clip, prose, style
+from kernelext.views.receipts import finding_text
+
+_SHADES = " ░▒▓█"
+_MOST_SPELLED = 12  # rows or columns
+
+
+def heading(layout: Layout) -> str:
+    storage = layout._storage
+    shape = " × ".join(f"{size:,}" for size in layout.shape) or "scalar"  # noqa: RUF001
+    parts = [storage.kind, f"{shape} {layout.dtype}"]
+    parts += ["blocks of {} × {}".format(*storage.block)] * (storage.block != (1, 1))  # noqa: RUF001
+    for count, role in ((storage.n_batch, "batch"), (storage.n_dense, "dense")):
+        parts += [f"{count} {role} ax{'i' if count == 1 else 'e'}s"] * bool(count)
+    return " · ".join(parts)
+
+
+def layout_text(layout: Layout) -> str:
+    lines = [" · ".join(filter(None, [layout.label, heading(layout)])), *_sketch(layout)]
+    for title, bars in layout._charts:
+        wide = max(len(bar.label) for bar in bars)
+        lines += [title, *(f"  {bar.label:{wide}}  {_ticks(bar)}{bar.text}" for bar in bars)]
+    return "\n".join([*lines, *map(finding_text, layout.findings)])
+
+
+def layout_html(layout: Layout) -> str:
+    figure, file = layout.plot(), io.BytesIO()
+    figure.savefig(file, format="png", dpi=160, transparent=True, metadata={"Software": None})
+    source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    findings = "".join(
+        f'<p class="kx-twin-finding">{prose(finding_text(finding)[2:])}</p>'
+        for finding in layout.findings
+    )
+    return (
+        f'{style("twin.css")}<div class="kx-card kx-twin kx-twin-layout">'
+        f"<div><b>{escape(clip(layout.label, 80))}</b> {escape(heading(layout))}{findings}</div>"
+        f'<div><img width="440" alt="Where the entries lie" src="{source}"></div>'
+        f"<div>{''.join(map(_chart_html, layout._charts))}</div></div>"
+    )
+
+
+def _chart_html(chart: Chart) -> str:
+    rows = "".join(
+        f"<tr><th>{escape(bar.label)}</th><td>{_bar_html(bar)}{escape(bar.text)}</td></tr>"
+        for bar in chart.bars
+    )
+    return f"<table><caption>{escape(chart.title)}</caption>{rows}</table>"
+
+
+def _bar_html(bar: Bar) -> str:
+    return "" if bar.length is None else f'<i style="--kx-length:{bar.length:.1%}"></i>'
+
+
+def _ticks(bar: Bar) -> str:
+    return "" if bar.length is None else f"{'█' * math.ceil(12 * bar.length):13}"
+
+
+def _sketch(layout: Layout) -> list[str]:
+    """The first batch: its values if they fit, and else its density."""
+    storage = layout._unchanged()
+    if not math.prod(storage.axes):
+        return []
+    if max(storage.rows, storage.columns) <= _MOST_SPELLED:
+        cells: list[list[list[str]]] = [
+            [[] for _ in range(storage.columns)] for _ in range(storage.rows)
+        ]
+        for slot, _, row, column in zip(*layout._picture.close_up(storage.whole), strict=True):
+            cells[row][column].append(brief(storage.data.items[slot]))
+        texts = [[clip(" + ".join(cell), 15) or "·" for cell in row] for row in cells]
+        wide = max(len(text) for row in texts for text in row)
+        rows = ["  ".join(text.rjust(wide) for text in row) for row in texts]
+    else:
+        counts = layout._picture.tile(storage.whole, 24).counts
+        levels = -(-4 * counts.astype(int) // max(1, counts.max()))
+        rows = ["".join(_SHADES[level] * 2 for level in row) for row in levels]
+    return [f"│{row}│" for row in rows] + [f"the first of {storage.planes:,} batches"] * (
+        storage.planes > 1
+    )

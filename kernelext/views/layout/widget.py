@@ -1,0 +1,30 @@
+"""The layout widget: sends a layout to the browser, and the pieces that it asks for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import traitlets
+
+from kernelext.layouts.layout import Layout
+from kernelext.model.wire import Json
+from kernelext.views.answering import STATIC, Answering
+from kernelext.views.layout import answers
+from kernelext.views.payload import pack
+
+
+class LayoutView(Answering):
+    _esm = STATIC / "layout.js"
+    _css = STATIC / "layout.css"
+
+    summary = traitlets.Bytes().tag(sync=True)
+
+    def __init__(self, layout: Layout, twin: str = "") -> None:
+        self._result = layout
+        super().__init__(answers.opening(layout), twin)
+
+    def validate(self) -> None:
+        """The picture is on the page while this runs."""
+        self.summary = pack(answers.summary(self._result))
+
+    def compute(self, want: Sequence[Any], extras: Json) -> Any:
+        return answers.answer(self._result, want)

@@ -1,0 +1,39 @@
+// A layout's charts, findings and legend.
+
+import { button, el } from "../dom";
+import type { Chart, State, Summary } from "./wire";
+
+export const WORDS: Record<State, string> = {
+  padding: "padding",
+  zero: "zero",
+  duplicate: "duplicate",
+  unsorted: "out of order",
+  out_of_range: "out of range",
+  invalid: "broken pointer",
+};
+
+export function legend(): HTMLElement[] {
+  const states: State[] = ["padding", "zero", "duplicate", "unsorted", "out_of_range"];
+  return states.map((state) => el("span", "kx-key", el("i", `kx-is-${state}`), WORDS[state]));
+}
+
+export function chart({ 0: title, 1: bars }: Chart): HTMLElement {
+  const rows = bars.flatMap(([label, length, text]) => {
+    const bar = length !== null && el("i");
+    if (bar) bar.style.setProperty("--kx-length", `${100 * length}%`);
+    return [el("span", "kx-dim", label), el("span", "", bar, text)];
+  });
+  return el("div", "kx-chart", el("b", "", title), ...rows);
+}
+
+export function finding(
+  { kind, message, slot }: Summary["findings"][number],
+  show: (slot: number) => void,
+): HTMLElement {
+  const parts = message.split("`").map((part, i) => (i % 2 ? el("code", "", part) : part));
+  const title = el("b", "", kind === "two_four" ? "2:4" : kind.replaceAll("_", " "));
+  const text = el("span", "", title, " ", ...parts);
+  const note = el("div", "kx-finding", text, slot !== null && button("Show", () => show(slot)));
+  note.dataset.kind = kind;
+  return note;
+}

@@ -1,0 +1,24 @@
+// The anywidget entry point for a sparse layout.
+
+import type { RenderProps } from "@anywidget/types";
+import { frame, twinHider } from "../dom";
+import { Requests } from "../requests";
+import { unpack } from "../wire";
+import { LayoutView } from "./view";
+import type { Layout, Summary } from "./wire";
+
+async function render({ model, el: output }: RenderProps): Promise<() => void> {
+  const requests = new Requests(model);
+  const layout = await unpack<Layout>(model.get("payload"));
+  const view = new LayoutView(layout, (...want) => requests.get(want));
+  const summarise = async () => {
+    if (model.get("summary").byteLength)
+      view.summarise(await unpack<Summary>(model.get("summary")));
+  };
+  model.on("change:summary", summarise);
+  output.append(frame(view.el), twinHider(model.get("twin")));
+  await summarise();
+  return () => view.dispose();
+}
+
+export default { render };

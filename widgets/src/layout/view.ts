@@ -1,0 +1,289 @@
+// The layout view: the pattern beside the buffers, each pointing into the other.
+
+import { el } from "../dom";
+import { clamp, count, number } from "../format";
+import { chart, finding, legend, WORDS } from "./figures";
+import { List } from "./list";
+import { Pattern, type Spot } from "./pattern";
+import {
+  type Ask,
+  type Item,
+  type Layout,
+  product,
+  type Summary,
+  unravel,
+  type Window,
+} from "./wire";
+
+const HINT = "Point at an entry or a slot. Click to go to it.";
+
+/** One thing, as each pane shows it. */
+interface Focus {
+  text: string;
+  window: Window | null;
+  pointer?: number;
+  has?(slot: number): boolean;
+}
+
+export class LayoutView {
+  readonly el: HTMLElement;
+  private readonly pattern: Pattern;
+  private readonly slots: List;
+  private readonly pointers?: List;
+  private readonly batch: HTMLInputElement[];
+  private readonly status = el("span", "kx-status");
+  private readonly findings = el("div", "kx-findings");
+  private readonly charts = el("div", "kx-charts", el("span", "kx-dim", "Validating…"));
+  private readonly ask: Ask;
+  private pinned: Focus | null = null;
+  private pointed: Focus | null = null;
+
+  constructor(
+    private readonly layout: Layout,
+    ask: Ask,
+    ...tools: HTMLElement[]
+  ) {
+    // A failed request stops whatever made it, and says why.
+    this.ask = <T>(...want: (string | number)[]) =>
+      ask<T>(...want).catch((error: Error) => {
+        this.status.replaceChildren(el("span", "kx-alarm", error.message));
+        throw error.message;
+      });
+    const { slotShape, pointers } = layout;
+    this.pattern = new Pattern(layout, this.ask);
+    this.slots = new List(
+      ["slot", ...layout.buffers],
+      product(slotShape),
+      (at) => unravel(at, slotShape).join(", "),
+      (page) => this.ask("slots", page),
+    );
+    if (pointers) {
+      const shape = [...layout.planes, pointers.each];
+      this.pointers = new List(
+        [pointers.line, pointers.name],
+        pointers.count,
+        (at) => unravel(at, shape).join(", "),
+        (page) => this.ask("pointers", page),
+      );
+    }
+    this.batch = layout.planes.map((size, axis) => this.batchInput(size, axis));
+    const title = el("span", "kx-heading", el("b", "", layout.label), " ", layout.heading);
+    const batch = this.batch.length > 0 && el("label", "", "batch", ...this.batch);
+    const buffers = el("div", "kx-buffers", this.pointers?.el, this.slots.el);
+    this.el = el(
+      "div",
+      "kx-layout",
+      el(
+        "div",
+        "kx-layout-header",
+        title,
+        batch,
+        this.goTo(),
+        ...this.pattern.controls(),
+        ...tools,
+      ),
+      this.findings,
+      el("div", "kx-layout-body", this.pattern.el, buffers),
+      el("div", "kx-legend", this.pattern.scale, ...legend()),
+      el("div", "kx-footer", this.status),
+      this.charts,
+    );
+    this.el.onkeydown = (event) => {
+      if (event.key === "Escape") this.pin(null);
+    };
+    this.link();
+    this.paint();
+    if (layout.summary) this.summarise(layout.summary);
+  }
+
+  summarise({ charts, findings, slots, pointers }: Summary): void {
+    this.charts.replaceChildren(...charts.map(chart));
+    this.findings.replaceChildren(...findings.map((f) => finding(f, (at) => this.goToSlot(at))));
+    this.slots.start(slots);
+    this.pointers?.start(pointers);
+  }
+
+  dispose(): void {
+    this.pattern.dispose();
+  }
+
+  private link(): void {
+    const { pattern, slots, pointers } = this;
+    pattern.onPoint = (spot) => {
+      this.point(spot && this.ofSpot(spot));
+      if (spot?.cell && !this.pinned) this.reveal(spot.cell.slots[0], this.pointed);
+    };
+    pattern.onClick = async (spot, around) => {
+      if (!spot.cell) {
+        const slot = await this.ask<number | null>("nearest", ...around);
+        return slot === null ? this.pin(null) : this.goToSlot(slot);
+      }
+      this.pin(this.ofSpot(spot));
+      this.reveal(spot.cell.slots[0], this.pinned);
+    };
+    slots.onPoint = (at, item) => {
+      this.point(item && this.ofSlot(at, item));
+      if (!this.pinned) this.reveal(undefined, this.pointed);
+    };
+    slots.onClick = (at) => this.goToSlot(at);
+    if (!pointers) return;
+    pointers.onPoint = (at, item) => {
+      this.point(item && this.ofPointer(at, item));
+      if (!this.pinned) this.reveal(item?.slots?.[0], null);
+    };
+    pointers.onClick = async (at, item) => {
+      this.pin(this.ofPointer(at, item));
+      if (!item.slots) return;
+      const [first, end] = item.slots;
+      slots.reveal(first);
+      const place = first < end ? (await slots.get(first))?.place : null;
+      this.showPlane(Math.floor(at / (this.layout.pointers?.each ?? 1)), place?.slice(1));
+    };
+  }
+
+  private async goToSlot(at: number): Promise<void> {
+    const item = await this.slots.get(at);
+    if (!item) return;
+    this.pin(this.ofSlot(at, item));
+    this.reveal(at, this.pinned);
+    const { slotShape, batchAxes } = this.layout;
+    if (item.place) this.showPlane(item.place[0], item.place.slice(1));
+    else if (batchAxes === this.batch.length) {
+      this.showPlane(Math.floor(at / product(slotShape.slice(batchAxes))));
+    }
+  }
+
+  private showPlane(plane: number, place?: number[]): void {
+    for (const [axis, index] of unravel(plane, this.layout.planes).entries()) {
+      this.batch[axis].value = `${index}`;
+    }
+    this.pattern.show(plane, place && [place[0], place[1]]);
+  }
+
+  private batchInput(size: number, axis: number): HTMLInputElement {
+    const input = Object.assign(el("input"), { type: "number", min: 0, max: size - 1, value: 0 });
+    input.title = input.ariaLabel = `Index along axis ${axis}, of ${number(size)}`;
+    input.style.width = `${`${size}`.length + 6}ch`;
+    input.oninput = () => {
+      const { planes, batchAxes, slotShape, pointers } = this.layout;
+      const index = this.batch.map(({ value }, i) => clamp(Math.floor(+value), 0, planes[i] - 1));
+      const flat = (axes: number) =>
+        index.slice(0, axes).reduce((n, at, i) => n * planes[i] + at, 0);
+      const stored = Math.min(batchAxes, planes.length);
+      this.pattern.show(flat(planes.length));
+      if (stored) this.slots.scrollTo(flat(stored) * product(slotShape.slice(stored)));
+      this.pointers?.scrollTo(flat(stored) * (pointers?.each ?? 0));
+    };
+    return input;
+  }
+
+  private goTo(): HTMLElement {
+    const input = Object.assign(el("input", "kx-go"), { placeholder: "row, column" });
+    input.title = input.ariaLabel = "Go to a row and column";
+    input.oninput = () => input.setCustomValidity("");
+    input.onkeydown = async ({ key }) => {
+      if (key !== "Enter") return;
+      const { rows, columns, axes } = this.layout;
+      const typed = (input.value.match(/-?[\d.]+/g) ?? []).map(Number);
+      const [row, column] = {
+        both: typed,
+        row: [...typed, 0],
+        column: [0, ...typed],
+        none: [0, 0],
+      }[axes];
+      const inside = (at: number, size: number) => Number.isInteger(at) && at >= 0 && at < size;
+      if (typed.length > 2 || !(inside(row, rows) && inside(column, columns))) {
+        input.setCustomValidity(`Type a row below ${rows} and a column below ${columns}.`);
+        return void input.reportValidity();
+      }
+      const window: Window = [this.pattern.plane, row, row + 1, column, column + 1];
+      this.pattern.show(window[0], [row, column]);
+      const slot = await this.ask<number | null>("nearest", ...window);
+      if (slot === null) this.pin(this.ofSpot({ window, count: 0 }));
+      else this.goToSlot(slot);
+    };
+    return input;
+  }
+
+  private ofSpot({ window, count: n, cell }: Spot): Focus {
+    const [plane, top, bottom, left, right] = window;
+    if (bottom - top > 1 || right - left > 1) {
+      const range = (from: number, to: number) => `${number(from)} to ${number(to - 1)}`;
+      const text = `Rows ${range(top, bottom)}, columns ${range(left, right)}: ${count(n, "slot")}`;
+      return { text, window };
+    }
+    const [index, pointer] = [this.index(plane, top, left), this.pointerTo(plane, top, left)];
+    if (!cell) return { text: `${index}: ${n ? count(n, "slot") : "not stored"}`, window, pointer };
+    const slots = `slot${n > 1 ? "s" : ""} ${cell.slots.map((at) => this.slotName(at)).join(", ")}`;
+    const more = n > cell.slots.length ? ` and ${number(n - cell.slots.length)} more` : "";
+    const text = [`${index} = ${cell.full}`, slots + more, ...cell.states.map((s) => WORDS[s])];
+    return { text: text.join(" · "), window, pointer, has: (at) => cell.slots.includes(at) };
+  }
+
+  private ofSlot(slot: number, { place, texts, states }: Item): Focus {
+    const what = place ? `${this.index(...place)} = ${texts.at(-1)}` : "no entry";
+    return {
+      text: [what, `slot ${this.slotName(slot)}`, ...states.map((s) => WORDS[s])].join(" · "),
+      window: place ? [place[0], place[1], place[1] + 1, place[2], place[2] + 1] : null,
+      pointer: place ? this.pointerTo(...place) : undefined,
+      has: (at) => at === slot,
+    };
+  }
+
+  private ofPointer(pointer: number, { slots, states }: Item): Focus {
+    const { pointers, block, byColumn, rows, columns } = this.layout;
+    const [plane, line] = unravel(pointer, [Infinity, pointers?.each ?? 1]);
+    const broken = states.map((state) => ` · ${WORDS[state]}`).join("");
+    if (!slots)
+      return { text: `The end of the last ${pointers?.line}${broken}`, window: null, pointer };
+    const band = [line, line + 1].map((at) => at * block[+byColumn]);
+    const window = [plane, ...(byColumn ? [0, rows, ...band] : [...band, 0, columns])] as Window;
+    const from = slots[1] > slots[0] ? `, from ${this.slotName(slots[0])}` : "";
+    const text = `${pointers?.line} ${line}: ${count(slots[1] - slots[0], "slot")}${from}${broken}`;
+    return { text, window, pointer, has: (at) => slots[0] <= at && at < slots[1] };
+  }
+
+  private pointerTo(plane: number, row: number, column: number): number | undefined {
+    const { pointers, block, byColumn } = this.layout;
+    const line = Math.floor((byColumn ? column : row) / block[+byColumn]);
+    return pointers ? plane * pointers.each + line : undefined;
+  }
+
+  private index(plane: number, row: number, column: number): string {
+    const { axes, planes } = this.layout;
+    const last = { both: [row, column], row: [row], column: [column], none: [] }[axes];
+    return `(${[...unravel(plane, planes), ...last].join(", ")})`;
+  }
+
+  private slotName(slot: number): string {
+    return `[${unravel(slot, this.layout.slotShape).join(", ")}]`;
+  }
+
+  private reveal(slot: number | undefined, focus: Focus | null): void {
+    if (slot !== undefined) this.slots.reveal(slot);
+    if (focus?.pointer !== undefined) this.pointers?.reveal(focus.pointer);
+  }
+
+  private point(focus: Focus | null): void {
+    this.pointed = focus;
+    this.paint();
+  }
+
+  private pin(focus: Focus | null): void {
+    [this.pinned, this.pointed] = [focus, null];
+    this.paint();
+  }
+
+  private paint(): void {
+    const { pinned, pointed } = this;
+    const marks = (test: (focus: Focus, at: number) => boolean | undefined) => ({
+      "kx-pinned-row": (at: number) => Boolean(pinned && test(pinned, at)),
+      "kx-pointed-row": (at: number) => Boolean(pointed && test(pointed, at)),
+    });
+    this.pattern.mark(pinned?.window ?? null, pointed?.window ?? null);
+    this.slots.mark(marks((focus, at) => focus.has?.(at)));
+    this.pointers?.mark(marks((focus, at) => focus.pointer === at));
+    const focus = pointed ?? pinned;
+    this.status.replaceChildren(focus ? el("b", "", focus.text) : HINT);
+  }
+}
