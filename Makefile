@@ -26,6 +26,7 @@ bench: .venv/dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/links.py
 	$(BIN)/python benchmarks/emulator.py
+	$(BIN)/python benchmarks/layouts.py
 
 # Run the notebooks and keep their outputs. A saved widget would add its whole bundle to each.
 notebooks: .venv/dev

@@ -16,7 +16,7 @@ _MOST_BARS = 8
 
 class Bar(NamedTuple):
     label: str
-    length: float | None  # from 0 to 1
+    length: float | None  # from 0 to 1, or more if it runs off the scale
     text: str
 
 
@@ -33,11 +33,12 @@ class Format(NamedTuple):
     fill: float
 
 
-def charts(survey: Survey, facts: list[Bar]) -> list[Chart]:
+def charts(survey: Survey, facts: list[Bar], options: tuple[Format, ...]) -> list[Chart]:
     storage = survey.storage
     sizes = [(buffer.name, buffer.nbytes) for buffer in storage.buffers]
+    total = sum(n for _, n in sizes)
     if storage.format != "dense":
-        sizes += [("in all", sum(n for _, n in sizes)), ("if dense", _dense_bytes(storage))]
+        sizes += [("in all", total), ("if dense", _dense_bytes(storage))]
     line = "column" if storage.by_column else "row"
     sampled = ", from a sample" * (survey.in_blocks < survey.nonzeros)
     blocks = [
@@ -48,9 +49,9 @@ def charts(survey: Survey, facts: list[Bar]) -> list[Chart]:
     ]
     every = [
         Chart("Structure", [*_structure(survey), *facts]),
-        Chart("Bytes", _scaled([(name, n, size_text(n)) for name, n in sizes])),
+        Chart("Bytes", _scaled([(name, n, size_text(n)) for name, n in sizes], total)),
         Chart(f"{line.title()}s by their entries", _histogram(survey)),
-        Chart(f"Fill of the blocks in use{sampled}", blocks),
+        _formats(options) if options else Chart(f"Fill of the blocks in use{sampled}", blocks),
         _padding(survey),
     ]
     return [chart for chart in every if chart.bars]
@@ -76,9 +77,9 @@ def formats(survey: Survey) -> tuple[Format, ...]:
     )
 
 
-def formats_chart(options: tuple[Format, ...]) -> Chart:
+def _formats(options: tuple[Format, ...]) -> Chart:
     rows = [(f.name, f.nbytes, f"{size_text(f.nbytes)}, {share(f.fill)} full") for f in options]
-    return Chart("The nonzeros in other formats", _scaled(rows))
+    return Chart("The nonzeros in other formats", _scaled(rows, min(f.nbytes for f in options)))
 
 
 def size_text(n: int) -> str:
@@ -120,9 +121,12 @@ def _histogram(survey: Survey) -> list[Bar]:
         return []
     low, high = min(lengths), max(lengths)
     # A few very long rows are the usual trouble, and even bins would hide all the rest.
-    spread = np.geomspace if high > 32 * low else np.linspace
-    edges = sorted(set(np.ceil(spread(low, high + 1, _MOST_BARS)[:-1]).astype(int).tolist()))
-    edges = [low, *(edge for edge in edges if low < edge <= high), high + 1]
+    if high > 32 * low:
+        factor = math.ceil(((high + 1) / low) ** (1 / (_MOST_BARS - 1)))
+        edges = [edge for n in range(_MOST_BARS) if (edge := low * factor**n) <= high]
+    else:
+        edges = list(range(low, high + 1, -((low - high - 1) // (_MOST_BARS - 1))))
+    edges.append(high + 1)
     bins = [("0", empty)] if (empty := lines - lengths.total()) else []
     for start, stop in itertools.pairwise(edges):
         label = f"{start:,}" + f" to {stop - 1:,}" * (stop - start > 1)
@@ -144,6 +148,7 @@ def _padding(survey: Survey) -> Chart:
     return Chart("Padding by batch" + ", from most to least" * several, bars)
 
 
-def _scaled(rows: list[tuple[str, int, str]]) -> list[Bar]:
-    most = max(1, *(n for _, n, _ in rows))
-    return [Bar(label, n / most, text) for label, n, text in rows]
+def _scaled(rows: list[tuple[str, int, str]], usual: float = math.inf) -> list[Bar]:
+    """What is far above `usual` runs off the scale, or it would flatten all the other bars."""
+    most = max([1, *(n for _, n, _ in rows if n <= 10 * usual)])
+    return [Bar(label, min(2, n / most), text) for label, n, text in rows]

@@ -126,8 +126,7 @@ class Layout:
             if self._fours:
                 text = f"no: {self._fours[0]:,} of {self.stored // 4:,} fours have over two"
             facts.append(Bar("2:4", None, "yes" if self.two_four else text))
-        charts = figures.charts(self._survey, facts)
-        return [*charts, figures.formats_chart(self.formats)] if self.shows_formats else charts
+        return figures.charts(self._survey, facts, self.formats if self.shows_formats else ())
 
     def _plane(self, batch: Batch) -> int:
         shape = self._storage.plane_shape

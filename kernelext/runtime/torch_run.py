@@ -6,7 +6,7 @@ import contextlib
 import time
 import types
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,9 +21,16 @@ from kernelext.model import Finding, Run
 from kernelext.runtime import torch_devices
 from kernelext.runtime.torch_placement import Placement
 
+
+class _Kept(NamedTuple):
+    code: types.CodeType
+    installed: list[str]  # the names that Dynamo has made for it
+    findings: list[Finding]  # which still hold when it runs again
+
+
 _MOST_KEPT = 64
 # Dynamo keeps what it compiled on the code object, so an unchanged cell must get the same one.
-_codes: collections.OrderedDict[Hashable, tuple[types.CodeType, list[str]]]
+_codes: collections.OrderedDict[Hashable, _Kept]
 _codes = collections.OrderedDict()
 
 
@@ -45,7 +52,7 @@ class _Stopwatch:
 def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
     device = torch_devices.device(name)
     compiling = not eager and device.type != "lazy"  # Dynamo captures nothing on that device
-    function, installed = _function(program)
+    function, kept = _function(program)
     reach = Reach.of(program)
     placement = Placement(reach, device)
     snapshot = Snapshot(reach)
@@ -58,7 +65,7 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
             snapshot.save_values()
             undoable = True
 
-    watch = dynamo.Watch(function.__code__, on_failure=foresee_failure, installed=installed)
+    watch = dynamo.Watch(function.__code__, on_failure=foresee_failure, installed=kept.installed)
     suspects = [
         name for name in program.reads if not program.defines(name) and not hasattr(builtins, name)
     ]
@@ -92,7 +99,12 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
         raise
     _finish(program, reach, placement, snapshot, result, undo=False)
     backend = "torch.compile" if compiling else "eager"
-    findings = tuple(watch.findings(Sources(program)))
+    if compiling and (stopwatch.seconds or watch.events):
+        kept.findings[:] = watch.findings(Sources(program))
+    if watch.abandoned:  # that code would stay eager for good, whatever the next inputs are
+        for key in [key for key, each in _codes.items() if each is kept]:
+            del _codes[key]
+    findings = tuple(kept.findings) if compiling else ()
     if device.type == "lazy":
         backend = "lazy tensors' own TorchScript back end, which compiles as it runs"
         findings += _stale_statistics(reach)
@@ -110,20 +122,19 @@ def _stale_statistics(reach: Reach) -> tuple[Finding, ...]:
     return ()
 
 
-def _function(program: Program) -> tuple[types.FunctionType, list[str]]:
-    """The cell's function, and the list of names that Dynamo has installed for its code."""
+def _function(program: Program) -> tuple[types.FunctionType, _Kept]:
     function = program.for_running()
     callee = getattr(program.callee, "__code__", id(type(program.callee)))
     key: Hashable = (id(program.namespace), program.filename, function.__code__, callee)
-    code, installed = _codes.pop(key, (function.__code__, []))
+    kept = _codes.pop(key, None)
     # After %reset, code that Dynamo compiled would call names that are gone.
-    if installed and not any(name in program.namespace for name in installed):
-        code, installed = function.__code__, []
-    function.__code__ = code
-    _codes[key] = code, installed
+    if not kept or (kept.installed and program.namespace.keys().isdisjoint(kept.installed)):
+        kept = _Kept(function.__code__, [], [])
+    function.__code__ = kept.code
+    _codes[key] = kept
     if len(_codes) > _MOST_KEPT:
         _codes.popitem(last=False)
-    return function, installed
+    return function, kept
 
 
 def _compiled(

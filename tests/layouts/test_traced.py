@@ -127,6 +127,17 @@ def test_torch_sparse_tensors_run(torch_nb, convert, device):
 
 
 @pytest.mark.parametrize("convert", ["to_sparse", "to_sparse_csr"])
+def test_a_cell_that_ran_eagerly_is_compiled_once_it_can_be(torch_nb, convert):
+    torch_nb(f"s = w.{convert}()")
+    for _ in range(2):
+        torch_nb("%%run_on cpu -o run\ns @ w + 1")
+        assert "fallback" in [finding.kind for finding in torch_nb["run"].findings]
+    torch_nb("s = w.clone()")
+    torch_nb("%%run_on cpu -o run\ns @ w + 1")
+    assert (torch_nb["run"].findings, torch_nb["run"].compile_seconds > 0) == ((), True)
+
+
+@pytest.mark.parametrize("convert", ["to_sparse", "to_sparse_csr"])
 def test_dynamo_says_that_it_wont_trace_them(torch_nb, convert):
     torch_nb(f"s = w.{convert}()")
     trace = torch_nb("%%fx\ns.mul_(3)\n(s @ w).relu()")

@@ -47,6 +47,7 @@ class Watch:
     installed: list[str] = field(default_factory=list)  # global names that compiled code needs
     lines: dict[tuple[str, str], int] = field(default_factory=dict)  # see `blame`
     has_run: bool = False  # whether any of the cell may have been executed
+    abandoned: bool = False  # whether Dynamo gave up on the cell's own function
     converting: Any = None  # the code of the frame at hand
     seen: dict[int, types.CodeType] = field(default_factory=dict)  # those with no earlier entry
     namespaces: dict[int, tuple[dict[str, Any], set[str]]] = field(default_factory=dict)
@@ -189,6 +190,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             code = frame.f_code
             is_users = files.is_users(code.co_filename) and not code.co_flags & CO_GENERATOR
             if threading.get_ident() == thread and is_users:
+                watch.abandoned |= code is watch.cell
                 whole = "the cell" if _same_function(code, watch.cell) else "this function"
                 note = f"Dynamo can't resume here, so {whole} runs eagerly. {_why(error)}"
                 watch.events.append(Event("fallback", _frames(watch, error), note))

@@ -28,7 +28,10 @@ def plot(layout: Layout, ax: Any, plane: int) -> Any:
     _, _, height, width, counts = layout._picture.tile(window, _CELLS)
     if counts.any():
         most = int(counts.max())
-        scale = colors.LinearSegmentedColormap.from_list("entries", SCALE)
+        labelled = max(rows, columns) <= _MOST_LABELLED
+        scale = colors.LinearSegmentedColormap.from_list(
+            "entries", SCALE[most == 1 and not labelled :]
+        )
         extent = (-0.5, counts.shape[1] * width - 0.5, counts.shape[0] * height - 0.5, -0.5)
         image = ax.imshow(
             np.ma.masked_equal(counts, 0),
@@ -58,7 +61,7 @@ def plot(layout: Layout, ax: Any, plane: int) -> Any:
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5), box_aspect=aspect)
     for axis, share in ((ax.xaxis, min(1, 1 / aspect)), (ax.yaxis, min(1, aspect))):
         axis.set_major_locator(
-            ticker.MaxNLocator(max(1, int(5 * share)), integer=True, min_n_ticks=1)
+            ticker.MaxNLocator(max(2, int(5 * share)), integer=True, min_n_ticks=1)
         )
         axis.set_major_formatter(ticker.EngFormatter(sep=""))
     ax.tick_params(colors=INK, labelsize=8, length=2)

@@ -58,11 +58,19 @@ def _chart_html(chart: Chart) -> str:
 
 
 def _bar_html(bar: Bar) -> str:
-    return "" if bar.length is None else f'<i style="--kx-length:{bar.length:.1%}"></i>'
+    if bar.length is None:
+        return ""
+    return (
+        '<i class="kx-off"></i>'
+        if bar.length > 1
+        else f'<i style="--kx-length:{bar.length:.1%}"></i>'
+    )
 
 
 def _ticks(bar: Bar) -> str:
-    return "" if bar.length is None else f"{'█' * math.ceil(12 * bar.length):13}"
+    if bar.length is None:
+        return ""
+    return f"{'█' * 11 + '»' if bar.length > 1 else '█' * math.ceil(12 * bar.length):13}"
 
 
 def _sketch(layout: Layout) -> list[str]:

@@ -106,7 +106,8 @@ function minorEnds(ends: GraphNode[]): Set<GraphNode> {
   const sizes = new Map<string, number>();
   for (const end of ends) sizes.set(family(end), (sizes.get(family(end)) ?? 0) + 1);
   const isMinor = (end: GraphNode) =>
-    end.op === "constant" || (!end.layout && ends.length > FEW_ENDS && (sizes.get(family(end)) ?? 0) > FAMILY);
+    end.op === "constant" ||
+    (!end.layout && ends.length > FEW_ENDS && (sizes.get(family(end)) ?? 0) > FAMILY);
   const minor = ends.filter(isMinor);
   return new Set(ends.length - minor.length > 2 * FEW_ENDS ? ends : minor);
 }

@@ -19,7 +19,7 @@ export function legend(): HTMLElement[] {
 
 export function chart({ 0: title, 1: bars }: Chart): HTMLElement {
   const rows = bars.flatMap(([label, length, text]) => {
-    const bar = length !== null && el("i");
+    const bar = length !== null && el("i", length > 1 ? "kx-off" : "");
     if (bar) bar.style.setProperty("--kx-length", `${100 * length}%`);
     return [el("span", "kx-dim", label), el("span", "", bar, text)];
   });

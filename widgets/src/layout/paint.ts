@@ -86,7 +86,13 @@ export function paintCells(pen: Pen, camera: Camera, cells: Cell[], ink: string)
       pen.fill(new Path2D(`M${x + 0.5} ${y + 0.5}h${leg}l${-leg} ${leg}z`));
     }
     pen.fillStyle = ink;
-    if (side >= 24) pen.fillText(text, x + width / 2, y + height / 2, width - 4);
+    const tight = pen.measureText(text).width > width - 4 && !Number.isNaN(Number(text));
+    const label = tight
+      ? Number(text)
+          .toPrecision(2)
+          .replace(/^(-?)0\./, "$1.")
+      : text;
+    if (side >= 24) pen.fillText(label, x + width / 2, y + height / 2, width - 4);
   }
 }
 
@@ -105,7 +111,7 @@ export function paintGrid(pen: Pen, camera: Camera, step: number[], colour: stri
 }
 
 function shade(count: number, most: number): number[] {
-  const at = Math.sqrt((count - 1) / Math.max(1, most - 1)) * (SCALE.length - 1);
+  const at = most > 1 ? Math.sqrt((count - 1) / (most - 1)) * (SCALE.length - 1) : 1;
   const [low, high] = [SCALE[Math.floor(at)], SCALE[Math.ceil(at)]];
   return low.map((channel, i) => channel + (high[i] - channel) * (at % 1));
 }

@@ -224,7 +224,9 @@ export class Pattern {
     this.scale.replaceChildren(
       ...(tile.cells
         ? ["−", el("i", "kx-signs"), "+ value"]
-        : ["1", el("i", "kx-scale"), `${most} in a cell of ${cell}`]),
+        : most === "1"
+          ? [el("i", "kx-one"), `an entry in a cell of ${cell}`]
+          : ["1", el("i", "kx-scale"), `${most} in a cell of ${cell}`]),
     );
   }
 }

@@ -60,7 +60,7 @@ export class LayoutView {
     if (pointers) {
       const shape = [...layout.planes, pointers.each];
       this.pointers = new List(
-        [pointers.line, pointers.name],
+        [layout.planes.length ? `batch, ${pointers.line}` : pointers.line, pointers.name],
         pointers.count,
         (at) => unravel(at, shape).join(", "),
         (page) => this.ask("pointers", page),
