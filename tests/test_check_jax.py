@@ -38,6 +38,8 @@ def test_a_ref_is_compared_and_left_alone(jax_nb):
 
 def test_an_overflow_that_xla_simplifies_away(jax_nb, tmp_path):
     jax_nb("big = x * 40\n@jax.jit\ndef softly(a):\n    return jnp.log(jnp.exp(a))")
+    if np.isinf(jax_nb("softly(big)")).any():
+        pytest.skip("this XLA keeps log(exp(a))")
     check = jax_nb("%%check -t cpu\ny = big + 1\nz = softly(y)\nz * 2")
     (row,) = check.rows
     assert (row.status, row.line, check.ok) == ("mismatch", 3, False)
@@ -47,6 +49,20 @@ def test_an_overflow_that_xla_simplifies_away(jax_nb, tmp_path):
     assert "import kernelext" not in row.script
     done = subprocess.run([sys.executable, tmp_path / "repro.py"], capture_output=True, text=True)
     assert "inf location mismatch" in done.stderr
+
+
+def test_a_primitive_whose_lowering_is_wrong(jax_nb):
+    jax_nb("""
+        from jax.extend.core import Primitive
+        from jax.interpreters import mlir
+        double = Primitive("double")
+        double.def_impl(lambda a: a * 2)
+        double.def_abstract_eval(lambda a: a)
+        mlir.register_lowering(double, mlir.lower_fun(lambda a: a * a, multiple_results=False))
+    """)
+    (row,) = jax_nb("%%check -t cpu\ny = x + 1\nz = double.bind(y)\nz - 1").rows
+    assert (row.status, row.line) == ("mismatch", 3)
+    assert (row.mismatch.count, row.mismatch.got, row.mismatch.expected) == (3, 24, 9)
 
 
 def test_an_absent_device_is_unavailable():

@@ -85,12 +85,9 @@ def test_float64_gets_one_line_with_the_name(torch_nb):
 def test_branches_whose_kernels_share_a_name(torch_nb):
     cell = "torch.cond(x.sum() > 0, lambda a: a.sin() * w.sum(), lambda a: a.cos(), (x,))"
     kernels = torch_nb(f"%%kernels -t metal\n{cell}").kernels
-    assert {k.ops[-1]: k.launch.grid for k in kernels} == {
-        "gt": (1,),
-        "sum": (1, 16),
-        "mul": (4,),
-        "cos": (4,),
-    }
+    grids = {k.ops[-1]: k.launch.grid for k in kernels}
+    assert grids.pop("sum") in [(1, 16), (1, 1)]  # a newer torch sums so few in one thread
+    assert grids == {"gt": (1,), "mul": (4,), "cos": (4,)}
     row = row_of(torch_nb, cell)
     if len({kernel.name for kernel in kernels}) == 4:
         assert (row.status, row.kernels_run) == ("match", 3)

@@ -137,7 +137,10 @@ _UNNAMED = jax.make_jaxpr(lambda: ())().jaxpr.debug_info.with_unknown_names()
 
 def _scan(eqn: Any, values: list[Any], call: Callable[..., list[Any]]) -> list[Any]:
     params = eqn.params
-    fixed, carried = params["num_consts"], params["num_carry"]
+    if "ft_in" in params:  # from jax 0.12
+        fixed, carried, _ = map(len, params["ft_in"].unpack())
+    else:
+        fixed, carried = params["num_consts"], params["num_carry"]
     carry, order, rows = values[fixed : fixed + carried], -1 if params["reverse"] else 1, []
     for step in range(params["length"])[::order]:
         sliced = [each[step] for each in values[fixed + carried :]]

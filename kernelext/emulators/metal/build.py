@@ -137,7 +137,9 @@ def _own_flags(tools: Toolchain) -> list[str]:
     poison = ["-ftrivial-auto-var-init=pattern"]
     if "clang version" in _identity(tools):
         return _CLANG + poison
-    return _GCC + poison * (int(tools.run("-dumpversion").partition(".")[0]) >= 12)
+    # From version 13, g++ would keep a `half` expression's intermediate values in float.
+    newer = [*poison, "-fexcess-precision=16"]
+    return _GCC + newer * (int(tools.run("-dumpversion").partition(".")[0]) >= 12)
 
 
 @functools.cache
