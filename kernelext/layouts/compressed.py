@@ -52,8 +52,9 @@ class Compressed(Storage):
         if high - low > last - first:  # mostly empty rows
             at = np.arange(first, last, dtype=self.starts.dtype)
             return np.searchsorted(self.starts, at, "right") - 1
-        counts = np.diff(self.starts[low + 1 : high + 1], prepend=first, append=last)
-        return np.repeat(np.arange(low, high + 1), counts)
+        edges = np.concatenate([[first], self.starts[low + 1 : high + 1], [last]])
+        lines = np.arange(low, high + 1, dtype=np.int32 if len(self.starts) < 2**31 else np.int64)
+        return np.repeat(lines, edges[1:] - edges[:-1])
 
     def _checked(self) -> np.ndarray:
         """Pointers that are safe to follow. What had to be mended becomes a problem."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelext.layouts.storage import Entries, Storage, Window
 
-_OVERVIEW = 2048  # cells along a side, so that the first zooms read no slot
+_OVERVIEW = 1024  # cells along a side, so that the first zooms read no slot
 _WORTH_AN_OVERVIEW = 1_000_000  # slots
 MOST_SLOTS = 8  # that are listed for one position
 
@@ -76,7 +76,7 @@ class Picture:
             cell = (entries.row - top) >> height.bit_length() - 1
             cell *= shape[1]
             cell += (entries.column - left) >> width.bit_length() - 1
-            np.add.at(counts, cell, counts.dtype.type(1))
+            np.add.at(counts, cell.astype(np.intp, copy=False), counts.dtype.type(1))
         return Tile(top, left, height, width, counts.reshape(shape))
 
 
@@ -85,7 +85,7 @@ def density(storage: Storage, bins: int, plane: int | None) -> np.ndarray:
 
     def binned(index: np.ndarray, size: int) -> np.ndarray:
         if size * bins < 2**63:
-            return index * bins // size
+            return index.astype(np.int64) * bins // size
         return np.searchsorted([-(-k * size // bins) for k in range(1, bins)], index, "right")
 
     counts = np.zeros(bins * bins, np.int64)

@@ -147,6 +147,7 @@ class Storage:
         """The least and greatest plane, row and column of a chunk."""
         if start not in self._boxes:
             slot, *place = known or self.entries(start, stop)
+            place[0] = place[0] if self.planes > 1 else place[0][:1]
             ends = (int(end(axis)) for axis in place for end in (np.min, np.max))
             self._boxes[start] = tuple(ends) if len(slot) else None
         return self._boxes[start]
@@ -157,13 +158,18 @@ class Storage:
 
     def placed(self, slot: np.ndarray, coordinates: list[np.ndarray]) -> Entries:
         """From a coordinate on each axis, any of which may be out of range."""
-        axes = [np.asarray(each, np.int64) for each in coordinates]
+        narrow = max(self.axes, default=0) < 2**31  # half the bytes take about half the time
+        axes = [
+            c if narrow and c.dtype == np.int32 else np.asarray(c, np.int64) for c in coordinates
+        ]
         # Seen as unsigned, a negative index is too large.
-        inside = [each.view(np.uint64) < size for each, size in zip(axes, self.axes, strict=True)]
-        if not all(each.all() for each in inside):
-            keep = np.logical_and.reduce(inside)
+        unsigned = [
+            (each.view(f"u{each.itemsize}"), n) for each, n in zip(axes, self.axes, strict=True)
+        ]
+        if any(each.max(initial=0) >= size for each, size in unsigned):
+            keep = np.logical_and.reduce([each < size for each, size in unsigned])
             slot, axes = slot[keep], [each[keep] for each in axes]
-        zeros = np.zeros_like(slot) if len(axes) < 3 else slot
+        zeros = np.broadcast_to(np.int64(0), slot.shape)
         *leading, row, column = self.in_picture(tuple(axes), zeros)
         plane = np.ravel_multi_index(leading, self.plane_shape) if leading and len(slot) else zeros
         return Entries(slot, np.asarray(plane), row, column)

@@ -87,11 +87,7 @@ export function paintCells(pen: Pen, camera: Camera, cells: Cell[], ink: string)
     }
     pen.fillStyle = ink;
     const tight = pen.measureText(text).width > width - 4 && !Number.isNaN(Number(text));
-    const label = tight
-      ? Number(text)
-          .toPrecision(2)
-          .replace(/^(-?)0\./, "$1.")
-      : text;
+    const label = tight && value ? value.toPrecision(2).replace(/^(-?)0\./, "$1.") : text;
     if (side >= 24) pen.fillText(label, x + width / 2, y + height / 2, width - 4);
   }
 }
