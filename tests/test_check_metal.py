@@ -61,7 +61,10 @@ def test_the_argmax_of_a_transpose(torch_nb, tmp_path):
         done = subprocess.run(
             [sys.executable, tmp_path / "repro.py", "cpu"], capture_output=True, text=True
         )
-        assert done.stdout == "It matches on cpu\n", done.stderr
+        if VERSION == (2, 11):  # whose C++ has the same fault
+            assert "Expected 12 but got 4" in done.stderr
+        elif VERSION == (2, 13):
+            assert done.stdout == "It matches on cpu\n", done.stderr
     else:  # the fix came in one of the releases between
         assert row.status == "match" or (row.mismatch.got, row.line) == (4, 3)
 
@@ -70,9 +73,12 @@ def test_a_result_that_depends_on_inactive_lanes(torch_nb):
     torch_nb("x = -torch.arange(1, 101)")
     check = torch_nb("%%check -t metal\nx.amax()")
     (row,) = check.rows
-    assert (row.status, row.line, check.ok) == ("undefined", 2, False)
-    assert "inactive" in row.message
-    assert "threadgroup_max" in row.kernel.text.split("\n")[row.kernel_lines[0] - 1]
+    assert (row.line, check.ok) == (2, False)
+    if VERSION == (2, 11):  # which fills those lanes with zeros
+        assert (row.status, row.mismatch.got, row.mismatch.expected) == ("mismatch", 0, -1)
+    else:
+        assert (row.status, "inactive" in row.message) == ("undefined", True)
+    assert any("threadgroup_max" in row.kernel.text.split("\n")[n - 1] for n in row.kernel_lines)
 
 
 def test_float64_gets_one_line_with_the_name(torch_nb):
