@@ -8,11 +8,16 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kernelext.cell import files, holders, syntax
 from kernelext.cell.arrays import array_types
 from kernelext.cell.program import Program
 
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, slice})
+_ATOMS |= {
+    np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
+}
 # Objects of these packages stand for the outside world, or belong to other threads.
 _OUTSIDE = {"IPython", "comm", "ipykernel", "kernelext", "traitlets", "typing", "zmq"}
 _OUTSIDE |= {"asyncio", "concurrent", "multiprocessing", "queue", "socket", "subprocess"}
@@ -28,6 +33,12 @@ class Found(NamedTuple):
 
 
 Step = Callable[[str, Any], str]
+
+
+def _is_atom(value: Any) -> bool:
+    """It can't change and leads nowhere. A large dictionary has millions of these."""
+    kind = type(value)
+    return kind in _ATOMS or (kind is tuple and _ATOMS.issuperset(map(type, value)))
 
 
 def _item(label: str, key: Any) -> str:
@@ -143,7 +154,7 @@ class Reach:
 
     def _follow(self, label: str, items: Iterable[tuple[Any, Any]], step: Step) -> None:
         for key, value in items:
-            if type(value) in _ATOMS:
+            if _is_atom(value):
                 continue
             if step is _attribute and key in _MODULE_TABLES:
                 self._queue.appendleft((label, value, _attribute))
@@ -156,7 +167,7 @@ class Reach:
         kind = type(value)
         if issubclass(kind, dict):
             self._hold(holders.Entries(value), label, step)
-            keys = (key for key in dict.keys(value) if type(key) not in _ATOMS)
+            keys = (key for key in dict.keys(value) if not _is_atom(key))
             self._last.extend((f"a key of {label}", key, _item) for key in keys)
         elif issubclass(kind, list | collections.deque):
             self._hold(holders.Elements(value), label, _item)

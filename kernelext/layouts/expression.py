@@ -1,6 +1,7 @@
 """Finds the array that `%sparse EXPR` means, and leaves the notebook as it was."""
 
 import ast
+import os
 import re
 from pathlib import Path
 
@@ -15,20 +16,29 @@ _PATH = re.compile(r"""[^'"]+\.(mtx|mtx\.gz|npz)""", re.IGNORECASE)
 
 
 def bare_path(code: str, names: set[str]) -> Path | None:
-    """A path needs no quotes, unless it reads as an attribute of one of the user's variables."""
-    is_attribute = code.partition(".")[0] in names and not Path(code).exists()
-    return Path(code) if _PATH.fullmatch(code) and not is_attribute else None
+    """A path needs no quotes, unless it could as well mean one of the user's variables."""
+    is_file = os.path.isfile(code)  # noqa: PTH113 - Path's own raises if the name is too long
+    if re.split(r"[.\[(]", code)[0] in names and not (is_file and _PATH.fullmatch(code)):
+        return None
+    return Path(code) if is_file or _PATH.fullmatch(code) else None
 
 
 def evaluate(program: Program) -> Storage:
     __tracebackhide__ = True
     if len(program.body) > 1 or not isinstance(program.body[0], ast.Expr):
         raise UsageError("%sparse takes one expression, such as a variable's name.")
-    # Only a call can change anything, and a snapshot would copy the whole array.
-    calls = any(isinstance(node, ast.Call) for node in ast.walk(program.body[0]))
     function = program.for_running()
-    if not (calls or program.names.stored):
+    if _only_names(program.body[0].value):  # a snapshot would copy the whole array
         return read(function(*program.arguments(function)))
     with untouched(Reach.of(program)) as snapshot:
         snapshot.save_values()
         return read(function(*program.arguments(function)), copy=True)
+
+
+def _only_names(node: ast.expr) -> bool:
+    """As `layers[0].weight` does. Even `m != 0` changes a SciPy matrix, by sorting it."""
+    if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Constant | ast.Name):
+        return False
+    if isinstance(node, ast.Subscript | ast.Attribute):
+        return _only_names(node.value)
+    return isinstance(node, ast.Name | ast.Constant)

@@ -40,12 +40,12 @@ def charts(survey: Survey, facts: list[Bar], options: tuple[Format, ...]) -> lis
     if storage.format != "dense":
         sizes += [("in all", total), ("if dense", _dense_bytes(storage))]
     line = "column" if storage.by_column else "row"
-    sampled = ", from a sample" * (survey.in_blocks < survey.nonzeros)
+    sampled = ", from a sample" * (survey.blocks.covered < survey.nonzeros)
     blocks = [
         Bar(f"{size}×{size}", fill, share(fill))  # noqa: RUF001
-        for size, count in survey.blocks.items()
+        for size, count in survey.blocks.counts.items()
         if count and size <= min(storage.rows, storage.columns)
-        if (fill := survey.in_blocks / count / size**2)
+        if (fill := survey.blocks.covered / count / size**2)
     ]
     every = [
         Chart("Structure", [*_structure(survey), *facts]),
@@ -72,7 +72,10 @@ def formats(survey: Survey) -> tuple[Format, ...]:
         Format("coo", n * (len(storage.axes) * index + value), 1.0),
         compressed("csr", rows, n),
         compressed("csc", columns, n),
-        *(compressed(f"bsr {b}x{b}", -(-rows // b), survey.blocks[b], b * b) for b in BLOCKS),
+        *(
+            compressed(f"bsr {b}x{b}", -(-rows // b), survey.blocks.counts[b], b * b)
+            for b in BLOCKS
+        ),
         Format("dense", _dense_bytes(storage), n / max(1, math.prod(storage.axes))),
     )
 
@@ -99,7 +102,7 @@ def _structure(survey: Survey) -> Iterator[Bar]:
     storage = survey.storage
     positions = math.prod(storage.axes)
     yield Bar(
-        "entries", None, f"{survey.nnz:,}" + f", {share(survey.nnz / (positions or 1))} dense"
+        "entries", None, f"{survey.nnz:,}, in {share(survey.nnz / (positions or 1))} of the places"
     )
     yield Bar("slots", None, f"{storage.slots:,}")
     counts = {

@@ -9,7 +9,7 @@ import numpy as np
 from kernelext.layouts.storage import CHUNK, Entries, Storage
 
 BLOCKS = (2, 3, 4, 8, 16, 32)
-_BAND = math.lcm(*BLOCKS)  # lines that are kept together, so that no block is cut in two
+BAND = math.lcm(*BLOCKS)  # no block crosses a multiple of this
 
 
 class Keys:
@@ -19,7 +19,7 @@ class Keys:
         self.storage = storage
         sides = (storage.rows, storage.columns)
         lines, self.width = sides[::-1] if storage.by_column else sides
-        self.lines = -(-lines // _BAND) * _BAND  # in a plane
+        self.lines = -(-lines // BAND) * BAND  # in a plane
         self.end = storage.planes * self.lines * self.width
         # Python's integers are slow, but an array with that many positions has few entries.
         self.dtype = np.dtype(np.int64 if self.end < 2**62 else object)
@@ -40,16 +40,18 @@ class Keys:
         return self.of(entries._replace(row=entries.row // height, column=entries.column // width))
 
     def floor(self, start: int, stop: int) -> int:
-        """The start of the band in which a chunk's least key lies."""
+        """No key of this chunk is less."""
         if not (box := self.storage.box(start, stop)):
             return self.end
-        plane, last_plane, row, _, column, _ = box
-        line = (column if self.storage.by_column else row) * (plane == last_plane)
-        return (plane * self.lines + line) // _BAND * _BAND * self.width
+        plane, last_plane, *sides = box
+        line, last_line, minor, _ = sides[2:] + sides[:2] if self.storage.by_column else sides
+        if plane < last_plane:
+            return plane * self.lines * self.width
+        return (plane * self.lines + line) * self.width + minor * (line == last_line)
 
 
 class Sorter:
-    """Takes each chunk's doubled keys, and gives back whole bands once nothing can precede them.
+    """Takes each chunk's doubled keys, and gives them back in order once nothing can precede them.
 
     So it holds little of a CSR matrix, and all of a shuffled COO one.
     """
@@ -71,12 +73,12 @@ class Sorter:
             return
         if (held[1:] < held[:-1]).any():
             held.sort()
-        ready, at = int(np.searchsorted(held, 2 * limit)), 0
-        band = 2 * _BAND * self._keys.width
-        while at < ready:
-            last = int(held[min(at + CHUNK, ready) - 1])
-            stop = int(np.searchsorted(held, (last // band + 1) * band))
-            yield held[at:stop]
-            at = stop
+        ready = int(np.searchsorted(held, 2 * limit))
+        ready *= 2 * ready >= len(held)  # else copying the rest would cost more than it frees
+        yield from (held[at : min(at + CHUNK, ready)] for at in range(0, ready, CHUNK))
         self._held = held[ready:].copy() if ready else held
         self._left = len(self._held)
+
+
+def distinct(ascending: np.ndarray) -> np.ndarray:
+    return ascending[np.append(True, ascending[1:] != ascending[:-1])[: len(ascending)]]

@@ -57,9 +57,9 @@ class Layout:
         return self._survey.zeros.count
 
     @property
-    def bandwidth(self) -> tuple[int, int]:
-        """How far the entries reach below and above the diagonal."""
-        return self._survey.below, self._survey.above
+    def bandwidth(self) -> tuple[int, int] | None:
+        """How far the entries reach below and above the diagonal, if there are two sparse axes."""
+        return (self._survey.below, self._survey.above) if len(self._storage.axes) > 1 else None
 
     @property
     def two_four(self) -> bool | None:
@@ -70,7 +70,7 @@ class Layout:
 
     @cached_property
     def formats(self) -> tuple[Format, ...]:
-        whole = self.shows_formats or self._survey.in_blocks == self._survey.nonzeros
+        whole = self.shows_formats or self._survey.blocks.covered == self._survey.nonzeros
         return figures.formats(self._survey if whole else Survey(self._unchanged(), True))
 
     @property

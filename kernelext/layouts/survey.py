@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelext import progress
+from kernelext.layouts.blocks import Blocks
 from kernelext.layouts.direct import Dense
-from kernelext.layouts.keys import BLOCKS, Keys, Sorter
+from kernelext.layouts.keys import Keys, Sorter, distinct
 from kernelext.layouts.storage import CHUNK, Entries, Storage
-
-_SAMPLE = 200_000  # slots whose blocks are counted, unless all are asked for
 
 
 @dataclass
@@ -35,12 +34,11 @@ class Survey:
         self.nonzeros = 0  # positions that hold something other than zero
         self.below = self.above = 0  # the farthest entries from the diagonal
         self.lengths: collections.Counter[int] = collections.Counter()  # of rows that have any
-        self.blocks = dict.fromkeys(BLOCKS, 0)
-        self.in_blocks = 0  # the nonzeros that `blocks` covers
-        self._share = 1 if all_blocks else min(1, _SAMPLE / max(1, storage.slots))
+        self.blocks = Blocks(self.keys, all_blocks)
         self._shared: list[np.ndarray] = []
         self._descents: dict[int, np.ndarray] = {}  # a bit for each slot, by chunk
-        self._last_rank = -1
+        self._last_rank = self._last_key = -1
+        self._last_line = -1, 0  # and its length so far
 
         sorter = Sorter(self.keys)
         for start, stop in storage.chunks():
@@ -48,10 +46,11 @@ class Survey:
             entries = storage.entries(start, stop)
             self._unplaced(start, stop, entries)
             if len(entries.slot):
-                for band in sorter.add(start, self._in_stored_order(start, stop, entries)):
-                    self._in_sorted_order(band)
+                for doubled in sorter.add(start, self._in_stored_order(start, stop, entries)):
+                    self._in_sorted_order(doubled)
+        self.blocks.finish()
         # The keys of positions that have several slots, in order.
-        self.shared = np.concatenate(self._shared or [np.zeros(0, self.keys.dtype)])
+        self.shared = distinct(np.concatenate(self._shared or [np.zeros(0, self.keys.dtype)]))
         del self._shared
 
     def is_unsorted(self, slots: np.ndarray) -> np.ndarray:
@@ -92,31 +91,31 @@ class Survey:
         keys += keys
         return keys + zero.astype(keys.dtype) if zero.any() else keys
 
-    def _in_sorted_order(self, band: np.ndarray) -> None:
-        keys = band >> 1
-        lines = keys // self.keys.width
-        ends = np.flatnonzero(lines[1:] != lines[:-1])
-        lengths, counts = np.unique(
-            np.diff(ends, prepend=-1, append=len(keys) - 1), return_counts=True
-        )
-        self.lengths.update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
-        again = keys[1:] == keys[:-1]
+    def _in_sorted_order(self, doubled: np.ndarray) -> None:
+        keys = doubled >> 1
+        again = np.append(keys[0] == self._last_key, keys[1:] == keys[:-1])
+        self._last_key = keys[-1]
         if again.any():
-            self._shared.append(_distinct(keys[1:][again]))
-            band = band[np.append(True, ~again)]  # a value other than zero sorts first
-        self.nnz += len(band)
+            self._shared.append(distinct(keys[again]))
+            keys, doubled = keys[~again], doubled[~again]  # a value other than zero sorts first
+        if not len(keys):
+            return
+        self.nnz += len(keys)
+        lines = keys // self.keys.width
+        self._count_lengths(lines)
         if self.zeros.count:
-            band = band[band & 1 == 0]
-        due = self.in_blocks <= self._share * self.nonzeros
-        self.nonzeros += len(band)
-        if due and len(band):
-            self.in_blocks += len(band)
-            line = (band >> 1) // self.keys.width
-            minor = (band >> 1) - line * self.keys.width
-            for size in BLOCKS:
-                blocks = line // size * self.keys.width + minor // size
-                self.blocks[size] += len(_distinct(np.sort(blocks)))
+            nonzero = doubled & 1 == 0
+            keys, lines = keys[nonzero], lines[nonzero]
+        self.nonzeros += len(keys)
+        self.blocks.add(keys, lines)
 
-
-def _distinct(ascending: np.ndarray) -> np.ndarray:
-    return ascending[np.append(True, ascending[1:] != ascending[:-1])]
+    def _count_lengths(self, lines: np.ndarray) -> None:
+        ends = np.flatnonzero(lines[1:] != lines[:-1])
+        runs = np.diff(ends, prepend=-1, append=len(lines) - 1)
+        line, length = self._last_line
+        if line == lines[0]:  # it was counted too soon
+            self.lengths -= collections.Counter([length])
+            runs[0] += length
+        self._last_line = lines[-1], int(runs[-1])
+        lengths, counts = np.unique(runs, return_counts=True)
+        self.lengths.update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))

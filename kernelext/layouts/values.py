@@ -28,5 +28,5 @@ def strength(values: np.ndarray) -> np.ndarray:
     """A real number to colour each by: the value, or the largest magnitude where it has no sign."""
     if values.ndim == 1 and values.dtype.kind != "c":
         return values.astype(np.float64)
-    sizes = np.abs(values.astype(np.complex128))
-    return np.asarray(sizes.max(tuple(range(1, values.ndim)), initial=0))
+    sizes = np.abs(values)
+    return np.asarray(sizes.max(tuple(range(1, values.ndim)), initial=0), np.float64)

@@ -1,6 +1,7 @@
 """Each magic's flags and help."""
 
 import argparse
+import re
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -258,6 +259,8 @@ class KernelextMagics(Magics):
         options, code = self._flags("sparse", line, has_code=True)
         if not code:
             raise UsageError("%sparse needs an array or a file's path: %sparse weights")
+        if late := re.search(r"\s(--formats|--text|-o \w+)$", code):
+            raise UsageError(f"Flags come first: %sparse {late[1]} {code[: late.start()]}")
         with views.progress_line():
             if path := expression.bare_path(code, {*self.shell.user_ns, *(local_ns or ())}):
                 storage = readers.read(path)

@@ -81,6 +81,17 @@ def test_entries_slots_and_pointers_point_at_each_other(show):
     expect(rows(view, "indices", ".kx-pinned-row.kx-is-unsorted th")).to_have_text("1")
 
 
+def test_a_larger_matrix_links_its_entries_and_reads_the_rulers_numbers(show):
+    view = show("%sparse scipy.sparse.eye_array(100, format='csr') * 3")
+    view.locator("canvas").hover(position={"x": 202, "y": 202})
+    expect(view.locator(".kx-status")).to_have_text("(50, 50) = 3 · slot [50]")
+    expect(rows(view, "indices", ".kx-pointed-row th")).to_have_text("50")
+    wide = show("%sparse scipy.sparse.eye_array(5000, format='csr')")
+    wide.get_by_label("Go to a row").fill("2,000, 1e3")
+    wide.get_by_label("Go to a row").press("Enter")
+    expect(rows(wide, "indptr", ".kx-pinned-row th")).to_have_text("2000")
+
+
 def test_batches(show):
     view = show("%sparse batched")
     expect(rows(view, "indices", ".kx-is-padding th")).to_have_text(["0, 1", "0, 2"])

@@ -37,6 +37,7 @@ def saved(tmp_path, text, name="m.mtx"):
         CLEAN.replace(" ", "\t "),
         CLEAN.rstrip() + " ",  # which crashes SciPy's parser
         CLEAN.replace("200", "+2.0D+02"),
+        CLEAN.replace("200", "0.2+003"),
     ],
 )
 def test_variants_of_one_file(tmp_path, text):
@@ -74,9 +75,10 @@ def test_paths_with_and_without_quotes(nb, tmp_path, monkeypatch):
     [
         ("m.mtx", "", "Line 1: expected a banner"),
         ("m.mtx", CLEAN.encode("utf-16"), "UTF-8"),
-        ("m.mtx", CLEAN.replace("1.5", "1,5"), "Line 3: '3 2 1,5' isn't real"),
-        ("m.mtx", CLEAN.replace("real", "integer"), "Line 3: '3 2 1.5' isn't integer"),
-        ("m.mtx", CLEAN.replace("1.5", "1 5"), "Line 3: 4 numbers"),
+        ("m.mtx", CLEAN.replace("1.5", "1,5"), "Line 3: '3 2 1,5' is no real"),
+        ("m.mtx", CLEAN.replace("real", "integer"), "Line 3: '3 2 1.5' is no integer"),
+        ("m.mtx", CLEAN.replace("200", "2 7"), "Line 4: '1 1 2 7' is no real"),
+        ("m.mtx", CLEAN.replace("200", "1.234.567"), "Line 4"),
         ("m.mtx", CLEAN.replace("1 1 200", "0 1 200"), "Line 4: Row index out of bounds"),
         ("m.mtx", CLEAN.replace("3 3 2", "3 3 3"), "Truncated"),
         ("m.mtx", CLEAN.replace("3 3 2", f"3 3 {10**15}"), "Unable to allocate"),

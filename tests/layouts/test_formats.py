@@ -1,5 +1,6 @@
 """Every format's layout against its dense array."""
 
+import collections
 import contextlib
 import itertools
 import math
@@ -72,7 +73,7 @@ def assert_shows(array, expected, n_dense=0, exact=True):
         for size in keys.BLOCKS:
             *batch, rows, columns = np.nonzero(mask)
             blocks = set(zip(*batch, rows // size, columns // size, strict=True))
-            assert layout._survey.blocks[size] == len(blocks)
+            assert layout._survey.blocks.counts[size] == len(blocks)
         last = inner.whole._replace(plane=max(0, inner.planes - 1))
         counts = layout._picture.tile(last, 400).counts
         np.testing.assert_array_equal(counts, seen[(-1,) * (seen.ndim - 2)])
@@ -155,6 +156,8 @@ def test_any_coordinates_at_all(slots):
         layout = kernelext.sparse(array)
         assert (layout.nnz, layout.duplicates) == (len(set(inside)), len(inside) - len(set(inside)))
         assert layout.padding == outside.count(0)
+        rows = collections.Counter(row for row, _ in set(inside))
+        assert layout._survey.lengths == collections.Counter(rows.values())
         expected = {
             "out_of_range": any(outside),
             "duplicate": len(set(inside)) < len(inside),

@@ -151,9 +151,7 @@ def test_dtypes(name):
 def test_small_and_empty_arrays(make, nnz):
     layout = sparse(make(), formats=True)
     assert layout.nnz == layout.density(3).sum() == nnz
-    assert f"entries  {nnz}" in " ".join(layout_text(layout).split()).replace(
-        "entries ", "entries  "
-    )
+    assert f"entries {nnz}," in " ".join(layout_text(layout).split())
     assert "<img" in layout_html(layout)
     assert sum(answer(layout, [])["tile"]["counts"]) <= nnz
 
@@ -177,6 +175,9 @@ def test_a_vast_matrix_with_three_entries(side):
         ("np.array(['a'])", "of numbers"),
         ("'notes.txt'", "not notes.txt"),
         ("absent/m.mtx", "There is no file absent/m.mtx"),
+        ("x --formats", "Flags come first: %sparse --formats x"),
+        ("nn.LazyLinear(3).weight", "no values until"),
+        ("torch.zeros(2, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)", "packs its values"),
         ("y = x", "one expression"),
         ("--format x", "Did you mean '--formats'"),
         ("x.to('meta')", "`meta` device"),
@@ -211,6 +212,13 @@ def test_looking_changes_nothing(torch_nb):
     assert torch_nb("w.count_nonzero(), torch.equal(state, torch.get_rng_state())") == (4, True)
     layout = torch_nb("l = %sparse m\nm.add_(torch.ones(4, 4).to_sparse())\nl")  # which resizes it
     assert layout.nnz == 4
+
+
+def test_scipys_operators_dont_get_to_tidy_the_matrix(nb):
+    nb("import scipy.sparse; m = scipy.sparse.csr_array(([1, 4, 6], [2, 0, 2], [0, 3]))")
+    assert nb("%sparse m != 0").nnz == 2
+    assert (nb["m"].data.tolist(), nb["m"].indptr.tolist()) == ([1, 4, 6], [0, 3])
+    assert {finding.kind for finding in nb("%sparse m").findings} == {"duplicate", "unsorted"}
 
 
 def test_a_large_array_is_borrowed_and_a_change_to_it_is_noticed():

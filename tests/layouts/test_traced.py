@@ -70,10 +70,11 @@ def test_what_densifies_or_multiplies_the_stored_count(js_nb):
         (2, "bcsr_todense turns 4 stored values into a dense float32[6, 4] of 96 bytes.")
     ]
     ((line, message),) = found(trace, "growth")
-    assert (line, "has 16 slots" in message) == (3, True)
+    assert (line, "16 stored values" in message) == (3, True)
     trace = js_nb("%jaxpr js.sparsify(lambda a: jnp.broadcast_to(a, (5, 6, 4)))(c)")
-    assert "20 stored values, from the inputs' 4" in found(trace, "growth")[0][1]
-    assert js_nb("%jaxpr c + c * 2").findings == ()
+    assert "20 stored values, from at most 4" in found(trace, "growth")[0][1]
+    assert [line for line, _ in found(js_nb("%%jaxpr\nb = c * c\nb @ x"), "growth")] == [2]
+    assert js_nb("%jaxpr c + c * 2, js.BCOO.fromdense(d, nse=20)").findings == ()
     assert "dense float32[2, 6, 4]" in found(js_nb("%jaxpr --grad batched @ w"), "densifies")[0][1]
 
 
@@ -97,6 +98,14 @@ def test_a_product_that_gets_cusparse(js_nb):
         jax.config.update("jax_bcoo_cusparse_lowering", False)
     assert [(line, "cuSPARSE" in text) for line, text in found(trace, "library")] == [(3, True)]
     assert [(line, "unbatched" in text) for line, text in found(trace, "fallback")] == [(2, True)]
+
+
+@pytest.mark.skipif(
+    importlib.util.find_spec("jax_cuda13_plugin") is not None, reason="has the plugin"
+)
+def test_cusparse_without_the_plugin(js_nb):
+    trace = js_nb("%kernels -t h100 js.CSR.fromdense(d, nse=4) @ x")
+    assert "pip install" in found(trace, "unavailable")[0][1]
 
 
 @pytest.mark.parametrize("kind", ["BCSR", "BCOO", "CSR"])

@@ -21,8 +21,7 @@ def trace(program: Program, request: Request) -> Trace:
     sources = Sources(program)
     stage, abstract = graph.read(staged, sources)
     inputs = tuple(node.name for node in stage.terminals if node.op == "input")
-    findings += tuple(dict.fromkeys(operations.growth(operations.equations(abstract))))
-    findings += tuple(sparse.grown_outputs(staged, stage, findings))
+    findings += tuple(dict.fromkeys(operations.densified(operations.equations(abstract))))
     seen = Capture(
         "jax", inputs, sources.shown(), tuple(sources.origins), stage, findings, table.names("jax")
     )

@@ -31,12 +31,11 @@ def capture(
     function = program.for_inspection(request.returns, reach.helpers_use)
     abstract = any(isinstance(f.value, jax.ShapeDtypeStruct) for f in reach.arrays["jax"].values())
     stopped: list[Finding] = []
-    outputs = Reach()
-    sizes: dict[str, int] = {}
+    grown: list[Finding] = []
 
     def body(_: dict[int, Any]) -> list[Found]:
         try:
-            arrays = _arrays_in(function(*program.arguments(function)), outputs)
+            return _arrays_in(function(*program.arguments(function)))
         except NEEDS_VALUE as error:
             if not abstract:
                 error.args = (needs_value(error),)
@@ -44,14 +43,12 @@ def capture(
             message = f"The trace ends here. {needs_value(error)}"
             stopped.append(Finding("incomplete", program.line_of(error), message))
             return []
-        sizes.update({label: value.data.size for label, value in sparse.found_in(outputs)})
-        return arrays
 
-    with untouched(reach) as snapshot:
+    with untouched(reach) as snapshot, sparse.watching_growth(program, reach, grown):
         snapshot.save_values()
         staged = stage(reach, body)
     used = sparse.among(reach, staged.inputs)
-    staged = dataclasses.replace(staged, sparse_inputs=used, sparse_outputs=sizes)
+    staged = dataclasses.replace(staged, sparse_inputs=used)
     if stopped:
         return _with_loose_ends(staged), tuple(stopped)
     if not staged.jaxpr.eqns and not staged.inputs:
@@ -61,7 +58,7 @@ def capture(
             staged = _gradient(staged, request, with_outputs)
         staged = dataclasses.replace(staged, sparse_inputs=used)
     if staged.outputs or staged.jaxpr.effects:
-        return staged, ()
+        return staged, tuple(grown)
     return staged, (Finding("no_outputs", program.body[-1].lineno, _NO_OUTPUTS),)
 
 
@@ -76,7 +73,8 @@ def needs_value(error: Exception) -> str:
     )
 
 
-def _arrays_in(outputs: dict[str, Any], found: Reach) -> list[Found]:
+def _arrays_in(outputs: dict[str, Any]) -> list[Found]:
+    found = Reach()
     found.add([Found(label or "result", value) for label, value in outputs.items()])
     arrays = found.arrays["jax"].values()
     return [f for f in arrays if not isinstance(f.value, jax.Ref | jax.ShapeDtypeStruct)]

@@ -1,23 +1,29 @@
 """Sparse arrays among a cell's inputs and outputs, which JAX itself sees only as their buffers."""
 
+import contextlib
+import itertools
+import re
 import sys
+import traceback
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import jax
 
+from kernelext.cell import files
+from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
 from kernelext.errors import Unavailable
-from kernelext.frontends.jax.staging import Staged
 from kernelext.layouts import readers
 from kernelext.layouts.layout import Layout
-from kernelext.model import Finding, Stage
-from kernelext.model.source import innermost_line
+from kernelext.model import Finding
 from kernelext.model.trace import Layouts
 
 _BUFFERS = ("data", "indices", "indptr", "row", "col")
+_FROM_NOTHING = re.compile("fromdense|from_scipy|empty|eye|random|extract|sampled")
 
 
 @dataclass(frozen=True)
@@ -40,18 +46,36 @@ def among(reach: Reach, inputs: list[Found]) -> list[Found]:
     return [f for f in found_in(reach) if read.intersection(map(id, vars(f.value).values()))]
 
 
-def grown_outputs(staged: Staged, stage: Stage, known: Sequence[Finding]) -> Iterator[Finding]:
-    """Broadcasting and the like multiply the stored values with no sparse primitive to show it."""
-    given = sum(found.value.data.size for found in staged.sparse_inputs)
-    nodes = {node.id: node for node in stage.nodes}
-    if any(f.kind == "growth" for f in known) or any("fromdense" in n.op for n in stage.nodes):
+@contextlib.contextmanager
+def watching_growth(program: Program, reach: Reach, findings: list[Finding]) -> Iterator[None]:
+    """Most operations that multiply the stored values have no primitive, so watch the results."""
+    if not (module := sys.modules.get("jax.experimental.sparse")):
+        yield
         return
-    ends = {node.name: node.inputs for node in stage.terminals if node.op == "output"}
-    for label, size in staged.sparse_outputs.items():
-        makers = [nodes[edge.node] for edge in ends.get(f"{label}.data", ()) if edge.node in nodes]
-        if makers and size >= 2 * given > 0 and size > 2 * given / len(staged.sparse_inputs):
-            message = f"`{label}` has {size:,} stored values, from the inputs' {given:,}."
-            yield Finding("growth", innermost_line(makers[0].origins), message)
+    create = module.JAXSparse.__init__
+    largest = max((found.value.data.size for found in found_in(reach)), default=0)
+
+    def created(array: Any, buffers: Any, **rest: Any) -> None:
+        nonlocal largest
+        create(array, buffers, **rest)
+        size, before = getattr(buffers[0], "size", 0), largest
+        largest = max(size, before)
+        if size <= 2 * before:
+            return
+        # Above this call are the array's constructor and then whatever asked for it.
+        stack = [(f.f_code, line) for f, line in traceback.walk_stack(sys._getframe(2))]
+        inside = list(itertools.takewhile(lambda at: not files.is_users(at[0].co_filename), stack))
+        line = next((n for code, n in stack if code.co_filename == program.filename), None)
+        if before and inside and not any(_FROM_NOTHING.search(c.co_name) for c, _ in inside):
+            message = (
+                f"This makes a sparse array of {size:,} stored values, from at most {before:,}."
+            )
+            findings.append(
+                Finding("growth", line, message + " `sum_duplicates(nse=...)` may shrink it.")
+            )
+
+    with mock.patch.object(module.JAXSparse, "__init__", created):
+        yield
 
 
 def by_buffer(arrays: list[Found]) -> dict[int, Sparse]:

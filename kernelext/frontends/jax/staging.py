@@ -32,7 +32,6 @@ class Staged:
     inputs: list[Found]
     outputs: list[str]  # labels
     sparse_inputs: list[Found] = field(default_factory=list)
-    sparse_outputs: dict[str, int] = field(default_factory=dict)  # stored values, by label
 
 
 def stage(reach: Reach, body: Callable[[dict[int, Any]], list[Found]]) -> Staged:

@@ -21,6 +21,10 @@ from kernelext.worker import helper
 
 _EXAMPLE = "%%MatrixMarket matrix coordinate real general"
 _COMMENT = re.compile(r"%.*")
+_WHOLE = r"[+-]?+[0-9]++"
+_REAL = r"[+-]?+(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[+-]?+[0-9]++)?+|nan|inf(?:inity)?+)"
+_FORTRAN = re.compile(r"(?<=[0-9.])(?:[dD]|(?=[+-][0-9]{3}\b))")  # 1.5D3, and 1.5+100
+_SYMMETRIES = ("symmetric", "skew-symmetric", "hermitian")
 _NUMBERS = {"pattern": 0, "complex": 2}  # for each entry, where it isn't one
 
 
@@ -66,24 +70,24 @@ def _tidied(text: IO[str]) -> Iterator[str]:
     if len(words) != 5 or words[0].lstrip("%") != "matrixmarket":
         raise ValueError(f"Line {number}: expected a banner such as `{_EXAMPLE}`, in UTF-8.")
     yield " ".join(["%%MatrixMarket", *words[1:]]) + "\n" * number
-    field = words[3]
-    width = _NUMBERS.get(field, 1) + (words[2] == "coordinate") * (1 + (words[1] == "matrix"))
-    stray = re.compile(r"[^0-9+\-\s]" if "integer" in field else r"[^0-9+\-\s.eEdDinfatyINFATY]")
-    seen = 0  # lines with numbers, of which the first is the size
+    _, shape, storage, field, symmetry = words
+    uncommented = ((n, _COMMENT.sub("", line)) for n, line in enumerate(text, number + 1))
+    last, size = next(((n, line) for n, line in uncommented if line.strip()), (number + 1, ""))
+    if symmetry in _SYMMETRIES and len(set(size.split()[:2])) > 1:
+        raise ValueError(f"Line {last}: a {symmetry} matrix must be square.")
+    yield "\n" * (last - number - 1) + size
+    numbers = [_WHOLE] * (storage == "coordinate") * (1 + (shape == "matrix"))
+    numbers += [_WHOLE if "integer" in field else _REAL] * _NUMBERS.get(field, 1)
+    entry = r"[ \t]++".join(numbers)
+    no_entry = re.compile(rf"^(?![ \t]*+(?:{entry}[ \t]*+)?$)", re.MULTILINE | re.IGNORECASE)
     while lines := text.readlines(2**20):
         block = _COMMENT.sub("", "".join(lines))
-        if wrong := stray.search(block):
-            at = block.count("\n", 0, wrong.start())
-            raise ValueError(f"Line {number + at + 1}: {lines[at].strip()!r:.80} isn't {field}.")
-        for at, row in enumerate(map(str.split, block.split("\n") if seen < 2 else ())):
-            seen += bool(row)
-            if row and seen == 1 and words[4] != "general" and row[:1] != row[1:2]:
-                raise ValueError(f"Line {number + at + 1}: a {words[4]} matrix must be square.")
-            if row and seen == 2:
-                if len(row) != width:
-                    counts = f"{len(row)} numbers, where a {field} entry has {width}"
-                    raise ValueError(f"Line {number + at + 1}: {counts}.")
-                break
-        number += len(lines)
-        yield block.replace("D", "e").replace("d", "e").replace("+", "")
+        if no_entry.search(block):
+            block = _FORTRAN.sub("e", block)
+            if wrong := no_entry.search(block):
+                at = block.count("\n", 0, wrong.start())
+                line = f"{lines[at].strip()!r:.80}"
+                raise ValueError(f"Line {last + at + 1}: {line} is no {field} {storage} entry.")
+        last += len(lines)
+        yield block.replace("+", "")
     yield "\n"

@@ -1,5 +1,6 @@
 """PyTorch's layouts, from any device."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,12 @@ class _Copies(Host):
 
 
 def read_torch(tensor: Any) -> Storage:
+    if torch.nn.parameter.is_lazy(tensor):
+        raise UsageError("This parameter has no values until its module is first called.")
+    if isinstance(tensor, torch.masked.MaskedTensor):
+        raise UsageError("This is a masked tensor. Pass `.get_mask()` or `.to_tensor(0)`.")
+    if re.search(r"bits|_x2|int[1-7]$", str(tensor.dtype)) and not tensor.is_quantized:
+        raise UsageError(f"{tensor.dtype} packs its values, and PyTorch can't convert it.")
     tensor, host = tensor.detach(), _Copies()
     name = str(tensor.layout).removeprefix("torch.").removeprefix("sparse_")
     if tensor.is_meta:

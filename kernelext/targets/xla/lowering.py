@@ -22,6 +22,7 @@ from kernelext.worker import helper
 T = TypeVar("T")
 
 CODE_STAGES = {"cpu": ("llvm", "asm"), "cuda": ("llvm", "ptx")}
+_PLUGIN = 'the CUDA plugin: %pip install "jax[cuda13]"'
 _MOST_KEPT = 8
 _kept: collections.OrderedDict[Hashable, "Lowering"] = collections.OrderedDict()
 
@@ -42,9 +43,12 @@ def _obstacle(target: Target) -> str | None:
         return None
     if target.kind != "cuda":
         return f"XLA compiles for {target.name} only on that device, so its fusions aren't known."
-    if not any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13)):
-        return f'XLA\'s fusions for {target.name} need its CUDA plugin: %pip install "jax[cuda13]"'
-    return None
+    return f"XLA's fusions for {target.name} need {_PLUGIN}" if _lacks_plugin(target) else None
+
+
+def _lacks_plugin(target: Target) -> bool:
+    plugins = (importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
+    return target.kind == "cuda" and not any(plugins)
 
 
 class Lowering:
@@ -108,4 +112,12 @@ class Lowering:
         try:
             return progress.interruptibly(as_traced)
         except Exception as error:
+            # Without the plugin, the module that JAX asks for a cuSPARSE call is None.
+            if (
+                isinstance(error, AttributeError)
+                and error.obj is None
+                and _lacks_plugin(self._target)
+            ):
+                message = f"A library call for {self._target.name} needs {_PLUGIN}"
+                raise Unavailable(message) from error
             raise Unavailable(f"{step} failed: {first_line(error)}") from error

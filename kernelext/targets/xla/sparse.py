@@ -34,7 +34,7 @@ def equations(program: AbstractProgram) -> _Equations:
     return found
 
 
-def growth(sparse: _Equations) -> Iterator[Finding]:
+def densified(sparse: _Equations) -> Iterator[Finding]:
     for eqn, origins in sparse:
         name, line = eqn.primitive.name, innermost_line(origins)
         sizes = [math.prod(var.aval.shape) for var in eqn.invars]
@@ -47,12 +47,6 @@ def growth(sparse: _Equations) -> Iterator[Finding]:
                 f"{name} computes a dense {_described(whole)}, to keep {result.size:,} values."
             )
             yield Finding("densifies", line, message)
-        elif name == "bcoo_spdot_general" and result.size > max(sizes[0], sizes[2]):
-            message = (
-                f"This product of {sizes[0]:,} and {sizes[2]:,} stored values has {result.size:,} "
-                "slots, however few it needs. Shrink it with `sum_duplicates(nse=...)`."
-            )
-            yield Finding("growth", line, message)
 
 
 def products(
@@ -83,11 +77,9 @@ def _way_to_the_library(name: str, program: AbstractProgram, target: Target) -> 
     if target.kind not in ("cuda", "rocm"):
         return ""
     library = _LIBRARIES["cusparse" if target.kind == "cuda" else "hipsparse"]
-    if name.startswith("b") and not program.settings["jax_bcoo_cusparse_lowering"]:
-        return f" For {library}, turn on `jax_bcoo_cusparse_lowering`."
-    return (
-        f" {library} needs sorted, unbatched matrices of one 32- or 64-bit float or complex type."
-    )
+    needs = f" {library} needs a sorted, unbatched matrix of a 32- or 64-bit float or complex type"
+    is_off = name.startswith("b") and not program.settings["jax_bcoo_cusparse_lowering"]
+    return needs + ", and `jax_bcoo_cusparse_lowering`, which is off" * is_off + "."
 
 
 def _whole_product(eqn: Any) -> Any:

@@ -34,6 +34,7 @@ def opening(layout: Layout) -> Json:
         "columns": storage.columns,
         "planes": storage.plane_shape,
         "axes": "row" if storage.upright else ["none", "column", "both"][min(2, len(storage.axes))],
+        "signed": not storage.n_dense and "complex" not in layout.dtype,
         "block": storage.block,
         "byColumn": storage.by_column,
         "slotShape": storage.slot_shape,

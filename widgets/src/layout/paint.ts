@@ -13,7 +13,7 @@ const SCALE = [
   [122, 79, 214],
   [214, 64, 159],
 ];
-const [POSITIVE, NEGATIVE] = ["61 127 224", "226 98 43"];
+const [POSITIVE, NEGATIVE, NOT_FINITE] = ["61 127 224", "226 98 43", "139 148 158"];
 const [DUPLICATE, UNSORTED, ZERO] = ["#a35ee8", "#e69f00", "#8b949e"];
 const FEW = 300; // cells, which are then drawn large enough to be found
 const images = new WeakMap<Tile, { image: OffscreenCanvas; used: number[]; most: number }>();
@@ -76,7 +76,7 @@ export function paintCells(pen: Pen, camera: Camera, cells: Cell[], ink: string)
     const [x, y, width, height] = box(camera, row, column);
     const inner: Box = [x + line, y + line, width - 2 * line, height - 2 * line];
     const strength = (side < 24 ? 0.4 : 0.18) + 0.45 * Math.abs((value ?? largest) / largest);
-    pen.fillStyle = `rgb(${(value ?? 0) < 0 ? NEGATIVE : POSITIVE} / ${strength})`;
+    pen.fillStyle = `rgb(${value === null ? NOT_FINITE : value < 0 ? NEGATIVE : POSITIVE} / ${strength})`;
     if (!states.includes("zero")) pen.fillRect(x + 0.5, y + 0.5, width - 1, height - 1);
     pen.strokeStyle = states.includes("duplicate") ? DUPLICATE : ZERO;
     if (states.includes("zero") || states.includes("duplicate")) pen.strokeRect(...inner);

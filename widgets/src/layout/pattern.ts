@@ -223,7 +223,9 @@ export class Pattern {
     const most = number(densityOf(tile).most);
     this.scale.replaceChildren(
       ...(tile.cells
-        ? ["−", el("i", "kx-signs"), "+ value"]
+        ? this.layout.signed
+          ? ["−", el("i", "kx-signs"), "+ value"]
+          : [el("i", "kx-one"), "darker is larger"]
         : most === "1"
           ? [el("i", "kx-one"), `an entry in a cell of ${cell}`]
           : ["1", el("i", "kx-scale"), `${most} in a cell of ${cell}`]),

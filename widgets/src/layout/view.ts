@@ -11,6 +11,7 @@ import {
   type Layout,
   product,
   type Summary,
+  type Tile,
   unravel,
   type Window,
 } from "./wire";
@@ -109,9 +110,21 @@ export class LayoutView {
 
   private link(): void {
     const { pattern, slots, pointers } = this;
-    pattern.onPoint = (spot) => {
+    let asking = false;
+    let latest: Spot | null = null;
+    pattern.onPoint = async (spot) => {
+      latest = spot;
       this.point(spot && this.ofSpot(spot));
       if (spot?.cell && !this.pinned) this.reveal(spot.cell.slots[0], this.pointed);
+      // A tile with too many entries to list still shows single ones: ask for the one pointed at.
+      if (asking || !spot?.count || spot.cell) return;
+      const [, top, bottom, left, right] = spot.window;
+      if (bottom - top > 1 || right - left > 1) return;
+      asking = true;
+      const tile = await this.ask<Tile>("tile", ...spot.window).finally(() => {
+        asking = false;
+      });
+      pattern.onPoint(latest === spot && tile.cells ? { ...spot, cell: tile.cells[0] } : latest);
     };
     pattern.onClick = async (spot, around) => {
       if (!spot.cell) {
@@ -164,6 +177,7 @@ export class LayoutView {
     const input = Object.assign(el("input"), { type: "number", min: 0, max: size - 1, value: 0 });
     input.title = input.ariaLabel = `Index along axis ${axis}, of ${number(size)}`;
     input.style.width = `${`${size}`.length + 6}ch`;
+    input.onchange = () => this.showPlane(this.pattern.plane);
     input.oninput = () => {
       const { planes, batchAxes, slotShape, pointers } = this.layout;
       const index = this.batch.map(({ value }, i) => clamp(Math.floor(+value), 0, planes[i] - 1));
@@ -184,7 +198,9 @@ export class LayoutView {
     input.onkeydown = async ({ key }) => {
       if (key !== "Enter") return;
       const { rows, columns, axes } = this.layout;
-      const typed = (input.value.match(/-?[\d.]+/g) ?? []).map(Number);
+      // The rulers write 250,000, so a comma before three digits groups them.
+      const plain = input.value.replace(/(?<=\d),(?=\d{3}(?!\d))/g, "");
+      const typed = (plain.match(/[^\s,()[\]]+/g) ?? []).map(Number);
       const [row, column] = {
         both: typed,
         row: [...typed, 0],
@@ -193,14 +209,17 @@ export class LayoutView {
       }[axes];
       const inside = (at: number, size: number) => Number.isInteger(at) && at >= 0 && at < size;
       if (typed.length > 2 || !(inside(row, rows) && inside(column, columns))) {
-        input.setCustomValidity(`Type a row below ${rows} and a column below ${columns}.`);
+        input.setCustomValidity(
+          `Type a row below ${rows}, a space, and a column below ${columns}.`,
+        );
         return void input.reportValidity();
       }
       const window: Window = [this.pattern.plane, row, row + 1, column, column + 1];
       this.pattern.show(window[0], [row, column]);
       const slot = await this.ask<number | null>("nearest", ...window);
-      if (slot === null) this.pin(this.ofSpot({ window, count: 0 }));
-      else this.goToSlot(slot);
+      if (slot !== null) return this.goToSlot(slot);
+      this.pin(this.ofSpot({ window, count: 0 }));
+      this.reveal(undefined, this.pinned);
     };
     return input;
   }

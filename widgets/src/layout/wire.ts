@@ -58,6 +58,8 @@ export interface Layout {
   planes: number[];
   /** Which of the picture's axes the array has. */
   axes: "both" | "row" | "column" | "none";
+  /** If not, entries are coloured by magnitude. */
+  signed: boolean;
   block: [number, number];
   byColumn: boolean;
   slotShape: number[];
