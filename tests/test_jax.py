@@ -4,6 +4,7 @@ import collections
 import re
 
 import jax
+import numpy as np
 import pytest
 
 from kernelext import Unavailable
@@ -189,3 +190,18 @@ def test_assembly_without_objdump(jax_nb, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(Unavailable, match="needs objdump"):
         trace.stages["asm"]
+
+
+@pytest.mark.parametrize("flags", ["", "--grad"])
+def test_a_constant_beside_a_numpy_input(jax_nb, flags):
+    jax_nb("scale = np.arange(4.0)")
+    cell = "jnp.sin(x * np.array([1.0, 2, 3, 4])) * scale + x[np.array([3, 2, 1, 0])]"
+    trace = jax_nb(f"%%kernels -t cpu {flags}\n{cell}")
+    assert sorted(trace.inputs) == ["scale", "x"]
+    assert "constant" in [end.op for end in trace.stages["jaxpr"].terminals]
+    assert any(kernel.lines == (2,) for kernel in trace.kernels)
+    assert jax_nb(f"%%check -t cpu {flags}\n{cell}").ok
+    np.testing.assert_allclose(jax_nb(f"%%run_on cpu\n{cell}"), jax_nb(cell), rtol=1e-5)
+    # The same program with another constant is another program.
+    other = cell.replace("1.0, 2", "5.0, 2")
+    np.testing.assert_allclose(jax_nb(f"%%run_on cpu\n{other}"), jax_nb(other), rtol=1e-5)

@@ -1,7 +1,7 @@
 """Runs a cell's Python with tracers standing where its arrays are."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -59,7 +59,9 @@ def stage(reach: Reach, body: Callable[[dict[int, Any]], list[Found]]) -> Staged
 def restage(function: Callable[..., Any], inputs: list[Found], outputs: list[str]) -> Staged:
     with _staging(next(_serial)):
         closed = jax.make_jaxpr(function)(*(found.value for found in inputs))
-    return Staged(closed.jaxpr, list(closed.consts), inputs, outputs)
+    return Staged(
+        _without_values(closed.jaxpr, closed.jaxpr.constvars), list(closed.consts), inputs, outputs
+    )
 
 
 def is_alive(array: Any) -> bool:
@@ -85,7 +87,15 @@ def _only_what_is_read(closed: Any, arrays: list[Found], reach: Reach, labels: l
         invars=list(inputs),
         debug_info=jaxpr.debug_info.with_unknown_names(),
     )
-    return Staged(jaxpr, list(consts.values()), list(inputs.values()), labels)
+    return Staged(
+        _without_values(jaxpr, consts), list(consts.values()), list(inputs.values()), labels
+    )
+
+
+def _without_values(jaxpr: Any, constvars: Iterable[Any]) -> Any:
+    """From jax 0.12 a constant is an input with something attached. An array would stay alive."""
+    is_closed = isinstance(jaxpr, core.ClosedJaxpr)
+    return core.ClosedJaxpr(jaxpr, [var.aval for var in constvars]) if is_closed else jaxpr
 
 
 def _label_of(const: Any, reach: Reach) -> str | None:
