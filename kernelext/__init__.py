@@ -5,10 +5,13 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernelext.api import check, devices, fx, jaxpr, kernels, metal, run_on, sparse, trace
+    from kernelext.api import check, devices, fx, jaxpr, kernels, metal, refs, run_on, sparse, trace
+    from kernelext.atlas import op
     from kernelext.errors import Unavailable
     from kernelext.layouts.layout import Layout
     from kernelext.model import Check, Finding, Kernel, Node, Run, Stage, Trace
+    from kernelext.model.op import Op
+    from kernelext.model.refs import Refs
 
 __version__ = "0.1.0"
 __all__ = [
@@ -17,6 +20,8 @@ __all__ = [
     "Kernel",
     "Layout",
     "Node",
+    "Op",
+    "Refs",
     "Run",
     "Stage",
     "Trace",
@@ -27,11 +32,14 @@ __all__ = [
     "jaxpr",
     "kernels",
     "metal",
+    "op",
+    "refs",
     "run_on",
     "sparse",
     "trace",
 ]
-_HOMES = {"Layout": "layouts.layout", "Unavailable": "errors"}
+_HOMES = {"Layout": "layouts.layout", "Unavailable": "errors", "op": "atlas"}
+_HOMES |= {"Op": "model.op", "Refs": "model.refs"}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,19 +4,22 @@ import contextlib
 import dataclasses
 import numbers
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernelext import checks, frontends
 from kernelext.cell.program import Program, from_call
 from kernelext.cell.text import CellText
 from kernelext.errors import Unavailable, UsageError, unknown
-from kernelext.frontends.request import Request
+from kernelext.frontends.request import Request, Transform
 from kernelext.layouts import readers
 from kernelext.layouts.layout import Layout
 from kernelext.model import Check, Devices, Trace
 from kernelext.runtime import devices as attached
 from kernelext.runtime.run import run
 from kernelext.targets import table
+
+if TYPE_CHECKING:
+    from kernelext.model.refs import Refs
 
 Names = str | Iterable[str]
 
@@ -27,15 +30,11 @@ def inspect(
     wants_kernels: bool = False,
     *,
     target: Names | None = None,
-    returns: Names = (),
-    grad: bool = False,
-    wrt: Names = (),
     text: bool = False,
-    **wrong: object,
+    **flags: Any,
 ) -> Trace:
     __tracebackhide__ = True
-    _refuse(wrong)
-    targets, request = _targets(target), _request(program, returns, grad, wrt)
+    targets, request = _targets(target), _request(program, flags, "target")
     request = dataclasses.replace(
         request, framework=framework, target=next(iter(targets), None), wants_kernels=wants_kernels
     )
@@ -54,31 +53,27 @@ def check_program(
     program: Program,
     *,
     target: Names | None = None,
-    returns: Names = (),
-    grad: bool = False,
-    wrt: Names = (),
     rtol: float | None = None,
     atol: float | None = None,
     limit: float | None = None,
     text: bool = False,
-    **wrong: object,
+    **flags: Any,
 ) -> Check:
     __tracebackhide__ = True
-    _refuse(wrong, "rtol", "atol", "limit")
+    request = _request(program, flags, "target", "rtol", "atol", "limit")
     for name, value in {"rtol": rtol, "atol": atol, "limit": limit}.items():
         if value is not None and not (isinstance(value, numbers.Real) and value >= 0):
             raise UsageError(f"{name} is a number of at least 0, not {value!r}.")
     seconds = checks.DEFAULT_LIMIT if limit is None else limit
     plan = checks.Plan(_targets(target), checks.Tolerance(rtol, atol), seconds)
-    return checks.check(program, _request(program, returns, grad, wrt), plan, text)
+    return checks.check(program, request, plan, text)
 
 
-def _refuse(wrong: dict[str, object], *also: str) -> None:
-    for name in wrong:
-        raise UsageError(
-            f"{unknown('flag', name, ('target', 'returns', 'grad', 'wrt', 'text', *also))} "
-            "Give the function's own keyword arguments with functools.partial."
-        )
+def record_refs(program: Program, *, text: bool = False, **flags: Any) -> "Refs":
+    __tracebackhide__ = True
+    from kernelext import timelines
+
+    return timelines.record(program, _request(program, flags), text)
 
 
 def _targets(target: Names | None) -> tuple[str, ...]:
@@ -88,13 +83,33 @@ def _targets(target: Names | None) -> tuple[str, ...]:
     return targets
 
 
-def _request(program: Program, returns: Names, grad: bool, wrt: Names) -> Request:
+def _request(program: Program, flags: dict[str, Any], *also: str) -> Request:
+    """Transformations apply in the order of their keywords."""
+    known = ("returns", "grad", "jvp", "vmap", "transforms", "wrt", "text", *also)
+    steps: list[str] = []
+    for name, value in flags.items():
+        if name not in known:
+            raise UsageError(
+                f"{unknown('flag', name, known)} "
+                "Give the function's own keyword arguments with functools.partial."
+            )
+        if name in ("grad", "jvp") and value:
+            steps.append(name)
+        elif name == "vmap" and value:
+            steps.append(f"vmap {','.join(_names(value))}")
+        elif name == "transforms":
+            steps += [value] if isinstance(value, str) else value
+    returns, wrt = _names(flags.get("returns") or ()), _names(flags.get("wrt") or ())
     if returns and program.callee:
         raise UsageError("A function's outputs are what it returns: `returns` is for cells.")
-    return Request(returns=_names(returns), grad=grad or bool(wrt), wrt=_names(wrt))
+    if wrt and not {"grad", "jvp"} & set(steps):
+        steps.append("grad")
+    return Request(returns=returns, transforms=tuple(map(Transform.parse, steps)), wrt=wrt)
 
 
 def _names(names: Names) -> tuple[str, ...]:
+    if not isinstance(names, str | list | tuple | set):
+        raise UsageError(f"Expected a name or a list of names, not {names!r}.")
     lists = [names] if isinstance(names, str) else names
     return tuple(name.strip() for each in lists for name in each.split(",") if name.strip())
 
@@ -122,6 +137,11 @@ def kernels(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
 def check(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Check:
     """`%%check` for the call `fn(*args)`: `kernelext.check(f, x, target="metal").ok`."""
     return check_program(from_call(fn, args), **flags)
+
+
+def refs(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> "Refs":
+    """`%%refs` for the call `fn(*args)`."""
+    return record_refs(from_call(fn, args), **flags)
 
 
 def metal(source: str, *, text: bool = False) -> Trace:

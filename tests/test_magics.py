@@ -38,7 +38,7 @@ def test_load_and_unload_can_be_repeated(nb):
     kernelext.load_ipython_extension(nb.shell)
     assert len(hooks) == count
     nb("%unload_ext kernelext")
-    assert len(hooks) == count - 1
+    assert not hooks
     assert nb.shell.find_cell_magic("trace") is None
     assert nb.shell.find_line_magic("devices") is None
     nb("%load_ext kernelext")

@@ -1,9 +1,13 @@
 // Bundles the widgets into the Python package, with the graph's layout worker inlined as text.
 
+import { existsSync, readdirSync } from "node:fs";
 import { build } from "esbuild";
 
 const LIMIT = 200_000; // bytes: anywidget sends the bundle again with every widget
 const shared = { bundle: true, minify: true, target: "es2022", legalComments: "none" };
+
+// Each folder with an index.ts is a widget of its own, with a style sheet of its name.
+const others = readdirSync("src").filter((name) => existsSync(`src/${name}/index.ts`));
 
 const worker = await build({ ...shared, entryPoints: ["src/graph/worker.ts"], write: false });
 const { metafile } = await build({
@@ -12,15 +16,17 @@ const { metafile } = await build({
   entryPoints: [
     { in: "src/index.ts", out: "explorer" },
     { in: "src/style/index.css", out: "explorer" },
-    { in: "src/layout/index.ts", out: "layout" },
-    { in: "src/style/layout.css", out: "layout" },
+    ...others.flatMap((out) => [
+      { in: `src/${out}/index.ts`, out },
+      { in: `src/style/${out}.css`, out },
+    ]),
   ],
   outdir: "../kernelext/views/static",
   define: { LAYOUT_WORKER: JSON.stringify(worker.outputFiles[0].text) },
   metafile: true,
 });
 
-for (const name of ["explorer", "layout"]) {
+for (const name of ["explorer", ...others]) {
   const files = Object.entries(metafile.outputs).filter(([path]) => path.includes(`/${name}.`));
   const bytes = files.reduce((sum, [, file]) => sum + file.bytes, 0);
   if (bytes > LIMIT) throw new Error(`The ${name} is ${bytes} bytes; the limit is ${LIMIT}.`);

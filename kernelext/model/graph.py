@@ -31,6 +31,13 @@ class Node:
     details: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     opens: str | None = field(default=None, repr=False)  # the subgroup that holds its body
     layout: str | None = field(default=None, repr=False)  # a sparse input's format and shape
+    backward: bool = field(default=False, repr=False)
+    tangent: bool = field(default=False, repr=False)  # whether it works on `--jvp`'s tangents
+    # "read", "write", "accumulate", "create" or "free" of a Ref; else such as "print"
+    effect: str | None = field(default=None, repr=False)
+    ref: str | None = field(default=None, repr=False)  # that Ref's name
+    index: str | None = field(default=None, repr=False)  # what of it is touched: "[1:3, i]"
+    after: tuple[int, ...] = field(default=(), repr=False)  # nodes whose effects must come first
 
     @property
     def lines(self) -> tuple[int, ...]:

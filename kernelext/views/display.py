@@ -2,6 +2,7 @@
 
 import uuid
 import zlib
+from collections.abc import Callable
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,20 +25,32 @@ _NOT_BUILT = (
 
 def show_trace(trace: Trace) -> None:
     """Display the static twin and then the explorer, or plain text. Computes no stage."""
-    if trace.as_text or live.jupyter_kernel() is None:
-        _show(trace_text(trace))
-        return
-
     from kernelext.views.twin import twin_html
 
-    # The mark lets the explorer find its twin. It is a checksum so that outputs are reproducible.
-    twin = twin_html(trace)
-    mark = f"{zlib.crc32(twin.encode(errors='replace')):08x}"
-    _show(repr(trace), f'<div data-kx-twin="{mark}">{twin}</div>')
-    if _is_built():
+    def explorer(mark: str) -> Any:
         from kernelext.views.explorer import Explorer
 
-        _show_widget(Explorer(trace, twin=mark), "trace")
+        return Explorer(trace, twin=mark)
+
+    show_twice(trace, "trace", trace_text, twin_html, explorer)
+
+
+def show_twice(
+    result: Any,
+    noun: str,
+    text: Callable[[Any], str],
+    html: Callable[[Any], str],
+    widget: Callable[[str], Any],
+) -> None:
+    """As static HTML and then a widget, which is given the mark that it finds that twin by."""
+    if result.as_text or live.jupyter_kernel() is None:
+        _show(text(result))
+        return
+    twin = html(result)
+    mark = f"{zlib.crc32(twin.encode(errors='replace')):08x}"  # so that outputs are reproducible
+    _show(repr(result), f'<div data-kx-twin="{mark}">{twin}</div>')
+    if _is_built():
+        _show_widget(widget(mark), noun)
 
 
 def show_layout(layout: "Layout") -> None:

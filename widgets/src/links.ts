@@ -9,6 +9,8 @@ export interface Selection {
   origins: Origins;
   /** Shown under the source while this is pinned. */
   details?: () => HTMLElement;
+  /** A node's operator, and the stage that it is in: with these its page can be opened. */
+  operator?: { op: string; stage: string };
 }
 
 interface Active extends Selection {

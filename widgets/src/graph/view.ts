@@ -233,6 +233,9 @@ export class GraphPane implements Pane {
         label: `${operation(node.op)} ${node.name ?? `#${node.id}`}`,
         origins,
         details: () => details(node, this.tree, links),
+        operator: this.tree.terminals.has(node)
+          ? undefined
+          : { op: node.op, stage: this.stage.name },
       });
     }
     return element;

@@ -1,0 +1,117 @@
+"""What the magics share: their common flags, and reading a magic's line and cell."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from IPython.core import magic_arguments as arguments
+from IPython.core.magic import Magics, needs_local_scope, no_var_expand, output_can_be_silenced
+
+from kernelext.cell import text
+from kernelext.errors import UsageError
+from kernelext.magics import flags
+
+if TYPE_CHECKING:
+    from kernelext.cell.program import Program
+
+Decorator = Callable[[Any], Any]
+Scope = dict[str, Any] | None
+
+BIND = arguments.argument("-o", metavar="NAME", help="Also bind the result to NAME.")
+TEXT = arguments.argument("--text", action="store_true", help="Display plain text.")
+_IN_ORDER: dict[str, Any] = {"dest": "transforms", "default": []}
+OUTPUTS = (
+    arguments.argument(
+        "--returns", metavar="NAME,...", action="append", default=[], help="The cell's outputs."
+    ),
+    arguments.argument(
+        "--grad",
+        action="append_const",
+        const="grad",
+        help="Differentiate the sum of the floating outputs.",
+        **_IN_ORDER,
+    ),
+    arguments.argument(
+        "--jvp",
+        action="append_const",
+        const="jvp",
+        help="Forward mode, with tangents of ones.",
+        **_IN_ORDER,
+    ),
+    arguments.argument(
+        "--vmap",
+        metavar="NAME[:AXIS],...",
+        action="append",
+        type="vmap {}".format,
+        help="Map the cell over that input's axis. These three apply left to right.",
+        **_IN_ORDER,
+    ),
+    arguments.argument(
+        "--wrt",
+        metavar="NAME,...",
+        action="append",
+        default=[],
+        help="Differentiate for these inputs only. Without --jvp it implies --grad.",
+    ),
+)
+
+
+def takes_code(*options: Decorator) -> Decorator:
+    def decorate(method: Any) -> Any:
+        for option in reversed(options):
+            method = option(method)
+        method = arguments.magic_arguments()(method)
+        for marker in (no_var_expand, needs_local_scope, output_can_be_silenced):
+            method = marker(method)
+        return method
+
+    return decorate
+
+
+class Base(Magics):
+    shell: Any
+    _typed = ""
+
+    def remember(self, info: Any) -> None:
+        """Only this event sees the cell as typed: IPython strips it before a magic does."""
+        self._typed = info.raw_cell
+
+    def _flags(self, name: str, line: str, has_code: bool) -> tuple[argparse.Namespace, str]:
+        options, code = flags.parse(getattr(self, name).parser, line, has_code)
+        if options.o is not None and not options.o.isidentifier():
+            raise UsageError(f"-o needs a variable's name, not {options.o!r}.")
+        return options, code
+
+    def _read(
+        self, name: str, line: str, cell: str | None, local_ns: Scope
+    ) -> tuple[argparse.Namespace, "Program"]:
+        __tracebackhide__ = True
+        from kernelext.cell.program import from_cell
+
+        options, code = self._flags(name, line, has_code=cell is None)
+        located = self._locate(name, line, cell, code)
+        namespace = self.shell.user_global_ns
+        local = {} if local_ns is None or local_ns is namespace else local_ns
+        return options, from_cell(located, namespace, local)
+
+    def _locate(self, name: str, line: str, cell: str | None, code: str) -> text.CellText:
+        if cell is None:
+            return text.of_line_magic(self._typed, name, line, code, _calling_line())
+        return text.of_cell_magic(self._typed, f"%%{name} {line}", cell)
+
+    def _keywords(self, options: argparse.Namespace) -> dict[str, Any]:
+        """The flags, as a Python twin takes them."""
+        return {key: value for key, value in vars(options).items() if key != "o"}
+
+    def _bind(self, options: argparse.Namespace, result: Any) -> Any:
+        if options.o is not None:
+            self.shell.user_ns[options.o] = result
+        return result
+
+
+def _calling_line() -> int:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "run_line_magic":
+        frame = frame.f_back
+    return frame.f_back.f_lineno if frame.f_back else 1

@@ -1,0 +1,126 @@
+"""The magics that run code on a device, real or emulated."""
+
+from typing import Any
+
+from IPython.core import magic_arguments as arguments
+from IPython.core.magic import line_cell_magic, line_magic, magics_class, output_can_be_silenced
+
+from kernelext.magics.base import BIND, OUTPUTS, TEXT, Base, Scope, takes_code
+
+
+@magics_class
+class RunningMagics(Base):
+    @line_cell_magic
+    @takes_code(
+        arguments.argument(
+            "device",
+            nargs="?",
+            help="cpu, cuda, mps or lazy, with an optional :N. Default: the best.",
+        ),
+        arguments.argument("--eager", action="store_true", help="Run it there without compiling."),
+        arguments.argument("-o", metavar="NAME", help="Bind the receipt, a Run, to NAME."),
+        TEXT,
+    )
+    def run_on(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Run the cell, compiled, on a device. It binds what the plain cell would.
+
+        Examples::
+
+            %%run_on cuda
+            logits = model(ids).logits
+
+            y = %run_on cpu:1 jnp.tanh(x @ w)
+        """
+        __tracebackhide__ = True
+        from kernelext import views
+        from kernelext.runtime.run import run
+
+        options, program = self._read("run_on", line, cell, local_ns)
+        with views.progress_line():
+            value, receipt = run(program, options.device, options.eager)
+        views.show_run(receipt, options.text)
+        self._bind(options, receipt)
+        return value
+
+    @line_cell_magic
+    @takes_code(
+        *OUTPUTS,
+        arguments.argument(
+            "-t",
+            "--target",
+            action="append",
+            help="cpu, metal, t4, a100, h100, b200, mi300x, or cuda for the attached card. "
+            "Repeat it for more. Default: the CPU and the attached devices.",
+        ),
+        arguments.argument("--rtol", type=float, help="Relative tolerance. Default: by dtype."),
+        arguments.argument("--atol", type=float, help="Absolute tolerance. Default: by dtype."),
+        arguments.argument(
+            "--limit",
+            type=float,
+            metavar="SECONDS",
+            help="Refuse to emulate a target if that is estimated to take longer. Default: 120.",
+        ),
+        BIND,
+        TEXT,
+    )
+    def check(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Run each target's kernels on the cell's inputs, and compare with eager on the CPU.
+
+        A device that isn't attached is emulated. It changes nothing.
+
+        Example::
+
+            %%check -t cpu -t metal --grad
+            F.layer_norm(x, x.shape[-1:]) @ w
+        """
+        __tracebackhide__ = True
+        from kernelext import api, views
+
+        options, program = self._read("check", line, cell, local_ns)
+        with views.progress_line():
+            result = api.check_program(program, **self._keywords(options))
+        return self._bind(options, result)
+
+    @line_cell_magic
+    @takes_code(BIND, TEXT)
+    def metal(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Compile Metal, and bind each kernel's name to a function of torch tensors.
+
+        They are called as those of `torch.mps.compile_shader` are. With no Apple GPU, they are
+        emulated on CPU tensors.
+
+        Example::
+
+            %%metal
+            kernel void twice(device float* x, uint i [[thread_position_in_grid]]) {
+                x[i] *= 2;
+            }
+        """
+        __tracebackhide__ = True
+        from kernelext import views
+        from kernelext.runtime.shaders import compile_shader
+
+        options, code = self._flags("metal", line, has_code=cell is None)
+        with views.progress_line():
+            result = compile_shader(self._locate("metal", line, cell, code), options.text)
+        self.shell.user_ns.update(result.functions)
+        return self._bind(options, result)
+
+    @line_magic
+    @output_can_be_silenced
+    @arguments.magic_arguments()
+    @BIND
+    @TEXT
+    def devices(self, line: str) -> Any:
+        """List the devices that JAX and PyTorch can run on here, without starting either.
+
+        Example::
+
+            %devices
+        """
+        from kernelext import api, views
+
+        options, _ = self._flags("devices", line, has_code=False)
+        with views.progress_line():
+            result = api.devices(text=options.text)
+        return self._bind(options, result)

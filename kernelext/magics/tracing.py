@@ -1,0 +1,113 @@
+"""The magics that show what a cell becomes."""
+
+from typing import Any
+
+from IPython.core import magic_arguments as arguments
+from IPython.core.magic import line_cell_magic, magics_class
+
+from kernelext.magics.base import BIND, OUTPUTS, TEXT, Base, Scope, takes_code
+
+_TRACING = (
+    *OUTPUTS,
+    arguments.argument(
+        "-t",
+        "--target",
+        action="append",
+        help="cpu, metal, t4, a100, h100, b200, mi300x, tpu, or cuda for the attached card. "
+        "Repeat it to compare. Default: the best attached device.",
+    ),
+    BIND,
+    TEXT,
+)
+
+
+@magics_class
+class TracingMagics(Base):
+    @line_cell_magic
+    @takes_code(*_TRACING)
+    def trace(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Show a JAX or PyTorch cell's graph and IR, linked to its lines. It changes nothing.
+
+        Examples::
+
+            %%trace --grad --wrt w
+            h = jnp.tanh(x @ w)
+            (h ** 2).mean()
+
+            t = %trace model(x)
+        """
+        __tracebackhide__ = True
+        return self._inspect("trace", line, cell, local_ns, None)
+
+    @line_cell_magic
+    @takes_code(*_TRACING)
+    def jaxpr(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Show a JAX cell's jaxpr, StableHLO and HLO, linked to its lines. It changes nothing.
+
+        Example::
+
+            %%jaxpr
+            jax.grad(loss)(params, x)
+        """
+        __tracebackhide__ = True
+        return self._inspect("jaxpr", line, cell, local_ns, "jax")
+
+    @line_cell_magic
+    @takes_code(*_TRACING)
+    def fx(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Show a PyTorch cell's FX and ATen graphs, linked to its lines. It changes nothing.
+
+        Example::
+
+            %%fx --grad
+            F.cross_entropy(model(x), labels)
+        """
+        __tracebackhide__ = True
+        return self._inspect("fx", line, cell, local_ns, "torch")
+
+    @line_cell_magic
+    @takes_code(*_TRACING)
+    def kernels(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Show the kernels that a cell compiles to, linked to its lines. It changes nothing.
+
+        Example::
+
+            %%kernels -t metal -t h100
+            v = x.pow(2).mean(-1, keepdim=True)
+            x * torch.rsqrt(v + 1e-6)
+        """
+        __tracebackhide__ = True
+        return self._inspect("kernels", line, cell, local_ns, None)
+
+    @line_cell_magic
+    @takes_code(*OUTPUTS, BIND, TEXT)
+    def refs(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Run a JAX cell on copies, and step through its reads and writes of Refs.
+
+        It follows a Pallas kernel through its grid. It changes nothing.
+
+        Example::
+
+            %%refs
+            total = jax.new_ref(jnp.zeros(4))
+            total[1:3] += x[:2]
+            jax.freeze(total)
+        """
+        __tracebackhide__ = True
+        from kernelext import api, views
+
+        options, program = self._read("refs", line, cell, local_ns)
+        with views.progress_line():
+            result = api.record_refs(program, **self._keywords(options))
+        return self._bind(options, result)
+
+    def _inspect(
+        self, name: str, line: str, cell: str | None, local_ns: Scope, framework: str | None
+    ) -> Any:
+        __tracebackhide__ = True
+        from kernelext import api, views
+
+        options, program = self._read(name, line, cell, local_ns)
+        with views.progress_line():
+            result = api.inspect(program, framework, name == "kernels", **self._keywords(options))
+        return self._bind(options, result)
