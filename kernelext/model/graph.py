@@ -32,7 +32,6 @@ class Node:
     opens: str | None = field(default=None, repr=False)  # the subgroup that holds its body
     layout: str | None = field(default=None, repr=False)  # a sparse input's format and shape
     backward: bool = field(default=False, repr=False)
-    tangent: bool = field(default=False, repr=False)  # whether it works on `--jvp`'s tangents
     # "read", "write", "accumulate", "create" or "free" of a Ref; else such as "print"
     effect: str | None = field(default=None, repr=False)
     ref: str | None = field(default=None, repr=False)  # that Ref's name

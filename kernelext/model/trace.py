@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Protocol
 
 from kernelext.errors import Unavailable
+from kernelext.model.saved import Saved, SavedStage
 from kernelext.model.source import Finding, Origin, Source
 from kernelext.model.stage import Kernel, Stage, Stages
 
@@ -83,6 +84,7 @@ class Capture:
     findings: tuple[Finding, ...]
     targets: tuple[str, ...]
     layouts: Layouts = field(default_factory=Layouts)
+    derived: Mapping[str, Callable[[], Stage]] = field(default_factory=dict)  # further stages
 
 
 class Trace:
@@ -99,7 +101,11 @@ class Trace:
         self.sources = capture.sources
         self.origins = capture.origins
         graph = capture.graph
-        self.stages = Stages([graph.name, *recipe.stage_names], recipe.stage, ready=[graph])
+        self.stages = Stages(
+            [graph.name, *capture.derived, *recipe.stage_names],
+            lambda name: capture.derived[name]() if name in capture.derived else recipe.stage(name),
+            ready=[graph],
+        )
         self._capture, self._recipe = capture, recipe
         self._failures: tuple[Finding, ...] = ()
         self._family = {self.target: self}
@@ -130,6 +136,12 @@ class Trace:
     def kernel_graph(self) -> Stage:
         """The program grouped by kernel: an edge between two groups is a buffer in memory."""
         return self._recipe.kernel_graph()
+
+    @property
+    def saved(self) -> tuple[Saved, ...]:
+        """The values that the backward pass takes from the forward pass, largest first."""
+        stage = self.stages.get("saved")
+        return stage.values if isinstance(stage, SavedStage) else ()
 
     @property
     def findings(self) -> tuple[Finding, ...]:

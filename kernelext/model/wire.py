@@ -44,7 +44,7 @@ def _listing_json(listing: Listing) -> Json:
 
 def _node_json(node: Node) -> Json:
     fields = {**vars(node), "origins": _ids(node.origins)}
-    return {name: value for name, value in fields.items() if value not in (None, "", (), [])}
+    return {name: value for name, value in fields.items() if value or name == "id"}
 
 
 def _ids(origins: Iterable[Origin]) -> list[int]:

@@ -82,7 +82,38 @@ class GpuAssemblyLexer(RegexLexer):
     }
 
 
+class TableLexer(RegexLexer):
+    """The values saved for a backward pass."""
+
+    tokens: ClassVar[dict[str, list[Any]]] = {
+        "root": [
+            (r"#.*", Comment),
+            (r"█+", Name.Function),
+            (r"\s\w+\[\S*\]\s", Keyword.Type),
+            *_REST,
+        ]
+    }
+
+
+class LazyLexer(RegexLexer):
+    """Lazy tensors' IR, and TorchScript's."""
+
+    tokens: ClassVar[dict[str, list[Any]]] = {
+        "root": [
+            (r"#.*", Comment),
+            (r"(?:IR|graph|return|ROOT)\b", Keyword),
+            (r"\w+::\w+", Name.Function),
+            (r"[A-Z]\w+(?:\[[\d,]*\])?|(?:int|float|bool)\b", Keyword.Type),
+            _STRING,
+            _NUMBER,
+            *_REST,
+        ]
+    }
+
+
 _OWN = {
+    "table": TableLexer,
+    "lazy": LazyLexer,
     "jaxpr": JaxprLexer,
     "hlo": HloLexer,
     "mlir": MlirLexer,

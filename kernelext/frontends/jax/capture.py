@@ -1,19 +1,20 @@
-"""Stages a cell for inspection, leaving the notebook as it was, and applies `--grad`."""
+"""Stages a cell for inspection, leaving the notebook as it was, and transforms it."""
 
 import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.extend import core
 
 from kernelext.cell.framework import no_arrays
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
 from kernelext.cell.snapshot import untouched
-from kernelext.errors import UsageError
-from kernelext.frontends.jax import sparse
-from kernelext.frontends.jax.staging import NEEDS_VALUE, Staged, restage, stage
+from kernelext.cell.sources import Sources
+from kernelext.errors import at_line
+from kernelext.frontends.jax import refs, sparse, transforms
+from kernelext.frontends.jax.groups import user_frames
+from kernelext.frontends.jax.staging import NEEDS_VALUE, Staged, stage
 from kernelext.frontends.request import Request
 from kernelext.model import Finding
 
@@ -46,20 +47,21 @@ def capture(
 
     with untouched(reach) as snapshot, sparse.watching_growth(program, reach, grown):
         snapshot.save_values()
-        staged = stage(reach, body)
-    used = sparse.among(reach, staged.inputs)
-    staged = dataclasses.replace(staged, sparse_inputs=used)
+        levels, examples = transforms.examples(reach, request)
+        staged = stage(reach, body, examples)
+    _refuse_frozen(staged, program)
     if stopped:
-        return _with_loose_ends(staged), tuple(stopped)
-    if not staged.jaxpr.eqns and not staged.inputs:
+        staged = _with_loose_ends(staged)
+    elif not staged.jaxpr.eqns and not staged.inputs:
         raise no_arrays(program)
-    if request.grad:
+    elif request.transforms:
         with untouched(reach):  # custom derivative rules are the user's code too
-            staged = _gradient(staged, request, with_outputs)
-        staged = dataclasses.replace(staged, sparse_inputs=used)
-    if staged.outputs or staged.jaxpr.effects:
-        return staged, tuple(grown)
-    return staged, (Finding("no_outputs", program.body[-1].lineno, _NO_OUTPUTS),)
+            staged = transforms.apply(staged, request, levels, with_outputs)
+    findings = [*dict.fromkeys(grown), *stopped]
+    if not (stopped or staged.outputs or staged.jaxpr.effects):
+        findings.append(Finding("no_outputs", program.body[-1].lineno, _NO_OUTPUTS))
+    used = sparse.among(reach, staged.inputs)
+    return dataclasses.replace(staged, sparse_inputs=used), tuple(findings)
 
 
 def needs_value(error: Exception) -> str:
@@ -93,25 +95,14 @@ def _with_loose_ends(staged: Staged) -> Staged:
     return dataclasses.replace(staged, jaxpr=jaxpr, outputs=["unfinished"] * len(ends))
 
 
-def _is_floating(value: Any) -> bool:
-    return not isinstance(value, jax.Ref) and bool(jnp.issubdtype(value.dtype, jnp.floating))
+def _refuse_frozen(staged: Staged, program: Program) -> None:
+    def line(eqn: Any) -> int | None:
+        return Sources(program).cell_line((f.filename, f.line) for f in user_frames(eqn))
 
-
-def _gradient(staged: Staged, request: Request, with_outputs: bool) -> Staged:
-    floating = [found for found in staged.inputs if _is_floating(found.value)]
-    wanted = {id(found) for found in (request.chosen(floating) if request.wrt else floating)}
-    argnums = tuple(i for i, found in enumerate(staged.inputs) if id(found) in wanted)
-    if not argnums:
-        raise UsageError("--grad needs a floating-point input, and this cell reads none.")
-    if not any(_is_floating(var.aval) for var in staged.jaxpr.outvars):
-        raise UsageError("--grad needs a floating-point output, and this cell has none.")
-
-    def total(*arrays: Any) -> Any:
-        outputs = jax.core.eval_jaxpr(staged.jaxpr, staged.consts, *arrays)
-        sums = [jnp.sum(o) if jnp.ndim(o) else o for o in outputs if _is_floating(jax.typeof(o))]
-        return sum(sums[1:], sums[0]), outputs if with_outputs else []
-
-    labels = [f"grad {staged.inputs[i].label}" for i in argnums]
-    gradient = jax.grad(total, argnums, has_aux=True)
-    labels = staged.outputs * with_outputs + labels
-    return restage(lambda *arrays: gradient(*arrays)[::-1], staged.inputs, labels)
+    for use, freeze in refs.uses_after_freeze(staged.jaxpr):
+        where = f" on line {line(freeze)}" * bool(line(freeze))
+        raise at_line(
+            line(use),
+            f"this uses a Ref that was frozen{where}, which leaves it undefined. "
+            "Use the array that `jax.freeze` returned.",
+        )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kernelext.cell import files
+from kernelext.targets.xla.program import TAG
 
 
 class UserFrame(NamedTuple):
@@ -52,7 +53,7 @@ class Groups:
         """`calls` are those that the last equation was in. They are updated for this one."""
         pairs = [(a, b) for a, b in itertools.pairwise(frames) if not b.function.startswith("<")]
         sites: list[tuple[UserFrame | None, str]] = [(caller, f.function) for caller, f in pairs]
-        sites += [(None, entry.name) for entry in _entries(eqn, "Scope")]
+        sites += [(None, name) for name in scopes(eqn)]
         inside: dict[int, UserFrame] = dict(enumerate(frame for _, frame in pairs))
         kept = 0
         for call, site in zip(calls, sites, strict=False):
@@ -76,6 +77,10 @@ class Groups:
 
 def is_transposed(eqn: Any) -> bool:
     return any(entry.name == "transpose" for entry in _entries(eqn, "Transform"))
+
+
+def scopes(eqn: Any) -> list[str]:
+    return [entry.name for entry in _entries(eqn, "Scope") if not TAG.fullmatch(entry.name)]
 
 
 def _entries(eqn: Any, kind: str) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Sparse arrays among a cell's inputs and outputs, which JAX itself sees only as their buffers."""
+"""Sparse arrays among a cell's inputs, which JAX itself sees only as their buffers."""
 
 import contextlib
 import itertools
@@ -7,7 +7,7 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
@@ -16,7 +16,7 @@ import jax
 from kernelext.cell import files
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
-from kernelext.errors import Unavailable
+from kernelext.errors import Unavailable, UsageError
 from kernelext.layouts import readers
 from kernelext.layouts.layout import Layout
 from kernelext.model import Finding
@@ -27,10 +27,13 @@ _FROM_NOTHING = re.compile("fromdense|from_scipy|empty|eye|random|extract|sample
 
 
 @dataclass(frozen=True)
-class Sparse:
+class Input:
+    """What is drawn as one input: an array, or a sparse array with several buffers."""
+
     label: str
-    title: str  # "BCSR[8,6]"
-    buffers: dict[str, Any]
+    positions: dict[int, int]  # which of its buffers each of the program's inputs is
+    layout: str | None = None  # "BCSR[8,6]"
+    buffers: dict[str, Any] = field(default_factory=dict)  # their types
 
 
 def found_in(reach: Reach) -> Iterator[Found]:
@@ -44,6 +47,20 @@ def among(reach: Reach, inputs: list[Found]) -> list[Found]:
     """Those with a buffer that the program reads."""
     read = {id(found.value) for found in inputs}
     return [f for f in found_in(reach) if read.intersection(map(id, vars(f.value).values()))]
+
+
+def drop_batch_axis(reach: Reach, axes: dict[int, int]) -> None:
+    """A mapped array's own shape must agree with its buffers'. Call it inside a snapshot."""
+    for label, array in found_in(reach):
+        mapped = [axes.get(id(vars(array)[name])) for name in _BUFFERS if name in vars(array)]
+        if None in mapped:  # `--vmap A.data` maps the values of one pattern
+            continue
+        if any(mapped) or len(array.data.shape) < 2 or not getattr(array, "n_batch", 0):
+            raise UsageError(
+                f"--vmap maps a sparse array over its first batch axis only. Make `{label}` "
+                "with `n_batch=1`, and leave out the axis."
+            )
+        array.shape = array.shape[1:]
 
 
 @contextlib.contextmanager
@@ -78,14 +95,20 @@ def watching_growth(program: Program, reach: Reach, findings: list[Finding]) -> 
         yield
 
 
-def by_buffer(arrays: list[Found]) -> dict[int, Sparse]:
-    """Each under the id of each of its buffers. One that is shared goes with the first."""
-    owners: dict[int, Sparse] = {}
+def terminals(inputs: list[Found], arrays: list[Found]) -> list[Input]:
+    """A buffer that several sparse arrays share goes with the first."""
+    owners: dict[int, tuple[Input, int]] = {}
     for label, value in arrays:
         buffers = {name: vars(value)[name] for name in _BUFFERS if name in vars(value)}
         title = f"{type(value).__name__}[{','.join(map(str, value.shape))}]"
-        owners = dict.fromkeys(map(id, buffers.values()), Sparse(label, title, buffers)) | owners
-    return owners
+        owner = Input(label, {}, title, {name: jax.typeof(b) for name, b in buffers.items()})
+        owners = {id(buffer): (owner, at) for at, buffer in enumerate(buffers.values())} | owners
+    drawn = {}
+    for position, (label, value) in enumerate(inputs):
+        owner, at = owners.get(id(value)) or (Input(label, {}), 0)
+        owner.positions[position] = at
+        drawn[id(owner)] = owner
+    return list(drawn.values())
 
 
 def layouts(arrays: list[Found]) -> Layouts:

@@ -1,7 +1,7 @@
 """Runs a cell's Python with tracers standing where its arrays are."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -34,12 +34,18 @@ class Staged:
     sparse_inputs: list[Found] = field(default_factory=list)
 
 
-def stage(reach: Reach, body: Callable[[dict[int, Any]], list[Found]]) -> Staged:
+def stage(
+    reach: Reach,
+    body: Callable[[dict[int, Any]], list[Found]],
+    retyped: Sequence[tuple[Found, Any]] = (),
+) -> Staged:
     """`body` gets each array's tracer by the array's id, runs the cell, and lists its outputs.
 
-    The caller must put the arrays back.
+    The tracers of `retyped` arrays get those types. The caller must put the arrays back.
     """
-    arrays = [found for found in reach.arrays["jax"].values() if is_alive(found.value)]
+    types = {key: (f, f.value) for key, f in reach.arrays["jax"].items() if is_alive(f.value)}
+    types |= {id(found.value): (found, aval) for found, aval in retyped}
+    arrays = [found for found, _ in types.values()]
     labels: list[str] = []
 
     def cell(*tracers: Any) -> list[Any]:
@@ -52,7 +58,7 @@ def stage(reach: Reach, body: Callable[[dict[int, Any]], list[Found]]) -> Staged
     # The whole program is waited for, if it runs at all.
     no_wait = mock.patch.object(jax.core.Tracer, "block_until_ready", lambda t: t, create=True)
     with _staging(next(_serial)), no_wait:
-        closed = jax.make_jaxpr(cell)(*(found.value for found in arrays))
+        closed = jax.make_jaxpr(cell)(*(example for _, example in types.values()))
     return _only_what_is_read(closed, arrays, reach, labels)
 
 

@@ -19,7 +19,7 @@ from kernelext.model import Origin
 from kernelext.targets.xla.fingerprint import contents, fingerprint
 
 PALLAS = {"pallas_call", "core_map", "mpmd_map"}
-_TAG = re.compile(r"kx(\d+)x")
+TAG = re.compile(r"kx(\d+)x")
 
 
 class Tags:
@@ -49,7 +49,7 @@ class Tags:
             self.backward.add(origin.id)
 
     def origins(self, scope: str) -> tuple[Origin, ...]:
-        path = tuple(dict.fromkeys(map(int, _TAG.findall(scope))))
+        path = tuple(dict.fromkeys(map(int, TAG.findall(scope))))
         if path in self._paths:
             return (self._paths[path],)
         return tuple(self.occurrences.get(path[-1], ())) if path else ()
@@ -93,17 +93,22 @@ class AbstractProgram:
         consts = tuple(map(contents, self.consts))
         return fingerprint(self.jaxpr), consts, self.inputs, self.tags.paths, repr(self.settings)
 
-    def lower(self, platform: str, device_kind: str | None) -> Any:
-        """`device_kind` names an absent GPU for Pallas, which would ask the real one."""
+    def tagged(self, device_kind: str | None = None, keep_frames: bool = False) -> Any:
+        """The jaxpr with each equation in the name scope of its tag."""
 
         def scoped(eqn: Any) -> dict[str, Any]:
             stack = eqn.source_info.name_stack.extend(f"kx{self.tags.of(eqn)}x")
-            changes = {"source_info": eqn.source_info.replace(name_stack=stack, traceback=None)}
+            info = eqn.source_info.replace(name_stack=stack)
+            changes = {"source_info": info if keep_frames else info.replace(traceback=None)}
             if device_kind and eqn.primitive.name in PALLAS:
                 changes["ctx"] = _context(device_kind)
             return changes
 
-        jaxpr = map_equations(self.jaxpr, scoped)
+        return map_equations(self.jaxpr, scoped)
+
+    def lower(self, platform: str, device_kind: str | None) -> Any:
+        """`device_kind` names an absent GPU for Pallas, which would ask the real one."""
+        jaxpr = self.tagged(device_kind)
         # A hit in the persistent cache would skip the compiler, and so its dumps.
         scope = uuid.uuid4().hex if self.settings["jax_compilation_cache_dir"] else "cell"
 

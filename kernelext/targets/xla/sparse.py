@@ -1,8 +1,8 @@
 """Findings about JAX's sparse operations: what makes them dense, and what computes a product."""
 
 import functools
-import math
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +23,8 @@ _Equations = list[tuple[Any, list[Origin]]]
 
 
 def equations(program: AbstractProgram) -> _Equations:
-    found, seen, pending = [], set(), [program.jaxpr]
+    found, seen = [], set()
+    pending = [program.jaxpr] if "jax.experimental.sparse" in sys.modules else []
     while pending:
         for eqn in pending.pop().eqns:
             if id(eqn) not in seen:
@@ -37,10 +38,9 @@ def equations(program: AbstractProgram) -> _Equations:
 def densified(sparse: _Equations) -> Iterator[Finding]:
     for eqn, origins in sparse:
         name, line = eqn.primitive.name, innermost_line(origins)
-        sizes = [math.prod(var.aval.shape) for var in eqn.invars]
-        result = eqn.outvars[0].aval
+        stored, result = eqn.invars[0].aval.size, eqn.outvars[0].aval
         if name.endswith("todense"):
-            message = f"{name} turns {sizes[0]:,} stored values into a dense {_described(result)}."
+            message = f"{name} turns {stored:,} stored values into a dense {_described(result)}."
             yield Finding("densifies", line, message)
         elif name == "bcoo_dot_general_sampled" and (whole := _whole_product(eqn)) is not None:
             message = (

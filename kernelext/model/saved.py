@@ -1,0 +1,85 @@
+"""The values that a forward pass keeps for its backward pass."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from kernelext.model.graph import Node, Value
+from kernelext.model.source import Origin, cell_lines
+from kernelext.model.stage import Stage
+
+_BAR = 12  # characters
+
+
+@dataclass(frozen=True)
+class Saved:
+    name: str  # an input's label, or the variable in the stage's text
+    op: str  # "input" for what is in memory anyway
+    shape: tuple[int | str, ...]
+    dtype: str
+    origins: tuple[Origin, ...] = field(repr=False)
+
+    @property
+    def lines(self) -> tuple[int, ...]:
+        return cell_lines(self.origins)
+
+    @property
+    def nbytes(self) -> int | None:
+        """None where a size is symbolic, or the dtype doesn't say, as a random key's doesn't."""
+        bits = re.search(r"\d+", "8" if self.dtype == "bool" else self.dtype)
+        sizes = [size for size in self.shape if isinstance(size, int)]
+        if not bits or len(sizes) < len(self.shape):
+            return None
+        return math.ceil(math.prod(sizes) * int(bits[0]) / 8)
+
+
+@dataclass(frozen=True, repr=False)
+class SavedStage(Stage):
+    values: tuple[Saved, ...] = ()
+
+
+def of(node: Node, value: Value, users: Iterable[Node] = ()) -> Saved:
+    """An input has no line of its own, so it links to the operations that need it."""
+    origins = node.origins or tuple(dict.fromkeys(o for user in users for o in user.origins))
+    return Saved(node.name, node.op, value.shape, value.dtype, origins)
+
+
+def within(stage: Stage) -> SavedStage:
+    """From a graph that holds both passes: what crosses from the one to the other."""
+    nodes = {node.id: node for node in (*stage.nodes, *stage.terminals)}
+    users: dict[tuple[int, int], list[Node]] = {}
+    for node in nodes.values():
+        for edge in node.inputs if node.backward else ():
+            if not nodes[edge.node].backward:
+                users.setdefault(edge, []).append(node)
+    return listing(
+        of(nodes[at], nodes[at].outputs[output], needing) for (at, output), needing in users.items()
+    )
+
+
+def listing(values: Iterable[Saved]) -> SavedStage:
+    """A table, a line to a value."""
+    ordered = sorted(values, key=lambda value: -(value.nbytes or 0))
+    given = [value for value in ordered if value.op in ("input", "constant")]
+    computed = [value for value in ordered if value.op not in ("input", "constant")]
+    largest = max((value.nbytes or 0 for value in ordered), default=0)
+    types = {value: f"{value.dtype}[{','.join(map(str, value.shape))}]" for value in ordered}
+    width = max(map(len, types.values()), default=0)
+    lines: list[str] = []
+    links = {}
+    for title, part in (
+        ("Computed, and kept for the backward pass", computed),
+        ("Inputs that it reads again, at no further memory", given),
+    ):
+        total = sum(value.nbytes or 0 for value in part)
+        count = f"{len(part)} value{'s' * (len(part) != 1)}, {total:,} bytes"
+        lines += [""] * bool(lines) + [f"# {title}: {count if part else 'none'}"]
+        for value in part:
+            size = "?" if value.nbytes is None else f"{value.nbytes:,}"
+            bar = "█" * round(_BAR * (value.nbytes or 0) / max(largest, 1))
+            what = value.name if part is given else f"{value.name} = {value.op}"
+            size = size.rjust(len(f"{largest:,}"))
+            lines.append(f"{size} B  {bar:{_BAR}}  {types[value]:{width}}  {what}")
+            links[len(lines)] = value.origins
+    return SavedStage("saved", "table", "\n".join(lines), links, values=tuple(ordered))
