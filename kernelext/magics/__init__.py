@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from kernelext.magics.operators import OperatorMagics, complete_operator
 from kernelext.magics.running import RunningMagics
 from kernelext.magics.sparse import SparseMagics
 from kernelext.magics.tracing import TracingMagics
 
-_CLASSES = (TracingMagics, RunningMagics, SparseMagics)
+_CLASSES = (TracingMagics, RunningMagics, SparseMagics, OperatorMagics)
 
 
 def register(shell: Any) -> None:
@@ -15,9 +16,12 @@ def register(shell: Any) -> None:
         magics = kind(shell)
         shell.register_magics(magics)
         shell.events.register("pre_run_cell", magics.remember)
+    shell.Completer.custom_matchers.append(complete_operator)
 
 
 def unregister(shell: Any) -> None:
+    if complete_operator in shell.Completer.custom_matchers:
+        shell.Completer.custom_matchers.remove(complete_operator)
     manager = shell.magics_manager
     for magics in filter(None, (manager.registry.pop(kind.__name__, None) for kind in _CLASSES)):
         shell.events.unregister("pre_run_cell", magics.remember)

@@ -9,6 +9,7 @@ from kernelext.model import Trace
 from kernelext.model.wire import Json
 from kernelext.views import payload as payloads
 from kernelext.views.answering import STATIC, Answering
+from kernelext.views.op.answers import Pages
 
 _compiling = threading.Lock()  # one request at a time, across all explorers
 
@@ -17,7 +18,8 @@ class Explorer(Answering):
     """A request is a path: `[target]`, which lowers nothing, or that followed by `"stages", name`,
     by `"kernels"`, by `"kernels", index, name` or by `"kernel graph"`.
 
-    `["layout", label]` is followed by a request of the layout widget's.
+    `["layout", label]` is followed by a request of the layout widget's, and `["op"]` by one of the
+    operator widget's. `["node", op, stage, *origins]` asks for the page that a node opens.
     """
 
     _esm = STATIC / "explorer.js"
@@ -25,6 +27,7 @@ class Explorer(Answering):
 
     def __init__(self, trace: Trace, twin: str = "") -> None:
         self._trace = trace
+        self._pages = Pages()
         super().__init__(payloads.trace_payload(trace), twin)
 
     def compute(self, want: Sequence[Any], extras: Json) -> Any:
@@ -32,6 +35,10 @@ class Explorer(Answering):
             from kernelext.views.layout.answers import answer
 
             return answer(self._trace.layouts[want[1]], want[2:])
+        if want[0] == "op":
+            return self._pages.answer(want[1:])
+        if want[0] == "node":
+            return self._pages.of_node(self._trace, want[1], want[2], want[3:])
         trace = self._trace.on(want[0])
         try:
             return _compute_in_turn(trace, want[1:])

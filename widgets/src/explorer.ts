@@ -4,7 +4,8 @@ import { Column, type Frame } from "./column";
 import { button, el, frame } from "./dom";
 import { LayoutView } from "./layout/view";
 import type { Ask, Layout } from "./layout/wire";
-import { Links } from "./links";
+import { Links, type Selection } from "./links";
+import { OpPanel } from "./op/panel";
 import type { Context } from "./pane";
 import type { Requests } from "./requests";
 import { SourcePane } from "./source";
@@ -29,6 +30,7 @@ export class Explorer implements Frame {
   private readonly observer = new ResizeObserver(() => requestAnimationFrame(() => this.refresh()));
   private readonly longest: number;
   private layout?: LayoutView;
+  private page?: OpPanel;
   private tallest = 0;
   private fitted = "";
 
@@ -74,6 +76,7 @@ export class Explorer implements Frame {
   dispose(): void {
     this.observer.disconnect();
     this.layout?.dispose();
+    this.page?.dispose();
     for (const { deck } of this.columns) deck.dispose();
   }
 
@@ -117,6 +120,20 @@ export class Explorer implements Frame {
     }
   }
 
+  /** Opens the page of a pinned node's operator, below the explorer. */
+  private pageButton({ operator, origins }: Selection): HTMLElement | null {
+    if (!operator) return null;
+    const open = () => {
+      if (!this.page) this.page = new OpPanel(this.context.requests, true);
+      this.el.append(this.page.el);
+      this.page.open(["node", operator.op, operator.stage, ...origins]);
+      this.page.el.scrollIntoView({ block: "nearest" });
+    };
+    const element = button("Operator page", open);
+    element.className = "kx-to-page";
+    return element;
+  }
+
   private pinControls(): HTMLElement {
     const step = (by: 1 | -1) => () => {
       for (const { deck } of this.columns) deck.reveal(by);
@@ -143,7 +160,9 @@ export class Explorer implements Frame {
   private pinned(clicked: HTMLElement | null): void {
     const { pinned } = this.context.links;
     this.el.classList.toggle("kx-has-pin", pinned !== null);
-    this.details.replaceChildren(...(pinned?.details ? [pinned.details()] : []));
+    const details = pinned?.details?.();
+    if (pinned) details?.prepend(this.pageButton(pinned) ?? "");
+    this.details.replaceChildren(...(details ? [details] : []));
     // The pane that was clicked stays still under the pointer; the others scroll.
     const panes = [this.source, ...this.columns.map(({ deck }) => deck)];
     const others = panes.filter((pane) => pinned && !pane.el.contains(clicked));

@@ -1,0 +1,56 @@
+"""Operators' names, read from the frameworks' files so that listing them imports nothing."""
+
+import functools
+import importlib.util
+import re
+from pathlib import Path
+
+from kernelext.cell.framework import is_installed
+
+_SPARSE = "experimental/sparse/__init__.py"
+_EXPORTS = ("lax/__init__.py", "lax/linalg.py", "extend/core/primitives.py", _SPARSE)
+_DEFINITIONS = ("_src/core.py", "_src/state/primitives.py")
+
+
+def folder(package: str) -> Path:
+    spec = importlib.util.find_spec(package)
+    assert spec and spec.origin, f"{package} is installed"
+    return Path(spec.origin).parent
+
+
+def primitives() -> set[str]:
+    """An exported one goes by its variable's name, less the `_p`."""
+    if not is_installed("jax"):
+        return set()
+    exported = _found(r"\b(\w+)_p as \1_p\b", *_EXPORTS)
+    return exported | _found(r"""_p = (?:core\.)?Primitive\(['"](\w+)""", *_DEFINITIONS)
+
+
+def sparse_primitives() -> set[str]:
+    return _found(r"\b(\w+)_p as \1_p\b", _SPARSE)
+
+
+@functools.cache
+def _found(pattern: str, *files: str) -> set[str]:
+    texts = ((folder("jax") / file).read_text("utf-8") for file in files)
+    return {name for text in texts for name in re.findall(pattern, text)}
+
+
+def native_folder() -> Path:
+    return folder("torchgen") / "packaged" / "ATen" / "native"
+
+
+@functools.cache
+def native_functions() -> dict[str, str]:
+    """Each entry of native_functions.yaml, unparsed, by a name such as "add.Tensor"."""
+    text = (native_folder() / "native_functions.yaml").read_text("utf-8")
+    entries = text.split("\n- func: ")[1:]
+    return {entry.partition("(")[0]: f"- func: {entry}" for entry in entries}
+
+
+def aten() -> dict[str, str]:
+    """The first schema of each ATen operator, by a name such as "add"."""
+    schemas: dict[str, str] = {}
+    for name, entry in native_functions().items() if is_installed("torch") else ():
+        schemas.setdefault(name.partition(".")[0], entry.partition("\n")[0].partition(": ")[2])
+    return schemas

@@ -1,0 +1,1 @@
+"""Pages of JAX primitives."""

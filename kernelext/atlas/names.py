@@ -1,0 +1,111 @@
+"""Decides which operator a name means, importing only the framework that has it."""
+
+import inspect
+import re
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any
+
+from kernelext.atlas import catalogue, installed
+from kernelext.cell.framework import is_installed, missing
+from kernelext.errors import Unavailable, UsageError
+from kernelext.model import Finding
+from kernelext.model.op import Op
+
+NAME = re.compile(r"[A-Za-z_][\w-]*(?:(?:\.|::)[A-Za-z_][\w-]*)*")
+_JAX_MODULES = {"jax", "lax", "jnp"}
+
+
+def page(name: str, namespace: Mapping[str, Any], run_users_code: bool = True) -> Op:
+    """A widget's thread must not `run_users_code`, as a sample call of their primitive would."""
+    if not NAME.fullmatch(name):
+        raise UsageError(f"Expected an operator's name, such as dot_general, not {name!r}.")
+    parts = re.split(r"\.|::", name)
+    value = None if "::" in name else _variable(parts, namespace)
+    if found := of_object(value, namespace, run_users_code):
+        return found
+    if len(parts) == 1:
+        return _bare(name, namespace, run_users_code)
+    home = _package(namespace.get(parts[0]))
+    if parts[0] in _JAX_MODULES or home == "jax":
+        framework, found = "jax", _primitive(parts[-1], namespace, run_users_code)
+    elif parts[0] == "torch" and parts[1] == "ops":
+        framework, found = "torch", _operator(".".join(parts[2:]))
+    elif parts[0] == "torch" or (home == "torch" and parts[0] != "aten"):
+        module = "".join(f"{part}_" for part in parts[1:-1] if part in ("linalg", "fft", "special"))
+        framework, found = "torch", _operator(f"aten.{module}{parts[-1]}")
+    else:
+        known = sys.modules.get("torch") or parts[0] in ("aten", "prims", "prim", "lazy_tensors")
+        framework, found = "torch", _operator(".".join(parts)) if known else None
+    if found:
+        return found
+    if callable(value) and not isinstance(value, type):
+        raise UsageError(f"{name} isn't a single operator. Give it arguments: %op {name}(x)")
+    raise catalogue.unknown(name, namespace, framework if parts[0] in ("aten", "lax") else None)
+
+
+def of_object(value: Any, namespace: Mapping[str, Any], run_users_code: bool = True) -> Op | None:
+    """The page of a primitive or operator itself. None for any other value."""
+    if value is not None and sys.modules.get("jax"):
+        from kernelext.atlas.jax import registry as jax_registry
+
+        if isinstance(value, jax_registry.Primitive):
+            from kernelext.atlas.jax.page import of_primitive
+
+            return of_primitive(value, namespace, run_users_code)
+    if value is not None and sys.modules.get("torch"):
+        from kernelext.atlas.torch import registry as torch_registry
+        from kernelext.atlas.torch.page import of_operator
+
+        if overload := torch_registry.overload_of(value):
+            return of_operator(overload)
+    return None
+
+
+def _bare(name: str, namespace: Mapping[str, Any], run_users_code: bool) -> Op:
+    """A framework that is imported comes before one that isn't, and JAX before PyTorch."""
+    in_aten = name in installed.aten()
+    if in_aten and sys.modules.get("torch") and not sys.modules.get("jax"):
+        found = _operator(f"aten.{name}")
+    elif sys.modules.get("jax") or name.replace("-", "_") in installed.primitives():
+        found = _primitive(name, namespace, run_users_code)
+        if found and in_aten and sys.modules.get("torch"):
+            message = f"This is JAX's {name}. For PyTorch's: `%op aten.{name}`"
+            found.findings += (Finding("ambiguous", None, message),)
+    else:
+        found = None
+    if not found and (in_aten or sys.modules.get("torch")):
+        found = _operator(f"aten.{name}")
+    if not found:
+        raise catalogue.unknown(name, namespace)
+    return found
+
+
+def _primitive(name: str, namespace: Mapping[str, Any], run_users_code: bool) -> Op | None:
+    if not is_installed("jax"):
+        raise Unavailable(missing("jax"))
+    from kernelext.atlas.jax import registry
+
+    return of_object(registry.find(name, namespace), namespace, run_users_code)
+
+
+def _operator(name: str) -> Op | None:
+    if not is_installed("torch"):
+        raise Unavailable(missing("torch"))
+    from kernelext.atlas.torch.page import named
+
+    return named(name)
+
+
+def _variable(parts: list[str], namespace: Mapping[str, Any]) -> Any:
+    """Looked up without running a property."""
+    value = namespace.get(parts[0])
+    for part in parts[1:]:
+        value = inspect.getattr_static(value, part, None)
+    return value
+
+
+def _package(value: Any) -> str | None:
+    is_module = isinstance(value, types.ModuleType)
+    return value.__name__.partition(".")[0] if is_module else None

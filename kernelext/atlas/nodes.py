@@ -1,0 +1,58 @@
+"""Which page a node of a trace opens."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernelext.atlas import names
+from kernelext.errors import Unavailable
+from kernelext.model import Trace
+from kernelext.model.op import Op
+
+# Python's operators and Tensor's casts, as Dynamo's graph names them.
+_SPELLINGS = {
+    "truediv": "div",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "invert": "bitwise_not",
+    "and_": "bitwise_and",
+    "or_": "bitwise_or",
+    "xor": "bitwise_xor",
+    "lshift": "bitwise_left_shift",
+    "rshift": "bitwise_right_shift",
+    **dict.fromkeys(("float", "double", "half", "bfloat16", "long", "int", "bool"), "_to_copy"),
+}
+
+
+def page(
+    trace: Trace, op: str, stage: str, origins: Sequence[int], namespace: Mapping[str, Any]
+) -> Op:
+    """It runs none of the user's code, so a widget's thread may call it."""
+    if trace.framework == "jax":
+        return names.page(f"jax.{_primitive(trace, op, stage, origins)}", namespace, False)
+    from kernelext.atlas.torch.page import named, of_lazy_kind
+
+    found = of_lazy_kind(op) if "::" in op else next(filter(None, map(named, _spelled(op))), None)
+    if found is None:
+        raise Unavailable(f"{op} isn't an operator of PyTorch's dispatcher, so it has no page.")
+    return found
+
+
+def _primitive(trace: Trace, op: str, stage: str, origins: Sequence[int]) -> str:
+    """An HLO instruction stands for the equation that it was lowered from."""
+    if stage in ("jaxpr", "discharged"):
+        return op
+    graph = next(iter(trace.stages.values()))
+    sources = {n.op for n in graph.nodes if any(origin.id in origins for origin in n.origins)}
+    if len(sources) == 1:
+        return sources.pop()
+    which = f"several primitives: {', '.join(sorted(sources))}" if sources else "no one equation"
+    raise Unavailable(f"XLA made this {op} from {which}.")
+
+
+def _spelled(op: str) -> list[str]:
+    if "." in op:
+        return [op]
+    plain = f"aten.{_SPELLINGS.get(op, op)}"
+    stem = op[1:] + "_" * (op in ("iand", "ior"))
+    in_place = [f"aten.{_SPELLINGS.get(stem, stem)}_"] * (op[0] == "i")
+    return [plain, *in_place]

@@ -1,0 +1,72 @@
+"""Finds the functions behind a registered rule, and their source."""
+
+import contextlib
+import functools
+import linecache
+import sys
+import textwrap
+import types
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from kernelext.cell import files
+from kernelext.model.op import Rule
+
+Filter = Callable[[Any], bool] | None
+
+_MOST_FUNCTIONS = 8
+_DEEPEST = 6
+
+
+def rule(name: str, registered: Any, missing: str, note: str = "", wanted: Filter = None) -> Rule:
+    if registered is None:
+        return Rule(name, False, note=missing)
+    text = source(registered, wanted)
+    return Rule(name, True, text, note if text else "It has no Python source.")
+
+
+def source(registered: Any, wanted: Filter = None) -> str:
+    """The operator's own functions come first, and the general ones that wrap them last."""
+    codes = dict.fromkeys(f.__code__ for f in filter(wanted, functions(registered)))
+    excerpts = dict.fromkeys(filter(None, map(_excerpt, codes)))
+    return "\n\n".join(list(excerpts)[:_MOST_FUNCTIONS])
+
+
+def functions(value: Any, depth: int = 0) -> Iterator[types.FunctionType]:
+    """Rules are mostly partial applications and closures over the functions that matter."""
+    if depth > _DEEPEST:
+        return
+    inner: list[Any] = []
+    if isinstance(value, functools.partial):
+        inner = [*value.args, *value.keywords.values(), value.func]
+    elif isinstance(value, tuple | list):
+        inner = list(value)
+    elif isinstance(value, types.MethodType):
+        inner = [value.__func__]
+    elif callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
+        inner = [value.__wrapped__]
+    elif isinstance(value, types.FunctionType):
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # a variable that was never assigned
+                inner.append(cell.cell_contents)
+    for each in inner:
+        yield from functions(each, depth + 1)
+    if isinstance(value, types.FunctionType) and "__wrapped__" not in vars(value):
+        yield value
+
+
+def _excerpt(code: types.CodeType) -> str:
+    first = code.co_firstlineno
+    last = max((end for _, end, _, _ in code.co_positions() if end), default=first)
+    lines = linecache.getlines(code.co_filename)[first - 1 : last]
+    text = textwrap.dedent("".join(lines)).rstrip()
+    return text and f"# {_place(code.co_filename, first)}\n{text}"
+
+
+def _place(filename: str, line: int) -> str:
+    if (number := files.cell_number(filename)) is not None:
+        return f"In [{number}], line {line + files.stripped_lines(filename)}"
+    path = Path(filename)
+    roots = [root for root in sys.path if root and path.is_relative_to(root)]
+    return f"{path.relative_to(max(roots, key=len)) if roots else path.name}:{line}"

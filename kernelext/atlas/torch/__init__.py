@@ -1,0 +1,1 @@
+"""Pages of PyTorch operators."""

@@ -1,0 +1,63 @@
+"""The magic that shows an operator's page, and the completion of its argument."""
+
+import re
+from typing import Any
+
+from IPython.core.completer import SimpleCompletion, context_matcher
+from IPython.core.magic import line_magic, magics_class
+
+from kernelext.errors import UsageError
+from kernelext.magics.base import BIND, TEXT, Base, Scope, takes_code
+
+_TYPING_A_NAME = re.compile(r"(?:^|=)\s*%op\s+(?:(?:--text|-o\s+\w+|--)\s+)*(\w[\w.:-]*|)$")
+
+
+@magics_class
+class OperatorMagics(Base):
+    @line_magic
+    @takes_code(BIND, TEXT)
+    def op(self, line: str, local_ns: Scope = None) -> Any:
+        """Show what a JAX primitive or a PyTorch operator is, and what a call of it turns into.
+
+        Give it a name, or a call of your own, which changes nothing. Alone, it lists all names.
+
+        Examples::
+
+            %op dot_general
+
+            %op aten._softmax
+
+            %op lax.cumsum(x, axis=0)
+        """
+        __tracebackhide__ = True
+        from kernelext import atlas, views
+        from kernelext.atlas import names
+
+        options, code = self._flags("op", line, has_code=True)
+        if late := re.search(r"\s(--text|-o \w+)$", code):
+            raise UsageError(f"Flags come first: %op {late[1]} {code[: late.start()]}")
+        name = code.partition("#")[0].strip().strip("'\"")
+        with views.progress_line():
+            if not name:
+                result = atlas.op()
+            elif names.NAME.fullmatch(name):
+                result = names.page(name, {**self.shell.user_ns, **(local_ns or {})})
+            else:
+                result = atlas.of_call(self._read("op", line, None, local_ns)[1])
+        result.as_text = options.text
+        return self._bind(options, result)
+
+
+@context_matcher(identifier="kernelext.operator_matcher", priority=100)
+def complete_operator(context: Any) -> dict[str, Any]:
+    if not (match := _TYPING_A_NAME.search(context.text_until_cursor)):
+        return {"completions": []}
+    from kernelext import atlas
+
+    names = atlas.catalogue.completions(match[1], atlas.notebook())
+    return {
+        "completions": [SimpleCompletion(name, type="operator") for name in names],
+        "matched_fragment": match[1],
+        "suppress": bool(names),
+        "ordered": True,
+    }

@@ -1,0 +1,117 @@
+"""An operator's page, and the index of all pages."""
+
+import collections
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kernelext.model.source import Finding
+from kernelext.model.stage import Stages
+
+
+@dataclass(frozen=True, repr=False)
+class Rule:
+    """What the framework has registered for one purpose, such as batching. False if nothing."""
+
+    name: str
+    present: bool
+    source: str = ""  # each function under a comment that gives its file and line
+    note: str = ""
+
+    def __bool__(self) -> bool:
+        return self.present
+
+    def __repr__(self) -> str:
+        return f"Rule({self.name!r}, {'present' if self.present else 'missing'})"
+
+
+class Handling(NamedTuple):
+    """What Inductor does with an operator."""
+
+    kind: str  # "lowered", "decomposed" or "fallback"
+    message: str
+    source: str = ""
+
+
+@dataclass(repr=False, eq=False)
+class Op:
+    """What a JAX primitive or a PyTorch operator is, and what one call of it turns into."""
+
+    name: str
+    framework: str
+    version: str
+    stages: Stages
+    captions: Mapping[str, str]  # a sentence on each stage
+    rules: Mapping[str, Rule] = field(default_factory=dict)
+    doc: str = ""
+    doc_of: str = ""  # the function whose docstring that is
+    schema: str = ""
+    overloads: Mapping[str, str] = field(default_factory=dict)  # schemas, by name
+    tags: tuple[str, ...] = ()
+    dispatch: tuple[str, ...] = ()  # the dispatch keys that have a kernel
+    findings: tuple[Finding, ...] = ()
+    own_call: bool = False  # whether `sample` is the user's
+    # A function stands for what only the helper process can tell.
+    _sample: str | Callable[[], str | None] | None = None
+    _inductor: Handling | Callable[[], Handling] | None = None
+    opens_on: str = "overview"
+    as_text: bool = False
+
+    @property
+    def sample(self) -> str | None:
+        """The call that the stages are of, as code. None if no call was found."""
+        if callable(self._sample):
+            self._sample = self._sample()
+        return self._sample
+
+    @property
+    def inductor(self) -> Handling | None:
+        if callable(self._inductor):
+            self._inductor = self._inductor()
+        return self._inductor
+
+    @property
+    def pending(self) -> tuple[str, ...]:
+        """Which of `sample` and `inductor` have yet to be computed."""
+        return tuple(name for name in ("sample", "inductor") if callable(vars(self)[f"_{name}"]))
+
+    def __repr__(self) -> str:
+        return f"Op({self.framework} {self.name}; stages: {', '.join(self.stages)})"
+
+    def _ipython_display_(self) -> None:
+        from kernelext.views.op import show_op
+
+        show_op(self)
+
+
+class Entry(NamedTuple):
+    name: str  # as `%op` takes it
+    framework: str
+    summary: str = ""
+
+
+@dataclass(repr=False, eq=False)
+class Index:
+    """Every operator that has a page."""
+
+    entries: tuple[Entry, ...]
+    findings: tuple[Finding, ...] = ()
+    as_text: bool = False
+
+    def search(self, text: str) -> list[str]:
+        """The names whose entries hold every word of `text`."""
+        words = text.lower().split()
+        return [
+            entry.name
+            for entry in self.entries
+            if all(word in f"{entry.name} {entry.summary}".lower() for word in words)
+        ]
+
+    def __repr__(self) -> str:
+        counts = collections.Counter(entry.framework for entry in self.entries)
+        return f"Index({', '.join(f'{n} {framework}' for framework, n in counts.items())})"
+
+    def _ipython_display_(self) -> None:
+        from kernelext.views.op import show_index
+
+        show_index(self)

@@ -1,0 +1,108 @@
+"""What the browser is sent of an operator's page."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from kernelext.model import Stage, Trace
+from kernelext.model.op import Op
+from kernelext.model.wire import Json
+from kernelext.views.boilerplate import folds
+from kernelext.views.highlight import Highlighter, source_spans
+from kernelext.views.op.prose import blocks
+from kernelext.views.op.text import kind_of
+
+
+class Pages:
+    """The pages that one widget has opened. Opening one runs none of the user's code."""
+
+    def __init__(self) -> None:
+        self._opened: dict[str, Op] = {}
+
+    def keep(self, op: Op) -> Json:
+        self._opened[op.name] = op
+        return _page(op)
+
+    def of_node(self, trace: Trace, op: str, stage: str, origins: Sequence[int]) -> Json:
+        from kernelext.atlas import nodes, notebook
+
+        return self.keep(nodes.page(trace, op, stage, origins, notebook()))
+
+    def answer(self, want: Sequence[Any]) -> Any:
+        """A page's name, alone or followed by `"sample"`, `"inductor"` or `"stages", name`."""
+        from kernelext.atlas import names, notebook
+
+        name, *path = want
+        if name not in self._opened:
+            return self.keep(names.page(name, notebook(), run_users_code=False))
+        op = self._opened[name]
+        match path:
+            case []:
+                return _page(op)
+            case ["sample"]:
+                return _sample(op)
+            case ["inductor"]:
+                return _inductor(op)
+            case ["stages", stage]:
+                return _stage(op, op.stages[stage])
+        raise ValueError(f"expected the path of a part of a page, got {path!r}")
+
+
+def _page(op: Op) -> Json:
+    """What is still to be computed is null."""
+    computed = op.stages.computed
+    return {
+        "name": op.name,
+        "kind": kind_of(op),
+        "schema": op.schema,
+        "overloads": list(op.overloads.items()),
+        "facts": [(k, v) for k, v in (("Tags", op.tags), ("Kernels", op.dispatch)) if v],
+        "doc": blocks(op.doc),
+        "doc_of": op.doc_of,
+        "findings": [asdict(finding) for finding in op.findings],
+        "opens_on": op.opens_on,
+        "own_call": op.own_call,
+        "sample": None if "sample" in op.pending else _sample(op),
+        "inductor": None if "inductor" in op.pending else _inductor(op),
+        "rules": [
+            {"name": r.name, "present": r.present, "note": r.note, "listing": python(r.source)}
+            for r in op.rules.values()
+        ],
+        "stages": [
+            (name, op.captions[name], _stage(op, computed[name]) if name in computed else None)
+            for name in op.stages
+        ],
+    }
+
+
+def _sample(op: Op) -> Json:
+    return {"listing": python(op.sample or "")}
+
+
+def _inductor(op: Op) -> Json | bool:
+    if not (handling := op.inductor):
+        return False
+    return {"kind": handling.kind, "note": handling.message, "listing": python(handling.source)}
+
+
+def _stage(op: Op, stage: Stage) -> Json:
+    spans = Highlighter().spans(stage.language, stage.text.split("\n"))
+    listing = _listing(stage.language, stage.text, spans) | {"folds": folds(stage)}
+    return {"listing": listing, "call": None if stage.name == "lazy_ir" else _sample(op)["listing"]}
+
+
+@functools.lru_cache(maxsize=32)  # platforms often share one lowering rule
+def python(text: str) -> Json | None:
+    return _listing("python", text, source_spans(text.split("\n"))) if text else None
+
+
+def _listing(language: str, text: str, spans: list[str]) -> Json:
+    return {
+        "name": "",
+        "language": language,
+        "text": text,
+        "spans": spans,
+        "links": {},
+        "folds": [],
+    }

@@ -1,0 +1,24 @@
+// The anywidget entry point for an operator's page, or the index.
+
+import type { RenderProps } from "@anywidget/types";
+import { frame, twinHider } from "../dom";
+import { Requests } from "../requests";
+import { unpack } from "../wire";
+import { OpPanel } from "./panel";
+import { Search } from "./search";
+import type { Entry, Page } from "./wire";
+
+async function render({ model, el: output }: RenderProps): Promise<() => void> {
+  const { page, entries } = await unpack<{ page?: Page; entries?: Entry[] }>(model.get("payload"));
+  const panel = new OpPanel(new Requests(model), !page);
+  const open = (name: string) => {
+    whole.append(panel.el);
+    panel.open(["op", name]);
+  };
+  const whole = frame(entries ? new Search(entries, open).el : panel.el);
+  if (page) panel.show(page);
+  output.append(whole, twinHider(model.get("twin")));
+  return () => panel.dispose();
+}
+
+export default { render };
