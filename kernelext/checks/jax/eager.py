@@ -14,7 +14,7 @@ from kernelext.checks import compare
 Convert = Callable[[Any], Any]
 
 _CALLS = {"jit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call"}
-_CALLS |= {"checkpoint", "remat", "remat2"}
+_CALLS |= {"checkpoint", "remat", "remat2", "eval_jaxpr", "custom_vmap_call"}
 _PRINTS = {"debug_print", "debug_callback"}  # the compiled run has printed them
 # These mean something else in another dtype, or say so only inside their parameters.
 _FIXED = ("bitcast", "callback", "ffi", "nextafter", "reduce_precision", "rng", "random")
@@ -72,7 +72,7 @@ def to_array(value: Any) -> compare.Array:
 
 def body_of(eqn: Any) -> Any:
     """The closed jaxpr of a plain call, or None."""
-    body = eqn.params.get("jaxpr", eqn.params.get("call_jaxpr"))
+    body = eqn.params.get("jaxpr", eqn.params.get("call_jaxpr", eqn.params.get("call")))
     if eqn.primitive.name not in _CALLS:
         return None
     return body if hasattr(body, "consts") else core.ClosedJaxpr(body, ())
@@ -126,21 +126,26 @@ def _apply(eqn: Any, values: list[Any], wide: Convert | None) -> Sequence[Any]:
     # A jaxpr of just this equation, as each release has its own way to bind one.
     inputs = [core.Var(jax.typeof(value)) for value in values]
     alone = core.Jaxpr(
-        (), inputs, eqn.outvars, [eqn.replace(invars=inputs, params=params)], debug_info=_UNNAMED
+        (), inputs, eqn.outvars, [eqn.replace(invars=inputs, params=params)], debug_info=UNNAMED
     )
     results = jax.core.eval_jaxpr(alone, (), *values)
     return list(map(wide, results)) if wide else results
 
 
-_UNNAMED = jax.make_jaxpr(lambda: ())().jaxpr.debug_info.with_unknown_names()
+UNNAMED = jax.make_jaxpr(lambda: ())().jaxpr.debug_info.with_unknown_names()
+
+
+def scan_arity(params: dict[str, Any]) -> tuple[int, int]:
+    """How many of a scan's operands are fixed, and how many carried."""
+    if "ft_in" in params:  # from jax 0.12
+        fixed, carried, _ = map(len, params["ft_in"].unpack())
+        return fixed, carried
+    return params["num_consts"], params["num_carry"]
 
 
 def _scan(eqn: Any, values: list[Any], call: Callable[..., list[Any]]) -> list[Any]:
     params = eqn.params
-    if "ft_in" in params:  # from jax 0.12
-        fixed, carried, _ = map(len, params["ft_in"].unpack())
-    else:
-        fixed, carried = params["num_consts"], params["num_carry"]
+    fixed, carried = scan_arity(params)
     carry, order, rows = values[fixed : fixed + carried], -1 if params["reverse"] else 1, []
     for step in range(params["length"])[::order]:
         sliced = [each[step] for each in values[fixed + carried :]]

@@ -1,0 +1,128 @@
+"""A cell's reads and writes of Refs, in the order that they ran."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kernelext.model.history import History, Selection
+from kernelext.model.source import Finding, Origin, Source, innermost_line
+
+Block = tuple[tuple[int, int], ...]  # start and stop along each axis
+
+
+@dataclass(frozen=True)
+class Lane:
+    """A Ref. One that a loop makes anew in each iteration is still one lane."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    role: str  # "notebook", "local", "state", or a kernel's "input", "output", "scratch", "scalars"
+    _lives: list[History] = field(default_factory=list, repr=False, compare=False)
+
+    @property
+    def initial(self) -> np.ndarray:
+        return self._lives[0].contents(0)
+
+    @property
+    def final(self) -> np.ndarray:
+        return self._lives[-1].contents(self._lives[-1].version)
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """Where in its loops a program is. The events of one iteration share it."""
+
+    iteration: tuple[int, ...] = ()
+    grid: tuple[int, ...] | None = None
+    blocks: dict[str, Block] = field(default_factory=dict)  # of this grid step, by Ref
+
+    def __str__(self) -> str:
+        grid = f"grid ({', '.join(map(str, self.grid))})" if self.grid else ""
+        loops = f"iteration {', '.join(map(str, self.iteration))}" if self.iteration else ""
+        return ", ".join(filter(None, [grid, loops]))
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Event:
+    """One access. Its arrays are rebuilt each time that they are asked for."""
+
+    ref: str
+    kind: str  # "read", "write" or "accumulate"
+    index: str  # with this iteration's numbers: "[1:3, 2]"
+    origin: Origin
+    turn: Turn
+    backward: bool
+    swaps: bool  # it writes, and the values that it replaces are used
+    _history: History
+    _version: int  # before it
+    _selection: Selection
+    problems: tuple[str, ...] = ()  # the kinds of the findings that it is part of
+
+    @property
+    def line(self) -> int | None:
+        return innermost_line([self.origin])
+
+    @property
+    def iteration(self) -> tuple[int, ...]:
+        """Of each enclosing loop, outermost first."""
+        return self.turn.iteration
+
+    @property
+    def grid(self) -> tuple[int, ...] | None:
+        return self.turn.grid
+
+    @property
+    def block(self) -> Block | None:
+        """The part of the whole array that a kernel's Ref stands for in this grid step."""
+        return self.turn.blocks.get(self.ref)
+
+    @property
+    def before(self) -> np.ndarray:
+        return self.values(after=False)
+
+    @property
+    def after(self) -> np.ndarray:
+        return self.values(after=True)
+
+    @property
+    def elements(self) -> np.ndarray:
+        """Flat indices of what it touched, in order and with repeats."""
+        return self._history.elements(self._selection)
+
+    @property
+    def touched(self) -> np.ndarray:
+        """A mask in the Ref's shape."""
+        mask = np.zeros(self._history.shape, bool)
+        mask.reshape(-1)[self.elements] = True
+        return mask
+
+    def values(self, index: Any = ..., *, after: bool) -> np.ndarray:
+        """`before[index]` or `after[index]`, without a copy of the rest."""
+        return self._history.contents(self._version + (after and self.kind != "read"), index)
+
+    def __repr__(self) -> str:
+        where = [f"line {self.line}" * bool(self.line), str(self.turn), "backward" * self.backward]
+        return f"Event({', '.join([f'{self.kind} {self.ref}{self.index}', *filter(None, where)])})"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Refs:
+    lanes: dict[str, Lane]
+    events: tuple[Event, ...]
+    findings: tuple[Finding, ...]
+    sources: tuple[Source, ...]
+    origins: tuple[Origin, ...]
+    as_text: bool = False
+
+    def __repr__(self) -> str:
+        names = ", ".join([*self.lanes][:8] + ["..."] * (len(self.lanes) > 8)) or "no Refs"
+        counts = {"event": len(self.events), "finding": len(self.findings)}
+        parts = [f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n]
+        return f"Refs({names}{': ' * bool(parts)}{', '.join(parts)})"
+
+    def _ipython_display_(self) -> None:
+        from kernelext.views.refs import show_refs
+
+        show_refs(self)

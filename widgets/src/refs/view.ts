@@ -1,0 +1,232 @@
+// The timeline: lanes above, and below them the source beside the current event's values.
+
+import { button, el, frame, scrollWithin } from "../dom";
+import { clamp, count, number } from "../format";
+import { Links } from "../links";
+import type { Path, Requests } from "../requests";
+import { SourcePane } from "../source";
+import type { Target, Trace } from "../wire";
+import { Lanes, mark } from "./lanes";
+import { block, map, tables } from "./values";
+import { type Frame, KINDS, type Timeline, turnText } from "./wire";
+
+const HINT =
+  "← → step · Shift+← → by iteration · ↑ ↓ within a Ref · click a line to step through it";
+const MOST_KEPT = 500; // frames
+
+export class TimelineView {
+  readonly el: HTMLElement;
+  private readonly links: Links;
+  private readonly source: SourcePane;
+  private readonly lanes: Lanes;
+  private readonly position = el("input");
+  private readonly title = el("div", "kx-event");
+  private readonly body = el("div", "kx-values");
+  private readonly detail = el("div", "kx-detail", this.title, this.body);
+  private readonly status = el("span", "kx-status", HINT);
+  private readonly kept = new Map<string, Frame>();
+  private at = 0;
+  private wanted: number[] = [];
+  private asking = false;
+
+  constructor(
+    private readonly timeline: Timeline,
+    private readonly requests: Requests,
+  ) {
+    // The source pane and the links read only a trace's sources and origins.
+    const trace = timeline as unknown as Trace;
+    this.links = new Links(trace);
+    this.source = new SourcePane(trace, this.links);
+    this.source.showFindings([{ name: "", findings: timeline.findings } as Target]);
+    this.lanes = new Lanes(timeline, this.links, (at) => this.go(at));
+    this.el = frame(
+      this.header(),
+      this.lanes.el,
+      el("div", "kx-refs-body", this.source.el, this.detail),
+      el("div", "kx-footer", this.status),
+    );
+    this.el.classList.add("kx-refs");
+    this.el.onkeydown = (event) => this.press(event);
+    this.links.onHover = () => this.paint();
+    this.links.onPin = () => {
+      this.paint();
+      if (this.links.pinned) this.seek(1, (at) => this.isPinned(at), true);
+      this.say();
+    };
+    this.linkFindings();
+    this.go(0);
+  }
+
+  dispose(): void {
+    this.lanes.dispose();
+  }
+
+  private header(): HTMLElement {
+    const { heading, lane, problems } = this.timeline;
+    Object.assign(this.position, { type: "number", min: 0, max: lane.length - 1 });
+    this.position.ariaLabel = "Go to event";
+    this.position.style.width = `${`${lane.length}`.length + 5}ch`;
+    this.position.onchange = () => this.go(Math.round(this.position.valueAsNumber || 0));
+    const legend = Object.entries(KINDS).map(([key, name]) => el("span", "", mark(key), name));
+    const toFinding = () => this.seek(1, (at) => at in problems, true);
+    return el(
+      "div",
+      "kx-refs-header",
+      el("b", "", heading),
+      el("span", "kx-key", ...legend),
+      Object.keys(problems).length > 0 && button("Next finding", toFinding),
+      el("label", "", "event", this.position),
+      button("‹", () => this.step(-1), "Previous event"),
+      button("›", () => this.step(1), "Next event"),
+    );
+  }
+
+  /** Names in a finding become code, and a click on it goes to its next event. */
+  private linkFindings(): void {
+    const { problems, origin, origins } = this.timeline;
+    for (const note of this.source.content.querySelectorAll<HTMLElement>(".kx-finding")) {
+      const message = note.lastChild?.textContent ?? "";
+      const pieces = message.split("`").map((text, i) => (i % 2 ? el("code", "", text) : text));
+      note.lastChild?.replaceWith(...pieces);
+      let row = note.previousElementSibling as HTMLElement | null;
+      while (row && !row.dataset.place) row = row.previousElementSibling as HTMLElement | null;
+      const isOfLine = (at: number) =>
+        origins[origin[at]].some((p) => p.join(":") === row?.dataset.place);
+      const kind = note.dataset.kind ?? "";
+      note.onclick = () => this.seek(1, (at) => problems[at]?.includes(kind) && isOfLine(at), true);
+    }
+  }
+
+  private press(event: KeyboardEvent): void {
+    if (event.target === this.position || event.ctrlKey || event.metaKey || event.altKey) return;
+    const { lane } = this.timeline;
+    const sideways = (by: 1 | -1) => (event.shiftKey ? this.stepTurn(by) : this.step(by));
+    const within = (by: 1 | -1) => this.seek(by, (at) => lane[at] === lane[this.at]);
+    const page = Math.ceil(lane.length / 10);
+    const actions: Record<string, () => void> = {
+      ArrowLeft: () => sideways(-1),
+      ArrowRight: () => sideways(1),
+      ArrowUp: () => within(-1),
+      ArrowDown: () => within(1),
+      PageUp: () => this.go(this.at - page),
+      PageDown: () => this.go(this.at + page),
+      Home: () => this.go(0),
+      End: () => this.go(lane.length),
+      Escape: () => this.links.pin(null),
+    };
+    if (!actions[event.key]) return;
+    event.preventDefault();
+    event.stopPropagation();
+    actions[event.key]();
+  }
+
+  private isPinned(at: number): boolean {
+    return !this.links.pinned || this.links.matches([this.timeline.origin[at]]);
+  }
+
+  private step(by: 1 | -1): void {
+    this.seek(by, (at) => this.isPinned(at));
+  }
+
+  /** To the start of an iteration or grid step. */
+  private stepTurn(by: 1 | -1): void {
+    const { turn } = this.timeline;
+    this.seek(by, (at) => turn[at] !== turn[at - 1]);
+  }
+
+  private seek(by: 1 | -1, accepts: (at: number) => boolean, wraps = false): void {
+    const total = this.timeline.lane.length;
+    for (let steps = 1; steps <= total; steps++) {
+      const at = wraps ? (this.at + steps) % total : this.at + by * steps;
+      if (at < 0 || at >= total) return;
+      if (accepts(at)) {
+        this.go(at);
+        return;
+      }
+    }
+  }
+
+  private go(to: number): void {
+    const { lane, origin, origins } = this.timeline;
+    this.at = this.position.valueAsNumber = clamp(to, 0, lane.length - 1);
+    this.lanes.show(this.at);
+    const { content, el: scroller } = this.source;
+    for (const row of content.querySelectorAll(".kx-current")) row.classList.remove("kx-current");
+    const place = origins[origin[this.at]].at(-1)?.join(":");
+    const row = content.querySelector<HTMLElement>(`[data-place="${place}"]`);
+    row?.classList.add("kx-current");
+    if (row) scrollWithin(scroller, row);
+    this.want([this.at]);
+  }
+
+  /** One request at a time, always for the latest wish, so that a drag builds no queue. */
+  private async want(wanted: number[]): Promise<void> {
+    this.wanted = wanted;
+    const sent = wanted.length === 1 ? this.timeline.frames[wanted[0]] : undefined;
+    const known = sent ?? this.kept.get(`${wanted}`);
+    if (known) return this.show(known);
+    this.detail.ariaBusy = "true";
+    if (this.asking) return;
+    this.asking = true;
+    try {
+      const waiting = (step: string) => this.say(step === "Starting" ? "" : `${step}…`);
+      const { answer } = this.requests.ask<Frame>(wanted as unknown as Path, waiting);
+      const answered = await answer;
+      if (this.kept.size >= MOST_KEPT) this.kept.clear();
+      this.kept.set(`${wanted}`, answered);
+    } catch (error) {
+      if (this.wanted === wanted) {
+        this.title.replaceChildren();
+        this.body.replaceChildren(el("span", "kx-alarm", (error as Error).message));
+        this.detail.ariaBusy = "false";
+        return;
+      }
+    } finally {
+      this.asking = false;
+    }
+    return this.want(this.wanted);
+  }
+
+  private show(shown: Frame): void {
+    const { lanes, lane, kind, origin, turn, turns, problems } = this.timeline;
+    const [at, ref] = [this.at, lanes[lane[this.at]]];
+    const colour = this.links.colours([origin[at]])[0] ?? "#8b949e";
+    const line = this.links.where([origin[at]], true);
+    const facts = [
+      line && (/^\d/.test(line) ? `line ${line}` : line),
+      turnText(turns[turn[at]]),
+      `${number(shown.touched)} of ${count(shown.size[0] * shown.size[1], "element")}`,
+    ];
+    this.title.replaceChildren(
+      el("b", "", mark(kind[at]), `${KINDS[kind[at]]} `, el("code", "", ref.name + shown.index)),
+      el("span", "kx-dim", facts.filter(Boolean).join(" · ")),
+      ...(problems[at] ?? []).map((name) => el("span", "kx-problem", name.replaceAll("_", " "))),
+    );
+    const blocks = shown.blocks.flatMap(([name, extent]) =>
+      lanes.filter((l) => l.name === name).map((l) => block(l, extent, l === ref)),
+    );
+    this.body.replaceChildren(
+      ...(blocks.length ? [el("div", "kx-blocks", ...blocks)] : []),
+      ...(shown.map ? [map(shown, shown.map, colour, (corner) => this.want([at, ...corner]))] : []),
+      el("div", "kx-tables", ...tables(shown, ref)),
+    );
+    this.detail.style.setProperty("--kx-line", colour);
+    this.detail.dataset.event = `${at}`;
+    this.detail.ariaBusy = "false";
+    // It only grows, so that the notebook below doesn't jump at each step.
+    this.detail.style.minHeight = `${this.detail.offsetHeight}px`;
+  }
+
+  private say(news = ""): void {
+    const { pinned } = this.links;
+    const resting = pinned
+      ? `${pinned.label}: ← → step through its events · Esc releases it`
+      : HINT;
+    this.status.textContent = news || resting;
+  }
+
+  private paint(): void {
+    this.source.paint();
+    this.lanes.paint();
+  }
+}
