@@ -102,7 +102,8 @@ def _check_repeats(tape: Tape, event: Event) -> None:
         where = np.unravel_index(elements[at], tape.lanes[event.ref].shape)
         message = (
             f"`{event.ref}[{', '.join(map(str, where))}]` is set {counts[at]:,} times at once. "
-            "Only one value stays: the last here, and any on a GPU. `jax.ref.addupdate` adds them all."
+            "Only one value stays: the last here, and any on a GPU. "
+            "`jax.ref.addupdate` adds them all."
         )
         tape.flag(event, "duplicate", message)
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from kernelext import progress
-from kernelext.model.history import NOWHERE
 from kernelext.model.refs import Block, Turn
 from kernelext.timelines import accesses, values
 from kernelext.timelines.indexing import split
@@ -32,7 +31,7 @@ def _pallas_call(machine: Machine, site: Site, operands: list[Any]) -> list[Any]
     params, tape = site.eqn.params, machine.tape
     mapping, kernel = params["grid_mapping"], params["jaxpr"]
     if kernel.constvars:
-        raise Stop("a kernel that closes over Refs isn't followed. Pass them as arguments.")
+        raise Stop("a kernel that closes over Refs isn't followed. Pass it arrays.")
     given = iter(operands)
     grid = [size if isinstance(size, int) else int(next(given)) for size in mapping.grid]
     views = _operands(machine, site, list(given))
@@ -67,8 +66,8 @@ def _operands(machine: Machine, site: Site, given: list[Any]) -> list[Any]:
     specs = dict(enumerate(mapping.block_mappings, mapping.num_index_operands))
     views: list[Any] = []
     for at, (name, aval) in enumerate(accesses.arguments(site, site.eqn.params["jaxpr"])):
-        if values.is_semaphore(aval) or isinstance(initial.get(at), View):
-            views.append(initial.get(at))
+        if values.is_semaphore(aval):
+            views.append(None)
             continue
         aval, padding = (specs[at].array_aval, _padding(specs[at])) if at in specs else (aval, ())
         role = roles[at] if at < len(roles) else "scratch"
@@ -96,8 +95,6 @@ def _block(machine: Machine, site: Site, view: Any, spec: Any, indices: Sequence
     if view is None:
         return None
     name, positions = view.buffer.lane.name, view.positions
-    if view.buffer.lane not in site.lanes.values() and any(map(any, _padding(spec))):
-        positions = np.pad(positions, _padding(spec), constant_values=NOWHERE)  # the cell's own Ref
     parts: list[Any] = []
     block: Block = ()
     for dimension, index, room in zip(spec.block_shape, indices, positions.shape, strict=True):
@@ -114,7 +111,7 @@ def _block(machine: Machine, site: Site, view: Any, spec: Any, indices: Sequence
         moved -= getattr(dimension, "padding", (0, 0))[0]
         block += ((moved, moved + size),)
     machine.tape.turn.blocks[name] = block
-    return View(view.buffer, positions[(*parts, ...)], view.index)
+    return View(view.buffer, positions[(*parts, ...)])
 
 
 def _run_scoped(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import psutil
 
 from kernelext import progress
 from kernelext.cell.sources import Sources
@@ -70,7 +71,7 @@ class Tape:
         self.buffers: list[Buffer] = []
         self.events: list[Event] = []
         self.turn = Turn()
-        self._bytes = 0
+        self._bytes, self._most_bytes = 0, min(MOST_BYTES, psutil.virtual_memory().available // 2)
         self._origins: dict[tuple[Place, ...], Origin] = {}
         self._ranges: dict[int, np.ndarray] = {}
         self._names: collections.Counter[str] = collections.Counter()
@@ -94,7 +95,7 @@ class Tape:
         self._spend(size * (2 * blank.itemsize + 4 * (size not in self._ranges)) + 1000)
         if slot not in site.lanes:
             self._names[name] += 1
-            name += f" #{self._names[name]}" * (self._names[name] > 1)
+            name += f"#{self._names[name]}" * (self._names[name] > 1)
             site.lanes[slot] = self.lanes[name] = Lane(name, shape, str(aval.dtype), role)
         if size not in self._ranges:
             self._ranges[size] = np.arange(size, dtype=np.int32)
@@ -162,8 +163,8 @@ class Tape:
 
     def _spend(self, count: int) -> None:
         self._bytes += count
-        if self._bytes > MOST_BYTES:
+        if self._bytes > self._most_bytes:
             raise Stop(
-                f"the Refs' copies and the values written would pass {MOST_BYTES / 1e9:g} GB. "
+                f"the Refs' copies and the values written would pass {self._most_bytes / 1e9:.2g} GB. "
                 "Give the cell smaller arrays."
             )

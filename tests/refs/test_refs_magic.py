@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 import kernelext
 from kernelext.errors import UsageError
 from kernelext.timelines import control, tape
+from kernelext.views.refs import frames
 
 
 def accesses(refs):
@@ -171,6 +172,8 @@ def test_the_transpose_of_a_read_is_an_accumulation(jax_nb):
     [
         ("r[0] = 1.0\nr[:2] = x[:2]\njax.freeze(r)", [("dead_write", 3)]),
         ("r[:2] = x[:2]\nr[0] = 1.0\njax.freeze(r)", []),
+        ("r[0] = 1.0", [("dead_write", 3)]),
+        ("for i in range(2):\n    r[i] += 1", [("dead_write", 4)]),
         ("r[0] = 1.0\nr[1]", [("dead_write", 3)]),
         ("r[0] = 1.0\njax.ref.addupdate(r, 0, 1.0)\nr[0]", []),
         ("r[0] = 1.0\njax.ref.addupdate(r, 0, 1.0)\nx", [("dead_write", 3), ("dead_write", 4)]),
@@ -259,6 +262,35 @@ def test_a_pytorch_cell_is_refused(nb):
     nb("import torch")
     with pytest.raises(UsageError, match="this cell is PyTorch"):
         nb("%%refs\ntorch.ones(2)")
+
+
+def test_refs_that_are_not_followed_are_named(jax_nb):
+    jax_nb("""
+        mesh, spec = jax.make_mesh((2,), ("d",)), jax.P("d")
+        x = jax.device_put(x, jax.NamedSharding(mesh, spec))
+        r = jax.new_ref(0.0)
+    """)
+    refs = jax_nb("""
+        %%refs
+        y = jax.shard_map(lambda v: jax.new_ref(v)[...] * 2, mesh=mesh, in_specs=spec, out_specs=spec)(x)
+        r[...] = y.sum()
+    """)
+    assert found(refs) == [("incomplete", 2)]
+    assert [(e.kind, e.after) for e in refs.events] == [("write", 20)]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "int4", "bool", "complex64"])
+def test_any_dtype_is_kept_and_shown(jax_nb, dtype):
+    refs = jax_nb(f"""
+        %%refs
+        r = jax.new_ref(jnp.zeros((30, 20), "{dtype}"))
+        r[2:] = jnp.ones((28, 20), "{dtype}")
+        jax.freeze(r)
+    """)
+    [event] = refs.events
+    assert event.after.dtype.name == dtype
+    assert_array_equal(event.after.astype(bool), event.touched)
+    assert event.touched.sum() == frames.frame(refs, 0)["touched"] == 28 * 20
 
 
 def test_the_python_twin(jax_nb):

@@ -3,6 +3,7 @@
 A Ref is drawn as a matrix: its last axis across, and all the others down.
 """
 
+import collections
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from kernelext.model.wire import Json
 from kernelext.views.refs import words
 
 ROWS, COLUMNS, VECTOR = 6, 8, 12  # the most in a window
+WHOLE = 8  # rows: a Ref with no more shows them all
 BINS = 64  # along each side of the map
 
 
@@ -21,60 +23,63 @@ def frame(refs: Refs, number: int, corner: Sequence[int] = ()) -> Json:
     """The window holds what was touched, or else starts at `corner`."""
     event = refs.events[number]
     shape = refs.lanes[event.ref].shape
-    height, width = math.prod(shape[:-1]), shape[-1] if shape else 1
+    size = height, width = math.prod(shape[:-1]), shape[-1] if shape else 1
     elements = event.elements
-    touched = np.bincount(elements, minlength=height * width).reshape(height, width)
-    room = (ROWS, COLUMNS) if height > 1 else (1, VECTOR)
-    along: Any = touched.any(1), touched.any(0)
+    places = np.divmod(elements, width or 1)
+    room = (ROWS if height > WHOLE else WHOLE, COLUMNS if height > 1 else VECTOR)
     rows, columns = (
-        _window(along[axis], room[axis], corner[axis] if corner else None) for axis in (0, 1)
+        _window(places[axis], size[axis], room[axis], corner[axis] if corner else None)
+        for axis in (0, 1)
     )
+    window = (rows[:, None] * width + columns).tolist()
+    counts = collections.Counter(elements[np.isin(elements, window)].tolist())
     sides = [_pick(event, shape, rows, columns, after) for after in (False, True)]
-    distinct = int(np.count_nonzero(touched))
-    fits = (len(rows), len(columns)) == (height, width)
+    fits = (len(rows), len(columns)) == size or not all(size)
     return {
         "index": event.index,
-        "touched": distinct,
-        "size": [height, width],
+        "touched": len(elements if event._selection.strided else np.unique(elements)),
+        "size": size,
         "rows": rows.tolist(),
         "labels": [", ".join(map(str, np.unravel_index(row, shape[:-1]))) for row in rows],
         "columns": columns.tolist(),
-        "counts": touched[np.ix_(rows, columns)].tolist(),
+        "counts": [[counts[element] for element in row] for row in window],
         "values": [
             [[[words.brief(value), words.full(value)] for value in row] for row in side]
             for side in sides[: 1 + (event.kind != "read")]
         ],
-        "map": None if fits or not touched.size else _map(event, shape, touched),
+        "map": None if fits else _map(event, shape, size, places),
         "blocks": list(event.turn.blocks.items()) if event.grid else [],
     }
 
 
-def _window(touched: np.ndarray, room: int, start: int | None) -> np.ndarray:
+def _window(touched: np.ndarray, size: int, room: int, start: int | None) -> np.ndarray:
     """The first that were touched, filled up with their neighbours."""
-    room = min(room, touched.size)
-    chosen = [] if start is not None else np.flatnonzero(touched)[:room].tolist()
+    room, marked = min(room, size), np.zeros(size, bool)
+    marked[touched] = start is None
+    chosen = np.flatnonzero(marked)[:room].tolist()
     if not chosen or chosen[-1] - chosen[0] < room:
         first = chosen[0] - (room - 1 - chosen[-1] + chosen[0]) // 2 if chosen else start or 0
         # Whole pages where they will do, so that stepping through a loop keeps the window still.
         if chosen and chosen[0] // room == chosen[-1] // room:
             first = chosen[0] // room * room
-        return np.arange(room) + max(0, min(first, touched.size - room))
-    near = (at + step for step in (0, 1, -1) for at in chosen if 0 <= at + step < touched.size)
+        return np.arange(room) + max(0, min(first, size - room))
+    near = (at + step for step in (0, 1, -1) for at in chosen if 0 <= at + step < size)
     return np.sort(list(dict.fromkeys(near))[:room])
 
 
 def _pick(event: Event, shape: tuple[int, ...], rows: Any, columns: Any, after: bool) -> np.ndarray:
-    leading = np.unravel_index(rows[:, None], shape[:-1]) if len(shape) > 1 and rows.size else ()
     if not (rows.size and columns.size):
         return np.zeros((rows.size, 0))
+    leading = np.unravel_index(rows[:, None], shape[:-1]) if len(shape) > 1 else ()
     return event.values((*leading, columns[None]) if shape else (None, None), after=after)
 
 
-def _map(event: Event, shape: tuple[int, ...], touched: np.ndarray) -> Json:
+def _map(event: Event, shape: tuple[int, ...], size: tuple[int, int], places: Any) -> Json:
     """For each bin, whether any of it was touched, and its first value as a level from 0 to 9."""
-    bins = [min(size, BINS if len(touched) > 1 else 4 * BINS) for size in touched.shape]
-    rows, columns = (np.arange(n) * size // n for n, size in zip(bins, touched.shape, strict=True))
-    hit = np.logical_or.reduceat(np.logical_or.reduceat(touched > 0, columns, 1), rows, 0)
+    bins = [min(length, BINS if size[0] > 1 else 4 * BINS) for length in size]
+    rows, columns = (-(-np.arange(n) * length // n) for n, length in zip(bins, size, strict=True))
+    hit = np.zeros(bins, bool)
+    hit[places[0] * bins[0] // size[0], places[1] * bins[1] // size[1]] = True
     sample = _pick(event, shape, rows, columns, after=True)
     if sample.dtype.names:
         sample = sample["key"][..., -1]

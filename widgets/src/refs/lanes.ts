@@ -107,6 +107,7 @@ export class Lanes {
     this.room = clamp(Math.floor(width / NARROWEST), 1, count);
     this.pitch = Math.min(WIDEST, width / this.room);
     this.el.style.setProperty("--kx-pitch", `${this.pitch}px`);
+    this.track.style.setProperty("--kx-span", `${this.room * this.pitch}px`);
     // While all events are in view, the slider's thumb lies under the current one.
     const inset = this.room === count ? Math.max(0, this.pitch / 2 - 8) : 0;
     this.slider.style.width = `${this.room * this.pitch - 2 * inset}px`;

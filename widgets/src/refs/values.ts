@@ -7,7 +7,15 @@ import type { Bins, Block, Frame, Lane } from "./wire";
 const MAP = 132; // pixels along the longer side
 const BLOCK = 44;
 
-export function tables(frame: Frame, lane: Lane): HTMLElement[] {
+export function tables(frame: Frame, lane: Lane): HTMLElement {
+  const element = el("div", "kx-tables", ...sides(frame, lane));
+  const lengths = frame.values.flat(2).map(([brief]) => brief.length);
+  const badge = frame.counts.flat().some((count) => count > 1) ? 2.5 : 0;
+  element.style.setProperty("--kx-cell", `${Math.max(4, ...lengths) + badge}ch`);
+  return element;
+}
+
+function sides(frame: Frame, lane: Lane): HTMLElement[] {
   const titles = frame.values.length > 1 ? ["before", "after"] : ["value"];
   const [rank, { rows, columns }] = [lane.shape.length, frame];
   const skips = (list: number[], i: number) => (i && list[i] > list[i - 1] + 1 ? "kx-skip" : "");
@@ -20,7 +28,7 @@ export function tables(frame: Frame, lane: Lane): HTMLElement[] {
       const count = frame.counts[r][c];
       const cell = el("td", skips(columns, c), brief);
       cell.classList.toggle("kx-touched", count > 0);
-      if (count > 1) cell.dataset.count = `×${number(count)}`;
+      if (count > 1 && side === titles.length - 1) cell.dataset.count = `×${number(count)}`;
       const index = [frame.labels[r], rank && `${columns[c]}`].filter(Boolean).join(", ");
       cell.title = `${lane.name}[${index || "..."}] = ${full}`;
       return cell;
@@ -45,7 +53,10 @@ export function map(
   const outline = el("div", "kx-outline");
   const span = (list: number[]) => [list[0], (list.at(-1) ?? 0) + 1];
   place(outline, [span(frame.rows), span(frame.columns)], frame.size);
-  const element = el("div", "kx-map", picture(bins, colour), outline);
+  const isWhole = [frame.rows, frame.columns].every(
+    (list) => list[0] + list.length === span(list)[1],
+  );
+  const element = el("div", "kx-map", picture(bins, colour), isWhole && outline);
   if (height > 1) fit(element, frame.size, MAP);
   else element.classList.add("kx-strip");
   element.title = "The whole Ref, shaded by magnitude. Click to see other values.";

@@ -205,16 +205,19 @@ export class TimelineView {
     const blocks = shown.blocks.flatMap(([name, extent]) =>
       lanes.filter((l) => l.name === name).map((l) => block(l, extent, l === ref)),
     );
+    const values = tables(shown, ref);
     this.body.replaceChildren(
       ...(blocks.length ? [el("div", "kx-blocks", ...blocks)] : []),
       ...(shown.map ? [map(shown, shown.map, colour, (corner) => this.want([at, ...corner]))] : []),
-      el("div", "kx-tables", ...tables(shown, ref)),
+      values,
     );
     this.detail.style.setProperty("--kx-line", colour);
     this.detail.dataset.event = `${at}`;
     this.detail.ariaBusy = "false";
+    const touched = values.querySelector<HTMLElement>(".kx-touched");
+    if (touched) values.scrollLeft = touched.offsetLeft - values.clientWidth / 2;
     // It only grows, so that the notebook below doesn't jump at each step.
-    this.detail.style.minHeight = `${this.detail.offsetHeight}px`;
+    this.el.style.setProperty("--kx-tallest", `${this.detail.offsetHeight}px`);
   }
 
   private say(news = ""): void {
