@@ -61,7 +61,8 @@ def _of_function(function: Any) -> Op:
     """`lax.cumsum` stands for the primitive of its name. Any other function is called."""
     package = (getattr(function, "__module__", None) or "").partition(".")[0]
     if package in framework.TITLES and hasattr(function, "__name__"):
-        return names.page(f"{package}.{function.__name__}", notebook())
+        is_numpy = "numpy" in function.__module__
+        return names.page(f"{'jnp' if is_numpy else package}.{function.__name__}", notebook())
     if not callable(function):
         raise UsageError(f"Expected a name or a function, not {type(function).__name__}.")
     return of_call(from_call(function, ()))

@@ -25,8 +25,9 @@ def entries(namespace: Mapping[str, Any]) -> tuple[Entry, ...]:
         from kernelext.atlas.torch import registry as torch_registry
 
         operators |= torch_registry.schemas(beyond=operators)
+    documented_first = sorted(primitives, key=lambda name: (not primitives[name], name))
     return (
-        *(Entry(name, "jax", primitives[name]) for name in sorted(primitives)),
+        *(Entry(name, "jax", primitives[name]) for name in documented_first),
         *(Entry(name, "torch", operators[name]) for name in sorted(operators, key=_public_first)),
     )
 
@@ -47,15 +48,16 @@ def completions(prefix: str, namespace: Mapping[str, Any]) -> list[str]:
     found = [prefix + name[len(typed) :] for name in names if name.startswith(typed)]
     if typed and "." not in typed:  # `soft` offers `aten.softmax`
         found += [lead + name for name in names if name.startswith(f"aten.{typed}")]
-    return found
+    return sorted(found, key=lambda name: (not name.startswith(prefix), "._" in name, name))
 
 
 def unknown(name: str, namespace: Mapping[str, Any], framework: str | None = None) -> UsageError:
     names = [e.name for e in entries(namespace) if framework in (None, e.framework)]
+    *space, last = re.split(r"\.|::", name.removeprefix("torch.ops."))
+    names = [each for each in names if each.split(".")[:-1] == space] * bool(space) or names
     by_last: dict[str, list[str]] = {}
     for each in names:
         by_last.setdefault(each.rpartition(".")[2], []).append(each)
-    last = re.split(r"\.|::", name)[-1]
     near = [n for match in difflib.get_close_matches(last, by_last, 3) for n in by_last[match]]
     hint = f"Did you mean {', '.join(near[:4])}?" if near else "%op alone lists them all."
     return UsageError(f"Unknown operator {name!r}. {hint}")

@@ -25,24 +25,30 @@ def page(name: str, namespace: Mapping[str, Any], run_users_code: bool = True) -
     value = None if "::" in name else _variable(parts, namespace)
     if found := of_object(value, namespace, run_users_code):
         return found
-    if len(parts) == 1:
-        return _bare(name, namespace, run_users_code)
     home = _package(namespace.get(parts[0]))
-    if parts[0] in _JAX_MODULES or home == "jax":
-        framework, found = "jax", _primitive(parts[-1], namespace, run_users_code)
-    elif parts[0] == "torch" and parts[1] == "ops":
-        framework, found = "torch", _operator(".".join(parts[2:]))
+    if len(parts) == 1:
+        found = _bare(name, namespace, run_users_code)
+    elif parts[0] in _JAX_MODULES or home == "jax":
+        # jax.numpy's `max` is another operation than the primitive of that name.
+        if parts[0] == "jnp" or "numpy" in (getattr(value, "__module__", None) or ""):
+            raise _needs_arguments(name)
+        found = _primitive(parts[-1], namespace, run_users_code)
+    elif parts[:2] == ["torch", "ops"]:
+        found = _operator(".".join(parts[2:]))
     elif parts[0] == "torch" or (home == "torch" and parts[0] != "aten"):
         module = "".join(f"{part}_" for part in parts[1:-1] if part in ("linalg", "fft", "special"))
-        framework, found = "torch", _operator(f"aten.{module}{parts[-1]}")
-    else:
-        known = sys.modules.get("torch") or parts[0] in ("aten", "prims", "prim", "lazy_tensors")
-        framework, found = "torch", _operator(".".join(parts)) if known else None
+        found = _operator(f"aten.{module}{parts[-1]}")
+    elif sys.modules.get("torch") or parts[0] in ("aten", "prims", "prim", "lazy_tensors"):
+        found = _operator(".".join(parts))
     if found:
         return found
-    if callable(value) and not isinstance(value, type):
-        raise UsageError(f"{name} isn't a single operator. Give it arguments: %op {name}(x)")
-    raise catalogue.unknown(name, namespace, framework if parts[0] in ("aten", "lax") else None)
+    if callable(value):
+        raise _needs_arguments(name)
+    raise catalogue.unknown(name, namespace, {"aten": "torch", "lax": "jax"}.get(parts[0]))
+
+
+def _needs_arguments(name: str) -> UsageError:
+    return UsageError(f"{name} is a function, not an operator. Give it arguments: %op {name}(x)")
 
 
 def of_object(value: Any, namespace: Mapping[str, Any], run_users_code: bool = True) -> Op | None:
@@ -63,7 +69,7 @@ def of_object(value: Any, namespace: Mapping[str, Any], run_users_code: bool = T
     return None
 
 
-def _bare(name: str, namespace: Mapping[str, Any], run_users_code: bool) -> Op:
+def _bare(name: str, namespace: Mapping[str, Any], run_users_code: bool) -> Op | None:
     """A framework that is imported comes before one that isn't, and JAX before PyTorch."""
     in_aten = name in installed.aten()
     if in_aten and sys.modules.get("torch") and not sys.modules.get("jax"):
@@ -77,8 +83,6 @@ def _bare(name: str, namespace: Mapping[str, Any], run_users_code: bool) -> Op:
         found = None
     if not found and (in_aten or sys.modules.get("torch")):
         found = _operator(f"aten.{name}")
-    if not found:
-        raise catalogue.unknown(name, namespace)
     return found
 
 

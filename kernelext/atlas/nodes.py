@@ -28,7 +28,7 @@ def page(
 ) -> Op:
     """It runs none of the user's code, so a widget's thread may call it."""
     if trace.framework == "jax":
-        return names.page(f"jax.{_primitive(trace, op, stage, origins)}", namespace, False)
+        return names.page(f"jax::{_primitive(trace, op, stage, origins)}", namespace, False)
     from kernelext.atlas.torch.page import named, of_lazy_kind
 
     found = of_lazy_kind(op) if "::" in op else next(filter(None, map(named, _spelled(op))), None)
@@ -45,8 +45,9 @@ def _primitive(trace: Trace, op: str, stage: str, origins: Sequence[int]) -> str
     sources = {n.op for n in graph.nodes if any(origin.id in origins for origin in n.origins)}
     if len(sources) == 1:
         return sources.pop()
-    which = f"several primitives: {', '.join(sorted(sources))}" if sources else "no one equation"
-    raise Unavailable(f"XLA made this {op} from {which}.")
+    if sources:
+        raise Unavailable(f"XLA made this {op} from several: {', '.join(sorted(sources))}.")
+    raise Unavailable(f"XLA doesn't say which equation this {op} came from, so it has no page.")
 
 
 def _spelled(op: str) -> list[str]:

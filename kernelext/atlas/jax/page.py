@@ -1,7 +1,6 @@
 """Puts a primitive's page together."""
 
 import functools
-import inspect
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import jax
 
 from kernelext import progress
-from kernelext.atlas import source
+from kernelext.atlas import docstrings, source
 from kernelext.atlas.jax import registry, samples, stages
 from kernelext.cell.program import from_call
 from kernelext.cell.reach import Reach
@@ -34,7 +33,8 @@ def of_primitive(primitive: Any, namespace: Mapping[str, Any], run_users_code: b
     variables = (key for key, value in namespace.items() if value is primitive and key[0] != "_")
     variable = next(variables, re.sub(r"\W", "_", name) + "_p")
     rules = tuple(source.functions(list(registry.registered(primitive).values())))
-    with untouched(Reach.of(from_call(print, rules))) as snapshot:
+    reached = Reach.of(from_call(lambda *_: None, rules))  # its rules are the user's code
+    with untouched(reached) as snapshot:
         snapshot.save_values()
         return _with_sample(primitive, samples.find(primitive, variable), lazily=False)
 
@@ -67,7 +67,7 @@ def _document_by_sample(page: Op, sample: samples.Sample) -> None:
     if called and not called[2].endswith("bind") and called[2] not in ("grad", "jvp", "vjp"):
         module = {"lax": jax.lax, "jax": jax, "jnp": jax.numpy}[called[1]]
         function = functools.reduce(getattr, called[2].split("."), module)
-        page.doc_of, page.doc = called[0][:-1], inspect.getdoc(function) or ""
+        page.doc_of, page.doc = docstrings.first([(called[0][:-1], function)])
 
 
 def _without_sample(primitive: Any, reason: str) -> Op:

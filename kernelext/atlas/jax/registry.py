@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +11,7 @@ from jax._src.interpreters import ad, batching, mlir
 from jax._src.state import discharge
 from jax.extend import core
 
-from kernelext.atlas import installed, source
+from kernelext.atlas import docstrings, installed, source
 from kernelext.model.op import Rule
 
 Primitive = core.Primitive
@@ -91,12 +90,11 @@ def wrappers(primitive: Any) -> Iterator[tuple[str, Any]]:
 
 
 def documentation(primitive: Any) -> tuple[str, str]:
-    """Primitives have no docstrings, so this is a function's name and its docstring."""
     functions = list(wrappers(primitive))
     if not home(primitive):
         implementation = vars(primitive).get("impl")
         functions = [(f.__name__, f) for f in source.functions(implementation)][:1]
-    return next(((name, doc) for name, f in functions if (doc := inspect.getdoc(f))), ("", ""))
+    return docstrings.first(functions)
 
 
 def registered(primitive: Any) -> dict[str, Any]:
@@ -128,6 +126,8 @@ def rules(primitive: Any) -> dict[str, Rule]:
         if title == "lowering" and special:
             missing = f"{primitive.name} can be lowered only for {special}."
             note = f"For every platform but {special}."
+        elif title == "lowering" and "discharge" in found:
+            missing += " Its discharge rule replaces it with pure operations first."
         elif overrides and title != "lowering":
             missing += " Its class may handle that itself: it overrides how it is bound."
         elif title == "transpose":

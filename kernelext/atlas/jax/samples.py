@@ -5,7 +5,6 @@ import functools
 import importlib
 import inspect
 import itertools
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,7 +26,8 @@ class Sample:
     @functools.cached_property
     def _names(self) -> set[str]:
         """All that it reads, also through what is derived."""
-        names, pending = set(), [self.call]
+        names: set[str] = set()
+        pending = [self.call]
         while pending:
             found = _free_names(ast.parse(pending.pop())) - names
             names |= found
@@ -75,8 +75,7 @@ def find(primitive: Any, variable: str) -> Sample | None:
     """`variable` is what to call a primitive that isn't JAX's own."""
     for sample in itertools.islice(_candidates(primitive, variable), _MOST_TRIES):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                jaxpr = jax.make_jaxpr(sample.function())(*sample.shapes).jaxpr
+            jaxpr = jax.make_jaxpr(sample.function())(*sample.shapes).jaxpr
         except Exception:  # JAX rejects these arguments, so try the next
             continue
         if any(eqn.primitive is primitive for eqn in registry.equations(jaxpr)):

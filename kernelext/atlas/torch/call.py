@@ -1,7 +1,9 @@
 """The page for a PyTorch call that the user wrote."""
 
 import ast
+import contextlib
 import functools
+import sys
 from typing import Any
 
 import torch
@@ -75,7 +77,10 @@ def _record(program: Program) -> list[tuple[Any, sample.Sample | None]]:
     __tracebackhide__ = True
     reach = Reach.of(program)
     function = program.for_inspection((), reach.helpers_use)
-    with untouched(reach) as snapshot:
+    # A compiled function must not see the recorder: Dynamo would remember it.
+    has_dynamo = "torch._dynamo" in sys.modules
+    eager = torch.compiler.set_stance("force_eager") if has_dynamo else contextlib.nullcontext()
+    with eager, untouched(reach) as snapshot:
         snapshot.save_values()
         with torch.no_grad(), torch._C._AutoDispatchBelowAutograd(), _Recorder() as recorder:
             function(*program.arguments(function))

@@ -1,5 +1,7 @@
 """In the helper: the C++ that torchgen writes for an operator on the lazy-tensor back end."""
 
+# mypy: disable-error-code="import-untyped"
+
 import textwrap
 from typing import Any
 

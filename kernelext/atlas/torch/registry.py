@@ -10,7 +10,7 @@ import torch
 from torch import _decomp
 from torch._library import custom_ops, simple_registry
 
-from kernelext.atlas import source
+from kernelext.atlas import docstrings, source
 from kernelext.model.op import Rule
 
 _COMPOSITE = "CompositeImplicitAutograd"
@@ -91,9 +91,7 @@ def is_composite(op: Any) -> bool:
 
 
 def documentation(op: Any) -> tuple[str, str]:
-    """Operators have no docstrings, so this is a function's name and its docstring."""
-    found = ((name, inspect.getdoc(f)) for name, f in _namesakes(op) if inspect.isroutine(f))
-    return next(((name, doc) for name, doc in found if doc), ("", ""))
+    return docstrings.first((name, f) for name, f in _namesakes(op) if inspect.isroutine(f))
 
 
 def _namesakes(op: Any) -> Iterator[tuple[str, Any]]:

@@ -87,16 +87,17 @@ def _candidates(operator: str, argument: Any, rank: int, spatial: int, dtype: An
         first = _INTEGERS.get(name, size if sized else 0 if "mode" in name else 1)
         found = [first, *(n for n in (0, 1, 2, size) if n != first)]
     else:
-        found = {
+        by_type: dict[str, list[Any]] = {
             "bool": [True, False] if name.startswith("train") else [False, True],
             "float": [_FLOATS.get(name, 0.5), 2.0],
             "number": [0 if name in ("start", "min") else 2, 1, 0.5],
-            "str": ["sum", "floor", "none", "add"],
+            "str": ["sum", "floor", "none", "add"] * (name != "filename"),
             "ScalarType": [torch.float32, torch.int64],
             "List[bool]": [[True] * (argument.N or 3), [True] * 2],
             "List[float]": [[2.0] * spatial],
             "List[number]": [[2, 2]],
-        }.get(kind, [])
+        }
+        found = by_type.get(kind, [])
     is_extra = kind == "List[float]" or name in ("dtype", "compute_mode", "divisor_override")
     return [None, *found] if optional and is_extra else [*found, *[None] * (optional or not found)]
 

@@ -57,7 +57,7 @@ def _page(op: Op) -> Json:
         "kind": kind_of(op),
         "schema": op.schema,
         "overloads": list(op.overloads.items()),
-        "facts": [(k, v) for k, v in (("Tags", op.tags), ("Kernels", op.dispatch)) if v],
+        "facts": [(k, v) for k, v in (("Tags", op.tags), ("Dispatch keys", op.dispatch)) if v],
         "doc": blocks(op.doc),
         "doc_of": op.doc_of,
         "findings": [asdict(finding) for finding in op.findings],
@@ -88,8 +88,10 @@ def _inductor(op: Op) -> Json | bool:
 
 def _stage(op: Op, stage: Stage) -> Json:
     spans = Highlighter().spans(stage.language, stage.text.split("\n"))
+    if stage.name == "lazy_ir":  # of no call, and too shallow to have its indentation halved
+        return {"listing": _listing("", stage.text, spans), "call": None}
     listing = _listing(stage.language, stage.text, spans) | {"folds": folds(stage)}
-    return {"listing": listing, "call": None if stage.name == "lazy_ir" else _sample(op)["listing"]}
+    return {"listing": listing, "call": _sample(op)["listing"]}
 
 
 @functools.lru_cache(maxsize=32)  # platforms often share one lowering rule

@@ -36,7 +36,7 @@ def op_html(op: Op) -> str:
         else:
             sections.append(f"<p><b>{escape(rule.name)}</b>: {escape(rule.note)}</p>")
     if later := [name for name in op.stages if name not in op.stages.computed]:
-        sections.append(f"<p><i>Run the cell to see {escape(', '.join(later))}.</i></p>")
+        about.append(f"<p><i>Run the cell to see {escape(', '.join(later))}.</i></p>")
     return _card(op.name, kind_of(op), "".join(about + sections))
 
 

@@ -66,9 +66,9 @@ export class PageView {
 
   private overview(): Pane {
     const { page } = this;
-    const facts = el("dl");
+    const facts = el("div", "kx-op-facts");
     const fact = (title: string, ...content: (Node | string)[]) =>
-      facts.append(el("dt", "", title), el("dd", "", ...content));
+      facts.append(el("div", "kx-dim", title), el("div", "", ...content));
     if (page.schema) fact("Schema", el("code", "", page.schema));
     if (page.inductor !== false) {
       fact(
@@ -93,10 +93,10 @@ export class PageView {
         { title: schema },
       ),
     );
-    if (others.length) fact("Other overloads", el("div", "kx-op-links", ...links));
+    if (others.length) fact("Overloads", el("div", "kx-op-links", ...links));
     for (const [title, values] of page.facts) fact(title, values.join(", "));
     const doc = page.doc.map(([kind, text]) =>
-      kind === "code" ? el("pre", "", text) : prose(text),
+      kind === "code" ? el("div", "kx-op-code", text) : prose(text),
     );
     const title = page.doc_of ? `From the documentation of \`${page.doc_of}\`` : "No documentation";
     const findings = page.findings.map(({ message }) => el("div", "kx-finding", prose(message)));
@@ -112,19 +112,26 @@ export class PageView {
   ): Node | string {
     if (ready !== null) return show(ready);
     const step = el("span");
-    const line = el("span", "kx-progress kx-dim", el("span", "kx-spinner"), step);
-    this.context.requests
-      .ask<T>(["op", this.page.name, part], (text) => step.replaceChildren(text))
-      .answer.then(
-        (value) => line.replaceWith(show(value)),
-        (error) => line.replaceChildren(error.message),
-      );
+    const { answer, stop } = this.context.requests.ask<T>(["op", this.page.name, part], (text) =>
+      step.replaceChildren(text),
+    );
+    const waiting = [el("span", "kx-spinner"), step, button("Stop", stop)];
+    const line = el("span", "kx-progress kx-dim", ...waiting);
+    const again = button("Try again", () => line.replaceWith(this.later(null, part, show)));
+    answer.then(
+      (value) => line.replaceWith(show(value)),
+      (error) => line.replaceChildren(error.message, again),
+    );
     return line;
   }
 }
 
 function lines({ text, spans }: Listing): HTMLElement {
-  return el("pre", "", ...text.split("\n").map((line, i) => el("div", "", code(line, spans[i]))));
+  return el(
+    "div",
+    "kx-op-code",
+    ...text.split("\n").map((line, i) => el("div", "", code(line, spans[i]))),
+  );
 }
 
 function prose(text: string): HTMLElement {

@@ -33,7 +33,7 @@ export class OpPanel {
   async open(path: Path): Promise<void> {
     this.latest = path;
     const status = el("span", "", "Opening");
-    const waiting = this.header(el("b", "", `${path[1]}`), status);
+    const waiting = this.header(el("b", "", `${path[1]}`.replace("jax::", "")), status);
     if (this.el.firstChild) this.el.firstChild.replaceWith(waiting);
     else this.el.append(waiting);
     try {

@@ -79,7 +79,7 @@ export class Search {
     const shown = this.list.childElementCount;
     for (const [name, framework, summary] of this.matches.slice(shown, shown + BATCH)) {
       // A bare name could be either framework's.
-      const row = button("", () => this.open(framework === "jax" ? `jax.${name}` : name));
+      const row = button("", () => this.open(framework === "jax" ? `jax::${name}` : name));
       const notes = [TITLES[framework], summary].map((text) => el("span", "kx-dim", text));
       row.append(el("code", "", name), ...notes);
       this.list.append(row);

@@ -1,0 +1,72 @@
+"""An operator's page, the index and completion, in real JupyterLab."""
+
+import pytest
+from playwright.sync_api import expect
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture
+def lab(lab):
+    lab.run("%load_ext kernelext\nimport jax.numpy as jnp\nx = jnp.ones((4, 4))")
+    return lab
+
+
+def choose(widget, tab):
+    widget.locator(".kx-op-tabs").get_by_role("tab", name=tab).first.click()
+    return widget.locator(".kx-op-body > .kx-deck > :visible")
+
+
+def test_a_page_shows_rules_and_computes_stages_on_demand(lab):
+    page = lab.explore("%op nextafter")
+    expect(page.locator(".kx-op-overview")).to_contain_text("lax.nextafter(x, y)")
+    expect(choose(page, "batching")).to_contain_text("def broadcast_batcher")
+    expect(choose(page, "transpose")).to_contain_text("nextafter has no transpose rule")
+    expect(choose(page, "vmap")).to_contain_text("f32[3,4,4] = nextafter")
+    expect(choose(page, "vjp")).to_contain_text("JAX has no vjp of this call")
+
+
+def test_the_index_is_searched_and_opens_pages_and_overloads(lab):
+    index = lab.explore("%op")
+    index.get_by_role("tab", name="PyTorch").click()
+    index.get_by_role("searchbox").fill("tanh")
+    expect(index.locator(".kx-op-list code").first).to_have_text("aten.tanh")
+    lab.page.keyboard.press("Enter")
+    expect(index.locator(".kx-op-header b")).to_have_text("aten.tanh.default")
+    expect(index.locator(".kx-op-lowered")).to_be_visible()
+    expect(choose(index, "lazy_ir")).to_contain_text("class Tanh : public TsNode")
+    choose(index, "overview").get_by_role("button", name="out", exact=True).click()
+    expect(index.locator(".kx-op-header b")).to_have_text("aten.tanh.out")
+
+
+def test_a_node_of_the_explorer_opens_its_page(lab):
+    explorer = lab.explore("%jaxpr jnp.tanh(x)")
+    explorer.locator(".kx-box", has_text="tanh").first.click()
+    explorer.get_by_role("button", name="Operator page").click()
+    expect(explorer.locator(".kx-op-header b")).to_have_text("tanh")
+    expect(choose(explorer, "stablehlo")).to_contain_text("stablehlo.tanh")
+    explorer.get_by_role("button", name="Close this page").click()
+    expect(explorer.locator(".kx-op")).to_have_count(0)
+
+
+def test_the_users_text_stays_text_and_the_twin_outlives_the_widget(lab):
+    lab.run(
+        "from jax.extend.core import Primitive\nodd_p = Primitive('odd')\n"
+        "@odd_p.def_impl\ndef odd(x):\n    'Is `<img src=x>` odd?'"
+    )
+    cell = lab.run("%op odd")
+    expect(cell.locator(".kx-op-doc")).to_contain_text("Is <img src=x> odd?")
+    expect(cell.locator(".kx-twin")).to_be_hidden()
+    lab.run("import kernelext.views\nkernelext.views.close_all()")
+    expect(cell.locator(".kx-twin")).to_be_visible()
+    expect(cell.locator(".kx-twin")).to_contain_text("Is <img src=x> odd?")
+    expect(cell.locator("img")).to_have_count(0)
+
+
+def test_tab_completes_a_name(lab):
+    editor = lab.run("").locator(".cm-content")
+    editor.click()
+    lab.page.keyboard.type("%op aten._softmax_backward_d")
+    lab.page.keyboard.press("Tab")
+    expect(editor).to_have_text("%op aten._softmax_backward_data")
+    lab.page.keyboard.press("Escape")
