@@ -129,6 +129,9 @@ def _new_ref(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
     if values.is_semaphore(aval):
         return [None]
     name = "" if site.lanes else created_name(site.eqn) or "ref"
+    # Forward mode makes each Ref twice, from one call.
+    first = machine.tape.makers.setdefault(id(site.eqn.source_info.traceback), site.eqn)
+    name = "tangent " * (first is not site.eqn and not site.backward) + name
     return [machine.tape.create(site, 0, name, "local", aval, *operands)]
 
 

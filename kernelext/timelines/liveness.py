@@ -47,7 +47,7 @@ def _unread(buffer: Buffer) -> dict[Event, Event | None]:
     found = {}
     for number, event in reversed(list(enumerate(buffer.events))):
         at = event._selection
-        if event.kind != "read" and not event.backward:
+        if event.kind != "read" and not event.backward and event not in buffer.implicit:
             fate = at.take(fates)
             fate = fate if at.strided else fate[at.positions != NOWHERE]
             if fate.size and fate.min() != _READ and event.elements.size:

@@ -12,6 +12,7 @@ import numpy as np
 from kernelext import progress
 from kernelext.model.refs import Block, Turn
 from kernelext.timelines import accesses, values
+from kernelext.timelines.aliases import Alias
 from kernelext.timelines.indexing import split
 from kernelext.timelines.machine import Machine, Rule
 from kernelext.timelines.tape import Site, Stop, View
@@ -39,6 +40,12 @@ def _pallas_call(machine: Machine, site: Site, operands: list[Any]) -> list[Any]
         mapping.num_index_operands,
         mapping.num_index_operands + len(mapping.block_mappings),
     )
+    outputs = views[first + mapping.num_inputs : end]
+    aliases = {
+        source: Alias(tape, site, views[source], outputs[output])
+        for source, output in params["input_output_aliases"]
+    }
+    used = {id(atom) for eqn in kernel.eqns for atom in eqn.invars}
     outer = tape.turn, machine.program
     for step in itertools.product(*map(range, grid)):
         progress.stop_if_cancelled()
@@ -50,9 +57,15 @@ def _pallas_call(machine: Machine, site: Site, operands: list[Any]) -> list[Any]
             _block(machine, site, view, spec, machine.call(site, spec.index_map_jaxpr, indices))
             for view, spec in zip(views[first:end], mapping.block_mappings, strict=True)
         ]
-        machine.run(site, kernel, views[:first] + blocks + views[end:])
+        arguments = views[:first] + blocks + views[end:]
+        for source, alias in aliases.items():
+            if id(kernel.invars[source]) in used:
+                alias.before_step(arguments[source])
+        machine.run(site, kernel, arguments)
+        for alias in aliases.values():
+            alias.after_step()
     tape.turn, machine.program = outer
-    return [accesses.contents(view) for view in views[first + mapping.num_inputs : end]]
+    return list(map(accesses.contents, outputs))
 
 
 def _operands(machine: Machine, site: Site, given: list[Any]) -> list[Any]:

@@ -53,6 +53,7 @@ class Buffer:
     unset: np.ndarray | None  # what nothing has written yet, if it began empty
     outlives: bool  # whether its last contents are of use
     events: list[Event] = field(default_factory=list)
+    implicit: set[Event] = field(default_factory=set)  # writes that no line of the user's makes
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +72,7 @@ class Tape:
         self.buffers: list[Buffer] = []
         self.events: list[Event] = []
         self.turn = Turn()
+        self.makers: dict[int, Any] = {}  # the first `new_ref` equation of each traceback
         self._bytes, self._most_bytes = 0, min(MOST_BYTES, psutil.virtual_memory().available // 2)
         self._origins: dict[tuple[Place, ...], Origin] = {}
         self._ranges: dict[int, np.ndarray] = {}
@@ -165,6 +167,6 @@ class Tape:
         self._bytes += count
         if self._bytes > self._most_bytes:
             raise Stop(
-                f"the Refs' copies and the values written would pass {self._most_bytes / 1e9:.2g} GB. "
-                "Give the cell smaller arrays."
+                "the Refs' copies and the values written would pass "
+                f"{self._most_bytes / 1e9:.2g} GB. Give the cell smaller arrays."
             )

@@ -167,6 +167,12 @@ def test_the_transpose_of_a_read_is_an_accumulation(jax_nb):
     assert not refs.findings
 
 
+def test_forward_mode_gives_each_ref_a_tangent(jax_nb):
+    refs = jax_nb("%%refs --jvp\nr = jax.new_ref(x)\nr[0] = r[1] * r[2]\njax.freeze(r)")
+    finals = {name: lane.final.tolist() for name, lane in refs.lanes.items()}
+    assert finals == {"r": [6, 2, 3, 4], "tangent r": [5, 1, 1, 1]}
+
+
 @pytest.mark.parametrize(
     ("body", "expected"),
     [

@@ -121,10 +121,27 @@ def test_scalar_prefetch_scratch_and_aliases():
     )
     x = numbers(3, 4)
     options = {"out_shape": x, "grid_spec": spec, "input_output_aliases": {1: 0}}
-    refs = followed(kernel, jnp.array([2, 0]), x, **options)
+    refs = followed(kernel, jnp.array([2, 1]), x, **options)
     assert [lane.role for lane in refs.lanes.values()] == ["scalars", "input", "output", "scratch"]
-    assert [e.block[0] for e in refs.events if e.ref == "x_ref"] == [(2, 3), (0, 1)]
+    assert [e.block[0] for e in refs.events if e.ref == "x_ref"] == [(2, 3), (1, 2)]
     assert not refs.findings
+
+
+@pytest.mark.parametrize("through", ["x_ref", "o_ref"])
+def test_a_later_step_sees_what_was_written_to_an_alias(through):
+    def kernel(x_ref, o_ref):
+        i = pl.program_id(0) + 1
+        (x_ref if through == "x_ref" else o_ref)[i] = x_ref[i] + x_ref[i - 1]
+
+    x = jnp.arange(1.0, 5.0)
+    call = pl.pallas_call(kernel, x, grid=(3,), input_output_aliases={0: 0})
+    refs = kernelext.refs(lambda x: call(x), x)
+    assert_array_equal(refs.lanes["o_ref"].final, np.cumsum(x))
+    assert not refs.findings
+    state = {name: lane.initial for name, lane in refs.lanes.items()}
+    for event in refs.events:
+        assert_array_equal(event.before, state[event.ref])
+        state[event.ref] = event.after
 
 
 def test_overlapping_padded_blocks_and_a_dynamic_grid():

@@ -15,7 +15,8 @@ from kernelext.views.refs.frames import frame
 
 # The first events' values go with the widget, so that they show while the kernel is busy.
 _MOST_SENT = 64
-_MOST_SENT_ELEMENTS = 4_000_000  # of their Refs together
+_MOST_AHEAD = 24  # asked for while the user steps, as a round trip takes longer than a key repeat
+_MOST_ELEMENTS = 30_000_000  # of a run's Refs together
 
 
 class TimelineView(Answering):
@@ -27,18 +28,18 @@ class TimelineView(Answering):
         super().__init__(opening(refs), twin)
 
     def compute(self, want: Sequence[Any], extras: Json) -> Any:
-        return frame(self._result, want[0], want[1:])
+        """`["frame", event, *corner]`, or `["ahead", event, direction]` for a run of them."""
+        what, number, *rest = want
+        if what == "frame":
+            return frame(self._result, number, rest)
+        end = len(self._result.events) if rest[0] > 0 else -1
+        return _frames(self._result, range(number, end, rest[0])[:_MOST_AHEAD])
 
 
 def opening(refs: Refs) -> Json:
     colours, events = words.line_colours(refs), refs.events
     lanes = {name: at for at, name in enumerate(refs.lanes)}
     turns: dict[tuple[Any, ...], int] = {}
-    frames, spent = [], 0
-    for number, event in enumerate(events[:_MOST_SENT]):
-        frames.append(frame(refs, number))
-        if (spent := spent + math.prod(refs.lanes[event.ref].shape)) > _MOST_SENT_ELEMENTS:
-            break
     return {
         "heading": words.heading(refs),
         "sources": [
@@ -63,5 +64,17 @@ def opening(refs: Refs) -> Json:
         ],
         "turns": list(turns),
         "problems": {at: event.problems for at, event in enumerate(events) if event.problems},
-        "frames": frames,
+        "frames": _frames(refs, range(len(events))[:_MOST_SENT]),
     }
+
+
+def _frames(refs: Refs, numbers: range) -> list[Json]:
+    frames, spent = [], 0
+    for number in numbers:
+        frames.append(frame(refs, number))
+        event = refs.events[number]
+        # To go through an element that was touched costs about ten times a copy of it.
+        spent += math.prod(refs.lanes[event.ref].shape) + 10 * event._selection.positions.size
+        if spent > _MOST_ELEMENTS:
+            break
+    return frames

@@ -3,16 +3,16 @@
 import { button, el, frame, scrollWithin } from "../dom";
 import { clamp, count, number } from "../format";
 import { Links } from "../links";
-import type { Path, Requests } from "../requests";
+import type { Requests } from "../requests";
 import { SourcePane } from "../source";
 import type { Target, Trace } from "../wire";
+import { Frames } from "./frames";
 import { Lanes, mark } from "./lanes";
 import { block, map, tables } from "./values";
 import { type Frame, KINDS, type Timeline, turnText } from "./wire";
 
 const HINT =
   "← → step · Shift+← → by iteration · ↑ ↓ within a Ref · click a line to step through it";
-const MOST_KEPT = 500; // frames
 
 export class TimelineView {
   readonly el: HTMLElement;
@@ -24,14 +24,12 @@ export class TimelineView {
   private readonly body = el("div", "kx-values");
   private readonly detail = el("div", "kx-detail", this.title, this.body);
   private readonly status = el("span", "kx-status", HINT);
-  private readonly kept = new Map<string, Frame>();
+  private readonly frames: Frames;
   private at = 0;
-  private wanted: number[] = [];
-  private asking = false;
 
   constructor(
     private readonly timeline: Timeline,
-    private readonly requests: Requests,
+    requests: Requests,
   ) {
     // The source pane and the links read only a trace's sources and origins.
     const trace = timeline as unknown as Trace;
@@ -39,6 +37,11 @@ export class TimelineView {
     this.source = new SourcePane(trace, this.links);
     this.source.showFindings([{ name: "", findings: timeline.findings } as Target]);
     this.lanes = new Lanes(timeline, this.links, (at) => this.go(at));
+    this.frames = new Frames(timeline, requests, {
+      show: (shown) => this.show(shown),
+      fail: (message) => this.fail(message),
+      say: (news) => this.say(news),
+    });
     this.el = frame(
       this.header(),
       this.lanes.el,
@@ -159,32 +162,15 @@ export class TimelineView {
     this.want([this.at]);
   }
 
-  /** One request at a time, always for the latest wish, so that a drag builds no queue. */
-  private async want(wanted: number[]): Promise<void> {
-    this.wanted = wanted;
-    const sent = wanted.length === 1 ? this.timeline.frames[wanted[0]] : undefined;
-    const known = sent ?? this.kept.get(`${wanted}`);
-    if (known) return this.show(known);
+  private want(wanted: number[]): void {
     this.detail.ariaBusy = "true";
-    if (this.asking) return;
-    this.asking = true;
-    try {
-      const waiting = (step: string) => this.say(step === "Starting" ? "" : `${step}…`);
-      const { answer } = this.requests.ask<Frame>(wanted as unknown as Path, waiting);
-      const answered = await answer;
-      if (this.kept.size >= MOST_KEPT) this.kept.clear();
-      this.kept.set(`${wanted}`, answered);
-    } catch (error) {
-      if (this.wanted === wanted) {
-        this.title.replaceChildren();
-        this.body.replaceChildren(el("span", "kx-alarm", (error as Error).message));
-        this.detail.ariaBusy = "false";
-        return;
-      }
-    } finally {
-      this.asking = false;
-    }
-    return this.want(this.wanted);
+    this.frames.want(wanted);
+  }
+
+  private fail(message: string): void {
+    this.title.replaceChildren();
+    this.body.replaceChildren(el("span", "kx-alarm", message));
+    this.detail.ariaBusy = "false";
   }
 
   private show(shown: Frame): void {
