@@ -160,7 +160,7 @@ export class Lanes {
       const label = el("span", "", text);
       label.style.left = `${left}px`;
       free = left + text.length * 5.6 + 6;
-      if (free < this.track.clientWidth + 12) this.axis.append(label);
+      if (free < this.room * this.pitch + 12) this.axis.append(label);
     });
   }
 }

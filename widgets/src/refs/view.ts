@@ -152,6 +152,7 @@ export class TimelineView {
   private go(to: number): void {
     const { lane, origin, origins } = this.timeline;
     this.at = this.position.valueAsNumber = clamp(to, 0, lane.length - 1);
+    this.want([this.at]); // first, so that the kernel works while the lanes are drawn
     this.lanes.show(this.at);
     const { content, el: scroller } = this.source;
     for (const row of content.querySelectorAll(".kx-current")) row.classList.remove("kx-current");
@@ -159,7 +160,6 @@ export class TimelineView {
     const row = content.querySelector<HTMLElement>(`[data-place="${place}"]`);
     row?.classList.add("kx-current");
     if (row) scrollWithin(scroller, row);
-    this.want([this.at]);
   }
 
   private want(wanted: number[]): void {
@@ -211,7 +211,7 @@ export class TimelineView {
     const resting = pinned
       ? `${pinned.label}: ← → step through its events · Esc releases it`
       : HINT;
-    this.status.textContent = news || resting;
+    if (this.status.textContent !== (news || resting)) this.status.textContent = news || resting;
   }
 
   private paint(): void {
