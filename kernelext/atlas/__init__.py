@@ -4,6 +4,7 @@ import ast
 import importlib
 import sys
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -14,6 +15,9 @@ from kernelext.cell.program import Program, from_call
 from kernelext.cell.reach import Reach
 from kernelext.errors import UsageError
 from kernelext.model.op import Index, Op
+
+# A call may start as a name does, without an import.
+_UNDERSTOOD = {"aten": ("torch", "ops.aten"), "lax": ("jax", "lax")}
 
 
 def op(what: Any = None, /, *args: Any, text: bool = False) -> Any:
@@ -48,6 +52,10 @@ def of_call(program: Program) -> Op:
         called = getattr(getattr(program.callee, "func", program.callee), "__name__", "")
     elif isinstance(statement.value, ast.Call):
         called = ast.unparse(statement.value.func)
+    for name in set(program.undefined) & _UNDERSTOOD.keys():
+        package, path = _UNDERSTOOD[name]
+        if framework.is_installed(package):
+            program.local[name] = attrgetter(path)(importlib.import_module(package))
     try:
         name = framework.choose(program, Reach.of(program), None)
         result: Op = importlib.import_module(f"kernelext.atlas.{name}.call").page(program, called)

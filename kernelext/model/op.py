@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelext.model.source import Finding
 from kernelext.model.stage import Stages
@@ -60,15 +60,13 @@ class Op:
     @property
     def sample(self) -> str | None:
         """The call that the stages are of, as code. None if no call was found."""
-        if callable(self._sample):
-            self._sample = self._sample()
-        return self._sample
+        self._sample = known = _resolved(self._sample)
+        return known
 
     @property
     def inductor(self) -> Handling | None:
-        if callable(self._inductor):
-            self._inductor = self._inductor()
-        return self._inductor
+        self._inductor = known = _resolved(self._inductor)
+        return known
 
     @property
     def pending(self) -> tuple[str, ...]:
@@ -82,6 +80,10 @@ class Op:
         from kernelext.views.op import show_op
 
         show_op(self)
+
+
+def _resolved(value: Any) -> Any:
+    return value() if callable(value) else value
 
 
 class Entry(NamedTuple):

@@ -101,9 +101,9 @@ def test_a_sparse_product_is_differentiated_and_batched():
 
 
 def test_a_missing_rule_is_said_plainly():
-    page = kernelext.op("nextafter")
-    assert not page.rules["JVP"] and page.rules["JVP"].note == "nextafter has no JVP rule."
-    with pytest.raises(Unavailable, match="no jvp of this call.*nextafter"):
+    page = kernelext.op("igamma_grad_a")
+    assert not page.rules["JVP"] and page.rules["JVP"].note == "igamma_grad_a has no JVP rule."
+    with pytest.raises(Unavailable, match="no jvp of this call.*igamma_grad_a"):
         page.stages["jvp"]
     with pytest.raises(Unavailable, match="no floating-point input"):
         kernelext.op("and").stages["vjp"]

@@ -59,6 +59,7 @@ def test_a_page_has_the_schema_decomposition_and_each_targets_code(nb):
         ("aten.where.self", "lowered", "def where("),
         ("aten.mm", "lowered", "def tuned_mm("),
         ("aten.nonzero", "fallback", ""),
+        ("quantized.add", "fallback", ""),
     ],
 )
 def test_what_inductor_does(name, kind, source):
@@ -126,7 +127,8 @@ def test_the_users_call_is_the_sample(torch_nb):
     assert page.name == "aten.softmax.int" and page.own_call
     assert page.sample.startswith("x = torch.empty_strided((3, 4), (1, 4), dtype=torch.float16)\n")
     assert '"f16[3, 4]"' in page.stages["aten"].text
-    assert [finding.kind for finding in page.findings] == ["several"]
+    assert [finding.kind for finding in torch_nb("%op torch.exp(x + 1)").findings] == ["several"]
+    assert torch_nb("%op aten.mm(w, w)").name == "aten.mm.default" and "aten" not in torch_nb.names
     assert torch_nb("%op F.linear(x, w)").name == "aten.linear.default"
     assert torch_nb("%op x * 2").name == "aten.mul.Tensor"
 
@@ -142,6 +144,15 @@ def test_the_users_call_changes_nothing_and_keeps_no_tensor(torch_nb):
     assert torch_nb["page"].name == "aten.add_.Tensor"
     with pytest.raises(RuntimeError, match="must be a matrix"):
         torch_nb("%op torch.mm(x, w)")
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_call_that_dynamo_leaves_alone_says_so(torch_nb):
+    torch_nb("s = w.to_sparse()")
+    page = torch_nb("%op torch.mm(s, w)")
+    assert page.name == "aten.mm.default"
+    with pytest.raises(Unavailable, match="Dynamo leaves this call uncompiled"):
+        page.stages["cpp"]
 
 
 def test_a_compiled_function_is_left_to_compile(torch_nb):

@@ -18,11 +18,11 @@ def choose(widget, tab):
 
 
 def test_a_page_shows_rules_and_computes_stages_on_demand(lab):
-    page = lab.explore("%op nextafter")
-    expect(page.locator(".kx-op-overview")).to_contain_text("lax.nextafter(x, y)")
+    page = lab.explore("%op igamma_grad_a")
+    expect(page.locator(".kx-op-overview")).to_contain_text("lax.igamma_grad_a(x, y)")
     expect(choose(page, "batching")).to_contain_text("def broadcast_batcher")
-    expect(choose(page, "transpose")).to_contain_text("nextafter has no transpose rule")
-    expect(choose(page, "vmap")).to_contain_text("f32[3,4,4] = nextafter")
+    expect(choose(page, "transpose")).to_contain_text("igamma_grad_a has no transpose rule")
+    expect(choose(page, "vmap")).to_contain_text("f32[3,4,4] = igamma_grad_a")
     expect(choose(page, "vjp")).to_contain_text("JAX has no vjp of this call")
 
 
@@ -68,5 +68,6 @@ def test_tab_completes_a_name(lab):
     editor.click()
     lab.page.keyboard.type("%op aten._softmax_backward_d")
     lab.page.keyboard.press("Tab")
+    expect(lab.page.locator(".jp-Completer-item")).to_have_count(1)
+    lab.page.keyboard.press("Enter")
     expect(editor).to_have_text("%op aten._softmax_backward_data")
-    lab.page.keyboard.press("Escape")

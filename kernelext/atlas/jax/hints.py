@@ -24,7 +24,7 @@ DERIVED = {
     "key": "jax.random.key(n)",
     "csr": "sparse.BCSR((data, indices, indptr), shape=(4, 4))",
     "coo": "sparse.BCOO((v, i[:, :2]), shape=(4, 4))",
-    "mesh": "jax.sharding.AbstractMesh((2,), ('d',))",
+    "mesh": "jax.sharding.AbstractMesh((2,), ('d',), (jax.sharding.AxisType.Auto,))",
     "spmd": "jax.shard_map(mesh=mesh, in_specs=jax.P('d'), out_specs=jax.P('d'), check_vma=False)",
 }
 # A parameter that isn't listed below is an array. These are the first, second and third.

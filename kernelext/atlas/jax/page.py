@@ -64,7 +64,7 @@ def _with_sample(primitive: Any, sample: samples.Sample | None, lazily: bool) ->
 def _document_by_sample(page: Op, sample: samples.Sample) -> None:
     """As `lax.while_loop` does for `while`."""
     called = re.match(r"(lax|jax|jnp)\.([\w.]+)\(", sample.call)
-    if called and not called[2].endswith("bind") and called[2] not in ("grad", "jvp", "vjp"):
+    if called and not re.search(r"bind$|^(nn\.|grad|jvp|vjp)", called[2]):
         module = {"lax": jax.lax, "jax": jax, "jnp": jax.numpy}[called[1]]
         function = functools.reduce(getattr, called[2].split("."), module)
         page.doc_of, page.doc = docstrings.first([(called[0][:-1], function)])

@@ -16,7 +16,7 @@ from kernelext.atlas.torch.page import TARGET_OF, build, of_kernels, of_operator
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import untouched
-from kernelext.errors import UsageError
+from kernelext.errors import Unavailable, UsageError
 from kernelext.frontends.request import Request
 from kernelext.model import Finding, Stage, Trace
 from kernelext.model.op import Op
@@ -61,11 +61,12 @@ def page(program: Program, called: str) -> Op:
     if alone := described and registry.is_built_in(op):
         result = of_operator(op, described)
     else:  # the helper needs all that a trace carries
-        trace = frontends.trace(program, Request(framework="torch"))
+        trace = frontends.trace(program, Request())
         code = described.code if described and len(calls) == 1 else ast.unparse(program.body[0])
         result = build(op, functools.partial(_stage, trace), code)
     result.own_call = True
-    if others := sorted({str(other.overloadpacket) for other, _ in calls if other is not op}):
+    working = {other for other, _ in calls if not other.is_view} - {op}
+    if others := sorted({str(other.overloadpacket) for other in working}):
         shown = f"only {op}" if alone else "all of it"
         message = f"This also calls {', '.join(others)}. The stages show {shown}."
         result.findings += (Finding("several", None, message),)
@@ -88,5 +89,8 @@ def _record(program: Program) -> list[tuple[Any, sample.Sample | None]]:
 
 
 def _stage(trace: Trace, name: str) -> Stage:
+    if not trace.stages["fx"].nodes:
+        why = next((finding.message for finding in trace.findings), "")
+        raise Unavailable(f"Dynamo leaves this call uncompiled. {why}".strip())
     there = trace.on(TARGET_OF[name])
     return there.stages[name] if name == "aten" else of_kernels(name, there.kernels)

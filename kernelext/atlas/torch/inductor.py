@@ -19,11 +19,12 @@ from kernelext.targets.inductor.recipe import Generated
 from kernelext.targets.inductor.settings import Settings
 from kernelext.targets.table import Target
 
-_CALLS_ATEN = "the wrapper calls ATen's own kernel, and nothing fuses with it."
+_CALLS_ATEN = "the wrapper calls its own kernel, and nothing fuses with it."
 
 
 def handling(operator: str) -> Handling:
-    op = Sample(operator, (), {}).op
+    if not (op := registry.overloads(operator.rpartition(".")[0]).get(operator)):
+        return registry.NO_LOWERING  # it's from a library that Inductor doesn't import
     decomposed, lowered = decomposition.select_decomp_table().get(op), lowering.lowerings.get(op)
     may_decline = any("NotImplemented" in f.__code__.co_names for f in source.functions(decomposed))
     rule = source.source(decomposed or registry.composite_rule(op), registry.is_own)

@@ -103,7 +103,7 @@ def build(
         tuple(tag.name for tag in op.tags),
         keys,
         _sample=sample,
-        _inductor=handling if registry.is_built_in(op) else _custom_handling(op),
+        _inductor=_handling_here(op) or handling,
     )
 
 
@@ -139,13 +139,15 @@ def _needs_a_call(name: str, stage: str) -> Stage:
     )
 
 
-def _custom_handling(op: Any) -> Handling:
-    """Only this process knows the operator, and Inductor has nothing for it unless given some."""
+def _handling_here(op: Any) -> Handling | None:
+    """For an operator that only this process knows. None if the helper must be asked."""
+    if registry.is_built_in(op):
+        return None
     if registry.is_composite(op) or registry.rules(op)["decomposition"]:
         return Handling("decomposed", "It's decomposed into other operators before lowering.")
     if (lowered := registry.notebook_lowering(op)) and not registry.is_fallback(lowered):
         return Handling("lowered", "A lowering is registered for it.", source.source(lowered))
-    return Handling("fallback", "Inductor has no lowering, so the wrapper calls its own kernel.")
+    return None if registry.is_from_cpp(op) else registry.NO_LOWERING
 
 
 def _on_lazy(op: Any) -> str:

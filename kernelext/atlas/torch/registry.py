@@ -11,8 +11,9 @@ from torch import _decomp
 from torch._library import custom_ops, simple_registry
 
 from kernelext.atlas import docstrings, source
-from kernelext.model.op import Rule
+from kernelext.model.op import Handling, Rule
 
+NO_LOWERING = Handling("fallback", "Inductor has no lowering, so the wrapper calls its own kernel.")
 _COMPOSITE = "CompositeImplicitAutograd"
 _DOCUMENTED = {
     "torch": "",
@@ -78,6 +79,10 @@ def schema(op: Any) -> str:
 def is_built_in(op: Any) -> bool:
     """Whether the helper process has it too."""
     return op.namespace in ("aten", "prims")
+
+
+def is_from_cpp(op: Any) -> bool:
+    return bool(re.search(r"debug: registered at .*\.cpp:", torch._C._dispatch_dump(op.name())))
 
 
 def dispatch_keys(op: Any) -> tuple[str, ...]:

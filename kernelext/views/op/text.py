@@ -35,7 +35,7 @@ def op_text(op: Op) -> str:
         lines.append(f"Overloads: {', '.join(name.rpartition('.')[2] for name in op.overloads)}")
     lines += rule_summary(op)
     if "inductor" not in op.pending and op.inductor:
-        lines.append(f"Inductor: {op.inductor.message}")
+        lines.append(op.inductor.message)
     sections = {name: stage.text for name, stage in op.stages.computed.items()}
     if "sample" not in op.pending and op.sample:
         sections = {"Your call" if op.own_call else "Sample call": op.sample, **sections}
