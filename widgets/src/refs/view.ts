@@ -76,7 +76,7 @@ export class TimelineView {
       "div",
       "kx-refs-header",
       el("b", "", heading),
-      el("span", "kx-key", ...legend),
+      el("span", "kx-kinds", ...legend),
       Object.keys(problems).length > 0 && button("Next finding", toFinding),
       el("label", "", "event", this.position),
       button("‹", () => this.step(-1), "Previous event"),
