@@ -21,7 +21,7 @@ function sides(frame: Frame, lane: Lane): HTMLElement[] {
   const skips = (list: number[], i: number) => (i && list[i] > list[i - 1] + 1 ? "kx-skip" : "");
   const head = (title: string) => {
     const numbers = columns.map((n, i) => el("th", skips(columns, i), rank ? `${n}` : ""));
-    return el("tr", "", el("th", "kx-side", title), ...numbers);
+    return el("tr", "", el("th", "kx-moment", title), ...numbers);
   };
   const row = (side: number, r: number) => {
     const cells = frame.values[side][r].map(([brief, full], c) => {
@@ -33,7 +33,7 @@ function sides(frame: Frame, lane: Lane): HTMLElement[] {
       cell.title = `${lane.name}[${index || "..."}] = ${full}`;
       return cell;
     });
-    const label = rank > 1 ? el("th", "", frame.labels[r]) : el("th", "kx-side", titles[side]);
+    const label = rank > 1 ? el("th", "", frame.labels[r]) : el("th", "kx-moment", titles[side]);
     const element = el("tr", skips(rows, r) && "kx-skip-row", label, ...cells);
     element.dataset.side = titles[side];
     return element;
