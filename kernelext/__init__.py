@@ -5,7 +5,19 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernelext.api import check, devices, fx, jaxpr, kernels, metal, refs, run_on, sparse, trace
+    from kernelext.api import (
+        check,
+        devices,
+        fx,
+        jaxpr,
+        kernels,
+        lazy,
+        metal,
+        refs,
+        run_on,
+        sparse,
+        trace,
+    )
     from kernelext.atlas import op
     from kernelext.errors import Unavailable
     from kernelext.layouts.layout import Layout
@@ -31,6 +43,7 @@ __all__ = [
     "fx",
     "jaxpr",
     "kernels",
+    "lazy",
     "metal",
     "op",
     "refs",

@@ -26,7 +26,7 @@ Names = str | Iterable[str]
 
 def inspect(
     program: Program,
-    framework: str | None = None,
+    frontend: str | None = None,
     wants_kernels: bool = False,
     *,
     target: Names | None = None,
@@ -35,8 +35,10 @@ def inspect(
 ) -> Trace:
     __tracebackhide__ = True
     targets, request = _targets(target), _request(program, flags, "target")
+    if targets and frontend == "lazy":
+        raise UsageError("Lazy tensors run on the CPU, and take no target.")
     request = dataclasses.replace(
-        request, framework=framework, target=next(iter(targets), None), wants_kernels=wants_kernels
+        request, frontend=frontend, target=next(iter(targets), None), wants_kernels=wants_kernels
     )
     result = frontends.trace(program, request)
     result.as_text = text
@@ -127,6 +129,11 @@ def jaxpr(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
 def fx(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
     """`%%fx` for the call `fn(*args)`."""
     return inspect(from_call(fn, args), "torch", **flags)
+
+
+def lazy(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%lazy` for the call `fn(*args)`."""
+    return inspect(from_call(fn, args), "lazy", **flags)
 
 
 def kernels(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:

@@ -43,21 +43,20 @@ class Snapshot:
         if sys.modules.get("jax"):
             self._undo.append(_jax_settings())
 
-    def save_values(self) -> None:
+    def save_values(self, tensors: bool = True) -> None:
         """Copy arrays' contents to host memory. Call it before any of the cell really runs."""
         if self._has_values:
             return
         found = self.reach.arrays["numpy"].values()
         buffers = [f.value for f in found if _is_writable_memory(f.value)]
-        _check_memory(
-            sum(b.nbytes for b in buffers) + (self._tensors.nbytes if self._tensors else 0)
-        )
+        copied = self._tensors if tensors else None
+        _check_memory(sum(b.nbytes for b in buffers) + (copied.nbytes if copied else 0))
         self._undo += [functools.partial(_restore_array, b, b.copy(), b.shape) for b in buffers]
         for _, value in self.reach.objects.values():
             if type(value) in (bytearray, array.array):
                 self._undo.append(functools.partial(value.__setitem__, slice(None), value[:]))
-        if self._tensors:
-            self._tensors.save_values()
+        if copied:
+            copied.save_values()
         self._has_values = True
 
     def restore(self) -> None:

@@ -1,4 +1,4 @@
-"""From a Program to its graphs. A front end is a folder named for its framework."""
+"""From a Program to its graphs. Each front end is a folder."""
 
 import importlib
 
@@ -12,8 +12,11 @@ from kernelext.model import Trace
 def trace(program: Program, request: Request) -> Trace:
     __tracebackhide__ = True
     try:
-        name = framework.choose(program, Reach.of(program), request.framework)
-        frontend = importlib.import_module(f"kernelext.frontends.{name}")
+        is_lazy = request.frontend == "lazy"
+        name = framework.choose(
+            program, Reach.of(program), "torch" if is_lazy else request.frontend
+        )
+        frontend = importlib.import_module(f"kernelext.frontends.{request.frontend or name}")
         result: Trace = frontend.trace(program, request)
     except BaseException as error:
         program.trim_traceback(error)

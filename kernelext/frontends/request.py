@@ -29,7 +29,7 @@ class Transform:
 
 @dataclass(frozen=True)
 class Request:
-    framework: str | None = None
+    frontend: str | None = None  # by default that of the cell's framework
     target: str | None = None
     returns: tuple[str, ...] = ()
     transforms: tuple[Transform, ...] = ()  # innermost first
@@ -38,8 +38,8 @@ class Request:
 
     @property
     def grad(self) -> bool:
-        """Whether the whole is a backward pass, of the cell or of its other transformations."""
-        return bool(self.transforms) and self.transforms[-1].kind == "grad"
+        """Whether `--grad` stands alone. In PyTorch that is autograd, and not `torch.func`."""
+        return self.transforms == (Transform("grad"),)
 
     def chosen(self, floating: Iterable[Found]) -> list[Found]:
         """The inputs that `--wrt` names."""
@@ -72,11 +72,13 @@ class Request:
         return levels[::-1]
 
 
-def _named(name: str, arrays: Sequence[Found], what: str) -> list[Found]:
+def is_within(label: str, name: str) -> bool:
     """A pytree's or module's name stands for all within it."""
-    plain = name.replace('"', "'")
-    labels = [(found.label.replace('"', "'"), found) for found in arrays]
-    within = [f for label, f in labels if f"{label}.".startswith((f"{plain}[", f"{plain}."))]
-    if not within:
-        raise unknown(what, name, [found.label for found in arrays])
-    return within
+    label, name = label.replace('"', "'"), name.replace('"', "'")
+    return label == name or label.startswith((f"{name}[", f"{name}."))
+
+
+def _named(name: str, arrays: Sequence[Found], what: str) -> list[Found]:
+    if within := [found for found in arrays if is_within(found.label, name)]:
+        return within
+    raise unknown(what, name, [found.label for found in arrays])

@@ -66,6 +66,21 @@ class TracingMagics(Base):
         return self._inspect("fx", line, cell, local_ns, "torch")
 
     @line_cell_magic
+    @takes_code(*OUTPUTS, BIND, TEXT)
+    def lazy(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Show a PyTorch cell's lazy-tensor IR and TorchScript, and what falls back to eager.
+
+        It runs the cell two or three times, on copies, to see if its graphs are reused.
+
+        Example::
+
+            %%lazy --grad
+            F.gelu(x @ w).sum()
+        """
+        __tracebackhide__ = True
+        return self._inspect("lazy", line, cell, local_ns, "lazy")
+
+    @line_cell_magic
     @takes_code(*_TRACING)
     def kernels(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
         """Show the kernels that a cell compiles to, linked to its lines. It changes nothing.
@@ -102,12 +117,12 @@ class TracingMagics(Base):
         return self._bind(options, result)
 
     def _inspect(
-        self, name: str, line: str, cell: str | None, local_ns: Scope, framework: str | None
+        self, name: str, line: str, cell: str | None, local_ns: Scope, frontend: str | None
     ) -> Any:
         __tracebackhide__ = True
         from kernelext import api, views
 
         options, program = self._read(name, line, cell, local_ns)
         with views.progress_line():
-            result = api.inspect(program, framework, name == "kernels", **self._keywords(options))
+            result = api.inspect(program, frontend, name == "kernels", **self._keywords(options))
         return self._bind(options, result)

@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from kernelext.model.graph import Node, Value
+from kernelext.model.graph import Edge, Node
 from kernelext.model.source import Origin, cell_lines
 from kernelext.model.stage import Stage
+
+IsView = Callable[[str], bool]  # of an operation's name
 
 _BAR = 12  # characters
 
@@ -39,27 +41,36 @@ class SavedStage(Stage):
     values: tuple[Saved, ...] = ()
 
 
-def of(node: Node, value: Value, users: Iterable[Node] = ()) -> Saved:
-    """An input has no line of its own, so it links to the operations that need it."""
-    origins = node.origins or tuple(dict.fromkeys(o for user in users for o in user.origins))
-    return Saved(node.name, node.op, value.shape, value.dtype, origins)
-
-
-def within(stage: Stage) -> SavedStage:
+def within(stage: Stage, is_view: IsView = lambda op: False) -> SavedStage:
     """From a graph that holds both passes: what crosses from the one to the other."""
-    nodes = {node.id: node for node in (*stage.nodes, *stage.terminals)}
-    users: dict[tuple[int, int], list[Node]] = {}
-    for node in nodes.values():
-        for edge in node.inputs if node.backward else ():
-            if not nodes[edge.node].backward:
-                users.setdefault(edge, []).append(node)
-    return listing(
-        of(nodes[at], nodes[at].outputs[output], needing) for (at, output), needing in users.items()
+    backward = {node.id for node in (*stage.nodes, *stage.terminals) if node.backward}
+    crossing = (
+        (edge, node)
+        for node in (*stage.nodes, *stage.terminals)
+        if node.backward
+        for edge in node.inputs
+        if edge.node not in backward
+    )
+    return of(stage, crossing, is_view)
+
+
+def of(forward: Stage, uses: Iterable[tuple[Edge, Node]], is_view: IsView) -> SavedStage:
+    """`uses` are values of the forward pass, each with a backward node that needs it."""
+    nodes = {node.id: node for node in (*forward.nodes, *forward.terminals)}
+    needed: dict[Edge, dict[Origin, None]] = {}
+    for edge, user in uses:
+        while is_view(nodes[edge.node].op):  # what stays in memory is its base
+            edge = nodes[edge.node].inputs[0]
+        # An input has no line of its own, so it links to the operations that need it.
+        needed.setdefault(edge, {}).update(dict.fromkeys(nodes[edge.node].origins or user.origins))
+    return _table(
+        Saved(nodes[at].name, nodes[at].op, *nodes[at].outputs[output], tuple(origins))
+        for (at, output), origins in needed.items()
+        if output < len(nodes[at].outputs)
     )
 
 
-def listing(values: Iterable[Saved]) -> SavedStage:
-    """A table, a line to a value."""
+def _table(values: Iterable[Saved]) -> SavedStage:
     ordered = sorted(values, key=lambda value: -(value.nbytes or 0))
     given = [value for value in ordered if value.op in ("input", "constant")]
     computed = [value for value in ordered if value.op not in ("input", "constant")]

@@ -25,7 +25,7 @@ class Placement:
         self._loans: dict[int, _Loan] = {}
         away = [f for f in reach.arrays["torch"].values() if not _is_on(f.value, device)]
         for label, tensor in away:
-            _check(label, tensor, device)
+            check(label, tensor, device)
         for label, tensor in away:
             grad = tensor.grad if tensor.is_leaf else None
             copy = _copy(tensor, device)
@@ -82,7 +82,7 @@ def _is_on(tensor: Any, device: Any) -> bool:
     )
 
 
-def _check(label: str, tensor: Any, device: Any) -> None:
+def check(label: str, tensor: Any, device: Any) -> None:
     if tensor.is_meta:
         raise UsageError(f"`{label}` is a meta tensor, with no values to run on.")
     if device.type == "mps" and tensor.dtype in (torch.float64, torch.complex128):

@@ -11,6 +11,7 @@ Fold = tuple[int, int]  # the first and last line, counting from 1
 _SHORT = 2  # this few lines of real code are quicker read than a marker
 _NOISE = re.compile(r"\W*$|\s*(#|//)")
 _ASIDE = re.compile(r"\s*(#|//|;|$)")
+_ALL_NEWS = {"table", "lazy"}  # their unlinked lines hold totals, hashes and inputs
 _FLAT = {"ptx", "sass", "amdgcn", "asm", "llvm"}  # no nesting to go by
 _ENTRY_OR_LABEL = re.compile(
     r"(\.\w+ )?\.entry |define |(\$L__BB|\.LBB|\.L_x_)\w+:|[a-zA-Z][\w.]*:"
@@ -20,7 +21,7 @@ _DIRECTIVE = re.compile(r"\s*([.#;!{}]|//|\$L__|$)")
 
 def folds(listing: Listing) -> list[Fold]:
     """Runs of unlinked lines, less the signatures and loop headers around linked ones."""
-    if not listing.links:
+    if not listing.links or listing.language in _ALL_NEWS:
         return []
     lines = listing.text.rstrip().split("\n")
     kept = {number - 1 for number in listing.links}

@@ -30,7 +30,8 @@ def trace_text(trace: Trace) -> str:
         lines += _stage(trace, graph, "", MOST_LINES)
     others = [name for name in trace.stages if name not in tabs]
     hints = [f"Other stages: {', '.join(others)}."] if others else []
-    hints.append(f"With -o t: print(t.stages[{(others or [graph])[-1]!r}].text), or t.kernels.")
+    kernels = ", or t.kernels" * (trace.target != "lazy")
+    hints.append(f"With -o t: print(t.stages[{(others or [graph])[-1]!r}].text){kernels}.")
     hints += [f"For {each.target}: t.on({each.target!r})." for each in trace.beside[:1]]
     return "\n".join([*lines, "", " ".join(hints)])
 

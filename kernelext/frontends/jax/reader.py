@@ -1,6 +1,8 @@
 """Reads a jaxpr into a stage: its text, and a node for each equation, bodies included."""
 
 import collections
+import functools
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -51,6 +53,13 @@ class _Scope:
     backward: bool = False
     env: dict[Any, Operand] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
+    jaxpr: Any = None
+    names: dict[Any, str] = field(default_factory=dict)  # the user's own, for its inputs
+
+    @functools.cached_property
+    def used(self) -> set[Any]:
+        atoms = itertools.chain(self.jaxpr.outvars, *(eqn.invars for eqn in self.jaxpr.eqns))
+        return {atom for atom in atoms if isinstance(atom, core.Var)}
 
     def operands(self, atoms: list[Any]) -> list[Operand]:
         return [self.env.get(atom) if isinstance(atom, core.Var) else None for atom in atoms]
@@ -110,11 +119,13 @@ class Reader:
 
     def _entry(self, op: str, name: str, var: Any, inputs: list[Operand], scope: _Scope) -> Operand:
         if not refs.is_ref(var):
+            scope.names |= {var: name} if op != "constant" and " " not in name else {}
             return self._terminal(op, name, var, inputs, scope)
         name = self._names.unique(scope.group, name)
         return refs.Order(name, self._terminal(op, name, var, inputs, scope).node)
 
     def _body(self, jaxpr: Any, scope: _Scope) -> list[Operand]:
+        scope.jaxpr = jaxpr
         for var in jaxpr.constvars:
             scope.env[var] = self._entry("constant", "constant", var, [], scope)
         for eqn in jaxpr.eqns:
@@ -173,11 +184,11 @@ class Reader:
         node = replace(node, after=tuple(dict.fromkeys(after)))
         if not used:
             return node
-        if eqn.outvars and isinstance(eqn.outvars[0], core.DropVar):
+        if eqn.primitive.name == "swap" and eqn.outvars[0] not in scope.used:
             node = replace(node, name="", outputs=())  # a `set` is a swap whose result is dropped
         details = tuple(detail for detail in node.details if not detail[0].endswith("tree"))
         name = ", ".join(order.name for order in used)
-        return replace(node, ref=name, index=refs.index(printed), details=details)
+        return replace(node, ref=name, index=refs.index(eqn, printed, scope.names), details=details)
 
     def _call(
         self, eqn: Any, bodies: list[Any], operands: list[Operand], scope: _Scope
@@ -204,7 +215,7 @@ class Reader:
                 if not isinstance(operand, refs.Order):
                     operand = self._entry("argument", names[index], var, [operand], scope)
             elif eqn.primitive.name in _LOOPS or not aligned:  # not the operand itself, but a slice
-                operand = self._terminal("argument", f"argument {index}", var, [operand], scope)
+                operand = self._entry("argument", names[index], var, [operand], scope)
             scope.env[var] = operand
         results = self._body(body, scope)
         # What the body leaves in Refs of its own is its result.

@@ -20,6 +20,7 @@ _KINDS = {"get": "read", "swap": "write", "addupdate": "accumulate", "freeze": "
 _KINDS |= {"free_ref": "free", "new_ref": "create", "empty_ref": "create"}
 _KINDS |= {"debug_print": "print", "pure_callback": "callback"}
 _BY_EFFECT = {"Accum": "accumulate", "Write": "write", "Read": "read", "Debug|IO": "callback"}
+_VARIABLE = re.compile(r"\b[a-z]+\b")
 _INDEXED = re.compile(r"(?<![:\w<{])[a-z]+((?:\[[^\]]*\])+)")
 
 
@@ -51,9 +52,15 @@ def is_ordered(eqn: Any) -> bool:
     return any(map(effects.ordered_effects.contains, eqn.effects))
 
 
-def index(printed: str) -> str | None:
-    """From an equation as JAX prints it, so that its variables are those of the text."""
-    return match[1] if (match := _INDEXED.search(printed)) else None
+def index(eqn: Any, printed: str, names: dict[Any, str]) -> str | None:
+    """From the equation as JAX prints it. A variable with none of `names` has that of the text."""
+    if not (match := _INDEXED.search(printed)):
+        return None
+    letters = list(dict.fromkeys(_VARIABLE.findall(match[1])))
+    operands = eqn.invars[1 if eqn.primitive.name == "get" else 2 :]
+    variables = list(dict.fromkeys(atom for atom in operands if isinstance(atom, core.Var)))
+    known = dict(zip(letters, variables, strict=True)) if len(letters) == len(variables) else {}
+    return _VARIABLE.sub(lambda found: names.get(known.get(found[0]), found[0]), match[1])
 
 
 def created_name(eqn: Any) -> str | None:
@@ -67,11 +74,11 @@ def created_name(eqn: Any) -> str | None:
 
 
 def argument_names(eqn: Any, body: Any) -> list[str]:
-    """What a kernel calls its arguments."""
+    """What a kernel or a loop's body calls its arguments."""
     names = [name or "" for name in body.debug_info.arg_names or ()]
     if len(names) != len(body.invars):
         names = [""] * len(body.invars)
-    return [name or f"{eqn.primitive.name} argument {at}" for at, name in enumerate(names)]
+    return [name or f"argument {at}" for at, name in enumerate(names)]
 
 
 def _assigned(frame: UserFrame) -> str | None:

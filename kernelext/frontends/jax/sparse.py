@@ -17,6 +17,7 @@ from kernelext.cell import files
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
 from kernelext.errors import Unavailable, UsageError
+from kernelext.frontends.request import Request, is_within
 from kernelext.layouts import readers
 from kernelext.layouts.layout import Layout
 from kernelext.model import Finding
@@ -49,18 +50,17 @@ def among(reach: Reach, inputs: list[Found]) -> list[Found]:
     return [f for f in found_in(reach) if read.intersection(map(id, vars(f.value).values()))]
 
 
-def drop_batch_axis(reach: Reach, axes: dict[int, int]) -> None:
+def drop_mapped_axes(reach: Reach, request: Request) -> None:
     """A mapped array's own shape must agree with its buffers'. Call it inside a snapshot."""
+    named = [each for transform in request.transforms for each in transform.axes]
     for label, array in found_in(reach):
-        mapped = [axes.get(id(vars(array)[name])) for name in _BUFFERS if name in vars(array)]
-        if None in mapped:  # `--vmap A.data` maps the values of one pattern
-            continue
-        if any(mapped) or len(array.data.shape) < 2 or not getattr(array, "n_batch", 0):
+        axes = [axis for name, axis in named if is_within(label, name)]
+        if any(axes) or len(axes) > getattr(array, "n_batch", 0):
             raise UsageError(
                 f"--vmap maps a sparse array over its first batch axis only. Make `{label}` "
                 "with `n_batch=1`, and leave out the axis."
             )
-        array.shape = array.shape[1:]
+        array.shape = array.shape[len(axes) :]
 
 
 @contextlib.contextmanager

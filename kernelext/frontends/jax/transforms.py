@@ -19,10 +19,10 @@ Axes = list[dict[int, int]]  # for each transformation, by the id of an array
 def examples(reach: Reach, request: Request) -> tuple[Axes, list[tuple[Found, Any]]]:
     """The mapped axes, and the type of the one element that the cell sees of each such input."""
     arrays = [*reach.arrays["jax"].values(), *reach.arrays["numpy"].values()]
+    sparse.drop_mapped_axes(reach, request)
     levels = request.mapped(arrays)
     types: dict[int, Any] = {}
     for axes in reversed(levels):
-        sparse.drop_batch_axis(reach, axes)
         for _, value in arrays:
             if id(value) in axes:
                 whole = types.get(id(value)) or jax.typeof(value)

@@ -1,10 +1,12 @@
 """The PyTorch front end: a cell becomes Dynamo's FX graphs."""
 
+import functools
+
 from kernelext import progress
 from kernelext.cell.program import Program
 from kernelext.cell.sources import Sources
 from kernelext.frontends.request import Request
-from kernelext.model import Capture, Trace
+from kernelext.model import Capture, Trace, saved
 from kernelext.targets import table
 from kernelext.worker import helper
 
@@ -16,17 +18,21 @@ def trace(program: Program, request: Request) -> Trace:
         helper.warm("kernelext.targets.inductor.generate:warm", target)
     progress.step("Tracing with Dynamo")
     from kernelext.frontends.torch.capture import capture
+    from kernelext.targets.inductor.listing import is_view
     from kernelext.targets.inductor.recipe import InductorRecipe, join
 
     sources = Sources(program)
     captured = capture(program, request, sources)
+    fx = join("fx", captured.graphs, [graph.fx for graph in captured.graphs])
+    holds_backward = any(graph.backward_tags for graph in captured.graphs)
     seen = Capture(
         "torch",
         captured.inputs,
         sources.shown(),
         tuple(sources.origins),
-        join("fx", captured.graphs, [graph.fx for graph in captured.graphs]),
+        fx,
         captured.findings,
         table.names("torch"),
+        derived={"saved": functools.partial(saved.within, fx, is_view)} if holds_backward else {},
     )
     return Trace(seen, InductorRecipe(captured.graphs, target))

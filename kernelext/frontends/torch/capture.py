@@ -6,15 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import torch
+
 from kernelext.cell.framework import no_arrays
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import untouched
 from kernelext.cell.sources import Sources
-from kernelext.errors import UsageError
+from kernelext.errors import UsageError, at_line
 from kernelext.frontends.request import Request
 from kernelext.frontends.torch import dynamo, gradients, privacy
-from kernelext.frontends.torch.graphs import Compiled, Graphs
+from kernelext.frontends.torch.graphs import Compiled, Graphs, frames_of
+from kernelext.frontends.torch.transforms import Refused, Transformation
 from kernelext.model import Finding
 from kernelext.model.source import cell_lines
 from kernelext.targets.inductor.recipe import Graph
@@ -59,8 +62,14 @@ def capture(
     with untouched(reach) as snapshot, gradients.prepared(reach, request) as labels:
         watch = dynamo.Watch(function.__code__, on_converted=snapshot.save_values)
         recorded = Graphs(sources, reach, labels)
+        functional = request.transforms and not request.grad
+        transformation = Transformation(Reach.of(program), request) if functional else None
+        whole: list[Any] = []  # Dynamo's one graph and its inputs, for the transformation
 
         def backend(module: Any, examples: list[Any]) -> Callable[..., Any]:
+            if transformation:
+                whole.extend((module, examples) if watch.is_last(module) else ())
+                raise _Finished
             code, traced = watch.converting, recorded.read(module, examples, request.grad)
             if observer:
                 observer.compiled(traced, examples)
@@ -83,7 +92,7 @@ def capture(
         try:
             with privacy.privately(watch, backend):
                 outputs = compiled(*program.arguments(function))
-            if observer:
+            if observer and not transformation:
                 observer.finish(outputs)
         except _Finished:
             pass
@@ -94,6 +103,11 @@ def capture(
                 raise
             message = "The trace ends here: this needs a value, and a meta tensor has none."
             findings.append(Finding("incomplete", program.line_of(error), message))
+        if transformation and not findings:
+            _require_one_graph(watch.findings(sources), bool(whole), program)
+            if observer:
+                snapshot.save_values()
+            _transformed(transformation, whole, recorded, sources, observer)
 
     findings[:0] = watch.findings(sources)
     graphs = recorded.found
@@ -107,3 +121,35 @@ def capture(
     elif request.grad and graphs and not any(graph.backward for graph in graphs):
         raise UsageError("--grad: no floating-point output depends on an input that it could use.")
     return Captured(graphs, tuple(recorded.inputs), tuple(dict.fromkeys(findings)))
+
+
+def _require_one_graph(breaks: list[Finding], has_graph: bool, program: Program) -> None:
+    for finding in breaks:
+        raise at_line(
+            finding.line,
+            f"torch.func needs the cell to be one graph, and it breaks here. {finding.message}",
+        )
+    if not has_graph:
+        raise at_line(program.body[-1].lineno, "the cell has no tensor operation to transform.")
+
+
+def _transformed(
+    transformation: Transformation,
+    whole: list[Any],
+    recorded: Graphs,
+    sources: Sources,
+    observer: Observer | None,
+) -> None:
+    try:
+        module, inputs, labels = transformation.apply(*whole)
+    except Refused as refusal:
+        line = refusal.node and sources.cell_line(frames_of(refusal.node))
+        raise at_line(line, f"torch.func can't transform this. {refusal}") from refusal
+    with torch.no_grad():  # the graph holds its own derivatives
+        traced = recorded.read(module, inputs, False)
+        graph = recorded.place(traced, inputs, ())
+        if observer:
+            observer.compiled(traced, inputs)
+            eager = functools.partial(traced.run, graph, inputs, lambda frames: None)
+            outputs = observer.run(traced, graph, inputs, eager)
+            observer.finish(dict(zip(labels, outputs, strict=True)))

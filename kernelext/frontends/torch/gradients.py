@@ -16,7 +16,7 @@ from kernelext.frontends.request import Request
 def prepared(reach: Reach, request: Request) -> Iterator[dict[int, str]]:
     """Yields each input's label by its id. It must be used inside a snapshot."""
     tensors = list(reach.arrays["torch"].values())
-    wanted = _differentiated(reach, request) if request.grad else None
+    wanted = differentiated(reach, request) if request.grad else None
     stand_ins = {}
     for _, tensor in tensors:
         requires_grad = tensor.requires_grad if wanted is None else id(tensor) in wanted
@@ -42,14 +42,15 @@ def prepared(reach: Reach, request: Request) -> Iterator[dict[int, str]]:
         yield labels
 
 
-def _differentiated(reach: Reach, request: Request) -> set[int]:
+def differentiated(reach: Reach, request: Request) -> set[int]:
     floating = [found for found in reach.arrays["torch"].values() if _is_floating(found)]
     if request.wrt:
         chosen = request.chosen(floating)
     else:
         chosen = [found for found in floating if found.value.requires_grad] or floating
     if not chosen:
-        raise UsageError("--grad needs a floating-point input, and this cell reads none.")
+        flag = next(each.kind for each in request.transforms if each.kind != "vmap")
+        raise UsageError(f"--{flag} needs a floating-point input, and this cell reads none.")
     # A module's buffers, such as running statistics, are state: only their own name selects them.
     modules = (f.value for f in reach.objects.values() if isinstance(f.value, torch.nn.Module))
     buffers = {id(buffer) for module in modules for buffer in module._buffers.values()}

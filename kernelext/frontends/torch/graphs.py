@@ -15,6 +15,7 @@ from kernelext.targets.inductor.package import package
 from kernelext.targets.inductor.recipe import Graph
 from kernelext.targets.triton import written
 
+BACKWARD = "kernelext_backward"  # the key in the meta of a node that torch.func made
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _OPTIMIZER = (
     "The optimizer took the path for where its tensors are. On a GPU it uses foreach kernels."
@@ -32,7 +33,7 @@ class Graphs:
 
     def read(self, module: Any, arguments: list[Any], grad: bool) -> "Compiled":
         """Call it from a Dynamo back end."""
-        frames = {node: _frames(node) for node in tags.operations(module)}
+        frames = {node: frames_of(node) for node in tags.operations(module)}
         for tag, node in enumerate(frames):
             tags.assign(node, [tag])
         outputs = listing.values(module.graph.output_node())
@@ -44,6 +45,7 @@ class Graphs:
             package=package(module, arguments),
             backward=grad and differentiable,
             caveats=_caveats(frames),
+            backward_tags=frozenset(t for t, node in enumerate(frames) if node.meta.get(BACKWARD)),
         )
         return Compiled(module, frames, unplaced)
 
@@ -116,7 +118,7 @@ class Compiled:
         return outputs
 
 
-def _frames(node: Any) -> list[Frame]:
+def frames_of(node: Any) -> list[Frame]:
     return [(name, int(line)) for name, line in _FRAME.findall(node.meta.get("stack_trace") or "")]
 
 
@@ -133,7 +135,7 @@ def _caveats(frames: dict[Any, list[Frame]]) -> tuple[tuple[str, tuple[int, ...]
 
 def _module_path(node: Any) -> tuple[str, ...]:
     """Each enclosing module, named as its parent names it: ("model", "h[0]", "attn")."""
-    path, parent = [], ""
+    path, parent = ["backward"] * bool(node.meta.get(BACKWARD)), ""
     for key, (source, _) in (node.meta.get("nn_module_stack") or {}).items():
         name = re.sub(r"^[LG]\['(\w+)'\]", r"\1", source)
         name = re.sub(r"\._modules\['(\w+)'\]", r".\1", name)

@@ -31,6 +31,13 @@ def op_name(node: Any) -> str:
     return str(getattr(target, "__name__", type(target).__name__))
 
 
+def is_view(op: str) -> bool:
+    """Whether the operator of that name gives its first argument's memory again."""
+    return (
+        op.startswith("aten.") and getattr(operator.attrgetter(op)(torch.ops), "is_view", 0) is True
+    )
+
+
 def positions(inputs: Iterable[Any]) -> dict[str, int]:
     return {node.name: at for at, node in enumerate(inputs)}
 

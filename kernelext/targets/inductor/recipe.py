@@ -9,8 +9,9 @@ from functools import cached_property
 
 from kernelext import progress
 from kernelext.errors import Unavailable
-from kernelext.model import Edge, Finding, Kernel, Links, Node, Origin, Stage, Stages
+from kernelext.model import Edge, Finding, Kernel, Links, Node, Origin, Stage, Stages, saved
 from kernelext.model.source import cell_lines
+from kernelext.targets.inductor import listing
 from kernelext.targets.inductor.package import Package
 from kernelext.targets.table import Target, resolve
 from kernelext.worker import helper
@@ -31,6 +32,7 @@ class Graph:
     package: Package
     backward: bool  # whether its backward pass is part of the cell
     caveats: tuple[Note, ...]  # for a target other than the device that its tensors are on
+    backward_tags: frozenset[int] = frozenset()  # if torch.func put a backward pass in it
     origins: tuple[Origin, ...] = ()
     inputs: tuple[str, ...] = ()
     # By the id of a hand-written kernel's launch: each line of that kernel, and its origin.
@@ -44,7 +46,11 @@ class Graph:
 
     def with_origins(self, kernel: Kernel) -> Kernel:
         links, origins = self.links(kernel.links), self.placed(kernel.origins)
-        return dataclasses.replace(kernel, links=links, origins=origins)
+        backward = kernel.backward or self.is_backward(kernel.origins)
+        return dataclasses.replace(kernel, links=links, origins=origins, backward=backward)
+
+    def is_backward(self, tags: tuple[Origin, ...]) -> bool:
+        return bool(tags) and all(tag.id in self.backward_tags for tag in tags)
 
     def failure(self, generated: "Generated") -> tuple[int | None, str]:
         """The line and the reason. The helper knows an input only by its name in the graph."""
@@ -68,7 +74,7 @@ class Generated:
 class InductorRecipe:
     def __init__(self, graphs: list[Graph], target: Target) -> None:
         self._graphs, self.target = graphs, target
-        backward = ["aten_backward"] * any(graph.backward for graph in graphs)
+        backward = ["aten_backward", "saved"] * any(graph.backward for graph in graphs)
         self.stage_names = ("aten", *backward, "inductor", "wrapper")
         self.findings = [Finding("approximate", None, note) for note in _caveats(graphs)]
 
@@ -91,12 +97,17 @@ class InductorRecipe:
 
     def stage(self, name: str) -> Stage:
         parts = self._parts
+        if name == "saved":
+            return _saved(self.stage("aten"), self.stage("aten_backward"))
         if name.startswith("aten"):
             parts = [part for part in parts if part[1].backward == (name == "aten_backward")]
             stages = [generated.stages["aten"] for _, generated in parts]
         else:
             self._require_code()
             stages = [generated.stages[name] for _, generated in parts]
+        stages = [
+            _as_backward(s) if g.backward else s for s, (_, g) in zip(stages, parts, strict=True)
+        ]
         titles = [self._title(graph, g.backward and name != "aten_backward") for graph, g in parts]
         return join(name, [graph for graph, _ in parts], stages, titles)
 
@@ -158,6 +169,23 @@ class InductorRecipe:
         number = next(n for n, other in enumerate(self._graphs, 1) if other is graph)
         words = [f"graph {number}"] * (len(self._graphs) > 1) + ["backward"] * backward
         return ", ".join(words)
+
+
+def _as_backward(stage: Stage) -> Stage:
+    nodes = tuple(dataclasses.replace(node, backward=True) for node in stage.nodes)
+    return dataclasses.replace(stage, nodes=nodes)
+
+
+def _saved(forward: Stage, backward: Stage) -> Stage:
+    """AOTAutograd gives a saved value one name in both graphs. Gradients come in under others."""
+
+    def key(node: Node) -> tuple[str, ...]:
+        return (*(part for part in node.group[:1] if part.startswith("graph ")), node.name)
+
+    made = {key(n): n.id for n in (*forward.terminals, *forward.nodes) if n.op != "output"}
+    taken = {n.id: made[key(n)] for n in backward.terminals if n.op == "input" and key(n) in made}
+    uses = ((Edge(taken[at], 0), n) for n in backward.nodes for at, _ in n.inputs if at in taken)
+    return saved.of(forward, uses, listing.is_view)
 
 
 def _with_repeats_merged(kernels: list[Kernel]) -> tuple[Kernel, ...]:
@@ -235,6 +263,7 @@ def _moved(node: Node, graph: Graph, outer: tuple[str, ...], first_id: int, offs
         inputs=tuple(Edge(edge.node + first_id, edge.output) for edge in node.inputs),
         group=(*outer, *(graph.groups[node.origins[0].id] if in_module else node.group)),
         origins=graph.placed(node.origins),
+        backward=node.backward or graph.is_backward(node.origins),
         text_line=node.text_line and node.text_line + offset,
     )
 

@@ -69,14 +69,14 @@ class Symbolic(NamedTuple):
 
 
 def describe(tensor: Any, size: Callable[[Any], Any] | None = None) -> Described:
-    size = size or _hint
+    size = size or concrete
     plain = type(tensor) in (torch.Tensor, torch.nn.Parameter, FakeTensor)
     if not plain or tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise NotPortable(f"a {type(tensor).__name__} with layout {tensor.layout}")
     return Described(
         tuple(map(size, tensor.shape)),
         tuple(map(size, tensor.stride())),
-        _hint(tensor.storage_offset()),
+        concrete(tensor.storage_offset()),
         tensor.dtype,
         tensor.device,
         tensor.requires_grad,
@@ -85,7 +85,7 @@ def describe(tensor: Any, size: Callable[[Any], Any] | None = None) -> Described
     )
 
 
-def _hint(size: Any) -> Any:
+def concrete(size: Any) -> Any:
     """A symbolic size's value in this trace. One that depends on data is worked out again."""
     if isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool):
         return size.node.hint if size.node.hint is not None else 1
@@ -94,7 +94,7 @@ def _hint(size: Any) -> Any:
 
 def _symbolic(size: Any) -> Any:
     if not isinstance(size, torch.SymInt) or size.node.hint is None:
-        return _hint(size)
+        return concrete(size)
     expression, values = size.node.expr, size.node.shape_env.backed_var_to_val
     hints = sorted((symbol.name, int(values[symbol])) for symbol in expression.free_symbols)
     return Symbolic(str(expression), tuple(hints)) if hints else int(expression)
@@ -131,7 +131,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, torch.device):
             return "device", str(value)
         if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
-            return "value", _hint(value)
+            return "value", concrete(value)
         if isinstance(value, torch._ops.HigherOrderOperator):
             if not self._any_operator and value.name() not in _PLAIN_HIGHER_ORDER:
                 raise NotPortable(value.name())

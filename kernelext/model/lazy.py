@@ -1,0 +1,18 @@
+"""The graphs that lazy tensors compile for one run of a cell."""
+
+from dataclasses import dataclass
+
+from kernelext.model.stage import Stage
+
+
+@dataclass(frozen=True)
+class LazyGraph:
+    hash: str
+    line: int | None  # where it was cut; None at the end of the cell
+    reason: str
+    reused: bool | None  # whether a second step runs it from the cache; None if that step failed
+
+
+@dataclass(frozen=True, repr=False)
+class LazyStage(Stage):
+    graphs: tuple[LazyGraph, ...] = ()
