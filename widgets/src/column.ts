@@ -40,6 +40,7 @@ export class Column {
     const add = menu("Add a target", names, (other) => frame.add(other, this.view()), "+ Compare");
     const close = button("×", () => frame.close(this), "Close this target");
     add.className = "kx-add";
+    add.hidden = names.length < 2;
     close.className = "kx-close";
     const whose = el("span", "kx-title", el("b", "", framework), " for");
     this.header = el(

@@ -30,7 +30,7 @@ export function size([shape, dtype]: Value): number | null {
 }
 
 export function operation(op: string): string {
-  return op.replace(/^(aten|prims)\./, "").replace(/\.default$/, "");
+  return op.replace(/^(aten|prims)(\.|::)/, "").replace(/\.default$/, "");
 }
 
 /** The distinct names, commonest first: "mul ×3, add". */

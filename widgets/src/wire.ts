@@ -28,6 +28,13 @@ export interface GraphNode {
   opens?: string;
   /** A sparse input's format. Its outputs are its buffers. */
   layout?: string;
+  backward?: boolean;
+  /** What it does to `ref` at `index`, or else to the outside world. */
+  effect?: string;
+  ref?: string;
+  index?: string;
+  /** The nodes whose effects must come first. */
+  after?: number[];
 }
 
 export interface Listing {

@@ -35,6 +35,7 @@ export function drawArrows(
     }
     const group = wire(route);
     group.classList.toggle("kx-traffic", Boolean(traffic));
+    group.classList.toggle("kx-order", !arrow.values.size);
     const text = traffic || label(arrow);
     // Bytes are written once for each kernel that reads them, and a shape once in all.
     const reader = traffic ? (launchOf(arrow.to.member) ?? arrow.to) : null;

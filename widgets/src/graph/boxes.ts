@@ -13,7 +13,7 @@ const HEAVY = /^(dot|conv|b?mm|addmm|baddbmm|matmul|linear|einsum|custom-call)(?
 const CODE_BUTTON = 42; // pixels
 
 export interface Face {
-  kind: "folded" | "terminal" | "operation" | "heavy";
+  kind: "folded" | "terminal" | "operation" | "heavy" | "effect";
   title: string;
   note: string;
   width: number;
@@ -48,13 +48,17 @@ export function face({ member, tucked }: Box, tree: Tree, font: string): Face {
   }
   const { node, caption } = member;
   const terminal = tree.terminals.has(node);
-  const title = terminal ? clip(node.name ?? node.op, 26) : clip(operation(node.op), 40);
+  const touched = node.effect && node.ref && `${node.ref}${node.index ?? ""}`;
+  const name = touched ? `${verb(node)} ${clip(touched, 32)}` : clip(operation(node.op), 40);
+  const title = terminal ? clip(node.name ?? node.op, 26) : name;
   const types = node.outputs ?? [];
   const type = types.length > 1 ? [count(types.length, "value")] : types.map(value);
   if (node.layout) type.splice(0, 1, node.layout);
-  const notes = terminal ? type : [caption, ...absorbed];
+  if (node.ref) type[0] = `Ref ${type[0]}`;
+  const notes = terminal ? type : [node.effect && !touched && "effect", caption, ...absorbed];
   const note = clip(notes.filter(Boolean).join(" · "), 36);
-  const kind = terminal ? "terminal" : HEAVY.test(title) ? "heavy" : "operation";
+  const special = node.effect ? "effect" : HEAVY.test(title) ? "heavy" : "operation";
+  const kind = terminal ? "terminal" : special;
   const noteWidth = note ? measure(note, `10px ${font}`) + 6 : 0;
   const width =
     measure(title, `${kind === "heavy" ? 600 : 400} 12px ${font}`) +
@@ -62,6 +66,12 @@ export function face({ member, tucked }: Box, tree: Tree, font: string): Face {
     22 +
     (node.layout ? CODE_BUTTON : 0);
   return { kind, title, note, width: Math.max(44, width), height: 22 };
+}
+
+/** A swap whose old value is used, and Pallas's own operations, keep their names. */
+function verb({ op, effect, outputs }: GraphNode): string {
+  if (op === "swap") return outputs?.length ? op : "write";
+  return op === "get" || op === "addupdate" ? (effect as string) : op;
 }
 
 export function details(node: GraphNode, tree: Tree, links: Links): HTMLElement {
@@ -74,6 +84,8 @@ export function details(node: GraphNode, tree: Tree, links: Links): HTMLElement 
   const facts: [string, string][] = [
     ["in", [...inputs, ...(more ? [`and ${more} more`] : [])].join("\n")],
     ["out", (node.outputs ?? []).map(value).join("\n")],
+    ["effect", [node.effect, node.ref && node.ref + (node.index ?? "")].join(" ").trim()],
+    ["pass", node.backward ? "backward" : ""],
     ["lines", links.where(node.origins ?? [])],
     ["inside", (node.group ?? []).join(" › ")],
     ...(node.details ?? []),

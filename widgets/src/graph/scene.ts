@@ -15,6 +15,7 @@ export interface Box {
 export interface Arrow {
   from: Box;
   to: Box;
+  /** With none, it only orders two effects. */
   values: Map<string, Value | undefined>;
 }
 
@@ -52,7 +53,7 @@ export function buildScene(tree: Tree, open: Set<Group>): Scene {
   const arrows: Arrow[] = [];
   const between = new Map<Box, Map<Box, Arrow>>();
   for (const node of nodes.values()) {
-    for (const [producer, output] of node.inputs ?? []) {
+    for (const [producer, output] of sources(node)) {
       const [from, to] = [boxOf.get(producer), boxOf.get(node.id)];
       if (!from || !to || from === to) continue;
       if (hidden.get(producer)?.has(to) || hidden.get(node.id)?.has(from)) continue;
@@ -60,6 +61,7 @@ export function buildScene(tree: Tree, open: Set<Group>): Scene {
       const arrow = leaving.get(to) ?? { from, to, values: new Map() };
       if (!leaving.has(to)) arrows.push(arrow);
       between.set(from, leaving.set(to, arrow));
+      if (output === undefined) continue;
       // In HLO an edge from a tuple doesn't say which element it carries; its user does.
       const element = node.op === "get-tuple-element" && node.outputs?.[0];
       const key = element ? `${node.id}` : `${producer}:${output}`;
@@ -67,6 +69,10 @@ export function buildScene(tree: Tree, open: Set<Group>): Scene {
     }
   }
   return { boxes, frames, arrows };
+}
+
+function sources({ inputs = [], after = [] }: GraphNode): [node: number, output?: number][] {
+  return [...inputs, ...after.map((id): [number] => [id])];
 }
 
 /** Draws or tucks each input, constant and output. Returns the boxes that each is tucked into. */
@@ -78,7 +84,7 @@ function placeEnds(
 ): Map<number, Set<Box>> {
   const neighbours = new Map(tree.ends.map((end) => [end.id, new Set<Box>()]));
   for (const node of nodes.values()) {
-    for (const [producer] of node.inputs ?? []) {
+    for (const [producer] of sources(node)) {
       const [from, to] = [boxOf.get(producer), boxOf.get(node.id)];
       if (to) neighbours.get(producer)?.add(to);
       if (from) neighbours.get(node.id)?.add(from);
@@ -107,7 +113,7 @@ function minorEnds(ends: GraphNode[]): Set<GraphNode> {
   for (const end of ends) sizes.set(family(end), (sizes.get(family(end)) ?? 0) + 1);
   const isMinor = (end: GraphNode) =>
     end.op === "constant" ||
-    (!end.layout && ends.length > FEW_ENDS && (sizes.get(family(end)) ?? 0) > FAMILY);
+    (!end.layout && !end.ref && ends.length > FEW_ENDS && (sizes.get(family(end)) ?? 0) > FAMILY);
   const minor = ends.filter(isMinor);
   return new Set(ends.length - minor.length > 2 * FEW_ENDS ? ends : minor);
 }
