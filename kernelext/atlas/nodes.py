@@ -31,6 +31,8 @@ def page(
         return names.page(f"jax::{_primitive(trace, op, stage, origins)}", namespace, False)
     from kernelext.atlas.torch.page import named, of_lazy_kind
 
+    if ", " in op:
+        raise Unavailable(f"This fuses {op}. Open one of them from the aten stage.")
     found = of_lazy_kind(op) if "::" in op else next(filter(None, map(named, _spelled(op))), None)
     if found is None:
         raise Unavailable(f"{op} isn't an operator of PyTorch's dispatcher, so it has no page.")
@@ -56,4 +58,4 @@ def _spelled(op: str) -> list[str]:
     plain = f"aten.{_SPELLINGS.get(op, op)}"
     stem = op[1:] + "_" * (op in ("iand", "ior"))
     in_place = [f"aten.{_SPELLINGS.get(stem, stem)}_"] * (op[0] == "i")
-    return [plain, *in_place]
+    return [plain, *in_place, f"prims.{op}"]

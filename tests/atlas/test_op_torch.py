@@ -188,6 +188,9 @@ def test_each_node_of_a_trace_opens_its_operator(torch_nb):
     assert opened == ["linear", "pow", "div", "add_", "softmax"]
     with pytest.raises(Unavailable, match="getitem isn't an operator"):
         pages.of_node(trace, last, "fx", [])
+    with pytest.raises(Unavailable, match="This fuses pow, div"):
+        pages.of_node(trace, "pow, div", "kernels", [])
+    assert "special node" in kernelext.op("aten.expand").captions["lazy_ir"]
     assert pages.of_node(trace, "aten.pow.Scalar", "aten", [])["name"] == "aten.pow.Scalar"
     for kind, node in {
         "aten::mul": "MulTensor",

@@ -22,20 +22,25 @@ def _generated() -> set[str]:
     return {name.lower() for text in texts for name in re.findall(r"^class (\w+)", text, re.M)}
 
 
+def are_installed() -> bool:
+    return bool(_generated())
+
+
 def is_generated(operator: str) -> bool:
     """For a name such as "aten.mul.Tensor", whose node is `MulTensor`."""
     name = operator.removeprefix("aten.").removesuffix(".default")
     return re.sub(r"[._]", "", name).lower() in _generated()
 
 
-def without_operator(kind: str) -> str | None:
-    """The class of a node such as "lazy_tensors::device_data", which no operator stands for."""
+@functools.cache
+def special(kind: str) -> str | None:
+    """The class of a node that isn't generated from a schema, such as "prim::Constant"."""
     symbols = dict(re.findall(r'(\w+)\(\s*"([\w:]+)"\)', "".join(_headers("core/*/*.h").values())))
     for path, text in _headers(*_BY_HAND).items():
         for match in _CLASS.finditer(text):
             own = re.search(r"ClassOpKind\(\) \{\s*return .*?([\w:]+)\)?;", match[0])
             if own and kind in (symbols.get(own[1]), own[1].removeprefix("at::")):
                 return f"// {path}\n{match[0]}"
-    if not _generated():
+    if not are_installed():
         raise Unavailable("This build of PyTorch has no C++ headers to read that node from.")
     return None

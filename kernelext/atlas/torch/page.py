@@ -151,8 +151,12 @@ def _handling_here(op: Any) -> Handling | None:
 
 
 def _on_lazy(op: Any) -> str:
+    if not lazy_nodes.are_installed():
+        return ""
     if lazy_nodes.is_generated(str(op)):
         return "The TorchScript back end is built with this node."
+    if lazy_nodes.special(registry.schema(op).partition("(")[0].partition(".")[0]):
+        return "The TorchScript back end has a special node for this operator instead."
     if registry.is_composite(op):
         return (
             "The TorchScript back end has no such node: it records the operators that this calls."
@@ -162,7 +166,7 @@ def _on_lazy(op: Any) -> str:
 
 def _of_lazy_node(parts: list[str]) -> Op | None:
     kind = "::".join(parts)
-    if (text := lazy_nodes.without_operator(kind)) is None:
+    if (text := lazy_nodes.special(kind)) is None:
         return None
     stages = Stages(["lazy_ir"], ready=[Stage("lazy_ir", "cpp", text, {})])
     caption = "A node of the lazy IR that no operator stands for, as PyTorch's header declares it."
