@@ -163,3 +163,10 @@ def test_bad_input(torch_nb):
     assert [f.kind for f in torch_nb("%lazy x.shape").findings] == ["no_outputs"]
     (finding,) = torch_nb("%lazy x * items.pop()").findings
     assert (finding.kind, torch_nb["items"]) == ("incomplete", [1])
+
+
+def test_printing_and_splitting(torch_nb):
+    trace = torch_nb("%%lazy\ny = x * 2\nprint(y)\na, b = (y + 1).split(2)\n(a * b).half()")
+    assert kinds(trace, "graph_break") == [(3, "The")]
+    assert kinds(trace, "approximate") == [(4, "torch")]
+    assert [node.lines for node in trace.stages["lazy"].nodes[-2:]] == [(5,), (5,)]

@@ -83,12 +83,13 @@ def _table(values: Iterable[Saved]) -> SavedStage:
         ("Computed, and kept for the backward pass", computed),
         ("Inputs that it reads again, at no further memory", given),
     ):
+        longest = max((value.nbytes or 0 for value in part), default=0)
         total = sum(value.nbytes or 0 for value in part)
         count = f"{len(part)} value{'s' * (len(part) != 1)}, {total:,} bytes"
         lines += [""] * bool(lines) + [f"# {title}: {count if part else 'none'}"]
         for value in part:
             size = "?" if value.nbytes is None else f"{value.nbytes:,}"
-            bar = "█" * round(_BAR * (value.nbytes or 0) / max(largest, 1))
+            bar = "█" * round(_BAR * (value.nbytes or 0) / max(longest, 1))
             what = value.name if part is given else f"{value.name} = {value.op}"
             size = size.rjust(len(f"{largest:,}"))
             lines.append(f"{size} B  {bar:{_BAR}}  {types[value]:{width}}  {what}")

@@ -15,6 +15,13 @@ def of(first: Step, second: Step, third: Step | None = None) -> Iterator[Finding
     for (line, name, backward), count in calls.items():
         how = f" {count} times" * (count > 1) + " in the backward pass" * backward
         yield Finding("fallback", line, f"{name} falls back to eager{how}.")
+    for name, site in first.stranded.items():
+        yield Finding(
+            "approximate",
+            line_of(site),
+            f"torch leaves the results of {name} on the CPU, where the next operator would fail "
+            "on them. They were moved back.",
+        )
     cuts = ((line_of(c.site), c.reason) for c in first.cuts if c.site and not c.fallback)
     for line, reason in dict.fromkeys(cuts):
         yield Finding("graph_break", line, f"The graph is cut here: {reason}.")

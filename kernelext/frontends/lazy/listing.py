@@ -79,7 +79,7 @@ def _read_ir(
     roots = []
     after = tuple(node.id for node in nodes if "::" in node.op)[-1:]  # the graph before it
     for printed in cut.ir.strip().split("\n"):
-        tag = next(filter(None, _LOCATION.findall(printed)), None)
+        location = _LOCATION.search(printed)
         printed = re.sub(r", NodeType=\w+", "", _LOCATION.sub("", printed))  # a mangled C++ name
         if not (match := _NODE.fullmatch(printed)):
             text.add(printed)
@@ -96,8 +96,9 @@ def _read_ir(
             nodes.append(Node(len(nodes), kind, label, (), values, outer))
             text.add(f"{printed}  # {label}")
             continue
-        # A node with no tag was pending before the cell began.
-        site = step.sites[int(tag) - 1] if tag else Site()
+        # A node with no location was pending before the cell began.
+        site = (cut.site if location else None) or Site()
+        site = step.sites[int(location[1]) - 1] if location and location[1] else site
         origins = (sources.origin(site.places),)
         edges = re.findall(r"%(\d+)(?:\.(\d+))?", operands)
         if details.pop("ROOT", None):

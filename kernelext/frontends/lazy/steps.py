@@ -46,7 +46,8 @@ def run(program: Program, request: Request, sources: Sources) -> list[Step]:
             if frame.f_code is function.__code__:
                 places = sources.places((f.f_code.co_filename, n) for f, n in reversed(frames))
                 return Site(places, _modules([f for f, _ in reversed(frames)], reach))
-        return Site(sources.places([(program.filename, program.body[-1].lineno)]), (), True)
+        # After the cell: `--grad` makes its ones, or a view catches up with its base.
+        return Site(sources.places([(program.filename, program.body[-1].lineno)]), (), request.grad)
 
     def step() -> Any:
         with torch.device("lazy"), torch.set_grad_enabled(request.grad or torch.is_grad_enabled()):

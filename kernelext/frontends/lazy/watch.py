@@ -1,5 +1,6 @@
 """Watches each operator reach the lazy back end: which fall back, and each graph as it is cut."""
 
+import builtins
 import collections
 import contextlib
 import ctypes
@@ -52,6 +53,7 @@ class Step:
     sites: list[Site] = field(default_factory=list)
     cuts: list[Cut] = field(default_factory=list)
     fallbacks: collections.Counter[tuple[str, Site]] = field(default_factory=collections.Counter)
+    stranded: dict[str, Site] = field(default_factory=dict)  # fallbacks that stayed on the CPU
     failure: str | None = None
 
     def new_since(self, *earlier: "Step") -> list[Cut]:
@@ -88,6 +90,7 @@ class Watch(TorchDispatchMode):
         self._labels = {_id(t): k for k, t in inputs.items() if _is_lazy(t)}
         self._fallbacks = _fallback_counts()
         self._eager: str | None = None  # the last fallback within the operator at hand
+        self._is_inside = False
         self._made: list[weakref.ref[Any]] = []
 
     @contextlib.contextmanager
@@ -130,25 +133,43 @@ class Watch(TorchDispatchMode):
         takes_lazy = any(map(_is_lazy, pytree.tree_leaves((args, kwargs))))
         if not takes_lazy and getattr(kwargs.get("device"), "type", None) != "lazy":
             return op(*args, **kwargs)
-        site, backward = self._lineage.source(self._where())
-        self.step.sites.append(site._replace(backward=True) if backward else site)
-        code = _CALL.replace(co_filename=TAGGED, co_firstlineno=len(self.step.sites))
-        self._eager = None
         # A mode runs with that key off, and a tensor that is made without it has no views.
-        with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Functionalize, takes_lazy):
-            result = types.FunctionType(code, globals())(op._op, args, kwargs)
-        self._count_fallbacks()
+        keys = torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Functionalize, takes_lazy)
+        with self._operator(), keys:
+            result = self._tagged(op._op, *args, **kwargs)
+            self._count_fallbacks()
+            if self._eager and type(result) is list and not all(map(_is_lazy, result)):
+                self.step.stranded.setdefault(self._eager, self.step.sites[-1])
+                result = [tensor.to("lazy") for tensor in result]
         made = [_inner(value) for value in pytree.tree_leaves(result) if _is_lazy(value)]
         self._made += map(weakref.ref, made)
         if self._eager:
             self._labels |= {_id(each): f"from {short(self._eager)}" for each in made}
         return result
 
+    @contextlib.contextmanager
+    def _operator(self) -> Iterator[None]:
+        site, backward = self._lineage.source(self._where())
+        self.step.sites.append(site._replace(backward=True) if backward else site)
+        self._eager, self._is_inside = None, True
+        try:
+            yield
+        finally:
+            self._is_inside = False
+
+    def _tagged(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call it from a frame whose line is the number of the site at hand."""
+        code = _CALL.replace(co_filename=TAGGED, co_firstlineno=len(self.step.sites))
+        return types.FunctionType(code, {"__builtins__": builtins})(function, args, kwargs)
+
     def _copy(self, kernel: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
         """Every value leaves the device through here, for Python or for a fallback."""
+        if not self._is_inside:  # printing a tensor turns modes off
+            with self._operator():
+                return self._copy(kernel, keys, *args, **kwargs)
         to = args[1].device if len(args) > 1 else kwargs.get("device") or args[0].device
         if not (_is_lazy(args[0]) and to.type != "lazy" and _is_pending(args[0])):
-            return kernel.call_boxed(keys, *args, **kwargs)
+            return self._tagged(kernel.call_boxed, keys, *args, **kwargs)
         self._count_fallbacks()
         fallback = None if self._eager == _ITEM else self._eager
         reason = f"{fallback} runs eagerly" if fallback else "the host needs a value"
