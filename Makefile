@@ -27,6 +27,8 @@ bench: .venv/dev
 	$(BIN)/python benchmarks/links.py
 	$(BIN)/python benchmarks/emulator.py
 	$(BIN)/python benchmarks/layouts.py
+	$(BIN)/python benchmarks/refs.py
+	$(BIN)/python benchmarks/atlas.py
 
 # Run the notebooks and keep their outputs. A saved widget would add its whole bundle to each.
 notebooks: .venv/dev

@@ -78,7 +78,7 @@ def test_tangents_and_batches_of_refs(refs_nb):
         *("a", "b", "state"),
         *("tangent a", "tangent b", "tangent state"),
     }
-    write = effects(refs_nb("%%jaxpr --vmap state,x\nstate[...] = x"))[0]
+    (write,) = effects(refs_nb("%%jaxpr --vmap state,x\nstate[...] = x"))
     assert (write.effect, write.ref, write.lines) == ("write", "state", (2,))
 
 

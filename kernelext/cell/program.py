@@ -61,10 +61,16 @@ class Program:
     def lookup(self, name: str) -> Any:
         return self.local[name] if name in self.local else self.namespace[name]
 
-    def for_inspection(self, returns: tuple[str, ...], helpers_use: set[str]) -> types.FunctionType:
+    def for_inspection(
+        self,
+        returns: tuple[str, ...],
+        helpers_use: set[str],
+        container: Callable[[Any], Any] | None = None,
+    ) -> types.FunctionType:
         """A function that returns `{label: output}` and keeps its variables to itself.
 
         A variable stays global where a helper reads it, or where reading it is a NameError.
+        If the cell ends in `a[i] = ...`, its output is `container(a)[i]`.
         """
         for name in returns:
             if name not in self.names.stored and name not in self.reads:
@@ -74,9 +80,10 @@ class Program:
         shared |= {name for name in assigned & set(self.reads) if not self.defines(name)}
         shared = assigned if self.reflective else shared
         parameters = [n for n in self.reads if n in self.local or n in assigned - shared]
-        body = syntax.with_outputs(self.body, returns)
+        parameters += [syntax.CONTAINER] * bool(container)
+        body = syntax.with_outputs(self.body, returns, bool(container))
         code = syntax.function_code(body, self.filename, parameters, shared)
-        return types.FunctionType(code, self.namespace)
+        return types.FunctionType(code, self.namespace, None, container and (container,))
 
     def for_running(self) -> types.FunctionType:
         """A function that does just what the plain cell does, and returns its value."""
@@ -90,8 +97,8 @@ class Program:
         """What to call one of the functions above with. Star imports take effect here."""
         if self.star_imports:
             exec(self.star_imports, self.namespace)
-        code = function.__code__
-        return [self.lookup(name) for name in code.co_varnames[: code.co_argcount]]
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        return [self.lookup(name) for name in names if name != syntax.CONTAINER]
 
     def raise_name_error(self, name: str) -> None:
         """Let Python itself raise it, from the line that reads the name."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 FUNCTION_NAME = "cell"
+CONTAINER = "__cell_container__"
 _RESULT = "__cell_result__"
 _SIMPLE = ast.Assign | ast.AnnAssign | ast.FunctionDef | ast.ClassDef
 
@@ -133,32 +134,38 @@ def with_magics_at_top_level(module: ast.Module) -> ast.Module:
     return module
 
 
-def with_outputs(body: list[ast.stmt], returns: tuple[str, ...]) -> list[ast.stmt]:
-    """The statements, ending in a return of `{label: output}`. The last expression's is ""."""
+def with_outputs(body: list[ast.stmt], returns: tuple[str, ...], wraps: bool) -> list[ast.stmt]:
+    """The statements, ending in a return of `{label: output}`. The last expression's is "".
+
+    With `wraps`, a target `a[i]` is read back as `CONTAINER(a)[i]`.
+    """
     body = [*body[:-1], copy.deepcopy(body[-1])]
     last = body[-1]
     if returns:
         outputs = {name: _parse(name, last) for name in returns}
         return [*body, ast.copy_location(ast.Return(_dict(outputs, last)), last)]
-    _keep_outputs(body)
+    _keep_outputs(body, wraps)
     return [_assign(_dict({}, last), body[0]), *body, _return(_RESULT, last)]
 
 
-def _keep_outputs(block: list[ast.stmt]) -> None:
+def _keep_outputs(block: list[ast.stmt], wraps: bool) -> None:
     """A cell that ends in a block outputs what the block's last statement would."""
     last = block[-1]
     if isinstance(last, ast.Expr):
         block[-1] = _assign(_dict({"": last.value}, last), last)
     elif targets := _targets(last):
         outputs = {(label := ast.unparse(target)): _parse(label, last) for target in targets}
+        for item in outputs.values():
+            if wraps and isinstance(item, ast.Subscript):
+                item.value = _parse(f"{CONTAINER}({ast.unparse(item.value)})", last)
         block.append(_assign(_dict(outputs, last), last))
     elif isinstance(last, ast.Match):
         for case in last.cases:
-            _keep_outputs(case.body)
+            _keep_outputs(case.body, wraps)
     elif isinstance(last, ast.If | ast.With | ast.For | ast.While | ast.Try):
         handlers = [handler.body for handler in getattr(last, "handlers", [])]
         for inner in filter(None, [last.body, getattr(last, "orelse", []), *handlers]):
-            _keep_outputs(inner)
+            _keep_outputs(inner, wraps)
 
 
 def with_value(body: list[ast.stmt]) -> list[ast.stmt]:

@@ -1,8 +1,5 @@
 """Stages a cell, runs its jaxpr on copies, and gathers the result."""
 
-import ast
-import dataclasses
-
 import jax
 
 from kernelext import progress
@@ -24,7 +21,7 @@ _RULES = accesses.RULES | control.RULES | pallas.RULES
 
 def record_jax(program: Program, request: Request, as_text: bool) -> Refs:
     progress.step("Tracing")
-    staged, traced = capture(program if request.transforms else _as_written(program), request)
+    staged, traced = capture(program, request)
     sources = Sources(program)
     cpu = jax_devices.attached()["cpu:0"].device
     machine = Machine(tape := Tape(sources), _RULES, cpu)
@@ -51,12 +48,3 @@ def record_jax(program: Program, request: Request, as_text: bool) -> Refs:
     findings = sorted([*findings, *tape.findings()], key=lambda finding: finding.line or 0)
     events, origins = tuple(tape.events), tuple(sources.origins)
     return Refs(tape.lanes, events, tuple(findings), sources.shown(), origins, as_text)
-
-
-def _as_written(program: Program) -> Program:
-    """A cell that ends in `r[0] = 1` outputs `r[0]`: a read that its author never wrote."""
-    last = program.body[-1]
-    stores = (n for n in ast.walk(last) if isinstance(n, ast.Subscript))
-    if not any(isinstance(node.ctx, ast.Store) for node in stores):
-        return program
-    return dataclasses.replace(program, body=[*program.body, ast.copy_location(ast.Pass(), last)])

@@ -29,7 +29,7 @@ def capture(
 ) -> tuple[Staged, tuple[Finding, ...]]:
     """`with_outputs` keeps the cell's own outputs before its gradients."""
     reach = Reach.of(program)
-    function = program.for_inspection(request.returns, reach.helpers_use)
+    function = program.for_inspection(request.returns, reach.helpers_use, _unless_ref)
     abstract = any(isinstance(f.value, jax.ShapeDtypeStruct) for f in reach.arrays["jax"].values())
     stopped: list[Finding] = []
     grown: list[Finding] = []
@@ -73,6 +73,16 @@ def needs_value(error: Exception) -> str:
         f"{reason}. Python can't see an array's value while it is traced: "
         "select with jnp.where, or branch with lax.cond."
     )
+
+
+class _NoItems:
+    def __getitem__(self, index: Any) -> None:
+        return None
+
+
+def _unless_ref(container: Any) -> Any:
+    """To output the target of a last `r[0] = 1` would be a read that its author never wrote."""
+    return _NoItems() if isinstance(getattr(container, "ref", container), jax.Ref) else container
 
 
 def _arrays_in(outputs: dict[str, Any]) -> list[Found]:
