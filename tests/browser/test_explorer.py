@@ -241,3 +241,18 @@ def test_a_restarted_kernel_is_reported(lab):
     tab(explorer, "hlo")
     expect(explorer.locator(".kx-notice:visible")).to_contain_text("Run the cell again")
     lab.run(SETUP)
+
+
+def test_a_refs_uses_are_drawn_in_order(lab):
+    lab.run("%load_ext kernelext\nimport jax, jax.numpy as jnp\nx = jnp.ones(4)")
+    explorer = lab.explore(
+        "%%jaxpr --grad\nacc = jax.new_ref(x)\nacc[1] = jnp.sin(acc[0])\nacc[1:]"
+    )
+    titles = explorer.locator(".kx-effect .kx-box-title")
+    expect(titles.first).to_have_text("new_ref acc")
+    uses = titles.all_inner_texts()
+    assert uses[1:4] == ["read acc[0]", "write acc[1]", "read acc[1:]"]
+    assert "accumulate grad acc[0]" in uses
+    expect(explorer.locator(".kx-order")).to_have_count(len(uses) - 2)  # each Ref's first has none
+    explorer.get_by_role("tab", name="saved").click()
+    expect(explorer.locator(".kx-sheet:visible")).to_contain_text("1 value, 4 bytes")
