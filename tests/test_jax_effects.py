@@ -109,3 +109,28 @@ def test_a_kernels_refs_have_their_parameters_names(jax_nb):
 def test_a_ref_used_after_freeze(jax_nb):
     with pytest.raises(UsageError, match="Line 4: .* frozen on line 3"):
         jax_nb("%%jaxpr\nr = jax.new_ref(x)\ny = jax.freeze(r)\njax.jit(lambda r: r[0])(r)")
+
+
+@pytest.mark.parametrize("cell", ["state[...] * x", "state[...] = lax.stop_gradient(x)\nx * x"])
+def test_a_whole_ref_under_grad(refs_nb, cell):
+    assert refs_nb(f"%%check -t cpu --grad\n{cell}").ok
+    assert not refs_nb(f"%%refs --grad\n{cell}").findings
+
+
+def test_a_ref_as_the_output(refs_nb):
+    cell = "\nacc = jax.new_ref(x)\nacc[0] = 2.0\nacc, state"
+    assert not refs_nb(f"%%refs{cell}").findings
+    assert refs_nb(f"%%kernels -t cpu{cell}").kernels
+
+
+def test_freezing_the_notebooks_ref(refs_nb):
+    trace = refs_nb("%jaxpr jax.freeze(state)")
+    for name in ("discharged", "stablehlo"):
+        with pytest.raises(UsageError, match="^The cell freezes `state`"):
+            trace.stages[name]
+
+
+def test_a_mask_is_no_list_of_indices(refs_nb):
+    timeline = refs_nb("%%refs\nstate[x > 2] = x")
+    assert not timeline.events
+    assert [(f.line, "boolean mask" in f.message) for f in timeline.findings] == [(2, True)]

@@ -156,6 +156,7 @@ def test_bad_input(torch_nb):
         "%lazy j * 2": "is JAX, not PyTorch",
         "%lazy ghost * 2": "meta tensor",
         "%lazy -t cpu x * 2": "Unknown flag",
+        "%lazy x + x.cpu()": "Line 1: torch's lazy device can't run this",
         "%lazy --grad x > 0": "no floating-point output",
     }.items():
         with pytest.raises(UsageError, match=message):

@@ -216,3 +216,38 @@ def test_bcsr(jax_nb, computed):
     assert computed()[1].tolist() == [2, 2, 2, 2]
     with pytest.raises(UsageError, match="n_batch=1"):
         jax_nb("%jaxpr --vmap B B @ x")
+
+
+@pytest.mark.parametrize("flags", ["--jvp", "--grad --vmap w", "--grad --grad"])
+def test_a_custom_derivative_is_never_dropped(torch_nb, flags):
+    torch_nb("""
+        class Reversed(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, a): return a * 1.0
+            @staticmethod
+            def backward(ctx, g): return -7.0 * g
+    """)
+    with pytest.raises(UsageError, match=r"Line 3: .*autograd.Function"):
+        torch_nb(f"%%fx {flags}\ny = w * 2\nReversed.apply(y)")
+
+
+def test_jax_keeps_weak_and_complex_types(jax_nb, computed):
+    jax_nb("weak, half, z = jnp.full(3, 2.0), jnp.ones(2, 'bfloat16'), x + 1j")
+    jax_nb("%jaxpr --vmap weak weak * half")
+    assert computed()[0].dtype == jax.numpy.bfloat16
+    jax_nb("%jaxpr --grad jnp.abs(z * z)")
+    np.testing.assert_allclose(computed()[0], jax_nb("jax.grad(lambda z: jnp.abs(z * z).sum())(z)"))
+
+
+def test_jax_says_that_a_custom_vjp_has_no_forward_rule(jax_nb):
+    jax_nb("f = jax.custom_vjp(jnp.sin); f.defvjp(lambda a: (f(a), ()), lambda _, g: (g,))")
+    with pytest.raises(UsageError, match=r"Line 3: .*custom_vjp"):
+        jax_nb("%%jaxpr --jvp\ny = x * 2\njax.jit(f)(y)")
+
+
+def test_outputs_keep_their_labels_in_later_stages(torch_nb):
+    trace = torch_nb("%fx -t cpu --grad --vmap w (w * x).sin()")
+    assert [n.name for n in trace.stages["aten"].terminals if n.op == "output"] == [
+        "grad w",
+        "grad x",
+    ]

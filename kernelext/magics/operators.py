@@ -32,16 +32,19 @@ class OperatorMagics(Base):
         __tracebackhide__ = True
         from kernelext import atlas, views
         from kernelext.atlas import names
+        from kernelext.cell.arrays import array_types
 
         options, code = self._flags("op", line, has_code=True)
         if late := re.search(r"\s(--text|-o \w+)$", code):
             raise UsageError(f"Flags come first: %op {late[1]} {code[: late.start()]}")
         name = code.partition("#")[0].strip().strip("'\"")
+        variables = {**self.shell.user_ns, **(local_ns or {})}
+        root = variables.get(name.partition(".")[0]) if "." in name else None
         with views.progress_line():
             if not name:
                 result = atlas.op()
-            elif names.NAME.fullmatch(name):
-                result = names.page(name, {**self.shell.user_ns, **(local_ns or {})})
+            elif names.NAME.fullmatch(name) and not isinstance(root, (*array_types().values(),)):
+                result = names.page(name, variables)
             else:
                 result = atlas.of_call(self._read("op", line, None, local_ns)[1])
         result.as_text = options.text

@@ -64,10 +64,14 @@ def of(forward: Stage, uses: Iterable[tuple[Edge, Node]], is_view: IsView) -> Sa
         # An input has no line of its own, so it links to the operations that need it.
         needed.setdefault(edge, {}).update(dict.fromkeys(nodes[edge.node].origins or user.origins))
     return _table(
-        Saved(nodes[at].name, nodes[at].op, *nodes[at].outputs[output], tuple(origins))
+        Saved(_name(nodes[at], output), nodes[at].op, *nodes[at].outputs[output], tuple(origins))
         for (at, output), origins in needed.items()
         if output < len(nodes[at].outputs)
     )
+
+
+def _name(node: Node, output: int) -> str:
+    return f"output {output}" if node.origins and len(node.outputs) > 1 else node.name
 
 
 def _table(values: Iterable[Saved]) -> SavedStage:

@@ -84,6 +84,8 @@ def _concrete(index: Any) -> int | range | np.ndarray:
         start = int(index.start)
         return range(start, start + int(index.size) * index.stride, index.stride)
     array = np.asarray(index)
+    if array.dtype == bool:
+        raise Stop("JAX can't index a Ref by a boolean mask. Select with `jnp.where`.")
     return array.astype(np.int64) if array.ndim else int(array)
 
 

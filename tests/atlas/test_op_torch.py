@@ -203,3 +203,7 @@ def test_each_node_of_a_trace_opens_its_operator(torch_nb):
             f"{node} : public"
             in pages.answer([page["name"], "stages", "lazy_ir"])["listing"]["text"]
         )
+
+
+def test_an_attribute_of_a_tensor_is_a_call(torch_nb):
+    assert torch_nb("%op w.T").own_call

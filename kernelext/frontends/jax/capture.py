@@ -34,9 +34,9 @@ def capture(
     stopped: list[Finding] = []
     grown: list[Finding] = []
 
-    def body(_: dict[int, Any]) -> list[Found]:
+    def body(stand_ins: dict[int, Any]) -> list[Found]:
         try:
-            return _arrays_in(function(*program.arguments(function)))
+            return _arrays_in(function(*program.arguments(function)), stand_ins)
         except NEEDS_VALUE as error:
             if not abstract:
                 error.args = (needs_value(error),)
@@ -57,6 +57,10 @@ def capture(
     elif request.transforms:
         with untouched(reach):  # custom derivative rules are the user's code too
             staged = transforms.apply(staged, request, levels, with_outputs)
+        has_jvp = any(each.kind == "jvp" for each in request.transforms)
+        for eqn in transforms.without_forward_rule(staged.jaxpr) if has_jvp else ():
+            message = "--jvp can't go through a `custom_vjp` function, which has no forward rule."
+            raise at_line(_line(eqn, program), message)
     findings = [*dict.fromkeys(grown), *stopped]
     if not (stopped or staged.outputs or staged.jaxpr.effects):
         findings.append(Finding("no_outputs", program.body[-1].lineno, _NO_OUTPUTS))
@@ -68,11 +72,11 @@ def needs_value(error: Exception) -> str:
     """JAX's own message goes on to blame arguments of a function that the user never wrote."""
     if advice := sparse.missing_nse(error):
         return advice
+    if isinstance(error, jax.errors.TracerArrayConversionError):
+        advice = "use jax.numpy in place of NumPy"
     reason = str(error).split("\n")[0].split(". See ")[0].rstrip(".")
-    return (
-        f"{reason}. Python can't see an array's value while it is traced: "
-        "select with jnp.where, or branch with lax.cond."
-    )
+    advice = advice or "select with jnp.where, or branch with lax.cond"
+    return f"{reason}. Python can't see an array's value while it is traced: {advice}."
 
 
 class _NoItems:
@@ -85,11 +89,17 @@ def _unless_ref(container: Any) -> Any:
     return _NoItems() if isinstance(getattr(container, "ref", container), jax.Ref) else container
 
 
-def _arrays_in(outputs: dict[str, Any]) -> list[Found]:
+def _arrays_in(outputs: dict[str, Any], stand_ins: dict[int, Any]) -> list[Found]:
+    """A Ref that the cell made leaves it as its contents. The notebook's own need no output."""
     found = Reach()
     found.add([Found(label or "result", value) for label, value in outputs.items()])
-    arrays = found.arrays["jax"].values()
-    return [f for f in arrays if not isinstance(f.value, jax.Ref | jax.ShapeDtypeStruct)]
+    given = set(map(id, stand_ins.values()))
+    return [
+        Found(label, jax.freeze(value) if isinstance(value, jax.Ref) else value)
+        for label, value in found.arrays["jax"].values()
+        if not isinstance(value, jax.ShapeDtypeStruct)
+        and not (isinstance(value, jax.Ref) and id(value) in given)
+    ]
 
 
 def _with_loose_ends(staged: Staged) -> Staged:
@@ -105,14 +115,15 @@ def _with_loose_ends(staged: Staged) -> Staged:
     return dataclasses.replace(staged, jaxpr=jaxpr, outputs=["unfinished"] * len(ends))
 
 
-def _refuse_frozen(staged: Staged, program: Program) -> None:
-    def line(eqn: Any) -> int | None:
-        return Sources(program).cell_line((f.filename, f.line) for f in user_frames(eqn))
+def _line(eqn: Any, program: Program) -> int | None:
+    return Sources(program).cell_line((f.filename, f.line) for f in user_frames(eqn))
 
+
+def _refuse_frozen(staged: Staged, program: Program) -> None:
     for use, freeze in refs.uses_after_freeze(staged.jaxpr):
-        where = f" on line {line(freeze)}" * bool(line(freeze))
+        where = f" on line {line}" if (line := _line(freeze, program)) else ""
         raise at_line(
-            line(use),
+            _line(use, program),
             f"this uses a Ref that was frozen{where}, which leaves it undefined. "
             "Use the array that `jax.freeze` returned.",
         )

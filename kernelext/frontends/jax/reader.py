@@ -11,7 +11,7 @@ from typing import Any
 from jax.extend import core
 
 from kernelext.frontends.jax import refs
-from kernelext.frontends.jax.groups import Call, Groups, is_transposed, user_frames
+from kernelext.frontends.jax.groups import Call, Groups, is_transposed, scopes, user_frames
 from kernelext.frontends.jax.sparse import Input
 from kernelext.model import Edge, Node, Origin, Stage, Value
 from kernelext.targets.xla.program import map_equations
@@ -75,7 +75,7 @@ class Reader:
         self._links: dict[int, dict[Origin, None]] = collections.defaultdict(dict)
         self._groups = Groups()
         self._names = Groups()  # of Refs
-        self._made: dict[int, Any] = {}  # the first equation to make a Ref, by its traceback
+        self._made: dict[object, Any] = {}  # the first equation of each call that makes a Ref
         self._in_order = refs.Order("")  # ordered prints and callbacks
 
     def stage(self, name: str, inputs: Sequence[Input], outputs: Sequence[str]) -> Stage:
@@ -171,7 +171,8 @@ class Reader:
     def _with_effect(self, node: Node, eqn: Any, printed: str, scope: _Scope) -> Node:
         if node.effect == "create":
             # Forward mode makes each Ref twice, from one call.
-            is_tangent = self._made.setdefault(id(eqn.source_info.traceback), eqn) is not eqn
+            call = id(eqn.source_info.traceback) if user_frames(eqn) else tuple(scopes(eqn))
+            is_tangent = self._made.setdefault(call, eqn) is not eqn
             name = "tangent " * (is_tangent and not node.backward) + (
                 refs.created_name(eqn) or "ref"
             )

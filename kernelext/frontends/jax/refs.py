@@ -68,9 +68,9 @@ def created_name(eqn: Any) -> str | None:
     frames = user_frames(eqn)[::-1]
     # A Ref's gradient is made where the Ref was last used.
     last_use = map(_used, frames[:1] * is_transposed(eqn))
-    if name := next(filter(None, itertools.chain(last_use, map(_assigned, frames))), None):
-        return f"grad {name}" if is_transposed(eqn) else name
-    return next(reversed(scopes(eqn)), None)
+    names = itertools.chain(last_use, map(_assigned, frames), reversed(scopes(eqn)))
+    name = next(filter(None, names), None)
+    return f"grad {name}" if name and is_transposed(eqn) else name
 
 
 def argument_names(eqn: Any, body: Any) -> list[str]:

@@ -1,16 +1,18 @@
 """Applies `--grad`, `--jvp` and `--vmap` to a staged cell."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend import core
 
 from kernelext.cell.reach import Found, Reach
 from kernelext.errors import UsageError
 from kernelext.frontends.jax import sparse
 from kernelext.frontends.jax.staging import Staged, restage
 from kernelext.frontends.request import Request
+from kernelext.targets.xla.program import frozen_inputs
 
 Function = Callable[..., list[Found]]
 Axes = list[dict[int, int]]  # for each transformation, by the id of an array
@@ -33,15 +35,29 @@ def examples(reach: Reach, request: Request) -> tuple[Axes, list[tuple[Found, An
 def _without_axis(aval: Any, axis: int) -> Any:
     if isinstance(aval, jax.ref.AbstractRef):
         return aval.update(inner_aval=_without_axis(aval.inner_aval, axis))
-    return jax.core.ShapedArray(aval.shape[:axis] + aval.shape[axis + 1 :], aval.dtype)
+    return jax.core.ShapedArray(
+        aval.shape[:axis] + aval.shape[axis + 1 :], aval.dtype, aval.weak_type
+    )
 
 
 def apply(staged: Staged, request: Request, levels: Axes, with_outputs: bool) -> Staged:
     """`with_outputs` keeps the outputs that the last `--grad` differentiates."""
+    derivative = next((each.kind for each in request.transforms if each.kind != "vmap"), None)
+    chosen = _chosen(staged, request, f"--{derivative}") if derivative else {}
+    # JAX differentiates through any use of a Ref only if the function makes the Ref itself.
+    made = {at for at in chosen if isinstance(staged.inputs[at].value, jax.Ref)}
+    frozen = frozen_inputs(staged.jaxpr)
     labels: list[str] = []
 
     def function(*arrays: Any) -> list[Found]:
-        outputs = jax.core.eval_jaxpr(staged.jaxpr, staged.consts, *arrays)
+        inputs = list(arrays)
+        for at in sorted(made):
+            with jax.named_scope(chosen[at]):
+                inputs[at] = jax.new_ref(arrays[at])
+        outputs = jax.core.eval_jaxpr(staged.jaxpr, staged.consts, *inputs)
+        for at in sorted(made - frozen):
+            with jax.named_scope(chosen[at]):
+                jax.freeze(inputs[at])
         return list(map(Found, staged.outputs, outputs))
 
     transformed: Function = function
@@ -52,19 +68,26 @@ def apply(staged: Staged, request: Request, levels: Axes, with_outputs: bool) ->
                 raise UsageError(f"--vmap: the cell doesn't use `{transform.axes[0][0]}`.")
             transformed = _vmap(transformed, in_axes)
         elif transform.kind == "jvp":
-            transformed = _jvp(transformed, _chosen(staged, request, "--jvp"))
+            transformed = _jvp(transformed, chosen)
         else:
             keep = with_outputs and transform is request.transforms[-1]
-            transformed = _grad(transformed, _chosen(staged, request, "--grad"), keep)
-    return restage(_unlabelled(transformed, labels), staged.inputs, labels)
+            transformed = _grad(transformed, chosen, keep)
+    inputs = [
+        Found(f.label, f.value[...]) if at in made else f for at, f in enumerate(staged.inputs)
+    ]
+    return restage(_unlabelled(transformed, labels), inputs, labels)
+
+
+def without_forward_rule(jaxpr: Any) -> Iterator[Any]:
+    """What a `custom_vjp` leaves under `--jvp`. JAX objects only once it is run or lowered."""
+    for eqn in jaxpr.eqns:
+        inner = (without_forward_rule(body) for body in core.jaxprs_in_params(eqn.params))
+        if eqn.primitive.name == "custom_lin" or any(map(list, inner)):
+            yield eqn
 
 
 def _is_floating(value: Any) -> bool:
-    return bool(jnp.issubdtype(jax.typeof(value).dtype, jnp.floating))
-
-
-def _is_ref(value: Any) -> bool:
-    return isinstance(jax.typeof(value), jax.ref.AbstractRef)
+    return bool(jnp.issubdtype(jax.typeof(value).dtype, jnp.inexact))
 
 
 def _chosen(staged: Staged, request: Request, flag: str) -> dict[int, str]:
@@ -102,18 +125,16 @@ def _vmap(function: Function, in_axes: list[int | None]) -> Function:
     return mapped
 
 
-def _named(name: str, value: Any, number: int) -> Any:
-    """A tangent for the value, full of that number. A Ref's is a Ref."""
-    with jax.named_scope(name):
-        filled = jnp.full(value.shape, number, value.dtype)
-        return jax.new_ref(filled) if _is_ref(value) else filled
+def _ones(label: str, value: Any) -> Any:
+    with jax.named_scope(f"tangent {label}"):
+        return jnp.ones(value.shape, value.dtype)
 
 
 def _jvp(function: Function, chosen: dict[int, str]) -> Function:
     def pushed(*arrays: Any) -> list[Found]:
         labels: list[str] = []
         primals = [arrays[at] for at in chosen]
-        ones = [_named(f"tangent {label}", arrays[at], 1) for at, label in chosen.items()]
+        ones = [_ones(label, arrays[at]) for at, label in chosen.items()]
         inner = _unlabelled(_of_some(function, arrays, chosen), labels)
         outputs, tangents = jax.jvp(inner, primals, ones)
         pairs = zip(labels, tangents, strict=True)
@@ -140,17 +161,7 @@ def _grad(function: Function, chosen: dict[int, str], with_outputs: bool) -> Fun
 
         value, pull, outputs = jax.vjp(total, *(arrays[at] for at in chosen), has_aux=True)
         one = jax.dtypes.result_type(value).type(1)
-        sums = {
-            at: _named(f"grad {label}", arrays[at], 0)
-            for at, label in chosen.items()
-            if _is_ref(arrays[at])
-        }
-        if sums:
-            pull = pull.with_refs(*(sums.get(at, jax.ad.GradValue()) for at in chosen))
-        gradients = (
-            Found(f"grad {label}", jax.freeze(sums[at]) if at in sums else gradient)
-            for (at, label), gradient in zip(chosen.items(), pull(one), strict=True)
-        )
+        gradients = map(Found, (f"grad {label}" for label in chosen.values()), pull(one))
         return [*map(Found, labels, outputs), *gradients]
 
     return pulled

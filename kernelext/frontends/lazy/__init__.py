@@ -1,12 +1,13 @@
 """The lazy-tensor front end: a cell runs on torch's TorchScript back end, on copies."""
 
+import re
 from dataclasses import dataclass
 from typing import NoReturn
 
 from kernelext import progress
 from kernelext.cell.program import Program
 from kernelext.cell.sources import Sources
-from kernelext.errors import Unavailable
+from kernelext.errors import Unavailable, at_line
 from kernelext.frontends.lazy import findings, listing, steps
 from kernelext.frontends.request import Request
 from kernelext.model import Capture, Stage, Trace
@@ -46,7 +47,14 @@ class _Recipe:
 def trace(program: Program, request: Request) -> Trace:
     progress.step("Running on lazy tensors")
     sources = Sources(program)
-    first, second, *third = steps.run(program, request, sources)
+    try:
+        first, second, *third = steps.run(program, request, sources)
+    except RuntimeError as error:
+        if not re.search(r"lazy tensor|\"lazy:|Lazy' backend", str(error)):
+            raise
+        why = str(error).partition(". ")[0].partition("\n")[0]
+        message = at_line(program.line_of(error), f"torch's lazy device can't run this. {why}.")
+        raise Unavailable(str(message)) from error
     lazy, torchscript = listing.read(first, second, sources)
     used = {label for cut in first.cuts for _, label in cut.data}
     seen = Capture(

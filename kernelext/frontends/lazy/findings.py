@@ -36,8 +36,8 @@ def of(first: Step, second: Step, third: Step | None = None) -> Iterator[Finding
 def _reuse(first: Step, second: Step, third: Step | None) -> Iterator[Finding]:
     new = second.new_since(first)
     if not third:
-        one = f"the graph, hash {first.cuts[0].hash}"
-        which = one if len(first.cuts) == 1 else f"all {len(first.cuts)} graphs"
+        few = {1: f"the graph, hash {first.cuts[0].hash}", 2: "both graphs"}
+        which = few.get(len(first.cuts), f"all {len(first.cuts)} graphs")
         yield Finding("reuse", None, f"A second step reuses {which}.")
         return
     if third.failure:

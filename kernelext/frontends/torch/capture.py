@@ -148,6 +148,7 @@ def _transformed(
     with torch.no_grad():  # the graph holds its own derivatives
         traced = recorded.read(module, inputs, False)
         graph = recorded.place(traced, inputs, ())
+        graph.outputs = tuple(labels)
         if observer:
             observer.compiled(traced, inputs)
             eager = functools.partial(traced.run, graph, inputs, lambda frames: None)

@@ -157,7 +157,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             watch.events.append(Event("fallback", watch.callers(), note))
             return ConvertFrameReturn(apply_to_code=False)
         try:
-            with _quiet():
+            with quiet():
                 result = convert(wrapper, frame, *args)
         except (exc.TorchDynamoException, AssertionError) as error:
             if isinstance(error, exc.ShortenTraceback):  # the back end failed, not the tracing
@@ -247,7 +247,7 @@ def _why(error: Exception) -> str:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Dynamo logs pages about each break and error. Findings and exceptions say the same."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)

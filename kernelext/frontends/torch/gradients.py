@@ -37,7 +37,7 @@ def prepared(reach: Reach, request: Request) -> Iterator[dict[int, str]]:
     with contextlib.ExitStack() as stack:
         if stand_ins:
             stack.enter_context(_retaining_graphs())
-        if request.grad:
+        if any(each.kind != "vmap" for each in request.transforms):
             stack.enter_context(torch.enable_grad())
         yield labels
 

@@ -14,13 +14,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kernelext.cell.reach import Reach
 from kernelext.errors import UsageError, first_line
 from kernelext.frontends.request import Request
-from kernelext.frontends.torch import gradients
+from kernelext.frontends.torch import dynamo, gradients
 from kernelext.frontends.torch.graphs import BACKWARD
 from kernelext.frontends.torch.lineage import Lineage
-from kernelext.targets.inductor import wire
+from kernelext.targets.inductor import tags, wire
 
 Function = Callable[..., dict[str, Any]]  # it gives its outputs by label
 
+_CUSTOM = "Dynamo's graph keeps only the backward rule of an autograd.Function. Use --grad alone."
 _NO_OPS = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
 
 
@@ -36,6 +37,9 @@ class Transformation:
     def __init__(self, reach: Reach, request: Request) -> None:
         """Leaves the cell one element of each mapped input. Use it inside a snapshot."""
         tensors = list(reach.arrays["torch"].values())
+        for label, _ in reach.arrays["numpy"].values():
+            if any(label == name for each in request.transforms for name, _ in each.axes):
+                raise UsageError(f"--vmap maps tensors, and `{label}` is a NumPy array.")
         self._transforms, self._levels = request.transforms, request.mapped(tensors)
         self._labels = {id(tensor): label for label, tensor in tensors}
         differentiates = any(transform.kind != "vmap" for transform in request.transforms)
@@ -46,13 +50,21 @@ class Transformation:
             shape = list(tensor.shape)
             for axes in (axes for axes in self._levels[::-1] if id(tensor) in axes):
                 del shape[axes[id(tensor)]]
-            if len(shape) < tensor.dim():
-                element = self._elements[id(tensor)] = tensor.new_zeros(shape)
-                self._whole[id(element)] = tensor
+            element = tensor.new_zeros(shape) if len(shape) < tensor.dim() else tensor
+            if id(tensor) in self._chosen and not element.requires_grad:
+                # Else Dynamo drops a custom derivative. A leaf couldn't be written to.
+                with torch.enable_grad():
+                    leaf = element.detach().requires_grad_()
+                    element = torch.ops.aten._unsafe_view(leaf, shape)
+            if element is not tensor:
+                self._elements[id(tensor)], self._whole[id(element)] = element, tensor
         reach.replace(self._elements)
 
     def apply(self, module: Any, examples: list[Any]) -> tuple[Any, list[Any], list[str]]:
         """An ATen graph, its inputs and its outputs' labels. Each node has its source's lines."""
+        for node in tags.operations(module):
+            if "autograd_function_apply" in str(node.target):
+                raise Refused(_CUSTOM, node)
         given = wire.all_inputs(module, examples)
         inputs = [self._whole.get(id(value), wire.concrete(value)) for value in given.values()]
         tracing = _Tracing(module, list(given))
@@ -135,6 +147,7 @@ class _Tracing(torch.fx.Interpreter):
                 # Fused attention has no forward derivative, and not always a batching rule.
                 attention.sdpa_kernel(attention.SDPBackend.MATH),
                 torch.enable_grad(),
+                dynamo.quiet(),
                 warnings.catch_warnings(action="ignore", category=FutureWarning),  # torch's own
             ):
                 traced = make_fx(flat, tracing_mode="fake", _allow_non_fake_inputs=True)(*plain)

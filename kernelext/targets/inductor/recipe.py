@@ -35,6 +35,7 @@ class Graph:
     backward_tags: frozenset[int] = frozenset()  # if torch.func put a backward pass in it
     origins: tuple[Origin, ...] = ()
     inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()  # labels, if a transformation gave them any
     # By the id of a hand-written kernel's launch: each line of that kernel, and its origin.
     written: dict[int, list[tuple[str, Origin]]] = dataclasses.field(default_factory=dict)
 
@@ -246,6 +247,11 @@ def join(
         links |= graph.links(part.links, len(lines))
         outer = (title,) * bool(title)
         moved = [_moved(n, graph, outer, first_id, len(lines)) for n in part.nodes + part.terminals]
+        ends = [at for at, node in enumerate(moved) if node.op == "output"]
+        for at, label in (
+            zip(ends, graph.outputs, strict=True) if len(ends) == len(graph.outputs) else ()
+        ):
+            moved[at] = dataclasses.replace(moved[at], name=label)
         nodes += moved[: len(part.nodes)]
         terminals += moved[len(part.nodes) :]
         lines += part.text.split("\n")

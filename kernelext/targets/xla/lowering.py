@@ -111,6 +111,8 @@ class Lowering:
         progress.step(step)
         try:
             return progress.interruptibly(as_traced)
+        except Unavailable:
+            raise
         except Exception as error:
             # Without the plugin, the module that JAX asks for a cuSPARSE call is None.
             if (

@@ -15,6 +15,7 @@ import jax
 from jax._src.config import config_states
 from jax.extend import core
 
+from kernelext.errors import Unavailable
 from kernelext.model import Origin
 from kernelext.targets.xla.fingerprint import contents, fingerprint
 
@@ -95,6 +96,11 @@ class AbstractProgram:
 
     def tagged(self, device_kind: str | None = None, keep_frames: bool = False) -> Any:
         """The jaxpr with each equation in the name scope of its tag."""
+        for at in frozen_inputs(self.jaxpr):
+            raise Unavailable(
+                f"The cell freezes `{self.inputs[at]}`, and compiled code can freeze only a Ref "
+                "that it made. Read it with `[...]`."
+            )
 
         def scoped(eqn: Any) -> dict[str, Any]:
             stack = eqn.source_info.name_stack.extend(f"kx{self.tags.of(eqn)}x")
@@ -121,6 +127,11 @@ class AbstractProgram:
         cell.__signature__ = signature  # type: ignore[attr-defined]
         traced = jax.jit(cell).trace(*(var.aval for var in jaxpr.invars))
         return traced.lower(lowering_platforms=(platform,))
+
+
+def frozen_inputs(jaxpr: Any) -> set[int]:
+    frozen = {eqn.invars[0] for eqn in jaxpr.eqns if eqn.primitive.name == "freeze"}
+    return {at for at, var in enumerate(jaxpr.invars) if var in frozen}
 
 
 def _context(device_kind: str) -> Any:
