@@ -22,11 +22,15 @@ if TYPE_CHECKING:
     from kernelext.errors import Unavailable
     from kernelext.layouts.layout import Layout
     from kernelext.model import Check, Finding, Kernel, Node, Run, Stage, Trace
+    from kernelext.model.bench import Bench
     from kernelext.model.op import Op
     from kernelext.model.refs import Refs
+    from kernelext.recompiling import recompiles
+    from kernelext.timing import bench
 
 __version__ = "0.1.0"
 __all__ = [
+    "Bench",
     "Check",
     "Finding",
     "Kernel",
@@ -38,6 +42,7 @@ __all__ = [
     "Stage",
     "Trace",
     "Unavailable",
+    "bench",
     "check",
     "devices",
     "fx",
@@ -46,13 +51,15 @@ __all__ = [
     "lazy",
     "metal",
     "op",
+    "recompiles",
     "refs",
     "run_on",
     "sparse",
     "trace",
 ]
 _HOMES = {"Layout": "layouts.layout", "Unavailable": "errors", "op": "atlas"}
-_HOMES |= {"Op": "model.op", "Refs": "model.refs"}
+_HOMES |= {"Op": "model.op", "Refs": "model.refs", "Bench": "model.bench"}
+_HOMES |= {"bench": "timing", "recompiles": "recompiling"}
 
 
 def __getattr__(name: str) -> Any:

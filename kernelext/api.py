@@ -34,13 +34,13 @@ def inspect(
     **flags: Any,
 ) -> Trace:
     __tracebackhide__ = True
-    targets, request = _targets(target), _request(program, flags, "target")
+    targets, asked = _targets(target), request(program, flags, "target")
     if targets and frontend == "lazy":
         raise UsageError("Lazy tensors run on the CPU, and take no target.")
-    request = dataclasses.replace(
-        request, frontend=frontend, target=next(iter(targets), None), wants_kernels=wants_kernels
+    asked = dataclasses.replace(
+        asked, frontend=frontend, target=next(iter(targets), None), wants_kernels=wants_kernels
     )
-    result = frontends.trace(program, request)
+    result = frontends.trace(program, asked)
     result.as_text = text
     result.beside = tuple(result.on(name) for name in targets[1:])
     for each in (result, *result.beside) if wants_kernels else ():
@@ -62,20 +62,20 @@ def check_program(
     **flags: Any,
 ) -> Check:
     __tracebackhide__ = True
-    request = _request(program, flags, "target", "rtol", "atol", "limit")
+    asked = request(program, flags, "target", "rtol", "atol", "limit")
     for name, value in {"rtol": rtol, "atol": atol, "limit": limit}.items():
         if value is not None and not (isinstance(value, numbers.Real) and value >= 0):
             raise UsageError(f"{name} is a number of at least 0, not {value!r}.")
     seconds = checks.DEFAULT_LIMIT if limit is None else limit
     plan = checks.Plan(_targets(target), checks.Tolerance(rtol, atol), seconds)
-    return checks.check(program, request, plan, text)
+    return checks.check(program, asked, plan, text)
 
 
 def record_refs(program: Program, *, text: bool = False, **flags: Any) -> "Refs":
     __tracebackhide__ = True
     from kernelext import timelines
 
-    return timelines.record(program, _request(program, flags), text)
+    return timelines.record(program, request(program, flags), text)
 
 
 def _targets(target: Names | None) -> tuple[str, ...]:
@@ -85,7 +85,7 @@ def _targets(target: Names | None) -> tuple[str, ...]:
     return targets
 
 
-def _request(program: Program, flags: dict[str, Any], *also: str) -> Request:
+def request(program: Program, flags: dict[str, Any], *also: str) -> Request:
     """Transformations apply in the order of their keywords."""
     known = ("returns", "grad", "jvp", "vmap", "transforms", "wrt", "text", *also)
     steps: list[str] = []

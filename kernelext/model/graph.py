@@ -31,6 +31,9 @@ class Node:
     details: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     opens: str | None = field(default=None, repr=False)  # the subgroup that holds its body
     layout: str | None = field(default=None, repr=False)  # a sparse input's format and shape
+    sharding: str | None = field(default=None, repr=False)  # of its first output
+    flops: int | None = field(default=0, repr=False)  # in all of its runs; None if unknown
+    runs: int | None = field(default=1, repr=False)  # the trip counts of the loops around it
     backward: bool = field(default=False, repr=False)
     # "read", "write", "accumulate", "create" or "free" of a Ref; else such as "print"
     effect: str | None = field(default=None, repr=False)

@@ -104,6 +104,7 @@ class Kernel(Listing):
     calls: int = 1  # how many places in the program launch it
     bytes_read: int | None = None  # per call; None where sizes are symbolic
     bytes_written: int | None = None
+    flops: int | None = None  # per call
     launch: Launch | None = None
     stages: Stages = field(default_factory=Stages, compare=False)
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from kernelext.errors import Unavailable
 from kernelext.model.saved import Saved, SavedStage
 from kernelext.model.source import Finding, Origin, Source
 from kernelext.model.stage import Kernel, Stage, Stages
+from kernelext.model.times import Times
 
 if TYPE_CHECKING:
     from kernelext.layouts.layout import Layout
@@ -107,6 +108,7 @@ class Trace:
             ready=[graph],
         )
         self._capture, self._recipe = capture, recipe
+        self.times: Times | None = None  # `%%bench` measures them
         self._failures: tuple[Finding, ...] = ()
         self._family = {self.target: self}
         # How it displays: the first tab, the other targets at its side, and whether as plain text.
@@ -142,6 +144,11 @@ class Trace:
         """The values that the backward pass takes from the forward pass, largest first."""
         stage = self.stages.get("saved")
         return stage.values if isinstance(stage, SavedStage) else ()
+
+    @property
+    def collectives(self) -> tuple[Any, ...]:
+        """The communication between devices in a sharded program."""
+        return getattr(self.stages.get("collectives"), "values", ())
 
     @property
     def findings(self) -> tuple[Finding, ...]:
