@@ -33,6 +33,7 @@ class Node:
     layout: str | None = field(default=None, repr=False)  # a sparse input's format and shape
     sharding: str | None = field(default=None, repr=False)  # of its first output
     flops: int | None = field(default=0, repr=False)  # in all of its runs; None if unknown
+    nbytes: int = field(default=0, repr=False)  # read and written, likewise, were it not fused
     runs: int | None = field(default=1, repr=False)  # the trip counts of the loops around it
     backward: bool = field(default=False, repr=False)
     # "read", "write", "accumulate", "create" or "free" of a Ref; else such as "print"

@@ -43,35 +43,26 @@ class SavedStage(Stage):
 
 def within(stage: Stage, is_view: IsView = lambda op: False) -> SavedStage:
     """From a graph that holds both passes: what crosses from the one to the other."""
-    backward = {node.id for node in (*stage.nodes, *stage.terminals) if node.backward}
-    crossing = (
-        (edge, node)
-        for node in (*stage.nodes, *stage.terminals)
-        if node.backward
-        for edge in node.inputs
-        if edge.node not in backward
-    )
-    return of(stage, crossing, is_view)
-
-
-def of(forward: Stage, uses: Iterable[tuple[Edge, Node]], is_view: IsView) -> SavedStage:
-    """`uses` are values of the forward pass, each with a backward node that needs it."""
-    nodes = {node.id: node for node in (*forward.nodes, *forward.terminals)}
+    nodes = {node.id: node for node in (*stage.nodes, *stage.terminals)}
+    uses = ((edge, node) for node in nodes.values() if node.backward for edge in node.inputs)
     needed: dict[Edge, dict[Origin, None]] = {}
     for edge, user in uses:
+        if nodes[edge.node].backward:
+            continue
         while is_view(nodes[edge.node].op):  # what stays in memory is its base
             edge = nodes[edge.node].inputs[0]
         # An input has no line of its own, so it links to the operations that need it.
         needed.setdefault(edge, {}).update(dict.fromkeys(nodes[edge.node].origins or user.origins))
     return _table(
-        Saved(_name(nodes[at], output), nodes[at].op, *nodes[at].outputs[output], tuple(origins))
+        described(nodes[at], output, tuple(origins))
         for (at, output), origins in needed.items()
         if output < len(nodes[at].outputs)
     )
 
 
-def _name(node: Node, output: int) -> str:
-    return f"output {output}" if node.origins and len(node.outputs) > 1 else node.name
+def described(node: Node, output: int, origins: tuple[Origin, ...]) -> Saved:
+    name = f"output {output}" if node.origins and len(node.outputs) > 1 else node.name
+    return Saved(name, node.op, *node.outputs[output], origins)
 
 
 def _table(values: Iterable[Saved]) -> SavedStage:

@@ -1,11 +1,14 @@
 """The result of inspecting a cell."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from kernelext.errors import Unavailable
+from kernelext.model import advice
+from kernelext.model.costs import Costs
 from kernelext.model.saved import Saved, SavedStage
 from kernelext.model.source import Finding, Origin, Source
 from kernelext.model.stage import Kernel, Stage, Stages
@@ -86,6 +89,7 @@ class Capture:
     targets: tuple[str, ...]
     layouts: Layouts = field(default_factory=Layouts)
     derived: Mapping[str, Callable[[], Stage]] = field(default_factory=dict)  # further stages
+    costs: Callable[[Any], Costs] | None = None  # from a target's recipe
 
 
 class Trace:
@@ -110,6 +114,7 @@ class Trace:
         self._capture, self._recipe = capture, recipe
         self.times: Times | None = None  # `%%bench` measures them
         self._failures: tuple[Finding, ...] = ()
+        self._advice: tuple[Finding, ...] = ()
         self._family = {self.target: self}
         # How it displays: the first tab, the other targets at its side, and whether as plain text.
         self.opens_on = graph.name
@@ -127,7 +132,21 @@ class Trace:
             )
             raise
         self._failures = ()
+        if any((kernel.bytes_written or 0) >= advice.LARGE_INTERMEDIATE for kernel in kernels):
+            with contextlib.suppress(Unavailable):  # where only library calls are known
+                self._advice = tuple(advice.intermediates(self.kernel_graph, kernels))
         return kernels
+
+    @cached_property
+    def costs(self) -> Costs:
+        """FLOPs and bytes by line, and the memory that is alive. PyTorch's need the ATen graphs."""
+        if not self._capture.costs:
+            raise Unavailable("This trace has no counts of FLOPs or bytes. Use %%trace.")
+        return self._capture.costs(self._recipe)
+
+    @property
+    def flops(self) -> int:
+        return self.costs.flops
 
     @property
     def has_kernels(self) -> bool:
@@ -152,7 +171,7 @@ class Trace:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return (*self._capture.findings, *self._recipe.findings, *self._failures)
+        return (*self._capture.findings, *self._recipe.findings, *self._advice, *self._failures)
 
     def on(self, target: str) -> "Trace":
         """The same program for another target. Nothing is traced again, or lowered yet."""

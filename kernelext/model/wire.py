@@ -29,6 +29,7 @@ def kernel_json(kernel: Kernel) -> Json:
         "calls": kernel.calls,
         "bytes_read": kernel.bytes_read,
         "bytes_written": kernel.bytes_written,
+        "flops": kernel.flops,
         "launch": kernel.launch and asdict(kernel.launch),
     }
 
@@ -43,7 +44,7 @@ def _listing_json(listing: Listing) -> Json:
 
 
 def _node_json(node: Node) -> Json:
-    fields = {**vars(node), "origins": _ids(node.origins)}
+    fields = {**vars(node), "origins": _ids(node.origins), "runs": node.runs != 1 and node.runs}
     return {name: value for name, value in fields.items() if value or name == "id"}
 
 

@@ -16,7 +16,7 @@ _compiling = threading.Lock()  # one request at a time, across all explorers
 
 class Explorer(Answering):
     """A request is a path: `[target]`, which lowers nothing, or that followed by `"stages", name`,
-    by `"kernels"`, by `"kernels", index, name` or by `"kernel graph"`.
+    by `"kernels"`, by `"kernels", index, name`, by `"kernel graph"` or by `"costs"`.
 
     `["layout", label]` is followed by a request of the layout widget's, and `["op"]` by one of the
     operator widget's. `["node", op, stage, *origins]` asks for the page that a node opens.
@@ -62,6 +62,8 @@ def _compute_in_turn(trace: Trace, path: Sequence[Any]) -> Any:
                 return payloads.stage_payload(trace.kernels[index].stages[name])
             case ["kernels"]:
                 return payloads.kernels_payload(trace.kernels)
+            case ["costs"]:
+                return payloads.costs_payload(trace.costs)
             case ["kernel graph"]:
                 return payloads.kernel_graph_payload(trace)
         raise ValueError(f"expected the path of a stage or the kernels, got {path!r}")

@@ -5,7 +5,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from kernelext.model import Kernel, Place, Stage, Stages, Trace
+from kernelext.model import Kernel, Origin, Place, Stage, Stages, Trace
+from kernelext.model.costs import Costs
 from kernelext.model.stage import Listing
 from kernelext.model.wire import Json, kernel_json, stage_json
 from kernelext.views.boilerplate import folds
@@ -13,6 +14,8 @@ from kernelext.views.colours import line_colours
 from kernelext.views.highlight import Highlighter, language_of, source_spans
 from kernelext.views.launches import group_launches
 from kernelext.views.opening import first_graph, opening_tab, shown_targets
+
+_MOST_POINTS, _MOST_ALIVE = 240, 12
 
 
 def trace_payload(trace: Trace) -> Json:
@@ -29,6 +32,7 @@ def trace_payload(trace: Trace) -> Json:
             }
             for index, source in enumerate(trace.sources)
         ],
+        "heat": trace.times and trace.times.by_origin(trace.kernels),
         "origins": [origin.places for origin in trace.origins],
         "graph": stage_payload(first_graph(trace)),
         "columns": [target_payload(each) for each in shown_targets(trace)],
@@ -45,6 +49,7 @@ def target_payload(trace: Trace) -> Json:
         "findings": findings_payload(trace),
         "kernels": kernels_payload(trace.kernels) if trace.has_kernels else None,
         "stages": _stages(trace.stages, Highlighter(), skip=1),
+        "times": trace.times and asdict(trace.times),
     }
 
 
@@ -67,6 +72,35 @@ def kernels_payload(kernels: tuple[Kernel, ...]) -> list[Json]:
 def kernel_graph_payload(trace: Trace) -> Json:
     graph, launches = group_launches(trace.kernel_graph, trace.kernels, first_graph(trace))
     return {**stage_payload(graph), "launches": list(launches.items())}
+
+
+def costs_payload(costs: Costs) -> Json:
+    """The curve is thinned to the highest point of each stretch."""
+
+    def ids(origins: tuple[Origin, ...]) -> list[int]:
+        return [origin.id for origin in origins]
+
+    memory = costs.memory
+    stride = len(memory.curve) // _MOST_POINTS + 1
+    stretches = (
+        range(len(memory.curve))[at : at + stride] for at in range(0, len(memory.curve), stride)
+    )
+    highest = (max(stretch, key=memory.curve.__getitem__) for stretch in stretches)
+    return {
+        "flops": costs.flops,
+        "nbytes": costs.nbytes,
+        "uncounted": costs.uncounted,
+        "lines": [[c.line, c.flops, c.nbytes, ids(c.origins)] for c in costs.lines],
+        "peak": memory.peak,
+        "line": memory.line,
+        "inputs": memory.inputs,
+        "curve": [[memory.curve[at], ids(memory.origins[at])] for at in highest],
+        "arrays": len(memory.alive),
+        "alive": [
+            [v.name if v.op == "input" else v.op, [v.shape, v.dtype], v.nbytes, ids(v.origins)]
+            for v in memory.alive[:_MOST_ALIVE]
+        ],
+    }
 
 
 def pack(payload: Any) -> bytes:

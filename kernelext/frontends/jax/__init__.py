@@ -1,15 +1,19 @@
 """The JAX front end: a cell becomes a jaxpr, with nothing executed."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from kernelext import progress
 from kernelext.cell.program import Program
 from kernelext.cell.sources import Sources
+from kernelext.costs.jax import promotions
 from kernelext.frontends.jax import graph, refs, sparse
 from kernelext.frontends.jax.capture import capture
+from kernelext.frontends.jax.groups import is_transposed, user_frames
 from kernelext.frontends.request import Request
-from kernelext.model import Capture, Stage, Trace, saved
+from kernelext.model import Capture, Finding, Stage, Trace, advice, costs, saved
+from kernelext.model.source import innermost_line
 from kernelext.targets import table
 from kernelext.targets.xla import sparse as operations
 from kernelext.targets.xla.recipe import XlaRecipe
@@ -23,6 +27,7 @@ def trace(program: Program, request: Request) -> Trace:
     stage, abstract = graph.read(staged, sources)
     inputs = tuple(node.name for node in stage.terminals if node.op == "input")
     findings += tuple(dict.fromkeys(operations.densified(operations.equations(abstract))))
+    findings += tuple(dict.fromkeys(_advice(stage, staged.jaxpr, sources)))
     derived: dict[str, Callable[[], Stage]] = {}
     if refs.has_any(staged.jaxpr):
         drawn = sparse.terminals(staged.inputs, staged.sparse_inputs)
@@ -39,5 +44,17 @@ def trace(program: Program, request: Request) -> Trace:
         table.names("jax"),
         sparse.layouts(staged.sparse_inputs),
         derived,
+        lambda _: costs.of(stage, inputs, lambda op: False),
     )
     return Trace(seen, XlaRecipe(abstract, target))
+
+
+def _advice(stage: Stage, jaxpr: Any, sources: Sources) -> Iterator[Finding]:
+    yield from advice.large_constants(stage)
+    for node in stage.nodes:
+        if node.effect in ("print", "callback"):
+            yield advice.host_sync(innermost_line(node.origins), f"`{node.op}`")
+    for eqn, narrow, wide in promotions(jaxpr, lambda eqn: tuple(user_frames(eqn))):
+        frames = [(frame.filename, frame.line) for frame in user_frames(eqn)]
+        if frames and not is_transposed(eqn):
+            yield advice.promotion(sources.cell_line(frames), narrow, wide)

@@ -10,6 +10,7 @@ from typing import Any
 
 from jax.extend import core
 
+from kernelext.costs import jax as costs
 from kernelext.frontends.jax import refs
 from kernelext.frontends.jax.groups import Call, Groups, is_transposed, scopes, user_frames
 from kernelext.frontends.jax.sparse import Input
@@ -54,6 +55,8 @@ class _Scope:
     env: dict[Any, Operand] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
     jaxpr: Any = None
+    runs: int = 1
+    bounded: bool = True  # whether `runs` is all, as it isn't inside a `while`
     names: dict[Any, str] = field(default_factory=dict)  # the user's own, for its inputs
 
     @functools.cached_property
@@ -143,12 +146,16 @@ class Reader:
             named = eqn.primitive.name in _NAMED and _function_name(eqn)
             opens = self._groups.unique(group, named or eqn.primitive.name.removesuffix("2"))
             inner = _Scope((*group, opens), (*scope.path, eqn), backward)
+            trips = costs.trips(eqn)
+            inner.runs = scope.runs * (1 if trips is None else trips)
+            inner.bounded = scope.bounded and trips is not None
             operands = self._call(eqn, bodies, operands, inner)
         spans = self._spans.get(id(eqn), [])
         for line, _ in spans:
             self._links[line].update(dict.fromkeys(origins))
         line, column = spans[0] if spans else (0, 0)
         printed = self._text[line - 1][column:] if line else ""
+        flops = 0 if bodies else costs.flops(eqn)
         variable = re.match(r"\s*(\w+):", printed)
         node = Node(
             self._next_id(),
@@ -161,6 +168,9 @@ class Reader:
             line or None,
             _details(eqn),
             opens,
+            flops=None if flops is None else flops * scope.runs,
+            nbytes=0 if bodies else costs.nbytes(eqn) * scope.runs,
+            runs=scope.runs if scope.bounded else None,
             backward=backward,
         )
         scope.env.update({var: Edge(node.id, i) for i, var in enumerate(eqn.outvars)})
@@ -201,6 +211,7 @@ class Reader:
         with refs.alternatives(orders * is_cond) as next_branch:
             for part, body, span in bodies:
                 inner = _Scope((*scope.group, *part), scope.path, scope.backward)
+                inner.runs, inner.bounded = scope.runs, scope.bounded
                 taken += self._enter(eqn, body, [operands[at] for at in span], inner)
                 next_branch()
         return taken

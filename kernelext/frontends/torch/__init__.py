@@ -6,7 +6,8 @@ from kernelext import progress
 from kernelext.cell.program import Program
 from kernelext.cell.sources import Sources
 from kernelext.frontends.request import Request
-from kernelext.model import Capture, Trace, saved
+from kernelext.frontends.torch import advice
+from kernelext.model import Capture, Trace, costs, saved
 from kernelext.targets import table
 from kernelext.worker import helper
 
@@ -31,8 +32,9 @@ def trace(program: Program, request: Request) -> Trace:
         sources.shown(),
         tuple(sources.origins),
         fx,
-        captured.findings,
+        tuple(dict.fromkeys([*captured.findings, *advice.of(fx, captured.findings)])),
         table.names("torch"),
         derived={"saved": functools.partial(saved.within, fx, is_view)} if holds_backward else {},
+        costs=lambda recipe: costs.of(recipe.whole(), captured.inputs, is_view),
     )
     return Trace(seen, InductorRecipe(captured.graphs, target))

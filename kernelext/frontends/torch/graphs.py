@@ -73,6 +73,7 @@ class Graphs:
                         for text, filename, line in written.source_lines(node)
                     ]
             self.found.append(graph)
+        compiled.uses[key].runs += 1
         return compiled.uses[key]
 
     def _origin(self, *frames: Frame) -> Any:

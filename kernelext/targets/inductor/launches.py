@@ -20,7 +20,7 @@ from torch._inductor.virtualized import V
 from kernelext.model import Kernel, Origin, Stage
 from kernelext.targets.inductor import dialects, provenance, tags
 from kernelext.targets.inductor.kernel_graph import KernelGraph
-from kernelext.targets.inductor.traffic import traffic
+from kernelext.targets.inductor.traffic import flops, traffic
 
 _LANGUAGES = {CppScheduling: "cpp", TritonScheduling: "triton", MetalScheduling: "metal"}
 _CALL = re.compile(r"\s+(?:\w+ = )?([\w.]+?)(?:\.run|\.generated_kernel)?\(")
@@ -84,6 +84,7 @@ class Launches:
             backward=self._backward,
             bytes_read=read,
             bytes_written=written,
+            flops=flops(leaves),
         )
         buffers = [_value_of(output) for leaf in leaves for output in leaf.get_outputs()]
         self._calls[V.graph.name, called].append(Step(kernel, buffers))

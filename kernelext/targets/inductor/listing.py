@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from kernelext.costs import torch as costs
 from kernelext.model import Edge, Node, Stage, Value
 from kernelext.targets.inductor import tags
 
@@ -99,6 +100,9 @@ def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Sta
                     at.get(node.name),
                     _details(node),
                     node.name if bodies else None,
+                    flops=0 if bodies else costs.flops(node),
+                    nbytes=0 if bodies else costs.nbytes(node),
+                    runs=None if "loop" in op_name(node) else 1,
                 )
             )
             env[node] = Edge(nodes[-1].id, 0)

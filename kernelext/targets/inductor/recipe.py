@@ -35,6 +35,7 @@ class Graph:
     backward_tags: frozenset[int] = frozenset()  # if torch.func put a backward pass in it
     origins: tuple[Origin, ...] = ()
     inputs: tuple[str, ...] = ()
+    runs: int = 0  # a helper's graph may run many times from one line
     outputs: tuple[str, ...] = ()  # labels, if a transformation gave them any
     # By the id of a hand-written kernel's launch: each line of that kernel, and its origin.
     written: dict[int, list[tuple[str, Origin]]] = dataclasses.field(default_factory=dict)
@@ -99,7 +100,7 @@ class InductorRecipe:
     def stage(self, name: str) -> Stage:
         parts = self._parts
         if name == "saved":
-            return _saved(self.stage("aten"), self.stage("aten_backward"))
+            return saved.within(self.whole(), listing.is_view)
         if name.startswith("aten"):
             parts = [part for part in parts if part[1].backward == (name == "aten_backward")]
             stages = [generated.stages["aten"] for _, generated in parts]
@@ -120,6 +121,12 @@ class InductorRecipe:
             message = f"The device times several block sizes for {which}. Shown: the first."
             self._find("approximate", tuned[0].origins if len(tuned) == 1 else (), message)
         return _with_repeats_merged(placed)
+
+    def whole(self) -> Stage:
+        """The ATen graphs, forward and backward, as one."""
+        forward = self.stage("aten")
+        has_backward = "aten_backward" in self.stage_names
+        return _both(forward, self.stage("aten_backward")) if has_backward else forward
 
     def kernel_graph(self) -> Stage:
         return self.stage("kernels")
@@ -177,16 +184,24 @@ def _as_backward(stage: Stage) -> Stage:
     return dataclasses.replace(stage, nodes=nodes)
 
 
-def _saved(forward: Stage, backward: Stage) -> Stage:
-    """AOTAutograd gives a saved value one name in both graphs. Gradients come in under others."""
+def _both(forward: Stage, backward: Stage) -> Stage:
+    """One graph. AOTAutograd gives a saved value one name in both, and gradients others."""
 
     def key(node: Node) -> tuple[str, ...]:
         return (*(part for part in node.group[:1] if part.startswith("graph ")), node.name)
 
     made = {key(n): n.id for n in (*forward.terminals, *forward.nodes) if n.op != "output"}
     taken = {n.id: made[key(n)] for n in backward.terminals if n.op == "input" and key(n) in made}
-    uses = ((Edge(taken[at], 0), n) for n in backward.nodes for at, _ in n.inputs if at in taken)
-    return saved.of(forward, uses, listing.is_view)
+    first, kept = len(forward.nodes) + len(forward.terminals), set(taken.values())
+
+    def moved(node: Node) -> Node:
+        edges = tuple(Edge(taken.get(at, at + first), output) for at, output in node.inputs)
+        return dataclasses.replace(node, id=node.id + first, inputs=edges, backward=True)
+
+    ends = [n for n in forward.terminals if n.op != "output" or n.inputs[0].node not in kept]
+    ends += [moved(node) for node in backward.terminals if node.id not in taken]
+    nodes = (*forward.nodes, *map(moved, backward.nodes))
+    return dataclasses.replace(forward, nodes=nodes, terminals=tuple(ends))
 
 
 def _with_repeats_merged(kernels: list[Kernel]) -> tuple[Kernel, ...]:
@@ -269,6 +284,9 @@ def _moved(node: Node, graph: Graph, outer: tuple[str, ...], first_id: int, offs
         inputs=tuple(Edge(edge.node + first_id, edge.output) for edge in node.inputs),
         group=(*outer, *(graph.groups[node.origins[0].id] if in_module else node.group)),
         origins=graph.placed(node.origins),
+        flops=node.flops and node.flops * graph.runs,
+        nbytes=node.nbytes * graph.runs,
+        runs=node.runs and graph.runs,
         backward=node.backward or graph.is_backward(node.origins),
         text_line=node.text_line and node.text_line + offset,
     )

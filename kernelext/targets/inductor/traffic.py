@@ -1,12 +1,15 @@
-"""In the helper: the bytes that a kernel reads and writes, from the scheduler's dependencies."""
+"""In the helper: a kernel's FLOPs and the bytes that it moves, from the scheduler's nodes."""
 
 import collections
+import math
 from typing import Any
 
 from torch._inductor import ir
 from torch._inductor.dependencies import WeakDep
 from torch._inductor.virtualized import V
 from torch.utils._pytree import tree_leaves
+
+from kernelext.costs import torch as costs
 
 
 def traffic(nodes: list[Any]) -> tuple[int, int]:
@@ -24,6 +27,17 @@ def traffic(nodes: list[Any]) -> tuple[int, int]:
     if isinstance(nodes[0].node, ir.ExternKernel) and not written:
         written = sum(_size(output.get_name()) for output in results(nodes[0].node))
     return read, written
+
+
+def flops(nodes: list[Any]) -> int | None:
+    def count(node: Any) -> int | None:
+        if isinstance(node.node, ir.ExternKernel):
+            return costs.flops(node.node.fx_node)
+        sizes = (size for group in node.get_ranges() for size in group) if loop_nodes(node) else ()
+        return costs.of_loop(loop_nodes(node), math.prod(map(_hint, sizes)))
+
+    counts = list(map(count, nodes))
+    return None if None in counts else sum(filter(None, counts))
 
 
 def accesses(node: Any, kind: str) -> set[Any]:

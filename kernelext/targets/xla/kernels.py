@@ -4,7 +4,9 @@ import functools
 import re
 from collections.abc import Iterator
 
+from kernelext.costs.hlo import flops
 from kernelext.model import Kernel, Stages
+from kernelext.targets.xla import collectives
 from kernelext.targets.xla.dumps import Dumps
 from kernelext.targets.xla.hlo import Computation, Instruction, Module
 from kernelext.targets.xla.hlo_graph import CONTROL_FLOW
@@ -34,6 +36,7 @@ def read(module: Module, tags: Tags, dumps: Dumps) -> tuple[Kernel, ...]:
         library = _LIBRARY_FUSION.search(instruction.attributes) or (
             instruction.opcode in _LIBRARY_OPS and not dumps.defines(instruction.name)
         )
+        library = library or any(collectives.OPCODE.fullmatch(i.opcode) for i in fused)
         target = re.search(r'custom_call_target="(.*?)"', instruction.attributes)
         operands = (computation.instructions[name] for name in set(instruction.operands))
         # The call line stands for the whole kernel only where there is no body to point into.
@@ -49,6 +52,7 @@ def read(module: Module, tags: Tags, dumps: Dumps) -> tuple[Kernel, ...]:
                 backward=any(origin.id in tags.backward for origin in instruction.origins),
                 bytes_read=sum(operand.nbytes for operand in operands),
                 bytes_written=instruction.nbytes,
+                flops=flops(module, computation, instruction),
                 stages=Stages(
                     dumps.stage_names if symbol and not library else (),
                     functools.partial(dumps.of_kernel, symbol or "", instruction.origins),
@@ -72,12 +76,12 @@ def _launches(
         if instruction.opcode in CONTROL_FLOW:
             for callee in instruction.callees:
                 yield from _launches(module, callee, (instruction.name, *enclosing))
-        elif instruction.opcode not in _FREE:
+        elif instruction.opcode not in _FREE and not instruction.opcode.endswith("-done"):
             yield instruction, computation, enclosing
 
 
 def _fused(module: Module, instruction: Instruction) -> list[Instruction]:
-    if instruction.opcode != "fusion":
+    if instruction.opcode not in ("fusion", "async-start"):
         return [instruction]
     inner = module.computations[instruction.callees[0]].instructions.values()
     return [i for i in inner if i.opcode not in _FREE]

@@ -1,0 +1,108 @@
+"""The cost of one equation of a jaxpr, and its silent promotions."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import jax.numpy as jnp
+from jax.extend import core
+
+_EACH = re.compile(
+    "add|add_any|sub|mul|div|rem|neg|abs|max|min|clamp|sign|floor|ceil|round|square|(integer_)?pow"
+    "|r?sqrt|cbrt|exp.*|log.*|a?(sin|cos|tan)h?|atan2|erf.*|[ld]i?gamma|igamma.*|polygamma|zeta"
+    "|bessel.*|cum.*"
+)
+_FOLDS = re.compile("reduce_(sum|prod|max|min)|arg(max|min)")
+_FREE = re.compile(
+    ".*(slice|broadcast|convert|reshape|sharding|ref|tiled?|get|swap|gather|split|stack).*|iota|rev"
+    "|transpose|squeeze|expand_dims|concatenate|pad|select_n|copy.*|device_put|stop_gradient|name"
+    "|freeze|scatter|sort|top_k|real|imag|complex|conj|eq|ne|[lg][te]|is_finite|empty.*|reshard"
+    "|reduce_precision|optimization_barrier|debug.*|all_to_all|ppermute|pvary|.*(to|from)dense"
+)
+_READS_WHAT_IT_GIVES = {"slice", "dynamic_slice", "gather", "get"}
+
+
+def _is_floating(atom: Any) -> bool:
+    return hasattr(atom.aval, "dtype") and bool(jnp.issubdtype(atom.aval.dtype, jnp.inexact))
+
+
+def _size(atom: Any) -> int:
+    return math.prod(getattr(atom.aval, "shape", (0,)))
+
+
+def flops(eqn: Any) -> int | None:
+    """Of one run of an equation that has no body."""
+    name, params, operands = eqn.primitive.name, eqn.params, eqn.invars
+    if not any(map(_is_floating, operands)):
+        return 0
+    made = sum(map(_size, eqn.outvars))
+    if name == "dot_general":
+        (contracted, _), _ = params["dimension_numbers"]
+        return 2 * made * math.prod(operands[0].aval.shape[axis] for axis in contracted)
+    if name == "conv_general_dilated":
+        features = operands[1].aval.shape[params["dimension_numbers"].rhs_spec[0]]
+        # A strided convolution's transpose spreads its input out, and skips the zeros between.
+        return 2 * made * _size(operands[1]) // max(features * math.prod(params["lhs_dilation"]), 1)
+    if name in ("bcoo_dot_general", "bcsr_dot_general"):
+        (_, contracted), (_, batch) = params["dimension_numbers"]
+        dense = operands[-1].aval.shape
+        others = math.prod(n for axis, n in enumerate(dense) if axis not in (*contracted, *batch))
+        return 2 * _size(operands[0]) * others
+    if name.startswith("reduce_window_"):
+        return made * math.prod(params["window_dimensions"])
+    if name.startswith("scatter-") or name == "addupdate":
+        return _size(operands[1 if name == "addupdate" else 2])
+    if _EACH.fullmatch(name):
+        return made
+    return _size(operands[0]) if _FOLDS.fullmatch(name) else 0 if _FREE.fullmatch(name) else None
+
+
+def nbytes(eqn: Any) -> int:
+    """What one run would read and write if it were a kernel of its own."""
+    operands = eqn.outvars if eqn.primitive.name in _READS_WHAT_IT_GIVES else eqn.invars
+    arrays = [atom for atom in (*operands, *eqn.outvars) if hasattr(atom.aval, "dtype")]
+    return sum(_size(a) * a.aval.dtype.itemsize for a in arrays if isinstance(a, core.Var))
+
+
+def trips(eqn: Any) -> int | None:
+    """How often its bodies run, for each run of the equation."""
+    name = eqn.primitive.name
+    if name == "pallas_call":
+        grid = eqn.params["grid_mapping"].grid
+        return math.prod(grid) if all(isinstance(size, int) for size in grid) else None
+    if name == "shard_map":
+        manual = eqn.params.get("manual_axes") or eqn.params.get("newly_manual_axes") or ()
+        return math.prod(eqn.params["mesh"].shape[axis] for axis in manual)
+    return int(eqn.params["length"]) if name == "scan" else None if name == "while" else 1
+
+
+def promotions(jaxpr: Any, site: Callable[[Any], Hashable]) -> Iterator[tuple[Any, str, str]]:
+    """Where one call of the user's takes two float types, and gives the wider: its last equation.
+
+    An `astype` is a call of its own, and what a library widens inside comes back narrow.
+    """
+    widths = {atom.aval.dtype for eqn in jaxpr.eqns for atom in eqn.invars if _is_floating(atom)}
+    for _, run in itertools.groupby(jaxpr.eqns, site) if len(widths) > 1 else ():
+        eqns = list(run)
+        inner = {var for eqn in eqns for var in eqn.outvars}
+        folds = any(_FOLDS.fullmatch(eqn.primitive.name) for eqn in eqns)
+        taken = [
+            atom.aval
+            for eqn in eqns
+            for atom in filter(_is_floating, eqn.invars)
+            if (atom not in inner if isinstance(atom, core.Var) else not folds)
+        ]
+        for result in (var.aval.dtype for var in filter(_is_floating, eqns[-1].outvars[:1])):
+            narrow = (a.dtype for a in taken if a.shape and a.dtype.itemsize < result.itemsize)
+            has_body = any(core.jaxprs_in_params(eqns[-1].params))
+            if (
+                not has_body
+                and result in {a.dtype for a in taken}
+                and (dtype := next(narrow, None))
+            ):
+                yield eqns[-1], str(dtype), str(result)
+    for eqn in jaxpr.eqns:
+        for body in core.jaxprs_in_params(eqn.params):
+            yield from promotions(body, site)

@@ -1,0 +1,27 @@
+"""Finds host synchronisations and silent promotions in Dynamo's graphs."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from kernelext.model import Finding, Stage, Value, advice
+from kernelext.model.source import innermost_line
+
+_SYNCS = "item|tolist|numpy|cpu"
+_BITS = {"float16": 16, "bfloat16": 16, "float32": 32, "float64": 64}
+_MEANT = re.compile("to|type_as|copy_|setitem|.*norm|.*loss|cross_entropy|i(add|sub|mul|truediv)")
+
+
+def of(fx: Stage, breaks: Iterable[Finding]) -> Iterator[Finding]:
+    yield from advice.large_constants(fx)
+    for finding in breaks:
+        if sync := re.search(rf"Tensor\.({_SYNCS})\(", finding.message):
+            yield advice.host_sync(finding.line, f"`.{sync[1]}()`")
+    nodes = {node.id: node for node in (*fx.nodes, *fx.terminals)}
+    for node in fx.nodes:
+        if re.fullmatch(_SYNCS, node.op):
+            yield advice.host_sync(innermost_line(node.origins), f"`.{node.op}()`")
+        wide = node.dtypes[0] if len(node.outputs) == 1 else ""
+        taken: list[Value] = [v for at, n in node.inputs for v in nodes[at].outputs[n : n + 1]]
+        narrow = [v.dtype for v in taken if v.shape and _BITS.get(v.dtype, 99) < _BITS.get(wide, 0)]
+        if narrow and wide in (v.dtype for v in taken) and not _MEANT.fullmatch(node.op):
+            yield advice.promotion(innermost_line(node.origins), narrow[0], wide)

@@ -1,0 +1,79 @@
+"""What a performance engineer would raise about a graph, whichever framework made it."""
+
+import collections
+import re
+from collections.abc import Hashable, Iterable, Iterator
+
+from kernelext.model.graph import Edge, Node
+from kernelext.model.saved import Saved, described
+from kernelext.model.source import Finding, innermost_line
+from kernelext.model.stage import Kernel, Stage
+
+LARGE_CONSTANT = 2**20  # bytes
+LARGE_INTERMEDIATE = 2**24  # beyond most caches
+_MOST_INTERMEDIATES = 3
+_RENAMES = {"bitcast", "get-tuple-element"}
+
+
+def _sized(value: Saved) -> str:
+    return (
+        f"{value.dtype}[{', '.join(map(str, value.shape))}] of {(value.nbytes or 0) / 1e6:.3g} MB"
+    )
+
+
+def host_sync(line: int | None, what: str) -> Finding:
+    message = f"On a GPU, {what} waits for the device, which then waits for the host."
+    return Finding("host_sync", line, f"{message} Keep it out of the step, or do it less often.")
+
+
+def promotion(line: int | None, narrow: str, wide: str) -> Finding:
+    message = f"This mixes {narrow} with {wide}, so its result and what follows are {wide}."
+    return Finding("promotion", line, f"{message} If that isn't meant, cast the {wide} operand.")
+
+
+def large_constants(stage: Stage) -> Iterator[Finding]:
+    constants = (described(node, 0, ()) for node in stage.terminals if node.op == "constant")
+    ids = [node.id for node in stage.terminals if node.op == "constant"]
+    for at, value in zip(ids, constants, strict=True):
+        if (value.nbytes or 0) >= LARGE_CONSTANT:
+            users = (n for n in stage.nodes if n.id > at and Edge(at, 0) in n.inputs)
+            yield Finding(
+                "large_constant",
+                innermost_line(origin for user in users for origin in user.origins),
+                f"A {_sized(value)} is baked into the program, which slows compiling and is copied "
+                "with it. Pass it in as an argument, or compute it with the framework's own calls.",
+            )
+
+
+def intermediates(graph: Stage, kernels: Iterable[Kernel]) -> Iterator[Finding]:
+    """From a graph of kernels: the largest arrays that one writes and just one other reads."""
+    names = {kernel.name for kernel in kernels}
+    nodes = {node.id: node for node in (*graph.nodes, *graph.terminals)}
+
+    def launch(node: Node) -> Hashable:
+        path = (*node.group, node.opens or node.name)
+        inside = node.group and re.sub(r" #\d+$", "", node.group[-1]) in names
+        return node.group if inside else path if path[-1] in names else None
+
+    readers = collections.defaultdict(set)
+    for node in (node for node in nodes.values() if node.op not in _RENAMES):
+        for edge in node.inputs:
+            while nodes[edge.node].op in _RENAMES and nodes[edge.node].inputs:
+                edge = nodes[edge.node].inputs[0]
+            if launch(nodes[edge.node]) not in (None, launch(node)):
+                readers[edge].add(launch(node))
+    once = [
+        described(nodes[at], output, nodes[at].origins)
+        for (at, output), who in readers.items()
+        if len(who) == 1 and None not in who and output < len(nodes[at].outputs)
+    ]
+    largest = sorted(once, key=lambda value: -(value.nbytes or 0))
+    by_line = {value.lines[-1:]: value for value in largest[::-1]}
+    for value in sorted(by_line.values(), key=largest.index)[:_MOST_INTERMEDIATES]:
+        if (value.nbytes or 0) >= LARGE_INTERMEDIATE:
+            yield Finding(
+                "intermediate",
+                max(value.lines, default=None),
+                f"A {_sized(value)} is written to memory only for one kernel to read it. "
+                "A fused operator, or working in blocks, would save that traffic.",
+            )
