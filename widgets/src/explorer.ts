@@ -2,6 +2,7 @@
 
 import { Column, type Frame } from "./column";
 import { button, el, frame } from "./dom";
+import { duration, percent } from "./format";
 import { LayoutView } from "./layout/view";
 import type { Ask, Layout } from "./layout/wire";
 import { Links, type Selection } from "./links";
@@ -51,10 +52,15 @@ export class Explorer implements Frame {
 
     this.side = el("div", "kx-side", this.source.el, this.details);
     this.longest = Math.max(...trace.sources.flatMap((s) => s.lines.map(([, t]) => t.length))) + 9;
+    if (links.seconds) this.longest += 6; // for the badges
     const least = trace.columns.some((target) => target.findings.length) ? 34 : 22;
     this.side.style.setProperty("--kx-width", `clamp(${least}%, ${this.longest}ch, 42%)`);
     this.body = el("div", "kx-body", this.side, splitter(this.side), this.row);
-    const news = el("div", "kx-news", this.status, this.pinControls(), el("span", "kx-hint", HINT));
+    const lost = percent((trace.columns[0]?.times?.unattributed ?? 0) / links.seconds);
+    const hint = links.seconds
+      ? `Shares of ${duration(links.seconds)}; ${lost} is in no kernel`
+      : HINT;
+    const news = el("div", "kx-news", this.status, this.pinControls(), el("span", "kx-hint", hint));
     const footer = el("div", "kx-footer", news, this.boilerplateSwitch());
     this.el = frame(this.body, footer);
     this.el.onkeydown = (event) => {

@@ -16,10 +16,19 @@ export function value([shape, dtype]: Value): string {
   return `${short}[${shape.join(",")}]`;
 }
 
-export function bytes(n: number | null): string {
+export const bytes = (n: number | null): string => metric(n, "B");
+
+export const percent = (share: number): string => `${Math.round(share * 100)}%`;
+
+export function duration(seconds: number): string {
+  const power = seconds >= 1 ? 0 : seconds >= 1e-3 ? 1 : 2;
+  return `${Number((seconds * 1000 ** power).toPrecision(3))} ${["s", "ms", "µs"][power]}`;
+}
+
+export function metric(n: number | null, unit = ""): string {
   if (n === null) return "?";
   const power = Math.min(4, Math.floor(Math.log10(Math.max(n, 1) * 1.0005) / 3));
-  return `${Number((n / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+  return `${Number((n / 1000 ** power).toPrecision(3))} ${["", "k", "M", "G", "T"][power]}${unit}`.trim();
 }
 
 /** Null if a size is symbolic, or the value is no array. */

@@ -122,6 +122,7 @@ export class KernelsPane implements Pane {
     const { classList } = this.table;
     classList.toggle("kx-no-grid", !any((kernel) => kernel.launch));
     classList.toggle("kx-no-group", !any((kernel) => kernel.launch?.group));
+    classList.toggle("kx-no-time", !any((kernel) => kernel.seconds));
     classList.toggle("kx-no-regs", !any(resources));
   }
 
@@ -129,6 +130,7 @@ export class KernelsPane implements Pane {
     const { links } = this.context;
     const row = el("div", "kx-kernel", ...cells(kernel, links, this.usual));
     links.colour(row, kernel.origins);
+    row.style.setProperty("--kx-heat", `${(kernel.seconds ?? 0) / (links.seconds || 1)}`);
     links.attachHover(row, { label: kernel.name, origins: kernel.origins });
     row.onclick = () => this.choose(index);
     return row;

@@ -1,5 +1,7 @@
 // What is hovered and pinned. Both are sets of origins, which is how every pane lights the others.
 
+import { el } from "./dom";
+import { duration, percent } from "./format";
 import type { Place, Trace } from "./wire";
 
 export type Origins = readonly number[];
@@ -22,12 +24,16 @@ export class Links {
   pinned: Active | null = null;
   onHover = () => {};
   onPin = (_clicked: HTMLElement | null) => {};
+  /** Of a measured run, or 0. */
+  readonly seconds: number;
   private readonly colourOf: (string | undefined)[];
   /** How many sources have a line that wrote an operation. With one, its name goes unsaid. */
   private readonly writers: number;
 
   constructor(private readonly trace: Trace) {
     const colours = trace.sources.map((s) => new Map(s.lines.map(([n], i) => [n, s.colours[i]])));
+    const times = trace.columns[0]?.times;
+    this.seconds = times ? times.kernels.reduce((a, b) => a + b, times.unattributed) : 0;
     this.writers = trace.sources.filter((source) => source.colours.some(Boolean)).length;
     this.colourOf = trace.origins.map((places) => {
       const innermost = places.at(-1);
@@ -78,6 +84,21 @@ export class Links {
     const bands = colours.map((colour, i) => `${colour} ${i * share}% ${(i + 1) * share}%`);
     element.style.setProperty("--kx-line", colours[0]);
     element.style.setProperty("--kx-stripe", `linear-gradient(${bands.join()})`);
+  }
+
+  isFirst(stage: unknown): boolean {
+    return stage === this.trace.graph;
+  }
+
+  /** A badge with these operations' share of a measured run, unless that rounds to nothing. */
+  heat(origins: Origins): HTMLElement | "" {
+    const { heat } = this.trace;
+    const seconds = heat ? origins.reduce((sum, id) => sum + (heat[id] ?? 0), 0) : 0;
+    if (seconds <= this.seconds / 200) return "";
+    const badge = el("span", "kx-heat", percent(seconds / this.seconds));
+    badge.style.setProperty("--kx-heat", `${seconds / this.seconds}`);
+    badge.title = duration(seconds);
+    return badge;
   }
 
   colours(origins: Origins): string[] {

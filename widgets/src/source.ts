@@ -39,6 +39,7 @@ export class SourcePane {
       const [source, number] = place.split(":").map(Number);
       const label = source ? `${trace.sources[source].label}, line ${number}` : `Line ${number}`;
       if (origins.length) links.attach(element, { label, origins });
+      element.append(links.heat(origins));
     }
   }
 

@@ -1,7 +1,7 @@
 // What is said about a kernel: its row in the table, and the line of facts above its code.
 
 import { el } from "./dom";
-import { bytes, count, operation, tally } from "./format";
+import { bytes, count, duration, metric, operation, tally } from "./format";
 import type { Links } from "./links";
 import type { Kernel, Resources } from "./wire";
 
@@ -15,6 +15,8 @@ interface TableColumn {
 const COLUMNS: TableColumn[] = [
   { title: "Operations", help: "Fused into it", text: operations },
   { title: "Lines", help: "Of the source", text: (k, links) => links.where(k.origins, true) },
+  { title: "Time", help: "Measured, in all of its calls", text: time },
+  { title: "FLOPs", help: "Per call", text: (k) => metric(k.flops) },
   { title: "Reads", help: "Per call", text: (k) => bytes(k.bytes_read) },
   { title: "Writes", help: "Per call", text: (k) => bytes(k.bytes_written) },
   {
@@ -59,6 +61,7 @@ export function facts(kernel: Kernel): HTMLElement[] {
   const spilled = used?.spills ? `${count(used.spills, "register")} spilled` : "";
   return [
     spilled,
+    kernel.flops && metric(kernel.flops, "FLOP"),
     used && count(used.registers, "register"),
     used && !spilled && "no spills",
     (used || shared) && `${bytes(shared ?? 0)} shared`,
@@ -73,6 +76,10 @@ export function facts(kernel: Kernel): HTMLElement[] {
 /** Known once any of its compiled stages has arrived. */
 export function resources(kernel: Kernel): Resources | undefined {
   return Object.values(kernel.stages).find((stage) => stage?.resources)?.resources ?? undefined;
+}
+
+function time({ seconds }: Kernel): string {
+  return seconds === undefined ? "" : duration(seconds);
 }
 
 function operations(kernel: Kernel): string {

@@ -1,5 +1,6 @@
 // One target's tabs, and the pane behind each.
 
+import { type Costs, costsPane } from "./costs";
 import { onDemand } from "./demand";
 import { Tabs } from "./dom";
 import { GraphPane } from "./graph/view";
@@ -30,7 +31,7 @@ export class TargetPane extends Deck {
     private readonly graph: Stage,
   ) {
     super(context);
-    this.names = [graph.name, ...Object.keys(target.stages), "kernels"];
+    this.names = [graph.name, ...Object.keys(target.stages), "kernels", "costs"];
     this.tabs = new Tabs("kx-tabs", this.names, (tab) => this.open({ tab }));
   }
 
@@ -41,7 +42,12 @@ export class TargetPane extends Deck {
   open({ tab, form }: View): void {
     this.tab = this.names.includes(tab) ? tab : this.graph.name;
     this.tabs.mark(this.tab);
-    this.show(this.tab, () => (tab === "kernels" ? this.kernelsPane() : this.stagePane(form)));
+    this.show(this.tab, () => {
+      if (tab === "kernels") return this.kernelsPane();
+      if (tab !== "costs") return this.stagePane(form);
+      const { context, target } = this;
+      return onDemand<Costs>(context, null, [target.name, tab], (all) => costsPane(context, all));
+    });
   }
 
   private stagePane(form: Form = "Graph"): Pane {
@@ -63,6 +69,8 @@ export class TargetPane extends Deck {
     const { context, target } = this;
     return onDemand(context, target.kernels, [target.name, "kernels"], (kernels) => {
       target.kernels = kernels;
+      for (const [i, seconds] of target.times?.kernels.entries() ?? [])
+        kernels[i].seconds = seconds;
       if (!kernels.length) return notice(NO_KERNELS);
       this.kernels = new KernelsPane(context, target.name, kernels);
       if (this.wantedKernel !== undefined) this.kernels.insist(this.wantedKernel);

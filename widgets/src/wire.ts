@@ -28,6 +28,11 @@ export interface GraphNode {
   opens?: string;
   /** A sparse input's format. Its outputs are its buffers. */
   layout?: string;
+  sharding?: string;
+  flops?: number;
+  nbytes?: number;
+  /** How often the loops around it run it, if that is known and isn't once. */
+  runs?: number;
   backward?: boolean;
   /** What it does to `ref` at `index`, or else to the outside world. */
   effect?: string;
@@ -78,6 +83,9 @@ export interface Kernel extends Listing {
   calls: number;
   bytes_read: number | null;
   bytes_written: number | null;
+  flops: number | null;
+  /** Measured, for all of its calls. */
+  seconds?: number;
   launch: Launch | null;
   stages: Stages;
 }
@@ -92,6 +100,7 @@ export interface Target {
   stages: Stages;
   kernels: Kernel[] | null;
   kernelGraph?: Stage;
+  times: { kernels: number[]; unattributed: number } | null;
 }
 
 export interface Trace {
@@ -99,6 +108,8 @@ export interface Trace {
   targets: string[];
   sources: Source[];
   origins: Place[][];
+  /** Measured seconds, by origin. */
+  heat: Record<number, number> | null;
   graph: Stage;
   columns: Target[];
 }

@@ -1,7 +1,7 @@
 // What a box says: its label, its size, and the details that a click shows.
 
 import { el } from "../dom";
-import { count, operation, tally, value } from "../format";
+import { bytes, count, number, operation, tally, value } from "../format";
 import type { Links } from "../links";
 import type { GraphNode } from "../wire";
 import type { Box } from "./scene";
@@ -56,6 +56,7 @@ export function face({ member, tucked }: Box, tree: Tree, font: string): Face {
   if (node.layout) type.splice(0, 1, node.layout);
   if (node.ref) type[0] = `Ref ${type[0]}`;
   const notes = terminal ? type : [node.effect && !touched && "effect", caption, ...absorbed];
+  notes.push(node.sharding ?? "");
   const note = clip(notes.filter(Boolean).join(" · "), 36);
   const special = node.effect ? "effect" : HEAVY.test(title) ? "heavy" : "operation";
   const kind = terminal ? "terminal" : special;
@@ -85,6 +86,10 @@ export function details(node: GraphNode, tree: Tree, links: Links): HTMLElement 
     ["in", [...inputs, ...(more ? [`and ${more} more`] : [])].join("\n")],
     ["out", (node.outputs ?? []).map(value).join("\n")],
     ["effect", [node.effect, node.ref && node.ref + (node.index ?? "")].join(" ").trim()],
+    ["sharding", node.sharding ?? ""],
+    ["runs", node.runs ? number(node.runs) : ""],
+    ["FLOPs", node.flops ? number(node.flops) : ""],
+    ["moves", node.nbytes ? bytes(node.nbytes) : ""],
     ["pass", node.backward ? "backward" : ""],
     ["lines", links.where(node.origins ?? [])],
     ["inside", (node.group ?? []).join(" › ")],

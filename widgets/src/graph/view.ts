@@ -221,6 +221,8 @@ export class GraphPane implements Pane {
     const label = [el("span", "kx-box-title", title), note && el("span", "kx-box-note", note)];
     const element = el("div", `kx-box kx-${kind}`, ...label);
     links.colour(element, origins);
+    // In a later stage, several nodes come from one operation, and would each claim all its time.
+    if (links.isFirst(this.stage)) element.append(links.heat(origins));
     if (isGroup(member)) {
       element.title = `Open ${member.label}`;
       element.onclick = () => this.toggle(member);
