@@ -119,13 +119,14 @@ def test_apple_plugins_are_found_by_any_of_their_names(monkeypatch, platform):
         ("print(y)", "Line 3: .*--eager"),
         ("text = f'{y.sum():.2f}'", "Line 3: .*--eager"),
         ("rows = iter([y])", r"`rows` \(list_iterator\)"),
-        ("y + spread", "`spread` is sharded over 2 devices"),
+        ("y + spread + pinned", "different devices.*--eager"),
         ("y + abstract", "`abstract` is a ShapeDtypeStruct"),
     ],
 )
 def test_jax_refuses_with_nothing_changed(jax_nb, line, message):
     jax_nb("p = {'w': w}; abstract = jax.ShapeDtypeStruct((4,), 'float32')")
-    jax_nb("mesh = jax.sharding.Mesh(jax.devices('cpu'), 'd')")
+    jax_nb("mesh = jax.sharding.Mesh(jax.devices('cpu')[:2], 'd')")
+    jax_nb("pinned = jax.device_put(x, jax.devices('cpu')[3])")
     jax_nb("spread = jax.device_put(x, jax.NamedSharding(mesh, jax.P('d')))")
     with pytest.raises(UsageError, match=message):
         jax_nb(f"%%run_on cpu\ny = p['w'] = x + 1\n{line}")

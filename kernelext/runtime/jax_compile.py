@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from kernelext import progress
+from kernelext.frontends.jax import sharding
 from kernelext.targets.xla.fingerprint import fingerprint
 
 _MOST_KEPT = 64
@@ -15,8 +16,12 @@ _executables: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
 
 
 def compiled(jaxpr: Any, device: Any, arguments: list[Any]) -> tuple[Any, float]:
-    """An executable of the constants and then the inputs, and the seconds that it took to make."""
-    key = (fingerprint(jaxpr), device, repr(jax.config.values))
+    """An executable of the constants and then the inputs, and the seconds that it took to make.
+
+    With no `device`, the arguments' shardings and the current mesh say where it runs.
+    """
+    where = device or (sharding.context(), tuple(map(_committed, arguments)))
+    key = (fingerprint(jaxpr), where, repr(jax.config.values))
     if key in _executables:
         _executables.move_to_end(key)
         return _executables[key], 0.0
@@ -27,9 +32,13 @@ def compiled(jaxpr: Any, device: Any, arguments: list[Any]) -> tuple[Any, float]
 
     progress.step("Compiling with XLA")
     start = time.perf_counter()
-    placement = jax.device_put(0, device).sharding
+    placement = jax.sharding.SingleDeviceSharding(device) if device else None
     lowered = jax.jit(cell, out_shardings=placement).lower(*arguments)
     _executables[key] = progress.interruptibly(lowered.compile)
     if len(_executables) > _MOST_KEPT:
         _executables.popitem(last=False)
     return _executables[key], time.perf_counter() - start
+
+
+def _committed(array: Any) -> Any:
+    return getattr(array, "sharding", None), getattr(array, "committed", False)

@@ -16,34 +16,53 @@ from kernelext.cell import files
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
 from kernelext.cell.snapshot import Snapshot, deferred_interrupts, fresh_caches
-from kernelext.errors import UsageError, at_line
-from kernelext.frontends.jax import sparse
+from kernelext.errors import UsageError, at_line, first_line
+from kernelext.frontends.jax import sharding, sparse
 from kernelext.frontends.jax.staging import NEEDS_VALUE, is_alive, stage
 from kernelext.model import Run
+from kernelext.runtime import devices
 from kernelext.runtime.jax_compile import compiled
 from kernelext.runtime.jax_devices import attached
+from kernelext.targets.xla.placement import Placement
 
 
 class _NeedsText(BaseException):
     """The cell printed an array, which has no value yet. `display` would catch an Exception."""
 
 
-def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
-    device = attached()[name].device
+def run(program: Program, asked: str | None, eager: bool) -> tuple[Any, Run]:
+    devices.resolve(asked, "jax")
     reach = Reach.of(program)
     snapshot = Snapshot(reach)
     try:
         snapshot.save_values()
-        value, compile_seconds, run_seconds = (_eagerly if eager else _jitted)(
-            program, reach, device
-        )
+        return (_eagerly if eager else _jitted)(program, reach, asked)
     except BaseException:
         snapshot.restore()
         raise
-    return value, Run("jax", name, "eager" if eager else "jax.jit", compile_seconds, run_seconds)
 
 
-def _jitted(program: Program, reach: Reach, device: Any) -> tuple[Any, float, float]:
+def _where(asked: str | None, placement: Placement | None) -> tuple[str, Any]:
+    """The name for the receipt, and the device to move to. A sharded cell stays on its mesh."""
+    if not placement or placement.mesh.size == 1:
+        name = devices.resolve(asked, "jax")
+        here = not placement or placement.devices != (attached()[name].device,)
+        return name, attached()[name].device if here else None
+    if not placement.devices:
+        raise UsageError("The cell's mesh is an AbstractMesh, with no devices to run on.")
+    used = [name for name, entry in attached().items() if entry.device in placement.devices]
+    kind, numbers = used[0].partition(":")[0], [int(name.partition(":")[2]) for name in used]
+    if asked not in (None, kind):
+        raise UsageError(
+            f"The cell is sharded over {len(used)} {kind} devices, and runs only there, not on "
+            f"{asked}. Nothing was changed. Name no device, or `{kind}`."
+        )
+    is_range = numbers[-1] - numbers[0] == len(numbers) - 1
+    spelled = f"{numbers[0]}-{numbers[-1]}" if is_range else ",".join(map(str, numbers))
+    return f"{kind}:{spelled}", None
+
+
+def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
     function = program.for_running()
     caches = fresh_caches(reach)
     reach.replace(caches)
@@ -67,10 +86,13 @@ def _jitted(program: Program, reach: Reach, device: Any) -> tuple[Any, float, fl
         return [Found(f.label, f.value[...] if _is_ref(f.value) else f.value) for f in found]
 
     staged = stage(reach, body)
-    _refuse_unmovable(staged.inputs)
+    _refuse_abstract(staged.inputs)
+    name, device = _where(asked, placement := staged.placement)
     values = [*staged.consts, *(found.value for found in staged.inputs)]
     arguments = [_moved(value, device) for value in values]
-    executable, compile_seconds = compiled(staged.jaxpr, device, arguments)
+    with placement.entered() if placement else contextlib.nullcontext(), _refusing_two_places():
+        jaxpr = sharding.with_puts_honoured(staged.jaxpr) if placement else staged.jaxpr
+        executable, compile_seconds = compiled(jaxpr, device, arguments)
     jax.block_until_ready([a for a in arguments if not _is_ref(a)])
     start = time.perf_counter()
     outputs = jax.block_until_ready(executable(*arguments))
@@ -81,13 +103,16 @@ def _jitted(program: Program, reach: Reach, device: Any) -> tuple[Any, float, fl
         for tracer, output in zip(made, outputs, strict=True):
             final[id(tracer)] = jax.new_ref(output) if _is_ref(tracer) else output
         after.replace(final)
-    return result[0], compile_seconds, run_seconds
+    return result[0], Run("jax", name, "jax.jit", compile_seconds, run_seconds)
 
 
-def _eagerly(program: Program, reach: Reach, device: Any) -> tuple[Any, float, float]:
+def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
     function = program.for_running()
     values = [found.value for found in reach.arrays["jax"].values() if is_alive(found.value)]
     values = [value for value in values if not isinstance(value, jax.ShapeDtypeStruct)]
+    meshes = [each.mesh for each in map(sharding.of_array, values) if each and each.mesh.size > 1]
+    mesh = next(iter(meshes), sharding.context())
+    name, device = _where(asked, Placement(mesh, None, ()) if mesh is not None else None)
     copies = [_moved(value, device) for value in values]
     reach.replace({id(value): copy for value, copy in zip(values, copies, strict=True)})
     start = time.perf_counter()
@@ -100,7 +125,7 @@ def _eagerly(program: Program, reach: Reach, device: Any) -> tuple[Any, float, f
     with deferred_interrupts():
         _write_back(values, copies)
         after.replace({id(copy): value for value, copy in zip(values, copies, strict=True)})
-    return result[0], 0.0, run_seconds
+    return result[0], Run("jax", name, "eager", 0.0, run_seconds)
 
 
 def _is_ref(value: Any) -> bool:
@@ -112,6 +137,8 @@ def _belongs_to(value: Any, trace: Any) -> bool:
 
 
 def _moved(value: Any, device: Any) -> Any:
+    if device is None:
+        return value
     if not _is_ref(value):
         return jax.device_put(value, device)
     here = value[...]
@@ -124,12 +151,23 @@ def _write_back(values: list[Any], copies: list[Any]) -> None:
             value[...] = jax.device_put(copy[...], value[...].sharding)
 
 
-def _refuse_unmovable(inputs: list[Found]) -> None:
+def _refuse_abstract(inputs: list[Found]) -> None:
     for label, value in inputs:
         if isinstance(value, jax.ShapeDtypeStruct):
             raise UsageError(f"`{label}` is a ShapeDtypeStruct, with no values to run on.")
-        if isinstance(value, jax.Array) and (count := len(value.devices())) > 1:
-            raise UsageError(f"`{label}` is sharded over {count} devices, and this runs on one.")
+
+
+@contextlib.contextmanager
+def _refusing_two_places() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if "incompatible devices" not in first_line(error):
+            raise
+        raise UsageError(
+            "The cell uses arrays or meshes on different devices, and jax.jit needs one set in one "
+            "order. Nothing was changed. Use --eager, or `jax.device_put` in an earlier cell."
+        ) from None
 
 
 @contextlib.contextmanager

@@ -17,7 +17,9 @@ def run(program: Program, device: str | None, eager: bool) -> tuple[Any, Run]:
     try:
         name = framework.choose(program, Reach.of(program), None)
         runner = importlib.import_module(f"kernelext.runtime.{name}_run")
-        result: tuple[Any, Run] = runner.run(program, devices.resolve(device, name), eager)
+        # Where a JAX cell runs by default depends on whether it is sharded.
+        chosen = device if name == "jax" else devices.resolve(device, name)
+        result: tuple[Any, Run] = runner.run(program, chosen, eager)
     except BaseException as error:
         program.trim_traceback(error)
         raise

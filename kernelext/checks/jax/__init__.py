@@ -39,6 +39,11 @@ def check(
     for label, value in staged.inputs:
         if isinstance(value, jax.ShapeDtypeStruct):
             raise UsageError(f"A check needs values, and `{label}` is a ShapeDtypeStruct.")
+    if (placement := staged.placement) and placement.mesh.size > 1:
+        raise UsageError(
+            f"This cell is sharded over {placement.mesh.size} devices, and a check's reference "
+            "runs on one. Check it unsharded, or compare `%%run_on` with `%%run_on --eager`."
+        )
     abstract = graph.read(staged := _without_refs(staged), sources)[1]
     cpu = jax_devices.attached()["cpu:0"].device
     arguments = jax.device_put([*staged.consts, *(found.value for found in staged.inputs)], cpu)

@@ -12,7 +12,7 @@ from kernelext.cell.reach import Found, Reach
 from kernelext.cell.snapshot import untouched
 from kernelext.cell.sources import Sources
 from kernelext.errors import at_line
-from kernelext.frontends.jax import refs, sparse, transforms
+from kernelext.frontends.jax import refs, sharding, sparse, transforms
 from kernelext.frontends.jax.groups import user_frames
 from kernelext.frontends.jax.staging import NEEDS_VALUE, Staged, stage
 from kernelext.frontends.request import Request
@@ -21,6 +21,10 @@ from kernelext.model import Finding
 _NO_OUTPUTS = (
     "The cell outputs no array, so XLA drops all that has no effect. "
     "End it in an expression, or name its outputs with --returns."
+)
+_IGNORED_PUT = (
+    "Under jax.jit, `device_put` doesn't shard over Auto axes. "
+    "Use `jax.lax.with_sharding_constraint`, or put the array in an earlier cell."
 )
 
 
@@ -64,6 +68,8 @@ def capture(
     findings = [*dict.fromkeys(grown), *stopped]
     if not (stopped or staged.outputs or staged.jaxpr.effects):
         findings.append(Finding("no_outputs", program.body[-1].lineno, _NO_OUTPUTS))
+    puts = (_line(eqn, program) for eqn in staged.jaxpr.eqns if sharding.ignored_puts(eqn))
+    findings += (Finding("sharding", line, _IGNORED_PUT) for line in dict.fromkeys(puts))
     used = sparse.among(reach, staged.inputs)
     return dataclasses.replace(staged, sparse_inputs=used), tuple(findings)
 

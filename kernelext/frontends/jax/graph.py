@@ -12,7 +12,7 @@ from jax.extend import core
 
 from kernelext.cell.sources import Sources
 from kernelext.errors import Unavailable, first_line
-from kernelext.frontends.jax import refs, sparse
+from kernelext.frontends.jax import refs, sharding, sparse
 from kernelext.frontends.jax.groups import user_frames
 from kernelext.frontends.jax.reader import Reader
 from kernelext.frontends.jax.staging import Staged
@@ -44,7 +44,10 @@ def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
     # Constants move to the host, so that a result keeps no device memory alive.
     consts = [np.asarray(c) if _is_plain_array(c) else c for c in staged.consts]
     labels = tuple(found.label for found in staged.inputs)
-    return stage, AbstractProgram(staged.jaxpr, consts, labels, tuple(staged.outputs), tags)
+    placement, outputs = staged.placement, tuple(staged.outputs)
+    if placement:
+        stage = sharding.on_terminals(stage, staged.inputs)
+    return stage, AbstractProgram(staged.jaxpr, consts, labels, outputs, tags, placement=placement)
 
 
 def _by_variable(jaxpr: Any) -> dict[Any, list[Any]]:

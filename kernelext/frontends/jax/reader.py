@@ -11,7 +11,7 @@ from typing import Any
 from jax.extend import core
 
 from kernelext.costs import jax as costs
-from kernelext.frontends.jax import refs
+from kernelext.frontends.jax import refs, sharding
 from kernelext.frontends.jax.groups import Call, Groups, is_transposed, scopes, user_frames
 from kernelext.frontends.jax.sparse import Input
 from kernelext.model import Edge, Node, Origin, Stage, Value
@@ -114,6 +114,7 @@ class Reader:
             _edges(inputs),
             (_value(atom.aval),),
             scope.group,
+            sharding=sharding.of_type(atom.aval),
             backward=scope.backward,
             ref=name if refs.is_ref(atom) else None,
         )
@@ -171,6 +172,7 @@ class Reader:
             flops=None if flops is None else flops * scope.runs,
             nbytes=0 if bodies else costs.nbytes(eqn) * scope.runs,
             runs=scope.runs if scope.bounded else None,
+            sharding=sharding.of_equation(eqn),
             backward=backward,
         )
         scope.env.update({var: Edge(node.id, i) for i, var in enumerate(eqn.outvars)})

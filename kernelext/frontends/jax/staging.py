@@ -1,5 +1,6 @@
 """Runs a cell's Python with tracers standing where its arrays are."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ import numpy as np
 from jax.extend import core
 
 from kernelext.cell.reach import Found, Reach
+from kernelext.frontends.jax import sharding
+from kernelext.targets.xla.placement import Placement
 
 NEEDS_VALUE = (
     jax.errors.ConcretizationTypeError,
@@ -32,6 +35,11 @@ class Staged:
     inputs: list[Found]
     outputs: list[str]  # labels
     sparse_inputs: list[Found] = field(default_factory=list)
+    mesh: Any = field(default_factory=sharding.context)  # what `jax.set_mesh` set for it
+
+    @property
+    def placement(self) -> Placement | None:
+        return sharding.placement(self.jaxpr, self.inputs, self.mesh)
 
 
 def stage(
@@ -57,9 +65,10 @@ def stage(
 
     # The whole program is waited for, if it runs at all.
     no_wait = mock.patch.object(jax.core.Tracer, "block_until_ready", lambda t: t, create=True)
-    with _staging(next(_serial)), no_wait:
+    with _staging(next(_serial)), no_wait, sharding.watching_set_mesh() as meshes:
         closed = jax.make_jaxpr(cell)(*(example for _, example in types.values()))
-    return _only_what_is_read(closed, arrays, reach, labels)
+    staged = _only_what_is_read(closed, arrays, reach, labels)
+    return dataclasses.replace(staged, mesh=meshes[0]) if meshes else staged
 
 
 def restage(function: Callable[..., Any], inputs: list[Found], outputs: list[str]) -> Staged:

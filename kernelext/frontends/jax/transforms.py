@@ -1,5 +1,7 @@
 """Applies `--grad`, `--jvp` and `--vmap` to a staged cell."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,7 +11,7 @@ from jax.extend import core
 
 from kernelext.cell.reach import Found, Reach
 from kernelext.errors import UsageError
-from kernelext.frontends.jax import sparse
+from kernelext.frontends.jax import sharding, sparse
 from kernelext.frontends.jax.staging import Staged, restage
 from kernelext.frontends.request import Request
 from kernelext.targets.xla.program import frozen_inputs
@@ -35,9 +37,9 @@ def examples(reach: Reach, request: Request) -> tuple[Axes, list[tuple[Found, An
 def _without_axis(aval: Any, axis: int) -> Any:
     if isinstance(aval, jax.ref.AbstractRef):
         return aval.update(inner_aval=_without_axis(aval.inner_aval, axis))
-    return jax.core.ShapedArray(
-        aval.shape[:axis] + aval.shape[axis + 1 :], aval.dtype, aval.weak_type
-    )
+    shape, spec = ((*each[:axis], *each[axis + 1 :]) for each in (aval.shape, aval.sharding.spec))
+    sharding = aval.sharding.update(spec=jax.P(*spec))
+    return jax.core.ShapedArray(shape, aval.dtype, aval.weak_type, sharding=sharding)
 
 
 def apply(staged: Staged, request: Request, levels: Axes, with_outputs: bool) -> Staged:
@@ -75,7 +77,10 @@ def apply(staged: Staged, request: Request, levels: Axes, with_outputs: bool) ->
     inputs = [
         Found(f.label, f.value[...]) if at in made else f for at, f in enumerate(staged.inputs)
     ]
-    return restage(_unlabelled(transformed, labels), inputs, labels)
+    placement = staged.placement
+    with placement.entered() if placement else contextlib.nullcontext():
+        result = restage(_unlabelled(transformed, labels), inputs, labels)
+    return dataclasses.replace(result, mesh=staged.mesh)
 
 
 def without_forward_rule(jaxpr: Any) -> Iterator[Any]:
@@ -127,7 +132,9 @@ def _vmap(function: Function, in_axes: list[int | None]) -> Function:
 
 def _ones(label: str, value: Any) -> Any:
     with jax.named_scope(f"tangent {label}"):
-        return jnp.ones(value.shape, value.dtype)
+        aval = jax.typeof(value)
+        explicit = aval.sharding if sharding.of_type(aval) else None
+        return jnp.ones(value.shape, value.dtype, out_sharding=explicit)
 
 
 def _jvp(function: Function, chosen: dict[int, str]) -> Function:

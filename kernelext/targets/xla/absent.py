@@ -1,37 +1,22 @@
 """In the helper: compiles StableHLO for an NVIDIA card that isn't there, with JAX's CUDA plugin."""
 
-import tempfile
-from pathlib import Path
+import math
 
-from jax._src import compiler
-from jax._src.interpreters import mlir
-from jax._src.lib import xla_client
-from jax._src.lib.mlir import ir
 from jax.experimental import topologies
 
 from kernelext.runtime.card import Card
 from kernelext.targets.table import Target
-from kernelext.targets.xla.dumps import Dumps, compiler_options
+from kernelext.targets.xla.direct import Axes, Compiled, compile_on
 
 
-def compile_for(stablehlo: str, target: Target) -> tuple[str, Dumps]:
+def compile_for(stablehlo: str, target: Target, axes: Axes = ()) -> Compiled:
     assert target.card is not None
+    count = math.prod(size for _, size in axes)
     # The platform must be named: the default is TPU, whose library calls out as it loads.
     topology = topologies.get_topology_desc(
-        target.name, "cuda", target_config=_description(target.card), topology="1x1x1"
+        target.name, "cuda", target_config=_description(target.card), topology=f"1x1x{count}"
     )
-    (device,) = topology.devices
-    with tempfile.TemporaryDirectory(prefix="kernelext-") as folder, mlir.make_ir_context():
-        options = compiler.get_compile_options(
-            1,
-            1,
-            [[device.id]],
-            env_options_overrides=compiler_options(folder),
-            backend=device.client,
-        )
-        module = ir.Module.parse(stablehlo)
-        executable = device.client.compile(module, xla_client.DeviceList((device,)), options)
-        return executable.hlo_modules()[0].to_string(), Dumps(Path(folder), ("llvm", "ptx"))
+    return compile_on(stablehlo, topology.devices, axes, ("llvm", "ptx"), attached=False)
 
 
 def _description(card: Card) -> str:

@@ -1,15 +1,20 @@
 """The `hlo` stage's nodes. A fusion, a loop or a branch opens into its computations."""
 
+import dataclasses
 import itertools
+from collections.abc import Sequence
+from typing import Any
 
 from kernelext.model import Edge, Node, Stage
 from kernelext.targets.xla.hlo import Instruction, Module
+from kernelext.targets.xla.placement import spelled
 from kernelext.targets.xla.program import AbstractProgram
 
 CONTROL_FLOW = {"while", "conditional", "call"}
 
 
-def read(module: Module, program: AbstractProgram) -> Stage:
+def read(module: Module, program: AbstractProgram, specs: Sequence[Any] = ()) -> Stage:
+    """`specs` are how a sharded program's outputs are sharded."""
     nodes: list[Node] = []
     terminals: list[Node] = []
     ids = itertools.count()
@@ -68,5 +73,23 @@ def read(module: Module, program: AbstractProgram) -> Stage:
         return Edge(node.id, 0)
 
     computation(module.entry, (), None)
+    terminals = _with_shardings(terminals, program, specs)
     text = "\n".join(module.lines)
     return Stage("hlo", "hlo", text, module.links(), tuple(nodes), tuple(terminals))
+
+
+def _with_shardings(
+    nodes: list[Node], program: AbstractProgram, specs: Sequence[Any]
+) -> list[Node]:
+    """Once it is partitioned, HLO keeps no sharding of what lies between inputs and outputs."""
+    if not program.placement:
+        return nodes
+    given = zip(program.inputs, program.placement.inputs, strict=True)
+    known = {("input", label): sharding.spec for label, sharding in given if sharding}
+    known |= {("output", label): spec for label, spec in zip(program.outputs, specs, strict=False)}
+    return [
+        node
+        if (spec := known.get((node.op, node.name))) is None
+        else dataclasses.replace(node, sharding=spelled(spec, len(node.shapes[0])))
+        for node in nodes
+    ]

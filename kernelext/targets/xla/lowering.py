@@ -15,6 +15,7 @@ from kernelext.errors import Unavailable, first_line
 from kernelext.runtime import jax_devices
 from kernelext.targets.table import Target
 from kernelext.targets.xla import custom_calls
+from kernelext.targets.xla.direct import Compiled, compile_on, output_specs
 from kernelext.targets.xla.dumps import Dumps, compiler_options
 from kernelext.targets.xla.program import AbstractProgram
 from kernelext.worker import helper
@@ -69,23 +70,40 @@ class Lowering:
         return self._slowly("Reading Pallas kernels", lambda: custom_calls.read(module))
 
     @cached_property
-    def compiled(self) -> tuple[str, Dumps]:
+    def compiled(self) -> Compiled:
         """Optimized HLO, and the code under it."""
         if reason := _obstacle(self._target):
             raise Unavailable(reason)
+        placement, names = self._program.placement, CODE_STAGES.get(self._target.kind, ())
+        axes = placement.mesh.shape_tuple if placement else ()
         if not self._attached:
             text = self.stablehlo
             progress.step(f"Compiling with XLA for {self._target.name}")
-            result: tuple[str, Dumps] = helper.call(
-                "kernelext.targets.xla.absent:compile_for", text, self._target
+            result: Compiled = helper.call(
+                "kernelext.targets.xla.absent:compile_for", text, self._target, axes
             )
             return result
+        client = self._attached.device.client
+        if placement and not any(device.client is client for device in placement.devices):
+            text, count, devices = self.stablehlo, placement.mesh.size, client.devices()
+            if len(devices) < count:
+                fix = f" Before JAX starts, set `jax_num_cpu_devices` to {count}."
+                raise Unavailable(
+                    f"The cell is sharded over {count} devices, and JAX has {len(devices)} for "
+                    f"{self._target.name}." + fix * (self._target.kind == "cpu")
+                )
+            return self._slowly(
+                "Compiling with XLA",
+                lambda: compile_on(text, devices[:count], axes, names, attached=True),
+            )
         lowered = self._lowered
 
-        def compile_and_dump() -> tuple[str, Dumps]:
+        def compile_and_dump() -> Compiled:
             with tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
-                text = lowered.compile(compiler_options=compiler_options(folder)).as_text()
-                return text, Dumps(Path(folder), CODE_STAGES.get(self._target.kind, ()))
+                executable = lowered.compile(compiler_options=compiler_options(folder))
+                # `output_shardings` raises for a program that takes a Ref.
+                specs = output_specs(executable.runtime_executable(), axes) if axes else ()
+                return Compiled(executable.as_text(), Dumps(Path(folder), names), specs)
 
         return self._slowly("Compiling with XLA", compile_and_dump)
 

@@ -18,6 +18,7 @@ from jax.extend import core
 from kernelext.errors import Unavailable
 from kernelext.model import Origin
 from kernelext.targets.xla.fingerprint import contents, fingerprint
+from kernelext.targets.xla.placement import Placement
 
 PALLAS = {"pallas_call", "core_map", "mpmd_map"}
 TAG = re.compile(r"kx(\d+)x")
@@ -64,6 +65,7 @@ class AbstractProgram:
     outputs: tuple[str, ...]
     tags: Tags
     settings: dict[str, Any] = field(default_factory=lambda: dict(jax.config.values))
+    placement: Placement | None = None  # of a sharded program
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -86,13 +88,16 @@ class AbstractProgram:
             for name, state in config_states.items():
                 if name in settings and state.value != settings[name]:
                     stack.enter_context(state(settings[name]))
+            if self.placement:
+                stack.enter_context(self.placement.entered())
             yield
 
     @cached_property
     def key(self) -> Hashable:
         """Equal for programs that lower to the same text, tags included."""
         consts = tuple(map(contents, self.consts))
-        return fingerprint(self.jaxpr), consts, self.inputs, self.tags.paths, repr(self.settings)
+        around = self.inputs, self.tags.paths, repr(self.settings), self.placement
+        return fingerprint(self.jaxpr), consts, around
 
     def tagged(self, device_kind: str | None = None, keep_frames: bool = False) -> Any:
         """The jaxpr with each equation in the name scope of its tag."""
@@ -125,7 +130,8 @@ class AbstractProgram:
         kind = inspect.Parameter.POSITIONAL_ONLY
         signature = inspect.Signature([inspect.Parameter(name, kind) for name in self.parameters])
         cell.__signature__ = signature  # type: ignore[attr-defined]
-        traced = jax.jit(cell).trace(*(var.aval for var in jaxpr.invars))
+        avals = [var.aval for var in jaxpr.invars]
+        traced = jax.jit(cell).trace(*(self.placement.examples(avals) if self.placement else avals))
         return traced.lower(lowering_platforms=(platform,))
 
 

@@ -4,25 +4,33 @@ from functools import cached_property
 
 from kernelext.errors import Unavailable
 from kernelext.model import Finding, Kernel, Stage
+from kernelext.model.collectives import Collective, findings, table
 from kernelext.targets.table import Target, resolve
-from kernelext.targets.xla import hlo, hlo_graph, kernels, sparse, stablehlo
+from kernelext.targets.xla import collectives, hlo, hlo_graph, kernels, sparse, stablehlo
 from kernelext.targets.xla.lowering import CODE_STAGES, Lowering, lowering
 from kernelext.targets.xla.program import AbstractProgram
 
 _UNTUNED = "On the device XLA times tile sizes and libraries. These are its defaults."
+_ONE_HOST = "The cards are taken to be in one host. Across hosts, collectives can differ."
 
 
 class XlaRecipe:
     def __init__(self, program: AbstractProgram, target: Target) -> None:
         self._program, self.target = program, target
-        self.stage_names = ("stablehlo", "hlo", *CODE_STAGES.get(target.kind, ()))
+        sharded = ["collectives"] * bool(program.placement)
+        self.stage_names = ("stablehlo", "hlo", *sharded, *CODE_STAGES.get(target.kind, ()))
         self.findings: list[Finding] = []
+        self._collectives: list[Collective] = []
 
     def stage(self, name: str) -> Stage:
         if name == "stablehlo":
             return stablehlo.read(self._lowering.stablehlo, self._program.tags)
         if name == "hlo":
-            return hlo_graph.read(self._module, self._program)
+            return hlo_graph.read(self._module, self._program, self._lowering.compiled.outputs)
+        if name == "collectives" and (placement := self._program.placement):
+            terminals, mesh = self.stage("hlo").terminals, placement.mesh
+            axes = ", ".join(f"{axis!r}: {size}" for axis, size in mesh.shape_tuple)
+            return table(self._collectives, f"{mesh.size} devices ({axes})", terminals)
         return self._lowering.compiled[1].whole(name, self.kernels())
 
     def kernels(self) -> tuple[Kernel, ...]:
@@ -65,7 +73,13 @@ class XlaRecipe:
             word in text for word in ("__triton", "__cublas", "__cudnn")
         ):
             self._find(_UNTUNED)
-        return hlo.parse(text, self._program.tags)
+        module = hlo.parse(text, self._program.tags)
+        if placement := self._program.placement:
+            self._collectives = collectives.read(module, placement.mesh.size)
+            self.findings += findings(self._collectives)
+            if self._collectives and not self.target.attached:
+                self._find(_ONE_HOST)
+        return module
 
     def _find(self, message: str) -> None:
         if (finding := Finding("approximate", None, message)) not in self.findings:

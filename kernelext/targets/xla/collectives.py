@@ -1,0 +1,84 @@
+"""Finds the collectives of a partitioned HLO module, in the order in which they start."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from kernelext.model import Origin
+from kernelext.model.collectives import Collective
+from kernelext.targets.xla.hlo import Computation, Instruction, Module
+from kernelext.targets.xla.program import TAG
+
+OPCODE = re.compile(
+    r"((?:ragged-)?all-to-all|all-reduce|all-gather|reduce-scatter|collective-\w+)(-start)?"
+)
+_MESH = re.compile(r"mesh\[(.*?)\].*?\{(.*?)\}")
+
+
+def read(module: Module, devices: int) -> list[Collective]:
+    def within(name: str, runs: int | None, outer: tuple[Origin, ...]) -> Iterator[Collective]:
+        computation = module.computations[name]
+        for i in computation.instructions.values():
+            if opcode := OPCODE.fullmatch(i.opcode):
+                users = _users(i, computation)
+                # A start's result also holds its operands, and scratch space.
+                done = next((u for u in users if u.opcode == f"{opcode[1]}-done"), i)
+                operands = [computation.instructions[operand] for operand in i.operands]
+                # XLA combines collectives, and only what takes the result apart names each one.
+                parts = [u for u in _users(done, computation) if u.opcode == "get-tuple-element"]
+                causes = filter(None, (_cause(each.scope) for each in (*parts, i)))
+                yield Collective(
+                    opcode[1],
+                    max(sum(operand.nbytes for operand in operands), done.nbytes),
+                    group_size(i.attributes, devices),
+                    ", ".join(dict.fromkeys(causes)),
+                    runs,
+                    i.name,
+                    done.values,
+                    _origins([i, *parts]) or _origins(users) or _origins(operands) or outer,
+                )
+                continue
+            inner = runs
+            if i.opcode == "while":
+                trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', i.attributes)
+                inner = runs * int(trips[1]) if trips and runs is not None else None
+            if i.opcode not in ("async-update", "async-done"):
+                for callee in i.callees:
+                    yield from within(callee, inner, i.origins or outer)
+
+    return list(within(module.entry, 1, ()))
+
+
+def group_size(attributes: str, devices: int) -> int:
+    if pairs := re.search(r"source_target_pairs=\{(.*?\})\}", attributes):
+        groups: dict[str, set[str]] = {}  # the devices that a chain of pairs joins
+        for source, target in re.findall(r"(\d+),(\d+)", pairs[1]):
+            joined = groups.get(source, {source}) | groups.get(target, {target})
+            groups.update(dict.fromkeys(joined, joined))
+        return max(map(len, groups.values()))
+    spelled = attributes.partition("replica_groups=")[2]
+    if listed := re.match(r"\{\{([\d,]+)\}", spelled):
+        return listed[1].count(",") + 1
+    if iota := re.match(r"\[\d+,(\d+)\]<=", spelled):
+        return int(iota[1])
+    if mesh := _MESH.match(spelled):  # some of a mesh's axes, or parts of them: 'a':(2)4
+        sizes = dict(re.findall(r"'(.*?)'=(\d+)", mesh[1]))
+        axes = re.findall(r"'(.*?)'(?::\(\d+\)(\d+))?", mesh[2])
+        return math.prod(int(part or sizes[axis]) for axis, part in axes)
+    if spelled and not spelled.startswith("{}"):
+        raise ValueError(f"XLA wrote replica groups in an unknown form: {spelled[:80]}")
+    return devices
+
+
+def _users(of: Instruction, computation: Computation) -> list[Instruction]:
+    every = computation.instructions.values()
+    return [i for i in every if of.name in i.arguments and of.name in i.operands]
+
+
+def _cause(scope: str) -> str:
+    name = re.search(r"/(\w+)\)*$", scope)
+    return name[1].removesuffix("_invariant") if name and not TAG.fullmatch(name[1]) else ""
+
+
+def _origins(instructions: list[Instruction]) -> tuple[Origin, ...]:
+    return tuple(dict.fromkeys(origin for i in instructions for origin in i.origins))
