@@ -11,7 +11,6 @@ from kernelext.cell.program import Program, from_call
 from kernelext.cell.text import CellText
 from kernelext.errors import Unavailable, UsageError, unknown
 from kernelext.frontends.request import Request, Transform
-from kernelext.layouts import readers
 from kernelext.layouts.layout import Layout
 from kernelext.model import Check, Devices, Trace
 from kernelext.runtime import devices as attached
@@ -160,9 +159,11 @@ def metal(source: str, *, text: bool = False) -> Trace:
     return compile_shader(CellText(source, source, 1), text)
 
 
-def sparse(array: Any, /, *, formats: bool = False, text: bool = False) -> Layout:
+def sparse(
+    array: Any, /, *, formats: bool = False, bench: bool = False, text: bool = False
+) -> Layout:
     """`%sparse` for an array, or the path of a .mtx, .mtx.gz or .npz file."""
-    return Layout(readers.read(array), "", formats, text)
+    return Layout.of(array, "", formats, text, bench)
 
 
 def run_on(

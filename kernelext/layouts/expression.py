@@ -3,14 +3,14 @@
 import ast
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import untouched
 from kernelext.errors import UsageError
-from kernelext.layouts.readers import read
-from kernelext.layouts.storage import Storage
+from kernelext.layouts.layout import Layout
 
 _PATH = re.compile(r"""[^'"]+\.(mtx|mtx\.gz|npz)""", re.IGNORECASE)
 
@@ -23,7 +23,8 @@ def bare_path(code: str, names: set[str]) -> Path | None:
     return Path(code) if is_file or _PATH.fullmatch(code) else None
 
 
-def evaluate(program: Program) -> Storage:
+def evaluate(program: Program, read: Callable[..., Layout]) -> Layout:
+    """`read` gets the value, and `copy=True` if that is about to be put back as it was."""
     __tracebackhide__ = True
     if len(program.body) > 1 or not isinstance(program.body[0], ast.Expr):
         raise UsageError("%sparse takes one expression, such as a variable's name.")

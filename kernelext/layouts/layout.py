@@ -1,6 +1,7 @@
 """The result of `%sparse`."""
 
 import operator
+import os
 import zlib
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,9 @@ import numpy as np
 
 from kernelext import progress
 from kernelext.errors import Unavailable, UsageError
-from kernelext.layouts import figures, findings, picture
+from kernelext.layouts import figures, findings, picture, readers
+from kernelext.layouts.bench import measure
+from kernelext.layouts.bench.results import Measured, Recommendation, Table, Timing
 from kernelext.layouts.direct import Dense
 from kernelext.layouts.figures import Bar, Chart, Format
 from kernelext.layouts.storage import Problem, Storage
@@ -33,6 +36,37 @@ class Layout:
         self.label, self.shows_formats, self.as_text = label, formats, text
         self._storage, self._picture = storage, picture.Picture(storage)
         self._as_read = self._checksum()
+        self._measured: Measured | None = None
+        self._untimed: list[Problem] = []
+
+    @classmethod
+    def of(
+        cls, array: Any, label: str, formats: bool, text: bool, bench: bool, copy: bool = False
+    ) -> "Layout":
+        """Of an array or a path. Times are taken now, as a layout doesn't keep the array."""
+        if isinstance(array, str | os.PathLike):
+            from kernelext.layouts.readers.files import read_file
+
+            array, storage = read_file(array)
+        else:
+            storage = readers.read(array, copy)
+        layout = cls(storage, label, formats or bench, text)
+        if bench:
+            try:
+                layout._measured = measure(array, layout)
+            except Unavailable as reason:
+                layout._untimed = [Problem("unavailable", f"Nothing was timed. {reason}")]
+        return layout
+
+    @property
+    def timings(self) -> tuple[Timing, ...]:
+        """With `--bench`, one for each format, starting with the array as given."""
+        return self._measured.timings if self._measured else ()
+
+    @property
+    def recommendations(self) -> tuple[Recommendation, ...]:
+        """With `--bench`, the format to use for each kind of product."""
+        return self._measured.recommendations if self._measured else ()
 
     @property
     def nnz(self) -> int:
@@ -109,8 +143,16 @@ class Layout:
         fits = isinstance(storage, Dense) and storage.columns % 4 == 0
         return storage.crowded_fours() if fits else None  # type: ignore[attr-defined]
 
-    @cached_property
+    @property
+    def _table(self) -> Table | None:
+        return self._measured.table() if self._measured else None
+
+    @property
     def _problems(self) -> list[Problem]:
+        return self._faults + self._untimed
+
+    @cached_property
+    def _faults(self) -> list[Problem]:
         storage = self._unchanged()
         found = list(findings.problems(self._survey))
         count, slot = self._fours or (0, None)

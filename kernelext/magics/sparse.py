@@ -1,5 +1,6 @@
 """The magic that shows a sparse array."""
 
+import functools
 import re
 from typing import Any
 
@@ -9,6 +10,8 @@ from IPython.core.magic import line_magic, magics_class
 from kernelext.errors import UsageError
 from kernelext.magics.base import BIND, TEXT, Base, Scope, takes_code
 
+_LAST_FLAGS = re.compile(r"(\s+(--formats|--bench|--text|-o \w+))+$")
+
 
 @magics_class
 class SparseMagics(Base):
@@ -16,6 +19,11 @@ class SparseMagics(Base):
     @takes_code(
         arguments.argument(
             "--formats", action="store_true", help="Compare the bytes of other formats."
+        ),
+        arguments.argument(
+            "--bench",
+            action="store_true",
+            help="Time products and conversion in each format, within about 5 seconds.",
         ),
         BIND,
         TEXT,
@@ -29,21 +37,32 @@ class SparseMagics(Base):
 
             %sparse --formats weight.to_sparse_csr()
 
+            %sparse A --bench
+
             %sparse data/bus.mtx.gz
         """
         __tracebackhide__ = True
         from kernelext import views
-        from kernelext.layouts import expression, readers
+        from kernelext.cell.program import from_cell
+        from kernelext.layouts import expression
         from kernelext.layouts.layout import Layout
 
         options, code = self._flags("sparse", line, has_code=True)
         if not code:
             raise UsageError("%sparse needs an array or a file's path: %sparse weights")
-        if late := re.search(r"\s(--formats|--text|-o \w+)$", code):
-            raise UsageError(f"Flags come first: %sparse {late[1]} {code[: late.start()]}")
+        # After `--`, or in a comment, they are Python.
+        late = None if re.search(r"(^|\s)--\s|#[^'\"]*$", line) else _LAST_FLAGS.search(code)
+        if late:
+            code = code[: late.start()]
+            early = line.strip().removesuffix(code + late[0])
+            options = self._flags("sparse", early + late[0], has_code=False)[0]
+        read = functools.partial(Layout.of, label=code, **self._keywords(options))
         with views.progress_line():
             if path := expression.bare_path(code, {*self.shell.user_ns, *(local_ns or ())}):
-                storage = readers.read(path)
+                layout = read(path)
             else:
-                storage = expression.evaluate(self._read("sparse", line, None, local_ns)[1])
-        return self._bind(options, Layout(storage, code, options.formats, options.text))
+                names = self.shell.user_global_ns
+                local = {} if local_ns is None or local_ns is names else local_ns
+                program = from_cell(self._locate("sparse", line, None, code), names, local)
+                layout = expression.evaluate(program, read)
+        return self._bind(options, layout)

@@ -175,7 +175,6 @@ def test_a_vast_matrix_with_three_entries(side):
         ("np.array(['a'])", "of numbers"),
         ("'notes.txt'", "not notes.txt"),
         ("absent/m.mtx", "There is no file absent/m.mtx"),
-        ("x --formats", "Flags come first: %sparse --formats x"),
         ("nn.LazyLinear(3).weight", "no values until"),
         ("torch.zeros(2, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)", "packs its values"),
         ("y = x", "one expression"),

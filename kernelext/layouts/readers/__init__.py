@@ -18,7 +18,7 @@ def read(value: Any, copy: bool = False) -> Storage:
     if isinstance(value, str | os.PathLike):
         from kernelext.layouts.readers.files import read_file
 
-        return read_file(value)
+        return read_file(value)[1]
     if isinstance(value, np.ndarray | np.generic):
         filled = np.ma.filled(value, 0)  # what is masked is no entry
         return host.dense("numpy array", filled)

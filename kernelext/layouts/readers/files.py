@@ -28,7 +28,8 @@ _SYMMETRIES = ("symmetric", "skew-symmetric", "hermitian")
 _NUMBERS = {"pattern": 0, "complex": 2}  # for each entry, where it isn't one
 
 
-def read_file(name: str | os.PathLike[str]) -> Storage:
+def read_file(name: str | os.PathLike[str]) -> tuple[Any, Storage]:
+    """The matrix, which nothing has validated yet, and its storage."""
     path = Path(name).expanduser().absolute()
     if not path.name.lower().endswith((".mtx", ".mtx.gz", ".npz")):
         raise UsageError(f"Expected an array, or a .mtx, .mtx.gz or .npz file, not {name!s:.200}.")
@@ -38,10 +39,10 @@ def read_file(name: str | os.PathLike[str]) -> Storage:
     # SciPy's parser can crash its process on a malformed file.
     matrix = helper.call(f"{__name__}:load", path)
     if isinstance(matrix, np.ndarray):
-        return Host().dense("Matrix Market array", matrix)
+        return matrix, Host().dense("Matrix Market array", matrix)
     storage = read_scipy(matrix, Host())
     storage.ordered = path.suffix.lower() == ".npz"  # Matrix Market's entries come in any order
-    return storage
+    return matrix, storage
 
 
 def load(path: Path) -> Any:

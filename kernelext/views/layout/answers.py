@@ -52,6 +52,7 @@ def summary(layout: Layout) -> Json:
     return {
         "findings": [problem._asdict() for problem in layout._problems],
         "charts": layout._charts,
+        "times": layout._table,
         "slots": _slots(layout, 0),
         "pointers": _pointers(layout._storage, 0),
     }

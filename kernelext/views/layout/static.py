@@ -5,6 +5,7 @@ import io
 import math
 from html import escape
 
+from kernelext.layouts.bench.results import Table
 from kernelext.layouts.figures import Bar, Chart
 from kernelext.layouts.layout import Layout
 from kernelext.layouts.values import brief
@@ -30,6 +31,7 @@ def layout_text(layout: Layout) -> str:
     for title, bars in layout._charts:
         wide = max(len(bar.label) for bar in bars)
         lines += [title, *(f"  {bar.label:{wide}}  {_ticks(bar)}{bar.text}" for bar in bars)]
+    lines += _table_text(layout._table) if layout._table else []
     return "\n".join([*lines, *map(finding_text, layout.findings)])
 
 
@@ -41,11 +43,12 @@ def layout_html(layout: Layout) -> str:
         f'<p class="kx-twin-finding">{prose(finding_text(finding)[2:])}</p>'
         for finding in layout.findings
     )
+    times = _table_html(layout._table) if layout._table else ""
     return (
         f'{style("twin.css")}<div class="kx-card kx-twin kx-twin-layout">'
         f"<div><b>{escape(clip(layout.label, 80))}</b> {escape(heading(layout))}{findings}</div>"
         f'<div><img width="440" alt="Where the entries lie" src="{source}"></div>'
-        f"<div>{''.join(map(_chart_html, layout._charts))}</div></div>"
+        f"<div>{''.join(map(_chart_html, layout._charts))}{times}</div></div>"
     )
 
 
@@ -55,6 +58,32 @@ def _chart_html(chart: Chart) -> str:
         for bar in chart.bars
     )
     return f"<table><caption>{escape(chart.title)}</caption>{rows}</table>"
+
+
+def _table_text(table: Table) -> list[str]:
+    rows = [table.head, *([_ticks(bar) + _cell_text(bar) for bar in row] for row in table.rows)]
+    # A row's last cell may span the rest, so it sets no width.
+    widths = [max(len(row[at]) for row in rows if at < len(row) - 1) for at in range(3)]
+    lines = ("  ".join(map(str.ljust, row, [*widths, 0])).rstrip() for row in rows)
+    return [table.title, *(f"  {line}" for line in (*lines, *table.notes))]
+
+
+def _cell_text(bar: Bar) -> str:
+    return f"skipped: {bar.text}" if bar.label == "skipped" else bar.text
+
+
+def _table_html(table: Table) -> str:
+    def cell(bar: Bar) -> str:
+        text = escape(_cell_text(bar))
+        if bar.label == "skipped":
+            return f'<th colspan="3" style="white-space:normal">{text}</th>'
+        return f"<td>{_bar_html(bar)}{f'<b>{text}</b>' if bar.label == 'best' else text}</td>"
+
+    head = "".join(f"<th>{escape(name)}</th>" for name in table.head)
+    rows = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in table.rows)
+    notes = "".join(f"<p>{escape(note)}</p>" for note in table.notes)
+    caption = f"<caption>{escape(table.title)}</caption>"
+    return f"<div><table>{caption}<tr>{head}</tr>{rows}</table>{notes}</div>"
 
 
 def _bar_html(bar: Bar) -> str:

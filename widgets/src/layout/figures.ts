@@ -17,12 +17,26 @@ export function legend(): HTMLElement[] {
   return states.map((state) => el("span", "kx-key", el("i", `kx-is-${state}`), WORDS[state]));
 }
 
+function cell([, length, text]: Chart[1][number], className: string): HTMLElement {
+  const bar = length !== null && el("i", length > 1 ? "kx-off" : "");
+  if (bar) bar.style.setProperty("--kx-length", `${100 * length}%`);
+  return el("span", className, bar, text);
+}
+
+/** The measured times. A cell's label is its role: "best", "skipped" or none. */
+export function table([title, head, rows, notes]: NonNullable<Summary["times"]>): HTMLElement {
+  return el(
+    "div",
+    "kx-chart kx-format-times",
+    el("b", "", title),
+    ...head.map((name) => el("span", "kx-dim", name)),
+    ...rows.flat().map((bar) => cell(bar, bar[0] && `kx-format-${bar[0]}`)),
+    ...notes.map((note) => el("p", "", note)),
+  );
+}
+
 export function chart({ 0: title, 1: bars }: Chart): HTMLElement {
-  const rows = bars.flatMap(([label, length, text]) => {
-    const bar = length !== null && el("i", length > 1 ? "kx-off" : "");
-    if (bar) bar.style.setProperty("--kx-length", `${100 * length}%`);
-    return [el("span", "kx-dim", label), el("span", "", bar, text)];
-  });
+  const rows = bars.flatMap((bar) => [el("span", "kx-dim", bar[0]), cell(bar, "")]);
   return el("div", "kx-chart", el("b", "", title), ...rows);
 }
 

@@ -2,7 +2,7 @@
 
 import { el } from "../dom";
 import { clamp, count, number } from "../format";
-import { chart, finding, legend, WORDS } from "./figures";
+import { chart, finding, legend, table, WORDS } from "./figures";
 import { List } from "./list";
 import { Pattern, type Spot } from "./pattern";
 import {
@@ -97,8 +97,9 @@ export class LayoutView {
     if (layout.summary) this.summarise(layout.summary);
   }
 
-  summarise({ charts, findings, slots, pointers }: Summary): void {
+  summarise({ charts, times, findings, slots, pointers }: Summary): void {
     this.charts.replaceChildren(...charts.map(chart));
+    if (times) this.charts.append(table(times));
     this.findings.replaceChildren(...findings.map((f) => finding(f, (at) => this.goToSlot(at))));
     this.slots.start(slots);
     this.pointers?.start(pointers);

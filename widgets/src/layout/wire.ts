@@ -46,6 +46,7 @@ export interface Chart {
 export interface Summary {
   findings: { kind: string; message: string; slot: number | null }[];
   charts: Chart[];
+  times: [title: string, head: string[], rows: Chart[1][], notes: string[]] | null;
   slots: Item[];
   pointers: Item[];
 }

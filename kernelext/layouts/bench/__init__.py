@@ -1,0 +1,172 @@
+"""Times a matrix's products, and its conversion, in each format that its framework has."""
+
+import functools
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from kernelext import progress
+from kernelext.errors import Unavailable, first_line
+from kernelext.layouts.bench.results import PRODUCTS, Measured, Timing
+from kernelext.layouts.bench.subject import Subject
+from kernelext.layouts.figures import size_text
+
+if TYPE_CHECKING:
+    from kernelext.layouts.layout import Layout
+
+SECONDS = 5.0  # after which nothing more is started
+_SECONDS_EACH = 0.06  # for one median, if five runs fit
+_COLUMNS = 32
+_MOST_BYTES = 2**28  # of another format, unless the array is itself nearly as large
+_MOST_OBJECTS = 50_000  # entries of LIL or DOK, which take microseconds each
+
+
+class _Candidate(NamedTuple):
+    name: str
+    format: str
+    block: int
+    nbytes: int
+
+
+def measure(array: Any, layout: "Layout") -> Measured:
+    """`layout` is the array's. It is validated before the framework sees the array."""
+    _refuse_unfit(layout)
+    deadline = time.perf_counter() + SECONDS
+    storage = layout._storage
+    subject = subject_of(array, layout)
+    room = subject.free_bytes() // 4
+    # A product may gather a row of the dense matrix for each entry.
+    per_column = (sum(layout.shape) + layout.nnz) * max(4, storage.data.itemsize)
+    if 2 * per_column > room:
+        raise Unavailable(f"A product could take {size_text(2 * per_column)}, too much to spare.")
+    columns = max(2, min(_COLUMNS, min(room, 4 * _MOST_BYTES) // per_column))
+    values = np.random.default_rng(0).random((storage.columns, columns), np.float32) + 1
+    operands = [subject.dense(values[:, 0].copy()), subject.dense(values)]
+    own = layout.format + " {}x{}".format(*storage.block) * (layout.format in ("bsr", "bsc"))
+    limit = min(room, max(_MOST_BYTES, 4 * layout.nbytes))
+    # Such as that DIA suits this matrix badly, which the times will say.
+    with warnings.catch_warnings(action="ignore"):
+        timings = [_timing(subject, own, None, operands, deadline)]
+        for each in _candidates(subject, layout):
+            if each.name == own:
+                continue
+            if reason := _obstacle(each, layout, limit, deadline):
+                timings.append(Timing(each.name, skipped=reason))
+            else:
+                convert = subject.converter(each.format, each.block)
+                timings.append(_timing(subject, each.name, convert, operands, deadline))
+    return Measured(subject.where, columns, tuple(timings))
+
+
+def subject_of(array: Any, layout: "Layout") -> Subject:
+    if layout._storage.kind.startswith("torch"):
+        from kernelext.layouts.bench.torch import TorchSubject
+
+        return TorchSubject(array)
+    if layout._storage.kind.startswith("jax"):
+        from kernelext.layouts.bench.jax import JaxSubject
+
+        return JaxSubject(array, layout.nnz, layout.padding > 0)
+    from kernelext.layouts.bench.scipy import ScipySubject
+
+    return ScipySubject(array)
+
+
+def _refuse_unfit(layout: "Layout") -> None:
+    storage, kinds = layout._storage, {finding.kind for finding in layout.findings}
+    is_strict = storage.kind.startswith("torch") and storage.pointers is not None
+    if kinds & {"invalid", "out_of_range", *("duplicate", "unsorted") * is_strict}:
+        raise Unavailable("The array breaks its format's rules, and a product could crash.")
+    if len(layout.shape) != 2 or storage.n_batch or storage.n_dense:
+        raise Unavailable("Products are timed for one matrix, with no batch or dense axes.")
+    if any(size % side for size, side in zip(layout.shape, storage.block, strict=True)):
+        raise Unavailable("The blocks don't divide the shape, and a product could crash.")
+    if not layout.nnz:
+        raise Unavailable("The matrix has no entries.")
+
+
+def _candidates(subject: Subject, layout: "Layout") -> Iterator[_Candidate]:
+    sizes = {each.name: each.nbytes for each in layout.formats}
+    blocks = {int(name.rpartition("x")[2]): n for name, n in sizes.items() if "x" in name}
+    fitting = [side for side in blocks if not any(size % side for size in layout.shape)]
+    for format in subject.formats:
+        if format in ("bsr", "bsc"):  # with the block that takes the fewest bytes
+            side = min(fitting, key=blocks.__getitem__, default=0)
+            name = format + f" {side}x{side}" * bool(side)
+            yield _Candidate(name, format, side, blocks.get(side, 0))
+        elif format == "dia":
+            yield _Candidate(format, format, 0, _dia_bytes(layout))
+        elif format == "lil":  # two lists for each row
+            yield _Candidate(format, format, 0, 128 * layout.shape[0])
+        else:
+            yield _Candidate(format, format, 0, sizes.get(format.removeprefix("b"), sizes["coo"]))
+
+
+def _dia_bytes(layout: "Layout") -> int:
+    storage = layout._storage
+    in_use = np.zeros(storage.rows + storage.columns, bool)
+    for entries in storage.within(storage.whole):
+        in_use[entries.column - entries.row] = True  # those below the diagonal count from the end
+    return int(in_use.sum()) * storage.columns * storage.data.itemsize
+
+
+def _obstacle(candidate: _Candidate, layout: "Layout", limit: int, deadline: float) -> str | None:
+    if candidate.name in ("bsr", "bsc"):
+        return "no square block divides the shape"
+    if candidate.nbytes > limit:
+        return f"it would take {size_text(candidate.nbytes)}"
+    if candidate.format in ("lil", "dok") and max(layout.nnz, layout.shape[0]) > _MOST_OBJECTS:
+        return "too slow at this size: it holds Python objects"
+    return _out_of_time(deadline)
+
+
+def _out_of_time(deadline: float) -> str | None:
+    return f"the {SECONDS:g} s for timing ran out" if time.perf_counter() > deadline else None
+
+
+def _timing(
+    subject: Subject,
+    name: str,
+    convert: Callable[[], Any] | None,
+    operands: list[Any],
+    deadline: float,
+) -> Timing:
+    progress.step(f"Timing {name}")
+    try:
+        matrix, conversion = _median(convert, deadline) if convert else (subject.matrix, 0.0)
+    except subject.refusals as error:
+        return Timing(name, skipped=f"can't convert: {_reason(error)}")
+    times: list[float | None] = [None] * len(PRODUCTS)
+    skipped = ""
+    for at, operand in enumerate(operands):
+        if convert and (late := _out_of_time(deadline)):
+            skipped = skipped or late
+            break
+        try:
+            times[at] = _median(functools.partial(subject.multiply, matrix, operand), deadline)[1]
+        except subject.refusals as error:
+            skipped = skipped or f"can't multiply: {_reason(error)}"
+    return Timing(name, conversion, times[0], times[1], skipped)
+
+
+def _median(work: Callable[[], Any], deadline: float) -> tuple[Any, float]:
+    """The first call, which compiles and fills caches, isn't counted."""
+    result, times = work(), list[float]()
+    enough = time.perf_counter() + _SECONDS_EACH
+    while True:
+        progress.stop_if_cancelled()
+        start = time.perf_counter()
+        work()
+        times.append((now := time.perf_counter()) - start)
+        is_slow = sum(times) > 5 * _SECONDS_EACH  # so that other formats get their turn
+        if is_slow or now > deadline or (now > enough and len(times) >= 5):
+            return result, statistics.median(times)
+
+
+def _reason(error: Exception) -> str:
+    line = first_line(error)
+    return line if len(line) <= 120 else f"{line[:119]}…"

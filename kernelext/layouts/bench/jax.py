@@ -1,0 +1,67 @@
+"""JAX's formats, with each product and conversion under jax.jit."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jax.experimental import sparse
+
+
+class JaxSubject:
+    formats: tuple[str, ...] = ("bcsr", "bcoo", "dense", "csr", "coo", "csc")
+    refusals: tuple[type[Exception], ...] = (RuntimeError, TypeError, ValueError)
+
+    def __init__(self, matrix: Any, nnz: int, is_padded: bool) -> None:
+        self.matrix, self._nnz, self._is_padded = matrix, nnz, is_padded
+        devices = jnp.asarray(jax.tree.leaves(matrix)[0]).devices()
+        self._device = min(devices, key=lambda device: device.id)
+        self._put = self._device if len(devices) == 1 else None
+        name = f"{self._device.platform}:{self._device.id}"
+        self.where = f"JAX on {name if self._put else f'{len(devices)} devices'}, under jax.jit"
+        self._product = jax.jit(lambda matrix, operand: matrix @ operand)
+
+    def free_bytes(self) -> int:
+        if (stats := self._device.memory_stats()) and "bytes_limit" in stats:
+            return int(stats["bytes_limit"] - stats["bytes_in_use"])
+        return int(psutil.virtual_memory().available)
+
+    def dense(self, values: np.ndarray) -> Any:
+        return jax.block_until_ready(jax.device_put(values.astype(self.matrix.dtype), self._put))
+
+    def converter(self, format: str, block: int) -> Callable[[], Any]:
+        convert = jax.jit(lambda matrix: self._converted(matrix, format))
+        return lambda: jax.block_until_ready(convert(self.matrix))
+
+    def multiply(self, matrix: Any, operand: Any) -> Any:
+        return self._product(matrix, operand).block_until_ready()
+
+    def _converted(self, matrix: Any, format: str) -> Any:
+        if format == "dense":
+            return matrix.todense()
+        bcoo = self._bcoo(matrix)
+        # The older formats have no padding out of range. COO's own is in range, and harmless.
+        if self._is_padded and not isinstance(matrix, sparse.COO):
+            bcoo = bcoo.sum_duplicates(self._nnz, remove_zeros=False)
+        if format == "bcoo":
+            return bcoo
+        if format == "coo":
+            return sparse.COO((bcoo.data, *bcoo.indices.T), shape=bcoo.shape)
+        bcsr = sparse.BCSR.from_bcoo(bcoo.T if format == "csc" else bcoo)
+        kind = {"bcsr": sparse.BCSR, "csr": sparse.CSR, "csc": sparse.CSC}[format]
+        return kind((bcsr.data, bcsr.indices, bcsr.indptr), shape=bcoo.shape)
+
+    def _bcoo(self, matrix: Any) -> Any:
+        if isinstance(matrix, sparse.COO):
+            indices = jnp.stack([matrix.row, matrix.col], axis=1)
+            return sparse.BCOO((matrix.data, indices), shape=matrix.shape)
+        if isinstance(matrix, sparse.CSC):
+            return self._bcoo(matrix.T).T
+        if isinstance(matrix, sparse.CSR | sparse.BCSR):
+            buffers = matrix.data, matrix.indices, matrix.indptr
+            return sparse.BCSR(buffers, shape=matrix.shape).to_bcoo()
+        if isinstance(matrix, sparse.BCOO):
+            return matrix
+        return sparse.BCOO.fromdense(matrix, nse=self._nnz)
