@@ -82,6 +82,41 @@ class RunningMagics(Base):
         return self._bind(options, result)
 
     @line_cell_magic
+    @takes_code(
+        *OUTPUTS,
+        arguments.argument(
+            "-d",
+            "--device",
+            action="append",
+            help="cpu, cuda or mps, with an optional :N. Repeat it for more. Default: the best.",
+        ),
+        arguments.argument(
+            "--sweep", metavar="NAME=VALUE,...", help="Time it for each value of that variable."
+        ),
+        BIND,
+        TEXT,
+    )
+    def bench(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Time the cell, eager against compiled, and each of its kernels and lines.
+
+        It warms up and waits for the device. It changes nothing.
+
+        Examples::
+
+            %%bench --grad
+            F.gelu(x @ w).sum()
+
+            %bench --sweep n=256,512,1024 jnp.tanh(x[:n] @ w)
+        """
+        __tracebackhide__ = True
+        from kernelext import timing, views
+
+        options, program = self._read("bench", line, cell, local_ns)
+        with views.progress_line():
+            result = timing.bench_program(program, **self._keywords(options))
+        return self._bind(options, result)
+
+    @line_cell_magic
     @takes_code(BIND, TEXT)
     def metal(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
         """Compile Metal, and bind each kernel's name to a function of torch tensors.

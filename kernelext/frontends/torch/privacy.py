@@ -26,7 +26,23 @@ def private_backend(graph: Any, inputs: list[Any]) -> Any:
 
 @contextlib.contextmanager
 def privately(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
-    """Send every graph to `backend`, also from compiled functions, and leave no cache entry.
+    """Send every graph to `backend`, also from compiled functions, and leave no cache entry."""
+    _backends.append(backend)
+    try:
+        with (
+            apart(watch),
+            # Without a GPU, Dynamo wouldn't know a Triton kernel for what it is.
+            mock.patch.object(_triton, "has_triton", lambda **_: "triton" in sys.modules),
+            torch.compiler.set_stance("default", force_backend=private_backend),
+        ):
+            yield
+    finally:
+        _backends.pop()
+
+
+@contextlib.contextmanager
+def apart(watch: Watch) -> Iterator[None]:
+    """What Dynamo compiles in this block is gone after it, and nothing else is.
 
     `torch._dynamo.reset()` would throw away the user's own compilations. Dynamo keeps those on
     code objects, so each function that has any gets a copy of its code for the while.
@@ -37,21 +53,16 @@ def privately(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
     swapped = [(f, f.__code__) for f in functions if id(f.__code__) in taken]
     cleanups = utils.CleanupManager.instance
     earlier = set(cleanups.values)
-    _backends.append(backend)
     try:
         for function, code in swapped:
             function.__code__ = _copy(code)
         with (
             watching(watch, private=True),
-            # Without a GPU, Dynamo wouldn't know a Triton kernel for what it is.
-            mock.patch.object(_triton, "has_triton", lambda **_: "triton" in sys.modules),
             mock.patch.object(pgo, "_CODE_STATE", None),  # which sizes it has seen change
             torch._dynamo.config.patch(automatic_dynamic_shapes=False),
-            torch.compiler.set_stance("default", force_backend=private_backend),
         ):
             yield
     finally:
-        _backends.pop()
         for function, code in swapped:
             function.__code__ = code
         for key in cleanups.values.keys() - earlier:

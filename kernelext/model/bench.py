@@ -1,0 +1,146 @@
+"""The result of timing a cell, eager against compiled. Times are in seconds."""
+
+import collections
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelext.model.source import Finding, innermost_line
+from kernelext.model.stage import Kernel
+from kernelext.model.trace import Trace
+
+
+@dataclass(frozen=True, repr=False)
+class BenchRow:
+    """One way to run the cell. `mode` is "eager" or "compiled"."""
+
+    mode: str
+    device: str
+    median: float  # from the call until the device is done
+    spread: float  # the interquartile range
+    runs: int
+    compile_seconds: float
+    dispatch: float | None = None  # until the call returns, where the device works on after that
+    execution: float | None = None  # between two CUDA events, or else the kernels' sum
+    peak_bytes: int | None = None  # beyond the inputs
+    threads: int | None = None
+    value: Any = None  # of the swept variable
+
+    def __repr__(self) -> str:
+        value = f", {self.value!r}" * (self.value is not None)
+        return f"BenchRow({self.mode} on {self.device}{value})"
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """The best that a device was measured to do, per second."""
+
+    flops: float
+    bytes: float
+    dtype: str  # of the matrix product
+
+    @property
+    def ridge(self) -> float:
+        """The FLOPs per byte below which memory is the limit."""
+        return self.flops / self.bytes
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """All of one kernel's launches in one run."""
+
+    kernel: Kernel
+    seconds: float
+    launches: int
+
+    @property
+    def intensity(self) -> float | None:
+        """FLOPs per byte moved."""
+        moved = (self.kernel.bytes_read or 0) + (self.kernel.bytes_written or 0)
+        return self.kernel.flops / moved if moved and self.kernel.flops is not None else None
+
+    @property
+    def flops_per_second(self) -> float:
+        return (self.kernel.flops or 0) * self.launches / self.seconds
+
+    @property
+    def bytes_per_second(self) -> float:
+        moved = (self.kernel.bytes_read or 0) + (self.kernel.bytes_written or 0)
+        return moved * self.launches / self.seconds
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Where a compiled run's time went on one device."""
+
+    device: str
+    trace: Trace
+    kernels: tuple[KernelTime, ...]  # those that were seen to run, the slowest first
+    unattributed: float
+    peaks: Peaks | None
+
+    @property
+    def total(self) -> float:
+        return sum(each.seconds for each in self.kernels) + self.unattributed
+
+    @property
+    def lines(self) -> dict[int | None, float]:
+        """By the cell's line, or None. The operations that a kernel fuses share its time."""
+        lines: dict[int | None, float] = collections.defaultdict(float)
+        for each in self.kernels:
+            of_each = [innermost_line([origin]) for origin in each.kernel.origins] or [None]
+            for line in of_each:
+                lines[line] += each.seconds / len(of_each)
+        return dict(sorted(lines.items(), key=lambda item: (item[0] is None, item[0])))
+
+    def bound(self, timed: KernelTime) -> str | None:
+        """Which roof the kernel is under: "memory" or "arithmetic"."""
+        if self.peaks is None or timed.intensity is None:
+            return None
+        return "memory" if timed.intensity < self.peaks.ridge else "arithmetic"
+
+    def plot(self, ax: Any = None) -> Any:
+        """The roofline, as a matplotlib figure."""
+        from kernelext.views.bench.plots import roofline
+
+        return roofline(self, ax)
+
+    def __repr__(self) -> str:
+        return f"Profile({self.device})"
+
+
+@dataclass(frozen=True, repr=False)
+class Bench:
+    framework: str
+    rows: tuple[BenchRow, ...]
+    findings: tuple[Finding, ...]
+    traces: tuple[Trace, ...] = ()  # one for each device on which the cell compiled
+    profiles: tuple[Profile, ...] = ()
+    swept: str | None = None  # the variable's name
+    as_text: bool = field(default=False, compare=False)
+
+    @property
+    def trace(self) -> Trace | None:
+        """For the first device and, in a sweep, the last value."""
+        return next(iter(self.traces), None)
+
+    @property
+    def profile(self) -> Profile | None:
+        return next(iter(self.profiles), None)
+
+    def plot(self, ax: Any = None) -> Any:
+        """A sweep's curves, as a matplotlib figure."""
+        from kernelext.views.bench.plots import curves
+
+        return curves(self, ax)
+
+    def __repr__(self) -> str:
+        modes = " and ".join(dict.fromkeys(row.mode for row in self.rows))
+        devices = ", ".join(dict.fromkeys(row.device for row in self.rows))
+        values = ", ".join(dict.fromkeys(repr(row.value) for row in self.rows))
+        swept = f"; {self.swept} = {values}" * bool(self.swept)
+        return f"Bench({self.framework}: {modes} on {devices}{swept})"
+
+    def _ipython_display_(self) -> None:
+        from kernelext.views.bench import show_bench
+
+        show_bench(self)

@@ -1,0 +1,94 @@
+"""What a framework provides so that a cell can be timed."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Reach
+from kernelext.cell.snapshot import Snapshot
+from kernelext.model import Finding, Trace
+from kernelext.model.bench import Peaks
+
+
+class ProfiledRun(NamedTuple):
+    seconds: float
+    launches: list[tuple[str, float]]  # each one's name and seconds, in order
+
+
+@dataclass
+class Subject:
+    """A cell that is ready to be run many times, in one mode on one device."""
+
+    call: Callable[[], Any]
+    wait: Callable[[Any], object]  # for the device, given what `call` returned
+    has_changed: Callable[[], bool]  # whether a run has changed what the next would read
+    reset: Callable[[], None]
+    asynchronous: bool
+    compiling: Callable[[], float]  # the seconds spent on that so far
+    device_seconds: Callable[[], float] | None = None  # of the last run, by the device's clock
+    peak_bytes: Callable[["Subject"], int | None] | None = None
+    profile: Callable[["Subject", int], list[ProfiledRun]] | None = None
+    threads: int | None = None
+    in_place: bool = False  # known after the first run
+
+    def prepare(self) -> None:
+        """Before each run, and off the clock."""
+        if self.in_place:
+            self.reset()
+
+
+class Cell(Protocol):
+    """A cell on one device."""
+
+    program: Program
+    device: str
+    findings: list[Finding]
+
+    def subject(self, mode: str) -> contextlib.AbstractContextManager[Subject]:
+        """The notebook is as it was once the block ends."""
+
+    def trace(self) -> Trace: ...
+
+    def launch_order(self, trace: Trace) -> dict[str, list[int]]:
+        """By the profiler's name, the index of the kernel that each launch in a run belongs to."""
+
+    def peaks(self) -> Peaks | None: ...
+
+
+class Start:
+    """The state from which each run starts."""
+
+    def __init__(self, program: Program) -> None:
+        self.reach = Reach.of(program)
+        self._snapshot = Snapshot(self.reach)
+        self._snapshot.save_values()
+        self.restore = self._snapshot.restore
+        self.mark()
+
+    def mark(self) -> None:
+        self._held = self._holding()
+
+    def is_rebound(self) -> bool:
+        """Whether any name, attribute or container has changed since the mark."""
+        now = self._holding()
+        return len(now) != len(self._held) or any(map(operator.is_not, now, self._held))
+
+    def _holding(self) -> list[Any]:
+        return [value for holder in self.reach.holders for _, value in holder.items()]
+
+
+@contextlib.contextmanager
+def starting(program: Program) -> Iterator[Start]:
+    start = Start(program)
+    try:
+        yield start
+    finally:
+        start.restore()
+
+
+def target_of(device: str) -> str:
+    kind = device.partition(":")[0]
+    return "metal" if kind == "mps" else kind

@@ -1,0 +1,131 @@
+"""A benchmark as static HTML, which needs no kernel behind it."""
+
+import base64
+import functools
+import io
+import re
+from collections.abc import Iterable
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from kernelext.model.bench import Bench, Profile
+from kernelext.views.bench import plots, words
+from kernelext.views.bench.words import Share, duration, percent
+from kernelext.views.code import clip, code_row, prose, style
+from kernelext.views.highlight import source_spans
+from kernelext.views.receipts import finding_text
+
+_LEFT = ("device", "mode")
+_GREY = "#8b949e"
+_HINTS = {
+    "median": "From the call until the device is done",
+    "spread": "The interquartile range, over the median",
+    "compile": "Once, and not part of the median. Eager JAX compiles each operation",
+    "dispatch": "Until the call returns. The device works meanwhile, and after",
+    "execution": "Between two CUDA events, or else the sum of the kernels under the profiler",
+    "peak memory": "Beyond the inputs",
+}
+
+
+def bench_html(bench: Bench) -> str:
+    title = f"<b>{escape(words.verdict(bench))}</b> <span>{escape(words.setting(bench))}</span>"
+    curves = _image(bench.plot(), "Time against the swept variable") if bench.swept else ""
+    findings = "".join(
+        f'<p class="kx-bench-finding">{prose(finding_text(f)[2:])}</p>' for f in bench.findings
+    )
+    profiles = "".join(_profile(bench, profile) for profile in bench.profiles)
+    return (
+        f'{_style()}<div class="kx-card kx-bench"><p>{title}</p>'
+        f"{_beside(_rows(bench), curves)}{findings}{profiles}</div>"
+    )
+
+
+@functools.cache
+def _style() -> str:
+    own = Path(__file__).with_name("card.css").read_text("utf-8")
+    own = re.sub(r"/\*.*?\*/|\n", "", own)
+    return f"{style('code.css')}<style>{own}</style>"
+
+
+def _rows(bench: Bench) -> str:
+    columns = words.columns(bench)
+    head: list[str] = []
+    rows: list[list[str]] = [[] for _ in bench.rows]
+    for name, cells in columns.items():
+        align = ' class="kx-left"' * (name in _LEFT)
+        hint = f' title="{_HINTS[name]}"' if name in _HINTS else ""
+        head.append(f"<th{align}{hint}>{escape(name.removesuffix(' ='))}</th>")
+        for row, cell in zip(rows, map(escape, cells), strict=True):
+            row.append(f"<td{align}>{f'<b>{cell}</b>' if name == 'median' else cell}</td>")
+        if name == "median" and not bench.swept:
+            head.append("<th></th>")
+            longest = max(each.median for each in bench.rows)
+            for row, each in zip(rows, bench.rows, strict=True):
+                row.append(_bar(each.median / longest, plots.COLOURS[each.mode]))
+    return _table("".join(head), map("".join, rows))
+
+
+def _profile(bench: Bench, profile: Profile) -> str:
+    picture = _image(profile.plot(), "The roofline") if plots.on_roofline(profile) else ""
+    title = f'<p class="kx-bench-title">{escape(words.profile_title(bench, profile))}</p>'
+    return title + _beside(_kernels(profile) + _lines(profile), picture)
+
+
+def _kernels(profile: Profile) -> str:
+    rows = []
+    for rank, share in enumerate(words.kernel_shares(profile), 1):
+        is_kernel = rank <= min(len(profile.kernels), words.MOST_KERNELS)
+        name = f"<code>{escape(share.name)}</code>" if is_kernel else f"<span>{share.name}</span>"
+        colour = plots.COLOURS.get(share.bound, _GREY)
+        rows.append(
+            f'<td><span>{str(rank) * is_kernel}</span></td><td class="kx-left">{name}</td>'
+            f'<td class="kx-left">{share.place}</td>{_time(share, profile, colour)}'
+            f'<td class="kx-left">{share.bound}</td><td>{share.reached}</td>'
+        )
+    bounds = '<th class="kx-left">bound by</th><th>reached</th>' * bool(profile.peaks)
+    head = '<th></th><th class="kx-left">kernel</th><th class="kx-left">lines</th><th>time</th>'
+    return _table(f"{head}<th></th><th></th>{bounds}", rows)
+
+
+def _lines(profile: Profile) -> str:
+    shares = words.line_shares(profile)
+    if sum(bool(share.place) for share in shares) < 2:
+        return ""
+    rows = []
+    for share in shares:
+        text = clip(share.name, 64)
+        [spans] = source_spans([text])
+        code = code_row(share.place, text, spans, None) if share.place else f"<span>{text}</span>"
+        time = _time(share, profile, plots.COLOURS["compiled"])
+        rows.append(f'{time}<td class="kx-left kx-bench-code"><code>{code}</code></td>')
+    hint = "The operations that a kernel fuses share its time evenly"
+    return _table(
+        f'<th>time</th><th></th><th></th><th class="kx-left" title="{hint}">line</th>', rows
+    )
+
+
+def _time(share: Share, profile: Profile, colour: str) -> str:
+    part = f"<td><span>{escape(percent(share.seconds, profile.total))}</span></td>"
+    return f"<td>{duration(share.seconds)}</td>{part}{_bar(share.seconds / profile.total, colour)}"
+
+
+def _bar(fraction: float, colour: str) -> str:
+    bar = f'<div style="width:{fraction:.1%};background-color:{colour}"></div>'
+    return f'<td class="kx-bench-bar">{bar}</td>'
+
+
+def _table(head: str, rows: Iterable[str]) -> str:
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def _beside(tables: str, picture: str) -> str:
+    return f'<div class="kx-bench-beside"><div>{tables}</div>{picture}</div>'
+
+
+def _image(figure: Any, description: str) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=192, transparent=True, metadata={"Software": None})
+    data = base64.b64encode(file.getvalue()).decode()
+    return f'<img width="400" alt="{description}" src="data:image/png;base64,{data}">'

@@ -1,0 +1,118 @@
+"""A roofline and a sweep's curves, in colours that suit a light page and a dark one."""
+
+import itertools
+import numbers
+from typing import Any
+
+import numpy as np
+
+from kernelext.errors import Unavailable
+from kernelext.model.bench import Bench, KernelTime, Profile
+from kernelext.views.bench.words import MOST_KERNELS, quantity
+from kernelext.views.errors import INK
+
+COLOURS = {"eager": "#e69f00", "compiled": "#3d9be9", "memory": "#d66fb0", "arithmetic": "#12a884"}
+_GRID = "#8b949e2e"
+
+
+def on_roofline(profile: Profile) -> list[tuple[int, KernelTime]]:
+    """With each one's rank. A kernel that only moves data has no place on these axes."""
+    return [(at, k) for at, k in enumerate(profile.kernels, 1) if k.intensity and profile.peaks]
+
+
+def roofline(profile: Profile, ax: Any = None) -> Any:
+    if not (points := on_roofline(profile)) or not (peaks := profile.peaks):
+        raise Unavailable("A roofline needs a kernel with known FLOPs, and one device's peaks.")
+    ax = _axes(ax, (4.3, 2.9), "FLOPs per byte", "")
+    xs = [peaks.ridge, *(timed.intensity or 0 for _, timed in points)]
+    left, right = min(min(xs) / 2.5, peaks.ridge / 30), max(max(xs) * 2.5, peaks.ridge * 12)
+    ys = [peaks.flops, left * peaks.bytes, *(timed.flops_per_second for _, timed in points)]
+    bottom = min(ys) / 2
+    ax.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, max(ys) * 3))
+    roofs = {
+        "memory": ([left, peaks.ridge], [left * peaks.bytes, peaks.flops]),
+        "arithmetic": ([peaks.ridge, right], [peaks.flops, peaks.flops]),
+    }
+    labels = {
+        "memory": quantity(peaks.bytes, "B/s"),
+        "arithmetic": f"{quantity(peaks.flops, 'FLOP/s')} in {peaks.dtype}",
+    }
+    for bound, (x, y) in roofs.items():
+        ax.plot(x, y, color=COLOURS[bound], lw=1.6, label=f"{bound}: {labels[bound]}")
+        ax.fill_between(x, bottom, y, color=COLOURS[bound], alpha=0.08, lw=0)
+    for rank, timed in reversed(points):
+        named = rank <= MOST_KERNELS
+        at = (timed.intensity, timed.flops_per_second)
+        colour, layer = COLOURS[profile.bound(timed) or ""], 3 + 1 / rank
+        size = (10 + 9 * np.sqrt(timed.seconds / profile.total)) if named else 3.5
+        ax.plot(*at, "o", ms=size, color=colour, mec="#fff", mew=0.5 * named, zorder=layer)
+        if named:
+            where = {"ha": "center", "va": "center_baseline", "zorder": layer}
+            ax.text(*at, str(rank), color="#fff", size=7, weight="bold", **where)
+    ax.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+    ax.yaxis.set_major_formatter(lambda value, _: _rounded(quantity(value, "")))
+    ax.set_ylabel("FLOP/s")
+    return _finished(ax)
+
+
+def curves(bench: Bench, ax: Any = None) -> Any:
+    if not bench.swept:
+        raise Unavailable("Only a --sweep has a curve. The roofline is `profile.plot()`.")
+    ax = _axes(ax, (4.3, 2.7), bench.swept, "median and spread")
+    values = list(dict.fromkeys(row.value for row in bench.rows))
+    numeric = all(isinstance(value, numbers.Real) for value in values)
+    places = {value: value if numeric else at for at, value in enumerate(values)}
+    devices = dict.fromkeys(row.device for row in bench.rows)
+    styles = itertools.cycle(("o-", "s--", "^:", "D-."))
+    for device, style in zip(devices, styles, strict=False):
+        for mode in ("eager", "compiled"):
+            rows = [row for row in bench.rows if (row.device, row.mode) == (device, mode)]
+            rows.sort(key=lambda row: places[row.value])
+            x, y = [places[row.value] for row in rows], np.array([row.median for row in rows])
+            half = np.minimum([row.spread / 2 for row in rows], 0.9 * y)
+            label = f"{mode} on {device}" if len(devices) > 1 else mode
+            if rows:
+                ax.plot(x, y, style, color=COLOURS[mode], ms=4, lw=1.6, label=label)
+                ax.fill_between(x, y - half, y + half, color=COLOURS[mode], alpha=0.18, lw=0)
+    if numeric and min(values) > 0 and max(values) >= 4 * min(values):
+        ax.set_xscale("log")
+    medians = [row.median for row in bench.rows]
+    if max(medians) > 20 * min(medians):
+        ax.set_yscale("log")
+    else:
+        ax.set_ylim(bottom=0)
+    shown = values[:: len(values) // 9 + 1]
+    ax.set_xticks([places[value] for value in shown], [str(v).replace("$", r"\$") for v in shown])
+    ax.yaxis.set_major_formatter(lambda value, _: _tick(value))
+    return _finished(ax)
+
+
+def _tick(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:g} {unit}" if seconds else "0"
+
+
+def _rounded(text: str) -> str:
+    number, _, prefix = text.partition(" ")
+    return f"{float(number):g} {prefix}"
+
+
+def _axes(ax: Any, size: tuple[float, float], x: str, y: str) -> Any:
+    from matplotlib.figure import Figure
+
+    ax = ax or Figure(size, layout="constrained").add_subplot()
+    ax.set_xlabel(x, color=INK, size=8)
+    ax.set_ylabel(y, color=INK, size=8)
+    return ax
+
+
+def _finished(ax: Any) -> Any:
+    ax.minorticks_off()
+    ax.tick_params(colors=INK, labelsize=8, length=0)
+    ax.yaxis.label.set(color=INK, size=8)
+    ax.grid(color=_GRID, lw=0.6)
+    ax.set_axisbelow(True)
+    ax.spines[:].set_visible(False)
+    where = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0, "ncols": 2}
+    ax.legend(frameon=False, fontsize=8, labelcolor=INK, handlelength=1.4, columnspacing=1, **where)
+    return ax.figure

@@ -1,0 +1,165 @@
+"""A benchmark's tables as strings, and its plain-text form."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kernelext.model.bench import Bench, BenchRow, Profile
+from kernelext.model.source import CELL
+from kernelext.views.code import clip
+from kernelext.views.receipts import count, finding_text
+
+MOST_KERNELS, MOST_LINES = 8, 12
+KERNEL_HEAD = ("kernel", "lines", "time", "share", "bound by", "reached")
+UNATTRIBUTED = "not attributed"
+
+
+class Share(NamedTuple):
+    """A row of a table of kernels or of lines."""
+
+    name: str
+    place: str
+    seconds: float
+    bound: str = ""
+    reached: str = ""
+
+
+def duration(seconds: float) -> str:
+    """To three digits."""
+    scale, unit = (
+        (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 9.995e-4 else (1e6, "µs")
+    )
+    return f"{_digits(seconds * scale)} {unit}"
+
+
+def quantity(value: float, unit: str) -> str:
+    power = max((p for p in range(5) if value >= 999.5 * 1000 ** (p - 1)), default=0)
+    digits = _digits(value / 1000**power) if power else f"{value:.0f}"
+    return f"{digits} {('', 'k', 'M', 'G', 'T')[power]}{unit}"
+
+
+def _digits(value: float) -> str:
+    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+
+
+def percent(part: float, whole: float) -> str:
+    return "<1%" if 0 < part < 0.005 * whole else f"{part / whole:.0%}"
+
+
+def verdict(bench: Bench) -> str:
+    """For each device, at a sweep's last value."""
+    last = {(row.device, row.mode): row for row in bench.rows}
+    sentences = []
+    for device in dict.fromkeys(row.device for row in bench.rows):
+        eager, compiled = last.get((device, "eager")), last.get((device, "compiled"))
+        if not (eager and compiled and eager.value == compiled.value):
+            modes = " and ".join(row.mode for row in (eager, compiled) if row)
+            sentences.append(f"{modes.capitalize()} on {device}")
+            continue
+        ratio = eager.median / compiled.median
+        where = f"on {device}" + f" at {bench.swept}={eager.value!r}" * bool(bench.swept)
+        margin = max(
+            (eager.spread + compiled.spread) / 2, 0.05 * min(eager.median, compiled.median)
+        )
+        if abs(eager.median - compiled.median) <= margin:
+            sentences.append(f"Compiled and eager are too close to tell apart {where}")
+        else:
+            first, second = ("Compiled", "eager") if ratio > 1 else ("Eager", "compiled")
+            times = max(ratio, 1 / ratio)
+            sentences.append(
+                f"{first} is {times:.{int(times < 10)}f}\u00d7 as fast as {second} {where}"
+            )
+    return ". ".join(sentences)
+
+
+def setting(bench: Bench) -> str:
+    threads = next((row.threads for row in bench.rows if row.threads), None)
+    compiler = "jax.jit" if bench.framework == "jax" else "torch.compile"
+    return f"{compiler}, {count(threads, 'thread')}" if threads else compiler
+
+
+def columns(bench: Bench) -> dict[str, list[str]]:
+    """Those that have anything to say."""
+
+    def cells(row: BenchRow) -> dict[str, str]:
+        return {
+            **({f"{bench.swept} =": repr(row.value)} if bench.swept else {}),
+            "device": row.device,
+            "mode": row.mode,
+            "median": duration(row.median),
+            "spread": percent(row.spread, row.median) if row.runs > 1 else "",
+            "runs": f"{row.runs:,}",
+            "compile": duration(row.compile_seconds) if row.compile_seconds else "",
+            "dispatch": "" if row.dispatch is None else duration(row.dispatch),
+            "execution": "" if row.execution is None else duration(row.execution),
+            "peak memory": "" if row.peak_bytes is None else quantity(row.peak_bytes, "B"),
+        }
+
+    rows = [cells(row) for row in bench.rows]
+    return {name: column for name in rows[0] if any(column := [row[name] for row in rows])}
+
+
+def profile_title(bench: Bench, profile: Profile) -> str:
+    value = [row.value for row in bench.rows if row.device == profile.device][-1]
+    swept = f" at {bench.swept}={value!r}" * bool(bench.swept)
+    return (
+        f"A compiled run on {profile.device}{swept}, under the profiler: {duration(profile.total)}"
+    )
+
+
+def kernel_shares(profile: Profile) -> list[Share]:
+    shares = []
+    for timed in profile.kernels[:MOST_KERNELS]:
+        kernel, bound = timed.kernel, profile.bound(timed) or ""
+        name = clip(kernel.name, 36) + f" \u00d7{timed.launches:,}" * (timed.launches > 1)
+        place = ", ".join(map(str, kernel.lines[:4])) + ", …" * (len(kernel.lines) > 4)
+        reached = {
+            "memory": quantity(timed.bytes_per_second, "B/s"),
+            "arithmetic": quantity(timed.flops_per_second, "FLOP/s"),
+        }.get(bound, "")
+        place += " backward" * kernel.backward
+        shares.append(Share(name, place.strip(), timed.seconds, bound, reached))
+    if rest := profile.kernels[MOST_KERNELS:]:
+        shares.append(Share(count(len(rest), "other"), "", sum(each.seconds for each in rest)))
+    return [*shares, Share(UNATTRIBUTED, "", profile.unattributed)]
+
+
+def line_shares(profile: Profile) -> list[Share]:
+    """The slowest lines, in the cell's order. A line of the cell has its number as its place."""
+    lines, texts = profile.lines, dict(profile.trace.sources[CELL].lines)
+    unplaced = lines.pop(None, 0.0)
+    slowest = sorted(lines, key=lambda line: -lines[line])[:MOST_LINES]
+    shares = [Share(texts[n], str(n), lines[n]) for n in lines if n and n in slowest]
+    if rest := [seconds for line, seconds in lines.items() if line not in slowest]:
+        shares.append(Share(count(len(rest), "other line"), "", sum(rest)))
+    return shares + [Share("kernels of no line", "", unplaced)] * bool(unplaced)
+
+
+def peaks_text(profile: Profile) -> str:
+    if not (peaks := profile.peaks):
+        return ""
+    flops, moved = quantity(peaks.flops, "FLOP/s"), quantity(peaks.bytes, "B/s")
+    return f"Measured peaks: {flops} in {peaks.dtype}, and {moved}."
+
+
+def bench_text(bench: Bench) -> str:
+    table = [[name, *cells] for name, cells in columns(bench).items()]
+    lines = [f"{verdict(bench)} ({setting(bench)})", *_aligned(list(zip(*table, strict=True)))]
+    for profile in bench.profiles:
+        total = profile.total
+        kernels = [
+            (s.name, s.place, duration(s.seconds), percent(s.seconds, total), s.bound, s.reached)
+            for s in kernel_shares(profile)
+        ]
+        by_line = [
+            (s.place, duration(s.seconds), percent(s.seconds, total), clip(s.name, 70))
+            for s in line_shares(profile)
+        ]
+        lines += ["", profile_title(bench, profile), *_aligned([KERNEL_HEAD, *kernels])]
+        lines += [peaks_text(profile)] * bool(profile.peaks)
+        lines += ["", *_aligned([("line", "time", "share", ""), *by_line])] * bool(by_line)
+    return "\n".join([*lines, *map(finding_text, bench.findings)])
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
