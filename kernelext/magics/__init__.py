@@ -3,11 +3,12 @@
 from typing import Any
 
 from kernelext.magics.operators import OperatorMagics, complete_operator
+from kernelext.magics.recompiles import RecompileMagics
 from kernelext.magics.running import RunningMagics
 from kernelext.magics.sparse import SparseMagics
 from kernelext.magics.tracing import TracingMagics
 
-_CLASSES = (TracingMagics, RunningMagics, SparseMagics, OperatorMagics)
+_CLASSES = (TracingMagics, RunningMagics, SparseMagics, OperatorMagics, RecompileMagics)
 
 
 def register(shell: Any) -> None:

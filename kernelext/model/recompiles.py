@@ -1,0 +1,96 @@
+"""What a cell compiled while it ran, and why any of it was compiled again."""
+
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from kernelext.errors import Unavailable
+from kernelext.model.source import Finding, Source
+from kernelext.model.stage import Stage
+from kernelext.model.trace import Capture, Trace
+
+
+@dataclass(frozen=True)
+class Change:
+    """One difference between a call and the nearest one that was already compiled."""
+
+    what: str  # "shape", "dtype", "weak type", "static value", ...
+    name: str  # the argument, attribute or setting as the user writes it, if there is one
+    before: str = ""  # either is empty where the framework doesn't say
+    after: str = ""
+
+
+@dataclass(frozen=True)
+class Compilation:
+    framework: str
+    function: str
+    line: int | None  # of the call
+    arguments: str  # such as "x: float32[2], n=3"
+    changes: tuple[Change, ...] = ()  # none for a first compilation
+    internal: bool = False  # one of JAX's own operations, run outside `jit`
+    seconds: float = field(default=0.0, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Cause(Finding):
+    """A finding with its parts. The time is kept out of `message`, so that it is reproducible."""
+
+    summary: str = field(default="", repr=False)
+    fix: str = field(default="", repr=False)
+    details: str = field(default="", repr=False)  # the compiler's own words
+    count: int = field(default=0, repr=False)  # the parts around a graph break count as one
+    compilations: tuple[Compilation, ...] = field(default=(), repr=False)
+
+    @property
+    def seconds(self) -> float:
+        return sum(each.seconds for each in self.compilations)
+
+
+class _AsItRan:
+    """The recipe of a cell that was run, not traced."""
+
+    name, title, attached = "notebook", "the cell as it ran", True
+    stage_names = ()
+    findings = ()
+
+    @property
+    def target(self) -> "_AsItRan":
+        return self
+
+    def kernels(self, *_: str) -> NoReturn:
+        raise Unavailable("%%recompiles keeps no graphs. For those and kernels, use %%kernels.")
+
+    stage = kernel_graph = on = kernels
+
+
+class Recompiles(Trace):
+    """`compilations` are of the user's functions, and `operations` of JAX's own."""
+
+    def __init__(
+        self,
+        sources: tuple[Source, ...],
+        compiled: tuple[Compilation, ...],
+        causes: tuple[Cause, ...],
+        seconds: float,
+        stopped_by: str | None = None,
+    ) -> None:
+        self.compilations = tuple(each for each in compiled if not each.internal)
+        self.operations = tuple(each for each in compiled if each.internal)
+        self.causes = causes  # the findings, by their own type
+        self.seconds = seconds  # of the whole cell
+        self.stopped_by = stopped_by  # the name of the exception, if the cell didn't finish
+        framework = "+".join(sorted({each.framework for each in compiled})) or "none"
+        text = "\n".join(f"{each.function}({each.arguments})" for each in self.compilations)
+        listing = Stage("compilations", "text", text, {})
+        super().__init__(Capture(framework, (), sources, (), listing, causes, ()), _AsItRan())
+
+    def __repr__(self) -> str:
+        again = sum(bool(each.changes) for each in self.compilations)
+        return (
+            f"Recompiles({len(self.compilations)} compiled, {again} of them again; "
+            f"findings: {len(self.findings)})"
+        )
+
+    def _ipython_display_(self) -> None:
+        from kernelext.views.recompiles import show_recompiles
+
+        show_recompiles(self)

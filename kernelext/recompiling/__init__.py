@@ -1,0 +1,83 @@
+"""`%%recompiles`: runs a cell as it is, while listening to the frameworks' compilers."""
+
+import __future__
+
+import ast
+import contextlib
+import importlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+from kernelext.cell.program import Program, from_call
+from kernelext.model.recompiles import Recompiles
+from kernelext.recompiling import causes
+from kernelext.recompiling.imports import once_imported
+from kernelext.recompiling.log import Log
+
+_LISTENERS = {"jax": "jit", "torch._dynamo": "dynamo"}
+
+
+def recompiles(
+    fn: Callable[..., Any], /, *args: Any, receipt: bool = False, text: bool = False
+) -> Any:
+    """`%%recompiles` for the call `fn(*args)`: shows the report, and returns the call's value.
+
+    With `receipt`, it shows nothing and returns `(value, report)`.
+    """
+    __tracebackhide__ = True
+    from kernelext.views.recompiles import show_recompiles
+
+    reports: list[Recompiles] = []
+
+    def deliver(report: Recompiles) -> None:
+        reports.append(report)
+        if not receipt or report.stopped_by:  # after an exception it can't be returned
+            show_recompiles(report)
+
+    value = run(from_call(fn, args), deliver, text)
+    return (value, *reports) if receipt else value
+
+
+def run(program: Program, deliver: Callable[[Recompiles], None], text: bool = False) -> Any:
+    """The cell's value. `deliver` gets the report, also if the cell raises."""
+    __tracebackhide__ = True
+    log, stopped_by, start = Log(), None, time.perf_counter()
+    try:
+        with contextlib.ExitStack() as hooks:
+
+            def listen(module: str) -> None:
+                with log.shielded():
+                    listener = importlib.import_module(f"{__name__}.{_LISTENERS[module]}")
+                    hooks.enter_context(listener.listening(log))
+
+            hooks.enter_context(once_imported(_LISTENERS, listen))
+            start = time.perf_counter()
+            return _execute(program)
+    except BaseException as error:
+        stopped_by = type(error).__name__
+        program.trim_traceback(error)
+        raise
+    finally:
+        report = causes.report(program, log, time.perf_counter() - start, stopped_by)
+        report.as_text = text
+        deliver(report)
+
+
+def _execute(program: Program) -> Any:
+    __tracebackhide__ = True
+    if program.local:
+        function = program.for_running()
+        return function(*program.arguments(function))
+    # As a module, so that `locals()`, `exec` and annotations mean what they do in a plain cell.
+    body, last = program.body, program.body[-1]
+    if program.star_imports:
+        exec(program.star_imports, program.namespace)
+    statements = ast.Module(body[:-1] if isinstance(last, ast.Expr) else body, [])
+    future = __future__.annotations.compiler_flag
+    flags = program.star_imports.co_flags & future if program.star_imports else 0
+    exec(compile(statements, program.filename, "exec", flags), program.namespace)
+    if isinstance(last, ast.Expr):
+        value = compile(ast.Expression(last.value), program.filename, "eval", flags)
+        return eval(value, program.namespace)
+    return None
