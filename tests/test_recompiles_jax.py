@@ -10,6 +10,7 @@ def step(p, n=1):
 f = jax.jit(step, static_argnames="n")
 a = np.ones(3, "float32")
 class Config: pass
+config = Config()
 """
 
 
@@ -41,7 +42,7 @@ CASES = [
     ("f(a)", "f(a.astype('int32'))", ("dtype", "p", "float32", "int32")),
     ("f(a, n=1)", "f(a, n=2)", ("static value", "n", "1", "2")),
     ("f(a, 1)", "f(a, 2)", ("static value", "n", "1", "2")),
-    ("f(a, Config())", "f(a, Config())", ("static object", "n", "", "<Config>")),
+    ("f(a, config)", "f(a, Config())", ("static object", "n", "", "<Config>")),
     ("f({'w': [a]})", "f({'w': [a, a]})", ("structure", "p['w']", "list of 1", "list of 2")),
     ("f(a)", "f(p=a)", ("passing", "p", "by position", "by keyword")),
     (

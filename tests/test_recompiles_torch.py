@@ -38,6 +38,8 @@ def fresh_dynamo():
     import torch._dynamo
 
     torch._dynamo.reset()  # it remembers which sizes varied by file name and line
+    yield
+    torch._dynamo.reset()
 
 
 @pytest.mark.parametrize(("first", "second", "change"), CASES)
@@ -64,11 +66,11 @@ f(x, y, 1)
 f(x, z, 1)
 f(x, z, 2)
 f(x, y, 1), f(x, z, 1), f(x, z, 2)
-with torch.no_grad(): f(z, y, 3)
+with torch.no_grad(): f(x, y, 1)
 len(graphs)"""
     assert torch_nb("%%recompiles -o r" + cell) == torch_nb(cell) == 4
     names = [{change.name for change in each.changes} for each in torch_nb["r"].compilations]
-    assert names == [set(), {"b"}, {"k"}, {"", "a", "k"}]
+    assert names == [set(), {"b"}, {"k"}, {""}]
 
 
 def test_a_graph_break_is_said_once_and_its_parts_recompile_as_one(torch_nb, capfd):

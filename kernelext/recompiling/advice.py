@@ -45,7 +45,8 @@ FIXES = {
         "dispatch keys": "Keep its device, autocast and inference mode the same in every call.",
         "grad mode": "Once for training and once for evaluation is normal. Else warm up in the "
         "mode that you run in.",
-        "value": "If it is a number that keeps changing, make it a tensor.",
+        "number": "If it keeps changing, make it a tensor.",
+        "value": "Each value compiles once. If it takes many, keep it out of the compiled code.",
         "flag": "Each value compiles once, as for `train()` and `eval()`. Warm up with both.",
         "length": "Keep its length fixed, or stack it into one tensor.",
         "type": "Pass the same type in every call.",

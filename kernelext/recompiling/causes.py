@@ -56,7 +56,11 @@ def _recompiles(pairs: Group, sources: Sources) -> Iterator[Cause]:
 
 
 def _remedy(change: Change) -> str:
-    return "flag" if change.what == "value" and change.after in ("True", "False") else change.what
+    if change.what != "value":
+        return change.what
+    if change.after in ("True", "False"):
+        return "flag"
+    return "number" if re.match(r"-?\d", change.after) else "value"
 
 
 def _argument(change: Change) -> str:

@@ -20,6 +20,7 @@ from kernelext.recompiling import guards
 from kernelext.recompiling.log import Compiled, Log, Remark, array_type, brief, stack, variable_for
 
 _RESUMED = re.compile(rf"{TORCH_DYNAMO_RESUME_IN_PREFIX}_(.*)_at_(\d+)")
+_UNSTABLE = re.compile(r' at 0x[0-9a-f]+|File "[^"]*ipykernel_[^"]*", ')
 _BREAK_FIXES = {
     r"item\(\)|tolist": "Keep the value as a tensor, or read it outside the compiled function.",
     "Data-dependent branch": "Use `torch.where` or `torch.cond` in place of the `if`.",
@@ -101,7 +102,7 @@ class _Listener:
         fix = next(
             (fix for sign, fix in _BREAK_FIXES.items() if re.search(sign, headline + more)), ""
         )
-        details = re.sub(r" at 0x[0-9a-f]+", "", str(getattr(error, "msg", error))).strip()
+        details = _UNSTABLE.sub("", str(getattr(error, "msg", error))).strip()
         remark = Remark("graph_break", (*callers, *inside), heading + why, fix, details)
         self.log.remarks.append(remark)
 
@@ -115,10 +116,10 @@ class _Listener:
     def _explain(self, entry: Compiled, code: types.CodeType, local: Any) -> None:
         entry.function, entry.arguments = _name(code, local), _arguments(code, local)
         if cached := eval_frame._debug_get_cache_entry_list(code):
-            changes, entry.details = guards.nearest_failure(cached, local)
+            change, entry.details = guards.nearest_failure(cached, local)
             # All of torch's own modules are compiled through one wrapper's code.
-            is_other = _is_wrapper(code) and any(change.name == "fn" for change in changes)
-            entry.changes = () if is_other else changes
+            is_other = _is_wrapper(code) and change.name == "fn"
+            entry.changes = () if is_other else (change,)
         function = code.co_filename, _base_name(code)
         if not _RESUMED.match(code.co_name):
             self.latest[function] = entry, set()

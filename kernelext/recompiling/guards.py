@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,56 +12,43 @@ from kernelext.recompiling.log import array_type, brief
 
 # A place in the frame, such as L['self']._modules['fc'].training
 _SOURCE = r"[LG]\['\w+'\](?:\.\w+|\[[^\]]*\])*"
-_TENSOR_CHECKS = (
-    "dispatch key set",
-    "dtype",
-    "requires_grad",
-    "rank",
-    "size",
-    "stride",
-)  # in order
+# In the order that they are made.
+_TENSOR_CHECKS = ("dispatch key set", "dtype", "requires_grad", "rank", "size", "stride")
+# Guards that relate two tensors remember the first, so running one alone would change its answer.
+_STATELESS = {"TENSOR_MATCH", "TYPE_MATCH", "ID_MATCH", "EQUALS_MATCH", "LENGTH_CHECK"}
 _DTYPES = {"Float": "float32", "Double": "float64", "Half": "float16", "Long": "int64"}
 _DTYPES |= {"Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"}
 _DTYPES |= {"ComplexFloat": "complex64", "ComplexDouble": "complex128"}
 
 
-def nearest_failure(entries: list[Any], local: Any) -> tuple[tuple[Change, ...], str]:
-    """Against the cached entry that differs least, with Dynamo's own words for those guards."""
-    failures: list[tuple[tuple[float, int], tuple[Change, ...], str]] = []
-    for entry in entries:
+def nearest_failure(entries: list[Any], local: Any) -> tuple[Change, str]:
+    """Against the cached entry that differs least, with Dynamo's own words for that guard."""
+    failures: list[tuple[tuple[float, int], Change, str]] = []
+    for entry in entries:  # the most recently used first, which settles ties
         manager = entry.guard_manager
         if reason := getattr(manager, "invalidation_reason", None):
-            failures.append(
-                ((math.inf, 0), (Change("freed", ""),), re.sub(r" at 0x\w+", "", reason))
-            )
+            failures.append(((math.inf, 0), Change("freed", ""), re.sub(r" at 0x\w+", "", reason)))
             continue
+        if (outcome := manager.check_verbose(local)).result:
+            return Change("backend", ""), ""
         scope = {**manager.global_scope, **manager.closure_vars, "L": local}
-        if not (failed := _failed(manager, scope)):
-            return (Change("backend", ""),), ""
-        changes = [_read(re.split(r"\s+# ", guard)[0].strip(), scope) for guard in failed]
-        if changes[0].what in ("setting", "grad mode"):  # autocast and inference mode add keys
-            changes = [change for change in changes if change.what != "dispatch keys"]
+        guard = _culprit(outcome.verbose_code_parts, scope)
+        condition = re.split(r"\s+# ", guard)[0].strip()
+        others = sum(f"L[{name!r}]" not in condition for name in _mismatched(manager, local))
         # A tensor that failed a late check has passed the earlier ones.
-        depth = sum(n for n, c in enumerate(_TENSOR_CHECKS) for g in failed if f"{c} mismatch" in g)
-        failures.append(((len(changes), -depth), tuple(changes), _spelled("\n".join(failed))))
+        depth = sum(n for n, check in enumerate(_TENSOR_CHECKS) if f"{check} mismatch" in guard)
+        failures.append(((others, -depth), _read(condition, scope), _spelled(guard)))
     return min(failures, key=lambda failure: failure[0])[1:]
 
 
-def _failed(manager: Any, scope: dict[str, Any]) -> list[str]:
-    """Dynamo stops at the first failure. This has the first for each variable."""
-    outcomes = [manager.check_verbose(scope["L"])]
-    if outcomes[0].result:
-        return []
-    try:
-        for child in manager.root.get_child_managers():
-            if match := re.fullmatch(r"L\['(\w+)'\]|G", child.get_source()):
-                if match[1] is None or match[1] in scope["L"]:
-                    outcomes.append(child.check_verbose(eval(match[0], scope)))
-    finally:
-        # Guards that relate two tensors remember the first, until a check of the whole ends.
-        manager.check_verbose(scope["L"])
-    failed = [outcome.verbose_code_parts for outcome in outcomes if not outcome.result]
-    return list(dict.fromkeys(_culprit(parts, scope) for parts in failed if parts))
+def _mismatched(manager: Any, local: Any) -> Iterator[str]:
+    """The arguments that fail a guard of their own. Dynamo itself stops at the first."""
+    for child in manager.root.get_child_managers():
+        match = re.fullmatch(r"L\['(\w+)'\]", child.get_source())
+        if match and match[1] in local:
+            guards = [g for g in child.get_leaf_guards() if type(g).__name__ in _STATELESS]
+            if not all(guard(local[match[1]]) for guard in guards):
+                yield match[1]
 
 
 def _culprit(parts: list[str], scope: dict[str, Any]) -> str:
@@ -82,11 +70,9 @@ def _read(guard: str, scope: dict[str, Any]) -> Change:
         return Change("aliasing", "")
     if match := re.fullmatch(rf"len\(({_SOURCE})\) == (\d+)", guard):
         return Change("length", _spelled(match[1]), match[2], str(len(eval(match[1], scope))))
-    if match := re.fullmatch(
-        rf"(?:___as_tensor\()?({_SOURCE})(?:\)\.item\(\))? (?:==|is) (.*)", guard
-    ):
-        if not re.search(_SOURCE, match[2]):
-            return Change("value", _spelled(match[1]), match[2], _value(eval(match[1], scope)))
+    match = re.fullmatch(rf"(?:___as_tensor\()?({_SOURCE})(?:\)\.item\(\))? (?:==|is) (.*)", guard)
+    if match and not re.search(_SOURCE, match[2]):
+        return Change("value", _spelled(match[1]), match[2], _value(eval(match[1], scope)))
     if match := re.match(rf"___check_(type|obj)_id\(({_SOURCE}), \d+\)(?:, type=(.*))?", guard):
         name, value = _spelled(match[2]), eval(match[2], scope)
         if match[1] == "type":

@@ -8,6 +8,7 @@ import types
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,7 +21,7 @@ from kernelext.recompiling import signatures
 from kernelext.recompiling.log import Compiled, Log, array_type, stack, user_frames, variable_for
 from kernelext.recompiling.signatures import Signature
 
-_JAX = os.path.dirname(jax.__file__) + os.sep
+_JAX = str(Path(jax.__file__).parent) + os.sep
 _RULES = {"_pjit_linearize": "grad", "_pjit_jvp": "jvp", "_pjit_batcher": "vmap"}
 _RULES |= {"_pjit_transpose": "backward", "_pjit_transpose_fancy": "backward"}
 _AHEAD = ("jit_trace", "jit_lower")

@@ -86,11 +86,11 @@ def _static(name: str, before: Any, after: Any) -> Change:
 def _structure(name: str, before: Any, after: Any) -> Change:
     """At the innermost dict, list or tuple that holds the difference."""
     node, old, new = after.node_data(), before.children(), after.children()
-    if node and node[0] in (dict, list, tuple) and node == before.node_data():
-        if len(old) == len(new):
-            at = next(at for at in range(len(new)) if old[at] != new[at])
-            key = node[1][at] if node[0] is dict else at
-            return _structure(f"{name}[{key!r}]", old[at], new[at])
+    is_alike = node == before.node_data() and len(old) == len(new)
+    if is_alike and node and node[0] in (dict, list, tuple):
+        at = next(at for at in range(len(new)) if old[at] != new[at])
+        key = node[1][at] if node[0] is dict else at
+        return _structure(f"{name}[{key!r}]", old[at], new[at])
     return Change("structure", name, _outline(before), _outline(after))
 
 

@@ -71,7 +71,7 @@ def _notes(report: Recompiles) -> Iterator[str]:
         yield f"The list leaves out {count(more, 'more compilation')}; -o NAME keeps them all."
     if report.operations:
         names = Counter(each.function for each in report.operations)
-        listed = ", ".join(f"{name}{f' ×{n}' * (n > 1)}" for name, n in names.most_common(4))
+        listed = ", ".join(f"{name}{f' ({n})' * (n > 1)}" for name, n in names.most_common(4))
         yield (
             f"Outside jit, JAX compiled {count(len(report.operations), 'operation')} of its own "
             f"in {_time(report.operations)}: {listed}{', …' * (len(names) > 4)}"
