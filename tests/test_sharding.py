@@ -224,5 +224,5 @@ def test_an_async_pair_is_one_collective():
       %p = f32[2]{0} parameter(0)
       %start = (f32[2]{0}, f32[8]{0}) all-gather-start(%p), replica_groups=[2,4]<=[8]
       ROOT %done = f32[8]{0} all-gather-done(%start)\n}"""
-    (found,) = collectives.read(hlo.parse(text, Tags()), 8)
+    (found,) = collectives.read(hlo.parse(text, Tags()), 8, {})
     assert (found.kind, found.nbytes, found.group_size) == ("all-gather", 32, 4)

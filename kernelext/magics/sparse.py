@@ -1,6 +1,5 @@
 """The magic that shows a sparse array."""
 
-import functools
 import re
 from typing import Any
 
@@ -56,7 +55,10 @@ class SparseMagics(Base):
             code = code[: late.start()]
             early = line.strip().removesuffix(code + late[0])
             options = self._flags("sparse", early + late[0], has_code=False)[0]
-        read = functools.partial(Layout.of, label=code, **self._keywords(options))
+
+        def read(array: Any, copy: bool = False) -> Layout:
+            return Layout.of(array, code, options.formats, options.text, options.bench, copy)
+
         with views.progress_line():
             if path := expression.bare_path(code, {*self.shell.user_ns, *(local_ns or ())}):
                 layout = read(path)

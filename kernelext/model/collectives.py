@@ -16,7 +16,7 @@ class Collective:
     kind: str  # "all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute"
     nbytes: int  # on one device, in one run: its operands or its results, whichever are larger
     group_size: int  # devices that communicate with each other
-    cause: str  # the primitives that XLA says it is for, such as "dot_general, psum"; or ""
+    cause: str  # what XLA says it is for, such as "dot_general, psum" or "input x"; or ""
     runs: int | None = 1  # the trip counts of the loops around it; None if XLA doesn't know
     name: str = field(default="", repr=False)  # in the `hlo` stage
     results: tuple[Value, ...] = field(default=(), repr=False)
@@ -42,10 +42,10 @@ def findings(values: Sequence[Collective]) -> Iterator[Finding]:
     for value in values:
         alike[value.line, value.kind, value.group_size].append(value)
     for (line, kind, size), group in alike.items():
-        what = f"{len(group)} {kind}s of" if len(group) > 1 else f"{kind} of"
-        total = f"{sum(v.nbytes for v in group):,} bytes" + " in all" * (len(group) > 1)
+        what = f"{len(group)} {kind}s, totalling" if len(group) > 1 else f"{kind} of"
+        total = f"{sum(v.nbytes for v in group):,} bytes"
         names = (name for value in group for name in value.cause.split(", ") if name)
-        causes = " and ".join(f"`{name}`" for name in dict.fromkeys(names))
+        causes = " and ".join(dict.fromkeys(names))
         loops = {_repeats(value) for value in group}
         parts = [f"{what} {total} per device", f"in groups of {size}", causes and f"for {causes}"]
         parts.append(loops.pop() if len(loops) == 1 else "some in loops")

@@ -23,8 +23,8 @@ _NO_OUTPUTS = (
     "End it in an expression, or name its outputs with --returns."
 )
 _IGNORED_PUT = (
-    "Under jax.jit, `device_put` doesn't shard over Auto axes. "
-    "Use `jax.lax.with_sharding_constraint`, or put the array in an earlier cell."
+    "Under jax.jit, device_put doesn't shard over Auto axes. "
+    "Use jax.lax.with_sharding_constraint, or put the array in an earlier cell."
 )
 
 

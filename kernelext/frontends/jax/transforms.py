@@ -132,9 +132,10 @@ def _vmap(function: Function, in_axes: list[int | None]) -> Function:
 
 def _ones(label: str, value: Any) -> Any:
     with jax.named_scope(f"tangent {label}"):
-        aval = jax.typeof(value)
-        explicit = aval.sharding if sharding.of_type(aval) else None
-        return jnp.ones(value.shape, value.dtype, out_sharding=explicit)
+        if not sharding.of_type(aval := jax.typeof(value)):
+            return jnp.ones(value.shape, value.dtype)
+        with jax.sharding.use_abstract_mesh(aval.sharding.mesh):  # else JAX drops `out_sharding`
+            return jnp.ones(value.shape, value.dtype, out_sharding=aval.sharding)
 
 
 def _jvp(function: Function, chosen: dict[int, str]) -> Function:

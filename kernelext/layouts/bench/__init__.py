@@ -1,6 +1,7 @@
 """Times a matrix's products, and its conversion, in each format that its framework has."""
 
 import functools
+import math
 import statistics
 import time
 import warnings
@@ -18,7 +19,7 @@ from kernelext.layouts.figures import size_text
 if TYPE_CHECKING:
     from kernelext.layouts.layout import Layout
 
-SECONDS = 5.0  # after which nothing more is started
+SECONDS = 5.0  # after which no call is started, except on the array as given
 _SECONDS_EACH = 0.06  # for one median, if five runs fit
 _COLUMNS = 32
 _MOST_BYTES = 2**28  # of another format, unless the array is itself nearly as large
@@ -43,18 +44,18 @@ def measure(array: Any, layout: "Layout") -> Measured:
     per_column = (sum(layout.shape) + layout.nnz) * max(4, storage.data.itemsize)
     if 2 * per_column > room:
         raise Unavailable(f"A product could take {size_text(2 * per_column)}, too much to spare.")
-    columns = max(2, min(_COLUMNS, min(room, 4 * _MOST_BYTES) // per_column))
+    columns = max(2, min(_COLUMNS, min(room, _MOST_BYTES) // per_column))
     values = np.random.default_rng(0).random((storage.columns, columns), np.float32) + 1
     operands = [subject.dense(values[:, 0].copy()), subject.dense(values)]
     own = layout.format + " {}x{}".format(*storage.block) * (layout.format in ("bsr", "bsc"))
     limit = min(room, max(_MOST_BYTES, 4 * layout.nbytes))
     # Such as that DIA suits this matrix badly, which the times will say.
     with warnings.catch_warnings(action="ignore"):
-        timings = [_timing(subject, own, None, operands, deadline)]
+        timings = [_timing(subject, own, None, operands, math.inf)]
         for each in _candidates(subject, layout):
             if each.name == own:
                 continue
-            if reason := _obstacle(each, layout, limit, deadline):
+            if reason := _obstacle(each, layout, limit):
                 timings.append(Timing(each.name, skipped=reason))
             else:
                 convert = subject.converter(each.format, each.block)
@@ -114,18 +115,18 @@ def _dia_bytes(layout: "Layout") -> int:
     return int(in_use.sum()) * storage.columns * storage.data.itemsize
 
 
-def _obstacle(candidate: _Candidate, layout: "Layout", limit: int, deadline: float) -> str | None:
+def _obstacle(candidate: _Candidate, layout: "Layout", limit: int) -> str | None:
     if candidate.name in ("bsr", "bsc"):
         return "no square block divides the shape"
     if candidate.nbytes > limit:
         return f"it would take {size_text(candidate.nbytes)}"
     if candidate.format in ("lil", "dok") and max(layout.nnz, layout.shape[0]) > _MOST_OBJECTS:
         return "too slow at this size: it holds Python objects"
-    return _out_of_time(deadline)
+    return None
 
 
-def _out_of_time(deadline: float) -> str | None:
-    return f"the {SECONDS:g} s for timing ran out" if time.perf_counter() > deadline else None
+class _OutOfTimeError(Exception):
+    pass
 
 
 def _timing(
@@ -136,35 +137,40 @@ def _timing(
     deadline: float,
 ) -> Timing:
     progress.step(f"Timing {name}")
-    try:
-        matrix, conversion = _median(convert, deadline) if convert else (subject.matrix, 0.0)
-    except subject.refusals as error:
-        return Timing(name, skipped=f"can't convert: {_reason(error)}")
-    times: list[float | None] = [None] * len(PRODUCTS)
+    times: dict[str, Any] = {}
     skipped = ""
-    for at, operand in enumerate(operands):
-        if convert and (late := _out_of_time(deadline)):
-            skipped = skipped or late
-            break
+    try:
         try:
-            times[at] = _median(functools.partial(subject.multiply, matrix, operand), deadline)[1]
+            matrix, seconds = _median(convert, deadline) if convert else (subject.matrix, 0.0)
         except subject.refusals as error:
-            skipped = skipped or f"can't multiply: {_reason(error)}"
-    return Timing(name, conversion, times[0], times[1], skipped)
+            return Timing(name, skipped=f"can't convert: {_reason(error)}")
+        times["conversion"] = seconds
+        for product, operand in zip(PRODUCTS, operands, strict=True):
+            try:
+                multiply = functools.partial(subject.multiply, matrix, operand)
+                times[product] = _median(multiply, deadline)[1]
+            except subject.refusals as error:
+                skipped = skipped or f"can't multiply: {_reason(error)}"
+    except _OutOfTimeError:
+        skipped = f"the {SECONDS:g} s for timing ran out"
+    return Timing(name, **times, skipped=skipped)
 
 
 def _median(work: Callable[[], Any], deadline: float) -> tuple[Any, float]:
     """The first call, which compiles and fills caches, isn't counted."""
-    result, times = work(), list[float]()
-    enough = time.perf_counter() + _SECONDS_EACH
-    while True:
+    times, total = list[float](), 0.0
+    result = work() if time.perf_counter() < deadline else None
+    while (start := time.perf_counter()) < deadline:
         progress.stop_if_cancelled()
-        start = time.perf_counter()
         work()
-        times.append((now := time.perf_counter()) - start)
-        is_slow = sum(times) > 5 * _SECONDS_EACH  # so that other formats get their turn
-        if is_slow or now > deadline or (now > enough and len(times) >= 5):
-            return result, statistics.median(times)
+        times.append(time.perf_counter() - start)
+        total += times[-1]
+        # Slow work gets fewer runs, so that other formats have their turn.
+        if total > (_SECONDS_EACH if len(times) >= 5 else 5 * _SECONDS_EACH):
+            break
+    if not times:
+        raise _OutOfTimeError
+    return result, statistics.median(times)
 
 
 def _reason(error: Exception) -> str:

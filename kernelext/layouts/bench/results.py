@@ -81,8 +81,9 @@ class Measured:
             return f"{start}, convert to {advice.format}, the fastest that was timed."
         if (count := advice.pays_after) is None:
             return f"{start}, keep {advice.format}: nothing timed was over 10% faster."
+        speedup = f"{advice.speedup:,.{int(advice.speedup < 10)}f}"
         return (
-            f"{start}, convert to {advice.format}: it is {advice.speedup:,.1f} times as fast, "
+            f"{start}, convert to {advice.format}: it is {speedup} times as fast, "
             f"which pays after {count:,} product{'s' * (count != 1)}."
         )
 

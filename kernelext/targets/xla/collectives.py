@@ -2,20 +2,37 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from kernelext.model import Origin
 from kernelext.model.collectives import Collective
 from kernelext.targets.xla.hlo import Computation, Instruction, Module
-from kernelext.targets.xla.program import TAG
+from kernelext.targets.xla.program import TAG, AbstractProgram
 
 OPCODE = re.compile(
     r"((?:ragged-)?all-to-all|all-reduce|all-gather|reduce-scatter|collective-\w+)(-start)?"
 )
 _MESH = re.compile(r"mesh\[(.*?)\].*?\{(.*?)\}")
+_RESHARDS = {"sharding_constraint", "reshard", "shard_map"}
+
+Inputs = Mapping[str, tuple[str, tuple[Origin, ...]]]
 
 
-def read(module: Module, devices: int) -> list[Collective]:
+def inputs_of(program: AbstractProgram) -> Inputs:
+    """By its name in HLO, each input's label and the use that is likeliest to reshard it."""
+    uses: dict[int, Any] = {}
+    for eqn in sorted(program.jaxpr.eqns, key=lambda eqn: eqn.primitive.name not in _RESHARDS):
+        for atom in eqn.invars:
+            uses.setdefault(id(atom), eqn)
+    tags, found = program.tags, {}
+    for (name, label), var in zip(program.parameters.items(), program.jaxpr.invars, strict=True):
+        origins = tags.occurrences[tags.of(uses[id(var)])] if id(var) in uses else ()
+        found[name] = label, tuple(origins)
+    return found
+
+
+def read(module: Module, devices: int, inputs: Inputs) -> list[Collective]:
     def within(name: str, runs: int | None, outer: tuple[Origin, ...]) -> Iterator[Collective]:
         computation = module.computations[name]
         for i in computation.instructions.values():
@@ -27,15 +44,18 @@ def read(module: Module, devices: int) -> list[Collective]:
                 # XLA combines collectives, and only what takes the result apart names each one.
                 parts = [u for u in _users(done, computation) if u.opcode == "get-tuple-element"]
                 causes = filter(None, (_cause(each.scope) for each in (*parts, i)))
+                # One that reshards an input may be named after it, and not after an operation.
+                label, used_at = inputs.get(i.scope, ("", ()))
+                origins = _origins([i, *parts]) or used_at or _origins(users) or _origins(operands)
                 yield Collective(
                     opcode[1],
                     max(sum(operand.nbytes for operand in operands), done.nbytes),
                     group_size(i.attributes, devices),
-                    ", ".join(dict.fromkeys(causes)),
+                    ", ".join(dict.fromkeys(causes)) or (label and f"input {label}"),
                     runs,
                     i.name,
                     done.values,
-                    _origins([i, *parts]) or _origins(users) or _origins(operands) or outer,
+                    origins or outer,
                 )
                 continue
             inner = runs

@@ -14,7 +14,7 @@ from kernelext.targets.xla.program import Tags
 
 # These rename or arrange buffers, and launch nothing.
 _FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all"}
-_FREE |= {"opt-barrier", "add-dependency"}
+_FREE |= {"opt-barrier", "add-dependency", "partition-id", "replica-id"}
 _LIBRARY_OPS = {"custom-call", "dot", "convolution", "fft", "sort"}
 _LIBRARY_FUSION = re.compile(r'"kind":"__(ynn|xnn|onednn|cudnn|cublas)')
 

@@ -75,7 +75,8 @@ class XlaRecipe:
             self._find(_UNTUNED)
         module = hlo.parse(text, self._program.tags)
         if placement := self._program.placement:
-            self._collectives = collectives.read(module, placement.mesh.size)
+            inputs = collectives.inputs_of(self._program)
+            self._collectives = collectives.read(module, placement.mesh.size, inputs)
             self.findings += findings(self._collectives)
             if self._collectives and not self.target.attached:
                 self._find(_ONE_HOST)

@@ -99,7 +99,9 @@ export class LayoutView {
 
   summarise({ charts, times, findings, slots, pointers }: Summary): void {
     this.charts.replaceChildren(...charts.map(chart));
-    if (times) this.charts.append(table(times));
+    // The times go beside the last chart, which has the same formats' bytes.
+    const bytes = this.charts.lastElementChild as HTMLElement;
+    if (times) this.charts.append(el("div", "kx-by-format", bytes, table(times)));
     this.findings.replaceChildren(...findings.map((f) => finding(f, (at) => this.goToSlot(at))));
     this.slots.start(slots);
     this.pointers?.start(pointers);
