@@ -29,6 +29,8 @@ bench: .venv/dev
 	$(BIN)/python benchmarks/layouts.py
 	$(BIN)/python benchmarks/refs.py
 	$(BIN)/python benchmarks/atlas.py
+	$(BIN)/python benchmarks/flops.py
+	$(BIN)/python benchmarks/timing.py
 
 # Run the notebooks and keep their outputs. A saved widget would add its whole bundle to each.
 notebooks: .venv/dev

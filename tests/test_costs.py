@@ -5,6 +5,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from kernelext import Unavailable
+from kernelext.model.times import Times
 
 
 def found(trace, kind):
@@ -142,3 +143,12 @@ def test_a_large_intermediate_that_is_read_once(either_nb):
         found(either_nb("%%kernels -t cpu\nscores = q @ q.T\nscores @ q, scores"), "intermediate")
         == []
     )
+
+
+def test_a_kernels_time_goes_to_its_operations_by_their_work(jax_nb):
+    jax_nb("big = jnp.ones((100, 4))")
+    trace = jax_nb("%%kernels -t cpu\nscale = jnp.sin(x[0])\nbig * scale")
+    trace.times = Times(tuple(float(3 in kernel.lines) for kernel in trace.kernels), 0.5)
+    (product,) = [node for node in trace.stages["jaxpr"].nodes if node.op == "mul"]
+    assert sum(trace.heat.values()) == pytest.approx(1)
+    assert trace.heat[product.origins[0].id] > 0.95

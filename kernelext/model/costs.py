@@ -11,6 +11,8 @@ from kernelext.model.saved import IsView, Saved, described
 from kernelext.model.source import Origin, innermost_line
 from kernelext.model.stage import Stage
 
+_FLOPS_PER_BYTE = 10  # about what a processor computes while it moves one
+
 
 @dataclass(frozen=True)
 class LineCost:
@@ -48,6 +50,7 @@ class Costs:
     lines: tuple[LineCost, ...] = field(repr=False)
     uncounted: tuple[str, ...]  # what makes `flops` a lower bound
     memory: Memory
+    work: dict[int, float] = field(repr=False)  # by origin: bytes, and FLOPs as so many bytes
 
 
 def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView) -> Costs:
@@ -66,12 +69,17 @@ def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView) -> Costs:
     )
     uncounted = [node.op for node in nodes if node.flops is None]
     uncounted += ["a loop's trips after the first"] * any(node.runs is None for node in nodes)
+    work: dict[int, float] = collections.defaultdict(float)
+    for node in stage.nodes:
+        for origin in node.origins:
+            work[origin.id] += node.nbytes + (node.flops or 0) / _FLOPS_PER_BYTE
     return Costs(
         sum(line.flops for line in lines),
         sum(line.nbytes for line in lines),
         lines,
         tuple(dict.fromkeys(uncounted)),
         _memory(stage, inputs, is_view),
+        dict(work),
     )
 
 

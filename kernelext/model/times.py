@@ -1,7 +1,7 @@
 """Where a profiler saw the time of one compiled run go."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from kernelext.model.stage import Kernel
@@ -18,10 +18,12 @@ class Times:
     def total(self) -> float:
         return sum(self.kernels) + self.unattributed
 
-    def by_origin(self, kernels: Iterable[Kernel]) -> dict[int, float]:
-        """A profiler can't see inside a kernel, so the operations that it fuses share its time."""
+    def by_origin(self, kernels: Iterable[Kernel], work: Mapping[int, float]) -> dict[int, float]:
+        """A profiler can't see inside a kernel, so its operations share its time by their work."""
         seconds: dict[int, float] = collections.defaultdict(float)
         for kernel, time in zip(kernels, self.kernels, strict=True):
-            for origin in kernel.origins:
-                seconds[origin.id] += time / len(kernel.origins)
+            weights = {origin.id: work.get(origin.id, 0) + 1 for origin in kernel.origins}
+            total = sum(weights.values())
+            for origin, weight in weights.items():
+                seconds[origin] += time * weight / total
         return dict(seconds)

@@ -149,6 +149,11 @@ class Trace:
         return self.costs.flops
 
     @property
+    def heat(self) -> dict[int, float]:
+        """Measured seconds, by the id of an origin. Empty unless `%%bench` made this trace."""
+        return self.times.by_origin(self.kernels, self.costs.work) if self.times else {}
+
+    @property
     def has_kernels(self) -> bool:
         """Whether `kernels` has been computed."""
         return "kernels" in vars(self)

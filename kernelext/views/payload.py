@@ -32,7 +32,7 @@ def trace_payload(trace: Trace) -> Json:
             }
             for index, source in enumerate(trace.sources)
         ],
-        "heat": trace.times and trace.times.by_origin(trace.kernels),
+        "heat": trace.heat or None,
         "origins": [origin.places for origin in trace.origins],
         "graph": stage_payload(first_graph(trace)),
         "columns": [target_payload(each) for each in shown_targets(trace)],

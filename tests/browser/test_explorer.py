@@ -256,3 +256,14 @@ def test_a_refs_uses_are_drawn_in_order(lab):
     expect(explorer.locator(".kx-order")).to_have_count(len(uses) - 2)  # each Ref's first has none
     explorer.get_by_role("tab", name="saved").click()
     expect(explorer.locator(".kx-sheet:visible")).to_contain_text("1 value, 4 bytes")
+
+
+def test_costs_and_measured_time(lab):
+    lab.run("%load_ext kernelext\nimport jax.numpy as jnp\nm = jnp.ones((500, 500))")
+    explorer = lab.explore("%%bench\nh = m @ m\nh + 1")
+    expect(explorer.locator(".kx-source .kx-heat").first).to_contain_text("%")
+    expect(explorer.locator(".kx-hint")).to_contain_text("is in no kernel")
+    explorer.get_by_role("tab", name="costs").click()
+    expect(explorer.locator(".kx-cost").first).to_contain_text("Line 2250 MFLOP3 MB")
+    explorer.locator(".kx-curve > div").last.click()
+    expect(explorer.locator(".kx-source .kx-pinned")).to_contain_text("h + 1")
