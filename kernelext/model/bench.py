@@ -16,14 +16,19 @@ class BenchRow:
     mode: str
     device: str
     median: float  # from the call until the device is done
-    spread: float  # the interquartile range
+    quartiles: tuple[float, float]  # the lower and the upper
     runs: int
     compile_seconds: float
     dispatch: float | None = None  # until the call returns, where the device works on after that
-    execution: float | None = None  # between two CUDA events, or else the kernels' sum
+    execution: float | None = None  # between two CUDA events, or the kernels' share
     peak_bytes: int | None = None  # beyond the inputs
     threads: int | None = None
     value: Any = None  # of the swept variable
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range."""
+        return self.quartiles[1] - self.quartiles[0]
 
     def __repr__(self) -> str:
         value = f", {self.value!r}" * (self.value is not None)

@@ -114,7 +114,7 @@ class _Results:
         profile = attribution.join(trace, cell.launch_order(trace), runs, cell.device)
         self.findings += attribution.gaps(profile)
         if self.rows[-1].execution is None:
-            execution = profile.total - profile.unattributed
+            execution = self.rows[-1].median * (1 - profile.unattributed / profile.total)
             self.rows[-1] = dataclasses.replace(self.rows[-1], execution=execution)
         self.profiles.append(profile)
         progress.step(f"Measuring the peaks of {cell.device}")

@@ -62,7 +62,7 @@ def measure(
         mode,
         device,
         median,
-        high - low,
+        (low, high),
         len(samples),
         compile_seconds,
         statistics.median(each.dispatch for each in samples) if subject.asynchronous else None,
@@ -92,6 +92,8 @@ def profile(subject: Subject, row: BenchRow, findings: list[Finding]) -> list[Pr
 
 def doubts(rows: Sequence[BenchRow], swept: str | None) -> Iterator[Finding]:
     def named(chosen: list[BenchRow]) -> str:
+        if len(chosen) == len(rows) > 1:
+            return "every row"
         names = [describe(row.mode, row.device, swept, row.value) for row in chosen]
         return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
 

@@ -48,8 +48,8 @@ def test_seconds_per_run_get_fewer_runs(monkeypatch):
 
 def test_noise_names_its_rows():
     calm, noisy = (
-        BenchRow("eager", "cpu:0", 1, 0.05, 9, 0),
-        BenchRow("compiled", "cpu:0", 1, 0.3, 9, 0),
+        BenchRow("eager", "cpu:0", 1, (1, 1 + 0.05), 9, 0),
+        BenchRow("compiled", "cpu:0", 1, (1, 1 + 0.3), 9, 0),
     )
     [finding] = sampling.doubts([calm, noisy], None)
     assert finding.kind == "noise"
@@ -91,8 +91,8 @@ def test_lines_and_bounds_worked_by_hand():
 )
 def test_the_verdict(compiled, spread, expected):
     rows = (
-        BenchRow("eager", "cpu:0", 1, 0, 9, 0),
-        BenchRow("compiled", "cpu:0", compiled, spread, 9, 1),
+        BenchRow("eager", "cpu:0", 1, (1, 1), 9, 0),
+        BenchRow("compiled", "cpu:0", compiled, (compiled, compiled + spread), 9, 1),
     )
     assert words.verdict(Bench("jax", rows, ())).startswith(expected)
 

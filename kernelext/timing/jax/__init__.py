@@ -63,10 +63,12 @@ class Cell:
 
     @contextlib.contextmanager
     def subject(self, mode: str) -> Iterator[Subject]:
+        reach = Reach.of(self.program)
         # Under a cache key of its own, no jitted function of the user's keeps one of our copies.
+        may_be_jitted = any(callable(found.value) for found in reach.objects.values())
         with (
-            untouched(Reach.of(self.program)),
-            _staging(object()),
+            untouched(reach),
+            _staging(object()) if may_be_jitted else contextlib.nullcontext(),
             jax.default_device(self._device) if self._moves else contextlib.nullcontext(),
         ):
             if mode == "compiled":

@@ -33,7 +33,11 @@ def of(device: Any, dtype: Any) -> Peaks:
 @functools.cache
 def _measured(device: Any, dtype: Any, settings: object) -> Peaks:
     def seconds(work: Callable[[], object]) -> float:
-        return fastest(lambda: (work(), synchronize(device)))
+        def finished() -> None:
+            work()
+            synchronize(device)
+
+        return fastest(finished)
 
     n = matrix_size(device.type == "cpu", dtype.itemsize)
     matrix, result = torch.ones(2, n, n, dtype=dtype, device=device)

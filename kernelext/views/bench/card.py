@@ -12,8 +12,8 @@ from typing import Any
 from kernelext.model.bench import Bench, Profile
 from kernelext.views.bench import plots, words
 from kernelext.views.bench.words import Share, duration, percent
-from kernelext.views.code import clip, code_row, prose, style
-from kernelext.views.highlight import source_spans
+from kernelext.views.code import clip, prose, style
+from kernelext.views.highlight import pieces, source_spans
 from kernelext.views.receipts import finding_text
 
 _LEFT = ("device", "mode")
@@ -23,7 +23,7 @@ _HINTS = {
     "spread": "The interquartile range, over the median",
     "compile": "Once, and not part of the median. Eager JAX compiles each operation",
     "dispatch": "Until the call returns. The device works meanwhile, and after",
-    "execution": "Between two CUDA events, or else the sum of the kernels under the profiler",
+    "execution": "Between two CUDA events, or the median times the kernels' share of a profile",
     "peak memory": "Beyond the inputs",
 }
 
@@ -95,14 +95,18 @@ def _lines(profile: Profile) -> str:
     rows = []
     for share in shares:
         text = clip(share.name, 64)
-        [spans] = source_spans([text])
-        code = code_row(share.place, text, spans, None) if share.place else f"<span>{text}</span>"
+        name = _highlighted(text) if share.place else f"<span>{text}</span>"
         time = _time(share, profile, plots.COLOURS["compiled"])
-        rows.append(f'{time}<td class="kx-left kx-bench-code"><code>{code}</code></td>')
+        rows.append(f'<td><span>{share.place}</span></td><td class="kx-left">{name}</td>{time}')
     hint = "The operations that a kernel fuses share its time evenly"
-    return _table(
-        f'<th>time</th><th></th><th></th><th class="kx-left" title="{hint}">line</th>', rows
-    )
+    head = f'<th></th><th class="kx-left">line</th><th title="{hint}">time</th>'
+    return _table(f"{head}<th></th><th></th>", rows)
+
+
+def _highlighted(line: str) -> str:
+    parts = pieces(line, source_spans([line])[0])
+    spans = (f'<span class="kx-{kind}">{escape(text)}</span>' for kind, text in parts if text)
+    return f"<code>{''.join(spans)}</code>"
 
 
 def _time(share: Share, profile: Profile, colour: str) -> str:

@@ -40,15 +40,22 @@ def roofline(profile: Profile, ax: Any = None) -> Any:
     for bound, (x, y) in roofs.items():
         ax.plot(x, y, color=COLOURS[bound], lw=1.6, label=f"{bound}: {labels[bound]}")
         ax.fill_between(x, bottom, y, color=COLOURS[bound], alpha=0.08, lw=0)
-    for rank, timed in reversed(points):
-        named = rank <= MOST_KERNELS
+    labelled: list[tuple[Any, list[int]]] = []  # kernels that lie close share a label
+    to_axes = ax.transData + ax.transAxes.inverted()
+    for rank, timed in points:
         at = (timed.intensity, timed.flops_per_second)
-        colour, layer = COLOURS[profile.bound(timed) or ""], 3 + 1 / rank
-        size = (10 + 9 * np.sqrt(timed.seconds / profile.total)) if named else 3.5
-        ax.plot(*at, "o", ms=size, color=colour, mec="#fff", mew=0.5 * named, zorder=layer)
-        if named:
-            where = {"ha": "center", "va": "center_baseline", "zorder": layer}
-            ax.text(*at, str(rank), color="#fff", size=7, weight="bold", **where)
+        size = 3.5 + 10 * np.sqrt(timed.seconds / profile.total)
+        colour = COLOURS[profile.bound(timed) or ""]
+        ax.plot(*at, "o", ms=size, color=colour, alpha=0.8, mew=0, zorder=3)
+        if rank <= MOST_KERNELS:
+            place = to_axes.transform(at)
+            near = [ranks for other, ranks in labelled if (abs(other - place) < (0.1, 0.07)).all()]
+            near[0].append(rank) if near else labelled.append((place, [rank]))
+    for place, ranks in labelled:
+        where = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "center"}
+        text = ", ".join(map(str, ranks))
+        side = {"xytext": (-8, 0), "ha": "right"} if place[0] > 0.75 else {"xytext": (8, 0)}
+        ax.annotate(text, place, color=INK, size=8.5, weight="bold", **where, **side)
     ax.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
     ax.yaxis.set_major_formatter(lambda value, _: _rounded(quantity(value, "")))
     ax.set_ylabel("FLOP/s")
@@ -58,7 +65,7 @@ def roofline(profile: Profile, ax: Any = None) -> Any:
 def curves(bench: Bench, ax: Any = None) -> Any:
     if not bench.swept:
         raise Unavailable("Only a --sweep has a curve. The roofline is `profile.plot()`.")
-    ax = _axes(ax, (4.3, 2.7), bench.swept, "median and spread")
+    ax = _axes(ax, (4.3, 2.7), bench.swept, "median and quartiles")
     values = list(dict.fromkeys(row.value for row in bench.rows))
     numeric = all(isinstance(value, numbers.Real) for value in values)
     places = {value: value if numeric else at for at, value in enumerate(values)}
@@ -68,12 +75,12 @@ def curves(bench: Bench, ax: Any = None) -> Any:
         for mode in ("eager", "compiled"):
             rows = [row for row in bench.rows if (row.device, row.mode) == (device, mode)]
             rows.sort(key=lambda row: places[row.value])
-            x, y = [places[row.value] for row in rows], np.array([row.median for row in rows])
-            half = np.minimum([row.spread / 2 for row in rows], 0.9 * y)
+            x, y = [places[row.value] for row in rows], [row.median for row in rows]
             label = f"{mode} on {device}" if len(devices) > 1 else mode
             if rows:
                 ax.plot(x, y, style, color=COLOURS[mode], ms=4, lw=1.6, label=label)
-                ax.fill_between(x, y - half, y + half, color=COLOURS[mode], alpha=0.18, lw=0)
+                low, high = zip(*(row.quartiles for row in rows), strict=True)
+                ax.fill_between(x, low, high, color=COLOURS[mode], alpha=0.18, lw=0)
     if numeric and min(values) > 0 and max(values) >= 4 * min(values):
         ax.set_xscale("log")
     medians = [row.median for row in bench.rows]

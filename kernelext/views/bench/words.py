@@ -57,9 +57,9 @@ def verdict(bench: Bench) -> str:
             continue
         ratio = eager.median / compiled.median
         where = f"on {device}" + f" at {bench.swept}={eager.value!r}" * bool(bench.swept)
-        margin = max(
-            (eager.spread + compiled.spread) / 2, 0.05 * min(eager.median, compiled.median)
-        )
+        # About two standard errors of each median. Neighbouring runs aren't independent.
+        errors = sum(2 * row.spread / min(row.runs, 25) ** 0.5 for row in (eager, compiled))
+        margin = max(errors, 0.05 * min(eager.median, compiled.median))
         if abs(eager.median - compiled.median) <= margin:
             sentences.append(f"Compiled and eager are too close to tell apart {where}")
         else:
