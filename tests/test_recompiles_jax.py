@@ -124,3 +124,15 @@ def test_jaxs_own_operations_are_apart_until_a_line_repeats_them(jax_nb):
     assert (shapes.line, shapes.count, scan.line, scan.count) == (4, 4, 6, 3)
     assert "`float32[0,73]` → `float32[1,73]`" in shapes.message
     assert "body" in scan.message
+
+
+def test_a_large_pytree_is_one_short_finding(jax_nb):
+    jax_nb(DEFINE + "f(a)\ntree = {f'w{i}': a for i in range(9)}\nf(tree)")
+    jax_nb("""
+        %%recompiles -o r
+        f({name: a.astype('int32') for name in tree})
+        f(tree | {'bias': a})
+    """)
+    dtypes, keys = jax_nb["r"].findings
+    assert "`p['w2']` changed dtype, `float32` → `int32`; and 6 more." in dtypes.message
+    assert "`{…}` → `{'bias', …}`" in keys.message

@@ -29,6 +29,7 @@ CASES = [
     ("f(x, 2)", "f(x, 3)", ("value", "k", "2", "3")),
     ("f(x)", "scale = 5; f(x)", ("value", "scale", "2", "5")),
     ("f(x, 1, [x])", "f(x, 1, [x, x])", ("length", "more", "1", "2")),
+    ("f(x, x + 1)", "f(x, 2)", ("type", "k", "Tensor", "int")),
     ("g(x)", "net.eval(); g(x)", ("value", "self.drop.training", "True", "False")),
 ]
 

@@ -132,8 +132,7 @@ def _remarks(remarks: list[Remark], sources: Sources) -> Iterator[Cause]:
     """One for each place: a break in a helper is met again by each caller and compilation."""
     seen = set()
     for remark in remarks:
-        reason = "" if remark.kind == "graph_break" else remark.summary
-        key = remark.kind, sources.places(remark.frames)[-1:], reason
+        key = remark.kind, sources.places(remark.frames)[-1:], remark.summary
         if key not in seen:
             seen.add(key)
             summary = f"{remark.summary.removesuffix('.')}{sources.describe(remark.frames)}."

@@ -24,6 +24,8 @@ _UNSTABLE = re.compile(r' at 0x[0-9a-f]+|File "[^"]*ipykernel_[^"]*", ')
 _BREAK_FIXES = {
     r"item\(\)|tolist": "Keep the value as a tensor, or read it outside the compiled function.",
     "Data-dependent branch": "Use `torch.where` or `torch.cond` in place of the `if`.",
+    r"backward\(\)|Optimizer\.|torch\.optim": "This is expected in a whole training step. For one "
+    "graph, compile just the model and its loss.",
     "`print`|[Ll]ogg": "Print outside the compiled function.",
 }
 

@@ -16,6 +16,7 @@ _SOURCE = r"[LG]\['\w+'\](?:\.\w+|\[[^\]]*\])*"
 _TENSOR_CHECKS = ("dispatch key set", "dtype", "requires_grad", "rank", "size", "stride")
 # Guards that relate two tensors remember the first, so running one alone would change its answer.
 _STATELESS = {"TENSOR_MATCH", "TYPE_MATCH", "ID_MATCH", "EQUALS_MATCH", "LENGTH_CHECK"}
+_STATELESS |= {"DICT_LENGTH", "NONE_MATCH", "TRUE_MATCH", "FALSE_MATCH"}
 _DTYPES = {"Float": "float32", "Double": "float64", "Half": "float16", "Long": "int64"}
 _DTYPES |= {"Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"}
 _DTYPES |= {"ComplexFloat": "complex64", "ComplexDouble": "complex128"}
@@ -72,7 +73,8 @@ def _read(guard: str, scope: dict[str, Any]) -> Change:
         return Change("length", _spelled(match[1]), match[2], str(len(eval(match[1], scope))))
     match = re.fullmatch(rf"(?:___as_tensor\()?({_SOURCE})(?:\)\.item\(\))? (?:==|is) (.*)", guard)
     if match and not re.search(_SOURCE, match[2]):
-        return Change("value", _spelled(match[1]), match[2], _value(eval(match[1], scope)))
+        what = "type" if match[2] == "None" else "value"
+        return Change(what, _spelled(match[1]), match[2], _value(eval(match[1], scope)))
     if match := re.match(rf"___check_(type|obj)_id\(({_SOURCE}), \d+\)(?:, type=(.*))?", guard):
         name, value = _spelled(match[2]), eval(match[2], scope)
         if match[1] == "type":
@@ -81,8 +83,8 @@ def _read(guard: str, scope: dict[str, Any]) -> Change:
         if isinstance(value, bool):
             return Change("value", name, str(not value), str(value))
         return Change("object", name.removesuffix(".__code__"))
-    if match := re.match(rf"[Ee]xpected type of '({_SOURCE})' to be .*?(\w+)'?>?,", guard):
-        return Change("type", _spelled(match[1]), match[2], type(eval(match[1], scope)).__name__)
+    if match := re.match(rf"[Ee]xpected type of '({_SOURCE})' to be", guard):  # a tensor's guard
+        return Change("type", _spelled(match[1]), "Tensor", type(eval(match[1], scope)).__name__)
     if match := re.fullmatch(rf"not ___dict_contains\('(\w+)', ({_SOURCE})\.__dict__\)", guard):
         attribute = f"{match[2]}.{match[1]}"
         return Change("value", _spelled(attribute), "", _value(eval(attribute, scope)))

@@ -53,6 +53,7 @@ class _Call:
     under: tuple[str, ...] = ()  # transformations applied outside the `jit`
     avals: tuple[Any, ...] = ()  # these two are of the program, after those transformations
     shardings: tuple[Any, ...] = ()
+    signature: Signature | None = None  # of a call that has returned, to be compiled later
     site: int = 0  # the instruction in the user's innermost frame
 
 
@@ -88,7 +89,10 @@ class _Listener:
                 self._compiled(name, self.spent.pop(name, 0) + duration_secs)
                 return
             if any(frame.f_code.co_name in _AHEAD for frame in stack()):
-                self.ahead[name] = _call()
+                call = _call()
+                if call.fun is not None:  # without its arguments, whose memory must be free to go
+                    now = _signature(call)
+                    self.ahead[name] = _Call(call.fun, site=call.site, signature=now)
 
     def _compiled(self, name: str, seconds: float) -> None:
         call = _call()
@@ -125,7 +129,7 @@ class _Listener:
         if lineage not in self.known:
             self.codes.append(_codes(call.fun))
             self.known[lineage] = list(self._earlier(lineage))
-        now, known = _signature(call), self.known[lineage]
+        now, known = call.signature or _signature(call), self.known[lineage]
         entry.arguments = now.describe()
         # Of a call before the cell, the transformations are unknown, and so is a batch's size.
         alike = [

@@ -36,10 +36,12 @@ class Signature:
     def changes_from(self, old: "Signature") -> tuple[Change, ...]:
         return tuple(self._changes(old))
 
-    def distance(self, old: "Signature") -> tuple[int, int]:
-        """Between keys with as many changes, one with the same ranks is nearer."""
+    def distance(self, old: "Signature") -> tuple[int, int, int]:
+        """Any change of leaves is less than one of structure, and one of size less than of rank."""
+        changes = self.changes_from(old)
         ranks = ([len(a.shape) for part in s.leaves.values() for a, _ in part] for s in (self, old))
-        return len(self.changes_from(old)), sum(map(operator.ne, *ranks))
+        reshaped = sum(change.what in ("structure", "passing") for change in changes)
+        return reshaped, len(changes), sum(map(operator.ne, *ranks))
 
     def _changes(self, old: "Signature") -> Iterator[Change]:
         for name in dict.fromkeys([*self.trees, *self.statics, *old.trees, *old.statics]):
@@ -91,17 +93,19 @@ def _structure(name: str, before: Any, after: Any) -> Change:
         at = next(at for at in range(len(new)) if old[at] != new[at])
         key = node[1][at] if node[0] is dict else at
         return _structure(f"{name}[{key!r}]", old[at], new[at])
-    return Change("structure", name, _outline(before), _outline(after))
+    return Change("structure", name, _outline(before, after), _outline(after, before))
 
 
-def _outline(tree: Any) -> str:
+def _outline(tree: Any, other: Any) -> str:
     if tree.node_data() is None:
         return "an array"
     kind, data = tree.node_data()
     if kind in (list, tuple):
         return f"{kind.__name__} of {len(tree.children())}"
     if kind is dict:
-        return "{" + ", ".join(map(brief, data)) + "}"
+        others = other.node_data()[1] if (other.node_data() or [None])[0] is dict else ()
+        keys = data if len(data) <= 4 else [key for key in data if key not in others][:4]
+        return "{" + ", ".join([*map(brief, keys), *["…"] * (len(keys) < len(data))]) + "}"
     return "None" if kind is type(None) else f"{kind.__name__} {brief(data)}".removesuffix(" None")
 
 
