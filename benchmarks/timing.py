@@ -88,6 +88,7 @@ def overhead(name, function, *args):
         for (step, start), end in zip(steps, ends, strict=True)
         if not step.startswith(compiling)
     )
+    seconds -= bench.rows[0].compile_seconds  # eager JAX's, within its first run
     report(
         f"a small {name} cell, beyond compiling", f"{seconds:.1f} s", "at most 3 s", seconds <= 3
     )

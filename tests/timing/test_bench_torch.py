@@ -62,6 +62,22 @@ def test_in_place_with_a_break_leaves_everything(torch_nb):
     assert torch_nb("double(x).tolist()") == [2, 4, 6, 8] and torch_nb["compiles"] == [1]
 
 
+def test_a_training_step_through_the_twin_compiles_once(torch_nb):
+    torch_nb("""
+        import kernelext
+        net = nn.Linear(4, 1, bias=False)
+        opt = torch.optim.SGD(net.parameters(), 0.1)
+        def step(v):
+            net(v).sum().backward()
+            opt.step()
+    """)
+    before = torch_nb["net"].weight.tolist()
+    bench = torch_nb("kernelext.bench(step, w, device='cpu')")
+    assert [row.mode for row in bench.rows] == ["eager", "compiled"]
+    assert "recompile" not in {finding.kind for finding in bench.findings}
+    assert torch_nb["net"].weight.tolist() == before and torch_nb["net"].weight.grad is None
+
+
 def test_an_interrupt_in_the_profiler():
     def cell(t):
         t.mul_(2)

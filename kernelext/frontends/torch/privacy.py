@@ -76,6 +76,16 @@ def apart(watch: Watch) -> Iterator[None]:
                     del namespace[name]
 
 
+@contextlib.contextmanager
+def keeping_imports(watch: Watch) -> Iterator[None]:
+    """Guards read `__import___main__`, which restoring a namespace takes for the cell's own."""
+    name = "__import___main__"
+    found = [(scope, scope[name]) for scope, _ in watch.namespaces.values() if name in scope]
+    yield
+    for scope, module in found:
+        scope[name] = module
+
+
 def _holds_users_work(code: types.CodeType) -> bool:
     return files.is_users(code.co_filename) or bool(eval_frame._debug_get_cache_entry_list(code))
 

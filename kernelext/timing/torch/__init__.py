@@ -32,6 +32,7 @@ class Cell:
         self.program, self._request = program, request
         self.device = device or devices.resolve(None, "torch")
         self._device = torch_devices.device(self.device)
+        self._in_place: bool | None = None
         reach = Reach.of(program)
         for label, tensor in reach.arrays["torch"].values():
             check(label, tensor, self._device)
@@ -52,8 +53,9 @@ class Cell:
             stack.enter_context(gradients.prepared(reach, self._request))
             function: Any = program.for_inspection(self._request.returns, reach.helpers_use)
             arguments = program.arguments(function)
+            watch = dynamo.Watch(function.__code__)
             if mode == "compiled":
-                function = stack.enter_context(self._compiled(function, reach, clock))
+                function = stack.enter_context(self._compiled(function, watch, reach, clock))
             else:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             # Last, as putting it back also puts back the settings of this moment.
@@ -65,13 +67,20 @@ class Cell:
                 call = _with_backward(call, [t for t in tensors if t.requires_grad])
 
             def reset() -> None:
-                start.restore()
+                with privacy.keeping_imports(watch):
+                    start.restore()
                 torch_devices.synchronize(device)
+
+            def has_changed() -> bool:
+                # The eager run has the say: Dynamo leaves marks of its own on what it compiles.
+                if self._in_place is None:
+                    self._in_place = start.is_rebound() or _state(tensors) != state
+                return self._in_place
 
             subject = Subject(
                 call,
                 lambda _: torch_devices.synchronize(device),
-                lambda: start.is_rebound() or _state(tensors) != state,
+                has_changed,
                 reset,
                 asynchronous=device.type != "cpu",
                 compiling=lambda: clock.seconds,
@@ -109,8 +118,9 @@ class Cell:
             yield Reach.of(self.program)
 
     @contextlib.contextmanager
-    def _compiled(self, function: Any, reach: Reach, clock: "_CompileClock") -> Iterator[Any]:
-        watch = dynamo.Watch(function.__code__)
+    def _compiled(
+        self, function: Any, watch: dynamo.Watch, reach: Reach, clock: "_CompileClock"
+    ) -> Iterator[Any]:
         tensors = [found.value for found in reach.arrays["torch"].values()]
         # Graphs are retained for such inputs, and a compiled backward pass must then not reuse.
         retained = any(tensor._is_view() or not tensor.is_leaf for tensor in tensors)
