@@ -52,11 +52,12 @@ def load(path: Path) -> Any:
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
         with (
             opener(path, "rt", encoding="utf-8-sig", errors="replace") as text,
-            tempfile.TemporaryFile() as tidy,
+            tempfile.NamedTemporaryFile(suffix=".mtx") as tidy,
         ):
             tidy.writelines(part.encode() for part in _tidied(text))
-            tidy.seek(0)
-            return scipy.io.mmread(tidy, spmatrix=False)
+            tidy.flush()
+            # By name: after an error, SciPy's reader aborts when it finds its stream closed.
+            return scipy.io.mmread(tidy.name, spmatrix=False)
     except Exception as error:  # of a dozen kinds, from the parser, gzip and zip
         reason = " ".join(str(error).replace(str(path), path.name).split())
         if "pickled" in reason:  # NumPy's guess at any file that it doesn't know
