@@ -116,6 +116,12 @@ def test_eager_compiling_on_each_run_is_found(jax_nb):
     assert "recompile" in kinds(jax_nb("%bench jax.jit(lambda v: v + 1)(x)"))
 
 
+def test_dropped_work_is_no_speed_up(jax_nb):
+    jax_nb("kept = []")
+    assert "No comparison" in bench_html(jax_nb("%bench kept.append(x @ w)"))
+    assert jax_nb["kept"] == []
+
+
 def test_a_later_run_raises(jax_nb):
     jax_nb("items = iter([1.0])")
     with pytest.raises(StopIteration) as caught:
