@@ -6,6 +6,7 @@ from typing import Any
 
 from kernelext.model.source import Finding, innermost_line
 from kernelext.model.stage import Kernel
+from kernelext.model.times import Times
 from kernelext.model.trace import Trace
 
 
@@ -89,12 +90,15 @@ class Profile:
 
     @property
     def lines(self) -> dict[int | None, float]:
-        """By the cell's line, or None. The operations that a kernel fuses share its time."""
+        """By the cell's line, or None. A kernel's operations share its time by their work."""
+        kernels = [each.kernel for each in self.kernels]
+        times = Times(tuple(each.seconds for each in self.kernels), self.unattributed)
+        origins = {origin.id: origin for kernel in kernels for origin in kernel.origins}
         lines: dict[int | None, float] = collections.defaultdict(float)
-        for each in self.kernels:
-            of_each = [innermost_line([origin]) for origin in each.kernel.origins] or [None]
-            for line in of_each:
-                lines[line] += each.seconds / len(of_each)
+        for at, seconds in times.by_origin(kernels, self.trace.costs.work).items():
+            lines[innermost_line([origins[at]])] += seconds
+        if unplaced := sum(each.seconds for each in self.kernels if not each.kernel.origins):
+            lines[None] += unplaced
         return dict(sorted(lines.items(), key=lambda item: (item[0] is None, item[0])))
 
     def bound(self, timed: KernelTime) -> str | None:

@@ -79,7 +79,8 @@ def test_lines_and_bounds_worked_by_hand():
         return KernelTime(Kernel("k", "cpp", "", {}, tuple(origins), **sizes), seconds, 2)
 
     kernels = timed(origins, 900, 6), timed(origins[2:], 1100, 2), timed((), None, 1)
-    profile = Profile("cpu:0", None, kernels, 1, Peaks(1000, 100, "float32"))
+    trace = types.SimpleNamespace(costs=types.SimpleNamespace(work={}))  # so all weigh the same
+    profile = Profile("cpu:0", trace, kernels, 1, Peaks(1000, 100, "float32"))
     assert (profile.lines, profile.total) == ({2: 4, 3: 4, None: 1}, 10)
     assert [profile.bound(each) for each in kernels] == ["memory", "arithmetic", None]
     assert (kernels[1].flops_per_second, kernels[1].bytes_per_second) == (1100, 100)

@@ -98,7 +98,7 @@ def _lines(profile: Profile) -> str:
         name = _highlighted(text) if share.place else f"<span>{text}</span>"
         time = _time(share, profile, plots.COLOURS["compiled"])
         rows.append(f'<td><span>{share.place}</span></td><td class="kx-left">{name}</td>{time}')
-    hint = "The operations that a kernel fuses share its time evenly"
+    hint = "The operations that a kernel fuses share its time by their work"
     head = f'<th></th><th class="kx-left">line</th><th title="{hint}">time</th>'
     return _table(f"{head}<th></th><th></th>", rows)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import numbers
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def roofline(profile: Profile, ax: Any = None) -> Any:
     xs = [peaks.ridge, *(timed.intensity or 0 for _, timed in points)]
     left, right = min(min(xs) / 2.5, peaks.ridge / 30), max(max(xs) * 2.5, peaks.ridge * 12)
     ys = [peaks.flops, left * peaks.bytes, *(timed.flops_per_second for _, timed in points)]
-    bottom = min(ys) / 2
+    bottom = min(ys) / 3
     ax.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, max(ys) * 3))
     roofs = {
         "memory": ([left, peaks.ridge], [left * peaks.bytes, peaks.flops]),
@@ -40,26 +41,33 @@ def roofline(profile: Profile, ax: Any = None) -> Any:
     for bound, (x, y) in roofs.items():
         ax.plot(x, y, color=COLOURS[bound], lw=1.6, label=f"{bound}: {labels[bound]}")
         ax.fill_between(x, bottom, y, color=COLOURS[bound], alpha=0.08, lw=0)
-    labelled: list[tuple[Any, list[int]]] = []  # kernels that lie close share a label
-    to_axes = ax.transData + ax.transAxes.inverted()
-    for rank, timed in points:
-        at = (timed.intensity, timed.flops_per_second)
+    for _, timed in points:
         size = 3.5 + 10 * np.sqrt(timed.seconds / profile.total)
-        colour = COLOURS[profile.bound(timed) or ""]
-        ax.plot(*at, "o", ms=size, color=colour, alpha=0.8, mew=0, zorder=3)
-        if rank <= MOST_KERNELS:
-            place = to_axes.transform(at)
-            near = [ranks for other, ranks in labelled if (abs(other - place) < (0.1, 0.07)).all()]
-            near[0].append(rank) if near else labelled.append((place, [rank]))
-    for place, ranks in labelled:
-        where = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "center"}
-        text = ", ".join(map(str, ranks))
-        side = {"xytext": (-8, 0), "ha": "right"} if place[0] > 0.75 else {"xytext": (8, 0)}
-        ax.annotate(text, place, color=INK, size=8.5, weight="bold", **where, **side)
+        dot = {"ms": size, "color": COLOURS[profile.bound(timed) or ""], "alpha": 0.8, "mew": 0}
+        ax.plot(timed.intensity, timed.flops_per_second, "o", zorder=3, **dot)
+    _number(ax, [(rank, timed) for rank, timed in points if rank <= MOST_KERNELS])
     ax.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
     ax.yaxis.set_major_formatter(lambda value, _: _rounded(quantity(value, "")))
     ax.set_ylabel("FLOP/s")
     return _finished(ax)
+
+
+def _number(ax: Any, points: list[tuple[int, KernelTime]]) -> None:
+    """As in the table. Kernels that lie close together share a label, below them."""
+    to_axes = ax.transData + ax.transAxes.inverted()
+    places = {rank: to_axes.transform((k.intensity, k.flops_per_second)) for rank, k in points}
+    groups: list[list[int]] = []
+    for rank, place in places.items():
+        near = (g for g in groups if any((abs(places[r] - place) < (0.1, 0.12)).all() for r in g))
+        if group := next(near, None):
+            group.append(rank)
+        else:
+            groups.append([rank])
+    for group in groups:
+        x, y = np.array([places[rank] for rank in group]).T
+        text = textwrap.fill(", ".join(map(str, group)), 11)
+        where = {"transform": ax.transAxes, "ha": "center", "va": "top"}
+        ax.text(x.mean(), y.min() - 0.045, text, color=INK, size=8.5, weight="bold", **where)
 
 
 def curves(bench: Bench, ax: Any = None) -> Any:
@@ -86,6 +94,7 @@ def curves(bench: Bench, ax: Any = None) -> Any:
     medians = [row.median for row in bench.rows]
     if max(medians) > 20 * min(medians):
         ax.set_yscale("log")
+        ax.yaxis.get_major_locator().set_params(subs=(1, 3))
     else:
         ax.set_ylim(bottom=0)
     shown = values[:: len(values) // 9 + 1]
