@@ -26,9 +26,7 @@ w = torch.eye(4) * 2
 def pytest_configure():
     import jax
 
-    jax.config.update(
-        "jax_num_cpu_devices", 8
-    )  # so that placement and sharding are tested for real
+    jax.config.update("jax_num_cpu_devices", 8)  # to test placement and sharding for real
     # A shell's background job ignores interrupts, and some tests send one.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -135,9 +135,7 @@ def _memory(stage: Stage, inputs: tuple[str, ...], is_view: IsView) -> Memory:
         if node
         for output in range(len(node.outputs))
     ]
-    lives = [
-        (described(n, output, n.origins), *span) for n, output, *span in _lives(stage, is_view)
-    ]
+    lives = [(described(n, at, n.origins), a, b) for n, at, a, b in _lives(stage, is_view)]
     changes = [0] * (len(stage.nodes) + 2)
     changes[0] = floor = sum(value.nbytes or 0 for value in held)
     for value, first, last in lives:

@@ -94,10 +94,10 @@ class _Listener:
         entry.seconds += time.perf_counter() - start
 
     def broke(self, error: Any, callers: tuple[Frame, ...], heading: str = "") -> None:
-        from kernelext.frontends.torch.dynamo import _why
+        from kernelext.frontends.torch.dynamo import break_reason
 
         inside = [(f.filename, f.lineno or 0) for f in getattr(error, "real_stack", None) or ()]
-        headline, _, more = _why(error).partition(". ")
+        headline, _, more = break_reason(error).partition(". ")
         more = re.sub(r" with argument types.*", ".", more)
         repeats = " ".join(headline.lower().split()[-2:]) in more.lower()
         why = more if repeats else f"{headline}. {more}".strip(" .") + "."

@@ -176,7 +176,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
     def on_break(translator: Any, code_options: Any, reason: str, exc: Any) -> None:
         if threading.get_ident() == thread and not exc.logged:
             frames = _frames(watch, exc)
-            watch.events.append(Event("graph_break", frames, _why(exc)))
+            watch.events.append(Event("graph_break", frames, break_reason(exc)))
             watch.blame(frames[len(watch.callers()) :])
             if getattr(exc, "gb_type", "") == "Observed exception":
                 watch.on_failure()
@@ -192,7 +192,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             if threading.get_ident() == thread and is_users:
                 watch.abandoned |= code is watch.cell
                 whole = "the cell" if _same_function(code, watch.cell) else "this function"
-                note = f"Dynamo can't resume here, so {whole} runs eagerly. {_why(error)}"
+                note = f"Dynamo can't resume here, so {whole} runs eagerly. {break_reason(error)}"
                 watch.events.append(Event("fallback", _frames(watch, error), note))
             raise
 
@@ -231,7 +231,7 @@ def _frames(watch: Watch, error: Exception) -> tuple[Frame, ...]:
     return (*watch.callers(), *((frame.filename, frame.lineno or 0) for frame in stack))
 
 
-def _why(error: Exception) -> str:
+def break_reason(error: Exception) -> str:
     """Dynamo's headline and explanation, without its hints and debugging context."""
     if any("/torch/optim/" in frame.filename for frame in getattr(error, "real_stack", None) or ()):
         return "torch.optim gives this a graph of its own."
