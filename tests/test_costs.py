@@ -152,3 +152,33 @@ def test_a_kernels_time_goes_to_its_operations_by_their_work(jax_nb):
     (product,) = [node for node in trace.stages["jaxpr"].nodes if node.op == "mul"]
     assert sum(trace.heat.values()) == pytest.approx(1)
     assert trace.heat[product.origins[0].id] > 0.95
+
+
+def test_a_linear_solve_is_traced_and_counted_once(jax_nb):
+    trace = jax_nb(
+        "%%kernels -t cpu\ny = x * 2\nlax.custom_linear_solve(lambda v: w @ v, y, lambda _, b: b / 2)"
+    )
+    assert trace.flops == 8
+    assert 1 in jax_nb("%kernels -t cpu --grad jnp.linalg.solve(w, x)").kernels[-1].lines
+
+
+def test_a_few_rows_of_a_table_are_charged_as_such(jax_nb):
+    jax_nb("table, rows = jnp.ones((5000, 64)), jnp.arange(4)")
+    for cell in ("table[rows]", "table.at[rows].add(1.0)"):
+        trace = jax_nb(f"%kernels -t cpu {cell}")
+        touching = [k for k in trace.kernels if {"gather", "scatter"} & set(k.ops)]
+        assert trace.costs.nbytes < 5000
+        assert 2048 <= sum(k.bytes_read + k.bytes_written for k in touching) < 5000
+
+
+def test_what_ran_eagerly_is_not_counted(torch_nb):
+    torch_nb("lstm = nn.LSTM(4, 4)")
+    assert "what ran eagerly" in torch_nb("%fx -t cpu lstm(w)[0]").costs.uncounted
+
+
+def test_where_promotes_and_a_shape_does_not(nb):
+    nb(
+        "import torch, jax.numpy as jnp; j, t = jnp.ones(2), torch.ones(2); jh, th = j.astype('f2'), t.half()"
+    )
+    assert found(nb("%trace jnp.where(j > 0, jh, j)"), "promotion") == [1]
+    assert found(nb("%trace t.expand_as(th)"), "promotion") == []

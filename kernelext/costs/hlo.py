@@ -1,4 +1,4 @@
-"""The FLOPs of one instruction of optimized HLO, with all that it fuses."""
+"""The FLOPs and bytes of one instruction of optimized HLO, with all that it fuses."""
 
 import math
 import re
@@ -10,11 +10,39 @@ _EACH = re.compile(
     "|power|r?sqrt|cbrt|exponential.*|log.*|a?(sin|cos|tan)[eh]?|cosine|atan2|erf"
 )
 _CONTRACTED = re.compile(r'lhs_contracting_dim\w*\W+([\d,"]*)')
+_SLICES = ("slice", "dynamic-slice", "gather")
+_UPDATES = {"dynamic-update-slice": 1, "scatter": -1}  # which operand is written
 _UNKNOWN = {"custom-call", "fft", "cholesky", "triangular-solve"}
 
 
 def _size(instruction: Instruction) -> int:
     return math.prod(map(int, instruction.values[0].shape)) if instruction.values else 0
+
+
+def traffic(module: Module, computation: Computation, instruction: Instruction) -> tuple[int, int]:
+    """Bytes read and written. Of an array that is sliced or updated in place, just a part."""
+    names = instruction.operands
+    whole = {name: computation.instructions[name] for name in names}
+    scope, inner = computation.instructions, [instruction]
+    if instruction.opcode == "fusion":
+        scope = module.computations[instruction.callees[0]].instructions
+        inner = list(scope.values())
+        whole = {each.name: each for each in inner if each.opcode == "parameter"}
+
+    def part(user: Instruction) -> int:
+        """That which it touches of its first operand."""
+        if user.opcode in _UPDATES:
+            return scope[user.operands[_UPDATES[user.opcode]]].nbytes
+        return user.nbytes
+
+    read = 0
+    for name, array in whole.items():
+        users = [each for each in inner if name in each.operands]
+        partly = all(
+            u.opcode in (*_SLICES, *_UPDATES) and name not in u.operands[1:] for u in users
+        )
+        read += min(array.nbytes, sum(map(part, users))) if partly else array.nbytes
+    return read, min(instruction.nbytes, part(inner[-1]))
 
 
 def flops(module: Module, computation: Computation, instruction: Instruction) -> int | None:

@@ -19,8 +19,9 @@ _FREE = re.compile(
     ".*(slice|broadcast|convert|reshape|sharding|ref|tiled?|get|swap|gather|split|stack).*|iota|rev"
     "|transpose|squeeze|expand_dims|concatenate|pad|select_n|copy.*|device_put|stop_gradient|name"
     "|freeze|scatter|sort|top_k|real|imag|complex|conj|eq|ne|[lg][te]|is_finite|empty.*|reshard"
-    "|reduce_precision|optimization_barrier|debug.*|all_to_all|ppermute|pvary|.*(to|from)dense"
+    "|reduce_precision|optimization_barrier|debug.*|all_to_all|ppermute|pvary|psum.*|.*(to|from)dense"
 )
+_UPDATES = {"dynamic_update_slice", "swap", "addupdate"}
 _READS_WHAT_IT_GIVES = {"slice", "dynamic_slice", "gather", "get"}
 
 
@@ -61,8 +62,12 @@ def flops(eqn: Any) -> int | None:
 
 def nbytes(eqn: Any) -> int:
     """What one run would read and write if it were a kernel of its own."""
-    operands = eqn.outvars if eqn.primitive.name in _READS_WHAT_IT_GIVES else eqn.invars
-    arrays = [atom for atom in (*operands, *eqn.outvars) if hasattr(atom.aval, "dtype")]
+    name, moved = eqn.primitive.name, [*eqn.invars, *eqn.outvars]
+    if name in _READS_WHAT_IT_GIVES:
+        moved = eqn.outvars * 2
+    elif name.startswith("scatter") or name in _UPDATES:  # in place
+        moved = [eqn.invars[2 if name.startswith("scatter") else 1]] * 2
+    arrays = [atom for atom in moved if hasattr(atom.aval, "dtype")]
     return sum(_size(a) * a.aval.dtype.itemsize for a in arrays if isinstance(a, core.Var))
 
 
@@ -76,6 +81,11 @@ def trips(eqn: Any) -> int | None:
         manual = eqn.params.get("manual_axes") or eqn.params.get("newly_manual_axes") or ()
         return math.prod(eqn.params["mesh"].shape[axis] for axis in manual)
     return int(eqn.params["length"]) if name == "scan" else None if name == "while" else 1
+
+
+def is_run(eqn: Any, body: Any) -> bool:
+    """A linear solve carries three more bodies, for its derivatives."""
+    return eqn.primitive.name != "custom_linear_solve" or body is eqn.params["jaxprs"].solve.jaxpr
 
 
 def promotions(jaxpr: Any, site: Callable[[Any], Hashable]) -> Iterator[tuple[Any, str, str]]:
@@ -96,7 +106,9 @@ def promotions(jaxpr: Any, site: Callable[[Any], Hashable]) -> Iterator[tuple[An
         ]
         for result in (var.aval.dtype for var in filter(_is_floating, eqns[-1].outvars[:1])):
             narrow = (a.dtype for a in taken if a.shape and a.dtype.itemsize < result.itemsize)
-            has_body = any(core.jaxprs_in_params(eqns[-1].params))
+            # A body is looked at in its own right, unless it is one of jax.numpy's helpers.
+            is_helper = str(eqns[-1].params.get("name")).startswith("_where")
+            has_body = any(core.jaxprs_in_params(eqns[-1].params)) and not is_helper
             if (
                 not has_body
                 and result in {a.dtype for a in taken}

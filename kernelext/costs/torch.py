@@ -49,6 +49,8 @@ def flops(node: Any) -> int | None:
     taken, made = _tensors((args, kwargs)), _tensors(result)
     if "val" not in node.meta or not _is_static([*taken, *made]):
         return None if made or "example_value" in node.meta else 0
+    if not (floating := [t for t in taken if t.is_floating_point() or t.is_complex()]):
+        return 0
     if formula := flop_counter.flop_registry.get(getattr(node.target, "overloadpacket", None)):
         return int(formula(*args, **kwargs, out_val=result))
     if name.startswith("_scaled_dot_product"):  # torch has formulas for only some devices' forms
@@ -56,10 +58,9 @@ def flops(node: Any) -> int | None:
             return int(flop_counter.sdpa_backward_flop_count(*(t.shape for t in args[:4])))
         q, k, v = (t.shape for t in args[:3])
         return 2 * q.numel() // q[-1] * k[-2] * (q[-1] + v[-1])
-    floating = [t for t in taken if t.is_floating_point() or t.is_complex()]
     if _ADDS.match(name):
-        return int(taken[-1].numel()) if floating else 0
-    if not floating or getattr(node.target, "is_view", False) or _FREE.fullmatch(name):
+        return int(taken[-1].numel())
+    if getattr(node.target, "is_view", False) or _FREE.fullmatch(name):
         return 0
     if torch.Tag.pointwise in getattr(node.target, "tags", ()) or name.startswith("_foreach"):
         return sum(t.numel() for t in made)

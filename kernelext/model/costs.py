@@ -53,7 +53,7 @@ class Costs:
     work: dict[int, float] = field(repr=False)  # by origin: bytes, and FLOPs as so many bytes
 
 
-def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView) -> Costs:
+def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView, is_whole: bool = True) -> Costs:
     nodes = _without_cheaper_branches(stage.nodes)
     by_line = collections.defaultdict(list)
     for node in nodes:
@@ -69,6 +69,7 @@ def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView) -> Costs:
     )
     uncounted = [node.op for node in nodes if node.flops is None]
     uncounted += ["a loop's trips after the first"] * any(node.runs is None for node in nodes)
+    uncounted += ["what ran eagerly"] * (not is_whole)
     work: dict[int, float] = collections.defaultdict(float)
     for node in stage.nodes:
         for origin in node.origins:

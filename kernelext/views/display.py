@@ -44,11 +44,11 @@ def show_twice(
 ) -> None:
     """As static HTML and then a widget, which is given the mark that it finds that twin by."""
     if result.as_text or live.jupyter_kernel() is None:
-        _show(text(result))
+        show(text(result))
         return
     twin = html(result)
     mark = f"{zlib.crc32(twin.encode(errors='replace')):08x}"  # so that outputs are reproducible
-    _show(repr(result), f'<div data-kx-twin="{mark}">{twin}</div>')
+    show(repr(result), f'<div data-kx-twin="{mark}">{twin}</div>')
     if _is_built():
         _show_widget(widget(mark), noun)
 
@@ -59,7 +59,7 @@ def show_layout(layout: "Layout") -> None:
     from kernelext.views.layout.static import layout_html, layout_text
 
     if layout.as_text or live.jupyter_kernel() is None:
-        _show(layout_text(layout))
+        show(layout_text(layout))
         return
     # The mark is a checksum so that outputs are reproducible.
     mark = f"{zlib.crc32(repr((layout, layout.label, layout._as_read)).encode()):08x}"
@@ -80,23 +80,23 @@ def show_layout(layout: "Layout") -> None:
 
 def show_devices(devices: Devices) -> None:
     html = None if devices.as_text else receipts.devices_html(devices)
-    _show(receipts.devices_text(devices), html)
+    show(receipts.devices_text(devices), html)
 
 
 def show_check(check: Check) -> None:
     from kernelext.views.check import check_html, check_text
 
     plain = check.as_text or live.jupyter_kernel() is None
-    _show(check_text(check), None if plain else check_html(check))
+    show(check_text(check), None if plain else check_html(check))
 
 
 def show_run(run: Run, as_text: bool = False) -> None:
-    _show(receipts.run_text(run), None if as_text else receipts.run_html(run))
+    show(receipts.run_text(run), None if as_text else receipts.run_html(run))
 
 
 def _is_built() -> bool:
     if not BUNDLE.exists():
-        _show(_NOT_BUILT)
+        show(_NOT_BUILT)
     return BUNDLE.exists()
 
 
@@ -106,7 +106,7 @@ def _show_widget(widget: Any, what: str) -> None:
     publish_display_data({"text/plain": f"Run the cell to explore this {what}.", _WIDGET: view})
 
 
-def _show(text: str, html: str | None = None) -> None:
+def show(text: str, html: str | None = None) -> None:
     if live.jupyter_kernel() is None:
         print(text)
     else:

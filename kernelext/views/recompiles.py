@@ -7,7 +7,7 @@ from html import escape
 from kernelext.model.recompiles import Cause, Compilation, Recompiles
 from kernelext.model.source import CELL
 from kernelext.views.code import clip, code_row, pre, prose, style
-from kernelext.views.display import _show
+from kernelext.views.display import show
 from kernelext.views.highlight import source_spans
 from kernelext.views.receipts import count, duration, finding_text
 
@@ -17,7 +17,7 @@ _AROUND, _MOST_ROWS, _MOST_OPEN = 3, 40, 8
 
 
 def show_recompiles(report: Recompiles) -> None:
-    _show(recompiles_text(report), None if report.as_text else recompiles_html(report))
+    show(recompiles_text(report), None if report.as_text else recompiles_html(report))
 
 
 def recompiles_text(report: Recompiles) -> str:

@@ -3,7 +3,7 @@
 from html import escape
 
 from kernelext.model.shader import Definition, Shader
-from kernelext.views.display import _show
+from kernelext.views.display import show
 from kernelext.views.receipts import _SMALL, _findings_html, count, finding_text
 
 # No colours of its own, so that it suits any theme.
@@ -11,7 +11,7 @@ _ROW = "font:13px/20px var(--jp-code-font-family,monospace);padding-left:4ch;tex
 
 
 def show_shader(shader: Shader) -> None:
-    _show(shader_text(shader), None if shader.as_text else shader_html(shader))
+    show(shader_text(shader), None if shader.as_text else shader_html(shader))
 
 
 def shader_text(shader: Shader) -> str:

@@ -185,3 +185,9 @@ def test_jax_on_a_gpu():
     )
     assert [row.device for row in bench.rows] == ["cuda:0"] * 2
     assert bench.profile.kernels and bench.profile.peaks.flops > 0
+
+
+def test_work_that_only_eager_does_is_named(jax_nb):
+    bench = jax_nb("%%bench\nunused = w @ w\nx * np.sqrt(2)")
+    found = {(finding.kind, finding.line) for finding in bench.findings}
+    assert {("no_outputs", 2), ("approximate", 3)} <= found

@@ -33,7 +33,7 @@ def capture(
 ) -> tuple[Staged, tuple[Finding, ...]]:
     """`with_outputs` keeps the cell's own outputs before its gradients."""
     reach = Reach.of(program)
-    function = program.for_inspection(request.returns, reach.helpers_use, _unless_ref)
+    function = program.for_inspection(request.returns, reach.helpers_use, unless_ref)
     abstract = any(isinstance(f.value, jax.ShapeDtypeStruct) for f in reach.arrays["jax"].values())
     stopped: list[Finding] = []
     grown: list[Finding] = []
@@ -90,7 +90,7 @@ class _NoItems:
         return None
 
 
-def _unless_ref(container: Any) -> Any:
+def unless_ref(container: Any) -> Any:
     """To output the target of a last `r[0] = 1` would be a read that its author never wrote."""
     return _NoItems() if isinstance(getattr(container, "ref", container), jax.Ref) else container
 

@@ -213,7 +213,7 @@ class Reader:
         with refs.alternatives(orders * is_cond) as next_branch:
             for part, body, span in bodies:
                 inner = _Scope((*scope.group, *part), scope.path, scope.backward)
-                inner.runs, inner.bounded = scope.runs, scope.bounded
+                inner.runs, inner.bounded = scope.runs * costs.is_run(eqn, body), scope.bounded
                 taken += self._enter(eqn, body, [operands[at] for at in span], inner)
                 next_branch()
         return taken

@@ -24,7 +24,7 @@ NEEDS_VALUE = (
 
 # A jitted helper that reads a global would cache our tracer, and hand it to the user's next call.
 # Each staging gets a cache key of its own instead.
-_staging = jax.make_user_context(default_value=None)
+cache_key = jax.make_user_context(default_value=None)
 _serial = itertools.count()
 
 
@@ -65,14 +65,14 @@ def stage(
 
     # The whole program is waited for, if it runs at all.
     no_wait = mock.patch.object(jax.core.Tracer, "block_until_ready", lambda t: t, create=True)
-    with _staging(next(_serial)), no_wait, sharding.watching_set_mesh() as meshes:
+    with cache_key(next(_serial)), no_wait, sharding.watching_set_mesh() as meshes:
         closed = jax.make_jaxpr(cell)(*(example for _, example in types.values()))
     staged = _only_what_is_read(closed, arrays, reach, labels)
     return dataclasses.replace(staged, mesh=meshes[0]) if meshes else staged
 
 
 def restage(function: Callable[..., Any], inputs: list[Found], outputs: list[str]) -> Staged:
-    with _staging(next(_serial)):
+    with cache_key(next(_serial)):
         closed = jax.make_jaxpr(function)(*(found.value for found in inputs))
     return Staged(
         _without_values(closed.jaxpr, closed.jaxpr.constvars), list(closed.consts), inputs, outputs

@@ -26,6 +26,7 @@ def trace(program: Program, request: Request) -> Trace:
     captured = capture(program, request, sources)
     fx = join("fx", captured.graphs, [graph.fx for graph in captured.graphs])
     holds_backward = any(graph.backward_tags for graph in captured.graphs)
+    is_whole = all(finding.kind != "fallback" for finding in captured.findings)
     seen = Capture(
         "torch",
         captured.inputs,
@@ -35,6 +36,6 @@ def trace(program: Program, request: Request) -> Trace:
         tuple(dict.fromkeys([*captured.findings, *advice.of(fx, captured.findings)])),
         table.names("torch"),
         derived={"saved": functools.partial(saved.within, fx, is_view)} if holds_backward else {},
-        costs=lambda recipe: costs.of(recipe.whole(), captured.inputs, is_view),
+        costs=lambda recipe: costs.of(recipe.whole(), captured.inputs, is_view, is_whole),
     )
     return Trace(seen, InductorRecipe(captured.graphs, target))

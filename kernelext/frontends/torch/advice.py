@@ -8,7 +8,7 @@ from kernelext.model.source import innermost_line
 
 _SYNCS = "item|tolist|numpy|cpu"
 _BITS = {"float16": 16, "bfloat16": 16, "float32": 32, "float64": 64}
-_MEANT = re.compile("to|type_as|copy_|setitem|.*norm|.*loss|cross_entropy|i(add|sub|mul|truediv)")
+_MEANT = re.compile("to|.*_as|copy_|setitem|.*norm|.*loss|cross_entropy|i(add|sub|mul|truediv)")
 
 
 def of(fx: Stage, breaks: Iterable[Finding]) -> Iterator[Finding]:

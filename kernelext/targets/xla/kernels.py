@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterator
 
-from kernelext.costs.hlo import flops
+from kernelext.costs.hlo import flops, traffic
 from kernelext.model import Kernel, Stages
 from kernelext.targets.xla import collectives
 from kernelext.targets.xla.dumps import Dumps
@@ -38,7 +38,7 @@ def read(module: Module, tags: Tags, dumps: Dumps) -> tuple[Kernel, ...]:
         )
         library = library or any(collectives.OPCODE.fullmatch(i.opcode) for i in fused)
         target = re.search(r'custom_call_target="(.*?)"', instruction.attributes)
-        operands = (computation.instructions[name] for name in set(instruction.operands))
+        read_bytes, written = traffic(module, computation, instruction)
         # The call line stands for the whole kernel only where there is no body to point into.
         linked = lines[:-1] if instruction.opcode == "fusion" else lines
         kernels.append(
@@ -50,8 +50,8 @@ def read(module: Module, tags: Tags, dumps: Dumps) -> tuple[Kernel, ...]:
                 instruction.origins,
                 (target[1],) if target else tuple(dict.fromkeys(i.opcode for i in fused)),
                 backward=any(origin.id in tags.backward for origin in instruction.origins),
-                bytes_read=sum(operand.nbytes for operand in operands),
-                bytes_written=instruction.nbytes,
+                bytes_read=read_bytes,
+                bytes_written=written,
                 flops=flops(module, computation, instruction),
                 stages=Stages(
                     dumps.stage_names if symbol and not library else (),

@@ -153,6 +153,8 @@ def map_equations(jaxpr: Any, changes: Callable[[Any], dict[str, Any]]) -> Any:
     def copy(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(copy, value))
+        if isinstance(value, tuple) and any(core.jaxprs_in_params({"": value})):
+            return type(value)(*map(copy, value))  # a linear solve names its bodies
         if not isinstance(value, core.Jaxpr | core.ClosedJaxpr):
             return value
         if id(value) not in copies:

@@ -15,14 +15,14 @@ from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import untouched
 from kernelext.errors import Unavailable, UsageError
-from kernelext.frontends.jax.capture import _unless_ref, capture
-from kernelext.frontends.jax.staging import NEEDS_VALUE, Staged, _staging, is_alive
+from kernelext.frontends.jax.capture import capture, unless_ref
+from kernelext.frontends.jax.staging import NEEDS_VALUE, Staged, cache_key, is_alive
 from kernelext.frontends.request import Request
 from kernelext.model import Finding, Trace
 from kernelext.model.bench import Peaks
 from kernelext.runtime import devices, jax_devices
 from kernelext.targets.xla.program import frozen_inputs
-from kernelext.timing.jax import peaks, profiler
+from kernelext.timing.jax import fairness, peaks, profiler
 from kernelext.timing.subject import Subject, starting, target_of
 
 
@@ -35,6 +35,9 @@ class Cell:
         try:
             self._staged, found = capture(program, request)
             self.findings += found
+            if self._staged.outputs and not request.transforms:  # else both modes run one jaxpr
+                self.findings += fairness.unused(self._staged, program)
+                self.findings += fairness.numpy_calls(program)
         except NEEDS_VALUE as error:
             if request.transforms:
                 raise
@@ -68,7 +71,7 @@ class Cell:
         may_be_jitted = any(callable(found.value) for found in reach.objects.values())
         with (
             untouched(reach),
-            _staging(object()) if may_be_jitted else contextlib.nullcontext(),
+            cache_key(object()) if may_be_jitted else contextlib.nullcontext(),
             jax.default_device(self._device) if self._moves else contextlib.nullcontext(),
         ):
             if mode == "compiled":
@@ -100,7 +103,7 @@ class Cell:
         program = self.program
         with starting(program) as start:
             function = program.for_inspection(
-                self._request.returns, start.reach.helpers_use, _unless_ref
+                self._request.returns, start.reach.helpers_use, unless_ref
             )
             values = [found.value for found in start.reach.arrays["jax"].values()]
             values = [v for v in values if is_alive(v) and not isinstance(v, jax.ShapeDtypeStruct)]

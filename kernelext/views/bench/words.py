@@ -48,7 +48,7 @@ def percent(part: float, whole: float) -> str:
 def verdict(bench: Bench) -> str:
     """For each device, at a sweep's last value."""
     if any(finding.kind == "no_outputs" for finding in bench.findings):
-        return "No comparison: the cell has no output, so its compiled form does no work"
+        return "No comparison: compiling drops work that no output needs"
     last = {(row.device, row.mode): row for row in bench.rows}
     sentences = []
     for device in dict.fromkeys(row.device for row in bench.rows):
