@@ -19,7 +19,7 @@ from kernelext import progress
 from kernelext.views.bench.card import bench_html
 
 WORKLOADS = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "workloads.py"))
-ROUNDS = 3
+ROUNDS = {"torch_timer": 3, "jax_loop": 15}  # JAX's own loop varies by 20% from round to round
 missed = []
 
 
@@ -56,15 +56,15 @@ def accuracy(name, function, compiled, args, timer):
     """The two take turns, so that a change in the machine's load reaches both."""
     compiled(*args)
     ours, theirs = {"eager": [], "compiled": []}, {"eager": [], "compiled": []}
-    for _ in range(ROUNDS):
+    for _ in range(ROUNDS[timer.__name__]):
         theirs["eager"].append(timer(function, *args))
         for row in kernelext.bench(function, *args, device="cpu").rows:
             ours[row.mode].append(row.median)
         theirs["compiled"].append(timer(compiled, *args))
     for mode in ours:
-        a, b = statistics.median(ours[mode]), statistics.median(theirs[mode])
-        figure = f"{a * 1e3:.2f} and {b * 1e3:.2f} ms, {a / b - 1:+.1%}"
-        report(f"{name}, {mode}", figure, "within 10%", abs(a / b - 1) <= 0.1)
+        off = statistics.median(a / b - 1 for a, b in zip(ours[mode], theirs[mode], strict=True))
+        figure = f"{off:+.1%} of {min(theirs[mode]) * 1e3:.2f} to {max(theirs[mode]) * 1e3:.2f} ms"
+        report(f"{name}, {mode}", figure, "within 10%", abs(off) <= 0.1)
 
 
 def coverage(name, bench):
