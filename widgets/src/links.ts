@@ -32,7 +32,7 @@ export class Links {
 
   constructor(private readonly trace: Trace) {
     const colours = trace.sources.map((s) => new Map(s.lines.map(([n], i) => [n, s.colours[i]])));
-    const times = trace.columns[0]?.times;
+    const times = trace.columns?.[0]?.times;
     this.seconds = times ? times.kernels.reduce((a, b) => a + b, times.unattributed) : 0;
     this.writers = trace.sources.filter((source) => source.colours.some(Boolean)).length;
     this.colourOf = trace.origins.map((places) => {

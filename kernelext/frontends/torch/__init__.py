@@ -26,7 +26,7 @@ def trace(program: Program, request: Request) -> Trace:
     captured = capture(program, request, sources)
     fx = join("fx", captured.graphs, [graph.fx for graph in captured.graphs])
     holds_backward = any(graph.backward_tags for graph in captured.graphs)
-    is_whole = all(finding.kind != "fallback" for finding in captured.findings)
+    is_whole = all(finding.kind not in ("fallback", "graph_break") for finding in captured.findings)
     seen = Capture(
         "torch",
         captured.inputs,
