@@ -23,7 +23,7 @@ export class Search {
     const placeholder = "Search operators";
     Object.assign(this.box, { type: "search", placeholder, ariaLabel: placeholder });
     const frameworks = new Set(entries.map(([, framework]) => TITLES[framework]));
-    this.tabs = new Tabs("kx-op-filter", ["All", ...frameworks], (name) => {
+    this.tabs = new Tabs("kx-switch", ["All", ...frameworks], (name) => {
       this.framework = name;
       this.filter();
     });
