@@ -1,6 +1,13 @@
 """Results as widgets, static HTML and text. Nothing here imports a framework."""
 
-from kernelext.views.display import show_check, show_devices, show_layout, show_run, show_trace
+from kernelext.views.display import (
+    show_check,
+    show_devices,
+    show_layout,
+    show_run,
+    show_trace,
+    trace_widget,
+)
 from kernelext.views.live import close_all
 from kernelext.views.ticker import progress_line
 
@@ -12,4 +19,5 @@ __all__ = [
     "show_layout",
     "show_run",
     "show_trace",
+    "trace_widget",
 ]

@@ -21,6 +21,7 @@ class Answering(anywidget.AnyWidget):
 
     payload = traitlets.Bytes().tag(sync=True)
     twin = traitlets.Unicode().tag(sync=True)
+    selection = traitlets.Dict().tag(sync=True)
 
     def __init__(self, payload: Json, twin: str) -> None:
         self._pending: dict[str, threading.Event] = {}

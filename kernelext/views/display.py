@@ -27,12 +27,14 @@ def show_trace(trace: Trace) -> None:
     """Display the static twin and then the explorer, or plain text. Computes no stage."""
     from kernelext.views.twin import twin_html
 
-    def explorer(mark: str) -> Any:
-        from kernelext.views.explorer import Explorer
+    show_twice(trace, "trace", trace_text, twin_html, lambda mark: trace_widget(trace, mark))
 
-        return Explorer(trace, twin=mark)
 
-    show_twice(trace, "trace", trace_text, twin_html, explorer)
+def trace_widget(trace: Trace, twin: str = "") -> Any:
+    """A new explorer, which is the caller's to show and to close."""
+    from kernelext.views.explorer import Explorer
+
+    return Explorer(trace, twin=twin)
 
 
 def show_twice(
