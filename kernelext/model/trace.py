@@ -1,6 +1,7 @@
 """The result of inspecting a cell."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -16,6 +17,10 @@ from kernelext.model.times import Times
 
 if TYPE_CHECKING:
     from kernelext.layouts.layout import Layout
+
+
+class NotSaved(Unavailable):
+    """What a saved trace's file doesn't hold."""
 
 
 class TargetInfo(Protocol):
@@ -126,6 +131,8 @@ class Trace:
         """In launch order, forward before backward. Generated on first use."""
         try:
             kernels = self._recipe.kernels()
+        except NotSaved:
+            raise  # which is no finding about the program
         except Unavailable as error:
             self._failures = (
                 Finding("unavailable", None, f"No kernels for {self.target}. {error}"),
@@ -143,6 +150,14 @@ class Trace:
         if not self._capture.costs:
             raise Unavailable("This trace has no counts of FLOPs or bytes. Use %%trace.")
         return self._capture.costs(self._recipe)
+
+    def ready_costs(self) -> Costs | None:
+        """`costs`, if this trace has any and they need no compiling."""
+        lowered = self.has_kernels or self.stages.computed.keys() & self._recipe.stage_names
+        if lowered or self.framework == "jax" or "costs" in vars(self):
+            with contextlib.suppress(Unavailable):
+                return self.costs
+        return None
 
     @property
     def flops(self) -> int:
@@ -162,6 +177,11 @@ class Trace:
     def kernel_graph(self) -> Stage:
         """The program grouped by kernel: an edge between two groups is a buffer in memory."""
         return self._recipe.kernel_graph()
+
+    @property
+    def has_kernel_graph(self) -> bool:
+        """Whether `kernel_graph` has been computed."""
+        return "kernel_graph" in vars(self)
 
     @property
     def saved(self) -> tuple[Saved, ...]:
@@ -185,6 +205,23 @@ class Trace:
             other._family, other.as_text = self._family, self.as_text
             self._family[target] = other
         return self._family[target]
+
+    @property
+    def reached(self) -> dict[str, "Trace"]:
+        """This trace and those that `on` has made so far, by the name that each was asked for."""
+        return dict(self._family)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write what is computed so far: `.json` for `kernelext.load`, or `.html` for a browser."""
+        from kernelext.saving import save
+
+        save(self, path)
+
+    def widget(self) -> Any:
+        """The explorer as an ipywidget."""
+        from kernelext.views import trace_widget
+
+        return trace_widget(self)
 
     def __repr__(self) -> str:
         shown = [*self.inputs[:6], *([f"+{len(self.inputs) - 6} more"] * (len(self.inputs) > 6))]

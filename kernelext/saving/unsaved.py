@@ -1,0 +1,48 @@
+"""What a saved trace says when it is asked for something that its file doesn't hold."""
+
+from collections.abc import Iterable
+
+from kernelext.model import Finding
+from kernelext.model.trace import NotSaved
+
+
+def stage(target: str, name: str) -> NotSaved:
+    return _uncomputed(f"The {name} stage for {target} wasn't", target, f".stages[{name!r}]")
+
+
+def kernels(target: str, findings: Iterable[Finding]) -> NotSaved:
+    for finding in findings:
+        if finding.kind == "unavailable":  # they were tried, and this is why they failed
+            return NotSaved(finding.message)
+    return _uncomputed(f"The kernels for {target} weren't", target, ".kernels")
+
+
+def kernel_stage(target: str, index: int, name: str) -> NotSaved:
+    return _uncomputed(
+        f"This kernel's {name} wasn't", target, f".kernels[{index}].stages[{name!r}]"
+    )
+
+
+def kernel_graph(target: str) -> NotSaved:
+    return _uncomputed(f"The graph of kernels for {target} wasn't", target, ".kernel_graph")
+
+
+def costs(target: str) -> NotSaved:
+    return _uncomputed(f"The costs for {target} weren't", target, ".costs")
+
+
+def target(name: str) -> NotSaved:
+    return _uncomputed(f"The program for {name} wasn't", name, ".kernels")
+
+
+def layout(label: str) -> NotSaved:
+    return NotSaved(
+        f"A saved trace holds no array's values. For the pattern of {label}, run the cell again."
+    )
+
+
+def _uncomputed(what: str, target: str, attribute: str) -> NotSaved:
+    return NotSaved(
+        f"{what} computed when this file was saved. Trace the cell again with -o t, "
+        f"evaluate t.on({target!r}){attribute}, and then save it."
+    )
