@@ -11,6 +11,7 @@ from kernelext.cell.program import Program, from_call
 from kernelext.cell.text import CellText
 from kernelext.errors import Unavailable, UsageError, unknown
 from kernelext.frontends.request import Request, Transform
+from kernelext.history import history, recorded
 from kernelext.layouts.layout import Layout
 from kernelext.model import Check, Devices, Trace
 from kernelext.runtime import devices as attached
@@ -115,41 +116,49 @@ def _names(names: Names) -> tuple[str, ...]:
     return tuple(name.strip() for each in lists for name in each.split(",") if name.strip())
 
 
+@recorded
 def trace(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
     """`%%trace` for the call `fn(*args)`. Flags are keywords: `grad=True, wrt="w"`."""
     return inspect(from_call(fn, args), **flags)
 
 
+@recorded
 def jaxpr(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
     """`%%jaxpr` for the call `fn(*args)`."""
     return inspect(from_call(fn, args), "jax", **flags)
 
 
+@recorded
 def fx(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
     """`%%fx` for the call `fn(*args)`."""
     return inspect(from_call(fn, args), "torch", **flags)
 
 
+@recorded
 def lazy(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
     """`%%lazy` for the call `fn(*args)`."""
     return inspect(from_call(fn, args), "lazy", **flags)
 
 
+@recorded
 def kernels(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
     """`%%kernels` for the call `fn(*args)`: `kernelext.kernels(f, x, target="cpu")`."""
     return inspect(from_call(fn, args), None, True, **flags)
 
 
+@recorded
 def check(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Check:
     """`%%check` for the call `fn(*args)`: `kernelext.check(f, x, target="metal").ok`."""
     return check_program(from_call(fn, args), **flags)
 
 
+@recorded
 def refs(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> "Refs":
     """`%%refs` for the call `fn(*args)`."""
     return record_refs(from_call(fn, args), **flags)
 
 
+@recorded
 def metal(source: str, *, text: bool = False) -> Trace:
     """`%%metal` for a string. It binds no name: each kernel is an attribute of the result."""
     from kernelext.runtime.shaders import compile_shader
@@ -159,6 +168,7 @@ def metal(source: str, *, text: bool = False) -> Trace:
     return compile_shader(CellText(source, source, 1), text)
 
 
+@recorded
 def sparse(
     array: Any, /, *, formats: bool = False, bench: bool = False, text: bool = False
 ) -> Layout:
@@ -176,6 +186,7 @@ def run_on(
 ) -> Any:
     """`%%run_on` for the call `fn(*args)`: its value or, with `receipt`, `(value, Run)`."""
     value, done = run(from_call(fn, args), device, eager)
+    history.record(done, "run_on")
     return (value, done) if receipt else value
 
 

@@ -124,6 +124,14 @@ class Layout:
 
         return plot(self, ax, 0 if batch is None else self._plane(batch))
 
+    def widget(self) -> Any:
+        """An ipywidget, whose `selection` has the pinned `slot` and its `index`."""
+        from kernelext.views.layout.widget import LayoutView
+
+        view = LayoutView(self)
+        view.validate()
+        return view
+
     def __repr__(self) -> str:
         return f"Layout({self.format}, shape={self.shape}, {self.dtype}, stored={self.stored})"
 

@@ -10,6 +10,7 @@ from IPython.core.magic import Magics, needs_local_scope, no_var_expand, output_
 
 from kernelext.cell import text
 from kernelext.errors import UsageError
+from kernelext.history import history
 from kernelext.magics import flags
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ Scope = dict[str, Any] | None
 
 BIND = arguments.argument("-o", metavar="NAME", help="Also bind the result to NAME.")
 TEXT = arguments.argument("--text", action="store_true", help="Display plain text.")
+_UNRECORDED = ("devices", "dashboard")  # the dashboard shows both anyway
 _IN_ORDER: dict[str, Any] = {"dest": "transforms", "default": []}
 OUTPUTS = (
     arguments.argument(
@@ -79,6 +81,7 @@ class Base(Magics):
 
     def _flags(self, name: str, line: str, has_code: bool) -> tuple[argparse.Namespace, str]:
         options, code = flags.parse(getattr(self, name).parser, line, has_code)
+        options.magic = name
         if options.o is not None and not options.o.isidentifier():
             raise UsageError(f"-o needs a variable's name, not {options.o!r}.")
         return options, code
@@ -102,12 +105,12 @@ class Base(Magics):
 
     def _keywords(self, options: argparse.Namespace) -> dict[str, Any]:
         """The flags, as a Python twin takes them."""
-        return {key: value for key, value in vars(options).items() if key != "o"}
+        return {key: value for key, value in vars(options).items() if key not in ("o", "magic")}
 
     def _bind(self, options: argparse.Namespace, result: Any) -> Any:
         if options.o is not None:
             self.shell.user_ns[options.o] = result
-        return result
+        return result if options.magic in _UNRECORDED else history.record(result, options.magic)
 
 
 def _calling_line() -> int:

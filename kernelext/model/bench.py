@@ -142,6 +142,12 @@ class Bench:
 
         return curves(self, ax)
 
+    def widget(self) -> Any:
+        """An ipywidget, whose `selection` is `{"row": n}` for `rows[n]`."""
+        from kernelext.views.bench import bench_widget
+
+        return bench_widget(self)
+
     def __repr__(self) -> str:
         modes = " and ".join(dict.fromkeys(row.mode for row in self.rows))
         devices = ", ".join(dict.fromkeys(row.device for row in self.rows))

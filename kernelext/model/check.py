@@ -69,6 +69,13 @@ class Check:
         """Every row that ran matches, and one did."""
         return {row.status for row in self.rows} - {"unavailable"} == {"match"}
 
+    def widget(self) -> Any:
+        """An ipywidget, whose `selection` is `{"row": n}` for `rows[n]`."""
+        from kernelext.views import card_widget
+        from kernelext.views.check import check_html
+
+        return card_widget(check_html(self), len(self.rows))
+
     def __repr__(self) -> str:
         return f"Check({', '.join(f'{row.target}: {row.status}' for row in self.rows)})"
 

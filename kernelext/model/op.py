@@ -73,6 +73,12 @@ class Op:
         """Which of `sample` and `inductor` have yet to be computed."""
         return tuple(name for name in ("sample", "inductor") if callable(vars(self)[f"_{name}"]))
 
+    def widget(self) -> Any:
+        """An ipywidget, whose `selection` has the `op` and the `tab` that were chosen."""
+        from kernelext.views.op import op_widget
+
+        return op_widget(self)
+
     def __repr__(self) -> str:
         return f"Op({self.framework} {self.name}; stages: {', '.join(self.stages)})"
 
@@ -108,6 +114,12 @@ class Index:
             for entry in self.entries
             if all(word in f"{entry.name} {entry.summary}".lower() for word in words)
         ]
+
+    def widget(self) -> Any:
+        """An ipywidget, whose `selection` has the `op` and the `tab` that were chosen."""
+        from kernelext.views.op import op_widget
+
+        return op_widget(self)
 
     def __repr__(self) -> str:
         counts = collections.Counter(entry.framework for entry in self.entries)

@@ -1,7 +1,7 @@
 """What a cell compiled while it ran, and why any of it was compiled again."""
 
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from kernelext.errors import Unavailable
 from kernelext.model.source import Finding, Source
@@ -82,6 +82,13 @@ class Recompiles(Trace):
         text = "\n".join(f"{each.function}({each.arguments})" for each in self.compilations)
         listing = Stage("compilations", "text", text, {})
         super().__init__(Capture(framework, (), sources, (), listing, causes, ()), _AsItRan())
+
+    def widget(self) -> Any:
+        """An ipywidget, whose `selection` is `{"row": n}` for `compilations[n]`."""
+        from kernelext.views import card_widget
+        from kernelext.views.recompiles import recompiles_html
+
+        return card_widget(recompiles_html(self), len(self.compilations))
 
     def __repr__(self) -> str:
         again = sum(bool(each.changes) for each in self.compilations)

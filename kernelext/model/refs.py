@@ -116,6 +116,18 @@ class Refs:
     origins: tuple[Origin, ...]
     as_text: bool = False
 
+    @property
+    def nbytes(self) -> int:
+        """Of the values that it keeps."""
+        lives = (life for lane in self.lanes.values() for life in lane._lives)
+        return sum(values.nbytes for life in lives for _, values in (*life._copies, *life._writes))
+
+    def widget(self) -> Any:
+        """An ipywidget, whose `selection` has the `event` that was stepped to."""
+        from kernelext.views.refs import refs_widget
+
+        return refs_widget(self)
+
     def __repr__(self) -> str:
         names = ", ".join([*self.lanes][:8] + ["..."] * (len(self.lanes) > 8)) or "no Refs"
         counts = {"event": len(self.events), "finding": len(self.findings)}

@@ -1,6 +1,7 @@
 """The devices that can run a cell, and the receipt of one run."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from kernelext.model.source import Finding
 
@@ -15,6 +16,25 @@ class Run:
     compile_seconds: float = field(repr=False)
     run_seconds: float = field(repr=False)
     findings: tuple[Finding, ...] = ()
+
+    def widget(self) -> Any:
+        """An ipywidget, in which there is nothing to select."""
+        from kernelext.views import card_widget
+        from kernelext.views.receipts import run_html
+
+        return card_widget(run_html(self))
+
+
+@dataclass(frozen=True)
+class Memory:
+    """How full a device is, in bytes. None is what nothing reports."""
+
+    name: str
+    description: str
+    used: int | None = None
+    total: int | None = None
+    own: int | None = None  # this process's part of `used`
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -32,6 +52,13 @@ class Devices:
     notes: tuple[tuple[str, str], ...]  # each framework, with its version and state
     findings: tuple[Finding, ...] = ()
     as_text: bool = field(default=False, repr=False, compare=False)
+
+    def widget(self) -> Any:
+        """An ipywidget, whose `selection` is `{"row": n}` for `rows[n]`."""
+        from kernelext.views import card_widget
+        from kernelext.views.receipts import devices_html
+
+        return card_widget(devices_html(self), len(self.rows))
 
     def _ipython_display_(self) -> None:
         from kernelext.views import show_devices

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelext.errors import Unavailable
 from kernelext.model.source import CELL, Finding, Origin, Place, Source
@@ -83,6 +83,13 @@ class Shader(Trace):
             _Written(_Target("metal", "Apple GPU", not emulated), kernels),
         )
         self.kernels = kernels
+
+    def widget(self) -> Any:
+        """An ipywidget, whose `selection` is `{"row": n}` for `definitions[n]`."""
+        from kernelext.views import card_widget
+        from kernelext.views.shader import shader_html
+
+        return card_widget(shader_html(self), len(self.definitions))
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         functions: dict[str, Callable[..., None]] = vars(self).get("functions", {})

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelext.cell.program import Program, from_call
+from kernelext.history import history
 from kernelext.model.recompiles import Recompiles
 from kernelext.recompiling import causes
 from kernelext.recompiling.imports import once_imported
@@ -31,7 +32,7 @@ def recompiles(
     reports: list[Recompiles] = []
 
     def deliver(report: Recompiles) -> None:
-        reports.append(report)
+        reports.append(history.record(report, "recompiles"))
         if not receipt or report.stopped_by:  # after an exception it can't be returned
             show_recompiles(report)
 

@@ -12,6 +12,7 @@ from kernelext.cell import framework
 from kernelext.cell.program import Program, from_call
 from kernelext.cell.reach import Reach
 from kernelext.errors import Unavailable, UsageError, first_line
+from kernelext.history import recorded
 from kernelext.model import Finding, Trace
 from kernelext.model.bench import Bench, BenchRow, Profile
 from kernelext.runtime import devices
@@ -22,6 +23,7 @@ from kernelext.timing.sweep import Sweep
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|RESOURCE_EXHAUSTED", re.IGNORECASE)
 
 
+@recorded
 def bench(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Bench:
     """`%%bench` for the call `fn(*args)`: `kernelext.bench(f, x, device="cpu", grad=True)`."""
     return bench_program(from_call(fn, args), **flags)

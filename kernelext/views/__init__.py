@@ -1,6 +1,7 @@
 """Results as widgets, static HTML and text. Nothing here imports a framework."""
 
 from kernelext.views.display import (
+    card_widget,
     show_check,
     show_devices,
     show_layout,
@@ -12,6 +13,7 @@ from kernelext.views.live import close_all
 from kernelext.views.ticker import progress_line
 
 __all__ = [
+    "card_widget",
     "close_all",
     "progress_line",
     "show_check",

@@ -2,26 +2,23 @@
 
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import anywidget
 import traitlets
 
 from kernelext import progress
 from kernelext.errors import Unavailable
 from kernelext.model.wire import Json
 from kernelext.views.payload import pack
+from kernelext.views.widget import STATIC, View
 
-STATIC = Path(__file__).parent / "static"
+__all__ = ["STATIC", "Answering"]
 
 
-class Answering(anywidget.AnyWidget):
+class Answering(View):
     """The browser sends `{id, want}` or `{id, stop}`. It gets `step`s, then `done` or `error`."""
 
     payload = traitlets.Bytes().tag(sync=True)
-    twin = traitlets.Unicode().tag(sync=True)
-    selection = traitlets.Dict().tag(sync=True)
 
     def __init__(self, payload: Json, twin: str) -> None:
         self._pending: dict[str, threading.Event] = {}
@@ -35,8 +32,6 @@ class Answering(anywidget.AnyWidget):
     def close(self) -> None:
         for cancelled in list(self._pending.values()):
             cancelled.set()
-        if self.comm is not None:
-            self.layout.close()  # a widget of its own, which ipywidgets would keep for ever
         super().close()
 
     def _receive(self, _widget: object, message: Json, _buffers: object) -> None:

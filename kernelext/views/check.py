@@ -11,7 +11,7 @@ from kernelext.model.source import CELL
 from kernelext.views import errors
 from kernelext.views.code import code_row, pre, prose, style
 from kernelext.views.highlight import Highlighter, language_of, source_spans
-from kernelext.views.receipts import count, finding_text
+from kernelext.views.receipts import count, finding_text, selectable
 
 _MARKS = {"match": "✓", "mismatch": "✗", "undefined": "?", "unavailable": "·"}
 _COLOURS = {"match": "#12a884", "mismatch": "#e5484d", "undefined": "#e69f00"}
@@ -24,7 +24,7 @@ _LARGEST_LINK = 100_000  # a script in a link is saved with the notebook
 def check_text(check: Check) -> str:
     table = [_HEAD, *map(_cells, check.rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [_verdict(check), *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
+    lines = [verdict(check), *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
     for at, row in enumerate(check.rows):
         lines += [f"\n{row.target}: {_message(row)}"] * bool(row.message)
         lines += [f"{n:4} | {text}" for n, text in _source(check, row) if n == row.line]
@@ -40,19 +40,21 @@ def check_text(check: Check) -> str:
 
 def check_html(check: Check) -> str:
     head = "".join(f"<th>{title}</th>" for title in _HEAD)
-    rows = "".join(map(_table_row, check.rows))
+    rows = "".join(
+        f"<tr{selectable(row=at)}>{_table_row(r)}</tr>" for at, r in enumerate(check.rows)
+    )
     details = "".join(_details(check, row, at) for at, row in enumerate(check.rows))
     findings = "".join(
         f'<p class="kx-check-finding">{prose(finding_text(f)[2:])}</p>' for f in _others(check)
     )
     return (
-        f'{style("check.css")}<div class="kx-card kx-check"><p><b>{escape(_verdict(check))}</b></p>'
+        f'{style("check.css")}<div class="kx-card kx-check"><p><b>{escape(verdict(check))}</b></p>'
         f"<table><thead><tr>{head}<th></th></tr></thead><tbody>{rows}</tbody></table>"
         f"{details}{findings}</div>"
     )
 
 
-def _verdict(check: Check) -> str:
+def verdict(check: Check) -> str:
     verdicts = [
         f"{words}: {', '.join(targets)}"
         for status, words in _WRONG.items()
@@ -92,9 +94,9 @@ def _table_row(row: CheckRow) -> str:
     start = f'<td><b>{target}</b></td><td style="color:{colour}"><b>{status}</b></td>'
     note = "" if _has_details(row) else prose(_message(row))
     if row.status == "unavailable":
-        return f'<tr>{start}<td colspan="4" class="kx-check-note">{note}</td></tr>'
+        return f'{start}<td colspan="4" class="kx-check-note">{note}</td>'
     cells = "".join(f"<td>{cell}</td>" for cell in rest)
-    return f'<tr>{start}{cells}<td class="kx-check-note">{note}</td></tr>'
+    return f'{start}{cells}<td class="kx-check-note">{note}</td>'
 
 
 def _details(check: Check, row: CheckRow, at: int) -> str:

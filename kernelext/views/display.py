@@ -33,8 +33,17 @@ def show_trace(trace: Trace) -> None:
 def trace_widget(trace: Trace, twin: str = "") -> Any:
     """A new explorer, which is the caller's to show and to close."""
     from kernelext.views.explorer import Explorer
+    from kernelext.views.twin import twin_html
 
-    return Explorer(trace, twin=twin)
+    explorer = Explorer(trace, twin=twin)
+    explorer.static = lambda: twin_html(trace)
+    return explorer
+
+
+def card_widget(html: str, rows: int = 0) -> Any:
+    from kernelext.views.card import Card
+
+    return Card(html, rows)
 
 
 def show_twice(
@@ -49,10 +58,10 @@ def show_twice(
         show(text(result))
         return
     twin = html(result)
-    mark = f"{zlib.crc32(twin.encode(errors='replace')):08x}"  # so that outputs are reproducible
-    show(repr(result), f'<div data-kx-twin="{mark}">{twin}</div>')
-    if _is_built():
-        _show_widget(widget(mark), noun)
+    mark = mark_of(twin)
+    show(repr(result), marked(twin, mark))
+    if is_built():
+        show_widget(widget(mark), noun)
 
 
 def show_layout(layout: "Layout") -> None:
@@ -63,19 +72,16 @@ def show_layout(layout: "Layout") -> None:
     if layout.as_text or live.jupyter_kernel() is None:
         show(layout_text(layout))
         return
-    # The mark is a checksum so that outputs are reproducible.
-    mark = f"{zlib.crc32(repr((layout, layout.label, layout._as_read)).encode()):08x}"
-    output = {"display_id": uuid.uuid4().hex}
+    mark, output = mark_of(repr((layout, layout.label, layout._as_read))), uuid.uuid4().hex
 
-    def twin(html: str, **update: bool) -> None:
-        data = {"text/plain": repr(layout), "text/html": f'<div data-kx-twin="{mark}">{html}</div>'}
-        publish_display_data(data, transient=output, **update)
+    def twin(html: str, update: bool = False) -> None:
+        show(repr(layout), marked(html, mark), output, update)
 
     twin(f'{style("twin.css")}<div class="kx-twin">{escape(repr(layout))}</div>')
-    if _is_built():
+    if is_built():
         from kernelext.views.layout.widget import LayoutView
 
-        _show_widget(widget := LayoutView(layout, twin=mark), "layout")
+        show_widget(widget := LayoutView(layout, twin=mark), "layout")
         widget.validate()
     twin(layout_html(layout), update=True)
 
@@ -96,20 +102,37 @@ def show_run(run: Run, as_text: bool = False) -> None:
     show(receipts.run_text(run), None if as_text else receipts.run_html(run))
 
 
-def _is_built() -> bool:
+def is_built() -> bool:
     if not BUNDLE.exists():
         show(_NOT_BUILT)
     return BUNDLE.exists()
 
 
-def _show_widget(widget: Any, what: str) -> None:
-    live.keep(widget)
+def mark_of(text: str) -> str:
+    """What a widget finds its twin by. It is a checksum so that outputs are reproducible."""
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def marked(html: str, mark: str) -> str:
+    return f'<div data-kx-twin="{mark}">{html}</div>'
+
+
+def show_widget(widget: Any, what: str, lasting: bool = False) -> None:
+    """For a widget that is ours to close."""
+    live.keep(widget, lasting)
+    publish_widget(widget, what)
+
+
+def publish_widget(widget: Any, what: str) -> None:
     view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
     publish_display_data({"text/plain": f"Run the cell to explore this {what}.", _WIDGET: view})
 
 
-def show(text: str, html: str | None = None) -> None:
+def show(text: str, html: str | None = None, output: str = "", update: bool = False) -> None:
+    """An output that is given an id can be updated later."""
     if live.jupyter_kernel() is None:
         print(text)
-    else:
-        publish_display_data({"text/plain": text, **({"text/html": html} if html else {})})
+        return
+    named: dict[str, Any] = {"transient": {"display_id": output}, "update": update}
+    data = {"text/plain": text, **({"text/html": html} if html else {})}
+    publish_display_data(data, **(named if output else {}))

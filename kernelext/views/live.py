@@ -15,6 +15,7 @@ class _Shown(NamedTuple):
     widget: Widget
     cell: str | None
     execution: str | None
+    lasting: bool
 
 
 _shown: list[_Shown] = []
@@ -25,15 +26,18 @@ def jupyter_kernel() -> Any:
     return getattr(get_ipython(), "kernel", None)
 
 
-def keep(widget: Widget) -> None:
-    """Record a widget of the running cell, and close those of its earlier runs."""
+def keep(widget: Widget, lasting: bool = False) -> None:
+    """Record a widget of the running cell, and close those of its earlier runs.
+
+    Lasting widgets are counted apart, so that the results that a dashboard lists can't close it.
+    """
     request = jupyter_kernel().get_parent()
     cell = request.get("metadata", {}).get("cellId")
     execution = request.get("header", {}).get("msg_id")
     for old in [s for s in _shown if cell and s.cell == cell and s.execution != execution]:
         _close(old)
-    _shown.append(_Shown(widget, cell, execution))
-    for old in _shown[:-MOST_LIVE]:
+    _shown.append(_Shown(widget, cell, execution, lasting))
+    for old in [s for s in _shown if s.lasting == lasting][:-MOST_LIVE]:
         _close(old)
 
 

@@ -1,5 +1,6 @@
 """The small results, as text and HTML: a run's receipt, the table of devices, and findings."""
 
+import json
 from collections.abc import Iterable
 from html import escape
 
@@ -19,17 +20,22 @@ def count(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
+def selectable(**selection: object) -> str:
+    """The attribute with which a click in a `Card` selects an element."""
+    return f' data-select="{escape(json.dumps(selection))}"'
+
+
 def finding_text(finding: Finding) -> str:
     where = "" if finding.line is None else f"line {finding.line}: "
     return f"! {where}{finding.kind}: {finding.message}"
 
 
 def run_text(run: Run) -> str:
-    return "\n".join([_receipt(run), *map(finding_text, run.findings)])
+    return "\n".join([receipt(run), *map(finding_text, run.findings)])
 
 
 def run_html(run: Run) -> str:
-    return f'<div style="{_SMALL}">{escape(_receipt(run))}</div>{_findings_html(run.findings)}'
+    return f'<div style="{_SMALL}">{escape(receipt(run))}</div>{_findings_html(run.findings)}'
 
 
 def devices_text(devices: Devices) -> str:
@@ -41,16 +47,17 @@ def devices_text(devices: Devices) -> str:
 
 def devices_html(devices: Devices) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
-        return "".join(["<tr>", *(f'<{tag} style="{_LEFT}">{escape(c)}</{tag}>' for c in cells)])
+        return "".join(f'<{tag} style="{_LEFT}">{escape(c)}</{tag}>' for c in cells)
 
-    head = row("th", ("framework", "device", "description"))
-    body = "".join(row("td", cells) for cells in _device_rows(devices))
+    head = f"<tr>{row('th', ('framework', 'device', 'description'))}</tr>"
+    rows = enumerate(_device_rows(devices))
+    body = "".join(f"<tr{selectable(row=at)}>{row('td', cells)}</tr>" for at, cells in rows)
     table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>" if devices.rows else ""
     notes = "".join(f'<div style="{_SMALL}">{escape(note)}</div>' for note in _notes(devices))
     return table + notes + _findings_html(devices.findings)
 
 
-def _receipt(run: Run) -> str:
+def receipt(run: Run) -> str:
     # "jax.jit" already names its framework; "eager" doesn't.
     named = run.backend.startswith(run.framework)
     parts = [run.device, run.backend if named else f"{run.framework} {run.backend}"]

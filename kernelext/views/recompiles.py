@@ -9,7 +9,7 @@ from kernelext.model.source import CELL
 from kernelext.views.code import clip, code_row, pre, prose, style
 from kernelext.views.display import show
 from kernelext.views.highlight import source_spans
-from kernelext.views.receipts import count, duration, finding_text
+from kernelext.views.receipts import count, duration, finding_text, selectable
 
 _COLOURS = {"recompile": "#e69f00", "recompile_limit": "#e5484d", "graph_break": "#3d7fe0"}
 _HEAD = ("line", "function", "arguments", "why", "time")
@@ -21,7 +21,7 @@ def show_recompiles(report: Recompiles) -> None:
 
 
 def recompiles_text(report: Recompiles) -> str:
-    lines = [" · ".join(_heading(report))]
+    lines = [" · ".join(heading(report))]
     for cause in report.causes:
         lines.append(finding_text(cause).removesuffix(cause.fix).rstrip())
         if note := " ".join(filter(None, [_lost(cause) and f"{_lost(cause)}.", cause.fix])):
@@ -34,7 +34,7 @@ def recompiles_text(report: Recompiles) -> str:
 
 
 def recompiles_html(report: Recompiles) -> str:
-    verdict, *rest = map(escape, _heading(report))
+    verdict, *rest = map(escape, heading(report))
     parts = [f'<p><b>{verdict}</b><span class="kx-c">{"".join(f" · {r}" for r in rest)}</span></p>']
     if report.causes:
         parts.append(f'<div class="kx-again-source">{"".join(_source(report))}</div>')
@@ -44,7 +44,7 @@ def recompiles_html(report: Recompiles) -> str:
     return f'{style("recompiles.css")}<div class="kx-card kx-again">{"".join(parts)}</div>'
 
 
-def _heading(report: Recompiles) -> list[str]:
+def heading(report: Recompiles) -> list[str]:
     stopped = [f"stopped by {report.stopped_by}"] * bool(report.stopped_by)
     everything = (*report.compilations, *report.operations)
     if not everything:
@@ -88,11 +88,11 @@ def _table(report: Recompiles) -> str:
     shown = report.compilations[:_MOST_ROWS]
     longest = max(each.seconds for each in shown) or 1
     rows = []
-    for each in shown:
+    for at, each in enumerate(shown):
         line, function, arguments, why, time = map(escape, _cells(each))
         kind = "kx-again-lost" if each.changes else "kx-c"
         rows.append(
-            f'<tr><td class="kx-c">{line}</td><td><code>{function}</code></td>'
+            f'<tr{selectable(row=at)}><td class="kx-c">{line}</td><td><code>{function}</code></td>'
             f'<td><code>{arguments}</code></td><td class="{kind}">{why}</td><td>{time}</td>'
             f'<td class="{kind}"><i style="width:{each.seconds / longest:.0%}"></i></td></tr>'
         )

@@ -4,7 +4,7 @@ from html import escape
 
 from kernelext.model.shader import Definition, Shader
 from kernelext.views.display import show
-from kernelext.views.receipts import _SMALL, _findings_html, count, finding_text
+from kernelext.views.receipts import _SMALL, _findings_html, count, finding_text, selectable
 
 # No colours of its own, so that it suits any theme.
 _ROW = "font:13px/20px var(--jp-code-font-family,monospace);padding-left:4ch;text-indent:-4ch"
@@ -20,15 +20,15 @@ def shader_text(shader: Shader) -> str:
         f"  {_place(each)}".rstrip()
         for each in shader.definitions
     ]
-    return "\n".join([_heading(shader), *rows, *map(finding_text, shader.findings)])
+    return "\n".join([heading(shader), *rows, *map(finding_text, shader.findings)])
 
 
 def shader_html(shader: Shader) -> str:
-    rows = "".join(map(_row, shader.definitions))
-    return f'<div style="{_SMALL}">{_heading(shader)}</div>{rows}{_findings_html(shader.findings)}'
+    rows = "".join(_row(at, each) for at, each in enumerate(shader.definitions))
+    return f'<div style="{_SMALL}">{heading(shader)}</div>{rows}{_findings_html(shader.findings)}'
 
 
-def _row(definition: Definition) -> str:
+def _row(at: int, definition: Definition) -> str:
     arguments = ", ".join(
         f'<span style="white-space:nowrap"><span style="opacity:0.65">{escape(kind)}</span> '
         f"{escape(name)}</span>"
@@ -36,12 +36,13 @@ def _row(definition: Definition) -> str:
     )
     place = f"{_SMALL};font-family:var(--jp-ui-font-family,sans-serif);white-space:nowrap"
     return (
-        f'<div style="{_ROW}"><b>{escape(definition.name)}</b>({arguments})&ensp; '
+        f'<div style="{_ROW}"{selectable(row=at)}>'
+        f"<b>{escape(definition.name)}</b>({arguments})&ensp; "
         f'<span style="{place}">{escape(_place(definition))}</span></div>'
     )
 
 
-def _heading(shader: Shader) -> str:
+def heading(shader: Shader) -> str:
     where = "emulated on the CPU" if shader.emulated else "on the Apple GPU"
     return f"{count(len(shader.definitions), 'Metal kernel')} · {where}"
 

@@ -1,15 +1,17 @@
-"""A private JupyterLab on the loopback interface, and Chromium to drive it."""
+"""A private Jupyter server on the loopback interface, and Chromium, which can reach only that."""
 
 import contextlib
 import itertools
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.parse import urljoin
 
 import nbformat
 import pytest
@@ -23,7 +25,9 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
     "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+OUTSIDE = re.compile(r"^(https?|wss?)://(?!127\.0\.0\.1[:/])")
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -34,9 +38,10 @@ PATIENCE = 60  # seconds: only a failure waits this long
 class Lab:
     """One page of JupyterLab. Cells run in the notebook that was opened with a kernel."""
 
-    def __init__(self, page, root):
+    def __init__(self, page, root, blocked):
         self.page = page
         self.root = root
+        self.blocked = blocked  # what any page has asked of another host
         self._names = (f"notebook{n}.ipynb" for n in itertools.count())
 
     def command(self, name, **args):
@@ -71,6 +76,16 @@ class Lab:
                 notary.sign(notebook)
         yield self.page.locator(f"#{self.open(notebook, kernel=False)}")
         self.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
+
+    @contextlib.contextmanager
+    def visiting(self, path):
+        """Another page of this server, such as Notebook's or Voila's, or a file's address."""
+        page = self.page.context.new_page()
+        try:
+            page.goto(urljoin(self.page.url, path))
+            yield page
+        finally:
+            page.close()
 
     def start(self, source, *, index=None):
         """Begin to run a new last cell, or the cell at that index again."""
@@ -139,6 +154,7 @@ def jupyter_server(home):
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"]
     command += ["--ip=127.0.0.1", "--port=0", f"--notebook-dir={home}", "--expose-app-in-browser"]
     command += ["--LabApp.extension_manager=readonly"]
+    command += ["--JupyterNotebookApp.expose_app_in_browser=True"]  # it serves Voila too
     with (home / "server.log").open("w") as log:
         server = subprocess.Popen(command, env=env, stdout=log, stderr=log)
     try:
@@ -154,6 +170,22 @@ def jupyter_server(home):
         server.wait()
 
 
+def block_the_network(context):
+    """Returns a list that collects the addresses outside this machine that pages ask for."""
+    blocked = []
+
+    def abort(route):
+        blocked.append(route.request.url)
+        route.abort()
+
+    def note(socket):  # the resolver's rule stops these
+        blocked.extend([socket.url] if OUTSIDE.match(socket.url) else [])
+
+    context.route(OUTSIDE, abort)
+    context.on("page", lambda page: page.on("websocket", note))
+    return blocked
+
+
 @contextlib.contextmanager
 def running_lab(home, **page_options):
     chromium = next(filter(None, map(shutil.which, [*BROWSERS, MAC_CHROME])), None)
@@ -166,19 +198,22 @@ def running_lab(home, **page_options):
     expect.set_options(timeout=PATIENCE * 1000)
     with jupyter_server(home) as address, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        page = browser.new_page(viewport={"width": 1300, "height": 1000}, **page_options)
-        page.set_default_timeout(PATIENCE * 1000)
+        context = browser.new_context(viewport={"width": 1300, "height": 1000}, **page_options)
+        context.set_default_timeout(PATIENCE * 1000)
+        blocked = block_the_network(context)
+        page = context.new_page()
         page.goto(address)
         page.wait_for_function("window.jupyterapp")
         page.evaluate("async () => { await jupyterapp.restored }")
         expect(page.locator("#jupyterlab-splash")).to_have_count(0)
-        lab = Lab(page, home)
+        lab = Lab(page, home, blocked)
         page.evaluate("jupyterapp.shell.collapseLeft()")
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()])
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
         lab.open(notebook)
         yield lab
         browser.close()
+        assert not blocked
 
 
 @pytest.fixture(scope="session")
@@ -189,7 +224,10 @@ def session_lab(tmp_path_factory):
 
 @pytest.fixture
 def lab(session_lab):
-    """The shared JupyterLab, with its notebook emptied. An error in a widget fails the test."""
+    """The shared JupyterLab, with its notebook emptied.
+
+    An error in a widget fails the test, and so does a request to another host.
+    """
     errors = []
 
     def record(error):
@@ -200,4 +238,6 @@ def lab(session_lab):
     session_lab.page.on("pageerror", record)
     yield session_lab
     session_lab.page.remove_listener("pageerror", record)
+    blocked, session_lab.blocked[:] = list(session_lab.blocked), []
     assert not errors
+    assert not blocked

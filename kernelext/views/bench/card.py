@@ -14,7 +14,7 @@ from kernelext.views.bench import plots, words
 from kernelext.views.bench.words import Share, duration, percent
 from kernelext.views.code import clip, prose, style
 from kernelext.views.highlight import pieces, source_spans
-from kernelext.views.receipts import finding_text
+from kernelext.views.receipts import finding_text, selectable
 
 _LEFT = ("device", "mode")
 _GREY = "#8b949e"
@@ -63,7 +63,7 @@ def _rows(bench: Bench) -> str:
             longest = max(each.median for each in bench.rows)
             for row, each in zip(rows, bench.rows, strict=True):
                 row.append(_bar(each.median / longest, plots.COLOURS[each.mode]))
-    return _table("".join(head), map("".join, rows))
+    return _table("".join(head), map("".join, rows), selects=True)
 
 
 def _profile(bench: Bench, profile: Profile) -> str:
@@ -119,8 +119,8 @@ def _bar(fraction: float, colour: str) -> str:
     return f'<td class="kx-bench-bar">{bar}</td>'
 
 
-def _table(head: str, rows: Iterable[str]) -> str:
-    body = "".join(f"<tr>{row}</tr>" for row in rows)
+def _table(head: str, rows: Iterable[str], selects: bool = False) -> str:
+    body = "".join(f"<tr{selectable(row=at) * selects}>{row}</tr>" for at, row in enumerate(rows))
     return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 

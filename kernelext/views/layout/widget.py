@@ -9,7 +9,9 @@ from kernelext.layouts.layout import Layout
 from kernelext.model.wire import Json
 from kernelext.views.answering import STATIC, Answering
 from kernelext.views.layout import answers
+from kernelext.views.layout.static import layout_html
 from kernelext.views.payload import pack
+from kernelext.views.widget import check_index
 
 
 class LayoutView(Answering):
@@ -20,11 +22,16 @@ class LayoutView(Answering):
 
     def __init__(self, layout: Layout, twin: str = "") -> None:
         self._result = layout
+        self.static = lambda: layout_html(layout)
         super().__init__(answers.opening(layout), twin)
 
     def validate(self) -> None:
         """The picture is on the page while this runs."""
         self.summary = pack(answers.summary(self._result))
+
+    def check(self, selection: Json) -> None:
+        if "slot" in selection or "label" not in selection:  # a pointer, say, has no slot
+            check_index(selection, "slot", self._result.stored)
 
     def compute(self, want: Sequence[Any], extras: Json) -> Any:
         return answers.answer(self._result, want)

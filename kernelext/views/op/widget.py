@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import traitlets
+
 from kernelext.model.op import Index, Op
 from kernelext.model.wire import Json
 from kernelext.views.answering import STATIC, Answering
+from kernelext.views.op import static
 from kernelext.views.op.answers import Pages
 
 
@@ -18,9 +21,16 @@ class OpView(Answering):
     def __init__(self, result: Op | Index, twin: str = "") -> None:
         self._pages = Pages()
         if isinstance(result, Index):
+            self.static = lambda: static.index_html(result)
             super().__init__({"entries": result.entries}, twin)
         else:
+            self.static = lambda: static.op_html(result)
             super().__init__({"page": self._pages.keep(result)}, twin)
+
+    def check(self, selection: Json) -> None:
+        if selection.keys() - {"op", "tab"} or {*map(type, selection.values())} != {str}:
+            expected = "names for 'op', 'tab' or both"
+            raise traitlets.TraitError(f"The selection has {expected}, not {selection!r}.")
 
     def compute(self, want: Sequence[Any], extras: Json) -> Any:
         return self._pages.answer(want[1:])

@@ -12,6 +12,8 @@ from kernelext.views.answering import STATIC, Answering
 from kernelext.views.highlight import source_spans
 from kernelext.views.refs import words
 from kernelext.views.refs.frames import frame
+from kernelext.views.refs.static import refs_html
+from kernelext.views.widget import check_index
 
 # The first events' values go with the widget, so that they show while the kernel is busy.
 _MOST_SENT = 64
@@ -25,7 +27,11 @@ class TimelineView(Answering):
 
     def __init__(self, refs: Refs, twin: str = "") -> None:
         self._result = refs
+        self.static = lambda: refs_html(refs)
         super().__init__(opening(refs), twin)
+
+    def check(self, selection: Json) -> None:
+        check_index(selection, "event", len(self._result.events))
 
     def compute(self, want: Sequence[Any], extras: Json) -> Any:
         """`["frame", event, *corner]`, or `["ahead", event, direction]` for a run of them."""

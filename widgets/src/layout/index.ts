@@ -3,8 +3,9 @@
 import type { RenderProps } from "@anywidget/types";
 import { frame, twinHider } from "../dom";
 import { Requests } from "../requests";
+import { synced } from "../synced";
 import { unpack } from "../wire";
-import { LayoutView } from "./view";
+import { LayoutView, type Pinned } from "./view";
 import type { Layout, Summary } from "./wire";
 
 async function render({ model, el: output }: RenderProps): Promise<() => void> {
@@ -18,6 +19,7 @@ async function render({ model, el: output }: RenderProps): Promise<() => void> {
   model.on("change:summary", summarise);
   output.append(frame(view.el), twinHider(model.get("twin")));
   await summarise();
+  view.onPin = synced<Pinned>(model, (pinned) => view.follow(pinned));
   return () => view.dispose();
 }
 

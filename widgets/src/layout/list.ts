@@ -18,6 +18,7 @@ export class List {
   private readonly pages = new Map<number, Item[]>();
   private marks: Record<string, (at: number) => boolean> = {};
   private first = 0;
+  private cursor = 0; // the row that the keyboard is on
   private fetching = false;
 
   constructor(
@@ -36,10 +37,16 @@ export class List {
     this.body.onpointerleave = () => this.onPoint(-1, null);
     const head = el("thead", "", el("tr", "", ...names.map((name) => el("th", "", name))));
     const table = el("table", "", head, this.body);
+    table.tabIndex = 0;
+    table.ariaLabel = `${names[1]}: the arrow keys move, and Enter selects`;
+    table.onkeydown = (event) => this.press(event);
+    table.onfocus = () => table.matches(":focus-visible") && this.moveTo(this.inView(this.cursor));
+    table.onblur = () => this.onPoint(-1, null);
     this.el = el("div", "kx-buffer", table, length > MOST_ROWS && this.bar);
     this.el.dataset.buffer = names[1];
     // A scroll bar of the browser's own can't span millions of rows.
     Object.assign(this.bar, { max: length - MOST_ROWS, value: 0, ariaLabel: `Scroll ${names[1]}` });
+    this.bar.tabIndex = -1; // the table has the keys
     this.bar.oninput = () => this.scrollTo(Number(this.bar.value));
     const wheel = (event: WheelEvent) => {
       const before = this.first;
@@ -92,7 +99,31 @@ export class List {
     }
   }
 
+  private press(event: KeyboardEvent): void {
+    const [at, page] = [this.inView(this.cursor), this.rows.length];
+    const steps = { ArrowUp: -1, ArrowDown: 1, PageUp: -page, PageDown: page };
+    const by = { ...steps, Home: -this.length, End: this.length }[event.key];
+    if (by !== undefined) this.moveTo(at + by);
+    else if (event.key === "Enter" || event.key === " ") this.choose(at);
+    else return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+
+  private async moveTo(to: number): Promise<void> {
+    if (!this.length) return;
+    const at = clamp(to, 0, this.length - 1);
+    this.cursor = at;
+    await this.scrollTo(clamp(this.first, at - this.rows.length + 1, at));
+    if (this.cursor === at) this.onPoint(at, this.item(at) ?? null);
+  }
+
+  private inView(at: number): number {
+    return clamp(at, this.first, this.first + this.rows.length - 1);
+  }
+
   private choose(at: number): void {
+    this.cursor = at;
     const item = this.item(at);
     if (item) this.onClick(at, item);
   }
@@ -105,6 +136,7 @@ export class List {
     for (const [i, row] of this.rows.entries()) {
       const [at, item] = [this.first + i, this.item(this.first + i)];
       const marks = Object.keys(this.marks).filter((name) => this.marks[name](at));
+      if (at === this.inView(this.cursor)) marks.push("kx-cursor");
       row.className = [...marks, ...(item?.states ?? []).map((state) => `kx-is-${state}`)].join(
         " ",
       );

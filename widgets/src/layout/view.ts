@@ -18,16 +18,28 @@ import {
 
 const HINT = "Point at an entry or a slot. Click to go to it.";
 
+const tuple = (index: number[]) => `(${index.join(", ")})`;
+
 /** One thing, as each pane shows it. */
 interface Focus {
   text: string;
   window: Window | null;
   pointer?: number;
+  slot?: number;
+  index?: number[];
   has?(slot: number): boolean;
+}
+
+/** What is pinned, for Python. */
+export interface Pinned {
+  label: string;
+  slot: number;
+  index: number[];
 }
 
 export class LayoutView {
   readonly el: HTMLElement;
+  onPin = (_pinned: Partial<Pinned>) => {};
   private readonly pattern: Pattern;
   private readonly slots: List;
   private readonly pointers?: List;
@@ -38,6 +50,7 @@ export class LayoutView {
   private readonly ask: Ask;
   private pinned: Focus | null = null;
   private pointed: Focus | null = null;
+  private wanted?: number; // the slot whose page is awaited, unless something is pinned meanwhile
 
   constructor(
     private readonly layout: Layout,
@@ -107,6 +120,12 @@ export class LayoutView {
     this.pointers?.start(pointers);
   }
 
+  /** Pins what was chosen elsewhere, without calling `onPin`. */
+  follow({ slot }: Partial<Pinned>): void {
+    if (slot === undefined) this.pin(null, false);
+    else this.goToSlot(slot, false);
+  }
+
   dispose(): void {
     this.pattern.dispose();
   }
@@ -157,10 +176,11 @@ export class LayoutView {
     };
   }
 
-  private async goToSlot(at: number): Promise<void> {
+  private async goToSlot(at: number, tell = true): Promise<void> {
+    this.wanted = at;
     const item = await this.slots.get(at);
-    if (!item) return;
-    this.pin(this.ofSlot(at, item));
+    if (!item || this.wanted !== at) return;
+    this.pin(this.ofSlot(at, item), tell);
     this.reveal(at, this.pinned);
     const { slotShape, batchAxes } = this.layout;
     if (item.place) this.showPlane(item.place[0], item.place.slice(1));
@@ -234,20 +254,25 @@ export class LayoutView {
       const text = `Rows ${range(top, bottom)}, columns ${range(left, right)}: ${count(n, "slot")}`;
       return { text, window };
     }
-    const [index, pointer] = [this.index(plane, top, left), this.pointerTo(plane, top, left)];
-    if (!cell) return { text: `${index}: ${n ? count(n, "slot") : "not stored"}`, window, pointer };
+    const index = this.index(plane, top, left);
+    const at = { window, index, pointer: this.pointerTo(plane, top, left) };
+    if (!cell) return { ...at, text: `${tuple(index)}: ${n ? count(n, "slot") : "not stored"}` };
     const slots = `slot${n > 1 ? "s" : ""} ${cell.slots.map((at) => this.slotName(at)).join(", ")}`;
     const more = n > cell.slots.length ? ` and ${number(n - cell.slots.length)} more` : "";
-    const text = [`${index} = ${cell.full}`, slots + more, ...cell.states.map((s) => WORDS[s])];
-    return { text: text.join(" · "), window, pointer, has: (at) => cell.slots.includes(at) };
+    const states = cell.states.map((state) => WORDS[state]);
+    const text = [`${tuple(index)} = ${cell.full}`, slots + more, ...states].join(" · ");
+    return { ...at, text, slot: cell.slots[0], has: (slot) => cell.slots.includes(slot) };
   }
 
   private ofSlot(slot: number, { place, texts, states }: Item): Focus {
-    const what = place ? `${this.index(...place)} = ${texts.at(-1)}` : "no entry";
+    const index = place ? this.index(...place) : undefined;
+    const what = index ? `${tuple(index)} = ${texts.at(-1)}` : "no entry";
     return {
       text: [what, `slot ${this.slotName(slot)}`, ...states.map((s) => WORDS[s])].join(" · "),
       window: place ? [place[0], place[1], place[1] + 1, place[2], place[2] + 1] : null,
       pointer: place ? this.pointerTo(...place) : undefined,
+      slot,
+      index,
       has: (at) => at === slot,
     };
   }
@@ -271,10 +296,10 @@ export class LayoutView {
     return pointers ? plane * pointers.each + line : undefined;
   }
 
-  private index(plane: number, row: number, column: number): string {
+  private index(plane: number, row: number, column: number): number[] {
     const { axes, planes } = this.layout;
     const last = { both: [row, column], row: [row], column: [column], none: [] }[axes];
-    return `(${[...unravel(plane, planes), ...last].join(", ")})`;
+    return [...unravel(plane, planes), ...last];
   }
 
   private slotName(slot: number): string {
@@ -291,9 +316,10 @@ export class LayoutView {
     this.paint();
   }
 
-  private pin(focus: Focus | null): void {
-    [this.pinned, this.pointed] = [focus, null];
+  private pin(focus: Focus | null, tell = true): void {
+    [this.pinned, this.pointed, this.wanted] = [focus, null, undefined];
     this.paint();
+    if (tell) this.onPin(focus ? { label: focus.text, slot: focus.slot, index: focus.index } : {});
   }
 
   private paint(): void {

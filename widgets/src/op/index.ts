@@ -3,8 +3,9 @@
 import type { RenderProps } from "@anywidget/types";
 import { frame, twinHider } from "../dom";
 import { Requests } from "../requests";
+import { synced } from "../synced";
 import { unpack } from "../wire";
-import { OpPanel } from "./panel";
+import { type Chosen, OpPanel } from "./panel";
 import { Search } from "./search";
 import type { Entry, Page } from "./wire";
 
@@ -17,6 +18,10 @@ async function render({ model, el: output }: RenderProps): Promise<() => void> {
   };
   const whole = frame(entries ? new Search(entries, open).el : panel.el);
   if (page) panel.show(page);
+  panel.onChoose = synced<Chosen>(model, (chosen) => {
+    if (chosen.op && !whole.contains(panel.el)) whole.append(panel.el);
+    panel.follow(chosen);
+  });
   output.append(whole, twinHider(model.get("twin")));
   return () => panel.dispose();
 }

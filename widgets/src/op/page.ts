@@ -9,13 +9,15 @@ import type { Handling, Page, Shown, Sourced } from "./wire";
 
 export class PageView {
   readonly el: HTMLElement;
+  tab = "";
+  onChoose = () => {};
   private readonly deck: Deck;
   private readonly tabs: Tabs;
   private readonly panes = new Map<string, () => Pane>();
 
   constructor(
     private readonly context: Context,
-    private readonly page: Page,
+    readonly page: Page,
     private readonly open: (name: string) => void,
   ) {
     const { name, rules, stages, inductor } = page;
@@ -36,7 +38,10 @@ export class PageView {
       );
     }
     this.deck = new Deck(context);
-    this.tabs = new Tabs("kx-op-tabs", [...panes.keys()], (tab) => this.choose(tab));
+    this.tabs = new Tabs("kx-op-tabs", [...panes.keys()], (tab) => {
+      this.choose(tab);
+      this.onChoose();
+    });
     const buttons = [...this.tabs.el.children];
     rules.forEach((rule, i) => {
       if (!rule.present) buttons[i + 1].append(el("span", "kx-op-none", "none"));
@@ -44,14 +49,17 @@ export class PageView {
     if (rules.length) buttons[1].before(el("h6", "", "Rules"));
     buttons[firstStage].before(el("h6", "", "Stages"));
     this.el = el("div", "kx-op-body", this.tabs.el, this.deck.el);
-    this.choose(page.opens_on);
+    this.choose();
   }
 
   dispose(): void {
     this.deck.dispose();
   }
 
-  private choose(tab: string): void {
+  /** A tab that this page lacks stands for its first view. */
+  choose(wanted = ""): void {
+    const tab = this.panes.has(wanted) ? wanted : this.page.opens_on;
+    this.tab = tab;
     this.tabs.mark(tab);
     this.deck.show(tab, this.panes.get(tab) as () => Pane);
   }

@@ -3,13 +3,15 @@
 import type { RenderProps } from "@anywidget/types";
 import { twinHider } from "../dom";
 import { Requests } from "../requests";
+import { synced } from "../synced";
 import { unpack } from "../wire";
-import { TimelineView } from "./view";
+import { type Current, TimelineView } from "./view";
 import type { Timeline } from "./wire";
 
 async function render({ model, el: output }: RenderProps): Promise<() => void> {
   const view = new TimelineView(await unpack<Timeline>(model.get("payload")), new Requests(model));
   output.append(view.el, twinHider(model.get("twin")));
+  view.onGo = synced<Current>(model, ({ event }) => view.go(event ?? 0));
   return () => view.dispose();
 }
 

@@ -14,8 +14,16 @@ import { type Frame, KINDS, type Timeline, turnText } from "./wire";
 const HINT =
   "← → step · Shift+← → by iteration · ↑ ↓ within a Ref · click a line to step through it";
 
+/** The current event, for Python. */
+export interface Current {
+  event: number;
+  ref: string;
+  kind: string;
+}
+
 export class TimelineView {
   readonly el: HTMLElement;
+  onGo = (_current: Current) => {};
   private readonly links: Links;
   private readonly source: SourcePane;
   private readonly lanes: Lanes;
@@ -149,8 +157,8 @@ export class TimelineView {
     }
   }
 
-  private go(to: number): void {
-    const { lane, origin, origins } = this.timeline;
+  go(to: number): void {
+    const { lane, lanes, kind, origin, origins } = this.timeline;
     this.at = this.position.valueAsNumber = clamp(to, 0, lane.length - 1);
     this.want([this.at]); // first, so that the kernel works while the lanes are drawn
     this.lanes.show(this.at);
@@ -160,6 +168,7 @@ export class TimelineView {
     const row = content.querySelector<HTMLElement>(`[data-place="${place}"]`);
     row?.classList.add("kx-current");
     if (row) scrollWithin(scroller, row);
+    this.onGo({ event: this.at, ref: lanes[lane[this.at]].name, kind: KINDS[kind[this.at]] });
   }
 
   private want(wanted: number[]): void {

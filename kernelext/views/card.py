@@ -1,0 +1,24 @@
+"""A static view as a widget, in which a row can be selected."""
+
+from typing import Any
+
+import traitlets
+
+from kernelext.views.widget import STATIC, View, check_index
+
+
+class Card(View):
+    """A click on an element of `html` selects the JSON in its `data-select`."""
+
+    _esm = STATIC / "card.js"
+    _css = STATIC / "card.css"
+
+    html = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, html: str, rows: int = 0, twin: str = "") -> None:
+        self._rows = rows
+        self.static = lambda: self.html
+        super().__init__(html=html, twin=twin)
+
+    def check(self, selection: dict[str, Any]) -> None:
+        check_index(selection, "row", self._rows)

@@ -1,0 +1,40 @@
+"""Shows a box of views with their static forms, which a bare ipywidget lacks once it is saved."""
+
+from collections.abc import Iterator
+from html import escape
+from typing import Any
+
+import ipywidgets
+
+from kernelext.errors import UsageError
+from kernelext.views import display, live
+from kernelext.views.code import style
+from kernelext.views.widget import View
+
+_WITHOUT = "Run the cell to see this view."
+
+
+def show(widget: Any) -> None:
+    """Display a widget that holds views, so that they can still be read with no kernel."""
+    views = list(_views(widget)) if isinstance(widget, ipywidgets.Widget) else []
+    if not views:
+        raise UsageError(
+            f"Expected a result's .widget(), or a box that holds one, not {type(widget).__name__}."
+        )
+    text = f"{type(widget).__name__}({', '.join(type(view).__name__ for view in views)})"
+    if live.jupyter_kernel() is None:
+        display.show(text)
+        return
+    parts = "".join(view.static() if view.static else escape(_WITHOUT) for view in views)
+    html = f'{style("twin.css")}{parts}<span class="kx-twin" hidden></span>'
+    # A view that is shown again keeps its mark, or its first twin would come back.
+    mark = views[0].twin = views[0].twin or display.mark_of(html)
+    display.show(text, display.marked(html, mark))
+    display.publish_widget(widget, "view")
+
+
+def _views(widget: Any) -> Iterator[View]:
+    if isinstance(widget, View):
+        yield widget
+    for child in getattr(widget, "children", ()):
+        yield from _views(child)

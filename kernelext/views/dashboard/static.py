@@ -1,0 +1,99 @@
+"""The dashboard as text, and as the HTML that both its widget and its static twin show."""
+
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+
+from kernelext.history import Entry, history
+from kernelext.model.run import Memory
+from kernelext.views.code import clip, code_row, pre, style
+from kernelext.views.dashboard import words
+from kernelext.views.highlight import source_spans
+from kernelext.views.receipts import selectable
+
+_CSS = Path(__file__).with_name("dashboard.css").read_text("utf-8")
+_MOST_LINES = 4
+_HINTS = (
+    "Click a result to open it",
+    "Compare it with any other result",
+    "Click either result to open it alone",
+)
+
+
+def dashboard_text(devices: Sequence[Memory]) -> str:
+    lines = [f"{each.name} ({each.description}): {words.usage(each)}" for each in devices]
+    lines += ["", words.tally(history.entries) if history.entries else words.EMPTY]
+    for runs in words.cells(history.entries):
+        lines += ["", *(f"{n:4} | {clip(text, 100)}" for n, text in _excerpt(runs[0]))]
+        for entry in runs:
+            parts = words.title(entry), words.facts(entry), words.findings(entry)
+            lines.append(f"  {' · '.join(filter(None, parts))}")
+            lines += [f"      {edit}" for edit in [words.edit(entry, runs)] if edit]
+    return "\n".join([*lines, words.dropped(history.dropped)]).rstrip()
+
+
+def twin_html(devices: Sequence[Memory]) -> str:
+    return _card("kx-twin", "<span>Run the cell to open and compare them</span>", devices, None)
+
+
+def live_html(devices: Sequence[Memory], chosen: Sequence[int], busy: bool) -> str:
+    hint = f"<span>{'Opening…' if busy else _HINTS[len(chosen)]}</span>" * bool(history.entries)
+    return _card("", f"{hint}<button data-send>Refresh</button>", devices, chosen)
+
+
+def _card(kind: str, tools: str, devices: Sequence[Memory], chosen: Sequence[int] | None) -> str:
+    """`chosen` is None where nothing can be clicked."""
+    rows = "".join(_cell(runs, chosen) for runs in words.cells(history.entries))
+    body = f"<table>{rows}</table>" if rows else f"<p>{escape(words.EMPTY)}</p>"
+    body += f"<p>{words.dropped(history.dropped)}</p>" * bool(history.dropped)
+    return (
+        f'{style("twin.css")}<style>{_CSS}</style><div class="kx-card kx-dash {kind}">'
+        f'<div class="kx-dash-head"><b>{words.tally(history.entries)}</b> {tools}</div>'
+        f'<div class="kx-dash-devices">{"".join(map(_device, devices))}</div>'
+        f'<div class="kx-dash-history" data-scrolls>{body}</div></div>'
+    )
+
+
+def _device(device: Memory) -> str:
+    bar = ""
+    if device.used is not None and device.total:
+        full = ' class="kx-dash-full"' * (device.used > 0.9 * device.total)
+        own = f'<u style="width:{device.own / device.total:.1%}"></u>' if device.own else ""
+        bar = f'<i><s{full} style="width:{device.used / device.total:.1%}"></s>{own}</i>'
+    name = f"<b>{escape(device.name)}</b> <span>{escape(device.description)}</span>"
+    return f"<div><div>{name}</div><div>{escape(words.usage(device))}</div>{bar}</div>"
+
+
+def _excerpt(entry: Entry) -> list[tuple[int, str]]:
+    lines = words.lines(entry)
+    if len(lines) <= _MOST_LINES:
+        return lines
+    rest = lines[_MOST_LINES - 1 :]
+    return [*lines[: _MOST_LINES - 1], (rest[0][0], f"# … {len(rest)} more lines")]
+
+
+def _cell(runs: list[Entry], chosen: Sequence[int] | None) -> str:
+    lines = [(n, clip(text, 100)) for n, text in _excerpt(runs[0])]
+    spans = source_spans(text for _, text in lines)
+    code = pre(code_row(str(n), text, s, None) for (n, text), s in zip(lines, spans, strict=True))
+    rows = "".join(_run(entry, runs, chosen) for entry in runs)
+    return f'<tr><td>{code}</td><td><table class="kx-dash-runs">{rows}</table></td></tr>'
+
+
+def _run(entry: Entry, runs: list[Entry], chosen: Sequence[int] | None) -> str:
+    number, start, action = entry.number, "", ""
+    if chosen is not None:
+        start = selectable(entries=[number]) + ' class="kx-dash-chosen"' * (number in chosen)
+        if number in chosen and len(chosen) == 2:
+            action = f"<b>{'AB'[chosen.index(number)]}</b>"
+        elif chosen and number not in chosen:
+            pair = sorted([chosen[-1], number])  # the older is "before"
+            label = f'title="Compare #{pair[0]} with #{pair[1]}"'
+            action = f"<button {label}{selectable(entries=pair)}>Compare</button>"
+    facts = escape(words.facts(entry))
+    facts += f" <em>{found}</em>" if (found := words.findings(entry)) else ""
+    facts += f" <code>{escape(edit)}</code>" if (edit := words.edit(entry, runs)) else ""
+    return (
+        f"<tr{start}><td><span>#{number}</span></td><td><b>{escape(entry.magic)}</b></td>"
+        f"<td>{facts}</td><td><span>{words.when(entry)}</span></td><td>{action}</td></tr>"
+    )

@@ -1,0 +1,125 @@
+"""What the dashboard says of each result and device. None of it computes a stage."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kernelext.cell.text import split_lines
+from kernelext.history import MOST_ENTRIES, MOST_OF_A_CELL, Entry
+from kernelext.layouts.layout import Layout
+from kernelext.model import Check, Run, Trace
+from kernelext.model.bench import Bench
+from kernelext.model.diff import Diff
+from kernelext.model.op import Op
+from kernelext.model.recompiles import Recompiles
+from kernelext.model.refs import Refs
+from kernelext.model.run import Memory
+from kernelext.model.shader import Shader
+from kernelext.views import check, receipts, recompiles, shader
+from kernelext.views.bench.words import duration, quantity
+from kernelext.views.code import clip
+from kernelext.views.layout.static import heading as layout_heading
+from kernelext.views.opening import first_graph
+from kernelext.views.receipts import count
+from kernelext.views.refs.words import heading as refs_heading
+from kernelext.views.text import heading
+
+EMPTY = "No results yet. Run %%trace, or any other magic or its twin, and it appears here."
+
+
+def cells(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """Each cell's history. The latest cell and result come first."""
+    found: dict[str | int, list[Entry]] = {}
+    for entry in reversed(entries):
+        found.setdefault(entry.cell, []).append(entry)
+    return list(found.values())
+
+
+def tally(entries: Sequence[Entry]) -> str:
+    return f"{count(len(entries), 'result')} from {count(len(cells(entries)), 'cell')}"
+
+
+def dropped(n: int) -> str:
+    limit = f"The history keeps {MOST_ENTRIES}, and {MOST_OF_A_CELL} of one cell."
+    return f"{count(n, 'older result')} dropped. {limit}" if n else ""
+
+
+def when(entry: Entry) -> str:
+    return f"In [{entry.execution}]" if entry.execution else ""
+
+
+def title(entry: Entry) -> str:
+    return " · ".join(filter(None, [f"#{entry.number}", when(entry), entry.magic]))
+
+
+def lines(entry: Entry) -> list[tuple[int, str]]:
+    numbered = [(n, text) for n, text in enumerate(split_lines(entry.code), 1) if text.strip()]
+    return numbered or [(1, "# outside any cell")]
+
+
+def edit(entry: Entry, runs: Sequence[Entry]) -> str:
+    """The first line that tells a run from the one before it."""
+    before = next((each for each in runs if each.number < entry.number), entry)
+    old, new = ({text: n for n, text in lines(each)} for each in (before, entry))
+    # A new name after -o is rarely the point of an edit.
+    added = sorted((text for text in new if text not in old), key=lambda t: t.startswith("%%"))
+    if added:
+        return f"line {new[added[0]]}: {clip(added[0].strip(), 120)}"
+    return next((f"removed: {clip(text.strip(), 120)}" for text in old if text not in new), "")
+
+
+def facts(entry: Entry) -> str:
+    match result := entry.result:
+        case Recompiles():
+            return recompiles.heading(result)[0]
+        case Shader():
+            return shader.heading(result)
+        case Trace():
+            return " · ".join(_of_trace(result))
+        case Check():
+            return check.verdict(result)
+        case Bench():
+            return _of_bench(result)
+        case Layout():
+            return layout_heading(result)
+        case Refs():
+            return refs_heading(result)
+        case Run():
+            return receipts.receipt(result)
+        case Diff():
+            kinds = {"added": result.added, "removed": result.removed, "changed": result.changed}
+            changes = [f"{len(pairs):,} {kind}" for kind, pairs in kinds.items() if pairs]
+            labels = f"{result.before.label} → {result.after.label}"
+            return " · ".join([clip(labels, 80), *(changes or ["the same operations"])])
+        case Op():
+            return f"{result.framework} {result.name}"
+    return clip(entry.summary.partition("\n")[0], 160)
+
+
+def findings(entry: Entry) -> str:
+    result: Any = entry.result
+    # A layout's findings would validate its array.
+    found = result.findings if isinstance(result, Trace | Check | Bench | Run) else ()
+    return count(len(found), "finding") if found else ""
+
+
+def usage(device: Memory) -> str:
+    if device.used is None:
+        return device.note or "memory not reported"
+    whole = f"of {quantity(device.total, 'B')}" if device.total else "in arrays"
+    own = f" · this kernel {quantity(device.own, 'B')}" if device.own else ""
+    return f"{quantity(device.used, 'B')} {whole}{own}"
+
+
+def _of_trace(trace: Trace) -> list[str]:
+    parts = [heading(trace), count(len(first_graph(trace).nodes), "operation")]
+    if trace.has_kernels:
+        parts.append(count(len(trace.kernels), "kernel"))
+    return parts
+
+
+def _of_bench(bench: Bench) -> str:
+    """At a sweep's last value."""
+    times: dict[str, dict[str, str]] = {}
+    for row in bench.rows:
+        times.setdefault(row.device, {})[row.mode] = f"{row.mode} {duration(row.median)}"
+    return " · ".join(part for device, own in times.items() for part in (device, *own.values()))
