@@ -10,9 +10,8 @@ def write(path: Path, data: bytes) -> None:
     path = Path(os.path.realpath(path))  # a link stays a link
     # Not from `tempfile`, whose files only their owner can read.
     draft = path.with_name(f".kernelext-{uuid.uuid4().hex}.tmp")
-    file = draft.open("xb")
     try:
-        with file:
+        with draft.open("xb") as file:
             if path.exists():
                 shutil.copymode(path, draft)
             file.write(data)

@@ -4,6 +4,7 @@ These classes are the format, and are apart from the model's so that the model i
 Released files must load for ever: a change here, even of a default, needs a new `VERSION`.
 """
 
+import sys
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -12,6 +13,7 @@ FORMAT = "kernelext trace"
 VERSION = 1
 
 Index = Annotated[int, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0, le=sys.float_info.max)]  # which rules out NaN
 Origins = tuple[Index, ...]  # into the file's `origins`
 Shape = tuple[int | str, ...]
 Value = tuple[Shape, str]  # with its dtype
@@ -144,12 +146,12 @@ class Costs(Record):
     lines: tuple[LineCost, ...]
     uncounted: tuple[str, ...]
     memory: Memory
-    work: tuple[tuple[Index, float], ...]  # by origin
+    work: tuple[tuple[Index, Amount], ...]  # by origin
 
 
 class Times(Record):
-    kernels: tuple[float, ...]
-    unattributed: float
+    kernels: tuple[Amount, ...]
+    unattributed: Amount
 
 
 class Target(Record):

@@ -81,7 +81,7 @@ def _stage(stage: Stage) -> schema.Stage:
 
 def _kernel(kernel: Kernel) -> schema.Kernel:
     stages = kernel.stages
-    changed = {
+    changed: dict[str, Any] = {
         "links": _runs(kernel.links),
         "origins": _ids(kernel.origins),
         "launch": kernel.launch and schema.Launch(**vars(kernel.launch)),
