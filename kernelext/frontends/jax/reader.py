@@ -167,7 +167,7 @@ class Reader:
             group,
             origins,
             line or None,
-            _details(eqn),
+            _details(eqn) + _repeats(operands),
             opens,
             flops=None if flops is None else flops * scope.runs,
             nbytes=0 if bodies else costs.nbytes(eqn) * scope.runs,
@@ -242,6 +242,13 @@ class Reader:
 
 def _edges(operands: list[Operand]) -> tuple[Edge, ...]:
     return tuple(dict.fromkeys(each for each in operands if isinstance(each, Edge)))
+
+
+def _repeats(operands: list[Operand]) -> tuple[tuple[str, str], ...]:
+    """A node lists each input once, so `x * x` says that it takes "1, 1"."""
+    numbers: dict[Edge, int] = {}
+    order = [numbers.setdefault(e, len(numbers) + 1) for e in operands if isinstance(e, Edge)]
+    return (("order of inputs", ", ".join(map(str, order))),) if len(order) > len(numbers) else ()
 
 
 def _bodies(eqn: Any) -> Iterator[tuple[tuple[str, ...], Any, Sequence[int]]]:

@@ -1,0 +1,181 @@
+"""Two traces compared."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from kernelext.model.graph import Node
+from kernelext.model.source import Finding, Source
+from kernelext.model.stage import Kernel, Stage
+
+Status = Literal["same", "added", "removed", "changed"]
+Item = TypeVar("Item", Node, Kernel)
+
+MARKS = {"same": " ", "added": "+", "removed": "-", "changed": "~"}
+_MOST_LISTED = 200
+
+
+class Difference(NamedTuple):
+    name: str  # such as "result", "operand 1" or "axes"
+    before: str
+    after: str
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.before} → {self.after}"
+
+
+@dataclass(frozen=True, repr=False, slots=True)
+class Pair(Generic[Item]):
+    """An operation or a kernel, and its counterpart if it has one."""
+
+    before: Item | None
+    after: Item | None
+    differences: tuple[Difference, ...] = ()
+
+    @property
+    def status(self) -> Status:
+        if self.before is None or self.after is None:
+            return "added" if self.before is None else "removed"
+        return "changed" if self.differences else "same"
+
+    @property
+    def latest(self) -> Item:
+        """As it is after, unless it was removed."""
+        item = self.after or self.before
+        assert item
+        return item
+
+    @property
+    def lines(self) -> tuple[int, ...]:
+        return self.latest.lines
+
+    def _described(self, name: str) -> str:
+        where = [f"line {', '.join(map(str, self.lines))}"] * bool(self.lines)
+        where += ["backward"] * self.latest.backward
+        what = "; ".join(map(str, self.differences))
+        return (
+            f"{MARKS[self.status]} {name}"
+            + f" ({'; '.join(where)})" * bool(where)
+            + f": {what}" * bool(what)
+        )
+
+
+class OperationPair(Pair[Node]):
+    __slots__ = ()
+
+    @property
+    def op(self) -> str:
+        return self.latest.op
+
+    @property
+    def group(self) -> tuple[str, ...]:
+        return self.latest.group
+
+    def __repr__(self) -> str:
+        return self._described(self.op)
+
+
+class KernelPair(Pair[Kernel]):
+    __slots__ = ()
+
+    @property
+    def name(self) -> str:
+        return self.latest.name
+
+    def __repr__(self) -> str:
+        return self._described(self.name)
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two traces. A figure is None where it wasn't had."""
+
+    label: str
+    target: str
+    target_title: str
+    attached: bool
+    operations: int
+    flops: int | None
+    nbytes: int | None  # read and written, were nothing fused
+    launches: int | None
+    kernel_bytes: int | None  # read and written by the kernels
+    seconds: float | None
+    sources: tuple[Source, ...] = field(repr=False)
+
+
+@dataclass(repr=False)
+class Diff:
+    before: Side
+    after: Side
+    stages: tuple[str, ...]  # whose operations were compared
+    operations: tuple[OperationPair, ...]  # all of them, in the later program's order
+    kernels: tuple[KernelPair, ...] | None  # None if a finding says why not
+    findings: tuple[Finding, ...]
+    texts: tuple[Stage, Stage] | None = None  # a stage that has no graph, if one was asked for
+    as_text: bool = False
+
+    @cached_property
+    def added(self) -> tuple[OperationPair, ...]:
+        return self._operations("added")
+
+    @cached_property
+    def removed(self) -> tuple[OperationPair, ...]:
+        return self._operations("removed")
+
+    @cached_property
+    def changed(self) -> tuple[OperationPair, ...]:
+        return self._operations("changed")
+
+    @property
+    def added_kernels(self) -> tuple[KernelPair, ...]:
+        return self._kernels("added")
+
+    @property
+    def removed_kernels(self) -> tuple[KernelPair, ...]:
+        return self._kernels("removed")
+
+    @property
+    def changed_kernels(self) -> tuple[KernelPair, ...]:
+        return self._kernels("changed")
+
+    @property
+    def flops(self) -> int | None:
+        """After, less before. So are `nbytes` and `seconds`."""
+        return self._change("flops")
+
+    @property
+    def nbytes(self) -> int | None:
+        return self._change("nbytes")
+
+    @property
+    def seconds(self) -> float | None:
+        return self._change("seconds")
+
+    def widget(self) -> Any:
+        """An ipywidget. Its `selection` trait describes the chosen row."""
+        from kernelext.views.diff.widget import DiffView
+
+        return DiffView(self)
+
+    def _operations(self, status: Status) -> tuple[OperationPair, ...]:
+        return tuple(pair for pair in self.operations if pair.status == status)
+
+    def _kernels(self, status: Status) -> tuple[KernelPair, ...]:
+        return tuple(pair for pair in self.kernels or () if pair.status == status)
+
+    def _change(self, figure: str) -> Any:
+        before, after = getattr(self.before, figure), getattr(self.after, figure)
+        return None if before is None or after is None else after - before
+
+    def __repr__(self) -> str:
+        pairs = [pair for pair in self.operations if pair.status != "same"]
+        if not pairs:
+            return "Diff(the same operations)"
+        more = [f"… {len(pairs) - _MOST_LISTED:,} more"] * (len(pairs) > _MOST_LISTED)
+        rows = "".join(f"  {row}\n" for row in [*map(repr, pairs[:_MOST_LISTED]), *more])
+        return f"Diff(\n{rows})"
+
+    def _ipython_display_(self) -> None:
+        from kernelext.views.diff import show_diff
+
+        show_diff(self)

@@ -1,0 +1,114 @@
+"""A diff as text, and as the static HTML that a saved notebook shows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from kernelext.diffing import text
+from kernelext.diffing.operands import result_text
+from kernelext.model.diff import MARKS, Diff
+from kernelext.views.code import clip, pre, prose, style
+from kernelext.views.diff import words
+from kernelext.views.diff.folds import Fold, folded
+from kernelext.views.receipts import count, finding_text
+
+MOST_ROWS = 60
+_MOST_COLUMNS = 160
+_CSS = Path(__file__).with_name("twin.css").read_text("utf-8")
+
+Row = tuple[str, ...]
+
+
+def diff_text(diff: Diff) -> str:
+    parts = [_heading(diff), *_aligned(_figures(diff)), *map(finding_text, diff.findings)]
+    for title, rows in _tables(diff):
+        parts += ["", title, *_aligned([row[1:] for row in rows])]
+    if diff.texts:
+        title, lines = _listing(diff)
+        parts += ["", title, *(line for _, line in lines)]
+    return "\n".join(parts)
+
+
+def diff_html(diff: Diff) -> str:
+    """Tables with marks in them, since GitHub drops the styles."""
+    findings = "".join(
+        f'<p class="kx-twin-finding">{prose(finding_text(each))}</p>' for each in diff.findings
+    )
+    parts = [_table([("same", *row) for row in _figures(diff)]), findings]
+    parts += [f"<p><b>{escape(title)}</b></p>{_table(rows)}" for title, rows in _tables(diff)]
+    if diff.texts:
+        title, lines = _listing(diff)
+        spans = (f'<span class="kx-{status}">{escape(line)}</span>' for status, line in lines)
+        parts.append(f"<p><b>{escape(title)}</b></p>{pre(spans)}")
+    return (
+        f'{style("twin.css")}<style>{_CSS}</style><div class="kx-card kx-twin kx-twin-diff">'
+        f"<div><b>{escape(_heading(diff))}</b></div><div>{''.join(parts)}</div></div>"
+    )
+
+
+def _heading(diff: Diff) -> str:
+    return " → ".join(f"{side.label} ({words.target(side)})" for side in (diff.before, diff.after))
+
+
+def _figures(diff: Diff) -> list[Row]:
+    return [(f.name, f"{f.before} → {f.after}", f.change) for f in words.figures(diff)]
+
+
+def _tables(diff: Diff) -> Iterator[tuple[str, list[Row]]]:
+    """Each row starts with its status, which isn't shown."""
+    sources = [words.SourceLines(side) for side in (diff.before, diff.after)]
+
+    def operation(pair: Any) -> Row:
+        place = words.place(pair.latest)
+        where, source = sources[pair.after is not None].at(place) if place else ("", "")
+        what = "; ".join(map(str, pair.differences)) or result_text(pair.latest.outputs)
+        return pair.op, what, words.path(pair.latest), where, source
+
+    def kernel(pair: Any) -> Row:
+        what = "; ".join(map(str, pair.differences)) or ", ".join(pair.latest.ops)
+        lines = f"line {', '.join(map(str, pair.lines))}" * bool(pair.lines)
+        return pair.name, what, "backward" * pair.latest.backward, lines
+
+    def rows(pairs: Sequence[Any], cells: Any) -> list[Row]:
+        differing = [pair for pair in pairs if pair.status != "same"]
+        found = [(p.status, MARKS[p.status], *cells(p)) for p in differing[:MOST_ROWS]]
+        if len(differing) > MOST_ROWS:
+            more = ("same", "…", f"{len(differing) - MOST_ROWS:,} more")
+            found.append(more + ("",) * (len(found[0]) - len(more)))
+        return [tuple(clip(cell, _MOST_COLUMNS) for cell in row) for row in found]
+
+    title = f"Operations in {' and '.join(diff.stages)}: {words.verdict(diff.operations)}"
+    yield title, rows(diff.operations, operation)
+    if diff.kernels is not None:
+        yield f"Kernels: {words.verdict(diff.kernels)}", rows(diff.kernels, kernel)
+
+
+def _listing(diff: Diff) -> tuple[str, list[tuple[str, str]]]:
+    """A stage with no graph, as a unified diff."""
+    assert diff.texts
+    pairs, lines = text.compare(*diff.texts), []
+    for at in folded(pairs, range(len(pairs)), MOST_ROWS):
+        if isinstance(at, Fold):
+            lines.append(("same", f"… {count(at.stop - at.start, 'line')}"))
+            continue
+        old, new, status = pairs[at]
+        shown = [("same", new)] if status == "same" else [("removed", old), ("added", new)]
+        lines += [(s, f"{MARKS[s]} {clip(line.text, _MOST_COLUMNS)}") for s, line in shown if line]
+    return f"Lines of {diff.texts[1].name}: {words.verdict(pairs)}", lines
+
+
+def _aligned(rows: Sequence[Row]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(cell.ljust(min(n, 40)) for cell, n in zip(row, widths, strict=True) if n).rstrip()
+        for row in rows
+    ]
+
+
+def _table(rows: Iterable[Row]) -> str:
+    def cells(row: Iterable[str]) -> str:
+        return "".join(f'<td align="left">{escape(cell)}</td>' for cell in row)
+
+    body = "".join(f'<tr class="kx-{status}">{cells(row)}</tr>' for status, *row in rows)
+    return body and f"<table>{body}</table>"

@@ -1,0 +1,136 @@
+"""The diff widget: sends the differences, and what is folded between them on demand."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import traitlets
+
+from kernelext.diffing import text
+from kernelext.diffing.operands import result_text
+from kernelext.model import Kernel, Node
+from kernelext.model.diff import Diff
+from kernelext.model.wire import Json
+from kernelext.views.answering import STATIC, Answering
+from kernelext.views.code import clip
+from kernelext.views.diff import folds, words
+from kernelext.views.highlight import Highlighter, language_of
+
+MOST_ROWS = 200  # in one answer
+_FEW = 24  # a list this short isn't folded
+_MOST_COLUMNS = 400
+
+Rows = tuple[Sequence[Any], Callable[[Any], Json]]  # pairs, and how one is sent
+
+
+class DiffView(Answering):
+    _esm = STATIC / "diff.js"
+    _css = STATIC / "diff.css"
+
+    # {} or {"kind": "operation" or "kernel", "index", "status", "name", "lines"}
+    selection = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, diff: Diff, twin: str = "") -> None:
+        self._lists = _Lists(diff)
+        super().__init__(self._lists.opening(), twin)
+
+    def compute(self, want: Sequence[Any], extras: Json) -> Any:
+        """`[list]` for its first view, or `[list, start, stop]` to open a fold."""
+        name, *span = want
+        return self._lists.rows(name, range(*span) if span else None)
+
+
+class _Lists:
+    """Named "operation", "kernel", "stage", or by a kernel's index for its code."""
+
+    def __init__(self, diff: Diff) -> None:
+        self._diff = diff
+        self._sources = [words.SourceLines(side) for side in (diff.before, diff.after)]
+        self._highlighter = Highlighter()
+        self._list = functools.lru_cache(8)(self._named)
+
+    def opening(self) -> Json:
+        diff = self._diff
+        lists = [("operation", "Operations"), *[("kernel", "Kernels")] * (diff.kernels is not None)]
+        lists += [("stage", diff.texts[1].name)] if diff.texts else []
+        return {
+            "sides": [[side.label, words.target(side)] for side in (diff.before, diff.after)],
+            "stages": diff.stages,
+            "figures": words.figures(diff),
+            "findings": list(map(asdict, diff.findings)),
+            "lists": [
+                {
+                    "name": name,
+                    "title": title,
+                    "counts": words.counts(self._list(name)[0]),
+                    "rows": self.rows(name, None),
+                }
+                for name, title in lists
+            ],
+        }
+
+    def rows(self, name: str | int, span: range | None) -> list[Json]:
+        pairs, send = self._list(name)
+        choose = folds.folded if span is None and len(pairs) > _FEW else folds.opened
+        everything = range(len(pairs))
+        chosen = everything if len(pairs) <= _FEW else choose(pairs, span or everything, MOST_ROWS)
+        return [
+            {"fold": at}
+            if isinstance(at, folds.Fold)
+            else {"index": at, "status": pairs[at].status, **send(pairs[at])}
+            for at in chosen
+        ]
+
+    def _named(self, name: str | int) -> Rows:
+        diff = self._diff
+        if name == "operation":
+            return diff.operations, functools.partial(self._pair, self._operation)
+        if name == "kernel":
+            return diff.kernels or (), functools.partial(self._pair, self._kernel)
+        if isinstance(name, int):
+            pair = (diff.kernels or ())[name]
+            return _code(pair.before, pair.after)
+        return _code(*diff.texts or ())
+
+    def _pair(self, describe: Callable[[Any, int], Json], pair: Any) -> Json:
+        return {
+            "sides": [
+                each and describe(each, at) for at, each in enumerate((pair.before, pair.after))
+            ],
+            "differences": [[clip(part, _MOST_COLUMNS) for part in d] for d in pair.differences],
+            "lines": pair.lines,
+        }
+
+    def _operation(self, node: Node, side: int) -> Json:
+        described = {"name": node.op, "note": clip(result_text(node.outputs), _MOST_COLUMNS)}
+        where, line = self._sources[side].at(at) if (at := words.place(node)) else ("", "")
+        line = clip(line, _MOST_COLUMNS)
+        return described | {
+            "source": [where, line, *self._highlighter.spans("python", [line])],
+            "path": words.path(node),
+        }
+
+    def _kernel(self, kernel: Kernel, side: int) -> Json:
+        tags = [kernel.language, *["backward"] * kernel.backward]
+        tags += [f"×{kernel.calls}"] * (kernel.calls > 1)  # noqa: RUF001
+        lines = f"line {', '.join(map(str, kernel.lines))}" * bool(kernel.lines)
+        note = " · ".join(filter(None, [lines, ", ".join(kernel.ops)]))
+        return {"name": kernel.name, "note": clip(note, _MOST_COLUMNS), "tags": tags}
+
+
+def _code(*listings: Any) -> Rows:
+    highlighter = Highlighter()
+
+    def line(side: int, number: int, whole: str) -> list[Any]:
+        shown = clip(whole, _MOST_COLUMNS)
+        return [number, shown, *highlighter.spans(language_of(listings[side]), [shown])]
+
+    def send(pair: text.LinePair) -> Json:
+        return {
+            "code": [
+                each and line(side, *each) for side, each in enumerate((pair.before, pair.after))
+            ]
+        }
+
+    return text.compare(*listings), send
