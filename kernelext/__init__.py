@@ -19,19 +19,25 @@ if TYPE_CHECKING:
         trace,
     )
     from kernelext.atlas import op
+    from kernelext.diffing import irdiff
     from kernelext.errors import Unavailable
     from kernelext.layouts.layout import Layout
     from kernelext.model import Check, Finding, Kernel, Node, Run, Stage, Trace
     from kernelext.model.bench import Bench
+    from kernelext.model.diff import Diff
     from kernelext.model.op import Op
     from kernelext.model.refs import Refs
     from kernelext.recompiling import recompiles
+    from kernelext.saving import load
     from kernelext.timing import bench
+    from kernelext.views.composed import show
+    from kernelext.views.dashboard import dashboard
 
 __version__ = "0.1.0"
 __all__ = [
     "Bench",
     "Check",
+    "Diff",
     "Finding",
     "Kernel",
     "Layout",
@@ -44,22 +50,28 @@ __all__ = [
     "Unavailable",
     "bench",
     "check",
+    "dashboard",
     "devices",
     "fx",
+    "irdiff",
     "jaxpr",
     "kernels",
     "lazy",
+    "load",
     "metal",
     "op",
     "recompiles",
     "refs",
     "run_on",
+    "show",
     "sparse",
     "trace",
 ]
 _HOMES = {"Layout": "layouts.layout", "Unavailable": "errors", "op": "atlas"}
 _HOMES |= {"Op": "model.op", "Refs": "model.refs", "Bench": "model.bench"}
 _HOMES |= {"bench": "timing", "recompiles": "recompiling"}
+_HOMES |= {"load": "saving", "irdiff": "diffing", "Diff": "model.diff"}
+_HOMES |= {"dashboard": "views.dashboard", "show": "views.composed"}
 
 
 def __getattr__(name: str) -> Any:
@@ -67,7 +79,10 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'kernelext' has no attribute {name!r}")
     home = _HOMES.get(name, "model" if name[0].isupper() else "api")
-    return getattr(importlib.import_module(f"kernelext.{home}"), name)
+    value = getattr(importlib.import_module(f"kernelext.{home}"), name)
+    if name in ("irdiff", "load"):  # the dashboard calls `irdiff` too, and that is no new result
+        return importlib.import_module("kernelext.history").recorded(value)
+    return value
 
 
 def __dir__() -> list[str]:
@@ -82,9 +97,11 @@ def load_ipython_extension(shell: Any) -> None:
 
 def unload_ipython_extension(shell: Any) -> None:
     from kernelext import magics
+    from kernelext.history import history
 
     magics.unregister(shell)
     if views := sys.modules.get("kernelext.views"):
         views.close_all()
+    history.clear()  # after that, so that a dashboard's static twin keeps what it listed
     if worker := sys.modules.get("kernelext.worker"):
         worker.helper.stop()

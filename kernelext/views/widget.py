@@ -43,7 +43,9 @@ class Group(ipywidgets.Box):
     selection = traitlets.Dict()
 
     def __init__(self, *views: Any, flow: str = "column") -> None:
-        super().__init__(views, layout={**_SHARE, "flex_flow": flow, "grid_gap": "2px"})
+        # A box that scrolls, as it would by default, may shrink to no height inside another.
+        layout = {**_SHARE, "flex_flow": flow, "grid_gap": "2px", "overflow": "visible"}
+        super().__init__(views, layout=layout)
         traitlets.link((views[0], "selection"), (self, "selection"))
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """The dashboard as text, and as the HTML that both its widget and its static twin show."""
 
+import re
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
@@ -24,7 +25,7 @@ def dashboard_text(devices: Sequence[Memory]) -> str:
     lines = [f"{each.name} ({each.description}): {words.usage(each)}" for each in devices]
     lines += ["", words.tally(history.entries) if history.entries else words.EMPTY]
     for runs in words.cells(history.entries):
-        lines += ["", *(f"{n:4} | {clip(text, 100)}" for n, text in _excerpt(runs[0]))]
+        lines += ["", *(f"{n:>4} | {text}" for n, text in _excerpt(runs[0]))]
         for entry in runs:
             parts = words.title(entry), words.facts(entry), words.findings(entry)
             lines.append(f"  {' · '.join(filter(None, parts))}")
@@ -64,18 +65,21 @@ def _device(device: Memory) -> str:
     return f"<div><div>{name}</div><div>{escape(words.usage(device))}</div>{bar}</div>"
 
 
-def _excerpt(entry: Entry) -> list[tuple[int, str]]:
-    lines = words.lines(entry)
+def _excerpt(entry: Entry) -> list[tuple[str, str]]:
+    """A long cell's lines from the one that made the result, each with its gutter."""
+    lines = [(str(n), clip(text, 100)) for n, text in words.lines(entry)]
     if len(lines) <= _MOST_LINES:
         return lines
-    rest = lines[_MOST_LINES - 1 :]
-    return [*lines[: _MOST_LINES - 1], (rest[0][0], f"# … {len(rest)} more lines")]
+    call = rf"[%.]{re.escape(entry.magic)}\b"
+    calls = (at for at, (_, text) in enumerate(lines) if re.search(call, text))
+    shown = lines[min(next(calls, 0), len(lines) - _MOST_LINES + 1) :][: _MOST_LINES - 1]
+    return [*shown, ("", f"# and {len(lines) - len(shown)} other lines")]
 
 
 def _cell(runs: list[Entry], chosen: Sequence[int] | None) -> str:
-    lines = [(n, clip(text, 100)) for n, text in _excerpt(runs[0])]
+    lines = _excerpt(runs[0])
     spans = source_spans(text for _, text in lines)
-    code = pre(code_row(str(n), text, s, None) for (n, text), s in zip(lines, spans, strict=True))
+    code = pre(code_row(n, text, s, None) for (n, text), s in zip(lines, spans, strict=True))
     rows = "".join(_run(entry, runs, chosen) for entry in runs)
     return f'<tr><td>{code}</td><td><table class="kx-dash-runs">{rows}</table></td></tr>'
 
@@ -90,8 +94,8 @@ def _run(entry: Entry, runs: list[Entry], chosen: Sequence[int] | None) -> str:
             pair = sorted([chosen[-1], number])  # the older is "before"
             label = f'title="Compare #{pair[0]} with #{pair[1]}"'
             action = f"<button {label}{selectable(entries=pair)}>Compare</button>"
-    facts = escape(words.facts(entry))
-    facts += f" <em>{found}</em>" if (found := words.findings(entry)) else ""
+    facts = " · ".join(f"<bdi>{escape(fact)}</bdi>" for fact in words.facts(entry).split(" · "))
+    facts += f" · <em>{found}</em>" if (found := words.findings(entry)) else ""
     facts += f" <code>{escape(edit)}</code>" if (edit := words.edit(entry, runs)) else ""
     return (
         f"<tr{start}><td><span>#{number}</span></td><td><b>{escape(entry.magic)}</b></td>"
