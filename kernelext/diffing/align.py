@@ -21,12 +21,13 @@ Key = Callable[[Context, int], Hashable]
 
 _MOST_RIVALS = 36  # pairs that are weighed against each other
 _MOST_NEIGHBOURS = 64  # a value with more users says little about any of them
+_TALL = 8
 _MOST_SKIPPED = 48  # vertices searched for the far side of an edit
 
 # What speaks for a pair. Each of the 2 * DEPTH hashes of what lies ahead of it counts 1.
 _SAME_LABEL, _SAME_WHOLE, _SAME_SOURCE = 3.0, 1.0, 0.7
 _NEIGHBOUR, _OTHER_SLOT, _STRANGER = 3.0, 1.5, -1.5
-_BEHIND, _SKIPPED = 0.1, -0.3
+_BEHIND, _SKIPPED = 0.1, -1.0
 _LEAST = 1.5
 
 
@@ -45,7 +46,7 @@ class _Alignment:
         self.a, self.b = Context(before, numbers, shared), Context(after, numbers, shared)
         self.shared = shared
         self.partners: tuple[Partners, Partners] = ([None] * len(before), [None] * len(after))
-        # Whether it has an equal rival, its score negated, the pair, its direction and distance.
+        # Whether it waits for surer ones, its score negated, the pair, its direction and distance.
         self.queue: list[tuple[bool, float, int, int, int, int]] = []
 
     def run(self) -> None:
@@ -83,20 +84,22 @@ class _Alignment:
             found = [(a, theirs[key]) for key, a in ours.items() if key in theirs]
             left, right = np.array(found, int).reshape(-1, 2).T
             far = (self.a.near[:, left] == self.b.near[:, right]).all(axis=(0, 2)).tolist()
+            heights = self.a.heights(direction)
             for (a, b), is_far in zip(found, far, strict=True):
                 if self.partners[0][a] is not None or self.partners[1][b] is not None:
                     continue
-                if is_far and self._same_source(a, b):
+                # A short branch could hang from any layer.
+                if is_far and heights[a] >= _TALL and self._same_source(a, b):
                     self._pair(a, b)
                     pairs.append((a, b))
                 else:
-                    self._offer([(a, b)], 1 - direction)
+                    self._offer([(a, b)], 1 - direction, waits=heights[a] < _TALL)
         for a, b in pairs:
             self._look_around(a, b)
 
     def _spread(self) -> None:
         while self.queue:
-            tied, negated, a, b, direction, skipped = heapq.heappop(self.queue)
+            waits, negated, a, b, direction, skipped = heapq.heappop(self.queue)
             if self.partners[0][a] is not None or self.partners[1][b] is not None:
                 continue
             progress.stop_if_cancelled()
@@ -105,7 +108,7 @@ class _Alignment:
                 self._pair(a, b)
                 self._look_around(a, b)
             elif score >= _LEAST:
-                heapq.heappush(self.queue, (tied, -score, a, b, direction, skipped))
+                heapq.heappush(self.queue, (waits, -score, a, b, direction, skipped))
 
     def _pair(self, a: int, b: int) -> None:
         self.partners[0][a], self.partners[1][b] = b, a
@@ -147,23 +150,32 @@ class _Alignment:
             for key, (a, far) in nearest[0].items()
             if key in nearest[1]
         }
-        for skipped, a, b in sorted(both)[:_MOST_RIVALS]:
-            if skipped:
+        jumps = sorted(jump for jump in both if jump[0])[:_MOST_RIVALS]
+        for skipped, a, b in jumps:
+            if skipped <= jumps[0][0] + 1:  # any further could be in the next layer
                 self._offer([(a, b)], direction, skipped)
 
-    def _offer(self, rivals: Iterable[tuple[int, int]], direction: int, skipped: int = 0) -> None:
+    def _offer(
+        self,
+        rivals: Iterable[tuple[int, int]],
+        direction: int,
+        skipped: int = 0,
+        waits: bool = False,
+    ) -> None:
         scores = {pair: self._score(*pair, direction, skipped) for pair in rivals}
         for (a, b), score in scores.items():
             if score >= _LEAST:
                 # A tie waits, since another edge may settle it.
                 tied = any(s >= score and (x == a) != (y == b) for (x, y), s in scores.items())
-                heapq.heappush(self.queue, (tied, -score, a, b, direction, skipped))
+                heapq.heappush(self.queue, (waits or tied, -score, a, b, direction, skipped))
 
     def _score(self, a: int, b: int, direction: int, skipped: int) -> float:
         alike = (self.a.near[:, a] == self.b.near[:, b]).tolist()
-        score = sum(alike[direction]) + _BEHIND * sum(alike[1 - direction]) + _SKIPPED * skipped
+        score = sum(alike[direction]) + _BEHIND * sum(alike[1 - direction])
+        score += _SKIPPED * min(skipped, 2 * DEPTH)
         score += _SAME_LABEL * (self.a.labels[a] == self.b.labels[b])
         score += _SAME_SOURCE * self._same_source(a, b)
+        estranged = 0
         for way in (UP, DOWN):
             score += _SAME_WHOLE * (self.a.whole[way][a] == self.b.whole[way][b])
             ours, theirs = self.a.links[way][a], self.b.links[way][b]
@@ -177,7 +189,10 @@ class _Alignment:
                 only, others_only = {v for v, _ in left - right}, {v for v, _ in right - left}
                 score += _OTHER_SLOT * len(only & others_only)
                 score += _STRANGER * len(only ^ others_only)
-        return score
+                estranged += bool(only and others_only) and not {v for v, _ in left} & {
+                    v for v, _ in right
+                }
+        return 0 if estranged == 2 else score  # the same operation, but somewhere else
 
     def _same_source(self, a: int, b: int) -> bool:
         return self.graphs[0][a].source == self.graphs[1][b].source

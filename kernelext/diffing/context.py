@@ -45,6 +45,14 @@ class Context:
             hashes[at] = hash((hashes[at], *beyond))
         return hashes
 
+    def heights(self, direction: int) -> list[int]:
+        """The longest path from each vertex."""
+        links = self.links[direction]
+        heights = [0] * len(links)
+        for at in range(len(links)) if direction == UP else reversed(range(len(links))):
+            heights[at] = max([heights[other] + 1 for other, _, _ in links[at]], default=0)
+        return heights
+
     def _near(self) -> np.ndarray:
         flat = [n for at, links in enumerate(self.links[UP]) for link in links for n in (at, *link)]
         users, producers, slots, outputs = np.array(flat, np.int64).reshape(-1, 4).T

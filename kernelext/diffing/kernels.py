@@ -25,7 +25,7 @@ class _Described:
         self.unordered = (kernel.language, *sorted(self.code.blanked))
 
 
-def compare(
+def compare_kernels(
     before: Sequence[Kernel], after: Sequence[Kernel], operations: Sequence[OperationPair]
 ) -> tuple[KernelPair, ...]:
     """`operations` are the first stage's, which kernels point back to."""

@@ -117,7 +117,8 @@ class Comparison:
         for slot, (ours, theirs) in sorted(slots.items()):
             if not self._is_explained(ours, theirs, slot):
                 name = {ANY: "operand", AFTER: "follows"}.get(slot, f"operand {slot}")
-                yield Difference(name, self._names(0, ours), self._names(1, theirs))
+                was, now = self._names(0, ours), self._names(1, theirs)
+                yield Difference(name, was, "another " * (was == now) + now)
 
     def _is_explained(self, ours: list[Link], theirs: list[Link], slot: int) -> bool:
         """Whether these are the same values but for operations that were added or removed."""

@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import zip_longest
-from typing import NamedTuple
 
 from kernelext.errors import Unavailable
-from kernelext.model.diff import Status
+from kernelext.model.diff import Line, LinePair, Status
 from kernelext.model.stage import Listing
 
 MOST_LINES = 20_000  # between the first difference and the last: difflib is quadratic at worst
@@ -17,7 +16,7 @@ _MADE_UP = re.compile(
     r"%[\w.\-$#]+|@[A-Za-z_][\w.\-$]*(?=\()"  # HLO, MLIR, LLVM, PTX and assembly
     r"|(?<=[( ])[\w.\-]+(?=: \(*[a-z]+\d*\[)|(?<=parameter\()\d+|(?<=/\*index=)\d+"  # HLO
     r"|\b(?:triton|cpp|mps|generated)_(?:\w+_)?(?:fused|lib|kernel)\w*"
-    r"|\b_?(?:tmp|tmp_acc|(?:in_|out_)+ptr|buf|op|primals_|tangents_|arg|ks|[sux]|r\d_)\d\w*"
+    r"|\b_?(?:tmp|tmp_acc_?|(?:in_|out_)+ptr|buf|op|primals_|tangents_|arg|ks|[sux]|r\d_)\d\w*"
     r"|\.L\w+|\$L__\w+|[!#]\d+"
 )
 _OPERAND = re.compile(r"(?<![\w.'])(?!None|True|False)[A-Za-z_]\w*\b(?![.(='])")
@@ -25,17 +24,6 @@ _NOISE = re.compile(
     r"\s*($|# |#$|//|; |\.loc\b|\.file\b|HloModule|module @|(inductor|triton)_meta=)"
 )
 _LABELS = re.compile(r' ?\{jax\.result_info = "[^"]*"\}| loc\(.*\)$|  # .*$')
-
-
-class Line(NamedTuple):
-    number: int
-    text: str
-
-
-class LinePair(NamedTuple):
-    before: Line | None
-    after: Line | None
-    status: Status
 
 
 class Code:
@@ -63,11 +51,13 @@ class Code:
         return tuple(self._names.sub(number, _LABELS.sub("", text)) for _, text in self.lines)
 
 
-def compare(before: Listing | None, after: Listing | None) -> list[LinePair]:
+def compare_text(before: Listing | None, after: Listing | None) -> list[LinePair]:
     if before is None or after is None:
         removed = [LinePair(line, None, "removed") for line in Code(before).lines] if before else []
         return [LinePair(None, line, "added") for line in Code(after).lines] if after else removed
     old, new = Code(before), Code(after)
+    if before.language != after.language:  # side by side, since every line would differ
+        return [LinePair(a, b, "same") for a, b in zip_longest(old.lines, new.lines)]
     rewired = old.blanked == new.blanked
     keys = (list(old.renamed), list(new.renamed)) if rewired else (old.blanked, new.blanked)
     pairs = []

@@ -1,5 +1,6 @@
 """Two traces compared."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -86,6 +87,25 @@ class KernelPair(Pair[Kernel]):
         return self._described(self.name)
 
 
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+class LinePair(NamedTuple):
+    before: Line | None
+    after: Line | None
+    status: Status
+
+
+class Text(NamedTuple):
+    """A stage that has no graph, line by line."""
+
+    before: Stage
+    after: Stage
+    lines: Sequence[LinePair]
+
+
 @dataclass(frozen=True)
 class Side:
     """One of the two traces. A figure is None where it wasn't had."""
@@ -111,7 +131,7 @@ class Diff:
     operations: tuple[OperationPair, ...]  # all of them, in the later program's order
     kernels: tuple[KernelPair, ...] | None  # None if a finding says why not
     findings: tuple[Finding, ...]
-    texts: tuple[Stage, Stage] | None = None  # a stage that has no graph, if one was asked for
+    text: Text | None = None  # if such a stage was asked for
     as_text: bool = False
 
     @cached_property

@@ -1,7 +1,9 @@
 """A JAX cell's graphs: `jaxpr`, whose equations are the origins, and `discharged`."""
 
 import collections
+import dataclasses
 import functools
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,8 +18,10 @@ from kernelext.frontends.jax import refs, sharding, sparse
 from kernelext.frontends.jax.groups import user_frames
 from kernelext.frontends.jax.reader import Reader
 from kernelext.frontends.jax.staging import Staged
-from kernelext.model import Origin, Place, Stage
+from kernelext.model import Node, Origin, Place, Stage
 from kernelext.targets.xla.program import AbstractProgram, Tags
+
+_MOST_VALUES = 6
 
 
 def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
@@ -43,11 +47,29 @@ def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
     stage = Reader(staged.jaxpr, place).stage("jaxpr", inputs, staged.outputs)
     # Constants move to the host, so that a result keeps no device memory alive.
     consts = [np.asarray(c) if _is_plain_array(c) else c for c in staged.consts]
+    stage = _with_values(stage, consts)
     labels = tuple(found.label for found in staged.inputs)
     placement, outputs = staged.placement, tuple(staged.outputs)
     if placement:
         stage = sharding.on_terminals(stage, staged.inputs)
     return stage, AbstractProgram(staged.jaxpr, consts, labels, outputs, tags, placement=placement)
+
+
+def _with_values(stage: Stage, consts: list[Any]) -> Stage:
+    """The program's own constants come first. A checksum tells long ones apart."""
+    values = iter(consts)
+
+    def described(node: Node) -> Node:
+        value = next(values, None) if node.op == "constant" else None
+        if not isinstance(value, np.ndarray):  # such as a Ref, or a key
+            return node
+        flat = np.ascontiguousarray(value).reshape(-1)
+        shown = " ".join(map(str, flat[:_MOST_VALUES]))
+        if flat.size > _MOST_VALUES:
+            shown += f" … (CRC {zlib.crc32(flat.view(np.uint8).data):08x})"
+        return dataclasses.replace(node, details=(("value", shown),))
+
+    return dataclasses.replace(stage, terminals=tuple(map(described, stage.terminals)))
 
 
 def _by_variable(jaxpr: Any) -> dict[Any, list[Any]]:

@@ -5,7 +5,6 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from kernelext.diffing import text
 from kernelext.diffing.operands import result_text
 from kernelext.model.diff import MARKS, Diff
 from kernelext.views.code import clip, pre, prose, style
@@ -24,7 +23,7 @@ def diff_text(diff: Diff) -> str:
     parts = [_heading(diff), *_aligned(_figures(diff)), *map(finding_text, diff.findings)]
     for title, rows in _tables(diff):
         parts += ["", title, *_aligned([row[1:] for row in rows])]
-    if diff.texts:
+    if diff.text:
         title, lines = _listing(diff)
         parts += ["", title, *(line for _, line in lines)]
     return "\n".join(parts)
@@ -37,7 +36,7 @@ def diff_html(diff: Diff) -> str:
     )
     parts = [_table([("same", *row) for row in _figures(diff)]), findings]
     parts += [f"<p><b>{escape(title)}</b></p>{_table(rows)}" for title, rows in _tables(diff)]
-    if diff.texts:
+    if diff.text:
         title, lines = _listing(diff)
         spans = (f'<span class="kx-{status}">{escape(line)}</span>' for status, line in lines)
         parts.append(f"<p><b>{escape(title)}</b></p>{pre(spans)}")
@@ -52,7 +51,10 @@ def _heading(diff: Diff) -> str:
 
 
 def _figures(diff: Diff) -> list[Row]:
-    return [(f.name, f"{f.before} → {f.after}", f.change) for f in words.figures(diff)]
+    return [
+        (f.name, f"{f.before} → " * bool(f.change) + f.after, f.change or "no change")
+        for f in words.figures(diff)
+    ]
 
 
 def _tables(diff: Diff) -> Iterator[tuple[str, list[Row]]]:
@@ -86,8 +88,8 @@ def _tables(diff: Diff) -> Iterator[tuple[str, list[Row]]]:
 
 def _listing(diff: Diff) -> tuple[str, list[tuple[str, str]]]:
     """A stage with no graph, as a unified diff."""
-    assert diff.texts
-    pairs, lines = text.compare(*diff.texts), []
+    assert diff.text
+    pairs, lines = diff.text.lines, []
     for at in folded(pairs, range(len(pairs)), MOST_ROWS):
         if isinstance(at, Fold):
             lines.append(("same", f"… {count(at.stop - at.start, 'line')}"))
@@ -95,7 +97,7 @@ def _listing(diff: Diff) -> tuple[str, list[tuple[str, str]]]:
         old, new, status = pairs[at]
         shown = [("same", new)] if status == "same" else [("removed", old), ("added", new)]
         lines += [(s, f"{MARKS[s]} {clip(line.text, _MOST_COLUMNS)}") for s, line in shown if line]
-    return f"Lines of {diff.texts[1].name}: {words.verdict(pairs)}", lines
+    return f"Lines of {diff.text.after.name}: {words.verdict(pairs)}", lines
 
 
 def _aligned(rows: Sequence[Row]) -> list[str]:

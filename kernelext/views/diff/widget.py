@@ -1,21 +1,23 @@
 """The diff widget: sends the differences, and what is folded between them on demand."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import traitlets
 
-from kernelext.diffing import text
 from kernelext.diffing.operands import result_text
+from kernelext.diffing.text import compare_text
 from kernelext.model import Kernel, Node
-from kernelext.model.diff import Diff
+from kernelext.model.diff import Diff, LinePair
 from kernelext.model.wire import Json
 from kernelext.views.answering import STATIC, Answering
 from kernelext.views.code import clip
 from kernelext.views.diff import folds, words
+from kernelext.views.diff.static import diff_html
 from kernelext.views.highlight import Highlighter, language_of
+from kernelext.views.widget import check_index
 
 MOST_ROWS = 200  # in one answer
 _FEW = 24  # a list this short isn't folded
@@ -28,12 +30,18 @@ class DiffView(Answering):
     _esm = STATIC / "diff.js"
     _css = STATIC / "diff.css"
 
-    # {} or {"kind": "operation" or "kernel", "index", "status", "name", "lines"}
-    selection = traitlets.Dict().tag(sync=True)
-
     def __init__(self, diff: Diff, twin: str = "") -> None:
-        self._lists = _Lists(diff)
+        self._diff, self._lists = diff, _Lists(diff)
+        self.static = lambda: diff_html(diff)
         super().__init__(self._lists.opening(), twin)
+
+    def check(self, selection: Json) -> None:
+        pairs = {"operation": self._diff.operations, "kernel": self._diff.kernels or ()}
+        if selection.get("kind") not in [*pairs]:
+            raise traitlets.TraitError(
+                f"The selection's 'kind' is 'operation' or 'kernel', not {selection.get('kind')!r}."
+            )
+        check_index(selection, "index", len(pairs[selection["kind"]]))
 
     def compute(self, want: Sequence[Any], extras: Json) -> Any:
         """`[list]` for its first view, or `[list, start, stop]` to open a fold."""
@@ -53,7 +61,7 @@ class _Lists:
     def opening(self) -> Json:
         diff = self._diff
         lists = [("operation", "Operations"), *[("kernel", "Kernels")] * (diff.kernels is not None)]
-        lists += [("stage", diff.texts[1].name)] if diff.texts else []
+        lists += [("stage", diff.text.after.name)] if diff.text else []
         return {
             "sides": [[side.label, words.target(side)] for side in (diff.before, diff.after)],
             "stages": diff.stages,
@@ -72,9 +80,13 @@ class _Lists:
 
     def rows(self, name: str | int, span: range | None) -> list[Json]:
         pairs, send = self._list(name)
-        choose = folds.folded if span is None and len(pairs) > _FEW else folds.opened
         everything = range(len(pairs))
-        chosen = everything if len(pairs) <= _FEW else choose(pairs, span or everything, MOST_ROWS)
+        if len(pairs) <= _FEW:
+            chosen: Iterable[int | folds.Fold] = everything
+        elif span is None and not isinstance(name, int):
+            chosen = folds.folded(pairs, everything, MOST_ROWS)
+        else:
+            chosen = folds.opened(pairs, span or everything, MOST_ROWS)
         return [
             {"fold": at}
             if isinstance(at, folds.Fold)
@@ -90,8 +102,9 @@ class _Lists:
             return diff.kernels or (), functools.partial(self._pair, self._kernel)
         if isinstance(name, int):
             pair = (diff.kernels or ())[name]
-            return _code(pair.before, pair.after)
-        return _code(*diff.texts or ())
+            return compare_text(pair.before, pair.after), _code(pair.before, pair.after)
+        assert diff.text
+        return diff.text.lines, _code(diff.text.before, diff.text.after)
 
     def _pair(self, describe: Callable[[Any, int], Json], pair: Any) -> Json:
         return {
@@ -119,18 +132,18 @@ class _Lists:
         return {"name": kernel.name, "note": clip(note, _MOST_COLUMNS), "tags": tags}
 
 
-def _code(*listings: Any) -> Rows:
+def _code(*listings: Any) -> Callable[[LinePair], Json]:
     highlighter = Highlighter()
 
     def line(side: int, number: int, whole: str) -> list[Any]:
         shown = clip(whole, _MOST_COLUMNS)
         return [number, shown, *highlighter.spans(language_of(listings[side]), [shown])]
 
-    def send(pair: text.LinePair) -> Json:
+    def send(pair: LinePair) -> Json:
         return {
             "code": [
                 each and line(side, *each) for side, each in enumerate((pair.before, pair.after))
             ]
         }
 
-    return text.compare(*listings), send
+    return send

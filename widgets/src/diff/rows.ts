@@ -68,7 +68,7 @@ export function codeRow({ status, code: lines }: CodePair): HTMLElement {
     // Generated C++ is indented deeply, and each side has only half of the width.
     const content = code(text, spans);
     const indent = text.length - text.trimStart().length;
-    content.style.textIndent = `${-indent * 0.75 - 2}ch`;
+    content.style.textIndent = `${-indent * 0.5 - 2}ch`;
     return el("div", "kx-cell", el("span", "kx-where", `${number}`), sign, content);
   });
   return row("kx-listed", status, cells);

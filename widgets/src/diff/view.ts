@@ -4,9 +4,9 @@ import { button, el, frame, scrollWithin } from "../dom";
 import { number } from "../format";
 import type { Requests } from "../requests";
 import { List } from "./list";
-import { type Comparison, type Listing, MARKS, type Selection, type Status } from "./wire";
+import type { Comparison, Listing, Selection } from "./wire";
 
-const HINT = "↑ ↓ move · n p next and previous difference · Enter selects or opens · ← → tabs";
+const HINT = "↑ ↓ rows · N P differences · ← → tabs · Enter selects or opens";
 const DIFFERENT = ".kx-pair:not([data-status='same'], .kx-kernel-code *)";
 
 export class DiffView {
@@ -44,7 +44,12 @@ export class DiffView {
       ),
       el("div", "kx-pair kx-diff-heads", ...heads),
       this.scroller,
-      el("div", "kx-diff-footer", el("span", "", stages.join(" + ")), el("span", "", HINT)),
+      el(
+        "div",
+        "kx-diff-footer",
+        el("span", "", `Operations of ${stages.join(" and ")}`),
+        el("span", "", HINT),
+      ),
     );
     this.el.classList.add("kx-diff");
     this.el.onkeydown = (event) => this.press(event);
@@ -128,10 +133,8 @@ function tab({ title, counts }: Listing, onChoose: () => void): HTMLElement {
   const element = button(title, onChoose);
   element.role = "tab";
   const badges = Object.entries(counts).map(([status, n]) => {
-    const badge = el("span", "kx-count", `${MARKS[status as Status]}${number(n)}`);
+    const badge = el("span", "kx-count", `${number(n)} ${status}`);
     badge.dataset.status = status;
-    badge.title = `${number(n)} ${status}`;
-    badge.append(el("span", "", ` ${status}`));
     return badge;
   });
   element.append(...(badges.length ? badges : [el("span", "kx-count", "no difference")]));
