@@ -85,7 +85,8 @@ class History:
         return best if best is not None and likeness[best] > _ALIKE else None
 
     def _after_cell(self, _outcome: object) -> None:
-        get_ipython().events.unregister("post_run_cell", self._after_cell)
+        if shell := get_ipython():
+            shell.events.unregister("post_run_cell", self._after_cell)
         self._notify()
 
     def _notify(self) -> None:
@@ -109,5 +110,6 @@ def recorded(twin: Callable[P, R]) -> Callable[P, R]:
 
 def _likeness(first: str, second: str) -> float:
     # Without the magic's name, which would make any two short cells alike.
-    a, b = (re.findall(r"\w+|\S", re.sub(r"%%?\w+", "", code))[:400] for code in (first, second))
-    return difflib.SequenceMatcher(None, a, b, autojunk=False).ratio()
+    a, b = (re.findall(r"\w+|\S", re.sub(r"%%?\w+", "", code))[:300] for code in (first, second))
+    matcher = difflib.SequenceMatcher(None, a, b, autojunk=False)
+    return matcher.ratio() if matcher.quick_ratio() > _ALIKE else 0

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernelext.atlas import names
+from kernelext.cell.framework import is_installed, missing
 from kernelext.errors import Unavailable
 from kernelext.model import Trace
 from kernelext.model.op import Op
@@ -29,6 +30,8 @@ def page(
     """It runs none of the user's code, so a widget's thread may call it."""
     if trace.framework == "jax":
         return names.page(f"jax::{_primitive(trace, op, stage, origins)}", namespace, False)
+    if not is_installed("torch"):  # as where a saved trace is read
+        raise Unavailable(missing("torch"))
     from kernelext.atlas.torch.page import named, of_lazy_kind
 
     if ", " in op:

@@ -64,6 +64,7 @@ def test_a_cards_selection_is_one_of_its_rows(result, rows):
         ("%refs jax.new_ref(x)[0]", {"event": 0}, {"event": "last"}),
         ("%refs x + 1", {}, {"event": 0}),
         ("%op sin", {"tab": "jvp"}, {"stage": "jvp"}),
+        ("%op sin", {"op": "sin", "tab": "batching"}, {"tab": "nothing"}),
         ("%recompiles -o result jax.jit(lambda x: x + 1)(x)\nresult", {"row": 0}, {"row": 1}),
     ],
 )

@@ -24,6 +24,13 @@ class Pages:
         self._opened[op.name] = op
         return _page(op)
 
+    def tabs(self, name: str) -> list[str] | None:
+        """None for a page that hasn't been opened."""
+        if (op := self._opened.get(name)) is None:
+            return None
+        inductor = ["Inductor"] * bool("inductor" in op.pending or op.inductor)
+        return ["overview"] * bool(op.rules) + [*op.rules, *inductor, *op.stages]
+
     def of_node(self, trace: Trace, op: str, stage: str, origins: Sequence[int]) -> Json:
         from kernelext.atlas import nodes, notebook
 

@@ -20,6 +20,7 @@ class OpView(Answering):
 
     def __init__(self, result: Op | Index, twin: str = "") -> None:
         self._pages = Pages()
+        self._first = "" if isinstance(result, Index) else result.name
         if isinstance(result, Index):
             self.static = lambda: static.index_html(result)
             super().__init__({"entries": result.entries}, twin)
@@ -31,6 +32,9 @@ class OpView(Answering):
         if selection.keys() - {"op", "tab"} or {*map(type, selection.values())} != {str}:
             expected = "names for 'op', 'tab' or both"
             raise traitlets.TraitError(f"The selection has {expected}, not {selection!r}.")
+        tabs = self._pages.tabs(selection.get("op") or self.selection.get("op", self._first))
+        if tabs and selection.get("tab", tabs[0]) not in tabs:
+            raise traitlets.TraitError(f"The selection's tab is one of: {', '.join(tabs)}.")
 
     def compute(self, want: Sequence[Any], extras: Json) -> Any:
         return self._pages.answer(want[1:])
