@@ -2,7 +2,8 @@
 
 import { onDemand } from "./demand";
 import { button, el, menu } from "./dom";
-import { type Context, Deck } from "./pane";
+import { type Context, Deck, type Spot } from "./pane";
+import { splitter } from "./splitter";
 import { TargetPane, type View } from "./target";
 import type { Target, Trace } from "./wire";
 
@@ -51,11 +52,24 @@ export class Column {
       el("div", "kx-column-tools", add, close),
     );
     this.el = el("div", "kx-column", this.header, this.deck.el);
+    this.el.append(
+      splitter(this.el, (width) => this.el.style.setProperty("--kx-flex", `0 0 ${width}px`)),
+    );
     this.choose(name);
   }
 
   height(): number {
     return this.header.offsetHeight + this.deck.height();
+  }
+
+  showing(): { target: Target; tab: string } | undefined {
+    const pane = this.panes.get(this.name);
+    return pane && { target: pane.target, tab: pane.view().tab };
+  }
+
+  goTo(spot: Spot): void {
+    this.panes.get(this.name)?.open({ tab: spot.tab ?? "" });
+    this.deck.goTo(spot);
   }
 
   private view(): View {

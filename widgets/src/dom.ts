@@ -83,6 +83,11 @@ export class Tabs {
   }
 }
 
+/** A message, with what it has between backticks as code. */
+export function prose(message: string): (Node | string)[] {
+  return message.split(/`([^`]+)`/).map((part, i) => (i % 2 ? el("code", "", part) : part));
+}
+
 const LONGEST_LINE = 2000; // a constant can be megabytes on one line
 
 /** One highlighted line. "3k1_" is three characters of keyword, then one plain. */
@@ -96,7 +101,8 @@ export function code(line: string, spans = ""): HTMLElement {
     at += Number(length);
   }
   element.append(characters.slice(at).join(""));
-  if (line.length > LONGEST_LINE) element.append(el("span", "kx-c", " … (Copy has the rest)"));
+  if (line.length > LONGEST_LINE)
+    element.append(el("span", "kx-c", " … (Copy and Download have the rest)"));
   return element;
 }
 

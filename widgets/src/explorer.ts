@@ -2,22 +2,31 @@
 
 import { Column, type Frame } from "./column";
 import { button, el, frame } from "./dom";
-import { duration, percent } from "./format";
+import { Footer } from "./footer";
 import { LayoutView } from "./layout/view";
 import type { Ask, Layout } from "./layout/wire";
 import { Links, type Selection } from "./links";
 import { OpPanel } from "./op/panel";
 import type { Context } from "./pane";
 import type { Requests } from "./requests";
+import { Search } from "./search/view";
 import { SourcePane } from "./source";
+import { splitter } from "./splitter";
 import type { View } from "./target";
-import type { Target, Trace } from "./wire";
+import type { Place, Target, Trace } from "./wire";
 
-const HINT = "Hover to follow a line, click to pin it";
-const TALLEST = 620; // pixels of a column, until the user drags the corner
+const TALLEST = 690; // pixels of a column, until the user drags the corner
 const ROOMY = 560; // columns that would be narrower than this beside the source go below it
 
+/** The widget's `selection`. */
+export interface Selected {
+  label?: string;
+  lines?: number[];
+  origins?: number[];
+}
+
 export class Explorer implements Frame {
+  onSelect = (_selection: Selected) => {};
   readonly el: HTMLElement;
   readonly targets: Map<string, Target>;
   private readonly context: Context;
@@ -27,7 +36,8 @@ export class Explorer implements Frame {
   private readonly side: HTMLElement;
   private readonly body: HTMLElement;
   private readonly details = el("div", "kx-details");
-  private readonly status = el("span", "kx-status");
+  private readonly search: Search;
+  private readonly footer: Footer;
   private readonly observer = new ResizeObserver(() => requestAnimationFrame(() => this.refresh()));
   private readonly longest: number;
   private layout?: LayoutView;
@@ -45,27 +55,32 @@ export class Explorer implements Frame {
       requests,
       hideBoilerplate: true,
       refresh: () => this.refresh(),
+      chose: (selection) => this.tell(selection),
       openLayout: (label) => this.openLayout(label),
     };
     this.targets = new Map(trace.columns.map((target) => [target.name, target]));
     this.source = new SourcePane(trace, links);
 
-    this.side = el("div", "kx-side", this.source.el, this.details);
+    this.search = new Search(this.context, {
+      shown: () => this.columns.flatMap((column) => column.showing() ?? []),
+      goTo: (target, spot) => this.columns.find(({ name }) => name === target)?.goTo(spot),
+    });
+
+    this.side = el("div", "kx-side", this.search.el, this.source.el, this.details);
     this.longest = Math.max(...trace.sources.flatMap((s) => s.lines.map(([, t]) => t.length))) + 9;
     if (links.seconds) this.longest += 6; // for the badges
     const least = trace.columns.some((target) => target.findings.length) ? 34 : 22;
     this.side.style.setProperty("--kx-width", `clamp(${least}%, ${this.longest}ch, 42%)`);
-    this.body = el("div", "kx-body", this.side, splitter(this.side), this.row);
-    const lost = percent((trace.columns[0]?.times?.unattributed ?? 0) / links.seconds);
-    const hint = links.seconds
-      ? `Shares of ${duration(links.seconds)}; ${lost} is in no kernel`
-      : HINT;
-    const news = el("div", "kx-news", this.status, this.pinControls(), el("span", "kx-hint", hint));
-    const footer = el("div", "kx-footer", news, this.boilerplateSwitch());
-    this.el = frame(this.body, footer);
-    this.el.onkeydown = (event) => {
-      if (event.key === "Escape") links.pin(null);
-    };
+    const divider = splitter(this.side, (size, tall) => {
+      if (tall) this.side.style.setProperty("--kx-height", `${size}px`);
+      else this.side.style.setProperty("--kx-width", `clamp(10%, ${size}px, 80%)`);
+    });
+    this.body = el("div", "kx-body", this.side, divider, this.row);
+    this.footer = new Footer(this.context, (by) => {
+      for (const { deck } of this.columns) deck.reveal(by);
+    });
+    this.el = frame(this.body, this.footer.el);
+    this.el.onkeydown = (event) => this.press(event);
 
     links.onHover = () => this.paint();
     links.onPin = (clicked) => this.pinned(clicked);
@@ -84,6 +99,14 @@ export class Explorer implements Frame {
     this.layout?.dispose();
     this.page?.dispose();
     for (const { deck } of this.columns) deck.dispose();
+  }
+
+  /** Pins what Python or another view selected. */
+  select({ label, lines = [], origins }: Selected): void {
+    const at = (places: Place[]) => places.some(([cell, line]) => !cell && lines.includes(line));
+    const ids = origins ?? this.trace.origins.flatMap((places, id) => (at(places) ? id : []));
+    const name = label ?? `Line${lines.length > 1 ? "s" : ""} ${lines.join(", ")}`;
+    this.context.links.pin(origins || lines.length ? { label: name, origins: ids } : null);
   }
 
   add(target: string, view: View): void {
@@ -114,7 +137,7 @@ export class Explorer implements Frame {
       this.layout?.dispose();
       this.layout?.el.remove();
     };
-    this.status.replaceChildren(`Reading ${label}`);
+    this.footer.status.replaceChildren(`Reading ${label}`);
     try {
       const layout = await ask<Layout>();
       close();
@@ -122,7 +145,7 @@ export class Explorer implements Frame {
       this.el.append(this.layout.el);
       this.refresh();
     } catch (error) {
-      this.status.replaceChildren((error as Error).message);
+      this.footer.status.replaceChildren((error as Error).message);
     }
   }
 
@@ -140,32 +163,30 @@ export class Explorer implements Frame {
     return element;
   }
 
-  private pinControls(): HTMLElement {
-    const step = (by: 1 | -1) => () => {
-      for (const { deck } of this.columns) deck.reveal(by);
-    };
-    return el(
-      "span",
-      "kx-pin-controls",
-      button("↑", step(-1), "Previous match"),
-      button("↓", step(1), "Next match"),
-      button("Clear", () => this.context.links.pin(null)),
-    );
+  private press(event: KeyboardEvent): void {
+    const typing = (event.target as HTMLElement).matches("input, select");
+    if (event.key === "Escape") this.context.links.pin(null);
+    if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.key === "/") this.search.field.select();
+    else if (event.key === "f") this.footer.toggleFullScreen();
+    else if (event.key === "?") this.footer.toggleKeys();
+    else return;
+    event.preventDefault();
   }
 
-  private boilerplateSwitch(): HTMLElement {
-    const box = Object.assign(el("input"), { type: "checkbox", role: "switch" });
-    box.checked = this.context.hideBoilerplate;
-    box.onchange = () => {
-      this.context.hideBoilerplate = box.checked;
-      this.refresh();
-    };
-    return el("label", "kx-boilerplate", box, "Hide boilerplate");
+  private tell(selection: Selection | null): void {
+    if (!selection) this.onSelect({});
+    else {
+      const { label, origins, facts } = selection;
+      const lines = this.context.links.lines(origins)[0];
+      this.onSelect({ label, lines, origins: [...origins], ...facts });
+    }
   }
 
   private pinned(clicked: HTMLElement | null): void {
     const { pinned } = this.context.links;
     this.el.classList.toggle("kx-has-pin", pinned !== null);
+    this.tell(pinned);
     const details = pinned?.details?.();
     if (pinned) details?.prepend(this.pageButton(pinned) ?? "");
     this.details.replaceChildren(...(details ? [details] : []));
@@ -191,7 +212,7 @@ export class Explorer implements Frame {
         deck.status() ? `${several ? `${name}: ` : ""}${deck.status()}` : [],
       )
       .join(" · ");
-    this.status.replaceChildren(
+    this.footer.status.replaceChildren(
       ...(pinned ? [el("b", "", pinned.label), status && ` → ${status}`] : [status]),
     );
   }
@@ -202,27 +223,13 @@ export class Explorer implements Frame {
     const stacked = n > 1 && width - Math.min(this.longest * 8, width * 0.42) < n * ROOMY;
     this.el.classList.toggle("kx-several", n > 1);
     this.el.classList.toggle("kx-stacked", stacked);
-    if (this.body.style.height !== this.fitted) return; // dragged
-    const side = stacked ? 0 : this.source.content.offsetHeight + this.details.scrollHeight;
+    this.el.classList.toggle("kx-narrow", !stacked && this.longest * 7 > width * 0.6);
+    if (this.body.style.height !== this.fitted || this.el.matches(":fullscreen")) return; // dragged
+    const beside = this.search.height() + this.source.content.offsetHeight;
+    const side = stacked ? 0 : beside + this.details.scrollHeight;
     const wanted = Math.max(this.tallest, 120, side, ...this.columns.map((c) => c.height()));
     this.tallest = Math.min(TALLEST, Math.ceil(wanted));
     this.fitted = `${this.tallest + (stacked ? this.side.offsetHeight : 0)}px`;
     this.body.style.height = this.fitted;
   }
-}
-
-function splitter(side: HTMLElement): HTMLElement {
-  const handle = el("div", "kx-splitter");
-  handle.onpointerdown = (event) => {
-    event.preventDefault();
-    handle.setPointerCapture(event.pointerId);
-  };
-  handle.onpointermove = (event) => {
-    if (!handle.hasPointerCapture(event.pointerId)) return;
-    const { left, top } = side.getBoundingClientRect();
-    if (side.closest(".kx-stacked")) {
-      side.style.setProperty("--kx-height", `${Math.max(32, event.clientY - top)}px`);
-    } else side.style.setProperty("--kx-width", `clamp(10%, ${event.clientX - left}px, 80%)`);
-  };
-  return handle;
 }

@@ -11,9 +11,12 @@ export function count(n: number, noun: string): string {
   return `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 }
 
+export function shortType(dtype: string): string {
+  return dtype.replace(/^(b?f)loat|^(u)int|^(i)nt|^(c)omplex/, "$1$2$3$4");
+}
+
 export function value([shape, dtype]: Value): string {
-  const short = dtype.replace(/^(b?f)loat|^(u)int|^(i)nt|^(c)omplex/, "$1$2$3$4");
-  return `${short}[${shape.join(",")}]`;
+  return `${shortType(dtype)}[${shape.join(",")}]`;
 }
 
 export const bytes = (n: number | null): string => metric(n, "B");

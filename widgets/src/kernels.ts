@@ -3,7 +3,8 @@
 import { onDemand } from "./demand";
 import { el, scrollWithin, Tabs } from "./dom";
 import { count } from "./format";
-import { type Context, Deck, type Pane } from "./pane";
+import { type Context, Deck, type Pane, type Spot } from "./pane";
+import { splitter } from "./splitter";
 import { cells, facts, headings, name, resources } from "./table";
 import { TextPane } from "./text";
 import type { Kernel } from "./wire";
@@ -39,10 +40,13 @@ export class KernelsPane implements Pane {
       const next = this.chosen + ({ ArrowDown: 1, ArrowUp: -1 }[event.key] ?? Number.NaN);
       if (!kernels[next]) return;
       event.preventDefault();
-      this.choose(next);
+      this.pick(next);
     };
     this.deck = new Deck(context);
-    this.el = el("div", "kx-kernels", this.table, this.deck.el);
+    const divider = splitter(this.table, (height) => {
+      Object.assign(this.table.style, { height: `${height}px`, maxHeight: "90%" });
+    });
+    this.el = el("div", "kx-kernels", this.table, divider, this.deck.el);
     // Inductor names a Triton or C++ kernel after its operations, so those can go first.
     this.table.classList.toggle(
       "kx-telling-names",
@@ -85,6 +89,11 @@ export class KernelsPane implements Pane {
     }
   }
 
+  goTo(spot: Spot): void {
+    this.insist(spot.kernel ?? this.chosen);
+    this.deck.goTo(spot);
+  }
+
   status(): string {
     const all = count(this.kernels.length, "kernel");
     if (this.context.links.pinned) return `${this.matches().length} of ${all}`;
@@ -103,6 +112,12 @@ export class KernelsPane implements Pane {
 
   private matches(): number[] {
     return this.kernels.flatMap((k, i) => (this.context.links.matches(k.origins) ? [i] : []));
+  }
+
+  private pick(kernel: number): void {
+    const { name: label, origins } = this.kernels[kernel];
+    this.choose(kernel);
+    this.context.chose?.({ label, origins, facts: { kernel, target: this.target } });
   }
 
   private choose(index: number): void {
@@ -132,7 +147,7 @@ export class KernelsPane implements Pane {
     links.colour(row, kernel.origins);
     row.style.setProperty("--kx-heat", `${(kernel.seconds ?? 0) / (links.seconds || 1)}`);
     links.attachHover(row, { label: kernel.name, origins: kernel.origins });
-    row.onclick = () => this.choose(index);
+    row.onclick = () => this.pick(index);
     return row;
   }
 
@@ -171,6 +186,10 @@ export class KernelsPane implements Pane {
       height: () => deck.height() + BAR,
       paint: () => deck.paint(),
       reveal: (step) => deck.reveal(step),
+      goTo: (spot) => {
+        choose(spot.stage ?? kernel.language);
+        deck.goTo(spot);
+      },
       dispose: () => deck.dispose(),
     };
   }

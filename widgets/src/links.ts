@@ -9,6 +9,8 @@ export type Origins = readonly number[];
 export interface Selection {
   label: string;
   origins: Origins;
+  /** What Python is told about it, besides its label, lines and origins. */
+  facts?: Record<string, string | number>;
   /** Shown under the source while this is pinned. */
   details?: () => HTMLElement;
   /** A node's operator, and the stage that it is in: with these its page can be opened. */
@@ -16,7 +18,7 @@ export interface Selection {
 }
 
 interface Active extends Selection {
-  set: Set<number>;
+  set: { has(origin: number): boolean };
 }
 
 export class Links {
@@ -30,7 +32,7 @@ export class Links {
   /** How many sources have a line that wrote an operation. With one, its name goes unsaid. */
   private readonly writers: number;
 
-  constructor(private readonly trace: Trace) {
+  constructor(readonly trace: Trace) {
     const colours = trace.sources.map((s) => new Map(s.lines.map(([n], i) => [n, s.colours[i]])));
     const times = trace.columns?.[0]?.times;
     this.seconds = times ? times.kernels.reduce((a, b) => a + b, times.unattributed) : 0;
@@ -47,8 +49,12 @@ export class Links {
     element.onclick = () => {
       const dragged = document.getSelection();
       if (dragged?.type === "Range" && element.contains(dragged.focusNode)) return;
-      this.pin(this.pinned?.label === selection.label ? null : selection, element);
+      this.toggle(selection, element);
     };
+  }
+
+  toggle(selection: Selection, clicked: HTMLElement): void {
+    this.pin(this.pinned?.label === selection.label ? null : selection, clicked);
   }
 
   attachHover(element: HTMLElement, selection: Selection): void {
@@ -58,12 +64,12 @@ export class Links {
   }
 
   hover(selection: Selection | null): void {
-    this.hovered = selection && { ...selection, set: new Set(selection.origins) };
+    this.hovered = selection && this.activate(selection);
     this.onHover();
   }
 
   pin(selection: Selection | null, clicked: HTMLElement | null = null): void {
-    this.pinned = selection && { ...selection, set: new Set(selection.origins) };
+    this.pinned = selection && this.activate(selection);
     this.onPin(clicked);
   }
 
@@ -86,10 +92,6 @@ export class Links {
     element.style.setProperty("--kx-stripe", `linear-gradient(${bands.join()})`);
   }
 
-  isFirst(stage: unknown): boolean {
-    return stage === this.trace.graph;
-  }
-
   /** A badge with these operations' share of a measured run, unless that rounds to nothing. */
   heat(origins: Origins): HTMLElement | "" {
     const { heat } = this.trace;
@@ -110,21 +112,34 @@ export class Links {
     return [...counts].sort((a, b) => b[1] - a[1]).map(([colour]) => colour);
   }
 
-  /** The lines that these origins came from: "1, 2; In [3]: 7". */
-  where(origins: Origins, innermostOnly = false): string {
-    const named = !innermostOnly || this.writers > 1;
+  /** For each source, the lines that these origins came from. */
+  lines(origins: Origins, innermostOnly = false): number[][] {
     const lines = this.trace.sources.map(() => new Set<number>());
     for (const id of origins) {
       const places: Place[] = this.trace.origins[id];
       for (const [source, line] of places.slice(innermostOnly ? -1 : 0)) lines[source].add(line);
     }
+    return lines.map((numbers) => [...numbers].sort((a, b) => a - b));
+  }
+
+  /** Those lines in words: "1, 2; In [3]: 7". */
+  where(origins: Origins, innermostOnly = false): string {
+    const named = !innermostOnly || this.writers > 1;
+    const lines = this.lines(origins, innermostOnly);
     return this.trace.sources
       .map(({ label }, i) => {
-        const numbers = [...lines[i]].sort((a, b) => a - b).join(", ");
+        const numbers = lines[i].join(", ");
         return named && label && numbers ? `${label}: ${numbers}` : numbers;
       })
       .filter(Boolean)
       .join("; ");
+  }
+
+  /** A line can have 100,000 origins, and filling a Set with those takes longer than a frame. */
+  private activate(selection: Selection): Active {
+    const marks = new Uint8Array(this.trace.origins.length);
+    for (const id of selection.origins) marks[id] = 1;
+    return { ...selection, set: { has: (id) => marks[id] === 1 } };
   }
 }
 

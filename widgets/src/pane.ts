@@ -1,15 +1,30 @@
 // What the explorer asks of whatever it shows beside the source, and a pane that holds others.
 
 import { el } from "./dom";
-import type { Links } from "./links";
+import type { Links, Selection } from "./links";
 import type { Requests } from "./requests";
+import type { Stage } from "./wire";
+
+/** A place that a search found: a node, a line of text or both, in a tab or in a kernel. */
+export interface Spot {
+  tab?: string;
+  kernel?: number;
+  /** One of that kernel's later stages. */
+  stage?: string;
+  node?: number;
+  line?: number;
+}
 
 export interface Context {
   links: Links;
+  /** The ids of the nodes that match the search, by stage. */
+  found?: Map<Stage, number[]>;
   requests: Requests;
   hideBoilerplate: boolean;
   /** A pane calls this when its height or status has changed. */
   refresh(): void;
+  /** Tells Python of a choice that pins nothing. */
+  chose?(selection: Selection): void;
   openLayout(label: string): void;
 }
 
@@ -21,6 +36,8 @@ export interface Pane {
   paint?(): void;
   /** Scrolls to the first pinned item, or by `step` to the next or previous one. */
   reveal?(step?: 1 | -1): void;
+  /** Brings a spot into view and pins it. */
+  goTo?(spot: Spot): void;
   status?(): string;
   dispose?(): void;
 }
@@ -54,6 +71,10 @@ export class Deck implements Pane {
 
   reveal(step?: 1 | -1): void {
     this.current?.reveal?.(step);
+  }
+
+  goTo(spot: Spot): void {
+    this.current?.goTo?.(spot);
   }
 
   status(): string {

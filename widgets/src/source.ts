@@ -1,7 +1,8 @@
 // The user's code: the traced cell, then its helpers, with each finding at its line.
 
-import { code, el, scrollWithin } from "./dom";
+import { code, el, prose, scrollWithin } from "./dom";
 import type { Links } from "./links";
+import { takeaway } from "./takeaway";
 import type { Finding, Target, Trace } from "./wire";
 
 interface Row {
@@ -11,7 +12,8 @@ interface Row {
 
 export class SourcePane {
   readonly content = el("div", "kx-source-lines");
-  readonly el = el("div", "kx-source", this.content);
+  private readonly scroller = el("div", "kx-source-scroller", this.content);
+  readonly el = el("div", "kx-source", this.scroller);
   private readonly rows = new Map<string, Row>();
 
   constructor(
@@ -39,8 +41,16 @@ export class SourcePane {
       const [source, number] = place.split(":").map(Number);
       const label = source ? `${trace.sources[source].label}, line ${number}` : `Line ${number}`;
       if (origins.length) links.attach(element, { label, origins });
+      if (origins.length) element.tabIndex = -1;
       element.append(links.heat(origins));
     }
+    this.scroller.tabIndex = 0;
+    this.scroller.ariaLabel = "The source";
+    this.scroller.onkeydown = (event) => this.press(event);
+    const parts = trace.sources.map(({ label, lines }) =>
+      [...(label ? [`# ${label}`] : []), ...lines.map(([, text]) => text)].join("\n"),
+    );
+    this.el.append(takeaway(() => `${parts.join("\n\n")}\n`, "source", "python"));
   }
 
   /** Each finding once. One that holds for only some of the targets names them. */
@@ -59,7 +69,7 @@ export class SourcePane {
       const whose = targets.every(({ name }) => holders.has(name)) ? [] : [...holders];
       const tags = whose.map((name) => el("span", "kx-tag", name));
       const title = el("b", "", kind.replaceAll("_", " "));
-      const note = el("div", "kx-finding", ...tags, title, " ", message);
+      const note = el("div", "kx-finding", ...tags, title, " ", ...prose(message));
       note.dataset.kind = kind;
       const row = this.rows.get(`0:${line}`);
       if (row) row.element.after(note);
@@ -75,6 +85,22 @@ export class SourcePane {
   reveal(): void {
     const places = this.links.pinned?.origins.map((id) => this.trace.origins[id].at(-1));
     const row = this.rows.get(places?.find(Boolean)?.join(":") ?? "");
-    if (row) scrollWithin(this.el, row.element);
+    if (row) scrollWithin(this.scroller, row.element);
+  }
+
+  /** The arrow keys go from one linked line to the next, which lights as if hovered. */
+  private press(event: KeyboardEvent): void {
+    const linked = [...this.rows.values()].filter(({ origins }) => origins.length);
+    const at = linked.findIndex(({ element }) => element === document.activeElement);
+    const by = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    const next = by && linked[Math.max(0, at + by)];
+    if (next) {
+      next.element.focus({ preventScroll: true });
+      next.element.onblur = () => this.links.hover(null);
+      this.links.hover({ label: "", origins: next.origins });
+      scrollWithin(this.scroller, next.element);
+    } else if (event.key === "Enter") linked[at]?.element.click();
+    else if (!by) return;
+    event.preventDefault();
   }
 }

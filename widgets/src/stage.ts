@@ -1,7 +1,7 @@
 // A stage that has nodes, in three forms: its graph, its text, and the target's graph of kernels.
 
 import { Tabs } from "./dom";
-import { type Context, Deck, type Pane } from "./pane";
+import { type Context, Deck, type Pane, type Spot } from "./pane";
 
 export type Form = "Graph" | "Text" | "By kernel";
 
@@ -23,7 +23,13 @@ export class StagePane extends Deck {
   }
 
   height(): number {
-    return super.height() + BAR;
+    return super.height() + (this.form === "Text" ? BAR : 0);
+  }
+
+  goTo(spot: Spot): void {
+    if (spot.node === undefined) this.choose("Text");
+    else if (this.form === "By kernel" || !spot.line) this.choose("Graph");
+    super.goTo(spot);
   }
 
   private choose(form: Form): void {

@@ -56,8 +56,8 @@ export class TargetPane extends Deck {
     return onDemand(context, ready, [target.name, "stages", tab], (stage) => {
       if (tab in target.stages) target.stages[tab] = stage;
       const text = () => new TextPane(context, stage, `${target.name} ${tab}`);
-      if (!stage.nodes.length) return text();
-      const graph = () => new GraphPane(context, stage);
+      if (!stage.nodes.length && !stage.refused) return text();
+      const graph = () => (stage.refused ? notice(stage.refused) : new GraphPane(context, stage));
       const forms = { Graph: graph, Text: text, "By kernel": () => this.kernelGraphPane() };
       const pane = new StagePane(context, forms, form);
       this.stages.set(tab, pane);
@@ -82,7 +82,7 @@ export class TargetPane extends Deck {
     const { context, target } = this;
     return onDemand(context, target.kernelGraph ?? null, [target.name, "kernel graph"], (graph) => {
       target.kernelGraph = graph;
-      if (!graph.nodes.length) return notice(NO_KERNELS);
+      if (!graph.nodes.length) return notice(graph.refused ?? NO_KERNELS);
       return new GraphPane(context, graph, (kernel) => {
         this.wantedKernel = kernel;
         this.kernels?.insist(kernel);

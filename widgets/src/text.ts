@@ -2,7 +2,8 @@
 
 import { button, code, el } from "./dom";
 import { count } from "./format";
-import type { Context, Pane } from "./pane";
+import type { Context, Pane, Spot } from "./pane";
+import { takeaway } from "./takeaway";
 import type { Listing } from "./wire";
 
 const ROW = 18; // pixels; the same as --kx-row
@@ -23,9 +24,7 @@ export class TextPane implements Pane {
   private readonly sheet = el("div", "kx-sheet");
   private readonly scroller = el("div", "kx-scroller", this.sheet);
   private readonly ruler = el("canvas", "kx-ruler");
-  private readonly copy = button("Copy", () => this.copyText());
-  // A page served over plain HTTP has no clipboard.
-  readonly el = el("div", "kx-text", this.scroller, this.ruler, navigator.clipboard && this.copy);
+  readonly el = el("div", "kx-text", this.scroller, this.ruler);
   private readonly lines: string[];
   private readonly linked: number[];
   private readonly rows = new Map<Slot, HTMLElement>();
@@ -38,6 +37,8 @@ export class TextPane implements Pane {
   private matched: { pinned: unknown; lines: number[] } = { pinned: null, lines: [] };
   private cursor = 0;
   private placed = false;
+  /** The line that the keyboard or a search is on. */
+  private at = 0;
 
   /** `owner` tells this listing's lines from those of others with the same name. */
   constructor(
@@ -52,6 +53,9 @@ export class TextPane implements Pane {
     this.sheet.style.width = `${Math.min(columns, 2030) + digits + 5}ch`;
     this.sheet.style.setProperty("--kx-digits", `${digits}ch`);
     this.scroller.tabIndex = 0;
+    this.scroller.ariaLabel = owner;
+    this.scroller.onkeydown = (event) => this.press(event);
+    this.el.append(takeaway(() => listing.text, owner, listing.language));
     this.scroller.onscroll = () => this.draw();
     this.observer.observe(this.scroller);
     this.refold();
@@ -77,6 +81,15 @@ export class TextPane implements Pane {
     }
   }
 
+  goTo({ line }: Spot): void {
+    if (!line) return;
+    const { line: first, hidden } = this.slots[this.find("line", line)];
+    if (hidden) this.unfold(first);
+    this.moveTo(line);
+    const origins = this.origins(line);
+    this.context.links.pin(origins.length ? this.selection(line) : null, this.el);
+  }
+
   status(): string {
     const all = count(this.lines.length, "line");
     return this.context.links.pinned ? `${this.matches().length} of ${all}` : all;
@@ -88,6 +101,28 @@ export class TextPane implements Pane {
 
   private origins(line: number): number[] {
     return this.listing.links[line] ?? [];
+  }
+
+  private selection(line: number) {
+    return { label: `${this.owner}, line ${line}`, origins: this.origins(line) };
+  }
+
+  private press(event: KeyboardEvent): void {
+    const by = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    const now = this.slots[this.find("line", this.at)];
+    const { scrollTop, clientHeight } = this.scroller;
+    if (by) {
+      const seen = this.at && now.top >= scrollTop - ROW && now.top < scrollTop + clientHeight;
+      const next = seen ? this.find("line", this.at) + by : this.find("top", scrollTop);
+      this.moveTo((this.slots[next] ?? now).line);
+    } else if (event.key === "Enter" && event.target === this.scroller) this.rows.get(now)?.click();
+    else return;
+    event.preventDefault();
+  }
+
+  private moveTo(line: number): void {
+    this.at = line;
+    this.scrollTo(line);
   }
 
   /** Follows the switch, keeping the first linked line in view where it is. */
@@ -105,7 +140,7 @@ export class TextPane implements Pane {
 
   private unfold(line: number): void {
     this.folds.delete(line);
-    this.scroller.focus({ preventScroll: true });
+    if (this.sheet.contains(document.activeElement)) this.scroller.focus({ preventScroll: true });
     this.arrange();
     this.draw();
     this.context.refresh();
@@ -183,6 +218,7 @@ export class TextPane implements Pane {
     for (const slot of wanted.reverse()) {
       const row = this.rows.get(slot) ?? (slot.hidden ? this.marker(slot) : this.row(slot.line));
       if (!this.rows.has(slot)) this.sheet.insertBefore(row, next);
+      row.classList.toggle("kx-at", slot.line === this.at);
       row.style.top = `${slot.top}px`;
       this.rows.set(slot, row);
       next = row;
@@ -211,7 +247,7 @@ export class TextPane implements Pane {
     if (origins.length) {
       number.title = `From source line ${links.where(origins) || "unknown"}`;
       links.colour(row, origins);
-      links.attach(row, { label: `${this.owner}, line ${line}`, origins });
+      links.attach(row, this.selection(line));
       links.light(row, origins);
     }
     return row;
@@ -233,13 +269,5 @@ export class TextPane implements Pane {
       canvas.fillStyle = links.colours(this.origins(line))[0] ?? "#888";
       canvas.fillRect(0, y, 6, Math.max(2, Math.ceil(ROW * scale)));
     }
-  }
-
-  private async copyText(): Promise<void> {
-    this.copy.textContent = await navigator.clipboard.writeText(this.listing.text).then(
-      () => "Copied",
-      () => "Not allowed",
-    );
-    setTimeout(() => this.copy.replaceChildren("Copy"), 1500);
   }
 }

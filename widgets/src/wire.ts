@@ -24,6 +24,7 @@ export interface GraphNode {
   outputs?: Value[];
   group?: string[];
   origins?: number[];
+  text_line?: number;
   details?: [string, string][];
   opens?: string;
   /** A sparse input's format. Its outputs are its buffers. */
@@ -69,6 +70,8 @@ export interface Stage extends Listing {
   nodes: GraphNode[];
   terminals: GraphNode[];
   resources: Resources | null;
+  /** Why its nodes were left out. */
+  refused?: string;
   /** In a kernel graph: the group of each launch, and its kernel's index. */
   launches?: [group: string[], kernel: number][];
 }

@@ -41,6 +41,8 @@ class Call:
 class Groups:
     def __init__(self) -> None:
         self._taken: collections.Counter[tuple[str, ...]] = collections.Counter()
+        # The names of the forward calls from a site, which the backward pass undoes last first.
+        self._forward: dict[object, list[str]] = collections.defaultdict(list)
 
     def unique(self, group: tuple[str, ...], name: str) -> str:
         self._taken[*group, name] += 1
@@ -68,11 +70,22 @@ class Groups:
         del calls[kept:]
         for caller, name in sites[kept:]:
             parent = calls[-1].group if calls else outer
-            label = self.unique(parent, name) if caller else name
+            label = self._label(parent, caller, name, is_transposed(eqn)) if caller else name
             calls.append(Call((caller, name), (*parent, label), identity, inside.get(len(calls))))
         for depth, call in enumerate(calls):
             call.at = inside.get(depth)
         return calls[-1].group if calls else outer
+
+    def _label(self, parent: tuple[str, ...], caller: UserFrame, name: str, backward: bool) -> str:
+        """A backward call is named after the forward one that it differentiates."""
+        mirrored = tuple(part for part in parent if part != "backward")
+        names = self._forward[mirrored, caller, name]
+        if backward and names:
+            self._taken[*parent, name] = max(self._taken[*parent, name], self._taken[*mirrored, name])
+            return names.pop()
+        label = self.unique(parent, name)
+        names += [label] * (not backward)
+        return label
 
 
 def is_transposed(eqn: Any) -> bool:

@@ -4,59 +4,55 @@ import { svg } from "../dom";
 import { bytes, size, value } from "../format";
 import { measure } from "./boxes";
 import type { Layout, Point, Rect } from "./layout";
+import { isGroup, launchesIn, launchOf } from "./members";
 import type { Arrow, Box, Scene } from "./scene";
-import { launchesIn, launchOf } from "./tree";
 
 const HEAD = 5;
 
-/** One group for each arrow. `labelled` says whether a box leaves its shape to its arrows. */
-export function drawArrows(
-  scene: Scene,
-  layout: Layout,
-  font: string,
-  labelled: (box: Box) => boolean,
-): SVGElement[] {
+/** One group for each arrow. */
+export function drawArrows(scene: Scene, layout: Layout, font: string): SVGElement[] {
   const rects = new Map(scene.boxes.map((box, i) => [box, layout.boxes[i]]));
-  const taken = [...layout.boxes, ...layout.frames.map((frame) => ({ ...frame, height: 18 }))];
-  const routes = scene.arrows.map(({ from, to }, i) => {
-    const bends = layout.arrows[i];
-    if (!bends) return null;
-    const start = port(rects.get(from) as Rect, bends[0]);
-    return [start, ...bends, port(rects.get(to) as Rect, bends[bends.length - 1])];
-  });
-  const strokes = routes.flatMap((route) => route?.slice(1).map((p, i) => span(route[i], p)) ?? []);
+  const edges = layout.frames
+    .filter((_, i) => scene.frames[i].group.kind !== "passes")
+    .map((frame) => ({ ...frame, height: 18 }));
+  const taken = [...layout.boxes, ...edges];
+  const strokes = layout.arrows.flatMap((to) => to?.slice(1).map((p, i) => span(to[i], p)) ?? []);
+  for (const { x, y, width, height } of layout.frames) {
+    strokes.push({ x, y, width: 0, height }, { x: x + width, y, width: 0, height });
+  }
   const written: { from: Box; text: string; reader: unknown }[] = [];
+  const launching = scene.boxes.some(({ member }) => launchOf(member) ?? launchesIn(member).length);
 
   return scene.arrows.map((arrow, i) => {
-    const route = routes[i];
-    const traffic = crossesKernels(arrow) ? total(arrow) : "";
-    if (!route) {
-      return arc(rects.get(arrow.from) as Rect, rects.get(arrow.to) as Rect, layout, traffic);
-    }
+    const route = layout.arrows[i];
+    const traffic = launching && crossesKernels(arrow) ? total(arrow) : "";
+    const text = traffic || label(arrow);
+    if (!route) return arc(rects.get(arrow.from) as Rect, rects.get(arrow.to) as Rect, text);
     const group = wire(route);
     group.classList.toggle("kx-traffic", Boolean(traffic));
     group.classList.toggle("kx-order", !arrow.values.size);
-    const text = traffic || label(arrow);
     // Bytes are written once for each kernel that reads them, and a shape once in all.
     const reader = traffic ? (launchOf(arrow.to.member) ?? arrow.to) : null;
     const repeated = written.some(
       (w) => w.from === arrow.from && w.text === text && w.reader === reader,
     );
-    if (!text || repeated || !(traffic || labelled(arrow.from))) return group;
+    const typed = !isGroup(arrow.from.member) && arrow.from.member.terminal;
+    if (!text || repeated || (typed && !traffic)) return group;
 
     const width = measure(text, `10px ${font}`);
     const free = (obstacles: Rect[]) => (spot: Rect) => !obstacles.some((o) => intersect(spot, o));
     const spots = route
-      .slice(1, -1)
-      .flatMap(({ y }, n) => {
-        // To either side of the arrow, without following a long run sideways.
-        const near = route.slice(n, n + 3).filter((p) => Math.abs(p.x - route[n].x) < 30);
-        const xs = near.map((point) => point.x);
-        const sides = [Math.max(...xs) + 6, Math.min(...xs) - 6 - width];
-        return sides.map((x) => ({ x, y: y - 6, width, height: 10 }));
+      .slice(1)
+      .map((point, n) => span(route[n], point))
+      .filter(({ height }) => height >= 12)
+      .slice(0, 6)
+      .flatMap((leg) => {
+        const y = leg.y + leg.height / 2 - 5;
+        return [leg.x + leg.width + 6, leg.x - 6 - width].map((x) => ({ x, y, width, height: 10 }));
       })
       .filter(free(taken));
-    const spot = spots.find(free(strokes)) ?? spots[0];
+    // Bytes are the point of a kernel graph, so they are written even across a line.
+    const spot = spots.find(free(strokes)) ?? (traffic ? spots[0] : undefined);
     if (spot) {
       taken.push(spot);
       written.push({ from: arrow.from, text, reader });
@@ -66,23 +62,32 @@ export function drawArrows(
   });
 }
 
+/** Straight down or up, with an S wherever it moves sideways. */
 function wire(route: Point[]): SVGElement {
   const { x, y } = route[route.length - 1];
-  const down = y > route[0].y ? 1 : -1;
-  const neck = y - down * HEAD;
+  const neck = y - Math.sign(y - route[0].y) * HEAD;
+  const points = route.map((p) => (Math.abs(p.y - y) < HEAD ? { x: p.x, y: neck } : p));
+  const legs = points.slice(1).map((b, i) => {
+    const a = points[i];
+    const middle = (a.y + b.y) / 2;
+    return a.x === b.x ? `V${b.y}` : `C${a.x},${middle} ${b.x},${middle} ${b.x},${b.y}`;
+  });
   const group = svg("g", { class: "kx-arrow" });
   group.append(
-    svg("path", { d: spline([...route.slice(0, -1), { x, y: neck - down * 2 }, { x, y: neck }]) }),
+    svg("path", { d: `M${route[0].x},${route[0].y}${legs.join("")}` }),
     svg("polygon", { points: `${x},${y} ${x - 3},${neck} ${x + 3},${neck}` }),
   );
   return group;
 }
 
-/** From side to side. A longer arc swings wider, so nested ones don't cross. */
-function arc(from: Rect, to: Rect, layout: Layout, text: string): SVGElement {
-  const [a, b] = [from, to].map((r) => ({ x: r.x + r.width + 3, y: r.y + r.height / 2 }));
-  const swing = Math.max(a.x, b.x) + 24 + (150 * Math.abs(b.y - a.y)) / layout.height;
-  const neck = b.x + HEAD;
+/** From side to side: across to another pass, or out and back. A longer arc swings wider. */
+function arc(from: Rect, to: Rect, text: string): SVGElement {
+  const across = to.x > from.x + from.width + 20;
+  const a = { x: from.x + from.width, y: from.y + from.height / 2 };
+  const b = { x: across ? to.x : to.x + to.width + 2, y: to.y + to.height / 2 };
+  const out = Math.max(a.x, b.x) + Math.min(64, 18 + Math.abs(b.y - a.y) / 10);
+  const swing = across ? (a.x + b.x) / 2 : out;
+  const neck = b.x + (across ? -HEAD : HEAD);
   const group = svg("g", { class: "kx-arrow kx-arc" });
   group.append(
     svg("path", { d: `M${a.x},${a.y}C${swing},${a.y} ${swing},${b.y} ${neck},${b.y}` }),
@@ -105,34 +110,16 @@ function total({ values }: Arrow): string {
 }
 
 /** An arrow between folded groups can carry many values; it is labelled if they are alike. */
-function label({ values }: Arrow): string {
+function label({ values, borrowed }: Arrow): string {
   const types = new Set([...values.values()].map((type) => (type ? value(type) : "")));
   const [only] = types;
   if (types.size > 1 || !only) return "";
-  return values.size > 1 ? `${values.size} × ${only}` : only;
+  return values.size > 1 && !borrowed ? `${values.size} × ${only}` : only;
 }
 
 function span(a: Point, b: Point): Rect {
   const [x, y] = [Math.min(a.x, b.x), Math.min(a.y, b.y)];
   return { x, y, width: Math.abs(a.x - b.x), height: Math.abs(a.y - b.y) };
-}
-
-/** Where an arrow meets the top or bottom of a box, leaning towards its next bend. */
-function port(box: Rect, towards: Point): Point {
-  const middle = box.x + box.width / 2;
-  const reach = Math.max(0, box.width / 2 - 10);
-  const x = middle + Math.max(-reach, Math.min(reach, (towards.x - middle) * 0.8));
-  return { x, y: towards.y > box.y ? box.y + box.height : box.y };
-}
-
-/** A quadratic B-spline: it starts and ends on the outer points, and rounds off the others. */
-function spline(points: Point[]): string {
-  const curves = points.slice(1, -1).map(({ x, y }, i) => {
-    const next = points[i + 2];
-    return `Q${x},${y} ${(x + next.x) / 2},${(y + next.y) / 2}`;
-  });
-  const last = points[points.length - 1];
-  return `M${points[0].x},${points[0].y}${curves.join("")}L${last.x},${last.y}`;
 }
 
 function intersect(a: Rect, b: Rect): boolean {

@@ -1,64 +1,83 @@
-// What a box says: its label, its size, and the details that a click shows.
+// What a box says, and the size that it needs for that.
 
-import { el } from "../dom";
-import { bytes, count, number, operation, tally, value } from "../format";
-import type { Links } from "../links";
+import { count, number, operation, tally, value } from "../format";
 import type { GraphNode } from "../wire";
+import type { Size } from "./layout";
+import { type Group, isGroup, launchesIn } from "./members";
 import type { Box } from "./scene";
-import { isGroup, launchesIn, type Tree } from "./tree";
 
 // Where the arithmetic usually is, so these stand out from the reshapes around them.
 const HEAVY = /^(dot|conv|b?mm|addmm|baddbmm|matmul|linear|einsum|custom-call)(?!ert)|attention/;
 
 const CODE_BUTTON = 42; // pixels
 
-export interface Face {
+export interface Face extends Size {
   kind: "folded" | "terminal" | "operation" | "heavy" | "effect";
   title: string;
   note: string;
-  width: number;
-  height: number;
+  /** "×12" */
+  times?: string;
 }
 
-export function face({ member, tucked }: Box, tree: Tree, font: string): Face {
+export function times({ kind, members }: Group): string {
+  return kind === "repeat" ? `×${number(members.length)}` : "";
+}
+
+function folded(group: Group, absorbed: string[], font: string): Face {
+  const { label, operations, kind } = group;
+  const launches = launchesIn(group).length;
+  const kernel = group.kernel !== undefined;
+  // One of Inductor's buffers lists all of its operations, and shares some with its neighbours.
+  const names = () => operations.flatMap((node) => operation(node.op).split(", "));
+  let content = [launches ? count(launches, "kernel") : count(operations.length, "op")];
+  if (kernel) content = [...new Set(names())].filter((name) => name !== "fusion");
+  else if (kind === "range") content = tally(names()).split(", ");
+  if (kernel && content.length === 1 && label.includes(content[0])) content = [];
+  const most = kernel ? (absorbed.length ? 2 : 5) : 1;
+  const summary = content.slice(0, most).join(", ") + (content.length > most ? ", …" : "");
+  const title = kernel ? clipMiddle(label, 36) : clip(label, 36);
+  const heading =
+    measure(`${title} ${times(group)}`, `600 12px ${font}`) + (times(group) ? 26 : 12);
+  // A short note fits beside the title, which keeps a layer short enough to see whole.
+  const short = !kernel && !group.pass;
+  const note = short ? summary : [clipMiddle(summary, 50), ...absorbed].filter(Boolean).join(" · ");
+  const noted = measure(note, `10px ${font}`);
+  const width = (short ? heading + noted : Math.max(heading, noted)) + 22;
+  const size = { width: width + (kernel ? CODE_BUTTON : 0), height: short ? 22 : 36 };
+  return { kind: "folded", title, note, times: times(group), ...size };
+}
+
+/** The inputs and outputs that are tucked into a box, by name if they are few. */
+export function tuckedIn({ member, tucked }: Box): string[] {
   const named = !isGroup(member) && tucked.length <= 3;
-  const absorbed = ["input", "output"].flatMap((op) => {
+  return ["input", "output"].flatMap((op) => {
     const ends = tucked.filter((end) => end.op === op);
     if (!ends.length) return [];
     const names = ends.map((end) => (end.name ?? op).replace(/.*\.(?=\w+$)/, "")).join(", ");
     return named ? `${op === "output" ? "→ " : ""}${names}` : count(ends.length, op);
   });
-  if (isGroup(member)) {
-    const { label, operations, automatic } = member;
-    const launches = launchesIn(member).length;
-    const kernel = member.kernel !== undefined;
-    // One of Inductor's buffers lists all of its operations, and shares some with its neighbours.
-    const names = () => operations.flatMap((node) => operation(node.op).split(", "));
-    let content = [launches ? count(launches, "kernel") : count(operations.length, "op")];
-    if (kernel) content = [...new Set(names())].filter((name) => name !== "fusion");
-    else if (automatic) content = tally(names()).split(", ");
-    if (kernel && content.length === 1 && label.includes(content[0])) content = [];
-    const most = kernel && absorbed.length === 0 ? 5 : 2;
-    const summary = content.slice(0, most).join(", ") + (content.length > most ? ", …" : "");
-    const title = kernel ? clipMiddle(label, 36) : clip(label, 36);
-    const note = [clipMiddle(summary, 50), ...absorbed].filter(Boolean).join(" · ");
-    const width = Math.max(measure(title, `600 12px ${font}`) + 16, measure(note, `10px ${font}`));
-    const room = kernel ? 26 + CODE_BUTTON : 26;
-    return { kind: "folded", title, note, width: Math.max(110, width + room), height: 36 };
-  }
-  const { node, caption } = member;
-  const terminal = tree.terminals.has(node);
+}
+
+export function face(box: Box, font: string): Face {
+  const { member, tucked } = box;
+  const absorbed = tuckedIn(box);
+  if (isGroup(member)) return folded(member, absorbed, font);
+  const { node, caption, terminal } = member;
   const touched = node.effect && node.ref && `${node.ref}${node.index ?? ""}`;
   const name = touched ? `${verb(node)} ${clip(touched, 32)}` : clip(operation(node.op), 40);
-  const title = terminal ? clip(node.name ?? node.op, 26) : name;
+  // A module of one operation goes by the module's name, as its neighbours do.
+  const titled = !touched && /^[a-z]\w*$/i.test(caption ?? "") && tucked.length > 0;
+  const title = terminal ? clip(node.name ?? node.op, 26) : titled ? `${caption}` : name;
   const types = node.outputs ?? [];
   const type = types.length > 1 ? [count(types.length, "value")] : types.map(value);
   if (node.layout) type.splice(0, 1, node.layout);
   if (node.ref) type[0] = `Ref ${type[0]}`;
-  const notes = terminal ? type : [node.effect && !touched && "effect", caption, ...absorbed];
+  const notes = terminal
+    ? type
+    : [node.effect && !touched && "effect", titled ? name : caption, ...absorbed];
   notes.push(node.sharding ?? "");
   const note = clip(notes.filter(Boolean).join(" · "), 36);
-  const special = node.effect ? "effect" : HEAVY.test(title) ? "heavy" : "operation";
+  const special = node.effect ? "effect" : HEAVY.test(name) ? "heavy" : "operation";
   const kind = terminal ? "terminal" : special;
   const noteWidth = note ? measure(note, `10px ${font}`) + 6 : 0;
   const width =
@@ -73,33 +92,6 @@ export function face({ member, tucked }: Box, tree: Tree, font: string): Face {
 function verb({ op, effect, outputs }: GraphNode): string {
   if (op === "swap") return outputs?.length ? op : "write";
   return op === "get" || op === "addupdate" ? (effect as string) : op;
-}
-
-export function details(node: GraphNode, tree: Tree, links: Links): HTMLElement {
-  const inputs = (node.inputs ?? []).slice(0, 24).map(([id, output]) => {
-    const producer = tree.leaves.get(id)?.node ?? tree.ends.find((end) => end.id === id);
-    const type = producer?.outputs?.[output];
-    return `${producer?.name ?? ""} ${type ? value(type) : ""}`.trim();
-  });
-  const more = (node.inputs?.length ?? 0) - inputs.length;
-  const facts: [string, string][] = [
-    ["in", [...inputs, ...(more ? [`and ${more} more`] : [])].join("\n")],
-    ["out", (node.outputs ?? []).map(value).join("\n")],
-    ["effect", [node.effect, node.ref && node.ref + (node.index ?? "")].join(" ").trim()],
-    ["sharding", node.sharding ?? ""],
-    ["runs", node.runs ? number(node.runs) : ""],
-    ["FLOPs", node.flops ? number(node.flops) : ""],
-    ["moves", node.nbytes ? bytes(node.nbytes) : ""],
-    ["pass", node.backward ? "backward" : ""],
-    ["lines", links.where(node.origins ?? [])],
-    ["inside", (node.group ?? []).join(" › ")],
-    ...(node.details ?? []),
-  ];
-  const rows = facts.flatMap(([key, text]) =>
-    text ? [el("span", "kx-dim", key), el("span", "", text)] : [],
-  );
-  const heading = el("div", "", el("b", "", node.op), " ", el("span", "kx-dim", node.name));
-  return el("div", "", heading, el("div", "kx-facts", ...rows));
 }
 
 const canvas = document.createElement("canvas").getContext("2d");

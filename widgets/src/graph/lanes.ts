@@ -1,9 +1,10 @@
-// Decides which links get a lane of their own in the layout. Each lane pushes boxes sideways, and
-// a few dozen turn a chain of layers into a staircase several screens wide.
+// Decides each box's rank, and which links get a lane of their own. Each lane pushes boxes
+// sideways, and a few dozen turn a chain of layers into a staircase several screens wide.
 
 import type { Link } from "./layout";
 
 const FEW_SKIPS = 6;
+const MOST_SKIPS = 60;
 const FAR = 12; // turns
 
 /** Each box's turn: after its inputs, and in a cycle the earliest box goes first. */
@@ -25,32 +26,50 @@ export function programOrder(size: number, arrows: Link[]): number[] {
 }
 
 /**
- * Only a skip, a link beside a longer path between the same boxes, can do without a lane.
- * Many skips to or from folded groups, such as a gradient's saved activations, become `arcs`.
- * The middle uses of a much-used value branch off the link to its last use, their trunk.
+ * The links to draw as arcs beside the boxes: those that go back, since folded groups can depend
+ * on each other both ways, and skips over folded groups where there are many.
  */
-export function lanes(
-  links: Link[],
-  turn: number[],
-  folded: (box: number) => boolean,
-): { arcs: Set<Link>; trunkOf: Map<Link, Link> } {
-  const leaving = turn.map((): Link[] => []);
-  const reach = turn.map(() => 0n); // a bit for each box downstream
-  for (const link of links.toSorted((a, b) => turn[b.to] - turn[a.to])) {
-    leaving[link.from].push(link);
-    reach[link.from] |= reach[link.to] | (1n << BigInt(link.to));
-  }
-  const leadsTo = (a: Link, b: Link) => (reach[a.to] >> BigInt(b.to)) & 1n;
-  const skips = new Set(links.filter((link) => leaving[link.from].some((o) => leadsTo(o, link))));
-
-  const far = [...skips].filter(({ from, to }) =>
-    turn[to] - turn[from] > FAR ? folded(from) || folded(to) : folded(from) && folded(to),
+export function arcs<L extends Link>(links: L[], folded: boolean[]): L[] {
+  const turn = programOrder(folded.length, links);
+  const skipping = skips(
+    links.filter(({ from, to }) => turn[from] < turn[to]),
+    turn,
   );
-  const arcs = new Set(far.length > FEW_SKIPS ? far : []);
-  const trunkOf = new Map<Link, Link>();
-  for (const all of leaving) {
-    const [last, ...others] = all.filter((link) => !arcs.has(link));
-    for (const link of others) if (skips.has(link) && leadsTo(link, last)) trunkOf.set(link, last);
+  const far = skipping.filter(
+    ({ from, to }) =>
+      skipping.length > MOST_SKIPS ||
+      (turn[to] - turn[from] > FAR ? folded[from] || folded[to] : folded[from] && folded[to]),
+  );
+  const back = links.filter(({ from, to }) => turn[from] > turn[to]);
+  return far.length > FEW_SKIPS ? [...back, ...far] : back;
+}
+
+/** The links that run beside a longer path between the same boxes. */
+export function skips<L extends Link>(links: L[], turn: number[]): L[] {
+  const beyond = turn.map(() => 0n); // a bit for each box two or more links downstream
+  const reach = turn.map(() => 0n);
+  for (const { from, to } of links.toSorted((a, b) => turn[b.from] - turn[a.from])) {
+    beyond[from] |= reach[to];
+    reach[from] |= reach[to] | (1n << BigInt(to));
   }
-  return { arcs, trunkOf };
+  return links.filter(({ from, to }) => (beyond[from] >> BigInt(to)) & 1n);
+}
+
+/** As early as can be, except that a side branch waits until just before its first user. */
+export function ranks(size: number, links: Link[]): number[] {
+  const turn = programOrder(size, links);
+  const rank = turn.map(() => 0);
+  const users = turn.map((): number[] => []);
+  const inputs = turn.map(() => 0);
+  for (const { from, to } of links.toSorted((a, b) => turn[a.from] - turn[b.from])) {
+    rank[to] = Math.max(rank[to], rank[from] + 1);
+    users[from].push(to);
+    inputs[to]++;
+  }
+  for (const box of [...turn.keys()].sort((a, b) => turn[b] - turn[a])) {
+    if (users[box].length && inputs[box] <= users[box].length) {
+      rank[box] = Math.min(...users[box].map((user) => rank[user])) - 1;
+    }
+  }
+  return rank;
 }

@@ -1,13 +1,29 @@
 // What is visible for a given set of open groups: boxes, frames, and the arrows between boxes.
 
 import type { GraphNode, Value } from "../wire";
-import { type Group, isGroup, type Leaf, type Member, type Tree } from "./tree";
+import { placeEnds } from "./ends";
+import { contains, type Group, isGroup, type Member, originsOf } from "./members";
+import { roleOf } from "./repeats";
+import type { Tree } from "./tree";
 
-const FEW_ENDS = 12; // up to this many inputs and outputs are all drawn
-const FAMILY = 4; // more than this many under one name are parameters, and tuck into boxes
+export interface Folding {
+  open: Set<Group>;
+  /** The instance that an open repeat shows, where that isn't its usual one; null for all. */
+  shown: Map<Group, Group | null>;
+}
+
+export interface Frame {
+  group: Group;
+  within?: Frame;
+  /** Of a repeat that shows one. */
+  instance?: Group;
+}
 
 export interface Box {
   member: Member;
+  within?: Frame;
+  /** With those of its counterparts in the instances that aren't shown. */
+  origins: number[];
   /** The inputs, constants and outputs that it mentions, in place of their own boxes. */
   tucked: GraphNode[];
 }
@@ -17,115 +33,118 @@ export interface Arrow {
   to: Box;
   /** With none, it only orders two effects. */
   values: Map<string, Value | undefined>;
+  /** Whether it is there only for instances that aren't shown. */
+  borrowed: boolean;
 }
 
 export interface Scene {
   boxes: Box[];
   /** Open groups, outermost first. */
-  frames: Group[];
+  frames: Frame[];
   arrows: Arrow[];
+  /** By node id. A node in an instance that isn't shown has its counterpart's box. */
+  boxOf: Box[];
+  /** For such a node, the repeat that hides it. */
+  hiddenBy: (Group | undefined)[];
 }
 
-export function buildScene(tree: Tree, open: Set<Group>): Scene {
-  const boxes: Box[] = [];
-  const frames: Group[] = [];
-  const boxOf = new Map<number, Box>();
-  const claim = (member: Member, box: Box) => {
-    if (isGroup(member)) for (const inner of member.members) claim(inner, box);
-    else boxOf.set(member.node.id, box);
+export function shownOf(repeat: Group, { shown }: Folding): Group | undefined {
+  return (shown.has(repeat) ? shown.get(repeat) : repeat.usual) ?? undefined;
+}
+
+export function buildScene(tree: Tree, folding: Folding): Scene {
+  const size = tree.nodes.length;
+  const scene: Scene = {
+    boxes: [],
+    frames: [],
+    arrows: [],
+    boxOf: new Array(size),
+    hiddenBy: new Array(size),
   };
-  const place = (member: Member) => {
-    if (isGroup(member) && open.has(member)) {
-      frames.push(member);
-      member.members.forEach(place);
+  const boxes = new Map<Member, Box>();
+
+  const claim = (member: Member, box: Box, repeat?: Group) => {
+    if (isGroup(member)) for (const inner of member.members) claim(inner, box, repeat);
+    else {
+      scene.boxOf[member.node.id] = box;
+      scene.hiddenBy[member.node.id] = repeat;
+    }
+  };
+  /** Draws a hidden member as its counterpart, as a loop's body stands for every turn. */
+  const echo = (hidden: Member, shown: Member, repeat: Group): void => {
+    const box = boxes.get(shown);
+    if (box) {
+      claim(hidden, box, repeat);
+      for (const id of originsOf(hidden)) box.origins.push(id);
+    } else if (isGroup(shown)) {
+      const parts = isGroup(hidden) ? hidden.members : [hidden];
+      const instance = shownOf(shown, folding);
+      const others = instance ? [] : counterparts(parts, shown.members);
+      for (const [i, part] of parts.entries()) echo(part, instance ?? others[i], repeat);
+    }
+  };
+  const place = (member: Member, within?: Frame) => {
+    if (isGroup(member) && (folding.open.has(member) || member.kind === "passes")) {
+      const instance = shownOf(member, folding);
+      const frame = { group: member, within, instance };
+      scene.frames.push(frame);
+      for (const inner of (instance ?? member).members) place(inner, frame);
+      for (const other of instance ? member.members : []) {
+        if (instance && other !== instance) echo(other, instance, member);
+      }
     } else {
-      const box = { member, tucked: [] };
-      boxes.push(box);
+      const box = { member, within, origins: originsOf(member).slice(), tucked: [] };
+      scene.boxes.push(box);
+      boxes.set(member, box);
       claim(member, box);
     }
   };
-  tree.root.members.forEach(place);
+  for (const member of tree.root.members) place(member);
+  connect(tree, scene, placeEnds(tree, scene, place));
+  return scene;
+}
 
-  const nodes = new Map([...tree.leaves].map(([id, leaf]) => [id, leaf.node]));
-  for (const end of tree.ends) nodes.set(end.id, end);
-  const hidden = placeEnds(tree, nodes, boxOf, place);
+/** For each part, the member with its role, or else the one that the part before it got. */
+function counterparts(parts: Member[], members: Member[]): Member[] {
+  let next = 0;
+  return parts.map((part) => {
+    const role = roleOf(part);
+    for (let at = next; at < Math.min(members.length, next + 4); at++) {
+      if (roleOf(members[at]) !== role) continue;
+      next = at + 1;
+      return members[at];
+    }
+    return members[Math.max(0, next - 1)];
+  });
+}
 
-  const arrows: Arrow[] = [];
+function connect({ nodes }: Tree, scene: Scene, tucked: Map<number, Set<Box>>): void {
+  const { boxOf, hiddenBy } = scene;
   const between = new Map<Box, Map<Box, Arrow>>();
-  for (const node of nodes.values()) {
-    for (const [producer, output] of sources(node)) {
-      const [from, to] = [boxOf.get(producer), boxOf.get(node.id)];
-      if (!from || !to || from === to) continue;
-      if (hidden.get(producer)?.has(to) || hidden.get(node.id)?.has(from)) continue;
-      const leaving = between.get(from) ?? new Map<Box, Arrow>();
-      const arrow = leaving.get(to) ?? { from, to, values: new Map() };
-      if (!leaving.has(to)) arrows.push(arrow);
-      between.set(from, leaving.set(to, arrow));
-      if (output === undefined) continue;
-      // In HLO an edge from a tuple doesn't say which element it carries; its user does.
-      const element = node.op === "get-tuple-element" && node.outputs?.[0];
-      const key = element ? `${node.id}` : `${producer}:${output}`;
-      arrow.values.set(key, element || nodes.get(producer)?.outputs?.[output]);
-    }
-  }
-  return { boxes, frames, arrows };
-}
+  const join = (producer: number, node: GraphNode, output?: number) => {
+    const from = boxOf[producer];
+    const to = boxOf[node.id];
+    if (!from || !to || from === to) return;
+    const [left, right] = [hiddenBy[producer], hiddenBy[node.id]];
+    // Within a repeat, only the shown instance has arrows.
+    if (left && (left === right || contains(left, to.member))) return;
+    if (right && contains(right, from.member)) return;
+    if (tucked.get(producer)?.has(to) || tucked.get(node.id)?.has(from)) return;
 
-function sources({ inputs = [], after = [] }: GraphNode): [node: number, output?: number][] {
-  return [...inputs, ...after.map((id): [number] => [id])];
-}
-
-/** Draws or tucks each input, constant and output. Returns the boxes that each is tucked into. */
-function placeEnds(
-  tree: Tree,
-  nodes: Map<number, GraphNode>,
-  boxOf: Map<number, Box>,
-  place: (leaf: Leaf) => void,
-): Map<number, Set<Box>> {
-  const neighbours = new Map(tree.ends.map((end) => [end.id, new Set<Box>()]));
-  for (const node of nodes.values()) {
-    for (const [producer] of sources(node)) {
-      const [from, to] = [boxOf.get(producer), boxOf.get(node.id)];
-      if (to) neighbours.get(producer)?.add(to);
-      if (from) neighbours.get(node.id)?.add(from);
-    }
-  }
-  const minor = minorEnds(tree.ends);
-  const hidden = new Map<number, Set<Box>>();
-  for (const end of tree.ends) {
-    const beside = [...(neighbours.get(end.id) ?? [])];
-    const absorbs = (box: Box) => end.op !== "constant" || isGroup(box.member);
-    const absorbing = new Set(minor.has(end) ? beside.filter(absorbs) : []);
-    for (const { tucked } of absorbing) tucked.push(end);
-    hidden.set(end.id, absorbing);
-    const drawn = beside.filter((box) => !absorbing.has(box));
-    if (minor.has(end) && !drawn.length) continue;
-    const local = minor.has(end) || end.group;
-    place({ node: end, parent: (local && commonGroup(drawn)) || tree.root });
-  }
-  return hidden;
-}
-
-/** Constants, and the leaves of a big pytree or module: `x` matters more than one of 72 weights. */
-function minorEnds(ends: GraphNode[]): Set<GraphNode> {
-  const family = (end: GraphNode) => `${end.op} ${end.name?.split(/_?[\d[.]/)[0]}`;
-  const sizes = new Map<string, number>();
-  for (const end of ends) sizes.set(family(end), (sizes.get(family(end)) ?? 0) + 1);
-  const isMinor = (end: GraphNode) =>
-    end.op === "constant" ||
-    (!end.layout && !end.ref && ends.length > FEW_ENDS && (sizes.get(family(end)) ?? 0) > FAMILY);
-  const minor = ends.filter(isMinor);
-  return new Set(ends.length - minor.length > 2 * FEW_ENDS ? ends : minor);
-}
-
-function commonGroup(boxes: Box[]): Group | undefined {
-  let common = boxes[0]?.member.parent;
-  for (const { member } of boxes) {
-    while (common && !contains(common, member)) common = common.parent;
-  }
-  return common;
-}
-
-function contains(group: Group, member: Member): boolean {
-  return member.parent === group || (member.parent !== undefined && contains(group, member.parent));
+    const borrowed = Boolean(left || right);
+    const leaving = between.get(from) ?? new Map<Box, Arrow>();
+    const arrow = leaving.get(to) ?? { from, to, values: new Map(), borrowed };
+    if (!leaving.has(to)) scene.arrows.push(arrow);
+    between.set(from, leaving.set(to, arrow));
+    if (arrow.borrowed && !borrowed) Object.assign(arrow, { borrowed, values: new Map() });
+    if (output === undefined || arrow.borrowed !== borrowed) return;
+    // In HLO an edge from a tuple doesn't say which element it carries; its user does.
+    const element = node.op === "get-tuple-element" && node.outputs?.[0];
+    const key = element ? `${node.id}` : `${producer}:${output}`;
+    arrow.values.set(key, element || nodes[producer]?.outputs?.[output]);
+  };
+  nodes.forEach((node) => {
+    for (const [producer, output] of node.inputs ?? []) join(producer, node, output);
+    for (const earlier of node.after ?? []) join(earlier, node);
+  });
 }

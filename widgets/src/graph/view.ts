@@ -1,31 +1,21 @@
-// The graph pane: draws the visible part of a stage's graph, and folds and opens its groups.
+// The graph pane: keeps which groups are open, and answers the pointer and the keyboard.
 
-import { button, el, svg } from "../dom";
-import { count, operation } from "../format";
-import type { Origins } from "../links";
-import type { Context, Pane } from "../pane";
-import type { Stage } from "../wire";
-import { drawArrows } from "./arrows";
-import { details, type Face, face } from "./boxes";
+import { button, el } from "../dom";
+import { count, number, operation } from "../format";
+import type { Context, Pane, Spot } from "../pane";
+import type { GraphNode, Stage } from "../wire";
 import { Camera } from "./camera";
-import { type Layout, Layouter, type Rect, type Sketch } from "./layout";
-import { type Box, buildScene, type Scene } from "./scene";
-import {
-  buildTree,
-  type Group,
-  initiallyOpen,
-  isGroup,
-  launchesIn,
-  type Member,
-  type Tree,
-} from "./tree";
+import { details, producers, users } from "./details";
+import { type Actions, draw, type Stop } from "./drawing";
+import { DIRECTIONS, neighbour } from "./keys";
+import { Layouter, type Rect, type Size } from "./layout";
+import { ancestors, type Group, isGroup, launchesIn, type Member, originsOf } from "./members";
+import { compose, firstPicture, type Picture } from "./picture";
+import { buildScene, type Folding, type Scene, shownOf } from "./scene";
+import { buildTree, type Tree } from "./tree";
 
-interface Drawn {
-  element: HTMLElement;
-  rect: Rect;
-  origins: Origins;
-  arrows: SVGElement[];
-}
+const LEGIBLE = 0.8; // the smallest scale at which the first view opens another group
+const ROOM = 630; // pixels that the pane can grow to
 
 export class GraphPane implements Pane {
   private readonly world = el("div", "kx-world");
@@ -34,48 +24,100 @@ export class GraphPane implements Pane {
   private readonly message = el("div", "kx-graph-message");
   readonly el = el("div", "kx-graph", this.viewport, this.message, this.controls());
   private readonly layouter = new Layouter();
-  private readonly observer = new ResizeObserver(() => this.frame());
+  private readonly observer = new ResizeObserver(() => this.resized());
   private readonly tree: Tree;
-  private readonly open: Set<Group>;
-  private readonly rects = new Map<Member, Rect>();
-  private bounds: Rect = { x: 0, y: 0, width: 0, height: 0 };
-  private drawn: Drawn[] = [];
-  private folded: Group[] = [];
+  private readonly folding: Folding = { open: new Set(), shown: new Map() };
+  private readonly actions: Actions;
+  private picture?: Picture;
+  private first?: Promise<void>;
+  private stops: Stop[] = [];
   private cursor = 0;
+  private marked: unknown;
 
   constructor(
     private readonly context: Context,
     private readonly stage: Stage,
-    private readonly showCode?: (kernel: number) => void,
+    showCode: (kernel: number) => void = () => {},
   ) {
-    this.tree = buildTree(stage);
-    this.open = initiallyOpen(this.tree.root);
+    const { links } = context;
+    this.layouter.warm();
+    this.tree = buildTree(stage, links.trace);
+    this.actions = {
+      links,
+      // In a later stage, several nodes come from one operation, and would each claim all its time.
+      timed: stage === links.trace.graph,
+      toggle: (group) => {
+        if (!this.folding.open.delete(group)) this.folding.open.add(group);
+        this.rearrange(group);
+      },
+      show: (repeat, instance) => {
+        this.folding.shown.set(repeat, instance);
+        this.rearrange(repeat);
+      },
+      choose: (node, element) => links.toggle(this.selection(node), element),
+      showCode,
+      openLayout: (label) => context.openLayout(label),
+    };
     this.viewport.tabIndex = 0;
     this.viewport.ariaLabel = `The ${stage.launches ? "kernel" : stage.name} graph`;
+    this.viewport.onkeydown = (event) => this.press(event);
+    this.viewport.onpointerenter = this.viewport.onfocus = () => void this.layouter.warm();
     this.observer.observe(this.viewport);
-    // Text is measured in the page's font, which is known once this is in the page.
-    requestAnimationFrame(() => this.redraw());
   }
 
   height(): number {
-    return this.bounds.height;
+    const layout = this.picture?.layout;
+    if (!layout) return 0;
+    const scale = Math.max(LEGIBLE, this.camera.scaleToFit(layout, Infinity));
+    return layout.height * scale + this.camera.inset(layout);
   }
 
   paint(): void {
-    for (const { element, origins } of this.drawn) this.context.links.light(element, origins);
+    const { links, found } = this.context;
+    for (const { element, box } of this.stops) if (box) links.light(element, box.origins);
+    if (this.marked === found) return;
+    this.marked = found;
+    const hits = new Set(found?.get(this.stage)?.map((id) => this.picture?.scene.boxOf[id]));
+    for (const { element, box } of this.stops) {
+      element.classList.toggle("kx-found", Boolean(box) && hits.has(box));
+    }
   }
 
   reveal(step?: 1 | -1): void {
-    const matches = this.drawn.filter(({ origins }) => this.context.links.matches(origins));
+    const { links } = this.context;
+    const matches = this.stops.filter(({ box }) => box && links.matches(box.origins));
     if (!matches.length) return;
+    // A pin on one layer's operation turns its repeat to that layer.
+    if (!step && !matches.some(({ member }) => links.matches(originsOf(member)))) {
+      const node = this.stage.nodes.find(({ origins }) => links.matches(origins ?? []));
+      if (node && this.turnTo(this.tree.leaves[node.id])) this.redraw().then(() => this.reveal());
+      return;
+    }
     matches.sort((a, b) => a.rect.y - b.rect.y);
     this.cursor = step ? (this.cursor + step + matches.length) % matches.length : 0;
     if (!step) this.camera.reveal(matches[matches.length - 1].rect, 12);
-    const match = matches[this.cursor];
-    this.camera.reveal(match.rect, 12);
-    for (const box of this.drawn) {
-      box.element.classList.toggle("kx-cursor", Boolean(step) && box === match);
+    this.point(matches[this.cursor], Boolean(step));
+  }
+
+  async goTo({ node: id }: Spot, focus = false): Promise<void> {
+    const node = this.tree.nodes[id ?? -1];
+    if (!node) return;
+    await this.start();
+    // An input that is tucked away is found at its first user.
+    const { leaves } = this.tree;
+    const near = [node, ...(leaves[node.id] ? [] : users(node, this.tree))];
+    const leaf =
+      leaves[[...near, ...producers(node, this.tree)].find((n) => leaves[n.id])?.id ?? -1];
+    const own = () => this.stops.find(({ member }) => !isGroup(member) && member.node === node);
+    if (leaf && !own()) {
+      for (const group of ancestors(leaf)) this.folding.open.add(group);
+      this.turnTo(leaf);
+      await this.redraw();
     }
+    const stop = own() ?? this.stopOf(leaf);
+    this.context.links.pin(this.selection(node), this.el);
+    if (stop) this.point(stop, true);
+    if (focus) stop?.element.focus({ preventScroll: true });
   }
 
   status(): string {
@@ -89,14 +131,17 @@ export class GraphPane implements Pane {
     }
     const all = count(nodes.length, "operation");
     if (links.pinned) {
-      const matched = nodes.filter((node) => links.matches(node.origins ?? []));
-      return `${matched.length.toLocaleString("en")} of ${all}`;
+      return `${number(nodes.filter((node) => links.matches(node.origins ?? [])).length)} of ${all}`;
     }
-    if (!this.folded.length) return all;
-    const hidden = this.folded.reduce((sum, group) => sum + group.operations.length, 0);
-    const share = hidden === nodes.length ? "" : ` ${hidden.toLocaleString("en")} of them`;
-    const how = this.folded.every((group) => group.automatic) ? " in program order" : "";
-    return `${all},${share} folded${how} into ${count(this.folded.length, "group")}: click one to open it`;
+    const shown = this.stops.map(({ member }) => member).filter(isGroup);
+    const folded = this.picture?.scene.boxes.map(({ member }) => member).filter(isGroup) ?? [];
+    const repeats = shown.filter((group) => shownOf(group, this.folding));
+    const ways = [
+      repeats.length && "repeats are drawn once",
+      folded.some(({ kind }) => kind === "range") && "long runs are cut in program order",
+    ].filter(Boolean);
+    if (!folded.length && !repeats.length) return all;
+    return `${all}, folded${ways.length ? `: ${ways.join(", ")}` : ""}`;
   }
 
   dispose(): void {
@@ -108,155 +153,149 @@ export class GraphPane implements Pane {
     return el(
       "div",
       "kx-zoom",
-      button("+", () => this.camera.scaleBy(1.3), "Zoom in (Ctrl and the wheel)"),
-      button("−", () => this.camera.scaleBy(1 / 1.3), "Zoom out"),
-      button("Fit", () => this.camera.fit(this.bounds)),
+      button("+", () => this.camera.scaleBy(1.3), "Zoom in (+, or Ctrl and the wheel)"),
+      button("−", () => this.camera.scaleBy(1 / 1.3), "Zoom out (−)"),
+      button("Fit", () => this.fit()),
     );
   }
 
-  private frame(): void {
-    if (this.camera.moved || !this.drawn.length || !this.viewport.clientHeight) return;
-    const start = this.drawn.reduce((a, b) => (b.origins.length && !a.origins.length ? b : a));
-    this.camera.open(this.bounds, start.rect);
+  private fit(): void {
+    if (this.picture) this.camera.fit(this.picture.layout);
   }
 
-  private toggle(group: Group): void {
-    if (!this.open.delete(group)) this.open.add(group);
+  private selection(node: GraphNode) {
+    const { links } = this.context;
+    const { op, id, origins = [] } = node;
+    const follow = (other: GraphNode) => this.goTo({ node: other.id }, true);
+    return {
+      label: `${operation(op)} ${node.name ?? `#${id}`}`,
+      origins,
+      facts: { stage: this.stage.name, node: id, op },
+      details: () => details(node, this.tree, links, follow),
+      operator: this.tree.terminals.has(node) ? undefined : { op, stage: this.stage.name },
+    };
+  }
+
+  private stopOf(member?: Member): Stop | undefined {
+    return this.stops.find((stop) => stop.member === member);
+  }
+
+  private point(stop: Stop, outline: boolean): void {
+    this.camera.reveal(stop.rect, outline ? 40 : 12);
+    for (const { element } of this.stops) {
+      element.classList.toggle("kx-cursor", outline && element === stop.element);
+    }
+  }
+
+  /** Makes each repeat around a member show the instance that holds it. Says whether any changed. */
+  private turnTo(member: Member): boolean {
+    const hidden = ancestors(member).filter(
+      (group) => group.parent && (shownOf(group.parent, this.folding) ?? group) !== group,
+    );
+    for (const instance of hidden) this.folding.shown.set(instance.parent as Group, instance);
+    return hidden.length > 0;
+  }
+
+  private press(event: KeyboardEvent): void {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const at = this.stops.find(({ element }) => element === document.activeElement);
+    const around = at ? [at.member, ...ancestors(at.member)].filter(isGroup) : [];
+    const framed = around.filter((group) => this.stopOf(group) && !this.stopOf(group)?.box);
+    const turn = (by: number) => () => {
+      const repeat = framed.find((group) => shownOf(group, this.folding));
+      const index = repeat?.members.indexOf(shownOf(repeat, this.folding) as Group) ?? 0;
+      const instance = repeat?.members.at((index + by) % repeat.members.length);
+      if (repeat) this.actions.show(repeat, instance as Group);
+    };
+    const follow = (others: typeof users) => () => {
+      const [next] = at && !isGroup(at.member) ? others(at.member.node, this.tree) : [];
+      if (next) this.goTo({ node: next.id }, true);
+    };
+    const direction = DIRECTIONS[event.key];
+    const keys: Record<string, () => void> = {
+      Enter: () => at?.element.click(),
+      " ": () => at?.element.click(),
+      Backspace: () => framed[0] && this.actions.toggle(framed[0]),
+      c: () => at?.element.querySelector("button")?.click(),
+      p: follow(producers),
+      u: follow(users),
+      "[": turn(-1),
+      "]": turn(1),
+      "+": () => this.camera.scaleBy(1.3),
+      "-": () => this.camera.scaleBy(1 / 1.3),
+      "0": () => this.fit(),
+    };
+    if (direction && event.shiftKey) this.camera.pan(-60 * direction[0], -60 * direction[1]);
+    else if (direction) {
+      const top = () => this.stops.reduce((a, b) => (b.grip.y < a.grip.y ? b : a));
+      const next = at ? neighbour(at, this.stops, direction) : this.stops[0] && top();
+      next?.element.focus({ preventScroll: true });
+      if (next) this.camera.reveal(next.grip, 24);
+    } else if (keys[event.key]) keys[event.key]();
+    else return;
+    event.preventDefault();
+  }
+
+  private resized(): void {
+    if (!this.viewport.clientWidth) return;
+    this.start();
+    const start = this.stops.find(({ box }) => box?.origins.length) ?? this.stops[0];
+    if (this.picture && !this.camera.moved) this.camera.open(this.picture.layout, start.rect);
+  }
+
+  /** What opens first depends on the pane's width and the page's font, known once it is shown. */
+  private start(): Promise<void> {
+    const room = Math.max(ROOM, this.viewport.clientHeight);
+    const fits = (layout: Size) => this.camera.scaleToFit(layout, room) >= LEGIBLE;
+    this.first ??= this.present(
+      firstPicture(this.tree, this.folding, (scene) => this.compose(scene), fits),
+    ).then(() => {
+      this.resized();
+      this.reveal();
+    });
+    return this.first;
+  }
+
+  private compose(scene: Scene): Promise<Picture> {
+    return compose(scene, this.layouter, this.font());
+  }
+
+  private font(): string {
+    return getComputedStyle(this.el).fontFamily || "sans-serif";
+  }
+
+  private redraw(): Promise<void> {
+    return this.present(this.compose(buildScene(this.tree, this.folding)));
+  }
+
+  /** Draws again around a group that changed, which stays where it was on screen. */
+  private async rearrange(group: Group): Promise<void> {
+    const before = this.stopOf(group)?.rect;
     this.viewport.focus({ preventScroll: true });
-    this.redraw(group);
+    await this.redraw();
+    const after = this.stopOf(group);
+    if (!before || !after) return;
+    const top = ({ x, y, width }: Rect) => ({ x: x + width / 2, y });
+    this.camera.follow(top(before), top(after.rect));
+    this.camera.reveal(after.rect, 8);
+    if (document.activeElement === this.viewport) after.element.focus({ preventScroll: true });
   }
 
-  private async redraw(toggled?: Group): Promise<void> {
-    const scene = buildScene(this.tree, this.open);
-    const font = getComputedStyle(this.el).fontFamily || "sans-serif";
-    const faces = scene.boxes.map((box) => face(box, this.tree, font));
+  private async present(coming: Promise<Picture>): Promise<void> {
     this.message.textContent = "Laying out…";
-    let layout: Layout;
     try {
-      layout = await this.layouter.arrange(sketch(scene, faces));
+      this.picture = await coming;
     } catch (error) {
       this.message.textContent = `This graph can't be laid out (${error}). Its text still works.`;
       return;
     }
     this.message.textContent = "";
-    const before = toggled && this.rects.get(toggled);
-    this.draw(scene, faces, layout, font);
+    const { elements, stops } = draw(this.picture, this.font(), this.actions);
+    if (this.world.contains(document.activeElement)) this.viewport.focus({ preventScroll: true });
+    this.world.replaceChildren(...elements);
+    this.stops = stops;
+    this.marked = undefined;
     this.context.links.hover(null); // what was under the pointer is gone
     this.context.refresh();
-    const after = toggled && this.rects.get(toggled);
-    if (before && after) {
-      const top = ({ x, y, width }: Rect) => ({ x: x + width / 2, y });
-      this.camera.follow(top(before), top(after));
-      this.camera.reveal(after, 8);
-    } else {
-      this.frame();
-      this.reveal();
-    }
   }
-
-  private draw(scene: Scene, faces: Face[], layout: Layout, font: string): void {
-    this.bounds = { x: 0, y: 0, width: layout.width, height: layout.height };
-    this.folded = scene.boxes.map((box) => box.member).filter(isGroup);
-    this.rects.clear();
-    const put = (element: HTMLElement, member: Member, rect: Rect) => {
-      const { x, y, width, height } = rect;
-      element.style.cssText += `left:${x}px;top:${y}px;width:${width}px;height:${height}px`;
-      this.rects.set(member, rect);
-      return element;
-    };
-    const frames = scene.frames.map((group, i) =>
-      put(this.frameOf(group), group, layout.frames[i]),
-    );
-    const drawn = new Map<Box, Drawn>();
-    for (const [i, box] of scene.boxes.entries()) {
-      const { member } = box;
-      const origins = (isGroup(member) ? member.origins : member.node.origins) ?? [];
-      const element = put(this.boxOf(member, faces[i], origins), member, layout.boxes[i]);
-      drawn.set(box, { element, rect: layout.boxes[i], origins, arrows: [] });
-    }
-    this.drawn = [...drawn.values()];
-
-    const wires = svg("svg", { width: layout.width, height: layout.height });
-    const labelled = ({ member }: Box) => isGroup(member) || !this.tree.terminals.has(member.node);
-    for (const [i, arrow] of drawArrows(scene, layout, font, labelled).entries()) {
-      const { from, to } = scene.arrows[i];
-      for (const box of [from, to]) drawn.get(box)?.arrows.push(arrow);
-      wires.append(arrow);
-    }
-    for (const { element, arrows } of this.drawn) {
-      element.onpointerenter = element.onpointerleave = ({ type }) => {
-        for (const arrow of arrows) arrow.classList.toggle("kx-hovered", type === "pointerenter");
-      };
-    }
-    this.world.replaceChildren(...frames, wires, ...this.drawn.map((box) => box.element));
-  }
-
-  private frameOf(group: Group): HTMLElement {
-    const title = button(group.label, () => this.toggle(group), `Fold ${group.label}`);
-    this.context.links.attachHover(title, group);
-    return el("div", "kx-frame", title, this.codeButton(group));
-  }
-
-  private codeButton({ kernel, label }: Group): HTMLElement | null {
-    if (kernel === undefined) return null;
-    const element = button("code", () => this.showCode?.(kernel), `Show the code of ${label}`);
-    element.className = "kx-to-code";
-    element.addEventListener("click", (event) => event.stopPropagation());
-    return element;
-  }
-
-  private layoutButton(label: string): HTMLElement {
-    const element = button(
-      "open",
-      () => this.context.openLayout(label),
-      `Show the layout of ${label}`,
-    );
-    element.className = "kx-to-code";
-    element.addEventListener("click", (event) => event.stopPropagation());
-    return element;
-  }
-
-  private boxOf(member: Member, { kind, title, note }: Face, origins: Origins): HTMLElement {
-    const { links } = this.context;
-    const label = [el("span", "kx-box-title", title), note && el("span", "kx-box-note", note)];
-    const element = el("div", `kx-box kx-${kind}`, ...label);
-    links.colour(element, origins);
-    // In a later stage, several nodes come from one operation, and would each claim all its time.
-    if (links.isFirst(this.stage)) element.append(links.heat(origins));
-    if (isGroup(member)) {
-      element.title = `Open ${member.label}`;
-      element.onclick = () => this.toggle(member);
-      links.attachHover(element, member);
-      element.append(this.codeButton(member) ?? "");
-    } else {
-      const { node } = member;
-      if (node.layout) element.append(this.layoutButton(node.name ?? ""));
-      links.attach(element, {
-        label: `${operation(node.op)} ${node.name ?? `#${node.id}`}`,
-        origins,
-        details: () => details(node, this.tree, links),
-        operator: this.tree.terminals.has(node)
-          ? undefined
-          : { op: node.op, stage: this.stage.name },
-      });
-    }
-    return element;
-  }
-}
-
-function sketch({ boxes, frames, arrows }: Scene, faces: Face[]): Sketch {
-  const frame = (member: Member) => frames.indexOf(member.parent as Group);
-  const index = new Map(boxes.map((box, i) => [box, i]));
-  return {
-    boxes: boxes.map(({ member }, i) => ({
-      ...faces[i],
-      frame: frame(member),
-      folded: isGroup(member),
-    })),
-    frames: frames.map((group) => ({ frame: frame(group) })),
-    arrows: arrows.map(({ from, to }) => ({
-      from: index.get(from) as number,
-      to: index.get(to) as number,
-    })),
-  };
 }

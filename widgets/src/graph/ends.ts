@@ -1,0 +1,70 @@
+// Draws each input, constant and output beside what uses it, or tucks it into that box.
+
+import type { GraphNode } from "../wire";
+import { isGroup, type Leaf } from "./members";
+import type { Box, Frame, Scene } from "./scene";
+import type { Tree } from "./tree";
+
+const FEW_ENDS = 12; // up to this many inputs and outputs are all drawn
+const FAMILY = 4; // more than this many under one name are parameters, and tuck into boxes
+
+/** Returns the boxes that each is tucked into. */
+export function placeEnds(
+  tree: Tree,
+  { boxOf, hiddenBy }: Scene,
+  place: (leaf: Leaf, within?: Frame) => void,
+): Map<number, Set<Box>> {
+  const neighbours: number[][] = new Array(tree.nodes.length);
+  for (const end of tree.ends) neighbours[end.id] = [];
+  const meet = (a: number, b: number) => {
+    neighbours[a]?.push(b);
+    neighbours[b]?.push(a);
+  };
+  tree.nodes.forEach(({ id, inputs, after }) => {
+    for (const [producer] of inputs ?? []) meet(producer, id);
+    for (const earlier of after ?? []) meet(earlier, id);
+  });
+  const boxesOf = (ids: number[]) => [...new Set(ids.flatMap((id) => boxOf[id] ?? []))];
+  const minor = minorEnds(tree.ends);
+  const hidden = new Map<number, Set<Box>>();
+  for (const end of tree.ends) {
+    const all = boxesOf(neighbours[end.id]);
+    const shown = boxesOf(neighbours[end.id].filter((id) => !hiddenBy[id]));
+    const absorbs = (box: Box) => end.op !== "constant" || isGroup(box.member);
+    const drawn = minor.has(end) ? shown.filter((box) => !absorbs(box)) : all;
+    const absorbing = new Set(all.filter((box) => !drawn.includes(box)));
+    for (const box of shown) if (absorbing.has(box)) box.tucked.push(end);
+    hidden.set(end.id, absorbing);
+    if (minor.has(end) && !drawn.length) continue;
+    // Arrows between passes take no part in the layout, so an end stays in its neighbour's pass.
+    const pass = framesAround(drawn[0]).find((frame) => frame.group.pass);
+    const common = minor.has(end) || end.group ? commonFrame(drawn) : undefined;
+    const within = pass && !framesAround({ within: common }).includes(pass) ? pass : common;
+    place({ node: end, terminal: true, parent: within?.group }, within);
+  }
+  return hidden;
+}
+
+/** Innermost first. */
+export function framesAround(inner?: { within?: Frame }): Frame[] {
+  return inner?.within ? [inner.within, ...framesAround(inner.within)] : [];
+}
+
+/** Constants, and the leaves of a big pytree or module: `x` matters more than one of 72 weights. */
+function minorEnds(ends: GraphNode[]): Set<GraphNode> {
+  const family = (end: GraphNode) => `${end.op} ${end.name?.split(/_?[\d[.]/)[0]}`;
+  const sizes = new Map<string, number>();
+  for (const end of ends) sizes.set(family(end), (sizes.get(family(end)) ?? 0) + 1);
+  const isMinor = (end: GraphNode) =>
+    end.op === "constant" ||
+    (!end.layout && !end.ref && ends.length > FEW_ENDS && (sizes.get(family(end)) ?? 0) > FAMILY);
+  const minor = ends.filter(isMinor);
+  return new Set(ends.length - minor.length > 2 * FEW_ENDS ? ends : minor);
+}
+
+function commonFrame(boxes: Box[]): Frame | undefined {
+  const chains = boxes.map(framesAround);
+  return chains[0]?.find(
+    (frame) => frame.group.kind !== "passes" && chains.every((chain) => chain.includes(frame)),
+  );
+}

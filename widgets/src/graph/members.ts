@@ -1,0 +1,91 @@
+// What a graph's hierarchy is made of: operations, and groups of them.
+
+import type { GraphNode } from "../wire";
+
+export interface Leaf {
+  node: GraphNode;
+  parent?: Group;
+  /** A body's argument or the like, which is drawn but is no operation. */
+  terminal?: boolean;
+  /** The name of a group that held only this operation. */
+  caption?: string;
+}
+
+export interface Group {
+  label: string;
+  parent?: Group;
+  members: Member[];
+  operations: GraphNode[];
+  origins: number[];
+  /** With none, the user wrote it. A repeat's members are its instances, and those of `passes` are columns. */
+  kind?: "range" | "line" | "repeat" | "passes";
+  /** Set on the columns of `passes`. The backward one reads upwards, to mirror the forward one. */
+  pass?: "forward" | "backward" | "afterwards";
+  /** In a kernel graph, the index of the kernel that this launches. */
+  kernel?: number;
+  /** Equal for members that play the same part in two instances of a repeat. */
+  role?: string;
+  /** Of a repeat: a typical instance, and those whose operations or shapes differ from its. */
+  usual?: Group;
+  odd?: Group[];
+}
+
+export type Member = Leaf | Group;
+
+export const isGroup = (member: Member): member is Group => "members" in member;
+
+export function operationsOf(member: Member): GraphNode[] {
+  return isGroup(member) ? member.operations : member.terminal ? [] : [member.node];
+}
+
+export function originsOf(member: Member): number[] {
+  return (isGroup(member) ? member : member.node).origins ?? [];
+}
+
+export function group(label: string, members: Member[], kind?: Group["kind"]): Group {
+  return gather({ label, members, kind, operations: [], origins: [] });
+}
+
+/** Brings a group up to date with its members. */
+export function gather(parent: Group): Group {
+  const origins = new Set<number>();
+  parent.operations = [];
+  for (const member of parent.members) {
+    member.parent = parent;
+    for (const node of operationsOf(member)) parent.operations.push(node);
+    for (const id of originsOf(member)) origins.add(id);
+  }
+  parent.origins = [...origins];
+  return parent;
+}
+
+/** Innermost first. */
+export function ancestors({ parent }: Member): Group[] {
+  return parent ? [parent, ...ancestors(parent)] : [];
+}
+
+export function contains(outer: Group, { parent }: Member): boolean {
+  return parent === outer || (parent !== undefined && contains(outer, parent));
+}
+
+/** The launch that a member is, or is part of. */
+export function launchOf(member?: Member): Group | undefined {
+  return !member || (isGroup(member) && member.kernel !== undefined)
+    ? member
+    : launchOf(member.parent);
+}
+
+export function launchesIn(member: Member): Group[] {
+  if (!isGroup(member)) return [];
+  return member.kernel === undefined ? member.members.flatMap(launchesIn) : [member];
+}
+
+/** Cuts a list wherever `joins` refuses two neighbours. */
+export function runs<T>(items: T[], joins: (a: T, b: T) => boolean): T[][] {
+  const found: T[][] = [];
+  for (const [i, item] of items.entries()) {
+    if (i && joins(items[i - 1], item)) found[found.length - 1].push(item);
+    else found.push([item]);
+  }
+  return found;
+}
