@@ -4,12 +4,16 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+import traitlets
+
 from kernelext import progress
 from kernelext.model import Trace
+from kernelext.model.source import CELL
 from kernelext.model.wire import Json
 from kernelext.views import payload as payloads
 from kernelext.views.answering import STATIC, Answering
 from kernelext.views.op.answers import Pages
+from kernelext.views.opening import first_graph
 
 _compiling = threading.Lock()  # one request at a time, across all explorers
 
@@ -29,6 +33,19 @@ class Explorer(Answering):
         self._trace = trace
         self._pages = Pages()
         super().__init__(payloads.trace_payload(trace), twin)
+
+    def check(self, selection: dict[str, Any]) -> None:
+        known = {
+            "origins": range(len(self._trace.origins)),
+            "lines": dict(self._trace.sources[CELL].lines),
+        }
+        key = next((key for key in known if key in selection), None)
+        if key is None or not isinstance(selection[key], list):
+            expected = "a list of 'lines' or of 'origins'"
+            raise traitlets.TraitError(f"The selection has {expected}, not {selection!r}.")
+        for each in selection[key]:
+            if type(each) is not int or each not in known[key]:
+                raise traitlets.TraitError(f"This trace has no {key[:-1]} {each!r}.")
 
     def compute(self, want: Sequence[Any], extras: Json) -> Any:
         if want[0] == "layout":
@@ -57,7 +74,7 @@ def _compute_in_turn(trace: Trace, path: Sequence[Any]) -> Any:
         progress.step(f"Computing {path[-1]} for {trace.target}")
         match path:
             case ["stages", name]:
-                return payloads.stage_payload(trace.stages[name])
+                return payloads.stage_payload(trace.stages[name], first=first_graph(trace))
             case ["kernels", index, name]:
                 return payloads.stage_payload(trace.kernels[index].stages[name])
             case ["kernels"]:

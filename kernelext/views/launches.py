@@ -1,14 +1,11 @@
 """Makes each launch in a kernel graph one group, and finds the kernel that it runs."""
 
 import dataclasses
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 from kernelext.model import Kernel, Node, Stage
-
-Path = tuple[str, ...]
-
-MANY = 24  # more launches than this are sorted into the user's modules and functions
+from kernelext.views.homes import MANY, Homes, Path
 
 
 def group_launches(
@@ -67,20 +64,14 @@ def _path(node: Node) -> Path:
 
 
 def _homes(origins: dict[Path, set[int]], first: Stage) -> dict[Path, Path]:
-    """A launch goes in the first stage's innermost group that holds most of its operations."""
-    groups = {origin.id: node.group for node in first.nodes for origin in node.origins}
+    groups = Homes(first)
     homes = {}
     for path, ids in origins.items():
-        module = _majority([groups[origin] for origin in ids if origin in groups])
+        module = groups.of(ids)
         if module and path[0].split(",")[0] == module[0]:  # both start with "graph 2"
             module = module[1:]
         homes[path] = (*path[:-1], *module, path[-1])
     return homes
-
-
-def _majority(paths: list[Path]) -> Path:
-    prefixes = Counter(path[: n + 1] for path in paths for n in range(len(path)))
-    return max((p for p, n in prefixes.items() if 2 * n > len(paths)), key=len, default=())
 
 
 def _moved(node: Node, homes: dict[Path, Path]) -> Node:

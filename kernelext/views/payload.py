@@ -2,7 +2,7 @@
 
 import gzip
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from kernelext.model import Kernel, Origin, Place, Stage, Stages, Trace
@@ -12,9 +12,11 @@ from kernelext.model.wire import Json, kernel_json, stage_json
 from kernelext.views.boilerplate import folds
 from kernelext.views.colours import line_colours
 from kernelext.views.highlight import Highlighter, language_of, source_spans
+from kernelext.views.homes import rehomed
 from kernelext.views.launches import group_launches
 from kernelext.views.opening import first_graph, opening_tab, shown_targets
 
+MOST_NODES = 250_000
 _MOST_POINTS, _MOST_ALIVE = 240, 12
 
 
@@ -48,7 +50,7 @@ def target_payload(trace: Trace) -> Json:
         "opens_on": opening_tab(trace),
         "findings": findings_payload(trace),
         "kernels": kernels_payload(trace.kernels) if trace.has_kernels else None,
-        "stages": _stages(trace.stages, Highlighter(), skip=1),
+        "stages": _stages(trace.stages, Highlighter(), first_graph(trace)),
         "times": trace.times and asdict(trace.times),
     }
 
@@ -57,8 +59,17 @@ def findings_payload(trace: Trace) -> list[Json]:
     return [asdict(finding) for finding in trace.findings]
 
 
-def stage_payload(stage: Stage, highlighter: Highlighter | None = None) -> Json:
-    return {**stage_json(stage), **_looks(stage, highlighter or Highlighter())}
+def stage_payload(
+    stage: Stage, highlighter: Highlighter | None = None, first: Stage | None = None
+) -> Json:
+    """With the `first` stage, HLO gets its groups."""
+    looks = _looks(stage, highlighter or Highlighter())
+    if (size := len(stage.nodes)) > MOST_NODES:
+        why = f"{size:,} operations are too many to draw: the limit is {MOST_NODES:,}. See Text."
+        return {**stage_json(replace(stage, nodes=(), terminals=())), **looks, "refused": why}
+    if first and stage.language == "hlo":
+        stage = rehomed(stage, first)
+    return {**stage_json(stage), **looks}
 
 
 def kernels_payload(kernels: tuple[Kernel, ...]) -> list[Json]:
@@ -70,6 +81,8 @@ def kernels_payload(kernels: tuple[Kernel, ...]) -> list[Json]:
 
 
 def kernel_graph_payload(trace: Trace) -> Json:
+    if len(trace.kernel_graph.nodes) > MOST_NODES:
+        return stage_payload(replace(trace.kernel_graph, text="", links={}))
     graph, launches = group_launches(trace.kernel_graph, trace.kernels, first_graph(trace))
     return {**stage_payload(graph), "launches": list(launches.items())}
 
@@ -109,10 +122,11 @@ def pack(payload: Any) -> bytes:
     return gzip.compress(text.encode(), compresslevel=3, mtime=0)
 
 
-def _stages(stages: Stages, highlighter: Highlighter, skip: int = 0) -> Json:
+def _stages(stages: Stages, highlighter: Highlighter, first: Stage | None = None) -> Json:
+    """Those after the `first`, if it is given."""
     return {
-        name: stage_payload(stages[name], highlighter) if name in stages.computed else None
-        for name in list(stages)[skip:]
+        name: stage_payload(stages[name], highlighter, first) if name in stages.computed else None
+        for name in list(stages)[bool(first) :]
     }
 
 

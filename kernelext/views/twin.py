@@ -14,6 +14,7 @@ from kernelext.views.code import clip, code_row, pre, style
 from kernelext.views.colours import line_colours
 from kernelext.views.highlight import Highlighter, language_of, source_spans
 from kernelext.views.opening import first_graph, opening_tab, shown_findings, shown_targets
+from kernelext.views.outline import outline
 from kernelext.views.receipts import count, finding_text
 from kernelext.views.text import excerpt, heading, kernel_summary, target_summary, unplaced_findings
 
@@ -29,6 +30,8 @@ def twin_html(trace: Trace) -> str:
     graph, shown = first_graph(trace), shown_targets(trace)
     title = f"{graph.name} · {count(len(graph.nodes), 'operation')}"
     shared = _section(title, _listing(graph, colours, MOST_LINES))
+    if groups := outline(graph):
+        shared = _section("structure", (f"  {escape(clip(row, 200))}" for row in groups)) + shared
     columns = ["".join(_code(each, colours)) for each in shown]
     source = pre(_sources(trace, colours))
     if len(shown) > 1 and any(columns):

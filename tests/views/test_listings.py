@@ -14,7 +14,8 @@ from kernelext.views import (
     show_run,
 )
 from kernelext.views.boilerplate import folds
-from kernelext.views.launches import MANY, group_launches
+from kernelext.views.homes import MANY
+from kernelext.views.launches import group_launches
 from kernelext.views.text import excerpt
 
 

@@ -81,7 +81,9 @@ class Groups:
         mirrored = tuple(part for part in parent if part != "backward")
         names = self._forward[mirrored, caller, name]
         if backward and names:
-            self._taken[*parent, name] = max(self._taken[*parent, name], self._taken[*mirrored, name])
+            self._taken[*parent, name] = max(
+                self._taken[*parent, name], self._taken[*mirrored, name]
+            )
             return names.pop()
         label = self.unique(parent, name)
         names += [label] * (not backward)

@@ -2,9 +2,10 @@
 
 import { clamp } from "../format";
 import type { Point, Rect, Size } from "./layout";
+import { READABLE } from "./picture";
 
-const READABLE = 0.72; // a graph that needs a smaller scale opens at its top instead of whole
 const PARTIAL = 0.85;
+const HEADROOM = 40; // a short graph stays near the cell's own lines
 const SWITCH = { width: 190, height: 28 }; // it floats over the top left corner
 const SLIP = 4; // pixels that a click may move
 
@@ -40,7 +41,7 @@ export class Camera {
     const spare = width - world.width * k;
     const centred = width / 2 - (start.x + start.width / 2) * k;
     const x = spare >= 0 ? spare / 2 : clamp(centred, spare, 0);
-    this.set(x, inset + Math.max(0, (height - inset - world.height * k) / 2), k);
+    this.set(x, inset + clamp((height - inset - world.height * k) / 2, 0, HEADROOM), k);
   }
 
   fit(world: Size): void {

@@ -25,7 +25,7 @@ export function placeEnds(
     for (const earlier of after ?? []) meet(earlier, id);
   });
   const boxesOf = (ids: number[]) => [...new Set(ids.flatMap((id) => boxOf[id] ?? []))];
-  const minor = minorEnds(tree.ends);
+  const minor = minorEnds(tree);
   const hidden = new Map<number, Set<Box>>();
   for (const end of tree.ends) {
     const all = boxesOf(neighbours[end.id]);
@@ -50,14 +50,14 @@ export function framesAround(inner?: { within?: Frame }): Frame[] {
   return inner?.within ? [inner.within, ...framesAround(inner.within)] : [];
 }
 
-/** Constants, and the leaves of a big pytree or module: `x` matters more than one of 72 weights. */
-function minorEnds(ends: GraphNode[]): Set<GraphNode> {
+/** Constants, saved values and the leaves of a big pytree: `x` matters more than one of 72 weights. */
+function minorEnds({ ends, given }: Tree): Set<GraphNode> {
   const family = (end: GraphNode) => `${end.op} ${end.name?.split(/_?[\d[.]/)[0]}`;
   const sizes = new Map<string, number>();
   for (const end of ends) sizes.set(family(end), (sizes.get(family(end)) ?? 0) + 1);
+  const lesser = (end: GraphNode) => !given.has(end.name) || (sizes.get(family(end)) ?? 0) > FAMILY;
   const isMinor = (end: GraphNode) =>
-    end.op === "constant" ||
-    (!end.layout && !end.ref && ends.length > FEW_ENDS && (sizes.get(family(end)) ?? 0) > FAMILY);
+    end.op === "constant" || (!end.layout && !end.ref && ends.length > FEW_ENDS && lesser(end));
   const minor = ends.filter(isMinor);
   return new Set(ends.length - minor.length > 2 * FEW_ENDS ? ends : minor);
 }

@@ -3,7 +3,7 @@
 import { type Face, face, measure, times } from "./boxes";
 import { framesAround } from "./ends";
 import type { Layout, Layouter, Size, Sketch } from "./layout";
-import { type Group, isGroup, type Member } from "./members";
+import { type Group, isGroup, type Member, operationsOf } from "./members";
 import { BUDGET } from "./ranges";
 import { stem } from "./repeats";
 import { type Box, buildScene, type Folding, type Frame, type Scene } from "./scene";
@@ -11,9 +11,11 @@ import { SMALL, type Tree } from "./tree";
 
 const TITLE = 17; // pixels
 const STEPPER = 96;
-const BARE = 5; // with fewer boxes, a view says nothing, so more opens even if it won't fit
+const BARE = 4; // with fewer boxes, a view says nothing, so more opens even if it won't fit
 const TELLING = 1 / 8; // of all operations: a smaller group isn't worth opening unasked
 const TRIES = 12;
+export const LEGIBLE = 0.8; // the smallest scale at which the first view opens another group
+export const READABLE = 0.72; // the same for a layer, which is what a model is known by
 
 export interface Picture {
   scene: Scene;
@@ -26,12 +28,12 @@ export async function compose(scene: Scene, layouter: Layouter, font: string): P
   return { scene, faces, layout: await layouter.arrange(sketch(scene, faces, font)) };
 }
 
-/** Opens the largest groups, and alike siblings together, for as long as the whole still `fits`. */
+/** Opens the largest groups, and alike siblings together, for as long as the whole stays legible. */
 export async function firstPicture(
   tree: Tree,
   folding: Folding,
   draw: (scene: Scene) => Promise<Picture>,
-  fits: (size: Size) => boolean,
+  scale: (size: Size) => number,
 ): Promise<Picture> {
   const { open } = folding;
   const all = tree.root.operations.length;
@@ -53,7 +55,7 @@ export async function firstPicture(
   let scene = buildScene(tree, folding);
   let picture: Picture | undefined;
   for (let tries = 0; tries < TRIES; tries++) {
-    const bare = scene.boxes.length < BARE;
+    const bare = scene.boxes.filter(({ member }) => operationsOf(member).length).length < BARE;
     const candidates = scene.boxes.filter(
       (box) =>
         openable(box.member) &&
@@ -77,7 +79,8 @@ export async function firstPicture(
     const next = buildScene(tree, folding);
     const within = next.boxes.length <= BUDGET + (bare ? BARE : 0);
     const drawn = within && !bare ? await draw(next) : undefined;
-    if (within && (!drawn || fits(drawn.layout))) [scene, picture] = [next, drawn];
+    const least = alike[0].kind === "repeat" ? READABLE : LEGIBLE;
+    if (within && (!drawn || scale(drawn.layout) >= least)) [scene, picture] = [next, drawn];
     else for (const group of alike) refused.add(group) && open.delete(group);
   }
   return picture ?? draw(scene);

@@ -12,6 +12,7 @@ const LONGEST = 400; // members of an instance
 // The share of operations, with their shapes, that neighbours must have in common. It is below 1
 // because a first layer often converts its input, and computes no gradient for it.
 const ALIKE = 0.7;
+const NATURAL = new Intl.Collator("en", { numeric: true });
 const NUMBERED = /( #\d+|\[\d+\]|[_.]?\d+)(?= ›|$)/;
 
 export function byRepeat(parent: Group, trace: Trace): void {
@@ -77,7 +78,10 @@ function repeat(instances: Group[], named: boolean, trace: Trace): Group {
     variants.set(signature(each), same);
     same.push(each);
   }
-  const [usual] = [...variants.values()].reduce((a, b) => (b.length > a.length ? b : a));
+  // The earliest layer, whichever way the pass runs, so that both passes show the same one.
+  const usual = [...variants.values()]
+    .reduce((a, b) => (b.length > a.length ? b : a))
+    .reduce((a, b) => (NATURAL.compare(b.label, a.label) < 0 ? b : a));
   const label = named ? stem(usual.label) || "layer" : describe(usual, trace);
   for (const [i, each] of named ? [] : instances.entries()) {
     each.label = `${label} #${i + 1}`;

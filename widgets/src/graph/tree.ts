@@ -17,6 +17,8 @@ export interface Tree {
   /** Inputs, constants and outputs. They are drawn beside whatever uses them, not in a group. */
   ends: GraphNode[];
   terminals: Set<GraphNode>;
+  /** The names of the cell's own inputs and outputs. Any other is the compiler's. */
+  given: Set<string | undefined>;
 }
 
 export function buildTree(stage: Stage, trace: Trace): Tree {
@@ -69,7 +71,8 @@ export function buildTree(stage: Stage, trace: Trace): Tree {
   };
   shape(root);
   numberRanges(root);
-  return { root, nodes, leaves, terminals, ends };
+  const given = new Set(trace.graph.terminals.map(({ name }) => name));
+  return { root, nodes, leaves, terminals, ends, given };
 }
 
 /** A group of one adds a frame and says nothing, so it lends its name to its member instead. */

@@ -10,11 +10,10 @@ import { type Actions, draw, type Stop } from "./drawing";
 import { DIRECTIONS, neighbour } from "./keys";
 import { Layouter, type Rect, type Size } from "./layout";
 import { ancestors, type Group, isGroup, launchesIn, type Member, originsOf } from "./members";
-import { compose, firstPicture, type Picture } from "./picture";
+import { compose, firstPicture, LEGIBLE, type Picture } from "./picture";
 import { buildScene, type Folding, type Scene, shownOf } from "./scene";
 import { buildTree, type Tree } from "./tree";
 
-const LEGIBLE = 0.8; // the smallest scale at which the first view opens another group
 const ROOM = 630; // pixels that the pane can grow to
 
 export class GraphPane implements Pane {
@@ -181,7 +180,7 @@ export class GraphPane implements Pane {
   }
 
   private point(stop: Stop, outline: boolean): void {
-    this.camera.reveal(stop.rect, outline ? 40 : 12);
+    this.camera.reveal(stop.rect, outline ? Math.min(120, this.viewport.clientHeight / 4) : 12);
     for (const { element } of this.stops) {
       element.classList.toggle("kx-cursor", outline && element === stop.element);
     }
@@ -230,7 +229,7 @@ export class GraphPane implements Pane {
       const top = () => this.stops.reduce((a, b) => (b.grip.y < a.grip.y ? b : a));
       const next = at ? neighbour(at, this.stops, direction) : this.stops[0] && top();
       next?.element.focus({ preventScroll: true });
-      if (next) this.camera.reveal(next.grip, 24);
+      if (next) this.camera.reveal(next.grip, 8);
     } else if (keys[event.key]) keys[event.key]();
     else return;
     event.preventDefault();
@@ -246,9 +245,9 @@ export class GraphPane implements Pane {
   /** What opens first depends on the pane's width and the page's font, known once it is shown. */
   private start(): Promise<void> {
     const room = Math.max(ROOM, this.viewport.clientHeight);
-    const fits = (layout: Size) => this.camera.scaleToFit(layout, room) >= LEGIBLE;
+    const scale = (layout: Size) => this.camera.scaleToFit(layout, room);
     this.first ??= this.present(
-      firstPicture(this.tree, this.folding, (scene) => this.compose(scene), fits),
+      firstPicture(this.tree, this.folding, (scene) => this.compose(scene), scale),
     ).then(() => {
       this.resized();
       this.reveal();

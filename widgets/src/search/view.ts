@@ -131,7 +131,9 @@ export class Search {
     for (const { within, title, note } of hits.slice(this.rows.length, this.rows.length + PAGE)) {
       const at = this.rows.length;
       if (within && within !== hits[at - 1]?.within) {
-        this.list.append(Object.assign(el("div", "kx-search-within", within), { title: within }));
+        this.list.append(
+          Object.assign(el("div", "kx-search-within", el("bdi", "", within)), { title: within }),
+        );
       }
       const row = el("div", "kx-search-hit", el("span", "", title), el("span", "kx-dim", note));
       row.onclick = () => this.choose(at);

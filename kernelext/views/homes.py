@@ -1,0 +1,59 @@
+"""Sorts a compiled graph, which has lost the user's modules and functions, back into them."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from kernelext.model import Node, Stage
+
+Path = tuple[str, ...]
+
+MANY = 24  # with no more parts than this, a graph is clearer flat
+
+
+class Homes:
+    def __init__(self, first: Stage) -> None:
+        self._groups = {origin.id: node.group for node in first.nodes for origin in node.origins}
+
+    def of(self, origins: Iterable[int]) -> Path:
+        """Goes down the first stage's groups into whichever holds most of these operations.
+
+        A tie goes to the later group, since a fusion runs when its last operation is due.
+        """
+        paths = [self._groups[i] for i in sorted(origins, reverse=True) if i in self._groups]
+        home: Path = ()
+        while paths:
+            depth = len(home) + 1
+            [(inner, _)] = Counter(path[:depth] for path in paths).most_common(1)
+            if inner == home:
+                break
+            home, paths = inner, [path for path in paths if path[:depth] == inner]
+        return home
+
+
+def rehomed(graph: Stage, first: Stage) -> Stage:
+    """Each of HLO's outermost instructions moves with its body, such as a fusion's."""
+
+    def part(node: Node) -> str | int:
+        return node.group[0] if node.group else node.opens or node.id
+
+    origins: dict[str | int, set[int]] = defaultdict(set)
+    for node in graph.nodes:
+        origins[part(node)] |= {origin.id for origin in node.origins}
+    if len(origins) <= MANY:
+        return graph
+    groups = Homes(first)
+    homes = {name: groups.of(ids) for name, ids in origins.items() if ids}
+    # What the compiler made up, such as a copy, goes with its first user.
+    parts = {node.id: part(node) for node in graph.nodes}
+    for node in reversed(graph.nodes):
+        for name in (parts.get(edge.node) for edge in node.inputs):
+            if name is not None and not origins[name] and part(node) in homes:
+                homes[name] = homes[part(node)]
+
+    def moved(node: Node) -> Node:
+        home = homes.get(part(node))
+        return dataclasses.replace(node, group=(*home, *node.group)) if home else node
+
+    nodes, terminals = (tuple(map(moved, each)) for each in (graph.nodes, graph.terminals))
+    return dataclasses.replace(graph, nodes=nodes, terminals=terminals)
