@@ -9,7 +9,7 @@ import type { Listing } from "./wire";
 const ROW = 18; // pixels; the same as --kx-row
 const MARKER = 12; // the height of a fold
 const PADDING = 6; // above the first row
-const SPARE = 12; // rows drawn beyond each edge
+const SPARE = 8; // rows drawn beyond each edge
 // Inductor nests C++ six braces deep and assembly starts at a tab stop, so indentation is halved.
 const DEEP = new Set(["cpp", "ptx", "amdgcn"]);
 
@@ -245,7 +245,9 @@ export class TextPane implements Pane {
     if (gap instanceof Text) gap.data = gap.data.replace(/^ {13}/, "");
     const row = el("div", "kx-row", number, text);
     if (origins.length) {
-      number.title = `From source line ${links.where(origins) || "unknown"}`;
+      number.onmouseenter = () => {
+        number.title = `From source line ${links.where(origins) || "unknown"}`;
+      };
       links.colour(row, origins);
       links.attach(row, this.selection(line));
       links.light(row, origins);

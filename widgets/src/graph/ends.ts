@@ -8,28 +8,22 @@ import type { Tree } from "./tree";
 const FEW_ENDS = 12; // up to this many inputs and outputs are all drawn
 const FAMILY = 4; // more than this many under one name are parameters, and tuck into boxes
 
+const minors = new WeakMap<Tree, Set<GraphNode>>();
+
 /** Returns the boxes that each is tucked into. */
 export function placeEnds(
   tree: Tree,
   { boxOf, hiddenBy }: Scene,
   place: (leaf: Leaf, within?: Frame) => void,
 ): Map<number, Set<Box>> {
-  const neighbours: number[][] = new Array(tree.nodes.length);
-  for (const end of tree.ends) neighbours[end.id] = [];
-  const meet = (a: number, b: number) => {
-    neighbours[a]?.push(b);
-    neighbours[b]?.push(a);
-  };
-  tree.nodes.forEach(({ id, inputs, after }) => {
-    for (const [producer] of inputs ?? []) meet(producer, id);
-    for (const earlier of after ?? []) meet(earlier, id);
-  });
-  const boxesOf = (ids: number[]) => [...new Set(ids.flatMap((id) => boxOf[id] ?? []))];
-  const minor = minorEnds(tree);
+  const boxesOf = (ids: number[]) => [...new Set(ids.map((id) => boxOf[id]))].filter(Boolean);
+  const minor = minors.get(tree) ?? minorEnds(tree);
+  minors.set(tree, minor);
   const hidden = new Map<number, Set<Box>>();
   for (const end of tree.ends) {
-    const all = boxesOf(neighbours[end.id]);
-    const shown = boxesOf(neighbours[end.id].filter((id) => !hiddenBy[id]));
+    const neighbours = tree.neighbours.get(end.id) ?? [];
+    const all = boxesOf(neighbours);
+    const shown = boxesOf(neighbours.filter((id) => !hiddenBy[id]));
     const absorbs = (box: Box) => end.op !== "constant" || isGroup(box.member);
     const drawn = minor.has(end) ? shown.filter((box) => !absorbs(box)) : all;
     const absorbing = new Set(all.filter((box) => !drawn.includes(box)));

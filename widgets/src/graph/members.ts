@@ -28,6 +28,7 @@ export interface Group {
   /** Of a repeat: a typical instance, and those whose operations or shapes differ from its. */
   usual?: Group;
   odd?: Group[];
+  ids?: number[];
 }
 
 export type Member = Leaf | Group;
@@ -42,20 +43,37 @@ export function originsOf(member: Member): number[] {
   return (isGroup(member) ? member : member.node).origins ?? [];
 }
 
+/** Of every node inside, terminals too. Only for a finished tree, since it is kept. */
+export function idsOf(member: Member): number[] {
+  if (!isGroup(member)) return [member.node.id];
+  if (!member.ids) {
+    member.ids = [];
+    for (const inner of member.members) for (const id of idsOf(inner)) member.ids.push(id);
+  }
+  return member.ids;
+}
+
 export function group(label: string, members: Member[], kind?: Group["kind"]): Group {
   return gather({ label, members, kind, operations: [], origins: [] });
 }
 
+// By origin, the last call that met it: a Set for each of 30,000 groups takes too long.
+const seen: number[] = [];
+let turns = 0;
+
 /** Brings a group up to date with its members. */
 export function gather(parent: Group): Group {
-  const origins = new Set<number>();
   parent.operations = [];
+  parent.origins = [];
+  const turn = ++turns;
   for (const member of parent.members) {
     member.parent = parent;
     for (const node of operationsOf(member)) parent.operations.push(node);
-    for (const id of originsOf(member)) origins.add(id);
+    for (const id of originsOf(member)) {
+      if (seen[id] !== turn) parent.origins.push(id);
+      seen[id] = turn;
+    }
   }
-  parent.origins = [...origins];
   return parent;
 }
 

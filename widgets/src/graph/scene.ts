@@ -2,7 +2,7 @@
 
 import type { GraphNode, Value } from "../wire";
 import { placeEnds } from "./ends";
-import { contains, type Group, isGroup, type Member, originsOf } from "./members";
+import { contains, type Group, idsOf, isGroup, type Member, originsOf } from "./members";
 import { roleOf } from "./repeats";
 import type { Tree } from "./tree";
 
@@ -64,10 +64,9 @@ export function buildScene(tree: Tree, folding: Folding): Scene {
   const boxes = new Map<Member, Box>();
 
   const claim = (member: Member, box: Box, repeat?: Group) => {
-    if (isGroup(member)) for (const inner of member.members) claim(inner, box, repeat);
-    else {
-      scene.boxOf[member.node.id] = box;
-      scene.hiddenBy[member.node.id] = repeat;
+    for (const id of idsOf(member)) {
+      scene.boxOf[id] = box;
+      scene.hiddenBy[id] = repeat;
     }
   };
   /** Draws a hidden member as its counterpart, as a loop's body stands for every turn. */
@@ -118,18 +117,19 @@ function counterparts(parts: Member[], members: Member[]): Member[] {
   });
 }
 
-function connect({ nodes }: Tree, scene: Scene, tucked: Map<number, Set<Box>>): void {
+function connect({ nodes, edges }: Tree, scene: Scene, tucked: Map<number, Set<Box>>): void {
   const { boxOf, hiddenBy } = scene;
   const between = new Map<Box, Map<Box, Arrow>>();
-  const join = (producer: number, node: GraphNode, output?: number) => {
+  const join = (producer: number, user: number, output: number) => {
     const from = boxOf[producer];
-    const to = boxOf[node.id];
+    const to = boxOf[user];
     if (!from || !to || from === to) return;
-    const [left, right] = [hiddenBy[producer], hiddenBy[node.id]];
+    const left = hiddenBy[producer];
+    const right = hiddenBy[user];
     // Within a repeat, only the shown instance has arrows.
     if (left && (left === right || contains(left, to.member))) return;
     if (right && contains(right, from.member)) return;
-    if (tucked.get(producer)?.has(to) || tucked.get(node.id)?.has(from)) return;
+    if (tucked.get(producer)?.has(to) || tucked.get(user)?.has(from)) return;
 
     const borrowed = Boolean(left || right);
     const leaving = between.get(from) ?? new Map<Box, Arrow>();
@@ -137,14 +137,12 @@ function connect({ nodes }: Tree, scene: Scene, tucked: Map<number, Set<Box>>): 
     if (!leaving.has(to)) scene.arrows.push(arrow);
     between.set(from, leaving.set(to, arrow));
     if (arrow.borrowed && !borrowed) Object.assign(arrow, { borrowed, values: new Map() });
-    if (output === undefined || arrow.borrowed !== borrowed) return;
+    if (output < 0 || arrow.borrowed !== borrowed) return;
     // In HLO an edge from a tuple doesn't say which element it carries; its user does.
+    const node = nodes[user];
     const element = node.op === "get-tuple-element" && node.outputs?.[0];
     const key = element ? `${node.id}` : `${producer}:${output}`;
     arrow.values.set(key, element || nodes[producer]?.outputs?.[output]);
   };
-  nodes.forEach((node) => {
-    for (const [producer, output] of node.inputs ?? []) join(producer, node, output);
-    for (const earlier of node.after ?? []) join(earlier, node);
-  });
+  for (let at = 0; at < edges.length; at += 3) join(edges[at], edges[at + 1], edges[at + 2]);
 }

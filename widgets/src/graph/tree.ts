@@ -17,19 +17,30 @@ export interface Tree {
   /** Inputs, constants and outputs. They are drawn beside whatever uses them, not in a group. */
   ends: GraphNode[];
   terminals: Set<GraphNode>;
+  /** By an end's id, the nodes that it feeds or comes from. */
+  neighbours: Map<number, number[]>;
+  /** Three numbers each: producer, user, and the output, or -1 if it only orders effects. */
+  edges: number[];
   /** The names of the cell's own inputs and outputs. Any other is the compiler's. */
   given: Set<string | undefined>;
 }
 
 export function buildTree(stage: Stage, trace: Trace): Tree {
   const nodes: GraphNode[] = [];
-  const used = new Set<number>();
+  const edges: number[] = [];
   for (const node of [...stage.nodes, ...stage.terminals].sort((a, b) => a.id - b.id)) {
     nodes[node.id] = node;
-    for (const [producer] of node.inputs ?? []) used.add(producer);
+    for (const [producer, output] of node.inputs ?? []) edges.push(producer, node.id, output);
+    for (const earlier of node.after ?? []) edges.push(earlier, node.id, -1);
   }
+  const neighbours = new Map(stage.terminals.map(({ id }): [number, number[]] => [id, []]));
+  for (let at = 0; at < edges.length; at += 3) {
+    neighbours.get(edges[at])?.push(edges[at + 1]);
+    neighbours.get(edges[at + 1])?.push(edges[at]);
+  }
+  const passesOn = ({ id, inputs }: GraphNode) => inputs && neighbours.get(id)?.some((n) => n > id);
   const terminals = new Set(stage.terminals);
-  const ends = stage.terminals.filter((t) => t.op !== "argument" && !(t.inputs && used.has(t.id)));
+  const ends = stage.terminals.filter((t) => t.op !== "argument" && !passesOn(t));
 
   const root = group("", []);
   const subgroups = new Map<Group, Map<string, Group>>();
@@ -72,7 +83,7 @@ export function buildTree(stage: Stage, trace: Trace): Tree {
   shape(root);
   numberRanges(root);
   const given = new Set(trace.graph.terminals.map(({ name }) => name));
-  return { root, nodes, leaves, terminals, ends, given };
+  return { root, nodes, leaves, terminals, ends, neighbours, edges, given };
 }
 
 /** A group of one adds a frame and says nothing, so it lends its name to its member instead. */
