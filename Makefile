@@ -31,6 +31,7 @@ bench: .venv/dev
 	$(BIN)/python benchmarks/atlas.py
 	$(BIN)/python benchmarks/flops.py
 	$(BIN)/python benchmarks/timing.py
+	$(BIN)/python benchmarks/diff.py
 
 # Run the notebooks and keep their outputs. A saved widget would add its whole bundle to each.
 notebooks: .venv/dev

@@ -8,7 +8,8 @@ from pathlib import Path
 import kernelext
 from kernelext.model import Capture, Edge, Node, Stage, Trace, Value
 
-sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/views")]
+FOLDERS = ("tests", "tests/views", "tests/diffing")
+sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in FOLDERS]
 
 
 def report(name, before, after, expected=None):
@@ -84,7 +85,17 @@ def chains():
         yield report("two unrelated chains", *unrelated)
 
 
+def edits(programs=1000):
+    from test_diff_edits import AMBIGUOUS, CLEAR
+
+    for edit in CLEAR + AMBIGUOUS:
+        results = (edit(random.Random(seed)) for seed in range(1000, 1000 + programs))
+        exact = sum(found == expected for found, expected in results)
+        print(f"{edit.__name__.replace('_', ' '):46} {exact:,} of {programs:,} exact")
+        yield exact >= 0.98 * programs
+
+
 if __name__ == "__main__":
-    parts = [globals()[name] for name in sys.argv[1:]] or [transformer, distilgpt2, chains]
+    parts = [globals()[name] for name in sys.argv[1:]] or [transformer, distilgpt2, chains, edits]
     results = [ok for part in parts for ok in part()]
     sys.exit(not all(results))

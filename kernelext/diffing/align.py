@@ -126,10 +126,20 @@ class _Alignment:
                     for v in left:
                         if ours[v] >= 0 and ours[v] in slots:
                             self._offer([(v, slots[ours[v]])], direction)
-            if self.a.near[direction, a, 2] != self.b.near[direction, b, 2] or len(ours) != len(
-                theirs
-            ):
-                self._step_over(ours, theirs, direction)
+            is_edited = self.a.near[direction, a, 2] != self.b.near[direction, b, 2]
+            if is_edited or len(ours) != len(theirs):
+                self._step_over(*self._unlike(ours, theirs, direction), direction)
+
+    def _unlike(
+        self, ours: dict[int, int], theirs: dict[int, int], direction: int
+    ) -> tuple[list[int], list[int]]:
+        """Without those that have a match: a search through them would find the next layer."""
+        left, right = (
+            {v: (c.kinds[v], slot, c.near.item(direction, v, 0)) for v, slot in own.items()}
+            for c, own in ((self.a, ours), (self.b, theirs))
+        )
+        both = set(left.values()) & set(right.values())
+        return [v for v in left if left[v] not in both], [v for v in right if right[v] not in both]
 
     def _step_over(self, ours: Iterable[int], theirs: Iterable[int], direction: int) -> None:
         """Offer the nearest vertices from which both graphs go on alike."""
