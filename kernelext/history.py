@@ -53,9 +53,7 @@ class History:
         number, code = next(self._numbers), running.info.raw_cell if running else ""
         cell = (running and running.info.cell_id) or self._edited_from(code, magic) or number
         execution = running.execution_count if running and running.info.store_history else None
-        size = getattr(result, "nbytes", None)  # a layout's, or a timeline's
-        large = isinstance(size, int) and size > MOST_BYTES
-        held = weakref.ref(result) if large else lambda: result
+        held = weakref.ref(result) if _is_large(result) else lambda: result
         self._add(Entry(number, magic, cell, execution, code, repr(result), held))
         if not running:
             self._notify()
@@ -106,6 +104,14 @@ def recorded(twin: Callable[P, R]) -> Callable[P, R]:
         return history.record(twin(*args, **flags), twin.__name__)
 
     return recording
+
+
+def _is_large(result: object) -> bool:
+    """A layout and a timeline hold arrays. A diff's `nbytes` is only a figure."""
+    from kernelext.model.diff import Diff  # which imports NumPy, as loading the extension needn't
+
+    size = None if isinstance(result, Diff) else getattr(result, "nbytes", None)
+    return isinstance(size, int) and size > MOST_BYTES
 
 
 def _likeness(first: str, second: str) -> float:

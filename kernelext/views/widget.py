@@ -9,7 +9,9 @@ import ipywidgets
 import traitlets
 
 STATIC = Path(__file__).parent / "static"
-_SHARE = {"flex": "1 1 0%", "min_width": "0", "max_height": "max-content"}  # of a row only
+# Of a row only: in a column, a view is as tall as its content.
+_SHARE = {"flex": "1 1 0%", "min_width": "0"}
+_SHARE |= {"min_height": "max-content", "max_height": "max-content"}
 
 
 class View(anywidget.AnyWidget):

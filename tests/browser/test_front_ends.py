@@ -40,6 +40,9 @@ def works(page):
     runs.filter(has_text="#2").get_by_role("button", name="Compare").click()
     expect(views.last).to_contain_text("#2")
     expect(views.last).to_contain_text("jax.lax.rsqrt")
+    runs.filter(has_text="#4").get_by_role("button", name="Compare").click()
+    side = page.locator(".kx-live-card", has_text=re.compile(r"B\s#4"))
+    side.click()  # which fails if its box has no height, since Voila clips it
 
     expect(page.get_by_text("Selected lines: [3]", exact=True)).to_be_visible()
     page.locator(".widget-hbox .kx-explorer").first.locator('[data-place="0:2"]').click()

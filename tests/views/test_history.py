@@ -176,6 +176,22 @@ def test_two_traces_are_compared_and_that_is_no_new_result(jax_nb, board, tmp_pa
     assert "before → after · 1 added" in words(board.static())
 
 
+def test_a_diff_is_kept_however_many_bytes_it_counts(jax_nb):
+    jax_nb("big = jax.ShapeDtypeStruct((2**24,), 'float32')")
+    traces = jax_nb("%trace jnp.sin(big)"), jax_nb("%trace jnp.sin(big) * 2")
+    assert kernelext.irdiff(*traces, kernels=False).nbytes == 2**27
+    gc.collect()
+    assert len(history.entries[-1].result.added) == 1
+
+
+def test_two_timings_are_compared_above_their_own_views(jax_nb, board):
+    jax_nb("a = %bench -d cpu jnp.sin(x)\nb = %bench -d cpu jnp.sin(x) + x")
+    board.selection = {"entries": [1, 2]}
+    comparison, sides = board.view.children
+    assert "Time" in words(comparison.static()) and "A · #1" in words(comparison.static())
+    assert len(sides.children) == 2
+
+
 def test_traces_of_two_frameworks_go_side_by_side_with_the_reason(jax_nb, board):
     jax_nb("import torch\nt = torch.ones(2)")
     jax_nb("a = %trace x + 1\nb = %trace t + 1")

@@ -95,7 +95,7 @@ def _run(entry: Entry, runs: list[Entry], chosen: Sequence[int] | None) -> str:
             label = f'title="Compare #{pair[0]} with #{pair[1]}"'
             action = f"<button {label}{selectable(entries=pair)}>Compare</button>"
     facts = " · ".join(f"<bdi>{escape(fact)}</bdi>" for fact in words.facts(entry).split(" · "))
-    facts += f" · <em>{found}</em>" if (found := words.findings(entry)) else ""
+    facts += f" <em>{found}</em>" if (found := words.findings(entry)) else ""
     facts += f" <code>{escape(edit)}</code>" if (edit := words.edit(entry, runs)) else ""
     return (
         f"<tr{start}><td><span>#{number}</span></td><td><b>{escape(entry.magic)}</b></td>"

@@ -10,6 +10,7 @@ from kernelext.diffing import irdiff
 from kernelext.errors import UsageError
 from kernelext.history import MOST_BYTES, Entry, history
 from kernelext.model import Trace
+from kernelext.model.bench import Bench
 from kernelext.model.recompiles import Recompiles
 from kernelext.model.shader import Shader
 from kernelext.runtime import memory
@@ -94,12 +95,15 @@ def _view(entries: Sequence[Entry]) -> Any:
     results = [entry.result for entry in entries]
     if len(entries) == 1:
         return _alone(entries[0])
-    if not all(isinstance(r, Trace) and not isinstance(r, Recompiles | Shader) for r in results):
+    if any(not isinstance(r, Trace | Bench) or isinstance(r, Recompiles | Shader) for r in results):
         return _side_by_side(entries)
+    labels = [f"{side} · #{entry.number}" for side, entry in zip("AB", entries, strict=True)]
     try:
-        return irdiff(*results, labels=[f"#{entry.number}" for entry in entries]).widget()
+        diff = irdiff(*results, labels=labels).widget()
     except UsageError as reason:  # of two frameworks, say
         return Group(_note(str(reason)), _side_by_side(entries))
+    is_timed = all(isinstance(result, Bench) for result in results)
+    return Group(diff, _side_by_side(entries)) if is_timed else diff
 
 
 def _side_by_side(entries: Sequence[Entry]) -> Group:

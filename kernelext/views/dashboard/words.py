@@ -89,7 +89,10 @@ def facts(entry: Entry) -> str:
             kinds = {"added": result.added, "removed": result.removed, "changed": result.changed}
             changes = [f"{len(pairs):,} {kind}" for kind, pairs in kinds.items() if pairs]
             labels = f"{result.before.label} → {result.after.label}"
-            return " · ".join([clip(labels, 80), *(changes or ["the same operations"])])
+            changes = changes or ["the same operations"]
+            if unlike := sum(pair.status != "same" for pair in result.kernels or ()):
+                changes.append(count(unlike, "different kernel"))
+            return " · ".join([clip(labels, 80), *changes])
         case Op():
             return f"{result.framework} {result.name}"
     return clip(entry.summary.partition("\n")[0], 160)
