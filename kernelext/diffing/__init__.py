@@ -12,7 +12,7 @@ from kernelext.diffing.kernels import compare_kernels
 from kernelext.diffing.operations import Comparison
 from kernelext.diffing.text import compare_text
 from kernelext.errors import Unavailable, UsageError, unknown
-from kernelext.model import Finding, Kernel, Stage, Trace
+from kernelext.model import Finding, Stage, Trace
 from kernelext.model.bench import Bench
 from kernelext.model.diff import Diff, OperationPair, Text
 

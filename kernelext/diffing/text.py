@@ -10,6 +10,8 @@ from kernelext.errors import Unavailable
 from kernelext.model.diff import Line, LinePair, Status
 from kernelext.model.stage import Listing
 
+Span = tuple[int, int]
+
 MOST_LINES = 20_000  # between the first difference and the last: difflib is quadratic at worst
 
 _MADE_UP = re.compile(
@@ -19,11 +21,12 @@ _MADE_UP = re.compile(
     r"|\b_?(?:tmp|tmp_acc_?|(?:in_|out_)+ptr|buf|op|primals_|tangents_|arg|ks|[sux]|r\d_)\d\w*"
     r"|\.L\w+|\$L__\w+|[!#]\d+"
 )
+_WORD = re.compile(rf"(?P<name>{_MADE_UP.pattern})|\d[\d.]*[eE][+-]?\d+|\w+|\S")
 _OPERAND = re.compile(r"(?<![\w.'])(?!None|True|False)[A-Za-z_]\w*\b(?![.(='])")
 _NOISE = re.compile(
     r"\s*($|# |#$|//|; |\.loc\b|\.file\b|HloModule|module @|(inductor|triton)_meta=)"
 )
-_LABELS = re.compile(r' ?\{jax\.result_info = "[^"]*"\}| loc\(.*\)$|  # .*$')
+_LABELS = re.compile(r' ?\{jax\.result_info = "[^"]*"\}| loc\(.*\)$|  # .*$|^ROOT ')
 
 
 class Code:
@@ -68,6 +71,18 @@ def compare_text(before: Listing | None, after: Listing | None) -> list[LinePair
             )
             pairs.append(LinePair(a, b, status))
     return pairs
+
+
+def edited_words(before: str, after: str) -> tuple[list[Span], list[Span]]:
+    """Where in each of two lines they differ, made-up names aside."""
+    old, new = (list(_WORD.finditer(line)) for line in (before, after))
+    keys = (["_" if word["name"] else word[0] for word in words] for words in (old, new))
+    spans: tuple[list[Span], list[Span]] = ([], [])
+    for same, *stretches in _stretches(*keys):
+        for found, words, stretch in zip(spans, (old, new), stretches, strict=True):
+            if not same and (edited := words[stretch]):
+                found.append((edited[0].start(), edited[-1].end()))
+    return spans
 
 
 def _stretches(old: list[str], new: list[str]) -> Iterator[tuple[bool, slice, slice]]:

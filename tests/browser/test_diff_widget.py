@@ -38,6 +38,7 @@ def test_differences_show_and_the_rest_unfolds(lab):
     kernel = view.locator("[aria-expanded]")
     kernel.click()
     expect(view.locator('.kx-listed[data-status="added"]')).to_contain_text(["exponential"])
+    expect(view.locator(".kx-listed mark")).to_contain_text(["2", "3"])
     kernel.click()
     expect(view.locator(".kx-listed")).to_have_count(0)
 

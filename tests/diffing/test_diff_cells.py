@@ -1,5 +1,6 @@
 """Edits of real cells."""
 
+import re
 import textwrap
 
 import pytest
@@ -172,14 +173,22 @@ def test_kernels_and_costs(either_nb):
     assert found.flops == 16 and found.seconds is None
 
 
+def test_a_kernel_that_no_longer_comes_last_is_the_same(jax_nb):
+    found = diff(jax_nb, "jnp.tanh(w @ w)", "jnp.tanh(w @ w) @ w", kernels=True)
+    assert len(found.added_kernels) == 1 and not found.changed_kernels
+
+
 def test_renamed_inputs_change_no_kernel_or_later_stage(either_nb):
     either_nb("data, weights = x + 0, w + 0")
     is_jax = "jnp" in either_nb.names
     stages = (
         {"hlo": "", "stablehlo": "--grad"} if is_jax else {"aten": "", "aten_backward": "--grad"}
     )
+    # In the same order, since that decides how XLA associates the sum of a gradient's parts.
+    renamed = re.sub(r"\bw\b", "weights", re.sub(r"\bx\b", "data", RENAMED[0]))
     for stage, flags in stages.items():
-        found = diff(either_nb, *RENAMED, flags, stage=stage, kernels=True)
+        after = renamed if flags and is_jax else RENAMED[1]
+        found = diff(either_nb, RENAMED[0], after, flags, stage=stage, kernels=True)
         assert not listed(found)
         assert [pair for pair in found.kernels if pair.status != "same"] == []
 

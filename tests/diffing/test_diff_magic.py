@@ -12,7 +12,7 @@ import traitlets
 
 import kernelext
 from kernelext import diffing
-from kernelext.diffing.text import compare_text
+from kernelext.diffing.text import compare_text, edited_words
 from kernelext.errors import Unavailable, UsageError
 from kernelext.model import Kernel, Node, Source
 from kernelext.model.times import Times
@@ -166,3 +166,10 @@ def test_code_differs_by_its_dataflow_and_not_its_numbering():
     assert statuses(code, code.replace("tmp0 - tmp1", "tmp1 - tmp0"))[-1] == "changed"
     longer = "tmp0 = load(in_ptr0); tmp1 = exp(tmp0); tmp2 = sin(tmp1); tmp3 = tmp0 - tmp2"
     assert statuses(code, longer) == ["same", "added", "same", "same"]
+
+
+def test_the_edited_words_of_a_line_leave_out_its_numbering():
+    lines = "tmp2 = sqrt(tmp1 + 1e-06)", "tmp12 = rsqrt(tmp11 + 1e-05)"
+    spans = zip(lines, edited_words(*lines), strict=True)
+    words = [[line[a:b] for a, b in own] for line, own in spans]
+    assert words == [["sqrt", "1e-06"], ["rsqrt", "1e-05"]]

@@ -52,7 +52,7 @@ def _heading(diff: Diff) -> str:
 
 def _figures(diff: Diff) -> list[Row]:
     return [
-        (f.name, f"{f.before} → " * bool(f.change) + f.after, f.change or "no change")
+        (f.name, f"{f.before} → " * (f.before != f.after) + f.after, f.change or "no change")
         for f in words.figures(diff)
     ]
 
@@ -60,12 +60,15 @@ def _figures(diff: Diff) -> list[Row]:
 def _tables(diff: Diff) -> Iterator[tuple[str, list[Row]]]:
     """Each row starts with its status, which isn't shown."""
     sources = [words.SourceLines(side) for side in (diff.before, diff.after)]
+    written: list[Row] = []  # a run of operations from one place names it once
 
     def operation(pair: Any) -> Row:
         place = words.place(pair.latest)
         where, source = sources[pair.after is not None].at(place) if place else ("", "")
         what = "; ".join(map(str, pair.differences)) or result_text(pair.latest.outputs)
-        return pair.op, what, words.path(pair.latest), where, source
+        written.append((words.path(pair.latest), where, source))
+        is_repeat = written[-2:-1] == written[-1:]
+        return pair.op, what, *(("", "", "") if is_repeat else written[-1])
 
     def kernel(pair: Any) -> Row:
         what = "; ".join(map(str, pair.differences)) or ", ".join(pair.latest.ops)

@@ -8,7 +8,7 @@ from typing import Any
 import traitlets
 
 from kernelext.diffing.operands import result_text
-from kernelext.diffing.text import compare_text
+from kernelext.diffing.text import Span, compare_text, edited_words
 from kernelext.model import Kernel, Node
 from kernelext.model.diff import Diff, LinePair
 from kernelext.model.wire import Json
@@ -20,7 +20,7 @@ from kernelext.views.highlight import Highlighter, language_of
 from kernelext.views.widget import check_index
 
 MOST_ROWS = 200  # in one answer
-_FEW = 24  # a list this short isn't folded
+_FEW, _FEW_KERNELS = 24, 8  # a list this short fits the view, so it isn't folded
 _MOST_COLUMNS = 400
 
 Rows = tuple[Sequence[Any], Callable[[Any], Json]]  # pairs, and how one is sent
@@ -81,7 +81,7 @@ class _Lists:
     def rows(self, name: str | int, span: range | None) -> list[Json]:
         pairs, send = self._list(name)
         everything = range(len(pairs))
-        if len(pairs) <= _FEW:
+        if len(pairs) <= (_FEW_KERNELS if name == "kernel" else _FEW):
             chosen: Iterable[int | folds.Fold] = everything
         elif span is None and not isinstance(name, int):
             chosen = folds.folded(pairs, everything, MOST_ROWS)
@@ -135,14 +135,17 @@ class _Lists:
 def _code(*listings: Any) -> Callable[[LinePair], Json]:
     highlighter = Highlighter()
 
-    def line(side: int, number: int, whole: str) -> list[Any]:
-        shown = clip(whole, _MOST_COLUMNS)
-        return [number, shown, *highlighter.spans(language_of(listings[side]), [shown])]
+    def line(side: int, number: int, shown: str, edits: list[Span]) -> list[Any]:
+        return [number, shown, *highlighter.spans(language_of(listings[side]), [shown]), edits]
 
     def send(pair: LinePair) -> Json:
+        lines = pair.before, pair.after
+        texts = [clip(each.text, _MOST_COLUMNS) if each else "" for each in lines]
+        edits = edited_words(*texts) if pair.status == "changed" else ([], [])
         return {
             "code": [
-                each and line(side, *each) for side, each in enumerate((pair.before, pair.after))
+                each and line(side, each.number, texts[side], edits[side])
+                for side, each in enumerate(lines)
             ]
         }
 

@@ -16,7 +16,7 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "nbytes": ("Bytes, unfused", lambda n: quantity(n, "B")),
     "launches": ("Kernel launches", "{:,}".format),
     "kernel_bytes": ("Bytes in kernels", lambda n: quantity(n, "B")),
-    "seconds": ("Time", duration),
+    "seconds": ("Time, profiled", duration),
 }
 
 

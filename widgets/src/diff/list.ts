@@ -4,7 +4,7 @@ import { el } from "../dom";
 import { count, number } from "../format";
 import type { Requests } from "../requests";
 import { codeRow, pairRow, sourceRow } from "./rows";
-import type { Fold, ListName, Pair, Row } from "./wire";
+import type { Fold, Item, ListName, Pair, Row } from "./wire";
 
 export class List {
   readonly el = el("div", "kx-pairs");
@@ -31,7 +31,7 @@ export class List {
   }
 
   private draw(rows: Row[]): HTMLElement[] {
-    const shown: string[] = [];
+    const shown: Item[] = [];
     return rows.flatMap((row) => {
       if ("code" in row) return codeRow(row);
       if ("fold" in row) {

@@ -13,7 +13,9 @@ function row(className: string, status: Status, cells: (HTMLElement | null)[]): 
 export function pairRow({ status, sides, differences }: Pair): HTMLElement {
   const cell = (item: Item, side: number) => {
     const result = differences.find(([name]) => name === "result");
-    const others = differences.filter((each) => each !== result);
+    // The note gives a result, and a tag a language.
+    const others = differences.filter(([name]) => name !== "result" && name !== "language");
+    const tags = (item.tags ?? []).map((tag) => el("span", "kx-label", tag));
     const element = el(
       "div",
       "kx-cell",
@@ -21,8 +23,7 @@ export function pairRow({ status, sides, differences }: Pair): HTMLElement {
       el(
         "div",
         "kx-item",
-        el("b", "", operation(item.name)),
-        ...(item.tags ?? []).map((tag) => el("span", "kx-label", tag)),
+        el("span", "kx-named", el("b", "", operation(item.name)), ...tags),
         el(result ? "mark" : "span", "kx-note", item.note),
         ...others.map(([name, ...values]) =>
           el("span", "kx-setting", `${name} `, el("mark", "", values[side])),
@@ -40,15 +41,16 @@ export function pairRow({ status, sides, differences }: Pair): HTMLElement {
 }
 
 /** The source lines above a run of operations. `shown` holds each side's last, and is updated. */
-export function sourceRow({ sides }: Pair, shown: string[]): HTMLElement | null {
+export function sourceRow({ sides }: Pair, shown: Item[]): HTMLElement | null {
   const cells = sides.map((item, side) => {
     if (!item?.source) return null;
     const [where, text, spans] = item.source;
-    const key = `${where} ${item.path}`;
-    if (key === shown[side] || key === " ") return null;
-    shown[side] = key;
-    const path = el("span", "kx-path", item.path);
-    const element = el("div", "kx-cell", el("span", "kx-where", where), code(text, spans), path);
+    if (!(where || item.path) || (shown[side] && continues(shown[side], item))) return null;
+    // One line can call a whole model, and then the path is the news.
+    const isNew = where !== shown[side]?.source?.[0];
+    shown[side] = item;
+    const line = isNew && el("div", "", el("span", "kx-where", where), code(text, spans));
+    const element = el("div", "kx-cell", line, el("span", "kx-path", item.path));
     element.title = `${text}\n${item.path}`.trim();
     return element;
   });
@@ -60,16 +62,40 @@ export function sourceRow({ sides }: Pair, shown: string[]): HTMLElement | null 
   );
 }
 
+/** A library's function that a line calls is part of that line. */
+function continues(last: Item, item: Item): boolean {
+  const [a, b] = [`${last.path} / `, `${item.path} / `];
+  return last.source?.[0] === item.source?.[0] && (a.startsWith(b) || b.startsWith(a));
+}
+
 export function codeRow({ status, code: lines }: CodePair): HTMLElement {
   const cells = lines.map((line) => {
     if (!line) return null;
-    const [number, text, spans] = line;
+    const [number, text, spans, edits] = line;
     const sign = el("span", "kx-sign", MARKS[status]);
     // Generated C++ is indented deeply, and each side has only half of the width.
     const content = code(text, spans);
     const indent = text.length - text.trimStart().length;
-    content.style.textIndent = `${-indent * 0.5 - 2}ch`;
+    content.style.textIndent = `${-indent - 2}ch`;
+    content.style.paddingLeft = `${Math.min(indent / 4, 8) + 2}ch`;
+    for (const [start, stop] of edits) mark(content, start, stop);
     return el("div", "kx-cell", el("span", "kx-where", `${number}`), sign, content);
   });
   return row("kx-listed", status, cells);
+}
+
+function mark(content: HTMLElement, start: number, stop: number): void {
+  const walker = document.createTreeWalker(content, NodeFilter.SHOW_TEXT);
+  const texts: Text[] = [];
+  while (walker.nextNode()) texts.push(walker.currentNode as Text);
+  let at = 0;
+  for (const text of texts) {
+    const [from, to] = [Math.max(start - at, 0), Math.min(stop - at, text.length)];
+    at += text.length;
+    if (from >= to) continue;
+    const range = new Range();
+    range.setStart(text, from);
+    range.setEnd(text, to);
+    range.surroundContents(el("mark"));
+  }
 }

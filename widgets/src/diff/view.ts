@@ -14,6 +14,7 @@ export class DiffView {
   private readonly lists: List[];
   private readonly tabs: HTMLElement[];
   private readonly scroller = el("div", "kx-diff-scroller");
+  private readonly heads: HTMLElement;
   private shown = 0;
   private selected: HTMLElement | undefined;
   private cursor: HTMLElement | undefined;
@@ -27,9 +28,12 @@ export class DiffView {
     this.tabs = lists.map((listing, at) => tab(listing, () => this.show(at)));
     const tabs = el("div", "kx-diff-tabs", ...this.tabs);
     tabs.role = "tablist";
-    const heads = sides.map(([label, target]) =>
-      el("div", "kx-cell", el("b", "", label), el("span", "kx-dim", target)),
-    );
+    const heads = sides.map(([label, target]) => {
+      const head = el("div", "kx-cell", el("b", "", label), el("span", "kx-dim", target));
+      head.title = `${label}\n${target}`;
+      return head;
+    });
+    this.heads = el("div", "kx-pair kx-diff-heads", ...heads);
     this.scroller.tabIndex = 0;
     this.scroller.onclick = ({ target }) => this.choose((target as Element).closest(".kx-stop"));
     this.el = frame(
@@ -42,7 +46,6 @@ export class DiffView {
         button("↑", () => this.move(-1, DIFFERENT), "Previous difference"),
         button("↓", () => this.move(1, DIFFERENT), "Next difference"),
       ),
-      el("div", "kx-pair kx-diff-heads", ...heads),
       this.scroller,
       el(
         "div",
@@ -67,7 +70,7 @@ export class DiffView {
     if (!this.selected) return;
     if (at !== this.shown) this.show(at);
     this.selected.classList.add("kx-chosen");
-    scrollWithin(this.scroller, this.selected);
+    scrollWithin(this.scroller, this.selected, this.heads.offsetHeight);
   }
 
   private show(at: number): void {
@@ -75,7 +78,7 @@ export class DiffView {
     this.shown = at;
     this.cursor = undefined;
     for (const [n, each] of this.tabs.entries()) each.ariaSelected = `${n === at}`;
-    this.scroller.replaceChildren(this.lists[at].el);
+    this.scroller.replaceChildren(this.heads, this.lists[at].el);
     this.scroller.scrollTop = 0;
     if (hadFocus) this.tabs[at].focus({ preventScroll: true });
   }
@@ -102,7 +105,7 @@ export class DiffView {
     this.cursor = next;
     next.tabIndex = -1;
     next.focus({ preventScroll: true });
-    scrollWithin(this.scroller, next);
+    scrollWithin(this.scroller, next, this.heads.offsetHeight);
   }
 
   private press(event: KeyboardEvent): void {
@@ -144,7 +147,7 @@ function tab({ title, counts }: Listing, onChoose: () => void): HTMLElement {
 function figure([name, before, after, change]: Comparison["figures"][number]): HTMLElement {
   const note = el("div", "kx-change", change.replace(/-(?=\d)/g, "−") || "no change");
   note.dataset.sign = change.charAt(0);
-  const old = change && el("span", "kx-dim", `${before} → `);
+  const old = before !== after && el("span", "kx-dim", `${before} → `);
   return el("div", "", el("div", "kx-dim", name), el("div", "kx-amount", old, after), note);
 }
 

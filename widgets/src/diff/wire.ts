@@ -22,7 +22,7 @@ export interface Pair {
 export interface CodePair {
   index: number;
   status: Status;
-  code: ([number: number, text: string, spans: string] | null)[];
+  code: ([number: number, text: string, spans: string, edits: [number, number][]] | null)[];
 }
 
 export interface Fold {
