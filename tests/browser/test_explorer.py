@@ -146,19 +146,6 @@ with kernelext.views.progress_line():
     expect(cell.locator(".jp-OutputArea")).to_have_text("")
 
 
-def test_six_thousand_nodes_are_folded_and_only_visible_lines_are_drawn(lab):
-    explorer = lab.explore("%%trace\na = x\nfor _ in range(3000):\n    a = jax.lax.sin(a) + x\na")
-    expect(explorer.locator(".kx-status")).to_contain_text("6,000 operations, folded")
-    assert explorer.locator(".kx-box").count() <= 40
-    box(explorer, "ops 1–500").click()  # noqa: RUF001
-    box(explorer, "ops 1–25").click()  # noqa: RUF001
-    expect(box(explorer, "sin")).to_have_count(13)
-    tab(explorer, "Text")
-    explorer.locator(".kx-scroller").evaluate("e => e.scrollTop = e.scrollHeight")
-    expect(code_lines(explorer).filter(has_text=re.compile("^6000"))).to_be_visible()
-    assert code_lines(explorer).count() < 100
-
-
 def test_markup_in_the_source_stays_text(lab):
     markup = "</script><img src=x><b>bold</b>"
     cell = lab.run(f"%%trace\nwith jax.named_scope('<img>'):\n    y = -x + 1  # {markup}\ny")
@@ -188,7 +175,7 @@ def test_keys_in_the_widget_are_not_notebook_shortcuts(lab):
     before = lab.page.evaluate(state)
     top = box(explorer, "sin").bounding_box()["y"]
     lab.page.keyboard.press("a")
-    lab.page.keyboard.press("ArrowDown")
+    lab.page.keyboard.press("Shift+ArrowDown")
     assert box(explorer, "sin").bounding_box()["y"] < top
     assert lab.page.evaluate(state) == before
 

@@ -123,8 +123,12 @@ def test_many_launches_go_in_the_module_that_holds_most_of_their_operations():
     kernels = [Kernel(node.name, "hlo", "", {}) for node in nodes[1:]]
     first, graph = (Stage("", "text", "", {}, tuple(each)) for each in (layers, nodes))
     grouped, launches = group_launches(graph, kernels, first)
-    assert [n.group for n in grouped.nodes[:3]] == [("net", "h0", "f0"), ("net", "h0"), ("net",)]
-    assert (launches["net", "h0", "f0"], launches["net", "f1"]) == (0, 1)
+    assert [n.group for n in grouped.nodes[:3]] == [
+        ("net", "h0", "f0"),
+        ("net", "h0"),
+        ("net", "h1"),
+    ]
+    assert (launches["net", "h0", "f0"], launches["net", "h1", "f1"]) == (0, 1)  # the later of two
 
 
 def test_a_pallas_kernel_is_highlighted_as_mlir():

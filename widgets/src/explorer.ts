@@ -3,6 +3,7 @@
 import { Column, type Frame } from "./column";
 import { button, el, frame } from "./dom";
 import { Footer } from "./footer";
+import { clamp } from "./format";
 import { LayoutView } from "./layout/view";
 import type { Ask, Layout } from "./layout/wire";
 import { Links, type Selection } from "./links";
@@ -15,7 +16,8 @@ import { splitter } from "./splitter";
 import type { View } from "./target";
 import type { Place, Target, Trace } from "./wire";
 
-const TALLEST = 690; // pixels of a column, until the user drags the corner
+// Pixels of a column, until the user drags the corner. It leaves room for JupyterLab's own bars.
+const TALLEST = clamp(innerHeight - 200, 690, 820);
 const ROOMY = 560; // columns that would be narrower than this beside the source go below it
 
 /** The widget's `selection`. */

@@ -1,13 +1,17 @@
 // Groups a long function's operations by the line that wrote them, under the name that it assigns.
 
-import type { GraphNode, Place, Trace } from "../wire";
+import type { GraphNode, Place, Source, Trace } from "../wire";
 import { type Group, group, isGroup, type Member, operationsOf, runs } from "./members";
 
 const FEW = 12; // members that need no grouping
 const ASSIGNED = /^\s*([\p{L}_][\p{L}\w, .[\]'"]*?)\s*(?::[^=]+|[-+*/@])?=(?!=)/u;
 
-/** `fold` is given each new group, which may hold a whole call of another function. */
-export function byLine(parent: Group, trace: Trace, fold: (line: Group) => void): void {
+/** `fold` is given each new group, and told if it is one statement rather than a whole call. */
+export function byLine(
+  parent: Group,
+  trace: Trace,
+  fold: (line: Group, own: boolean) => void,
+): void {
   if (parent.members.length <= FEW) return;
   const depth = sharedFrames(parent.operations, trace);
   const calls = (node: GraphNode) => placesOf(node, trace).length > depth + 1;
@@ -16,7 +20,8 @@ export function byLine(parent: Group, trace: Trace, fold: (line: Group) => void)
     const last = operations.at(-1);
     // The user's own calls and modules stay in sight. Library functions and fusions don't.
     const minor = !isGroup(member) || (!operations.some(calls) && isLibrary(member));
-    return last && minor ? placesOf(last, trace)[depth] : undefined;
+    const place = last && minor && placesOf(last, trace)[depth];
+    return place ? statement(place, trace) : undefined;
   };
   const placed = parent.members.map((member) => ({ member, place: lineOf(member) }));
   const lines = runs(placed, (a, b) => same(a.place, b.place));
@@ -27,10 +32,11 @@ export function byLine(parent: Group, trace: Trace, fold: (line: Group) => void)
     const members = run.map((each) => each.member);
     const line = group("", members, "line");
     const callee = line.operations.every(calls) && placesOf(line.operations[0], trace)[depth + 1];
-    const name = callee ? enclosing(callee, trace) : ASSIGNED.exec(textAt(place, trace))?.[1];
-    line.label = name ?? `line ${place[1]}`;
+    const called = callee ? enclosing(callee, trace) : undefined;
+    const own = !called || called === enclosing(place, trace); // as a comprehension is
+    line.label = own ? (ASSIGNED.exec(textAt(place, trace))?.[1] ?? `line ${place[1]}`) : called;
     line.role = `line ${place}`;
-    fold(line);
+    fold(line, own);
     return line;
   });
 }
@@ -64,6 +70,26 @@ function same(a?: Place, b?: Place): boolean {
 
 function textAt([source, line]: Place, trace: Trace): string {
   return trace.sources[source].lines.find(([number]) => number === line)?.[1] ?? "";
+}
+
+const statements = new WeakMap<Source, Map<number, number>>();
+
+/** Its first line: a line continues the one that it is indented under, unless that opens a block. */
+function statement([at, line]: Place, trace: Trace): Place {
+  const source = trace.sources[at];
+  if (!statements.has(source)) {
+    const starts = new Map<number, number>();
+    let open = { number: 0, indent: Infinity };
+    for (const [number, text] of source.lines) {
+      const indent = text.search(/\S/);
+      if (indent < 0 || text[indent] === "#") continue;
+      if (indent <= open.indent && !")]}".includes(text[indent])) open = { number, indent };
+      starts.set(number, open.number);
+      if (/:\s*(#.*)?$/.test(text)) open = { number: 0, indent: Infinity };
+    }
+    statements.set(source, starts);
+  }
+  return [at, statements.get(source)?.get(line) || line];
 }
 
 /** The name of the function that a line is in. */

@@ -69,7 +69,7 @@ export async function firstPicture(
     const largest = first ?? candidates.reduce((a, b) => (weight(b) > weight(a) ? b : a));
     // The passes mirror each other, so a group opens in both or neither. Only a layer is worth
     // seeing in the forward pass alone.
-    const name = ({ member }: Box) => isGroup(member) && stem(member.label);
+    const name = ({ member }: Box) => isGroup(member) && `${member.kind} ${stem(member.label)}`;
     const alike = scene.boxes
       .filter((box) => name(box) === name(largest))
       .map(({ member }) => member)

@@ -65,8 +65,8 @@ export function buildTree(stage: Stage, trace: Trace): Tree {
   // A graph after a break keeps its frame even around one operation: it has its own inputs.
   const graphs = new Set(ends.filter((end) => end.op !== "constant").map((end) => end.group?.[0]));
   const framed = (g: Group) => g === root || (g.parent === root && graphs.has(g.label));
-  const fold = (parent: Group) => {
-    if (!stage.launches) byLine(parent, trace, fold);
+  const fold = (parent: Group, oneLine = false) => {
+    if (!stage.launches && !oneLine) byLine(parent, trace, fold);
     byRepeat(parent, trace);
     byRange(parent);
   };

@@ -42,8 +42,8 @@ export class Search {
     private readonly searched: Searched,
   ) {
     const { field, list } = this;
-    field.placeholder = "Search: op, name, shape, dtype";
-    field.ariaLabel = field.title = "Search every stage (/)";
+    field.placeholder = "Search";
+    field.ariaLabel = field.title = "Search every stage by operation, name, shape or dtype (/)";
     field.oninput = () => {
       clearTimeout(this.timer);
       this.timer = setTimeout(() => this.search(), PAUSE);

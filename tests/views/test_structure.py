@@ -1,0 +1,100 @@
+"""What the views make of a model's hierarchy, on real traces."""
+
+import re
+
+import jax
+import pytest
+import traitlets
+import workloads
+from made_up import make_trace
+
+import kernelext
+from kernelext.views import payload
+from kernelext.views.homes import rehomed
+from kernelext.views.outline import outline
+from kernelext.views.twin import twin_html
+
+
+@pytest.fixture(scope="module")
+def gradient():
+    loss, params, x = workloads.jax_transformer(layers=3, width=16)
+    return kernelext.trace(jax.grad(loss), params, x)
+
+
+def layer_of(node):
+    return next((name for name in node.group if name.startswith("block")), None)
+
+
+def test_a_backward_layer_is_named_after_the_forward_one_that_it_undoes(gradient):
+    stage = gradient.stages["jaxpr"]
+    weights = {end.id: end.name for end in stage.terminals if "w2" in end.name}
+    readers = {
+        (weights[edge.node], layer_of(node), node.backward)
+        for node in stage.nodes
+        for edge in node.inputs
+        if edge.node in weights
+    }
+    assert len(readers) == 6
+    for weight, layer, _ in readers:
+        assert layer == ["block", "block #2", "block #3"][int(re.search(r"\[(\d)\]", weight)[1])]
+
+
+def test_hlo_is_sorted_into_the_users_layers(gradient):
+    hlo = gradient.stages["hlo"]
+    moved = rehomed(hlo, gradient.stages["jaxpr"])
+    layers = {o.id: layer_of(node) for node in gradient.stages["jaxpr"].nodes for o in node.origins}
+    products = [node for node in moved.nodes if node.op == "dot"]
+    assert {layer_of(node) for node in products} == {"block", "block #2", "block #3"}
+    assert all(layer_of(n) in {layers[o.id] for o in n.origins} for n in products if n.origins)
+    homes = {node.opens: node.group for node in moved.nodes if node.opens}
+    for before, after in zip(hlo.nodes, moved.nodes, strict=True):
+        if before.group:  # a fusion's body stays with it
+            assert after.group == (*homes[before.group[0]], *before.group)
+
+
+def test_the_static_view_outlines_a_large_graph(gradient):
+    nodes = gradient.stages["jaxpr"].nodes
+    rows = [" ".join(row.split()) for row in outline(gradient.stages["jaxpr"])]
+    for backward in False, True:
+        size = sum(n.backward == backward and layer_of(n) is not None for n in nodes)
+        assert f"block \u00d73 {size} ops" in rows
+    assert "norm \u00d72" in twin_html(gradient)
+    assert "structure" not in twin_html(make_trace())
+
+
+def test_the_outline_keeps_markup_as_text():
+    def chain(x):
+        with jax.named_scope("<img>"):
+            for _ in range(70):
+                x = jax.lax.sin(x)
+        return x
+
+    html = twin_html(kernelext.trace(chain, 1.0))
+    assert re.search("&lt;img&gt; +70 ops", html)
+    assert "<img" not in html
+
+
+def test_a_graph_past_the_limit_is_sent_as_text_alone(monkeypatch):
+    monkeypatch.setattr(payload, "MOST_NODES", 1)
+    graph = payload.trace_payload(make_trace())["graph"]
+    assert graph["refused"].startswith("2 operations are too many to draw: the limit is 1.")
+    assert (graph["nodes"], graph["links"]) == ([], {"1": [0], "2": [1]})
+
+
+@pytest.mark.parametrize(
+    ("selection", "message"),
+    [
+        ({"lines": [99]}, "no line 99"),
+        ({"origins": [2]}, "no origin 2"),
+        ({"origins": ["0"]}, "no origin '0'"),
+        ({"lines": 2}, "a list of 'lines'"),
+        ({"op": "sin"}, "a list of 'lines'"),
+    ],
+)
+def test_what_cant_be_selected_is_refused(selection, message):
+    view = make_trace().widget()
+    view.selection = {"lines": [2]}
+    with pytest.raises(traitlets.TraitError, match=message):
+        view.selection = selection
+    assert view.selection == {"lines": [2]}
+    view.close()
