@@ -45,7 +45,8 @@ def test_names_comments_and_order_are_no_difference(either_nb, flags):
     assert repr(found) == "Diff(the same operations)"
     assert found.flops == found.nbytes == 0
     assert any(pair.latest.backward for pair in found.operations) == bool(flags)
-    [renamed] = found.findings
+    # A new release can have an operation whose FLOPs are not counted yet.
+    [renamed] = [finding for finding in found.findings if finding.kind != "approximate"]
     assert "`x` → `data`" in renamed.message and "`w` → `weights`" in renamed.message
 
 
@@ -184,10 +185,10 @@ def test_renamed_inputs_change_no_kernel_or_later_stage(either_nb):
     stages = (
         {"hlo": "", "stablehlo": "--grad"} if is_jax else {"aten": "", "aten_backward": "--grad"}
     )
-    # In the same order, since that decides how XLA associates the sum of a gradient's parts.
+    # A gradient keeps its order, which decides how its parts are summed and buffers are reused.
     renamed = re.sub(r"\bw\b", "weights", re.sub(r"\bx\b", "data", RENAMED[0]))
     for stage, flags in stages.items():
-        after = renamed if flags and is_jax else RENAMED[1]
+        after = renamed if flags else RENAMED[1]
         found = diff(either_nb, RENAMED[0], after, flags, stage=stage, kernels=True)
         assert not listed(found)
         assert [pair for pair in found.kernels if pair.status != "same"] == []
