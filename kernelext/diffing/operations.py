@@ -54,7 +54,8 @@ class Comparison:
                     found += pending.pop(group)
             if (vertex := new or old) and vertex.is_operation:
                 differences = tuple(dict.fromkeys(found)) if old else ()
-                pairs.append(OperationPair(old and old.node, new and new.node, differences))
+                nodes = old.node if old else None, new.node if new else None
+                pairs.append(OperationPair(*nodes, differences))
         return tuple(pairs)
 
     def findings(self) -> Iterator[Finding]:

@@ -47,7 +47,7 @@ export function sourceRow({ sides }: Pair, shown: Item[]): HTMLElement | null {
     const [where, text, spans] = item.source;
     if (!(where || item.path) || (shown[side] && continues(shown[side], item))) return null;
     // One line can call a whole model, and then the path is the news.
-    const isNew = where !== shown[side]?.source?.[0];
+    const isNew = !item.path || where !== shown[side]?.source?.[0];
     shown[side] = item;
     const line = isNew && el("div", "", el("span", "kx-where", where), code(text, spans));
     const element = el("div", "kx-cell", line, el("span", "kx-path", item.path));
