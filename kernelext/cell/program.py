@@ -1,5 +1,7 @@
 """A cell, or a call of a function, as something that a compiler can trace."""
 
+import __future__
+
 import ast
 import builtins
 import functools
@@ -8,17 +10,17 @@ import keyword
 import re
 import types
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from IPython.core.inputtransformer2 import TransformerManager
+from IPython.core.getipython import get_ipython
 
-from kernelext.cell import files, syntax
-from kernelext.cell.text import CellText, leading_blanks
-from kernelext.errors import UsageError, unknown
+from kernelext.cell import files, parsing, syntax
+from kernelext.cell.text import CellText
+from kernelext.errors import UsageError, at_line, unknown
 
 # Code that calls one of these reaches names that its syntax tree doesn't show.
-_REFLECTIVE = {"eval", "exec", "globals", "locals", "vars", "get_ipython"}
+_REFLECTIVE = {"eval", "exec", "globals", "locals", "vars", "dir", "get_ipython", "__import__"}
 # The Python twins' namespace.
 _CALLS: dict[str, Any] = {"__name__": "__kernelext_call__", "__builtins__": builtins}
 
@@ -32,7 +34,8 @@ class Program:
     namespace: dict[str, Any]
     local: dict[str, Any] = field(default_factory=dict)  # a calling function's variables
     callee: Callable[..., Any] | None = None  # the function given to a Python twin
-    star_imports: types.CodeType | None = None  # Python allows none inside a function
+    star_imports: types.CodeType | None = None  # opening ones, which no function may hold
+    flags: int = 0  # the compiler's, from `__future__` imports
 
     @functools.cached_property
     def reflective(self) -> bool:
@@ -52,6 +55,8 @@ class Program:
 
     @property
     def undefined(self) -> list[str]:
+        if self.star_imports:
+            return []
         known = (self.names.stored, vars(builtins))
         return [n for n in self.reads if not self.defines(n) and all(n not in k for k in known)]
 
@@ -77,12 +82,13 @@ class Program:
                 raise unknown("variable", name, self.names.stored)
         assigned = set(self.names.stored) - set(self.local)
         shared = assigned & (helpers_use | self.names.declared | syntax.used_by_triton(self.body))
+        shared |= assigned & syntax.classes(self.body)
         shared |= {name for name in assigned & set(self.reads) if not self.defines(name)}
         shared = assigned if self.reflective else shared
         parameters = [n for n in self.reads if n in self.local or n in assigned - shared]
         parameters += [syntax.CONTAINER] * bool(container)
         body = syntax.with_outputs(self.body, returns, bool(container))
-        code = syntax.function_code(body, self.filename, parameters, shared)
+        code = syntax.function_code(body, self.filename, parameters, shared, self.flags)
         return types.FunctionType(code, self.namespace, None, container and (container,))
 
     def for_running(self) -> types.FunctionType:
@@ -90,8 +96,27 @@ class Program:
         parameters = [name for name in self.reads if name in self.local]
         shared = set(self.names.stored) - set(parameters)
         body = syntax.with_value(self.body)
-        code = syntax.function_code(body, self.filename, parameters, shared)
+        code = syntax.function_code(body, self.filename, parameters, shared, self.flags)
         return types.FunctionType(code, self.namespace)
+
+    def execute(self) -> Any:
+        """Run it as the plain cell runs, for whatever needs no function, and return its value."""
+        __tracebackhide__ = True
+        if self.local:
+            function = self.for_running()
+            return function(*self.arguments(function))
+        if self.star_imports:
+            exec(self.star_imports, self.namespace)
+        *first, last = self.body
+        if not isinstance(last, ast.Expr):
+            return self._evaluate(ast.Module(self.body, []), "exec")
+        self._evaluate(ast.Module(first, []), "exec")
+        return self._evaluate(ast.Expression(last.value), "eval")
+
+    def _evaluate(self, tree: ast.Module | ast.Expression, mode: str) -> Any:
+        __tracebackhide__ = True
+        code = compile(tree, self.filename, mode, self.flags, dont_inherit=True)
+        return eval(code.replace(co_name=syntax.FUNCTION_NAME), self.namespace)
 
     def arguments(self, function: types.FunctionType) -> list[Any]:
         """What to call one of the functions above with. Star imports take effect here."""
@@ -124,24 +149,45 @@ class Program:
             tb = tb.tb_next
 
 
-def from_cell(text: CellText, namespace: dict[str, Any], local: Mapping[str, Any]) -> Program:
-    padding = "\n" * (text.first_line - 1 + leading_blanks(text.code))
-    source = padding + TransformerManager().transform_cell(text.code)
+def from_cell(
+    text: CellText, namespace: dict[str, Any], local: Mapping[str, Any], traced: bool = True
+) -> Program:
+    """`traced` is whether a compiler is to see it."""
+    __tracebackhide__ = True
+    shell: Any = get_ipython()
+    shell = shell if shell is not None and shell.user_global_ns is namespace else None
+    source = parsing.python_source(text, shell)
     filename = files.register(source)
-    # As a module first: `return` or `await` must be the syntax error that it is in a plain cell.
-    names = syntax.global_names(compile(source, filename, "exec", dont_inherit=True))
-    body: list[ast.stmt] = []
-    stars: list[ast.stmt] = []
-    for statement in syntax.with_magics_at_top_level(ast.parse(source, filename)).body:
-        is_star = isinstance(statement, ast.ImportFrom) and (
-            statement.names[0].name == "*" or statement.module == "__future__"
-        )
-        (stars if is_star else body).append(statement)
+    module = ast.parse(source, filename)
+    prelude, body = parsing.split_prelude((shell.transform_ast(module) if shell else module).body)
     if not body:
         raise UsageError("There is no code here. Put JAX or PyTorch code after the magic.")
-    imports = compile(ast.Module(stars, []), filename, "exec") if stars else None
+    if traced:
+        body = parsing.without_time(body)
+        parsing.refuse_untraceable(body)
+    future = __future__.annotations.compiler_flag
+    code = _as_module(prelude + body, filename, shell.compile.flags & future if shell else 0)
+    flags, names = code.co_flags & future, syntax.global_names(code)
+    if not local and (("*",) in code.co_consts or not _REFLECTIVE.isdisjoint(names.loaded)):
+        body = parsing.on_globals(body, names.stored.keys() | namespace.keys())
+        rewritten = syntax.global_names(_as_module(prelude + body, filename, flags))
+        names = replace(rewritten, imported=names.imported)
+    imports = _as_module(prelude, filename, flags) if prelude else None
     visible = {name: local[name] for name in names.loaded if name in local}
-    return Program(text, filename, body, names, namespace, visible, star_imports=imports)
+    return Program(text, filename, body, names, namespace, visible, None, imports, flags)
+
+
+def _as_module(body: list[ast.stmt], filename: str, flags: int) -> types.CodeType:
+    """In a function, `return` and `yield` wouldn't be the errors that they are in a plain cell."""
+    __tracebackhide__ = True
+    try:
+        return compile(ast.Module(body, []), filename, "exec", flags, dont_inherit=True)
+    except SyntaxError as error:
+        if not re.match(
+            "'await' outside f|'async (for|with)' outside|asynchronous comp", error.msg
+        ):
+            raise
+        raise at_line(error.lineno, "a magic can't await. Do that in an earlier cell.") from None
 
 
 def from_call(function: Callable[..., Any], args: tuple[Any, ...]) -> Program:

@@ -7,6 +7,7 @@ import functools
 import types
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 FUNCTION_NAME = "cell"
 CONTAINER = "__cell_container__"
@@ -64,7 +65,9 @@ def read_before_assigned(body: list[ast.stmt]) -> set[str]:
         for statement in statements:
             if isinstance(statement, ast.With):
                 read.update(*(_names(item, ast.Load) - bound for item in statement.items))
-                visit(statement.body, bound)
+                # What follows a swallowed exception is never assigned.
+                swallows = any("suppress" in ast.unparse(item) for item in statement.items)
+                visit(statement.body, set(bound) if swallows else bound)
             elif isinstance(statement, ast.For) and not statement.orelse:
                 read.update(_names(statement.iter, ast.Load) - bound)
                 visit(statement.body, bound | _names(statement.target, ast.Store))
@@ -82,6 +85,11 @@ def used_by_triton(body: list[ast.stmt]) -> set[str]:
     functions = (node for node in body if isinstance(node, ast.FunctionDef))
     kernels = [f for f in functions if any("triton" in ast.unparse(d) for d in f.decorator_list)]
     return {name for kernel in kernels for name in _names(kernel, ast.Load) - _own_names(kernel)}
+
+
+def classes(body: list[ast.stmt]) -> set[str]:
+    """`pickle` and string annotations look these up by name, so they must be true globals."""
+    return {statement.name for statement in body if isinstance(statement, ast.ClassDef)}
 
 
 def _own_names(function: ast.FunctionDef) -> set[str]:
@@ -117,23 +125,6 @@ def _targets(statement: ast.stmt) -> list[ast.expr]:
     return []
 
 
-def with_magics_at_top_level(module: ast.Module) -> ast.Module:
-    """`%time y = f(x)` binds `y` in its caller's frame, which in a function would be lost."""
-
-    class Rewrite(ast.NodeTransformer):
-        def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-            return node
-
-        def visit_Call(self, node: ast.Call) -> ast.AST:
-            is_magic = isinstance(node.func, ast.Attribute) and node.func.attr.endswith("_magic")
-            if not (is_magic and ast.unparse(node).startswith("get_ipython()")):
-                return node
-            return _parse(f"eval({ast.unparse(node)!r}, globals())", node)
-
-    module.body = [Rewrite().visit(statement) for statement in module.body]
-    return module
-
-
 def with_outputs(body: list[ast.stmt], returns: tuple[str, ...], wraps: bool) -> list[ast.stmt]:
     """The statements, ending in a return of `{label: output}`. The last expression's is "".
 
@@ -154,7 +145,8 @@ def _keep_outputs(block: list[ast.stmt], wraps: bool) -> None:
     if isinstance(last, ast.Expr):
         block[-1] = _assign(_dict({"": last.value}, last), last)
     elif targets := _targets(last):
-        outputs = {(label := ast.unparse(target)): _parse(label, last) for target in targets}
+        once = _Once()
+        outputs = {ast.unparse(target): once.read_back(target) for target in targets}
         for item in outputs.values():
             if wraps and isinstance(item, ast.Subscript):
                 item.value = _parse(f"{CONTAINER}({ast.unparse(item.value)})", last)
@@ -162,10 +154,34 @@ def _keep_outputs(block: list[ast.stmt], wraps: bool) -> None:
     elif isinstance(last, ast.Match):
         for case in last.cases:
             _keep_outputs(case.body, wraps)
-    elif isinstance(last, ast.If | ast.With | ast.For | ast.While | ast.Try):
+    elif isinstance(last, ast.If | ast.With | ast.For | ast.While | ast.Try | ast.TryStar):
         handlers = [handler.body for handler in getattr(last, "handlers", [])]
         for inner in filter(None, [last.body, getattr(last, "orelse", []), *handlers]):
             _keep_outputs(inner, wraps)
+
+
+class _Once(ast.NodeTransformer):
+    """To read back the target `rows[next(ids)]` must not call anything again."""
+
+    def __init__(self) -> None:
+        self._calls: list[ast.NamedExpr] = []
+
+    def visit(self, node: ast.AST) -> Any:
+        if not any(isinstance(inner, ast.Call | ast.NamedExpr) for inner in ast.walk(node)):
+            return node
+        if isinstance(node, ast.Subscript | ast.Attribute | ast.Slice | ast.Tuple | ast.Starred):
+            return self.generic_visit(node)
+        assert isinstance(node, ast.expr)
+        name = ast.Name(f"__cell_part_{len(self._calls)}__", ast.Store())
+        self._calls.append(ast.copy_location(ast.NamedExpr(name, node), node))
+        return self._calls[-1]
+
+    def read_back(self, target: ast.expr) -> ast.expr:
+        """The target is changed to keep what it calls for."""
+        text = ast.unparse(self.visit(target))
+        for call in self._calls:
+            text = text.replace(ast.unparse(call)[1:-1], call.target.id)
+        return _parse(text, target)
 
 
 def with_value(body: list[ast.stmt]) -> list[ast.stmt]:
@@ -177,7 +193,11 @@ def with_value(body: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def function_code(
-    body: list[ast.stmt], filename: str, parameters: Iterable[str], shared: Iterable[str]
+    body: list[ast.stmt],
+    filename: str,
+    parameters: Iterable[str],
+    shared: Iterable[str],
+    flags: int,
 ) -> types.CodeType:
     """`shared` names are the notebook's globals; the other assigned names are temporaries."""
     declaration = f"global {', '.join(sorted(shared))}" if shared else "pass"
@@ -186,8 +206,22 @@ def function_code(
     assert isinstance(function, ast.FunctionDef)
     ast.increment_lineno(module, body[0].lineno - 1)
     function.body += _without_annotations(body)
-    code = compile(ast.fix_missing_locations(module), filename, "exec", dont_inherit=True)
-    return next(c for c in code.co_consts if isinstance(c, types.CodeType))
+    code = compile(ast.fix_missing_locations(module), filename, "exec", flags, dont_inherit=True)
+    return _as_top_level(next(c for c in code.co_consts if isinstance(c, types.CodeType)))
+
+
+def _as_top_level(code: types.CodeType) -> types.CodeType:
+    """What the cell defines is named as in a plain cell."""
+    prefix = f"{FUNCTION_NAME}.<locals>."
+
+    def renamed(constant: Any) -> Any:
+        if isinstance(constant, types.CodeType):
+            return _as_top_level(constant)
+        is_name = type(constant) is str and constant == code.co_qualname  # a class body holds it
+        return constant.removeprefix(prefix) if is_name else constant
+
+    constants = tuple(map(renamed, code.co_consts))
+    return code.replace(co_qualname=code.co_qualname.removeprefix(prefix), co_consts=constants)
 
 
 def _without_annotations(block: list[ast.stmt]) -> list[ast.stmt]:
@@ -198,7 +232,8 @@ def _without_annotations(block: list[ast.stmt]) -> list[ast.stmt]:
             plain = ast.Assign([statement.target], statement.value) if statement.value else None
             statement = ast.copy_location(plain or ast.Pass(), statement)
         elif not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            for part in [statement, *getattr(statement, "handlers", [])]:
+            parts = [*getattr(statement, "handlers", []), *getattr(statement, "cases", [])]
+            for part in [statement, *parts]:
                 for field in ("body", "orelse", "finalbody"):
                     if getattr(part, field, None):
                         setattr(part, field, _without_annotations(getattr(part, field)))

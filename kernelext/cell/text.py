@@ -32,7 +32,7 @@ def of_cell_magic(typed: str, magic_line: str, body: str) -> CellText:
 
 def of_line_magic(typed: str, name: str, line: str, code: str, near: int) -> CellText:
     """`near` is the calling frame's line, which tells identical magics in one cell apart."""
-    start = re.compile(rf"(?:^|=)\s*%?{name}\s+(.*?)\s*\\?$")
+    start = re.compile(rf"(?:(?:^|=)\s*%?|\s%){name}\s+(.*?)\s*\\?$")
     found = [
         number
         for number, text in enumerate(split_lines(typed), 1)

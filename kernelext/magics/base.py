@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from IPython.core import magic_arguments as arguments
-from IPython.core.magic import Magics, needs_local_scope, no_var_expand, output_can_be_silenced
+from IPython.core.magic import Magics, needs_local_scope, no_var_expand
 
 from kernelext.cell import text
 from kernelext.errors import UsageError
 from kernelext.history import history
-from kernelext.magics import flags
+from kernelext.magics import flags, stacking
 
 if TYPE_CHECKING:
     from kernelext.cell.program import Program
@@ -61,12 +61,11 @@ OUTPUTS = (
 
 def takes_code(*options: Decorator) -> Decorator:
     def decorate(method: Any) -> Any:
+        method = stacking.stackable(method)
         for option in reversed(options):
             method = option(method)
         method = arguments.magic_arguments()(method)
-        for marker in (no_var_expand, needs_local_scope, output_can_be_silenced):
-            method = marker(method)
-        return method
+        return no_var_expand(needs_local_scope(method))
 
     return decorate
 
@@ -77,7 +76,10 @@ class Base(Magics):
 
     def remember(self, info: Any) -> None:
         """Only this event sees the cell as typed: IPython strips it before a magic does."""
-        self._typed = info.raw_cell
+        nested = not info.store_history and self.shell.displayhook.exec_result is not None
+        last = text.split_lines(info.raw_cell)[-1]
+        if not (nested and self._typed.rstrip().endswith(last)):  # `%%capture` runs its body so
+            self._typed = info.raw_cell
 
     def _flags(self, name: str, line: str, has_code: bool) -> tuple[argparse.Namespace, str]:
         options, code = flags.parse(getattr(self, name).parser, line, has_code)
@@ -96,7 +98,11 @@ class Base(Magics):
         located = self._locate(name, line, cell, code)
         namespace = self.shell.user_global_ns
         local = {} if local_ns is None or local_ns is namespace else local_ns
-        return options, from_cell(located, namespace, local)
+        plain = name == "recompiles" or getattr(options, "eager", False)
+        program = from_cell(located, namespace, local, traced=not plain)
+        if name in stacking.RUNNING:
+            self.shell.compile.flags |= program.flags  # a `__future__` import holds from here on
+        return options, program
 
     def _locate(self, name: str, line: str, cell: str | None, code: str) -> text.CellText:
         if cell is None:

@@ -63,7 +63,6 @@ def _where(asked: str | None, placement: Placement | None) -> tuple[str, Any]:
 
 
 def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
-    function = program.for_running()
     caches = fresh_caches(reach)
     reach.replace(caches)
     # By the id of what stood in for it, what must stand there in the end.
@@ -77,7 +76,7 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
         final.update({id(t): reach.arrays["jax"][key].value for key, t in tracers.items()})
         trace = core.find_top_trace(())
         with _refusing_values(program, trace):
-            result.append(function(*program.arguments(function)))
+            result.append(program.execute())
         after = reach.afterwards(program, result)
         _refuse_stranded(after, trace)
         found = [f for f in after.arrays["jax"].values() if id(f.value) not in final]
@@ -107,7 +106,6 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
 
 
 def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
-    function = program.for_running()
     values = [found.value for found in reach.arrays["jax"].values() if is_alive(found.value)]
     values = [value for value in values if not isinstance(value, jax.ShapeDtypeStruct)]
     meshes = [each.mesh for each in map(sharding.of_array, values) if each and each.mesh.size > 1]
@@ -117,7 +115,7 @@ def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Ru
     reach.replace({id(value): copy for value, copy in zip(values, copies, strict=True)})
     start = time.perf_counter()
     with jax.default_device(device):
-        result = [function(*program.arguments(function))]
+        result = [program.execute()]
     after = reach.afterwards(program, result)
     arrays = [found.value for found in after.arrays["jax"].values()]
     jax.block_until_ready([a for a in arrays if isinstance(a, jax.Array) and is_alive(a)])

@@ -77,8 +77,8 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
         with contextlib.ExitStack() as stack:
             if device != torch.get_default_device():
                 stack.enter_context(device)  # for the tensors that the cell creates
-            call = _compiled(function, watch, stopwatch, stack) if compiling else function
-            arguments = program.arguments(function)
+            call = _compiled(function, watch, stopwatch, stack) if compiling else program.execute
+            arguments = program.arguments(function) if compiling else []
             torch_devices.synchronize(device)
             start = time.perf_counter()
             result.append(call(*arguments))
