@@ -45,7 +45,7 @@ class Explorer(Answering):
             raise traitlets.TraitError(f"The selection has {expected}, not {selection!r}.")
         for each in selection[key]:
             if type(each) is not int or each not in known[key]:
-                raise traitlets.TraitError(f"This trace has no {key[:-1]} {each!r}.")
+                raise traitlets.TraitError(f"The cell has no {key[:-1]} {each!r}.")
 
     def compute(self, want: Sequence[Any], extras: Json) -> Any:
         if want[0] == "layout":

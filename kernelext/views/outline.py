@@ -2,40 +2,55 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from kernelext.model import Stage
+from kernelext.model import Node, Stage
 from kernelext.views.receipts import count
 
 SMALL = 60  # operations: so few read as well in the text
 MOST_ROWS = 24
-_NUMBER = re.compile(r"( #\d+|\[\d+\]|[_.]?\d+)$")
-_TELLING = 1 / 50  # of all operations
-
-Path = tuple[str, ...]
+_ALIKE, _LEAST = 0.7, 3  # as for the explorer's repeats
+_NUMBER = re.compile(r"(\[\d+\]|[_.]?\d+)?( #\d+)?$")
 
 
 def outline(graph: Stage) -> list[str]:
-    """Numbered siblings are one row, with how many there are and the operations in all of them."""
     if len(graph.nodes) <= SMALL:
         return []
-    sizes: Counter[Path] = Counter()
-    instances: dict[Path, set[Path]] = defaultdict(set, {(): {()}})
-    for group, size in Counter(node.group for node in graph.nodes).items():
-        stems = tuple(_NUMBER.sub("", name) or "layer" for name in group)
-        for depth in range(1, len(group) + 1):
-            sizes[stems[:depth]] += size
-            instances[stems[:depth]].add(group[:depth])
-    # A group is no larger than its parent, so the largest ones make a tree.
-    largest = dict(sizes.most_common(MOST_ROWS))
-    shown = [path for path in sizes if largest.get(path, 0) >= _TELLING * len(graph.nodes)]
+    rows = list(_rows(graph.nodes, 0, 1))
+    # A group weighs no more than its parent, so the heaviest ones make a tree.
+    lightest = sorted((0, *(weight for *_, weight in rows)))[-MOST_ROWS - 1 :][0]
+    kept = [(name, size) for name, size, weight in rows if weight > lightest]
+    width = min(48, max((len(name) for name, _ in kept), default=0))
+    return [f"{name:{width}}  {size}" for name, size in kept]
 
-    def rows(parent: Path) -> Iterator[tuple[str, int]]:
-        for path in (path for path in shown if path[:-1] == parent):
-            times = max(Counter(each[:-1] for each in instances[path]).values())
-            yield "  " * len(parent) + path[-1] + f" \u00d7{times}" * (times > 1), sizes[path]
-            yield from rows(path)
 
-    listed = list(rows(()))
-    width = min(48, max((len(name) for name, _ in listed), default=0))
-    return [f"{name:{width}}  {count(size, 'op'):>11}" for name, size in listed]
+def _rows(nodes: Sequence[Node], depth: int, times: int) -> Iterator[tuple[str, str, int]]:
+    """Each with its weight: its operations in all the layers that it stands for."""
+    groups = defaultdict(list)
+    for node in nodes:
+        if len(node.group) > depth:
+            groups[node.group[depth]].append(node)
+    runs: list[list[str]] = []
+    for name in groups:
+        last = runs[-1][-1] if runs else None
+        if last and _stem(last) == _stem(name) and _alike(groups[last], groups[name]):
+            runs[-1].append(name)
+        else:
+            runs.append([name])
+    for run in runs:
+        for names in [run] if len(run) >= _LEAST else [[name] for name in run]:
+            n, shown = len(names), groups[names[len(names) // 2]]
+            called = {name.partition(" #")[0] for name in names}
+            label = called.pop() if len(called) == 1 else _stem(names[0]) or "layer"
+            title = "  " * depth + (f"{label} \u00d7{n}" if n > 1 else names[0])
+            yield title, count(len(shown), "op") + " each" * (n > 1), len(shown) * n * times
+            yield from _rows(shown, depth + 1, times * n)
+
+
+def _stem(name: str) -> str:
+    return _NUMBER.sub("", name)
+
+
+def _alike(*groups: list[Node]) -> bool:
+    a, b = (Counter((node.op, node.outputs) for node in nodes) for nodes in groups)
+    return (a & b).total() >= _ALIKE * max(a.total(), b.total())

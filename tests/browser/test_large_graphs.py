@@ -66,6 +66,37 @@ net, u = nn.Sequential(*[block(8) for _ in range(12)]), torch.ones(2, 8)"""
     expect(explorer.locator(".kx-times")).to_have_text([f"{TIMES}12"])
     expect(explorer.locator(".kx-box", has_text="weight, bias")).to_have_count(4)
     expect(explorer.locator(".kx-terminal")).to_have_count(2)
+    for query, hits in ("net.3.0 linear", 1), ("relu torch.float32 torch.Size([2, 8])", 48):
+        explorer.get_by_role("searchbox").fill(query)
+        expect(explorer.locator(".kx-search-stages button")).to_have_text([f"fx {hits}"])
+
+
+def test_plain_torch_functions_are_groups_and_side_by_side_repeats_say_so(lab):
+    lab.run(
+        """import torch
+def norm2(v):
+    m = v - v.mean()
+    return m / (m.var() + 1).sqrt()
+def expert(v):
+    h = norm2(v).relu()
+    return norm2(h).exp()
+def backward(v):
+    return v.sin().cos()
+u = torch.ones(8)"""
+    )
+    explorer = lab.explore("%%fx\nbackward(torch.stack([expert(u) for _ in range(6)]))")
+    repeat = explorer.locator('.kx-frame[data-kind="repeat"] > :first-child')
+    expect(repeat).to_have_text([f"expert{TIMES}6 parallel"])
+    expect(explorer).to_contain_text("norm2 #2")
+    expect(explorer.locator('[data-kind="backward"]')).to_have_count(0)  # it is no gradient
+
+
+def test_an_arrow_from_a_layer_that_is_not_shown_is_dotted(lab):
+    lab.run("def layer2(a):\n    b = jax.nn.gelu(a)\n    return jax.nn.gelu(b)")
+    explorer = lab.explore("%%jaxpr\na = x\nfor _ in range(6):\n    a = layer2(a)\na")
+    repeat = explorer.locator('.kx-frame[data-kind="repeat"] > :first-child')
+    expect(repeat).to_have_text([f"layer2{TIMES}6"])
+    expect(explorer.locator(".kx-borrowed")).to_have_count(1)  # to the result
 
 
 def test_layers_that_differ_are_not_called_a_repeat(lab):
@@ -104,7 +135,7 @@ def test_search_reaches_into_folded_layers_and_other_stages(lab):
     expect(box(explorer, "scores").first).to_be_visible()
     explorer.locator(".kx-viewport").focus()
     lab.page.keyboard.press("/")
-    lab.page.keyboard.type("exp 4x64x64 float32")
+    lab.page.keyboard.insert_text("exp 4x64x64 float32")
     chips = explorer.locator(".kx-search-stages button")
     expect(chips).to_have_text(["jaxpr 12"])
     explorer.locator(".kx-search-hit").nth(4).click()

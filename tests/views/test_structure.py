@@ -39,6 +39,58 @@ def test_a_backward_layer_is_named_after_the_forward_one_that_it_undoes(gradient
         assert layer == ["block", "block #2", "block #3"][int(re.search(r"\[(\d)\]", weight)[1])]
 
 
+def dense(w, x):
+    h = x @ w
+    return jax.nn.gelu(h)  # whose products are all alike
+
+
+@pytest.mark.parametrize("layer", [dense, jax.jit(dense), jax.checkpoint(dense)])
+def test_a_training_step_has_a_backward_layer_for_each_weight_and_then_its_update(layer):
+    def loss(ws, x):
+        for w in ws:
+            x = layer(w, x)
+        return x.sum()
+
+    def step(ws, x):
+        return [w - g for w, g in zip(ws, jax.grad(loss)(ws, x), strict=True)]
+
+    ws = [jax.numpy.ones((4, 4)) for _ in range(4)]
+    stage = kernelext.trace(step, ws, ws[0] + 1).stages["jaxpr"]
+    nodes = {node.id: node for node in stage.nodes}
+    updates = stage.nodes[-4:]
+    assert {node.group for node in updates} == {("step, continued",)}
+    makers = [nodes[update.inputs[1].node] for update in updates]
+    layers = [(*maker.group, maker.opens)[3] for maker in makers]
+    assert layers == [layers[0], *(f"{layers[0]} #{n}" for n in (2, 3, 4))]
+    assert {n.group[3] for n in stage.nodes if n.backward and n.group[3:]} == set(layers)
+
+
+def test_a_write_through_a_view_comes_before_later_reads():
+    torch = pytest.importorskip("torch")
+
+    def doubled(x):
+        a = x.clone()
+        a[0].add_(1)
+        return a * 2 + x
+
+    nodes = kernelext.trace(doubled, torch.ones(2, 2)).stages["fx"].nodes
+    ops = {node.id: node.op for node in nodes}
+    assert {n.op: [ops[i] for i in n.after] for n in nodes if n.after} == {"mul": ["add_"]}
+
+
+def test_the_outline_folds_only_what_is_alike():
+    def stage(x):
+        for _ in range(10):
+            x = jax.lax.sin(x)
+        return x[1:]
+
+    def shrinking(x):
+        return stage(stage(stage(stage(stage(stage(x))))))
+
+    rows = outline(kernelext.trace(shrinking, jax.numpy.ones(9)).stages["jaxpr"])
+    assert sum("stage" in row for row in rows) == 6
+
+
 def test_hlo_is_sorted_into_the_users_layers(gradient):
     hlo = gradient.stages["hlo"]
     moved = rehomed(hlo, gradient.stages["jaxpr"])
@@ -56,9 +108,9 @@ def test_the_static_view_outlines_a_large_graph(gradient):
     nodes = gradient.stages["jaxpr"].nodes
     rows = [" ".join(row.split()) for row in outline(gradient.stages["jaxpr"])]
     for backward in False, True:
-        size = sum(n.backward == backward and layer_of(n) is not None for n in nodes)
-        assert f"block \u00d73 {size} ops" in rows
-    assert "norm \u00d72" in twin_html(gradient)
+        size = sum(n.backward == backward and layer_of(n) == "block #2" for n in nodes)
+        assert f"block \u00d73 {size} ops each" in rows
+    assert "block \u00d73" in twin_html(gradient)
     assert "structure" not in twin_html(make_trace())
 
 

@@ -222,7 +222,8 @@ export class Explorer implements Frame {
   /** Grows to fit but never shrinks, so that changing tabs doesn't make the notebook jump. */
   private fit(): void {
     const [width, n] = [this.el.clientWidth, this.columns.length];
-    const stacked = n > 1 && width - Math.min(this.longest * 8, width * 0.42) < n * ROOMY;
+    const left = width - Math.min(this.longest * 8, width * 0.42);
+    const stacked = n > 1 ? left < n * ROOMY : 0 < width && width < ROOMY;
     this.el.classList.toggle("kx-several", n > 1);
     this.el.classList.toggle("kx-stacked", stacked);
     this.el.classList.toggle("kx-narrow", !stacked && this.longest * 7 > width * 0.6);

@@ -76,6 +76,7 @@ class Reader:
         self._nodes: list[Node] = []
         self._terminals: list[Node] = []
         self._links: dict[int, dict[Origin, None]] = collections.defaultdict(dict)
+        self._labels: dict[int, str] = {}  # of the inputs, by id
         self._groups = Groups()
         self._names = Groups()  # of Refs
         self._made: dict[object, Any] = {}  # the first equation of each call that makes a Ref
@@ -119,6 +120,7 @@ class Reader:
             ref=name if refs.is_ref(atom) else None,
         )
         self._terminals.append(node)
+        self._labels |= {node.id: name} if op == "input" else {}
         return Edge(node.id, 0)
 
     def _entry(self, op: str, name: str, var: Any, inputs: list[Operand], scope: _Scope) -> Operand:
@@ -145,7 +147,8 @@ class Reader:
         operands, opens = scope.operands(eqn.invars), None
         if bodies := list(_bodies(eqn)):
             named = eqn.primitive.name in _NAMED and _function_name(eqn)
-            opens = self._groups.unique(group, named or eqn.primitive.name.removesuffix("2"))
+            name = named or eqn.primitive.name.removesuffix("2")
+            opens = self._groups.body(group, name, eqn, scope.jaxpr.eqns)
             inner = _Scope((*group, opens), (*scope.path, eqn), backward)
             trips = costs.trips(eqn)
             inner.runs = scope.runs * (1 if trips is None else trips)
@@ -225,6 +228,8 @@ class Reader:
         fed = aligned or (eqn.primitive.name == "pallas_call" and not refs.has_dynamic_grid(eqn))
         for index, var in enumerate(body.invars):
             operand = operands[index] if fed and index < len(operands) else None
+            if names[index].startswith("argument ") and isinstance(operand, Edge):
+                names[index] = self._labels.get(operand.node, names[index])
             if refs.is_ref(var):
                 if not isinstance(operand, refs.Order):
                     operand = self._entry("argument", names[index], var, [operand], scope)

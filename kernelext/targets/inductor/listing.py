@@ -1,12 +1,14 @@
 """Reads an FX graph, Dynamo's or ATen's, into a Stage whose origins are tags."""
 
+import dataclasses
 import itertools
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
 from kernelext.costs import torch as costs
@@ -14,6 +16,9 @@ from kernelext.model import Edge, Node, Stage, Value
 from kernelext.targets.inductor import tags
 
 _ASSIGNED = re.compile(r"\s+(\w+)(?::.*?)? = ")
+_IN_PLACE = re.compile(
+    r"(?!and_|or_|is_|not_)[a-z]\w*[^_]_|setitem|i(add|sub|mul|truediv|pow|and|or|xor)"
+)
 _RELEASES = re.compile(r";  (?:\w+ = )+None$")
 
 
@@ -49,6 +54,7 @@ def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Sta
     nodes: list[Node] = []
     terminals: list[Node] = []
     ids = itertools.count()
+    writers: dict[object, int] = {}  # the last node to change each piece of memory
 
     def graph(
         owner: Any, function: str, group: tuple[str, ...], operands: list[Edge]
@@ -103,8 +109,11 @@ def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Sta
                     flops=0 if bodies else costs.flops(node),
                     nbytes=0 if bodies else costs.nbytes(node),
                     runs=None if "loop" in op_name(node) else 1,
+                    after=tuple(dict.fromkeys(_unseen_writes(node, env, writers))),
                 )
             )
+            if _writes_in_place(node):
+                writers[_memory(node.args[0])] = nodes[-1].id
             env[node] = Edge(nodes[-1].id, 0)
         return []
 
@@ -119,11 +128,29 @@ def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Sta
             if gradients and len(returned) == len(positions)
             else ()
         )
-        terminals.append(
-            Node(next(ids), "output", source.name, (edge,), source.outputs[:1], details=details)
-        )
+        end = Node(next(ids), "output", source.name, (edge,), source.outputs[:1], details=details)
+        writer = writers.get(_memory(node), -1) if writers else -1
+        terminals.append(dataclasses.replace(end, after=(writer,) * (writer > edge.node)))
     links = {node.text_line: node.origins for node in nodes if node.text_line and node.origins}
     return Stage("", "python", "\n".join(text).rstrip(), links, tuple(nodes), tuple(terminals))
+
+
+def _writes_in_place(node: Any) -> bool:
+    in_place = _IN_PLACE.fullmatch(op_name(node)) or node.kwargs.get("inplace")
+    return bool(in_place and node.args and isinstance(node.args[0], torch.fx.Node))
+
+
+def _memory(node: Any) -> object:
+    value = next(iter(values(node)), None)
+    is_dense = isinstance(value, torch._subclasses.FakeTensor) and value.layout == torch.strided
+    return StorageWeakRef(value.untyped_storage()) if is_dense and value is not None else node
+
+
+def _unseen_writes(node: Any, env: dict[Any, Edge], writers: dict[object, int]) -> Iterator[int]:
+    """Later changes to its inputs, as through a view, which no edge shows."""
+    for source in node.all_input_nodes if writers else ():
+        if source in env and (writer := writers.get(_memory(source), -1)) > env[source].node:
+            yield writer
 
 
 def _code(module: Any, function: str) -> list[str]:

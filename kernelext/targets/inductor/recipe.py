@@ -282,6 +282,7 @@ def _moved(node: Node, graph: Graph, outer: tuple[str, ...], first_id: int, offs
         name=_label(node, graph),
         details=() if node.op in ("input", "output") else node.details,
         inputs=tuple(Edge(edge.node + first_id, edge.output) for edge in node.inputs),
+        after=tuple(earlier + first_id for earlier in node.after),
         group=(*outer, *(graph.groups[node.origins[0].id] if in_module else node.group)),
         origins=graph.placed(node.origins),
         flops=node.flops and node.flops * graph.runs,

@@ -27,8 +27,10 @@ export function drawArrows(scene: Scene, layout: Layout, font: string): SVGEleme
     const route = layout.arrows[i];
     const traffic = launching && crossesKernels(arrow) ? total(arrow) : "";
     const text = traffic || label(arrow);
-    if (!route) return arc(rects.get(arrow.from) as Rect, rects.get(arrow.to) as Rect, text);
-    const group = wire(route);
+    const ends = [rects.get(arrow.from), rects.get(arrow.to)] as [Rect, Rect];
+    const group = route ? wire(route) : arc(...ends, text);
+    group.classList.toggle("kx-borrowed", arrow.borrowed);
+    if (!route) return group;
     group.classList.toggle("kx-traffic", Boolean(traffic));
     group.classList.toggle("kx-order", !arrow.values.size);
     // Bytes are written once for each kernel that reads them, and a shape once in all.

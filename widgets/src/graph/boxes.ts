@@ -19,8 +19,9 @@ export interface Face extends Size {
   times?: string;
 }
 
-export function times({ kind, members }: Group): string {
-  return kind === "repeat" ? `×${number(members.length)}` : "";
+export function times({ kind, members, parallel, steps }: Group): string {
+  if (kind !== "repeat") return steps ? count(Number(steps), "step") : "";
+  return `×${number(members.length)}${parallel ? " parallel" : ""}`;
 }
 
 function folded(group: Group, absorbed: string[], font: string): Face {

@@ -2,9 +2,8 @@
 
 import { clamp } from "../format";
 import type { Point, Rect, Size } from "./layout";
-import { READABLE } from "./picture";
+import { LEGIBLE, READABLE } from "./picture";
 
-const PARTIAL = 0.85;
 const HEADROOM = 40; // a short graph stays near the cell's own lines
 const SWITCH = { width: 190, height: 28 }; // it floats over the top left corner
 const SLIP = 4; // pixels that a click may move
@@ -37,11 +36,12 @@ export class Camera {
     const { clientWidth: width, clientHeight: height } = this.viewport;
     const inset = this.inset(world);
     const whole = this.scaleToFit(world);
-    const k = whole < READABLE ? PARTIAL : whole;
+    const k = whole < READABLE ? LEGIBLE : whole;
     const spare = width - world.width * k;
-    const centred = width / 2 - (start.x + start.width / 2) * k;
-    const x = spare >= 0 ? spare / 2 : clamp(centred, spare, 0);
+    const showing = width * 0.9 - (start.x + start.width) * k;
+    const x = spare >= 0 ? spare / 2 : clamp(showing, spare, 0);
     this.set(x, inset + clamp((height - inset - world.height * k) / 2, 0, HEADROOM), k);
+    this.viewport.classList.toggle("kx-cropped", k > whole);
   }
 
   fit(world: Size): void {
@@ -124,6 +124,7 @@ export class Camera {
 
   private set(x: number, y: number, k: number): void {
     this.at = { x, y, k };
+    this.viewport.classList.remove("kx-cropped");
     this.world.style.transform = `translate(${Math.round(x)}px, ${Math.round(y)}px) scale(${k})`;
   }
 }

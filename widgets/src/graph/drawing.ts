@@ -86,8 +86,8 @@ function titleOf({ group }: Frame, { toggle, links }: Actions): HTMLElement {
 }
 
 /** "×12", which says on hover whether the instances are exactly alike. */
-function badge(group: Group): HTMLElement | "" {
-  if (!group.odd) return "";
+function badge(group: Group): HTMLElement | string {
+  if (!group.odd) return times(group) && el("span", "kx-times", times(group));
   const names = group.odd.slice(0, 6).map(({ label }) => label);
   const title = names.length
     ? `Nearly alike. These differ from ${group.usual?.label}: ${names.join(", ")}${group.odd.length > 6 ? ", …" : ""}`
@@ -108,7 +108,9 @@ function stepper({ group, instance }: Frame, { show }: Actions): HTMLElement | n
     "span",
     "kx-stepper",
     button("‹", step(-1), `Previous ${group.label} ([)`),
-    Object.assign(el("span", "", ordinal(instance)), { title: `Showing ${instance.label}` }),
+    Object.assign(el("span", "", ordinal(instance, instances)), {
+      title: `Showing ${instance.label}`,
+    }),
     button("›", step(1), `Next ${group.label} (])`),
     instances.length <= BUDGET &&
       button("all", () => show(group, null), `Show every ${group.label}`),

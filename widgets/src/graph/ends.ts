@@ -1,6 +1,6 @@
 // Draws each input, constant and output beside what uses it, or tucks it into that box.
 
-import type { GraphNode } from "../wire";
+import type { GraphNode, Trace } from "../wire";
 import { isGroup, type Leaf } from "./members";
 import type { Box, Frame, Scene } from "./scene";
 import type { Tree } from "./tree";
@@ -25,11 +25,15 @@ export function placeEnds(
     const all = boxesOf(neighbours);
     const shown = boxesOf(neighbours.filter((id) => !hiddenBy[id]));
     const absorbs = (box: Box) => end.op !== "constant" || isGroup(box.member);
-    const drawn = minor.has(end) ? shown.filter((box) => !absorbs(box)) : all;
+    // Another layer's weight, which isn't on show.
+    const tucks =
+      minor.has(end) ||
+      (!shown.length && all.length > 0 && /\[\d+\]/.test(end.name ?? "") && end.op === "input");
+    const drawn = tucks ? shown.filter((box) => !absorbs(box)) : all;
     const absorbing = new Set(all.filter((box) => !drawn.includes(box)));
     for (const box of shown) if (absorbing.has(box)) box.tucked.push(end);
     hidden.set(end.id, absorbing);
-    if (minor.has(end) && !drawn.length) continue;
+    if (tucks && !drawn.length) continue;
     // Arrows between passes take no part in the layout, so an end stays in its neighbour's pass.
     const pass = framesAround(drawn[0]).find((frame) => frame.group.pass);
     const common = minor.has(end) || end.group ? commonFrame(drawn) : undefined;
@@ -37,6 +41,18 @@ export function placeEnds(
     place({ node: end, terminal: true, parent: within?.group }, within);
   }
   return hidden;
+}
+
+/** Inductor renames outputs, so they are known by the operation that makes them, and their type. */
+export function givenEnds(ends: GraphNode[], nodes: GraphNode[], trace: Trace): Set<GraphNode> {
+  const { terminals, nodes: operations } = trace.graph;
+  const keys = (end: GraphNode, maker: (id: number) => GraphNode | undefined) =>
+    end.op === "output" && trace.framework === "torch"
+      ? (maker(end.inputs?.[0][0] ?? -1)?.origins ?? []).map((id) => `${id} ${end.outputs}`)
+      : [`${end.op} ${end.name}`];
+  const made = new Map(trace.framework === "torch" ? operations.map((n) => [n.id, n]) : []);
+  const first = new Set(terminals.flatMap((end) => keys(end, (id) => made.get(id))));
+  return new Set(ends.filter((end) => keys(end, (id) => nodes[id]).some((k) => first.has(k))));
 }
 
 /** Innermost first. */
@@ -49,7 +65,7 @@ function minorEnds({ ends, given }: Tree): Set<GraphNode> {
   const family = (end: GraphNode) => `${end.op} ${end.name?.split(/_?[\d[.]/)[0]}`;
   const sizes = new Map<string, number>();
   for (const end of ends) sizes.set(family(end), (sizes.get(family(end)) ?? 0) + 1);
-  const lesser = (end: GraphNode) => !given.has(end.name) || (sizes.get(family(end)) ?? 0) > FAMILY;
+  const lesser = (end: GraphNode) => !given.has(end) || (sizes.get(family(end)) ?? 0) > FAMILY;
   const isMinor = (end: GraphNode) =>
     end.op === "constant" || (!end.layout && !end.ref && ends.length > FEW_ENDS && lesser(end));
   const minor = ends.filter(isMinor);

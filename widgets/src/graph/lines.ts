@@ -1,10 +1,10 @@
 // Groups a long function's operations by the line that wrote them, under the name that it assigns.
 
-import type { GraphNode, Place, Source, Trace } from "../wire";
+import type { GraphNode, Place, Trace } from "../wire";
+import { assigned, context, placesOf, statement } from "./code";
 import { type Group, group, isGroup, type Member, operationsOf, runs } from "./members";
 
 const FEW = 12; // members that need no grouping
-const ASSIGNED = /^\s*([\p{L}_][\p{L}\w, .[\]'"]*?)\s*(?::[^=]+|[-+*/@])?=(?!=)/u;
 
 /** `fold` is given each new group, and told if it is one statement rather than a whole call. */
 export function byLine(
@@ -32,17 +32,16 @@ export function byLine(
     const members = run.map((each) => each.member);
     const line = group("", members, "line");
     const callee = line.operations.every(calls) && placesOf(line.operations[0], trace)[depth + 1];
-    const called = callee ? enclosing(callee, trace) : undefined;
-    const own = !called || called === enclosing(place, trace); // as a comprehension is
-    line.label = own ? (ASSIGNED.exec(textAt(place, trace))?.[1] ?? `line ${place[1]}`) : called;
+    const called = callee ? context(callee, trace).name : undefined;
+    const own = !called || called === context(place, trace).name; // as a comprehension is
+    line.label = own ? (assigned(place, trace) ?? `line ${place[1]}`) : called;
     line.role = `line ${place}`;
     fold(line, own);
-    return line;
+    const [only, other] = line.members;
+    // A line that is all one unrolled loop needs no frame besides the repeat's.
+    if (other || !isGroup(only) || !only.usual) return line;
+    return Object.assign(only, { label: line.label, role: line.role });
   });
-}
-
-export function placesOf({ origins }: GraphNode, trace: Trace): Place[] {
-  return (origins && trace.origins[origins[0]]) || [];
 }
 
 /** How many of the user's frames, from the outermost, these operations have in common. */
@@ -66,37 +65,4 @@ function isLibrary({ label, operations }: Group): boolean {
 
 function same(a?: Place, b?: Place): boolean {
   return Boolean(a && b && a[0] === b[0] && a[1] === b[1]);
-}
-
-function textAt([source, line]: Place, trace: Trace): string {
-  return trace.sources[source].lines.find(([number]) => number === line)?.[1] ?? "";
-}
-
-const statements = new WeakMap<Source, Map<number, number>>();
-
-/** Its first line: a line continues the one that it is indented under, unless that opens a block. */
-function statement([at, line]: Place, trace: Trace): Place {
-  const source = trace.sources[at];
-  if (!statements.has(source)) {
-    const starts = new Map<number, number>();
-    let open = { number: 0, indent: Infinity };
-    for (const [number, text] of source.lines) {
-      const indent = text.search(/\S/);
-      if (indent < 0 || text[indent] === "#") continue;
-      if (indent <= open.indent && !")]}".includes(text[indent])) open = { number, indent };
-      starts.set(number, open.number);
-      if (/:\s*(#.*)?$/.test(text)) open = { number: 0, indent: Infinity };
-    }
-    statements.set(source, starts);
-  }
-  return [at, statements.get(source)?.get(line) || line];
-}
-
-/** The name of the function that a line is in. */
-function enclosing([source, line]: Place, trace: Trace): string | undefined {
-  const indent = textAt([source, line], trace).search(/\S/);
-  const header = trace.sources[source].lines.findLast(
-    ([number, text]) => number <= line && /^\s*def /.test(text) && text.search(/\S/) < indent,
-  );
-  return header?.[1].match(/def ([^\s(]+)/)?.[1];
 }

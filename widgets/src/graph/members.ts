@@ -28,6 +28,10 @@ export interface Group {
   /** Of a repeat: a typical instance, and those whose operations or shapes differ from its. */
   usual?: Group;
   odd?: Group[];
+  /** Whether no instance feeds the next. */
+  parallel?: boolean;
+  /** Of a `scan`. */
+  steps?: string;
   ids?: number[];
 }
 

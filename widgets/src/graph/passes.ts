@@ -1,7 +1,18 @@
 // Sets a gradient's passes side by side: forward, backward, and whatever uses the gradients.
 
-import type { GraphNode } from "../wire";
+import type { GraphNode, Trace } from "../wire";
 import { type Group, group, isGroup, type Member } from "./members";
+
+const gradients = new WeakMap<Trace, boolean>();
+
+export function isGradient(trace: Trace): boolean {
+  if (!gradients.has(trace))
+    gradients.set(
+      trace,
+      trace.graph.nodes.some((node) => node.backward),
+    );
+  return gradients.get(trace) as boolean;
+}
 
 export function splitPasses(parent: Group): void {
   const { members } = parent;

@@ -44,7 +44,13 @@ export async function firstPicture(
     open.add(group);
     group.members.filter(openable).forEach(openAll);
   };
-  if (all <= SMALL) openAll(tree.root);
+  if (all <= SMALL) {
+    openAll(tree.root);
+    const whole = await draw(buildScene(tree, folding));
+    // One reads down a graph, so it may be too tall, but not too wide.
+    if (scale({ width: whole.layout.width, height: 1 }) >= READABLE) return whole;
+    open.clear();
+  }
 
   const weight = (box: Box) =>
     framesAround(box).reduce(

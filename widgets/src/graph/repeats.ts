@@ -2,18 +2,29 @@
 
 import { operation } from "../format";
 import type { GraphNode, Trace } from "../wire";
-import { placesOf, sharedFrames } from "./lines";
-import { type Group, gather, group, isGroup, type Member, runs } from "./members";
+import { placesOf } from "./code";
+import { sharedFrames } from "./lines";
+import {
+  ancestors,
+  type Group,
+  gather,
+  group,
+  isGroup,
+  type Member,
+  operationsOf,
+  runs,
+} from "./members";
+import { isGradient } from "./passes";
 import { byRange } from "./ranges";
 
 const LEAST = 3; // instances
-const LEAST_LOOSE = 12; // members in all, where an instance isn't one named group
+const LEAST_LOOSE = 12; // operations in all, where an instance isn't one named group
 const LONGEST = 400; // members of an instance
 // The share of operations, with their shapes, that neighbours must have in common. It is below 1
 // because a first layer often converts its input, and computes no gradient for it.
 const ALIKE = 0.7;
-const NATURAL = new Intl.Collator("en", { numeric: true });
-const NUMBERED = /( #\d+|\[\d+\]|[_.]?\d+)(?= ›|$)/;
+const CALL = / #\d+(?= ›|$)/g;
+const NUMBERED = /(\[\d+\]|[_.]?\d+)(?= ›|$)/g;
 
 export function byRepeat(parent: Group, trace: Trace): void {
   const { members } = parent;
@@ -23,7 +34,8 @@ export function byRepeat(parent: Group, trace: Trace): void {
   for (let at = 0; at < members.length; ) {
     const [period, times] = longestRepeat(roles, at);
     const named = period === 1 && isNamed(members[at]);
-    if (times < LEAST || (!named && period * times < LEAST_LOOSE)) {
+    const size = () => members.slice(at, at + period).flatMap(operationsOf).length * times;
+    if (times < LEAST || (!named && size() < LEAST_LOOSE)) {
       folded.push(members[at++]);
       continue;
     }
@@ -32,7 +44,8 @@ export function byRepeat(parent: Group, trace: Trace): void {
       return named ? (members[at - 1] as Group) : group("", members.slice(at - period, at));
     });
     for (const run of runs(instances, alike)) {
-      if (run.length >= LEAST) folded.push(repeat(run, named, trace));
+      const someEqual = new Set(run.map(signature)).size < run.length;
+      if (run.length >= LEAST && someEqual) folded.push(repeat(run, named, parent, trace));
       else for (const each of run) folded.push(...(named ? [each] : each.members));
     }
   }
@@ -41,11 +54,17 @@ export function byRepeat(parent: Group, trace: Trace): void {
 }
 
 /** `h[0]` and `block #2` without their numbers. */
-export const stem = (label: string): string => label.replace(NUMBERED, "");
+export const stem = (label: string): string => callee(label).replace(NUMBERED, "");
+
+const callee = (label: string): string => label.replace(CALL, "");
+
+/** As for `layer2` and `layer2 #2`, unlike `layer1` and `layer2`. */
+const areCalls = (instances: Group[]) => new Set(instances.map((i) => callee(i.label))).size === 1;
 
 /** What tells an instance from the others. */
-export function ordinal({ label }: Group): string {
-  return label.match(NUMBERED)?.[0].replace(/^[ _.]/, "") ?? "#1";
+export function ordinal({ label }: Group, instances: Group[]): string {
+  const number = areCalls(instances) ? label.match(CALL) : callee(label).match(NUMBERED);
+  return number?.[0].replace(/^[ _.]/, "") ?? "#1";
 }
 
 export function roleOf(member: Member): string {
@@ -71,25 +90,37 @@ function longestRepeat(roles: string[], at: number): [period: number, times: num
   return best;
 }
 
-function repeat(instances: Group[], named: boolean, trace: Trace): Group {
+function repeat(instances: Group[], named: boolean, parent: Group, trace: Trace): Group {
+  const reversed =
+    instances[0].operations[0]?.backward ||
+    [parent, ...ancestors(parent)].some(({ pass }) => pass === "backward");
+  const forwards = reversed ? instances.toReversed() : instances;
   const variants = new Map<string, Group[]>();
-  for (const each of instances) {
+  for (const each of forwards) {
     const same = variants.get(signature(each)) ?? [];
     variants.set(signature(each), same);
     same.push(each);
   }
-  // The earliest layer, whichever way the pass runs, so that both passes show the same one.
-  const usual = [...variants.values()]
-    .reduce((a, b) => (b.length > a.length ? b : a))
-    .reduce((a, b) => (NATURAL.compare(b.label, a.label) < 0 ? b : a));
-  const label = named ? stem(usual.label) || "layer" : describe(usual, trace);
-  for (const [i, each] of named ? [] : instances.entries()) {
+  const commonest = [...variants.values()].reduce((a, b) => (b.length > a.length ? b : a));
+  // In a backward pass the first layer is seldom typical, and both passes should show the same one.
+  const usual = isGradient(trace) && commonest[0] === forwards[0] ? commonest[1] : commonest[0];
+  const name = () => (areCalls(instances) ? callee : stem)(usual.label) || "layer";
+  const label = named ? name() : describe(usual, trace);
+  for (const [i, each] of named ? [] : forwards.entries()) {
     each.label = `${label} #${i + 1}`;
     byRange(each);
     gather(each);
   }
   const odd = instances.filter((each) => signature(each) !== signature(usual));
-  return Object.assign(group(label, instances, "repeat"), { usual, odd });
+  const parallel = !instances.slice(1).some((each, i) => feeds(instances[i], each));
+  return Object.assign(group(label, instances, "repeat"), { usual, odd, parallel });
+}
+
+function feeds(a: Group, b: Group): boolean {
+  const made = new Set(a.operations.map(({ id }) => id));
+  const needs = ({ inputs = [], after = [] }: GraphNode) => [...inputs.map(([id]) => id), ...after];
+  // What a loop's or a branch's body takes passes through its arguments, which aren't listed.
+  return b.operations.some((node) => node.opens || needs(node).some((id) => made.has(id)));
 }
 
 /** A loop's body goes by its lines or, if it is all on one, by its first parts. */

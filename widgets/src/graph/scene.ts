@@ -62,6 +62,7 @@ export function buildScene(tree: Tree, folding: Folding): Scene {
     hiddenBy: new Array(size),
   };
   const boxes = new Map<Member, Box>();
+  const unmatched = new Set<number>(); // hidden nodes with no counterpart, which get no arrows
 
   const claim = (member: Member, box: Box, repeat?: Group) => {
     for (const id of idsOf(member)) {
@@ -79,7 +80,10 @@ export function buildScene(tree: Tree, folding: Folding): Scene {
       const parts = isGroup(hidden) ? hidden.members : [hidden];
       const instance = shownOf(shown, folding);
       const others = instance ? [] : counterparts(parts, shown.members);
-      for (const [i, part] of parts.entries()) echo(part, instance ?? others[i], repeat);
+      for (const [i, part] of parts.entries()) {
+        if (!instance && !others[i]) for (const id of idsOf(part)) unmatched.add(id);
+        echo(part, instance ?? others[i] ?? shown.members[0], repeat);
+      }
     }
   };
   const place = (member: Member, within?: Frame) => {
@@ -99,25 +103,31 @@ export function buildScene(tree: Tree, folding: Folding): Scene {
     }
   };
   for (const member of tree.root.members) place(member);
-  connect(tree, scene, placeEnds(tree, scene, place));
+  connect(tree, scene, placeEnds(tree, scene, place), unmatched);
   return scene;
 }
 
-/** For each part, the member with its role, or else the one that the part before it got. */
-function counterparts(parts: Member[], members: Member[]): Member[] {
+/** For each part, the member with its role, if there is one near its place. */
+function counterparts(parts: Member[], members: Member[]): (Member | undefined)[] {
+  if (parts.length === members.length) return members;
   let next = 0;
-  return parts.map((part) => {
+  return parts.map((part, i) => {
     const role = roleOf(part);
     for (let at = next; at < Math.min(members.length, next + 4); at++) {
       if (roleOf(members[at]) !== role) continue;
       next = at + 1;
       return members[at];
     }
-    return members[Math.max(0, next - 1)];
+    return i ? (i === parts.length - 1 ? members.at(-1) : undefined) : members[0];
   });
 }
 
-function connect({ nodes, edges }: Tree, scene: Scene, tucked: Map<number, Set<Box>>): void {
+function connect(
+  { nodes, edges }: Tree,
+  scene: Scene,
+  tucked: Map<number, Set<Box>>,
+  unmatched: Set<number>,
+): void {
   const { boxOf, hiddenBy } = scene;
   const between = new Map<Box, Map<Box, Arrow>>();
   const join = (producer: number, user: number, output: number) => {
@@ -129,6 +139,7 @@ function connect({ nodes, edges }: Tree, scene: Scene, tucked: Map<number, Set<B
     // Within a repeat, only the shown instance has arrows.
     if (left && (left === right || contains(left, to.member))) return;
     if (right && contains(right, from.member)) return;
+    if (unmatched.has(producer) || unmatched.has(user)) return;
     if (tucked.get(producer)?.has(to) || tucked.get(user)?.has(from)) return;
 
     const borrowed = Boolean(left || right);

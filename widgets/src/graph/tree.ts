@@ -1,9 +1,11 @@
 // Turns each node's group path into a tree that folds well.
 
 import type { GraphNode, Stage, Trace } from "../wire";
+import { withCalls } from "./calls";
+import { givenEnds } from "./ends";
 import { byLine } from "./lines";
 import { type Group, gather, group, isGroup, type Leaf, type Member } from "./members";
-import { splitPasses } from "./passes";
+import { isGradient, splitPasses } from "./passes";
 import { byRange, numberRanges } from "./ranges";
 import { byRepeat } from "./repeats";
 
@@ -21,8 +23,8 @@ export interface Tree {
   neighbours: Map<number, number[]>;
   /** Three numbers each: producer, user, and the output, or -1 if it only orders effects. */
   edges: number[];
-  /** The names of the cell's own inputs and outputs. Any other is the compiler's. */
-  given: Set<string | undefined>;
+  /** The cell's own inputs and outputs. Any other is the compiler's, such as a saved value. */
+  given: Set<GraphNode>;
 }
 
 export function buildTree(stage: Stage, trace: Trace): Tree {
@@ -56,9 +58,14 @@ export function buildTree(stage: Stage, trace: Trace): Tree {
   const outside = new Set(ends);
   nodes.forEach((node) => {
     if (outside.has(node)) return;
-    const parent = (node.group ?? []).reduce(descend, root);
+    const parent = (stage.launches ? (node.group ?? []) : withCalls(node, trace)).reduce(
+      descend,
+      root,
+    );
     leaves[node.id] = { node, terminal: terminals.has(node) };
-    (node.opens ? descend(parent, node.opens) : parent).members.push(leaves[node.id]);
+    const home = node.opens ? descend(parent, node.opens) : parent;
+    home.members.push(leaves[node.id]);
+    if (node.op === "scan") home.steps = node.details?.find(([key]) => key === "length")?.[1];
   });
   for (const [path, kernel] of stage.launches ?? []) path.reduce(descend, root).kernel = kernel;
 
@@ -70,8 +77,10 @@ export function buildTree(stage: Stage, trace: Trace): Tree {
     byRepeat(parent, trace);
     byRange(parent);
   };
+  // The user may call a module or function `backward` too.
+  const differentiated = isGradient(trace) || stage.nodes.some((node) => node.backward);
   const shape = (parent: Group): Member => {
-    splitPasses(parent);
+    if (differentiated) splitPasses(parent);
     for (const member of parent.members) member.parent = parent;
     parent.members = parent.members.map((member) => (isGroup(member) ? shape(member) : member));
     const only = !framed(parent) && unwrapped(parent);
@@ -82,7 +91,7 @@ export function buildTree(stage: Stage, trace: Trace): Tree {
   };
   shape(root);
   numberRanges(root);
-  const given = new Set(trace.graph.terminals.map(({ name }) => name));
+  const given = givenEnds(ends, nodes, trace);
   return { root, nodes, leaves, terminals, ends, neighbours, edges, given };
 }
 

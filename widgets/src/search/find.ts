@@ -1,8 +1,9 @@
 // Finds operations, lines and kernels by operation, name, shape or dtype.
 
 import { operation, shortType, value } from "../format";
+import { assigned, placesOf, statement } from "../graph/code";
 import type { Spot } from "../pane";
-import type { GraphNode, Kernel, Listing, Stage } from "../wire";
+import type { GraphNode, Kernel, Listing, Stage, Trace } from "../wire";
 
 export type Query = (text: string) => boolean;
 
@@ -13,16 +14,20 @@ export interface Hit extends Spot {
   note: string;
 }
 
-const SHAPE = /[[(]\s*(\d+(?:\s*,\s*\d+)*)\s*,?\s*[\])]|\b(\d+(?:[x×,]\d+)+)\b/g;
+const SHAPE = /[[(]\s*(\d+(?:\s*,\s*\d+)*|)\s*,?\s*[\])]|\b(\d+(?:[x×,]\d+)+)\b/g;
 const DTYPE = /^(b?f(loat)?|u?int|[ui]|c(omplex)?)\d+$/;
 
 /** Every word must match. A shape or dtype matches as any compiler spells it, and only whole. */
-export function parse(typed: string): Query {
+export function parse(raw: string): Query {
   const patterns: string[] = [];
-  const words = typed.toLowerCase().replace(SHAPE, (all, bracketed, bare, at: number) => {
-    const before = typed.slice(0, at).toLowerCase().split(/\s/).at(-1) ?? "";
+  const typed = raw
+    .toLowerCase()
+    .replace(/(?:torch\.)?size\((\[.*?\])\)/g, "$1")
+    .replace(/(?<!\S)(?:torch|jnp|np|jax\.numpy|jax\.lax|lax)\.(?=\w+(?:\s|$))/g, "");
+  const words = typed.replace(SHAPE, (all, bracketed, bare, at: number) => {
+    const before = typed.slice(0, at).split(/\s/).at(-1) ?? "";
     if (before && !DTYPE.test(before) && before !== "bool") return all; // as in `h[3]`
-    const sizes = (bracketed ?? bare).match(/\d+/g).join("[,x] ?");
+    const sizes = (bracketed ?? bare).match(/\d+/g)?.join("[,x] ?") ?? "";
     patterns.push(`(?:[[(]${sizes},?[\\])]|<${sizes}x[a-z])`);
     return " ";
   });
@@ -31,7 +36,16 @@ export function parse(typed: string): Query {
       const [, kind, bits] = shortType(word).match(/(\D+)(\d+)/) ?? [];
       const long = { f: "float", bf: "bfloat", i: "int|s", u: "uint|ui", c: "complex" }[kind];
       patterns.push(`(?<![a-wyz])(?:${kind}|${long})${bits}(?!\\d)`);
-    } else patterns.push(word.replace(/[^\w]/g, (c) => (c.charCodeAt(0) < 128 ? `\\${c}` : c)));
+    } else {
+      // `h[3]` is `h.3` in a state dict.
+      const escaped = (c: string) => (c.charCodeAt(0) < 128 ? `\\${c}` : c);
+      const either = (n: string) => `(?:\\.${n}(?!\\d)|\\[${n}\\])`;
+      patterns.push(
+        word.replace(/\[(\d+)\]|\.(\d+)|\W/g, (c, a, b) =>
+          (a ?? b) ? either(a ?? b) : escaped(c),
+        ),
+      );
+    }
   }
   const all = patterns.map((pattern) => new RegExp(pattern, "i"));
   return (text) => all.every((pattern) => pattern.test(text));
@@ -46,12 +60,22 @@ function indexed(listing: Listing, make: () => string[]): string[] {
 
 const types = (node: GraphNode) => (node.outputs ?? []).map(value).join(" ");
 
-export function inStage(stage: Stage, query: Query): Hit[] {
+export function inStage(stage: Stage, query: Query, trace: Trace): Hit[] {
   if (!stage.nodes.length) return inText(stage, query, "");
   const nodes = [...stage.nodes, ...stage.terminals];
-  const texts = indexed(stage, () =>
-    nodes.map((n) => `${n.op} ${n.name ?? ""} ${n.group?.join(".") ?? ""} ${types(n)}`),
-  );
+  const texts = indexed(stage, () => {
+    const names = new Set(stage.nodes.map(({ name }) => name));
+    const variables = new Map<string, string>();
+    return nodes.map((node) => {
+      if (node.op === "output" && names.has(node.name)) return ""; // its operation is the match
+      const place = placesOf(node, trace).at(-1);
+      if (place && !variables.has(`${place}`)) {
+        variables.set(`${place}`, assigned(statement(place, trace), trace) ?? "");
+      }
+      const words = [node.op, node.name, node.group?.join("."), variables.get(`${place}`)];
+      return `${words.join(" ").replace(/\.?\[(\d+)\]/g, ".$1")} ${types(node)}`;
+    });
+  });
   const modules = new Map<string, Hit[]>();
   for (const [i, node] of nodes.entries()) {
     if (!query(texts[i])) continue;

@@ -83,7 +83,7 @@ export class Search {
       hits,
     });
     const searchStage = (stage: Stage) => {
-      const hits = inStage(stage, query);
+      const hits = inStage(stage, query, this.context.links.trace);
       found.set(
         stage,
         hits.flatMap((hit) => hit.node ?? []),

@@ -1,0 +1,63 @@
+// What the source says about a line: its statement, its function, and the name that it assigns.
+
+import type { GraphNode, Place, Source, Trace } from "../wire";
+
+const ASSIGNED = /^\s*([\p{L}_][\p{L}\w, .[\]'"]*?)\s*(?::[^=]+|[-+*/@])?=(?!=)/u;
+
+export function placesOf({ origins }: GraphNode, trace: Trace): Place[] {
+  return (origins && trace.origins[origins[0]]) || [];
+}
+
+function textAt([source, line]: Place, trace: Trace): string {
+  return trace.sources[source].lines.find(([number]) => number === line)?.[1] ?? "";
+}
+
+const statements = new WeakMap<Source, Map<number, number>>();
+
+/** Its first line: a line continues the one that it is indented under, unless that opens a block. */
+export function statement([at, line]: Place, trace: Trace): Place {
+  const source = trace.sources[at];
+  if (!statements.has(source)) {
+    const starts = new Map<number, number>();
+    let open = { number: 0, indent: Infinity };
+    for (const [number, text] of source.lines) {
+      const indent = text.search(/\S/);
+      if (indent < 0 || text[indent] === "#") continue;
+      if (indent <= open.indent && !")]}".includes(text[indent])) open = { number, indent };
+      starts.set(number, open.number);
+      if (/:\s*(#.*)?$/.test(text)) open = { number: 0, indent: Infinity };
+    }
+    statements.set(source, starts);
+  }
+  return [at, statements.get(source)?.get(line) || line];
+}
+
+/** The variables that a statement sets. */
+export function assigned(place: Place, trace: Trace): string | undefined {
+  return ASSIGNED.exec(textAt(place, trace).replace(/^\s*(for|while|if|with) [^:]*:/, ""))?.[1];
+}
+
+const contexts = new WeakMap<Source, Map<number, { name?: string; looped: boolean }>>();
+
+/** The function that a line is in, and whether it is in a loop of that function's. */
+export function context([at, line]: Place, trace: Trace): { name?: string; looped: boolean } {
+  const source = trace.sources[at];
+  if (!contexts.has(source)) {
+    const found = new Map();
+    const blocks: { indent: number; name?: string; looped: boolean }[] = [];
+    for (const [number, text] of source.lines) {
+      const indent = text.search(/\S/);
+      const continues = statement([at, number], trace)[1] !== number || /^\s*(#|$)/.test(text);
+      if (!continues) {
+        while ((blocks.at(-1)?.indent ?? -1) >= indent) blocks.pop();
+        const name = /^\s*def ([^\s(]+)/.exec(text)?.[1];
+        const outer = name ? { name, looped: false } : blocks.at(-1);
+        const looped = Boolean(outer?.looped) || /^\s*(for|while) /.test(text);
+        blocks.push({ indent, name: outer?.name, looped });
+      }
+      found.set(number, blocks.at(-1));
+    }
+    contexts.set(source, found);
+  }
+  return contexts.get(source)?.get(line) ?? { looped: false };
+}
