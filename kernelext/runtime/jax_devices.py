@@ -1,5 +1,6 @@
 """JAX's devices, under the names that the magics take."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
@@ -31,6 +32,20 @@ def attached() -> dict[str, Attached]:
 
 def names() -> list[str]:
     return list(attached())
+
+
+def name_of(devices: Collection[Any]) -> str:
+    """Of a mesh's devices together, such as "cpu:0-7" or "cuda:0,2"."""
+    used = [name.partition(":") for name, entry in attached().items() if entry.device in devices]
+    numbers = [int(number) for _, _, number in used]
+    is_range = len(numbers) > 1 and numbers[-1] - numbers[0] == len(numbers) - 1
+    spelled = f"{numbers[0]}-{numbers[-1]}" if is_range else ",".join(map(str, numbers))
+    return f"{used[0][0]}:{spelled}"
+
+
+def live_arrays() -> list[Any]:
+    """On every back end: `jax.live_arrays()` has only those of the default one."""
+    return [array for client in xla_bridge.backends().values() for array in client.live_arrays()]
 
 
 def describe() -> list[Device]:

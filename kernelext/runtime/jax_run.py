@@ -22,7 +22,7 @@ from kernelext.frontends.jax.staging import NEEDS_VALUE, is_alive, stage
 from kernelext.model import Run
 from kernelext.runtime import devices
 from kernelext.runtime.jax_compile import compiled
-from kernelext.runtime.jax_devices import attached
+from kernelext.runtime.jax_devices import attached, name_of
 from kernelext.targets.xla.placement import Placement
 
 
@@ -50,16 +50,14 @@ def _where(asked: str | None, placement: Placement | None) -> tuple[str, Any]:
         return name, attached()[name].device if here else None
     if not placement.devices:
         raise UsageError("The cell's mesh is an AbstractMesh, with no devices to run on.")
-    used = [name for name, entry in attached().items() if entry.device in placement.devices]
-    kind, numbers = used[0].partition(":")[0], [int(name.partition(":")[2]) for name in used]
+    name = name_of(placement.devices)
+    kind, count = name.partition(":")[0], len(placement.devices)
     if asked not in (None, kind):
         raise UsageError(
-            f"The cell is sharded over {len(used)} {kind} devices, and runs only there, not on "
+            f"The cell is sharded over {count} {kind} devices, and runs only there, not on "
             f"{asked}. Nothing was changed. Name no device, or `{kind}`."
         )
-    is_range = numbers[-1] - numbers[0] == len(numbers) - 1
-    spelled = f"{numbers[0]}-{numbers[-1]}" if is_range else ",".join(map(str, numbers))
-    return f"{kind}:{spelled}", None
+    return name, None
 
 
 def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
