@@ -45,13 +45,32 @@ class Device:
 
 
 @dataclass(frozen=True)
+class Need:
+    """A part of a target that can't be had here."""
+
+    part: str
+    reason: str
+    command: str | None = None  # None if nothing can be installed to get it
+
+
+@dataclass(frozen=True)
+class Support:
+    """A framework's target, which is complete here if it has no needs."""
+
+    framework: str
+    target: str
+    needs: tuple[Need, ...]
+
+
+@dataclass(frozen=True)
 class Devices:
     """What can run here."""
 
     rows: tuple[Device, ...]
-    notes: tuple[tuple[str, str], ...]  # each framework, with its version and state
+    notes: tuple[tuple[str, str], ...]  # each framework and tool, with its version and state
     findings: tuple[Finding, ...] = ()
     as_text: bool = field(default=False, repr=False, compare=False)
+    targets: tuple[Support, ...] = ()
 
     def widget(self) -> Any:
         """An ipywidget, whose `selection` is `{"row": n}` for `rows[n]`."""

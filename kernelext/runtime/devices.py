@@ -44,6 +44,8 @@ def check(name: str) -> None:
 def resolve(name: str | None, framework: str) -> str:
     """The named device with its index, or the best one. Never another in its place."""
     present = names(framework)
+    if not present:
+        raise Unavailable(f"{TITLES[framework]} has no CPU or GPU here. Add cpu to JAX_PLATFORMS.")
     if name is None:
         return next(f"{kind}:0" for kind in KINDS if f"{kind}:0" in present)
     kind, _, index = name.partition(":")
@@ -59,6 +61,8 @@ def survey() -> Devices:
 
     Starting them here would fix JAX's device count, and claim GPU memory.
     """
+    from kernelext.targets import needs  # whose table imports this module
+
     rows: list[Device] = []
     notes = []
     for framework, title in TITLES.items():
@@ -81,4 +85,4 @@ def survey() -> Devices:
             notes.append((framework, f"{version}, which could not list its devices. {error}"))
         finally:
             probe.stop()
-    return Devices(tuple(rows), tuple(notes))
+    return Devices(tuple(rows), (*notes, *needs.versions()), targets=(*needs.targets(rows),))

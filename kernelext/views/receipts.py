@@ -1,14 +1,19 @@
 """The small results, as text and HTML: a run's receipt, the table of devices, and findings."""
 
+import collections
 import json
 from collections.abc import Iterable
 from html import escape
 
 from kernelext.model import Devices, Finding, Run
 
+Row = tuple[str, ...]
+
 # Inline styles and no colours of their own: they suit any theme, and an untrusted notebook.
 _SMALL = "font-size:12px;opacity:0.75"
 _LEFT = "text-align:left"
+_DEVICE_HEAD = ("framework", "device", "description")
+_TARGET_HEAD = ("framework", "target", "missing", "to get it")
 
 
 def duration(seconds: float) -> str:
@@ -39,22 +44,28 @@ def run_html(run: Run) -> str:
 
 
 def devices_text(devices: Devices) -> str:
-    rows = [("framework", "device", "description"), *_device_rows(devices)]
-    first, second = (max(len(row[i]) for row in rows) for i in (0, 1))
-    table = [f"{a:{first}}  {b:{second}}  {c}".rstrip() for a, b, c in rows] if devices.rows else []
-    return "\n".join([*table, *_notes(devices), *map(finding_text, devices.findings)])
+    tables = ["\n".join(_aligned(table)) for table in _tables(devices)]
+    notes = "\n".join([*_notes(devices), *map(finding_text, devices.findings)])
+    return "\n\n".join([*tables, notes])
 
 
 def devices_html(devices: Devices) -> str:
-    def row(tag: str, cells: Iterable[str]) -> str:
-        return "".join(f'<{tag} style="{_LEFT}">{escape(c)}</{tag}>' for c in cells)
+    def row(tag: str, cells: Iterable[str], attribute: str = "") -> str:
+        inner = "".join(f'<{tag} style="{_LEFT}">{cell}</{tag}>' for cell in cells)
+        return f"<tr{attribute}>{inner}</tr>"
 
-    head = f"<tr>{row('th', ('framework', 'device', 'description'))}</tr>"
-    rows = enumerate(_device_rows(devices))
-    body = "".join(f"<tr{selectable(row=at)}>{row('td', cells)}</tr>" for at, cells in rows)
-    table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>" if devices.rows else ""
+    html = ""
+    for head, *rows in _tables(devices):
+        html += f'<table style="margin-left:0"><thead>{row("th", head)}</thead><tbody>'
+        for at, cells in enumerate(rows):
+            *start, last = map(escape, cells)
+            if head == _DEVICE_HEAD:
+                html += row("td", [*start, last], selectable(row=at))
+            else:
+                html += row("td", [*start, last and f"<code>{last}</code>"])
+        html += "</tbody></table>"
     notes = "".join(f'<div style="{_SMALL}">{escape(note)}</div>' for note in _notes(devices))
-    return table + notes + _findings_html(devices.findings)
+    return html + notes + _findings_html(devices.findings)
 
 
 def receipt(run: Run) -> str:
@@ -68,8 +79,22 @@ def receipt(run: Run) -> str:
     return " · ".join([*parts, f"run {duration(run.run_seconds)}"])
 
 
-def _device_rows(devices: Devices) -> list[tuple[str, str, str]]:
-    return [(row.framework, row.name, row.description) for row in devices.rows]
+def _tables(devices: Devices) -> list[list[Row]]:
+    """The devices, and the targets. Targets in the same state share a row."""
+    attached = [(row.framework, row.name, row.description) for row in devices.rows]
+    alike = collections.defaultdict(list)
+    for each in devices.targets:
+        states = [(f"{need.part} ({need.reason})", need.command or "") for need in each.needs]
+        for state in states or [("nothing", "")]:
+            alike[each.framework, state].append(each.target)
+    targets = [(framework, ", ".join(names), *state) for (framework, state), names in alike.items()]
+    tables: list[list[Row]] = [[_DEVICE_HEAD, *attached], [_TARGET_HEAD, *targets]]
+    return [table for table in tables if len(table) > 1]
+
+
+def _aligned(table: list[Row]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 def _notes(devices: Devices) -> list[str]:

@@ -208,6 +208,7 @@ def test_devices_align(capsys):
         "framework  device   description",
         "jax        cpu:0    CPU",
         "torch      cuda:10  H100",
+        "",
         "jax: 0.10.2",
     ]
 

@@ -1,7 +1,6 @@
 """One program's way through XLA for one target. It is shared by all traces of that program."""
 
 import collections
-import importlib.util
 import tempfile
 from collections.abc import Callable, Hashable
 from functools import cached_property
@@ -13,6 +12,7 @@ import jax
 from kernelext import progress
 from kernelext.errors import Unavailable, first_line
 from kernelext.runtime import jax_devices
+from kernelext.targets import needs
 from kernelext.targets.table import Target
 from kernelext.targets.xla import custom_calls
 from kernelext.targets.xla.direct import Compiled, compile_on, output_specs
@@ -23,7 +23,7 @@ from kernelext.worker import helper
 T = TypeVar("T")
 
 CODE_STAGES = {"cpu": ("llvm", "asm"), "cuda": ("llvm", "ptx")}
-_PLUGIN = 'the CUDA plugin: %pip install "jax[cuda13]"'
+_PLUGIN = f"the CUDA plugin: {needs.GET_PLUGIN}"
 _MOST_KEPT = 8
 _kept: collections.OrderedDict[Hashable, "Lowering"] = collections.OrderedDict()
 
@@ -48,8 +48,7 @@ def _obstacle(target: Target) -> str | None:
 
 
 def _lacks_plugin(target: Target) -> bool:
-    plugins = (importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
-    return target.kind == "cuda" and not any(plugins)
+    return target.kind == "cuda" and not needs.has_plugin()
 
 
 class Lowering:
