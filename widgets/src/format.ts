@@ -2,7 +2,7 @@
 
 import type { Value } from "./wire";
 
-export const number = (n: number): string => n.toLocaleString("en");
+export const number: (n: number) => string = new Intl.NumberFormat("en").format;
 
 export const clamp = (n: number, low: number, high: number): number =>
   Math.max(low, Math.min(n, high));

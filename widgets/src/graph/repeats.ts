@@ -29,7 +29,9 @@ const NUMBERED = /(\[\d+\]|[_.]?\d+)(?= ›|$)/g;
 export function byRepeat(parent: Group, trace: Trace): void {
   const { members } = parent;
   if (members.length < LEAST) return;
-  const roles = members.map(roleOf);
+  const names = members.map(roleOf);
+  const numbers = new Map(names.map((name, i) => [name, i])); // which compare faster
+  const roles = Int32Array.from(names, (name) => numbers.get(name) as number);
   const folded: Member[] = [];
   for (let at = 0; at < members.length; ) {
     const [period, times] = longestRepeat(roles, at);
@@ -78,9 +80,10 @@ function isNamed(member: Member): boolean {
 }
 
 /** The period and count of the repeat that starts here and covers most. */
-function longestRepeat(roles: string[], at: number): [period: number, times: number] {
+function longestRepeat(roles: Int32Array, at: number): [period: number, times: number] {
   let best: [number, number] = [1, 1];
   for (let period = 1; period <= LONGEST && at + LEAST * period <= roles.length; period++) {
+    if (roles[at] !== roles[at + period] || roles[at] !== roles[at + 2 * period]) continue;
     if (best[0] * best[1] >= (LEAST + 1) * period && period % best[0] === 0) continue;
     let end = at + period;
     while (end < roles.length && roles[end] === roles[end - period]) end++;
