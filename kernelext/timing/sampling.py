@@ -1,6 +1,7 @@
 """Decides how often to run a cell, runs it, and says how far the figures can be trusted."""
 
 import contextlib
+import math
 import os
 import statistics
 import time
@@ -113,15 +114,23 @@ def matrix_size(on_cpu: bool, itemsize: int) -> int:
     return (1024 if itemsize >= 4 else 512) if on_cpu else 4096
 
 
-def fastest(run: Callable[[], object]) -> float:
+def fastest(launch: Callable[[], Any], wait: Callable[[Any], object]) -> float:
     """The seconds of the best of a few runs."""
-    run()
+
+    def seconds(runs: int) -> float:
+        start = time.perf_counter()
+        for _ in range(runs):
+            result = launch()
+        wait(result)
+        return time.perf_counter() - start
+
+    seconds(1)
+    # A fast GPU's run is little longer than a wait for it, so several share one wait.
+    queued = min(math.ceil(0.005 / seconds(1)), 10)
     times: list[float] = []
     while len(times) < 3 or sum(times) < 0.1:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return min(times)
+        times.append(seconds(queued))
+    return min(times) / queued
 
 
 def _sample(subject: Subject) -> _Sample:

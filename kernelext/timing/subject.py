@@ -12,6 +12,11 @@ from kernelext.cell.snapshot import Snapshot
 from kernelext.model import Finding, Trace
 from kernelext.model.bench import Peaks
 
+NO_GPU_EVENTS = (
+    "The profiler saw nothing on the GPU. Its tracing library may be missing or not permitted, "
+    "or in use by the other framework."
+)
+
 
 class ProfiledRun(NamedTuple):
     seconds: float

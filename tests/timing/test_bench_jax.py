@@ -99,7 +99,7 @@ def test_a_sharded_cell_is_timed_where_it_is(jax_nb):
         s = jax.device_put(jnp.ones((64, 4)), jax.NamedSharding(mesh, jax.P("d")))
     """)
     bench = jax_nb("%bench (s @ w).sum()")
-    assert [row.device for row in bench.rows] == ["2 x cpu"] * 2
+    assert [row.device for row in bench.rows] == ["cpu:0-1"] * 2
     assert any("all-reduce" in timed.kernel.name for timed in bench.profile.kernels)
     with pytest.raises(UsageError, match="Leave out -d"):
         jax_nb("%bench -d cpu s + 1")

@@ -56,12 +56,10 @@ class Cell:
             raise UsageError("The cell's mesh is abstract, and has no devices to be timed on.")
         if used and device:
             raise UsageError("A sharded cell is timed where its arrays are. Leave out -d.")
-        attached = jax_devices.attached()
-        names = [name for name, each in attached.items() if each.device in used]
-        first = next(iter(names), device) or devices.resolve(None, "jax")
-        self._device, self._target = attached[first].device, target_of(first)
+        self.device = jax_devices.name_of(used) if used else devices.resolve(device, "jax")
+        self._device = next(iter(used), None) or jax_devices.attached()[self.device].device
+        self._target = target_of(self.device)
         self._is_sharded = len(used) > 1
-        self.device = f"{len(used)} x {first.partition(':')[0]}" if self._is_sharded else first
         self._moves = not used
 
     @contextlib.contextmanager
@@ -148,7 +146,8 @@ class Cell:
             return executable
 
         subject = self._of_inputs(staged, compile_for, lambda: seconds)
-        subject.profile = profiler.profile
+        if self._target != "metal":
+            subject.profile = functools.partial(profiler.profile, self._target == "cuda")
         subject.peak_bytes = lambda _: _planned_bytes(memory)
         return subject
 
@@ -223,7 +222,7 @@ def _wait(outputs: Any, everything: bool) -> None:
         elif not isinstance(leaf, int | float | str):
             everything = True
     if everything:
-        jax.block_until_ready(jax.live_arrays())
+        jax.block_until_ready(jax_devices.live_arrays())
         jax.effects_barrier()
 
 

@@ -29,13 +29,15 @@ def of(device: Any, dtype: str) -> Peaks:
 def _measured(device: Any, dtype: str, precision: str | None) -> Peaks:
     n = matrix_size(device.platform == "cpu", jnp.dtype(dtype).itemsize)
     matrix = jnp.ones((n, n), dtype, device=device)
-    product = fastest(lambda: jnp.matmul(matrix, matrix).block_until_ready())
+    product = fastest(lambda: jnp.matmul(matrix, matrix), jax.block_until_ready)
     # Donated, so that the time isn't that of the system handing out new pages.
     step = jax.jit(lambda array: array + 1, donate_argnums=0)
     stream = jnp.zeros(STREAM_BYTES // 4, "float32", device=device)
 
-    def rewrite() -> None:
+    def rewrite() -> Any:
         nonlocal stream
-        stream = step(stream).block_until_ready()
+        stream = step(stream)
+        return stream
 
-    return Peaks(2 * n**3 / product, 2 * STREAM_BYTES / fastest(rewrite), dtype)
+    seconds = fastest(rewrite, jax.block_until_ready)
+    return Peaks(2 * n**3 / product, 2 * STREAM_BYTES / seconds, dtype)

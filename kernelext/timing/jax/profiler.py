@@ -14,7 +14,7 @@ import jax
 from kernelext.cell.snapshot import deferred_interrupts
 from kernelext.errors import Unavailable, first_line
 from kernelext.timing.attribution import Span, shared
-from kernelext.timing.subject import ProfiledRun, Subject
+from kernelext.timing.subject import NO_GPU_EVENTS, ProfiledRun, Subject
 
 _RUN = "kernelext run"
 _END, _TASK = "end: ", "ThreadpoolListener::StartRegion"
@@ -27,7 +27,7 @@ def key(name: str) -> str:
     return re.sub(r"\W", "_", name)
 
 
-def profile(subject: Subject, runs: int) -> list[ProfiledRun]:
+def profile(on_gpu: bool, subject: Subject, runs: int) -> list[ProfiledRun]:
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
     with tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
@@ -45,7 +45,9 @@ def profile(subject: Subject, runs: int) -> list[ProfiledRun]:
         data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
     host = [list(line.events) for p in data.planes if "/host:" in p.name for line in p.lines]
     streams = [list(line.events) for p in data.planes if "/device:" in p.name for line in p.lines]
-    spans = [*_on_gpu(streams)] or [*_on_cpu(host)]
+    spans = [*(_on_gpu(streams) if on_gpu else _on_cpu(host))]
+    if on_gpu and not spans:
+        raise Unavailable(NO_GPU_EVENTS)
     spans = sorted((s for s in spans if not _CONTROL_FLOW.match(s[0])), key=lambda s: s[1])
     windows = [(e.start_ns, e.end_ns) for thread in host for e in thread if e.name == _RUN]
     if not windows:

@@ -127,7 +127,6 @@ class Cell:
         try:
             with (
                 privacy.apart(watch),
-                profiler.naming_kernels(),
                 torch._functorch.config.patch({"donated_buffer": False} if retained else {}),
                 dynamo.timing_compilation(clock.start, clock.stop),
             ):

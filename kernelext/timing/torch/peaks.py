@@ -33,11 +33,7 @@ def of(device: Any, dtype: Any) -> Peaks:
 @functools.cache
 def _measured(device: Any, dtype: Any, settings: object) -> Peaks:
     def seconds(work: Callable[[], object]) -> float:
-        def finished() -> None:
-            work()
-            synchronize(device)
-
-        return fastest(finished)
+        return fastest(work, lambda _: synchronize(device))
 
     n = matrix_size(device.type == "cpu", dtype.itemsize)
     matrix, result = torch.ones(2, n, n, dtype=dtype, device=device)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -9,36 +10,34 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
+from torch._inductor.codecache import PyCodeCache
 from torch.profiler import ProfilerActivity
 
 from kernelext.cell.snapshot import deferred_interrupts
 from kernelext.errors import Unavailable
 from kernelext.model import Trace
-from kernelext.timing.subject import ProfiledRun, Subject
+from kernelext.timing.subject import NO_GPU_EVENTS, ProfiledRun, Subject
 
 _RUN, _GRAPH = "kernelext run", "## Call CompiledFxGraph"
 _CALL = re.compile(r"\s+(?:\w+ = )?(\w+)(?:\.run)?\(")
-
-
-def naming_kernels() -> contextlib.AbstractContextManager[Any]:
-    """A C++ kernel shows in a profile only if it was compiled to announce itself."""
-    patch: contextlib.AbstractContextManager[Any]
-    patch = torch._inductor.config.patch({"cpp.enable_kernel_profile": True})
-    return patch
 
 
 def profile(device: Any, subject: Subject, runs: int) -> list[ProfiledRun]:
     if torch.autograd._profiler_enabled():
         raise Unavailable("Another torch.profiler is running.")
     on_gpu = device.type == "cuda"
-    with _recording([ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as recorder:
+    activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]
+    with _naming_kernels(), _recording(activities) as recorder:
         for _ in range(runs + 1):  # the first pays for the profiler's start
             subject.prepare()
             with torch.profiler.record_function(_RUN):
                 subject.wait(subject.call())
     events = [e for e in recorder.events() if e.device_type == torch.autograd.DeviceType.CPU]
+    if on_gpu and len(events) == len(recorder.events()):
+        raise Unavailable(NO_GPU_EVENTS)
     events.sort(key=lambda event: event.time_range.start)
     launches = [e for e in events if e.cpu_parent and e.cpu_parent.name.startswith(_GRAPH)]
     return [
@@ -90,7 +89,24 @@ def launch_order(trace: Trace) -> dict[str, list[int]]:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"^graph_\d+_|^\w+::", "", name)
+    return re.sub(r"^\w+::", "", name)
+
+
+@contextlib.contextmanager
+def _naming_kernels() -> Iterator[None]:
+    """Inductor's own option for this does nothing on macOS, and changes the code that is timed."""
+
+    def announced(name: str, kernel: Any, *arguments: Any) -> Any:
+        with torch._C._profiler._RecordFunctionFast(name):
+            return kernel(*arguments)
+
+    with contextlib.ExitStack() as stack:
+        for wrapper in set(PyCodeCache.modules):
+            for name, kernel in list(vars(wrapper).items()):
+                if name.startswith("cpp_") and callable(kernel):
+                    named = functools.partial(announced, name, kernel)
+                    stack.enter_context(mock.patch.object(wrapper, name, named))
+        yield
 
 
 @contextlib.contextmanager
