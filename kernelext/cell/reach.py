@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import io
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,9 @@ _OUTSIDE |= {"logging", "matplotlib", "tensorboard", "threading", "tqdm", "wandb
 _INTERNAL = ("torch._", "torch.fx", "jax._src", "jaxlib")
 _TRANSPARENT = (dict, list, set, tuple, collections.deque, types.CellType, types.MethodType)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")  # how nn.Module stores its attributes
+# What these attributes hold passes for its owner: a compiled module's, a Flax variable's.
+_WRAPPED = ("_orig_mod", "_raw_value")
+_BACKING = ("data", "_dict", "_mapping")  # a UserDict's, and Flax's mappings'
 
 
 class Found(NamedTuple):
@@ -49,10 +52,17 @@ def _attribute(label: str, key: Any) -> str:
     return f"{label}[{key}]" if str(key).isdigit() else f"{label}.{key}"
 
 
+def _mapping_attribute(label: str, key: Any) -> str:
+    return label if key in _BACKING else _attribute(label, key)
+
+
 class Reach:
     """A walk of the object graph. It runs none of the user's code, not even a property."""
 
-    def __init__(self) -> None:
+    def __init__(self, through_code: bool = True) -> None:
+        """Without `through_code` it keeps out of classes, modules and functions' globals."""
+        self._through_code = through_code
+        self._held: list[tuple[holders.Holder, str, Step]] = []
         self.arrays: dict[str, dict[int, Found]] = {p: {} for p in ("torch", "jax", "numpy")}
         self.objects: dict[int, Found] = {}  # everything else that was walked
         self.opaque: list[Found] = []  # those of them whose insides it couldn't see
@@ -82,6 +92,15 @@ class Reach:
         after = Reach.of(program, also=[*program.names.stored, *program.words])
         after.add([Found("the cell's value", result), *self.objects.values()])
         return after
+
+    def newcomers(self) -> "Reach":
+        """What has been put in its objects and containers since the walk."""
+        new = Reach(through_code=False)
+        for holder, label, step in self._held:
+            new._follow(label, [kv for kv in holder.items() if id(kv[1]) not in self.objects], step)
+            new._drain()
+        new.add([])
+        return new
 
     @property
     def namespaces(self) -> set[int]:
@@ -150,6 +169,7 @@ class Reach:
 
     def _hold(self, holder: holders.Holder, label: str, step: Step) -> None:
         self.holders.append(holder)
+        self._held.append((holder, label, step))
         self._follow(label, holder.items(), step)
 
     def _follow(self, label: str, items: Iterable[tuple[Any, Any]], step: Step) -> None:
@@ -158,7 +178,7 @@ class Reach:
                 continue
             if step is _attribute and key in _MODULE_TABLES:
                 self._queue.appendleft((label, value, _attribute))
-            elif step is _attribute and key == "_orig_mod":  # a compiled module passes for its own
+            elif step is _attribute and key in _WRAPPED:
                 self._queue.appendleft((label, value, _item))
             else:
                 self._queue.append((step(label, key), value, _item))
@@ -166,7 +186,8 @@ class Reach:
     def _contents(self, label: str, value: Any, step: Step) -> None:
         kind = type(value)
         if issubclass(kind, dict):
-            self._hold(holders.Entries(value), label, step)
+            is_record = dataclasses.is_dataclass(kind)  # as Hugging Face's outputs are
+            self._hold(holders.Entries(value), label, _attribute if is_record else step)
             keys = (key for key in dict.keys(value) if not _is_atom(key))
             self._last.extend((f"a key of {label}", key, _item) for key in keys)
         elif issubclass(kind, list | collections.deque):
@@ -201,10 +222,12 @@ class Reach:
             self.opaque.append(Found(label, value))
             self._follow(label, [kv for kv in attributes.items() if callable(kv[1])], _attribute)
             return
+        is_wrapper = any(base is Mapping or base is collections.UserList for base in kind.__mro__)
+        step = _mapping_attribute if is_wrapper and not issubclass(kind, dict) else _attribute
         if kind.__dictoffset__:
-            self._hold(holders.Entries(attributes), label, _attribute)
+            self._hold(holders.Entries(attributes), label, step)
         if descriptors := _slots(kind):
-            self._hold(holders.Slots(value, descriptors), label, _attribute)
+            self._hold(holders.Slots(value, descriptors), label, step)
         if not (kind.__dictoffset__ or descriptors or issubclass(kind, _TRANSPARENT)):
             self.opaque.append(Found(label, value))
         self._queue.append((kind.__name__, kind, _item))
@@ -215,12 +238,12 @@ class Reach:
             self._last.append((f"{label}.grad", tensor.grad, _item))
 
     def _class(self, kind: type) -> None:
-        if files.is_users_module(kind.__module__):
+        if self._through_code and files.is_users_module(kind.__module__):
             self._hold(holders.ClassAttributes(kind), kind.__name__, _attribute)
             self._queue.extend((base.__name__, base, _item) for base in kind.__bases__)
 
     def _module(self, label: str, module: types.ModuleType) -> None:
-        if files.is_users_module(vars(module).get("__name__")):
+        if self._through_code and files.is_users_module(vars(module).get("__name__")):
             self._modules.append(Found(label, module))
 
     def _follow_modules(self) -> bool:
@@ -241,7 +264,7 @@ class Reach:
             self._hold(holders.Slots(function, _DEFAULTS), label, _attribute)
         if users or vars(function):
             self._hold(holders.Entries(vars(function)), label, _attribute)
-        if users:
+        if users and self._through_code:
             names = syntax.global_names(code)
             self.helpers_use.update(names.loaded, names.stored)
             self.mentions |= names.attributes

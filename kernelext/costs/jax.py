@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax.extend import core
 
 _EACH = re.compile(
-    "add|add_any|sub|mul|div|rem|neg|abs|max|min|clamp|sign|floor|ceil|round|square|(integer_)?pow"
+    "add|add_any|sub|mul|div|rem|neg|abs|max|min|clamp|sign|floor|ceil|round|.*square|(integer_)?pow"
     "|r?sqrt|cbrt|exp.*|log.*|a?(sin|cos|tan)h?|atan2|erf.*|[ld]i?gamma|igamma.*|polygamma|zeta"
-    "|bessel.*|cum.*"
+    "|bessel.*|cum.*|nextafter"
 )
 _FOLDS = re.compile("reduce_(sum|prod|max|min)|arg(max|min)")
 _FREE = re.compile(
@@ -20,6 +20,7 @@ _FREE = re.compile(
     "|transpose|squeeze|expand_dims|concatenate|pad|select_n|copy.*|device_put|stop_gradient|name"
     "|freeze|scatter|sort|top_k|real|imag|complex|conj|eq|ne|[lg][te]|is_finite|empty.*|reshard"
     "|reduce_precision|optimization_barrier|debug.*|all_to_all|ppermute|pvary|psum.*|.*(to|from)dense"
+    "|maybe_set|select_if_vmap|nonbatchable|nontraceable|nondifferentiable_backward"  # Equinox's
 )
 _UPDATES = {"dynamic_update_slice", "swap", "addupdate"}
 _READS_WHAT_IT_GIVES = {"slice", "dynamic_slice", "gather", "get"}
@@ -65,8 +66,8 @@ def nbytes(eqn: Any) -> int:
     name, moved = eqn.primitive.name, [*eqn.invars, *eqn.outvars]
     if name in _READS_WHAT_IT_GIVES:
         moved = eqn.outvars * 2
-    elif name.startswith("scatter") or name in _UPDATES:  # in place
-        moved = [eqn.invars[2 if name.startswith("scatter") else 1]] * 2
+    elif name.startswith(("scatter", "maybe_set")) or name in _UPDATES:  # in place
+        moved = [eqn.invars[1 if name in _UPDATES else 2]] * 2
     arrays = [atom for atom in moved if hasattr(atom.aval, "dtype")]
     return sum(_size(a) * a.aval.dtype.itemsize for a in arrays if isinstance(a, core.Var))
 

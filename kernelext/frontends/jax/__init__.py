@@ -12,7 +12,7 @@ from kernelext.frontends.jax import graph, refs, sparse
 from kernelext.frontends.jax.capture import capture
 from kernelext.frontends.jax.groups import is_transposed, user_frames
 from kernelext.frontends.request import Request
-from kernelext.model import Capture, Finding, Stage, Trace, advice, costs, saved
+from kernelext.model import Capture, Finding, Node, Stage, Trace, advice, costs, saved
 from kernelext.model.source import innermost_line
 from kernelext.targets import table
 from kernelext.targets.xla import sparse as operations
@@ -49,10 +49,15 @@ def trace(program: Program, request: Request) -> Trace:
     return Trace(seen, XlaRecipe(abstract, target))
 
 
+def _raises_error(callback: Node) -> bool:
+    """Equinox's checks, of which Diffrax has many, call back only once they have failed."""
+    return any(part.startswith("branched_error_if") for part in callback.group)
+
+
 def _advice(stage: Stage, jaxpr: Any, sources: Sources) -> Iterator[Finding]:
     yield from advice.large_constants(stage)
     for node in stage.nodes:
-        if node.effect in ("print", "callback"):
+        if node.effect in ("print", "callback") and not _raises_error(node):
             yield advice.host_sync(innermost_line(node.origins), f"`{node.op}`")
     for eqn, narrow, wide in promotions(jaxpr, lambda eqn: tuple(user_frames(eqn))):
         frames = [(frame.filename, frame.line) for frame in user_frames(eqn)]

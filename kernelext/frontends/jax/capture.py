@@ -40,7 +40,7 @@ def capture(
 
     def body(stand_ins: dict[int, Any]) -> list[Found]:
         try:
-            return _arrays_in(function(*program.arguments(function)), stand_ins)
+            outputs = _arrays_in(function(*program.arguments(function)), stand_ins)
         except NEEDS_VALUE as error:
             if not abstract:
                 error.args = (needs_value(error),)
@@ -48,6 +48,9 @@ def capture(
             message = f"The trace ends here. {needs_value(error)}"
             stopped.append(Finding("incomplete", program.line_of(error), message))
             return []
+        if request.returns or request.transforms:
+            return outputs
+        return outputs + _stored(reach, [*stand_ins.values(), *(f.value for f in outputs)])
 
     with untouched(reach) as snapshot, sparse.watching_growth(program, reach, grown):
         snapshot.save_values()
@@ -97,7 +100,7 @@ def unless_ref(container: Any) -> Any:
 
 def _arrays_in(outputs: dict[str, Any], stand_ins: dict[int, Any]) -> list[Found]:
     """A Ref that the cell made leaves it as its contents. The notebook's own need no output."""
-    found = Reach()
+    found = Reach(through_code=False)
     found.add([Found(label or "result", value) for label, value in outputs.items()])
     given = set(map(id, stand_ins.values()))
     return [
@@ -105,6 +108,17 @@ def _arrays_in(outputs: dict[str, Any], stand_ins: dict[int, Any]) -> list[Found
         for label, value in found.arrays["jax"].values()
         if not isinstance(value, jax.ShapeDtypeStruct)
         and not (isinstance(value, jax.Ref) and id(value) in given)
+    ]
+
+
+def _stored(reach: Reach, known: list[Any]) -> list[Found]:
+    """What the cell put in the notebook's objects, as a Flax step does. XLA would drop it."""
+    trace, seen = core.find_top_trace(()), set(map(id, known))
+    return [
+        Found(f"new {label}", value)
+        for key, (label, value) in reach.newcomers().arrays["jax"].items()
+        if key not in seen and isinstance(value, jax.core.Tracer) and value._trace is trace
+        if not isinstance(value, jax.Ref)
     ]
 
 

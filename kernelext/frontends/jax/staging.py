@@ -1,5 +1,6 @@
 """Runs a cell's Python with tracers standing where its arrays are."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -55,11 +56,13 @@ def stage(
     types |= {id(found.value): (found, aval) for found, aval in retyped}
     arrays = [found for found, _ in types.values()]
     labels: list[str] = []
+    top_level = core.get_opaque_trace_state()
 
     def cell(*tracers: Any) -> list[Any]:
         stand_ins = {id(found.value): t for found, t in zip(arrays, tracers, strict=True)}
         reach.replace(stand_ins)
-        outputs = body(stand_ins)
+        with _passing_for(top_level):
+            outputs = body(stand_ins)
         labels.extend(found.label for found in outputs)
         return [found.value for found in outputs]
 
@@ -69,6 +72,18 @@ def stage(
         closed = jax.make_jaxpr(cell)(*(example for _, example in types.values()))
     staged = _only_what_is_read(closed, arrays, reach, labels)
     return dataclasses.replace(staged, mesh=meshes[0]) if meshes else staged
+
+
+def _passing_for(outer: Any) -> contextlib.AbstractContextManager[Any]:
+    """Flax lets an object change only under the trace that made it, and ours isn't the user's."""
+    ask = core.get_opaque_trace_state
+    ours = ask()
+
+    def answer(*args: Any, **kwargs: Any) -> Any:
+        state = ask(*args, **kwargs)
+        return outer if state == ours else state
+
+    return mock.patch.object(core, "get_opaque_trace_state", answer)
 
 
 def restage(function: Callable[..., Any], inputs: list[Found], outputs: list[str]) -> Staged:

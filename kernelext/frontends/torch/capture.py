@@ -15,7 +15,7 @@ from kernelext.cell.snapshot import untouched
 from kernelext.cell.sources import Sources
 from kernelext.errors import UsageError, at_line
 from kernelext.frontends.request import Request
-from kernelext.frontends.torch import dynamo, gradients, privacy
+from kernelext.frontends.torch import dynamo, gradients, privacy, returned
 from kernelext.frontends.torch.graphs import Compiled, Graphs, frames_of
 from kernelext.frontends.torch.transforms import Refused, Transformation
 from kernelext.model import Finding
@@ -71,6 +71,8 @@ def capture(
                 whole.extend((module, examples) if watch.is_last(module) else ())
                 raise _Finished
             code, traced = watch.converting, recorded.read(module, examples, request.grad)
+            if watch.is_last(module):
+                traced.unplaced.outputs = returned.labels(module)
             if observer:
                 observer.compiled(traced, examples)
             elif watch.is_last(module):

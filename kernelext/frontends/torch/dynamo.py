@@ -16,7 +16,7 @@ from unittest import mock
 
 import torch
 from torch._C._dynamo import eval_frame
-from torch._dynamo import convert_frame, exc, symbolic_convert, utils
+from torch._dynamo import convert_frame, exc, output_graph, symbolic_convert, utils
 from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX as _RESUME
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
 
@@ -141,6 +141,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
     has_tensor = convert_frame.has_tensor_in_frame
     trace = convert_frame.ConvertFrameAssert.__call__
     load = symbolic_convert.InstructionTranslatorBase._load_global
+    create_node = output_graph.OutputGraph.create_node
 
     def on_frame(wrapper: Any, frame: Any, *args: Any) -> Any:
         if threading.get_ident() != thread:
@@ -204,6 +205,13 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         else:
             translator.push(effects.load_global(effects[translator.symbolic_globals[name]], name))
 
+    def placed_node(graph: Any, *args: Any, **kwargs: Any) -> Any:
+        # Entering or leaving `no_grad` or autocast would have no line.
+        node = create_node(graph, *args, **kwargs)
+        if node.op == "call_function" and not node.stack_trace:
+            node.stack_trace = "".join(torch._guards.TracingContext.extract_stack().format())
+        return node
+
     def worth_tracing(frame: Any) -> bool:
         # Dynamo would skip a function whose tensors are all globals, as a notebook's are.
         return files.is_users(frame.f_code.co_filename) or bool(has_tensor(frame))
@@ -220,6 +228,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         mock.patch.object(symbolic_convert.InstructionTranslatorBase, "log_graph_break", on_break),
         mock.patch.object(convert_frame.ConvertFrameAssert, "__call__", on_trace),
         mock.patch.object(symbolic_convert.InstructionTranslatorBase, "_load_global", load_global),
+        mock.patch.object(output_graph.OutputGraph, "create_node", placed_node),
         mock.patch.object(convert_frame, "has_tensor_in_frame", worth_tracing),
         torch._dynamo.config.patch(_LIMITS),
     ):

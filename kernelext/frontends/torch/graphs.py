@@ -129,9 +129,18 @@ def _caveats(frames: dict[Any, list[Frame]]) -> tuple[tuple[str, tuple[int, ...]
     for tag, (node, own) in enumerate(frames.items()):
         if any("/torch/optim/" in filename for filename, _ in own):
             found.setdefault(_OPTIMIZER, (tag,))
-        elif node.target == "cpu" or (node.target == "to" and "cpu" in map(str, node.args[1:])):
+        elif _moves_to_host(node):
             found.setdefault(_TRANSFER, (tag,))
     return tuple(found.items())
+
+
+def _moves_to_host(node: Any) -> bool:
+    """`x.to(y.device)` doesn't, though on the CPU it too becomes `x.to(device("cpu"))`."""
+    if node.target != "to":
+        return bool(node.target == "cpu")
+    given = [each for each in (*node.args[1:], *node.kwargs.values()) if str(each) == "cpu"]
+    is_elsewhere = any(not value.is_cpu for value in listing.values(node.args[0]))
+    return any(isinstance(each, str) or is_elsewhere for each in given)
 
 
 def _module_path(node: Any) -> tuple[str, ...]:

@@ -98,17 +98,15 @@ class Launches:
         links: dict[int, tuple[Origin, ...]] = {}
         kernels: dict[object, Kernel] = {}
         # A branch or a loop's body is a function of its own, written above the code that led to it.
-        functions, function = set(_FUNCTION.findall(text)), None
+        functions = set(_FUNCTION.findall(text))
         calls: dict[tuple[str | None, str], list[Step]] = collections.defaultdict(list)
         for (graph, called), steps in self._calls.items():
             calls[graph if graph in functions else None, called] += steps
         graphs = {graph for graph, _ in calls}
-        for number, line in enumerate(lines, 1):
-            if start := _FUNCTION.match(line):
-                function = start[1] if start[1] in graphs else None
-            call = _CALL.match(line)
-            if not call or not calls.get((function, call[1])):
+        for number, function, call in _in_order_of_running(lines, graphs):
+            if not calls.get((function, call[1])):
                 continue
+            line = lines[number - 1]
             kernel, buffers = self.steps[number] = calls[function, call[1]].pop(0)
             links[number] = kernel.origins
             if kernel.language == "library":
@@ -129,6 +127,26 @@ class Launches:
                 links |= _embedded(kernel, lines)
         linked = {number: origins for number, origins in sorted(links.items()) if origins}
         return Stage("", "python", "\n".join(lines), linked), list(kernels.values())
+
+
+def _in_order_of_running(
+    lines: list[str], graphs: set[str | None]
+) -> list[tuple[int, str | None, re.Match[str]]]:
+    """Each call's line and graph, with a branch's calls where the branch is called."""
+    bodies = collections.defaultdict(list)
+    function = None
+    for number, line in enumerate(lines, 1):
+        if start := _FUNCTION.match(line):
+            function = start[1] if start[1] in graphs else None
+        elif call := _CALL.match(line):
+            bodies[function].append((number, function, call))
+
+    def unfolded(name: str | None) -> Iterator[tuple[int, str | None, re.Match[str]]]:
+        for entry in bodies.pop(name, ()):
+            yield entry
+            yield from unfolded(entry[2][1])
+
+    return [entry for name in (None, *list(bodies)) for entry in unfolded(name)]
 
 
 def _value_of(output: Any) -> tuple[str, Any]:

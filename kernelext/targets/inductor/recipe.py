@@ -36,7 +36,7 @@ class Graph:
     origins: tuple[Origin, ...] = ()
     inputs: tuple[str, ...] = ()
     runs: int = 0  # a helper's graph may run many times from one line
-    outputs: tuple[str, ...] = ()  # labels, if a transformation gave them any
+    outputs: tuple[str, ...] = ()  # labels, where the cell or a transformation gave any
     # By the id of a hand-written kernel's launch: each line of that kernel, and its origin.
     written: dict[int, list[tuple[str, Origin]]] = dataclasses.field(default_factory=dict)
 
@@ -263,10 +263,10 @@ def join(
         outer = (title,) * bool(title)
         moved = [_moved(n, graph, outer, first_id, len(lines)) for n in part.nodes + part.terminals]
         ends = [at for at, node in enumerate(moved) if node.op == "output"]
-        for at, label in (
-            zip(ends, graph.outputs, strict=True) if len(ends) == len(graph.outputs) else ()
-        ):
-            moved[at] = dataclasses.replace(moved[at], name=label)
+        is_backward = name == "aten_backward" or any(node.backward for node in part.nodes)
+        if len(ends) == len(graph.outputs) and not is_backward:
+            for at, label in zip(ends, graph.outputs, strict=True):
+                moved[at] = dataclasses.replace(moved[at], name=label or moved[at].name)
         nodes += moved[: len(part.nodes)]
         terminals += moved[len(part.nodes) :]
         lines += part.text.split("\n")

@@ -1,0 +1,92 @@
+"""What other people's libraries do, in small: their containers, their state and their checks."""
+
+import pytest
+
+
+def ends(stage):
+    return [end.name for end in stage.terminals if end.op == "output"]
+
+
+def test_a_mapping_that_wraps_a_dictionary_is_labelled_as_one(either_nb):
+    either_nb("import collections\nbatch = collections.UserDict(ids=x + 1)")
+    assert either_nb("%trace batch['ids'] * 2").inputs == ("batch['ids']",)
+
+
+def test_outputs_are_labelled_as_written(either_nb):
+    either_nb("""
+        import collections, dataclasses
+        Pair = collections.namedtuple("Pair", "left right")
+
+        @dataclasses.dataclass
+        class Output:
+            logits: object
+            rest: object
+    """)
+    trace = either_nb("%%trace -t cpu\nout = Output(x + 1, {'k': [Pair(x * 2, x * 3)]})")
+    labels = {"out.logits", "out.rest['k'][0].left", "out.rest['k'][0].right"}
+    assert set(ends(next(iter(trace.stages.values())))) == labels
+    assert set(ends(trace.kernel_graph)) == labels
+
+
+def test_a_gradient_is_not_labelled_as_the_output(torch_nb):
+    trace = torch_nb("%%trace -t cpu --grad\ny = x * 2")
+    assert ends(trace.stages["aten"]) == ["y"]
+    assert ends(trace.stages["aten_backward"]) == ["grad x"]
+    assert ends(trace.kernel_graph).count("y") == 1
+
+
+def test_a_tensor_that_is_only_stored_keeps_its_name(torch_nb):
+    torch_nb("log = []")
+    trace = torch_nb("%%trace\nlog.append(x.sin())\ny = x.cos()")
+    assert set(ends(trace.stages["fx"])) == {"y", "sin"}
+
+
+def test_an_output_leads_to_no_global_of_its_class(jax_nb):
+    jax_nb("""
+        class Layer:
+            def __init__(self, a): self.a = a
+            def __call__(self): return self.a @ w
+    """)
+    trace = jax_nb("%trace Layer(x + 1)")
+    assert (trace.inputs, ends(trace.stages["jaxpr"])) == (("x",), ["result.a"])
+
+
+def test_what_a_jax_cell_stores_in_an_object_is_an_output(jax_nb):
+    jax_nb("import types\nmodel = types.SimpleNamespace(weight=w, bias=x)")
+    cell = "model.weight = jnp.sin(model.weight)\nx.sum()"
+    trace = jax_nb(f"%%kernels -t cpu\n{cell}")
+    assert ends(trace.stages["jaxpr"]) == ["result", "new model.weight"]
+    assert any("sine" in kernel.ops for kernel in trace.kernels)
+    assert jax_nb["model"].weight is jax_nb["w"]
+    assert ends(jax_nb(f"%%trace --grad --wrt x\n{cell}").stages["jaxpr"]) == ["grad x"]
+
+
+@pytest.mark.parametrize("magic", ["%%trace", "%%run_on cpu"])
+def test_a_cell_is_at_the_trace_level_of_the_notebook(jax_nb, magic):
+    """Flax asks, and refuses to change an object that was made at another."""
+    jax_nb("import jax.extend.core as core\nmade = core.get_opaque_trace_state()")
+    jax_nb("def is_inside(a):\n    assert core.get_opaque_trace_state() != made\n    return a")
+    jax_nb(f"{magic}\nassert core.get_opaque_trace_state() == made\njax.jit(is_inside)(x + 1)")
+
+
+def test_entering_no_grad_has_a_line(torch_nb):
+    trace = torch_nb("%%trace\nwith torch.no_grad():\n    y = x + 1\ny")
+    assert {node.lines for node in trace.stages["fx"].nodes} == {(2,), (3,)}
+
+
+@pytest.mark.parametrize(("to", "moves"), [("w.device", False), ("'cpu'", True)])
+def test_following_another_tensors_device_is_no_move(torch_nb, to, moves):
+    trace = torch_nb(f"%kernels -t metal x.sin().to({to}) * 2")
+    assert any("move to the CPU" in finding.message for finding in trace.findings) == moves
+
+
+def test_a_branchs_kernels_come_in_the_order_of_running(torch_nb):
+    trace = torch_nb("""
+        %%kernels -t cpu
+        y = x @ w
+        z = torch.cond(y.sum() > 0, lambda a: a.exp(), lambda a: a.sin(), (y,))
+        z.cumsum(0)
+    """)
+    lines = [max(kernel.lines) for kernel in trace.kernels]
+    assert lines == sorted(lines)
+    assert set(lines) == {2, 3, 4}
