@@ -3,7 +3,8 @@
 import type { AnyModel } from "@anywidget/types";
 import { type Finding, unpack } from "./wire";
 
-export type Path = [target: string, ...rest: (string | number)[]];
+/** In the explorer, one that starts with a target's name brings back that target's findings. */
+export type Path = (string | number)[];
 
 interface Reply {
   id: string;
@@ -39,7 +40,7 @@ export class Requests {
       const listen = (reply: Reply, buffers: DataView[]) => {
         if (reply.id !== id) return;
         clearTimeout(unheard);
-        if (reply.findings) this.onFindings(want[0], reply.findings);
+        if (reply.findings) this.onFindings(`${want[0]}`, reply.findings);
         if (reply.step !== undefined) onStep(reply.step);
         else if (reply.error !== undefined) fail(reply.error);
         else {
@@ -59,8 +60,8 @@ export class Requests {
   }
 
   /** For work that is too quick to need progress. */
-  get<T>(want: (string | number)[]): Promise<T> {
-    return this.ask<T>(want as Path, () => {}).answer;
+  get<T>(want: Path): Promise<T> {
+    return this.ask<T>(want, () => {}).answer;
   }
 
   private alive(): boolean {

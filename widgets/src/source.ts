@@ -54,7 +54,7 @@ export class SourcePane {
   }
 
   /** Each finding once. One that holds for only some of the targets names them. */
-  showFindings(targets: Target[]): void {
+  showFindings(targets: Pick<Target, "name" | "findings">[]): void {
     const merged = new Map<string, Finding & { holders: Set<string> }>();
     for (const { name, findings } of targets) {
       for (const finding of findings) {

@@ -1,4 +1,4 @@
-// The model's JSON form, with the highlighting and colours that kernelext/views adds.
+// What kernelext/views/payload.py sends for a trace.
 
 export type Place = [source: number, line: number];
 export type Value = [shape: (number | string)[], dtype: string];

@@ -3,21 +3,19 @@
 import type { RenderProps } from "@anywidget/types";
 import { twinHider } from "../dom";
 import { Requests } from "../requests";
+import { synced } from "../synced";
 import { unpack } from "../wire";
 import { DiffView } from "./view";
-import type { Comparison } from "./wire";
+import type { Comparison, Selection } from "./wire";
 
-async function render({ model, el: output }: RenderProps): Promise<() => void> {
+async function render({ model, el: output }: RenderProps): Promise<void> {
   const comparison = await unpack<Comparison>(model.get("payload"));
   const view = new DiffView(comparison, new Requests(model), (selection) => {
-    model.set("selection", selection);
-    model.save_changes();
+    tell(selection);
+    view.mark(selection);
   });
-  const follow = () => view.mark(model.get("selection"));
-  model.on("change:selection", follow);
   output.append(view.el, twinHider(model.get("twin")));
-  follow();
-  return () => model.off("change:selection", follow);
+  const tell = synced<Selection>(model, (selection) => view.mark(selection));
 }
 
 export default { render };

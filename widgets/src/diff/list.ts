@@ -2,7 +2,7 @@
 
 import { el } from "../dom";
 import { count, number } from "../format";
-import type { Requests } from "../requests";
+import type { Path, Requests } from "../requests";
 import { codeRow, pairRow, sourceRow } from "./rows";
 import type { Fold, Item, ListName, Pair, Row } from "./wire";
 
@@ -70,14 +70,14 @@ export class List {
   }
 
   /** Progress, and then any error, shows in `notice`. */
-  private async ask(want: (string | number)[], notice: HTMLElement): Promise<Row[] | null> {
+  private async ask(want: Path, notice: HTMLElement): Promise<Row[] | null> {
     const say = (text: string) => {
       notice.textContent = text;
     };
     say("Asking the kernel");
     notice.ariaBusy = "true";
     try {
-      return await this.requests.ask<Row[]>(want as [string], say).answer;
+      return await this.requests.ask<Row[]>(want, say).answer;
     } catch (error) {
       say(error instanceof Error ? error.message : `${error}`);
       return null;

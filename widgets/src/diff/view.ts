@@ -1,6 +1,6 @@
 // Two traces compared: the figures above, and below them operations or kernels side by side.
 
-import { button, el, frame, scrollWithin } from "../dom";
+import { button, el, frame, prose, scrollWithin } from "../dom";
 import { number } from "../format";
 import type { Requests } from "../requests";
 import { List } from "./list";
@@ -152,8 +152,7 @@ function figure([name, before, after, change]: Comparison["figures"][number]): H
 }
 
 function finding({ kind, message }: Comparison["findings"][number]): HTMLElement {
-  const parts = message.split("`").map((part, at) => (at % 2 ? el("code", "", part) : part));
-  const element = el("div", "", el("b", "", kind.replace("_", " ")), ...parts);
+  const element = el("div", "", el("b", "", kind.replace("_", " ")), ...prose(message));
   element.dataset.kind = kind;
   return element;
 }

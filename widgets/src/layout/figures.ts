@@ -1,6 +1,6 @@
 // A layout's charts, findings and legend.
 
-import { button, el } from "../dom";
+import { button, el, prose } from "../dom";
 import type { Chart, State, Summary } from "./wire";
 
 export const WORDS: Record<State, string> = {
@@ -44,9 +44,8 @@ export function finding(
   { kind, message, slot }: Summary["findings"][number],
   show: (slot: number) => void,
 ): HTMLElement {
-  const parts = message.split("`").map((part, i) => (i % 2 ? el("code", "", part) : part));
   const title = el("b", "", kind === "two_four" ? "2:4" : kind.replaceAll("_", " "));
-  const text = el("span", "", title, " ", ...parts);
+  const text = el("span", "", title, " ", ...prose(message));
   const note = el("div", "kx-finding", text, slot !== null && button("Show", () => show(slot)));
   note.dataset.kind = kind;
   return note;

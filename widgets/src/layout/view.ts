@@ -89,7 +89,7 @@ export class LayoutView {
       "kx-layout",
       el(
         "div",
-        "kx-layout-header",
+        "kx-toolbar kx-layout-header",
         title,
         batch,
         this.goTo(),

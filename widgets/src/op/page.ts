@@ -1,7 +1,7 @@
 // An operator's page: a list of its rules and stages, beside the one that is chosen.
 
 import { onDemand } from "../demand";
-import { button, code, el, Tabs } from "../dom";
+import { button, code, el, prose, Tabs } from "../dom";
 import { type Context, Deck, type Pane } from "../pane";
 import { TextPane } from "../text";
 import type { Listing } from "../wire";
@@ -104,11 +104,13 @@ export class PageView {
     if (others.length) fact("Overloads", el("div", "kx-op-links", ...links));
     for (const [title, values] of page.facts) fact(title, values.join(", "));
     const doc = page.doc.map(([kind, text]) =>
-      kind === "code" ? el("div", "kx-op-code", text) : prose(text),
+      kind === "code" ? el("div", "kx-op-code", text) : paragraph(text),
     );
     const title = page.doc_of ? `From the documentation of \`${page.doc_of}\`` : "No documentation";
-    const findings = page.findings.map(({ message }) => el("div", "kx-finding", prose(message)));
-    const docs = el("div", "kx-op-doc", el("h6", "", prose(title)), ...doc);
+    const findings = page.findings.map(({ message }) =>
+      el("div", "kx-finding", paragraph(message)),
+    );
+    const docs = el("div", "kx-op-doc", el("h6", "", paragraph(title)), ...doc);
     return { el: el("div", "kx-op-overview", ...findings, facts, docs), height: () => 0 };
   }
 
@@ -142,6 +144,6 @@ function lines({ text, spans }: Listing): HTMLElement {
   );
 }
 
-function prose(text: string): HTMLElement {
-  return el("p", "", ...text.split("`").map((part, i) => (i % 2 ? el("code", "", part) : part)));
+function paragraph(text: string): HTMLElement {
+  return el("p", "", ...prose(text));
 }

@@ -5,7 +5,7 @@ import { clamp, count, number } from "../format";
 import { Links } from "../links";
 import type { Requests } from "../requests";
 import { SourcePane } from "../source";
-import type { Target, Trace } from "../wire";
+import type { Trace } from "../wire";
 import { Frames } from "./frames";
 import { Lanes, mark } from "./lanes";
 import { block, map, tables } from "./values";
@@ -43,7 +43,7 @@ export class TimelineView {
     const trace = timeline as unknown as Trace;
     this.links = new Links(trace);
     this.source = new SourcePane(trace, this.links);
-    this.source.showFindings([{ name: "", findings: timeline.findings } as Target]);
+    this.source.showFindings([{ name: "", findings: timeline.findings }]);
     this.lanes = new Lanes(timeline, this.links, (at) => this.go(at));
     this.frames = new Frames(timeline, requests, {
       show: (shown) => this.show(shown),
@@ -82,7 +82,7 @@ export class TimelineView {
     const toFinding = () => this.seek(1, (at) => at in problems, true);
     return el(
       "div",
-      "kx-refs-header",
+      "kx-toolbar kx-refs-header",
       el("b", "", heading),
       el("span", "kx-kinds", ...legend),
       Object.keys(problems).length > 0 && button("Next finding", toFinding),
@@ -92,13 +92,10 @@ export class TimelineView {
     );
   }
 
-  /** Names in a finding become code, and a click on it goes to its next event. */
+  /** A click on a finding goes to its next event. */
   private linkFindings(): void {
     const { problems, origin, origins } = this.timeline;
     for (const note of this.source.content.querySelectorAll<HTMLElement>(".kx-finding")) {
-      const message = note.lastChild?.textContent ?? "";
-      const pieces = message.split("`").map((text, i) => (i % 2 ? el("code", "", text) : text));
-      note.lastChild?.replaceWith(...pieces);
       let row = note.previousElementSibling as HTMLElement | null;
       while (row && !row.dataset.place) row = row.previousElementSibling as HTMLElement | null;
       const isOfLine = (at: number) =>
