@@ -1,6 +1,5 @@
 """`%irdiff`: two traces to a `Diff`. Imports no framework."""
 
-import gc
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from kernelext.diffing.kernels import compare_kernels
 from kernelext.diffing.operations import Comparison
 from kernelext.diffing.text import compare_text
 from kernelext.errors import Unavailable, UsageError, unknown
+from kernelext.garbage import uncollected
 from kernelext.model import Finding, Stage, Trace
 from kernelext.model.bench import Bench
 from kernelext.model.diff import Diff, OperationPair, Text
@@ -112,15 +112,10 @@ def _compare(
 ) -> tuple[tuple[OperationPair, ...], list[Finding]]:
     _refuse_if_large(stages[0] + stages[1])
     progress.step("Aligning operations")
-    collecting = gc.isenabled()
-    gc.disable()  # this makes millions of objects and no cycle: collecting doubles its time
-    try:
+    with uncollected():
         graphs = (graph_of(own, t.inputs, t.sources) for t, own in zip(traces, stages, strict=True))
         comparison = Comparison(*graphs)
         return comparison.pairs(), list(comparison.findings())
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _breaks(before: Trace, after: Trace) -> list[Finding]:

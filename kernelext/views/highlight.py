@@ -5,6 +5,7 @@ name. What follows the last span is plain.
 """
 
 import re
+import string
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import groupby
@@ -19,6 +20,9 @@ from kernelext.model.stage import Listing
 BUDGET = 500_000  # characters lexed for one message, seconds at worst; later ones stay plain
 _LONGEST_LINE = 600
 _ZEROS = str.maketrans("123456789", "0" * 9)
+# A jaxpr numbers its variables in letters, which matter only in keywords and numbers.
+_ZEROS_AND_AS = _ZEROS | str.maketrans(string.ascii_lowercase, "a" * 26)
+_JAXPR_WORDS = re.compile(r"(?:lambda|let|inf?)\b|\d[exf]")
 _MLIR = re.compile(r"^\s*(module\b.*\{|%\w+ = )", re.MULTILINE)
 
 _STRING = (r'"[^"\n]*"', String)
@@ -160,7 +164,8 @@ class Highlighter:
     def _line(self, language: str, line: str) -> str:
         if language == "library":  # the call as its compiler wrote it: XLA's HLO, Inductor's Python
             language = "hlo" if "%" in line else "python"
-        shape = (language, line.translate(_ZEROS))
+        names_only = language == "jaxpr" and not _JAXPR_WORDS.search(line)
+        shape = (language, line.translate(_ZEROS_AND_AS if names_only else _ZEROS))
         if shape not in self._known and self._budget > 0:
             self._budget -= len(line)
             self._known[shape] = _encode(_styles(language, line))

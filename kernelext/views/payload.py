@@ -5,6 +5,7 @@ import json
 from dataclasses import asdict, replace
 from typing import Any
 
+from kernelext.garbage import uncollected
 from kernelext.model import Kernel, Origin, Place, Stage, Stages, Trace
 from kernelext.model.costs import Costs
 from kernelext.model.stage import Listing
@@ -20,6 +21,7 @@ MOST_NODES = 250_000
 _MOST_POINTS, _MOST_ALIVE = 240, 12
 
 
+@uncollected()
 def trace_payload(trace: Trace) -> Json:
     """What all targets share, once, and a column for each target that is shown."""
     colours = line_colours(trace)
@@ -59,6 +61,7 @@ def findings_payload(trace: Trace) -> list[Json]:
     return [asdict(finding) for finding in trace.findings]
 
 
+@uncollected()
 def stage_payload(
     stage: Stage, highlighter: Highlighter | None = None, first: Stage | None = None
 ) -> Json:
@@ -118,7 +121,7 @@ def costs_payload(costs: Costs) -> Json:
 
 def pack(payload: Any) -> bytes:
     """Compiler output shrinks about tenfold, which counts when the kernel is far away."""
-    text = json.dumps(payload, separators=(",", ":"))
+    text = json.dumps(payload, separators=(",", ":"), check_circular=False)
     return gzip.compress(text.encode(), compresslevel=3, mtime=0)
 
 

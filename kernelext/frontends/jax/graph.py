@@ -15,24 +15,30 @@ from jax.extend import core
 from kernelext.cell.sources import Sources
 from kernelext.errors import Unavailable, first_line
 from kernelext.frontends.jax import refs, sharding, sparse
-from kernelext.frontends.jax.groups import user_frames
+from kernelext.frontends.jax.groups import UserFrame, user_frames
 from kernelext.frontends.jax.reader import Reader
 from kernelext.frontends.jax.staging import Staged
+from kernelext.garbage import uncollected
 from kernelext.model import Node, Origin, Place, Stage
 from kernelext.targets.xla.program import AbstractProgram, Tags
 
 _MOST_VALUES = 6
 
 
+@uncollected()
 def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
     tags = Tags()
 
     known: dict[int, tuple[Place, ...]] = {}
     touching = functools.cache(lambda: _by_variable(staged.jaxpr))
 
+    @functools.cache
+    def at(*frames: UserFrame) -> tuple[Place, ...]:
+        return sources.places((f.filename, f.line) for f in frames)
+
     def own(eqn: Any) -> tuple[Place, ...]:
         if id(eqn) not in known:
-            known[id(eqn)] = sources.places((f.filename, f.line) for f in user_frames(eqn))
+            known[id(eqn)] = at(*user_frames(eqn))
         return known[id(eqn)]
 
     def place(eqns: tuple[Any, ...], backward: bool) -> tuple[Origin, ...]:

@@ -283,8 +283,9 @@ def _details(eqn: Any) -> tuple[tuple[str, str], ...]:
         (i, atom.val) for i, atom in enumerate(eqn.invars) if isinstance(atom, core.Literal)
     ]
     details = [(f"operand {index}", str(value)) for index, value in literals]
+    has_bodies = any(core.jaxprs_in_params(eqn.params))
     for key, value in eqn.params.items():
-        if value is None or any(True for _ in core.jaxprs_in_params({key: value})):
+        if value is None or (has_bodies and any(core.jaxprs_in_params({key: value}))):
             continue
         if " at 0x" not in (shown := str(value)):
             details.append((key, shown[:200]))
@@ -293,4 +294,7 @@ def _details(eqn: Any) -> tuple[tuple[str, str], ...]:
 
 def _value(aval: Any) -> Value:
     shape = tuple(d if isinstance(d, int) else str(d) for d in getattr(aval, "shape", ()))
-    return Value(shape, str(getattr(aval, "dtype", type(aval).__name__)))
+    return Value(shape, _dtype_name(getattr(aval, "dtype", type(aval).__name__)))
+
+
+_dtype_name = functools.lru_cache(maxsize=64)(str)  # NumPy spells it out anew each time
