@@ -12,6 +12,7 @@ from kernelext.cell.text import CellText
 from kernelext.errors import Unavailable, UsageError, unknown
 from kernelext.frontends.request import Request, Transform
 from kernelext.history import history, recorded
+from kernelext.interrupts import interrupted_safely
 from kernelext.layouts.layout import Layout
 from kernelext.model import Check, Devices, Trace
 from kernelext.runtime import devices as attached
@@ -176,6 +177,7 @@ def sparse(
     return Layout.of(array, "", formats, text, bench)
 
 
+@interrupted_safely
 def run_on(
     fn: Callable[..., Any],
     /,

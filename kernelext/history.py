@@ -11,6 +11,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from IPython.core.getipython import get_ipython
 
+from kernelext.interrupts import interrupted_safely
+
 MOST_ENTRIES = 100
 MOST_OF_A_CELL = 20  # so that one loop doesn't push out every other cell
 MOST_BYTES = 2**24  # of arrays in one result. Up to this size, a layout has copies of its own.
@@ -103,7 +105,7 @@ def recorded(twin: Callable[P, R]) -> Callable[P, R]:
         __tracebackhide__ = True
         return history.record(twin(*args, **flags), twin.__name__)
 
-    return recording
+    return interrupted_safely(recording)
 
 
 def _is_large(result: object) -> bool:

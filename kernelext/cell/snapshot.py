@@ -6,9 +6,7 @@ import copy
 import functools
 import itertools
 import random
-import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +16,7 @@ import psutil
 from kernelext.cell import files
 from kernelext.cell.reach import Reach, is_opaque_iterator
 from kernelext.errors import Unavailable, UsageError
+from kernelext.interrupts import deferred_interrupts
 
 Undo = Callable[[], object]
 
@@ -75,22 +74,6 @@ def untouched(reach: Reach) -> Iterator[Snapshot]:
         yield snapshot
     finally:
         snapshot.restore()
-
-
-@contextlib.contextmanager
-def deferred_interrupts() -> Iterator[None]:
-    """An impatient second interrupt must not leave the notebook half restored."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received: list[int] = []
-    handler = signal.signal(signal.SIGINT, lambda number, frame: received.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-    if received:
-        signal.raise_signal(signal.SIGINT)
 
 
 def fresh_caches(reach: Reach) -> dict[int, Any]:

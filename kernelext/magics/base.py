@@ -11,6 +11,7 @@ from IPython.core.magic import Magics, needs_local_scope, no_var_expand
 from kernelext.cell import text
 from kernelext.errors import UsageError
 from kernelext.history import history
+from kernelext.interrupts import interrupted_safely
 from kernelext.magics import flags, stacking
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ OUTPUTS = (
 
 def takes_code(*options: Decorator) -> Decorator:
     def decorate(method: Any) -> Any:
-        method = stacking.stackable(method)
+        method = interrupted_safely(stacking.stackable(method))
         for option in reversed(options):
             method = option(method)
         method = arguments.magic_arguments()(method)

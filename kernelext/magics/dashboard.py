@@ -5,6 +5,7 @@ from typing import Any
 from IPython.core import magic_arguments as arguments
 from IPython.core.magic import line_magic, magics_class, output_can_be_silenced
 
+from kernelext.interrupts import interrupted_safely
 from kernelext.magics.base import BIND, TEXT, Base
 
 
@@ -15,6 +16,7 @@ class DashboardMagics(Base):
     @arguments.magic_arguments()
     @BIND
     @TEXT
+    @interrupted_safely
     def dashboard(self, line: str) -> Any:
         """Show the devices' memory and each cell's results. Open any result, or compare two.
 

@@ -5,6 +5,7 @@ from typing import Any
 from IPython.core import magic_arguments as arguments
 from IPython.core.magic import line_cell_magic, line_magic, magics_class, output_can_be_silenced
 
+from kernelext.interrupts import interrupted_safely
 from kernelext.magics.base import BIND, OUTPUTS, TEXT, Base, Scope, takes_code
 
 
@@ -146,6 +147,7 @@ class RunningMagics(Base):
     @arguments.magic_arguments()
     @BIND
     @TEXT
+    @interrupted_safely
     def devices(self, line: str) -> Any:
         """List the devices that JAX and PyTorch can run on here, without starting either.
 

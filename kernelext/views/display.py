@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.display import publish_display_data
 
+from kernelext.interrupts import interrupted_safely
 from kernelext.model import Check, Devices, Run, Trace
 from kernelext.views import live, receipts
 from kernelext.views.text import trace_text
@@ -46,6 +47,7 @@ def card_widget(html: str, rows: int = 0) -> Any:
     return Card(html, rows)
 
 
+@interrupted_safely
 def show_twice(
     result: Any,
     noun: str,
@@ -64,6 +66,7 @@ def show_twice(
         show_widget(widget(mark), noun)
 
 
+@interrupted_safely
 def show_layout(layout: "Layout") -> None:
     """The picture goes first. Validation and the static twin follow while it is looked at."""
     from kernelext.views.code import style
