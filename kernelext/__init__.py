@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         trace,
     )
     from kernelext.atlas import op
+    from kernelext.caches import clear_caches
     from kernelext.diffing import irdiff
     from kernelext.errors import Unavailable
     from kernelext.layouts.layout import Layout
@@ -50,6 +51,7 @@ __all__ = [
     "Unavailable",
     "bench",
     "check",
+    "clear_caches",
     "dashboard",
     "devices",
     "fx",
@@ -71,7 +73,7 @@ _HOMES = {"Layout": "layouts.layout", "Unavailable": "errors", "op": "atlas"}
 _HOMES |= {"Op": "model.op", "Refs": "model.refs", "Bench": "model.bench"}
 _HOMES |= {"bench": "timing", "recompiles": "recompiling"}
 _HOMES |= {"load": "saving", "irdiff": "diffing", "Diff": "model.diff"}
-_HOMES |= {"dashboard": "views.dashboard", "show": "views.composed"}
+_HOMES |= {"dashboard": "views.dashboard", "show": "views.composed", "clear_caches": "caches"}
 
 
 def __getattr__(name: str) -> Any:

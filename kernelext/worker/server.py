@@ -1,7 +1,9 @@
 """The helper process's main loop."""
 
+import contextlib
 import os
 import pkgutil
+import shutil
 import signal
 import socket
 import sys
@@ -34,11 +36,16 @@ def _answer(channel: Channel, function: str, args: tuple[object, ...], wants_rep
         channel.send(reply)
 
 
-def _die_with_the_notebook() -> None:
+def _die_with_the_notebook(folder: str) -> None:
     os.read(sys.stdin.fileno(), 1)
-    os.killpg(os.getpid(), signal.SIGKILL)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_die_with_the_notebook, daemon=True).start()
-    serve(Channel(socket.socket(fileno=int(sys.argv[1]))))
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the notebook may ignore it
+    watcher = threading.Thread(target=_die_with_the_notebook, args=[sys.argv[2]], daemon=True)
+    watcher.start()
+    with contextlib.suppress(EOFError, ConnectionError):
+        serve(Channel(socket.socket(fileno=int(sys.argv[1]))))
+    watcher.join()

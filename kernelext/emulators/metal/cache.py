@@ -3,8 +3,10 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +15,8 @@ import platformdirs
 from kernelext.errors import Unavailable
 
 MOST_BYTES = 256 * 2**20
+_BUILT, _SCRATCH = re.compile("[0-9a-f]{32}"), "building-"
+_ABANDONED = 600  # seconds, after which a build's process is taken to have been killed
 
 
 def location() -> Path:
@@ -24,13 +28,13 @@ def entry(root: Path, key: str, make: Callable[[Path], None], *files: str) -> Pa
     """The folder in which `make` has put those files, now or earlier."""
     built = root / hashlib.sha256(key.encode()).hexdigest()[:32]
     try:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if built.exists():
+        _make_private(root)
+        with contextlib.suppress(FileNotFoundError):  # another notebook may prune it at any time
+            os.utime(built)
             if all((built / name).exists() for name in files):
-                os.utime(built)
                 return built
             shutil.rmtree(built)  # a disk cleaner has been here
-        with tempfile.TemporaryDirectory(dir=root, ignore_cleanup_errors=True) as scratch:
+        with tempfile.TemporaryDirectory("", _SCRATCH, root, ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch, "build")
             folder.mkdir()
             make(folder)
@@ -39,7 +43,7 @@ def entry(root: Path, key: str, make: Callable[[Path], None], *files: str) -> Pa
             except OSError:
                 if not built.exists():  # else another notebook has just built the same
                     raise
-        _prune(root, built)
+        _prune(root, MOST_BYTES, built)
     except OSError as error:
         raise Unavailable(
             f"The Metal emulator can't build in {root}: {error.strerror}. "
@@ -48,11 +52,34 @@ def entry(root: Path, key: str, make: Callable[[Path], None], *files: str) -> Pa
     return built
 
 
-def _prune(root: Path, kept: Path) -> None:
-    """The least recently used go first."""
-    room = MOST_BYTES
-    with contextlib.suppress(FileNotFoundError):  # another notebook is pruning too
-        for folder in sorted(root.glob("*/"), key=lambda path: -path.stat().st_mtime):
-            room -= sum(path.stat().st_size for path in folder.rglob("*"))
-            if room < 0 and folder != kept:
+def clear(root: Path) -> None:
+    _prune(root, 0)
+
+
+def _make_private(root: Path) -> None:
+    """What is found here is loaded and run, so nobody else may write it."""
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if (status := root.stat()).st_uid != os.geteuid():
+        raise Unavailable(
+            f"The Metal emulator's cache, {root}, is another user's. "
+            "Name a folder of your own in $KERNELEXT_CACHE."
+        )
+    if status.st_mode & 0o077:
+        root.chmod(0o700)
+
+
+def _prune(root: Path, room: int, kept: Path | None = None) -> None:
+    """The least recently used go first. A build that another notebook is making stays."""
+    found = []
+    for folder in root.glob("*/"):
+        with contextlib.suppress(FileNotFoundError):  # another notebook is pruning too
+            used = folder.stat().st_mtime
+            if _BUILT.fullmatch(folder.name):
+                found.append((used, sum(path.stat().st_size for path in folder.rglob("*")), folder))
+            elif folder.name.startswith(_SCRATCH) and time.time() - used > _ABANDONED:
+                shutil.rmtree(folder)
+    for _, size, folder in sorted(found, reverse=True):
+        room -= size
+        if room < 0 and folder != kept:
+            with contextlib.suppress(FileNotFoundError):
                 shutil.rmtree(folder)

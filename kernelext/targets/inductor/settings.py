@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch._functorch.config
 import torch._inductor.config
+from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 from torch.nn import attention
 
 from kernelext.cell.torch_state import matmul_precision, overrides
@@ -40,6 +41,7 @@ class Settings:
     inductor: dict[str, Any]
     functorch: dict[str, Any]
     left_out: tuple[str, ...]  # Inductor's options that can't be honoured
+    headers: str  # torch's precompiled ones, which hold nothing of a cell and take seconds to make
 
     @classmethod
     def now(cls) -> "Settings":
@@ -58,11 +60,15 @@ class Settings:
             _values(config) | dict.fromkeys(_NEED_A_RUN, False),
             _values(torch._functorch.config),
             tuple(left_out),
+            f"{default_cache_dir()}/precompiled_headers",
         )
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
         """For the helper, where each request sets all of it."""
+        from torch._inductor import codecache
+
+        codecache._HEADER_DIR, codecache._HEADER_LOCK_DIR = self.headers, f"{self.headers}/locks"
         torch.set_default_dtype(self.default_dtype)
         torch.set_num_threads(self.threads)
         torch.set_float32_matmul_precision(self.matmul_precision or "highest")

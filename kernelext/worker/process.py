@@ -1,0 +1,78 @@
+"""One helper process, from its start to its end, with the folder that takes all that it writes."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from kernelext.errors import Unavailable
+from kernelext.worker.channel import Channel
+
+# Compilers keep something of every graph, and can't be made to let go but by ending them.
+MOST_MEMORY, MOST_ON_DISK = 2 * 2**30, 256 * 2**20
+
+
+class Process:
+    def __init__(self, environment: dict[str, str]) -> None:
+        with contextlib.ExitStack() as stack:
+            try:
+                self.folder = Path(tempfile.mkdtemp(prefix="kernelext-"))
+                stack.callback(shutil.rmtree, self.folder, ignore_errors=True)
+                self._log = stack.enter_context(tempfile.TemporaryFile(dir=self.folder))
+                ours, theirs = map(stack.enter_context, socket.socketpair())
+                with theirs:
+                    self._child = self._spawn(theirs.fileno(), environment)
+            except OSError as error:
+                raise Unavailable(f"The helper process can't start: {error}") from None
+            self._resources = stack.pop_all()
+        self.pid, self.channel = self._child.pid, Channel(ours)
+
+    def _spawn(self, end: int, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+        # In the user's own caches, a file that a kill cuts short would break their next compile.
+        places = {
+            "TMPDIR": str(self.folder),
+            "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"),
+            "TRITON_CACHE_DIR": str(self.folder / "triton"),
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        }
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "kernelext.worker.server", str(end), self.folder],
+            stdin=subprocess.PIPE,  # its end tells the helper that we're gone
+            stdout=self._log,
+            stderr=self._log,
+            pass_fds=[end],
+            env={**os.environ, **places, **environment},
+            start_new_session=True,  # a terminal's Ctrl-C is for the notebook to handle
+        )
+
+    def is_usable(self) -> bool:
+        return self._child.poll() is None and self.folder.exists()  # a disk cleaner may take it
+
+    def has_outgrown(self) -> bool:
+        on_disk = sum(path.lstat().st_size for path in self.folder.rglob("*"))
+        return on_disk > MOST_ON_DISK or psutil.Process(self.pid).memory_info().rss > MOST_MEMORY
+
+    def end(self) -> None:
+        with self._resources:
+            if self._child.poll() is None:
+                # A compiler that it has started takes this as its cue to delete what it is writing.
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self.pid, signal.SIGTERM)
+                self._child.kill()
+            self._child.communicate()
+
+    def obituary(self) -> str:
+        code, log = self._child.wait(), self._log
+        killed = code < 0 and f"was killed by {signal.Signals(-code).name}"
+        how = killed or f"exited with code {code}"
+        log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
+        last = log.read().decode(errors="replace").strip().splitlines()[-1:]
+        said = f" Its last words: {last[0][:200]}" if last and code != -signal.SIGKILL else ""
+        return f"The helper process {how}. Your notebook is unharmed: try again.{said}"
