@@ -21,6 +21,13 @@ class View(anywidget.AnyWidget):
     selection = traitlets.Dict().tag(sync=True)
     static: Callable[[], str] | None = None
 
+    def __init_subclass__(cls) -> None:
+        # Given a path, anywidget has each instance listen for edits, which keeps it for ever.
+        for name in ("_esm", "_css"):
+            if isinstance(path := vars(cls).get(name), Path):
+                setattr(cls, name, path.read_text("utf-8"))
+        super().__init_subclass__()
+
     def __init__(self, **traits: Any) -> None:
         super().__init__(layout={**_SHARE, "margin": "0 2px"}, **traits)
 
