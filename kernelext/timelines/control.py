@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from kernelext.checks.jax.eager import scan_arity
+from kernelext.jaxprs import scan_arity
 from kernelext.timelines import values
 from kernelext.timelines.machine import Machine, Rule
 from kernelext.timelines.tape import Site, Stop, View

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from kernelext.checks.jax.eager import UNNAMED, body_of
 from kernelext.errors import first_line
 from kernelext.frontends.jax.groups import is_transposed, user_frames
 from kernelext.frontends.jax.refs import is_ref
+from kernelext.jaxprs import UNNAMED, body_of
 from kernelext.timelines import values
 from kernelext.timelines.tape import Site, Stop, Tape, View
 

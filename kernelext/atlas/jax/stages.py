@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from kernelext.atlas.jax.samples import Sample
 from kernelext.errors import Unavailable, first_line
+from kernelext.jaxprs import is_floating, of_some
 from kernelext.model import Stage
 
 Function = Callable[..., Any]
@@ -56,20 +56,15 @@ def lower_sample(call: str, x64: bool) -> Stage:
         return compute("stablehlo", sample.function(), sample.shapes, "cpu")
 
 
-def _is_floating(value: Any) -> bool:
-    return hasattr(value, "dtype") and bool(jnp.issubdtype(value.dtype, jnp.inexact))
-
-
 def _differentiable(function: Function, shapes: Sequence[Any]) -> tuple[list[int], Function]:
     """The floating inputs' positions, and a function of all inputs and then of just those."""
-    floating = [at for at, shape in enumerate(shapes) if _is_floating(shape)]
+    floating = [at for at, shape in enumerate(shapes) if is_floating(shape)]
     if not floating:
         raise Unavailable("This call has no floating-point input, so it has no derivative.")
 
     def partial(inputs: Sequence[Any], *varied: Any) -> list[Any]:
-        replaced = dict(zip(floating, varied, strict=True))
-        outputs = function(*(replaced.get(at, value) for at, value in enumerate(inputs)))
-        if not (kept := list(filter(_is_floating, jax.tree.leaves(outputs)))):
+        outputs = of_some(function, inputs, floating)(*varied)
+        if not (kept := list(filter(is_floating, jax.tree.leaves(outputs)))):
             raise Unavailable("This call has no floating-point output, so it has no derivative.")
         return kept
 

@@ -10,11 +10,10 @@ import numpy as np
 from jax.extend import core
 
 from kernelext.checks import compare
+from kernelext.jaxprs import UNNAMED, body_of, scan_arity
 
 Convert = Callable[[Any], Any]
 
-_CALLS = {"jit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call"}
-_CALLS |= {"checkpoint", "remat", "remat2", "eval_jaxpr", "custom_vmap_call"}
 _PRINTS = {"debug_print", "debug_callback"}  # the compiled run has printed them
 # These mean something else in another dtype, or say so only inside their parameters.
 _FIXED = ("bitcast", "callback", "ffi", "nextafter", "reduce_precision", "rng", "random")
@@ -70,14 +69,6 @@ def to_array(value: Any) -> compare.Array:
     return compare.Array(plain.astype(np.int8) if is_custom else array, array.dtype.name)
 
 
-def body_of(eqn: Any) -> Any:
-    """The closed jaxpr of a plain call, or None."""
-    body = eqn.params.get("jaxpr", eqn.params.get("call_jaxpr", eqn.params.get("call")))
-    if eqn.primitive.name not in _CALLS:
-        return None
-    return body if hasattr(body, "consts") else core.ClosedJaxpr(body, ())
-
-
 def evaluate(jaxpr: Any, arguments: Sequence[Any], wide: Convert | None = None) -> list[Any]:
     """`arguments` are its constants, and then its inputs. `wide` makes each value a float64."""
     env = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
@@ -130,17 +121,6 @@ def _apply(eqn: Any, values: list[Any], wide: Convert | None) -> Sequence[Any]:
     )
     results = jax.core.eval_jaxpr(alone, (), *values)
     return list(map(wide, results)) if wide else results
-
-
-UNNAMED = jax.make_jaxpr(lambda: ())().jaxpr.debug_info.with_unknown_names()
-
-
-def scan_arity(params: dict[str, Any]) -> tuple[int, int]:
-    """How many of a scan's operands are fixed, and how many carried."""
-    if "ft_in" in params:  # from jax 0.12
-        fixed, carried, _ = map(len, params["ft_in"].unpack())
-        return fixed, carried
-    return params["num_consts"], params["num_carry"]
 
 
 def _scan(eqn: Any, values: list[Any], call: Callable[..., list[Any]]) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from kernelext.errors import UsageError
 from kernelext.frontends.jax import sharding, sparse
 from kernelext.frontends.jax.staging import Staged, restage
 from kernelext.frontends.request import Request
+from kernelext.jaxprs import is_floating, of_some
 from kernelext.targets.xla.program import frozen_inputs
 
 Function = Callable[..., list[Found]]
@@ -92,7 +93,7 @@ def without_forward_rule(jaxpr: Any) -> Iterator[Any]:
 
 
 def _is_floating(value: Any) -> bool:
-    return bool(jnp.issubdtype(jax.typeof(value).dtype, jnp.inexact))
+    return is_floating(jax.typeof(value))
 
 
 def _chosen(staged: Staged, request: Request, flag: str) -> dict[int, str]:
@@ -113,12 +114,6 @@ def _unlabelled(function: Function, labels: list[str]) -> Callable[..., list[Any
         return [found.value for found in outputs]
 
     return values
-
-
-def _of_some(function: Function, arrays: Sequence[Any], chosen: dict[int, str]) -> Function:
-    return lambda *some: function(
-        *(dict(enumerate(arrays)) | dict(zip(chosen, some, strict=True))).values()
-    )
 
 
 def _vmap(function: Function, in_axes: list[int | None]) -> Function:
@@ -143,7 +138,7 @@ def _jvp(function: Function, chosen: dict[int, str]) -> Function:
         labels: list[str] = []
         primals = [arrays[at] for at in chosen]
         ones = [_ones(label, arrays[at]) for at, label in chosen.items()]
-        inner = _unlabelled(_of_some(function, arrays, chosen), labels)
+        inner = _unlabelled(of_some(function, arrays, chosen), labels)
         outputs, tangents = jax.jvp(inner, primals, ones)
         pairs = zip(labels, tangents, strict=True)
         found = [Found(f"tangent {label}", t) for label, t in pairs if _is_floating(t)]
@@ -157,7 +152,7 @@ def _jvp(function: Function, chosen: dict[int, str]) -> Function:
 def _grad(function: Function, chosen: dict[int, str], with_outputs: bool) -> Function:
     def pulled(*arrays: Any) -> list[Found]:
         labels: list[str] = []
-        inner = _unlabelled(_of_some(function, arrays, chosen), labels)
+        inner = _unlabelled(of_some(function, arrays, chosen), labels)
 
         def total(*some: Any) -> Any:
             outputs = inner(*some)

@@ -4,9 +4,9 @@ import functools
 import re
 from collections.abc import Iterator
 
-from kernelext.costs.hlo import flops, traffic
 from kernelext.model import Kernel, Stages
 from kernelext.targets.xla import collectives
+from kernelext.targets.xla.costs import flops, traffic
 from kernelext.targets.xla.dumps import Dumps
 from kernelext.targets.xla.hlo import Computation, Instruction, Module
 from kernelext.targets.xla.hlo_graph import CONTROL_FLOW
