@@ -17,7 +17,7 @@ import kernelext
 from kernelext.views.answering import STATIC
 from kernelext.views.layout import answers
 from kernelext.views.layout.static import layout_html
-from kernelext.views.payload import pack
+from kernelext.views.wire import pack
 
 
 def banded(n):

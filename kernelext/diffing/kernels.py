@@ -7,6 +7,7 @@ from kernelext.diffing.operations import NOTHING, interleaved
 from kernelext.diffing.text import Code
 from kernelext.model import Kernel
 from kernelext.model.diff import Difference, KernelPair, OperationPair
+from kernelext.wording import count
 
 _MOST_SHARING = 32  # an operation that is in more kernels than this tells none of them apart
 _FIGURES = {
@@ -86,15 +87,12 @@ def _differences(old: _Described, new: _Described, untouched: bool) -> Iterator[
         untouched and old.unordered == new.unordered
     ):
         ours, theirs = len(old.code.lines), len(new.code.lines)
-        yield Difference("code", _lines(ours), _lines(theirs) + ", edited" * (ours == theirs))
+        edited = ", edited" * (ours == theirs)
+        yield Difference("code", count(ours, "line"), count(theirs, "line") + edited)
     for name, figure in _FIGURES.items():
         values = getattr(old.kernel, figure), getattr(new.kernel, figure)
         if values[0] != values[1]:
             yield Difference(name, *map(_figure, values))
-
-
-def _lines(count: int) -> str:
-    return f"{count:,} line{'s' * (count != 1)}"
 
 
 def _figure(value: object) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from kernelext.model import Edge, Node, Value
+from kernelext.wording import short_type
 
 Settings = tuple[tuple[str, str], ...]
 
@@ -27,13 +28,8 @@ _NAMES = {"name", "debug_info", "kernel_idx", "constant_args_idx"}
 _CLIPPED = 200  # where the front ends cut a detail
 
 
-def value_text(value: Value) -> str:
-    dtype = re.sub(r"^(b?f)loat|^(u)int|^(i)nt|^(c)omplex", r"\1\2\3\4", value.dtype)
-    return f"{dtype}[{','.join(map(str, value.shape))}]"
-
-
 def result_text(values: tuple[Value, ...]) -> str:
-    return _SYMBOL.sub("s", ", ".join(map(value_text, values)))
+    return _SYMBOL.sub("s", ", ".join(short_type(dtype, shape) for shape, dtype in values))
 
 
 def bare(op: str) -> str:

@@ -28,7 +28,7 @@ class Mismatch:
 
     def plot(self, ax: Any = None) -> Any:
         """Where the errors lie, as a matplotlib figure."""
-        from kernelext.views.errors import plot
+        from kernelext.views.mismatches import plot
 
         return plot(self, ax)
 

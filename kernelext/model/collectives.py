@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from kernelext.model.graph import Node, Value
 from kernelext.model.source import Finding, Origin, cell_lines, innermost_line
 from kernelext.model.stage import Stage
+from kernelext.wording import aligned, array_type
 
 _BAR = 12  # characters
 
@@ -73,11 +74,11 @@ def table(
         for value in values
     ]
     links = {len(lines) + at: v.origins for at, v in enumerate(values, 1) if v.origins}
-    lines += _aligned(rows)
+    lines += aligned(rows)
     for op, title in (("input", "Inputs"), ("output", "Outputs, as compiled")):
         nodes = [node for node in terminals if node.op == op and node.outputs]
-        pieces = [(n.name, n.sharding or "", _typed(n.outputs[0])) for n in nodes]
-        lines += ["", f"# {title}, and one device's piece of each", *_aligned(pieces)] * bool(nodes)
+        pieces = [(n.name, n.sharding or "", array_type(n.dtypes[0], n.shapes[0])) for n in nodes]
+        lines += ["", f"# {title}, and one device's piece of each", *aligned(pieces)] * bool(nodes)
     return CollectivesStage("collectives", "table", "\n".join(lines), links, values=tuple(values))
 
 
@@ -85,12 +86,3 @@ def _repeats(value: Collective) -> str:
     if value.runs is None:
         return "in a loop of unknown length"
     return f"{value.runs:,} times in a loop" * (value.runs != 1)
-
-
-def _typed(value: Value) -> str:
-    return f"{value.dtype}[{','.join(map(str, value.shape))}]"
-
-
-def _aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

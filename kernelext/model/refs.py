@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelext.model.history import History, Selection
 from kernelext.model.source import Finding, Origin, Source, innermost_line
+from kernelext.wording import count
 
 Block = tuple[tuple[int, int], ...]  # start and stop along each axis
 
@@ -131,7 +132,7 @@ class Refs:
     def __repr__(self) -> str:
         names = ", ".join([*self.lanes][:8] + ["..."] * (len(self.lanes) > 8)) or "no Refs"
         counts = {"event": len(self.events), "finding": len(self.findings)}
-        parts = [f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n]
+        parts = [count(n, noun) for noun, n in counts.items() if n]
         return f"Refs({names}{': ' * bool(parts)}{', '.join(parts)})"
 
     def _ipython_display_(self) -> None:

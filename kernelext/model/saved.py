@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from kernelext.model.graph import Edge, Node
 from kernelext.model.source import Origin, cell_lines
 from kernelext.model.stage import Stage
+from kernelext.wording import array_type
 
 IsView = Callable[[str], bool]  # of an operation's name
 
@@ -70,7 +71,7 @@ def _table(values: Iterable[Saved]) -> SavedStage:
     given = [value for value in ordered if value.op in ("input", "constant")]
     computed = [value for value in ordered if value.op not in ("input", "constant")]
     largest = max((value.nbytes or 0 for value in ordered), default=0)
-    types = {value: f"{value.dtype}[{','.join(map(str, value.shape))}]" for value in ordered}
+    types = {value: array_type(value.dtype, value.shape) for value in ordered}
     width = max(map(len, types.values()), default=0)
     lines: list[str] = []
     links = {}

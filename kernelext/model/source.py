@@ -28,6 +28,10 @@ class Origin:
     places: tuple[Place, ...]  # the user's frames, outermost first
 
 
+def origin_ids(origins: Iterable[Origin]) -> tuple[int, ...]:
+    return tuple(origin.id for origin in origins)
+
+
 def cell_lines(origins: Iterable[Origin]) -> tuple[int, ...]:
     return tuple(sorted({p.line for o in origins for p in o.places if p.source == CELL}))
 

@@ -17,7 +17,8 @@ from torch._guards import CompileContext
 from kernelext.cell import files
 from kernelext.cell.sources import Frame
 from kernelext.recompiling import guards
-from kernelext.recompiling.log import Compiled, Log, Remark, array_type, brief, stack, variable_for
+from kernelext.recompiling.log import Compiled, Log, Remark, brief, stack, variable_for
+from kernelext.wording import array_type
 
 _RESUMED = re.compile(rf"{TORCH_DYNAMO_RESUME_IN_PREFIX}_(.*)_at_(\d+)")
 _UNSTABLE = re.compile(r' at 0x[0-9a-f]+|File "[^"]*ipykernel_[^"]*", ')

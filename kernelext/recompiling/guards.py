@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from kernelext.model.recompiles import Change
-from kernelext.recompiling.log import array_type, brief
+from kernelext.recompiling.log import brief
+from kernelext.wording import array_type
 
 # A place in the frame, such as L['self']._modules['fc'].training
 _SOURCE = r"[LG]\['\w+'\](?:\.\w+|\[[^\]]*\])*"

@@ -18,8 +18,9 @@ from jax._src.lib import jax_jit
 from kernelext.cell import files
 from kernelext.model.recompiles import Change
 from kernelext.recompiling import signatures
-from kernelext.recompiling.log import Compiled, Log, array_type, stack, user_frames, variable_for
+from kernelext.recompiling.log import Compiled, Log, stack, user_frames, variable_for
 from kernelext.recompiling.signatures import Signature
+from kernelext.wording import array_type
 
 _JAX = str(Path(jax.__file__).parent) + os.sep
 _RULES = {"_pjit_linearize": "grad", "_pjit_jvp": "jvp", "_pjit_batcher": "vmap"}

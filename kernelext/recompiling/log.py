@@ -83,7 +83,3 @@ def brief(value: object) -> str:
     if type(value).__repr__ is object.__repr__:
         return f"<{type(value).__name__}>"
     return re.sub(r" at 0x[0-9a-f]+", "", " ".join(_REPR.repr(value).split()))
-
-
-def array_type(dtype: object, shape: tuple[object, ...]) -> str:
-    return f"{str(dtype).removeprefix('torch.')}[{','.join(map(str, shape))}]"

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernelext.model.recompiles import Change
-from kernelext.recompiling.log import array_type, brief
+from kernelext.recompiling.log import brief
+from kernelext.wording import array_type, count
 
 UNKNOWN = object()  # a sharding; None is that of an array not committed to any device
 
@@ -28,7 +29,7 @@ class Signature:
         arrays = [
             f"{name}: {_type(leaves[0][0])}"
             if self.labels[name] == [name]
-            else f"{name}: {len(leaves)} array{'s' * (len(leaves) != 1)}"
+            else f"{name}: {count(len(leaves), 'array')}"
             for name, leaves in self.leaves.items()
         ]
         return ", ".join([*arrays, *(f"{k}={brief(v)}" for k, v in self.statics.items())])
@@ -72,11 +73,11 @@ class Signature:
         return f"static, {how}" if name in self.statics else how
 
 
-def positional_names(signature: inspect.Signature | None, count: int) -> list[str]:
+def positional_names(signature: inspect.Signature | None, passed: int) -> list[str]:
     parameters = list(signature.parameters.values()) if signature else []
     names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "args")
-    return [*names, *(f"{rest}[{at}]" for at in range(count))][:count]
+    return [*names, *(f"{rest}[{at}]" for at in range(passed))][:passed]
 
 
 def _static(name: str, before: Any, after: Any) -> Change:

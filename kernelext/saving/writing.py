@@ -7,11 +7,12 @@ from typing import Any
 import msgspec
 
 import kernelext
-from kernelext.model import Kernel, Origin, Stage, Trace
+from kernelext.model import Kernel, Stage, Trace
 from kernelext.model.collectives import CollectivesStage
 from kernelext.model.costs import Costs
 from kernelext.model.lazy import LazyStage
 from kernelext.model.saved import SavedStage
+from kernelext.model.source import origin_ids
 from kernelext.model.stage import Links
 from kernelext.saving import schema
 
@@ -83,7 +84,7 @@ def _kernel(kernel: Kernel) -> schema.Kernel:
     stages = kernel.stages
     changed: dict[str, Any] = {
         "links": _runs(kernel.links),
-        "origins": _ids(kernel.origins),
+        "origins": origin_ids(kernel.origins),
         "launch": kernel.launch and schema.Launch(**vars(kernel.launch)),
         "stage_names": tuple(stages),
         "stages": {name: _stage(stages[name]) for name in stages if name in stages.computed},
@@ -103,7 +104,7 @@ def _costs(costs: Costs) -> schema.Costs:
             line=memory.line,
             inputs=memory.inputs,
             alive=_each(schema.Array, memory.alive),
-            curve=tuple(zip(memory.curve, map(_ids, memory.origins), strict=True)),
+            curve=tuple(zip(memory.curve, map(origin_ids, memory.origins), strict=True)),
         ),
         work=tuple(costs.work.items()),
     )
@@ -116,14 +117,10 @@ def _runs(links: Links) -> tuple[tuple[int, int, schema.Origins], ...]:
         if links.get(line - 1) == links[line]:
             runs[-1] = runs[-1][0], line, runs[-1][2]
         else:
-            runs.append((line, line, _ids(links[line])))
+            runs.append((line, line, origin_ids(links[line])))
     return tuple(runs)
 
 
 def _each(record: type, values: Iterable[Any]) -> tuple[Any, ...]:
     """For values whose fields are named as the record's are, and include `origins`."""
-    return tuple(record(**vars(value) | {"origins": _ids(value.origins)}) for value in values)
-
-
-def _ids(origins: Iterable[Origin]) -> schema.Origins:
-    return tuple(origin.id for origin in origins)
+    return tuple(record(**vars(value) | {"origins": origin_ids(value.origins)}) for value in values)

@@ -8,9 +8,8 @@ import traitlets
 
 from kernelext import progress
 from kernelext.errors import Unavailable
-from kernelext.model.wire import Json
-from kernelext.views.payload import pack
 from kernelext.views.widget import STATIC, View
+from kernelext.views.wire import Json, pack
 
 __all__ = ["STATIC", "Answering"]
 

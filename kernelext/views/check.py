@@ -1,17 +1,18 @@
 """A check as text and as static HTML, which needs no kernel behind it."""
 
 import base64
-import io
 from collections.abc import Iterator
 from html import escape
 
 from kernelext.model import Check, CheckRow, Finding, Mismatch
 from kernelext.model.check import Number
 from kernelext.model.source import CELL
-from kernelext.views import errors
-from kernelext.views.code import code_row, pre, prose, style
+from kernelext.views import mismatches
+from kernelext.views.code import code_row, pre
+from kernelext.views.findings import finding_text, paragraphs
 from kernelext.views.highlight import Highlighter, language_of, source_spans
-from kernelext.views.receipts import count, finding_text, selectable
+from kernelext.views.markup import image, prose, selectable, style
+from kernelext.wording import aligned, count
 
 _MARKS = {"match": "✓", "mismatch": "✗", "undefined": "?", "unavailable": "·"}
 _COLOURS = {"match": "#12a884", "mismatch": "#e5484d", "undefined": "#e69f00"}
@@ -22,9 +23,7 @@ _LARGEST_LINK = 100_000  # a script in a link is saved with the notebook
 
 
 def check_text(check: Check) -> str:
-    table = [_HEAD, *map(_cells, check.rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [verdict(check), *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
+    lines = [verdict(check), *aligned([_HEAD, *map(_cells, check.rows)])]
     for at, row in enumerate(check.rows):
         lines += [f"\n{row.target}: {_message(row)}"] * bool(row.message)
         lines += [f"{n:4} | {text}" for n, text in _source(check, row) if n == row.line]
@@ -33,7 +32,7 @@ def check_text(check: Check) -> str:
             lines += [f"{n:4} | {text}" for n, text in _kernel(row) if n in row.kernel_lines[:8]]
         if row.mismatch:
             lines.append(", ".join(" ".join(pair) for pair in _worst(row.target, row.mismatch)))
-            lines += errors.sketch(row.mismatch) if row.mismatch.shape else []
+            lines += mismatches.sketch(row.mismatch) if row.mismatch.shape else []
         lines += [f"For a bug report, with -o c: c.rows[{at}].script"] * bool(row.script)
     return "\n".join([*lines, *map(finding_text, _others(check))])
 
@@ -44,9 +43,7 @@ def check_html(check: Check) -> str:
         f"<tr{selectable(row=at)}>{_table_row(r)}</tr>" for at, r in enumerate(check.rows)
     )
     details = "".join(_details(check, row, at) for at, row in enumerate(check.rows))
-    findings = "".join(
-        f'<p class="kx-check-finding">{prose(finding_text(f)[2:])}</p>' for f in _others(check)
-    )
+    findings = paragraphs(_others(check), "kx-check-finding")
     return (
         f'{style("check.css")}<div class="kx-card kx-check"><p><b>{escape(verdict(check))}</b></p>'
         f"<table><thead><tr>{head}<th></th></tr></thead><tbody>{rows}</tbody></table>"
@@ -166,18 +163,8 @@ def _picture(target: str, mismatch: Mismatch) -> str:
         f"<tr><th>{escape(name)}</th><td><code>{escape(value)}</code></td></tr>"
         for name, value in _worst(target, mismatch)
     )
-    image = ""
-    if mismatch.shape:
-        errors.plot(mismatch).savefig(
-            file := io.BytesIO(),
-            format="png",
-            dpi=160,
-            transparent=True,
-            metadata={"Software": None},
-        )
-        data = base64.b64encode(file.getvalue()).decode()
-        image = f'<img width="400" alt="Where the errors lie" src="data:image/png;base64,{data}">'
-    return f"<div><table>{rows}</table>{image}</div>"
+    picture = image(mismatches.plot(mismatch), "Where the errors lie") if mismatch.shape else ""
+    return f"<div><table>{rows}</table>{picture}</div>"
 
 
 def _script(row: CheckRow, at: int) -> str:

@@ -1,23 +1,12 @@
 """Highlighted code as static HTML."""
 
-import functools
-import re
 from collections.abc import Iterable
 from html import escape
-from pathlib import Path
 
 from kernelext.views.highlight import pieces
+from kernelext.wording import clip
 
 MOST_COLUMNS = 200
-
-_COMMENTS_AND_INDENTS = re.compile(r"/\*.*?\*/|\n\s*", re.DOTALL)
-
-
-@functools.cache
-def style(sheet: str) -> str:
-    """For an element of class `kx-card`, with a view's own style sheet."""
-    css = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("code.css", sheet))
-    return f"<style>{_COMMENTS_AND_INDENTS.sub('', css)}</style>"
 
 
 def code_row(gutter: str, text: str, spans: str, colour: str | None) -> str:
@@ -38,11 +27,3 @@ def code_row(gutter: str, text: str, spans: str, colour: str | None) -> str:
 
 def pre(rows: Iterable[str]) -> str:
     return "<pre>" + "\n".join(rows) + "</pre>"
-
-
-def prose(message: str) -> str:
-    return re.sub("`([^`]+)`", r"<code>\1</code>", escape(message))
-
-
-def clip(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"

@@ -8,7 +8,7 @@ import ipywidgets
 
 from kernelext.errors import UsageError
 from kernelext.views import display, live
-from kernelext.views.code import style
+from kernelext.views.markup import style
 from kernelext.views.widget import View
 
 _WITHOUT = "Run the cell to see this view."

@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 
 BUNDLE = Path(__file__).parent / "static" / "explorer.js"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_NOT_BUILT = (
-    "The explorer isn't built. In kernelext's widgets/ folder, run: npm ci && npm run build"
-)
+NOT_BUILT = "The explorer isn't built. In kernelext's widgets/ folder, run: npm ci && npm run build"
 
 
 def show_trace(trace: Trace) -> None:
@@ -69,8 +67,8 @@ def show_twice(
 @interrupted_safely
 def show_layout(layout: "Layout") -> None:
     """The picture goes first. Validation and the static twin follow while it is looked at."""
-    from kernelext.views.code import style
     from kernelext.views.layout.static import layout_html, layout_text
+    from kernelext.views.markup import style
 
     if layout.as_text or live.jupyter_kernel() is None:
         show(layout_text(layout))
@@ -107,7 +105,7 @@ def show_run(run: Run, as_text: bool = False) -> None:
 
 def is_built() -> bool:
     if not BUNDLE.exists():
-        show(_NOT_BUILT)
+        show(NOT_BUILT)
     return BUNDLE.exists()
 
 

@@ -9,11 +9,11 @@ import traitlets
 from kernelext import progress
 from kernelext.model import Trace
 from kernelext.model.source import CELL
-from kernelext.model.wire import Json
 from kernelext.views import payload as payloads
 from kernelext.views.answering import STATIC, Answering
 from kernelext.views.op.answers import Pages
 from kernelext.views.opening import first_graph
+from kernelext.views.wire import Json
 
 _compiling = threading.Lock()  # one request at a time, across all explorers
 

@@ -11,10 +11,11 @@ from kernelext.errors import Unavailable
 from kernelext.model import Trace
 from kernelext.saving import unsaved
 from kernelext.views import payload
-from kernelext.views.display import _NOT_BUILT, BUNDLE
+from kernelext.views.display import BUNDLE, NOT_BUILT
 from kernelext.views.opening import shown_targets
 from kernelext.views.text import heading
 from kernelext.views.twin import twin_html
+from kernelext.views.wire import pack
 
 _PAGE = """\
 <!doctype html>
@@ -49,7 +50,7 @@ def trace_page(trace: Trace, name: str) -> str:
             for file in ("export.js", "explorer.css", "export.css")
         )
     except FileNotFoundError:
-        raise Unavailable(_NOT_BUILT) from None
+        raise Unavailable(NOT_BUILT) from None
     return _PAGE.format(
         policy=_POLICY.format(digest=_base64(hashlib.sha256(script.encode()).digest())),
         title=escape(f"{name} · {heading(trace)} · kernelext"),
@@ -107,7 +108,7 @@ def _outcomes(trace: Trace) -> Iterator[tuple[tuple[Any, ...], Any]]:
 
 
 def _packed(value: Any) -> str:
-    return _base64(payload.pack(value))
+    return _base64(pack(value))
 
 
 def _base64(data: bytes) -> str:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from kernelext.model import Node, Stage
-from kernelext.views.receipts import count
+from kernelext.wording import count
 
 SMALL = 60  # operations: so few read as well in the text
 MOST_ROWS = 24

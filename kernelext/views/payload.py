@@ -1,21 +1,20 @@
 """What the explorer is sent: the model's JSON form with highlighting, colours and folds added."""
 
-import gzip
-import json
 from dataclasses import asdict, replace
-from typing import Any
 
 from kernelext.garbage import uncollected
-from kernelext.model import Kernel, Origin, Place, Stage, Stages, Trace
+from kernelext.model import Kernel, Stage, Stages, Trace
 from kernelext.model.costs import Costs
+from kernelext.model.source import origin_ids
 from kernelext.model.stage import Listing
-from kernelext.model.wire import Json, kernel_json, stage_json
 from kernelext.views.boilerplate import folds
 from kernelext.views.colours import line_colours
-from kernelext.views.highlight import Highlighter, language_of, source_spans
+from kernelext.views.highlight import Highlighter, language_of
 from kernelext.views.homes import rehomed
 from kernelext.views.launches import group_launches
 from kernelext.views.opening import first_graph, opening_tab, shown_targets
+from kernelext.views.sources import sources_payload
+from kernelext.views.wire import Json, kernel_json, stage_json
 
 MOST_NODES = 250_000
 _MOST_POINTS, _MOST_ALIVE = 240, 12
@@ -24,18 +23,10 @@ _MOST_POINTS, _MOST_ALIVE = 240, 12
 @uncollected()
 def trace_payload(trace: Trace) -> Json:
     """What all targets share, once, and a column for each target that is shown."""
-    colours = line_colours(trace)
     return {
         "framework": trace.framework,
         "targets": trace.targets,
-        "sources": [
-            {
-                **asdict(source),
-                "spans": source_spans(text for _, text in source.lines),
-                "colours": [colours.get(Place(index, number)) for number, _ in source.lines],
-            }
-            for index, source in enumerate(trace.sources)
-        ],
+        "sources": sources_payload(trace.sources, line_colours(trace.origins)),
         "heat": trace.heat or None,
         "origins": [origin.places for origin in trace.origins],
         "graph": stage_payload(first_graph(trace)),
@@ -92,10 +83,6 @@ def kernel_graph_payload(trace: Trace) -> Json:
 
 def costs_payload(costs: Costs) -> Json:
     """The curve is thinned to the highest point of each stretch."""
-
-    def ids(origins: tuple[Origin, ...]) -> list[int]:
-        return [origin.id for origin in origins]
-
     memory = costs.memory
     stride = len(memory.curve) // _MOST_POINTS + 1
     stretches = (
@@ -106,23 +93,22 @@ def costs_payload(costs: Costs) -> Json:
         "flops": costs.flops,
         "nbytes": costs.nbytes,
         "uncounted": costs.uncounted,
-        "lines": [[c.line, c.flops, c.nbytes, ids(c.origins)] for c in costs.lines],
+        "lines": [[c.line, c.flops, c.nbytes, origin_ids(c.origins)] for c in costs.lines],
         "peak": memory.peak,
         "line": memory.line,
         "inputs": memory.inputs,
-        "curve": [[memory.curve[at], ids(memory.origins[at])] for at in highest],
+        "curve": [[memory.curve[at], origin_ids(memory.origins[at])] for at in highest],
         "arrays": len(memory.alive),
         "alive": [
-            [v.name if v.op == "input" else v.op, [v.shape, v.dtype], v.nbytes, ids(v.origins)]
+            [
+                v.name if v.op == "input" else v.op,
+                [v.shape, v.dtype],
+                v.nbytes,
+                origin_ids(v.origins),
+            ]
             for v in memory.alive[:_MOST_ALIVE]
         ],
     }
-
-
-def pack(payload: Any) -> bytes:
-    """Compiler output shrinks about tenfold, which counts when the kernel is far away."""
-    text = json.dumps(payload, separators=(",", ":"), check_circular=False)
-    return gzip.compress(text.encode(), compresslevel=3, mtime=0)
 
 
 def _stages(stages: Stages, highlighter: Highlighter, first: Stage | None = None) -> Json:

@@ -1,19 +1,23 @@
 """What a cell compiled, as text and as static HTML with the findings at the cell's lines."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from html import escape
 
 from kernelext.model.recompiles import Cause, Compilation, Recompiles
 from kernelext.model.source import CELL
-from kernelext.views.code import clip, code_row, pre, prose, style
+from kernelext.views.code import code_row, pre
 from kernelext.views.display import show
+from kernelext.views.findings import finding_text
 from kernelext.views.highlight import source_spans
-from kernelext.views.receipts import count, duration, finding_text, selectable
+from kernelext.views.markup import prose, selectable, style
+from kernelext.wording import aligned, clip, count, duration
 
 _COLOURS = {"recompile": "#e69f00", "recompile_limit": "#e5484d", "graph_break": "#3d7fe0"}
 _HEAD = ("line", "function", "arguments", "why", "time")
 _AROUND, _MOST_ROWS, _MOST_OPEN = 3, 40, 8
+_took = functools.partial(duration, rough=True)
 
 
 def show_recompiles(report: Recompiles) -> None:
@@ -27,9 +31,7 @@ def recompiles_text(report: Recompiles) -> str:
         if note := " ".join(filter(None, [_lost(cause) and f"{_lost(cause)}.", cause.fix])):
             lines.append(f"    {note}")
     if report.compilations:
-        table = [_HEAD, *map(_cells, report.compilations[:_MOST_ROWS])]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        lines += aligned([_HEAD, *map(_cells, report.compilations[:_MOST_ROWS])])
     return "\n".join([*lines, *_notes(report)])
 
 
@@ -48,22 +50,22 @@ def heading(report: Recompiles) -> list[str]:
     stopped = [f"stopped by {report.stopped_by}"] * bool(report.stopped_by)
     everything = (*report.compilations, *report.operations)
     if not everything:
-        return ["Nothing was compiled", f"the cell took {duration(report.seconds)}", *stopped]
+        return ["Nothing was compiled", f"the cell took {_took(report.seconds)}", *stopped]
     again = [each for cause in report.causes for each in cause.compilations]
     recompiles = count(sum(cause.count for cause in report.causes), "recompile")
     verdict = f"{recompiles}, {_time(again)} lost" if again else "No recompiles"
     if breaks := sum(cause.kind == "graph_break" for cause in report.causes):
         verdict += f", {count(breaks, 'graph break')}"
-    share = f"compiling took {_time(everything)} of the cell's {duration(report.seconds)}"
+    share = f"compiling took {_time(everything)} of the cell's {_took(report.seconds)}"
     return [verdict, share, *stopped]
 
 
 def _time(compilations: Iterable[Compilation]) -> str:
-    return duration(sum(each.seconds for each in compilations))
+    return _took(sum(each.seconds for each in compilations))
 
 
 def _lost(cause: Cause) -> str:
-    return f"{duration(cause.seconds)} lost" if cause.count else ""
+    return f"{_took(cause.seconds)} lost" if cause.count else ""
 
 
 def _notes(report: Recompiles) -> Iterator[str]:
@@ -81,7 +83,7 @@ def _notes(report: Recompiles) -> Iterator[str]:
 def _cells(each: Compilation) -> tuple[str, ...]:
     why = ", ".join(dict.fromkeys(change.what for change in each.changes)) or "first"
     line = str(each.line or "")
-    return line, each.function, clip(each.arguments, 90), why, duration(each.seconds)
+    return line, each.function, clip(each.arguments, 90), why, _took(each.seconds)
 
 
 def _table(report: Recompiles) -> str:

@@ -4,7 +4,9 @@ from html import escape
 
 from kernelext.model.shader import Definition, Shader
 from kernelext.views.display import show
-from kernelext.views.receipts import _SMALL, _findings_html, count, finding_text, selectable
+from kernelext.views.findings import finding_text, findings_html
+from kernelext.views.markup import SMALL, selectable
+from kernelext.wording import count
 
 # No colours of its own, so that it suits any theme.
 _ROW = "font:13px/20px var(--jp-code-font-family,monospace);padding-left:4ch;text-indent:-4ch"
@@ -25,7 +27,7 @@ def shader_text(shader: Shader) -> str:
 
 def shader_html(shader: Shader) -> str:
     rows = "".join(_row(at, each) for at, each in enumerate(shader.definitions))
-    return f'<div style="{_SMALL}">{heading(shader)}</div>{rows}{_findings_html(shader.findings)}'
+    return f'<div style="{SMALL}">{heading(shader)}</div>{rows}{findings_html(shader.findings)}'
 
 
 def _row(at: int, definition: Definition) -> str:
@@ -34,7 +36,7 @@ def _row(at: int, definition: Definition) -> str:
         f"{escape(name)}</span>"
         for kind, name in _arguments(definition)
     )
-    place = f"{_SMALL};font-family:var(--jp-ui-font-family,sans-serif);white-space:nowrap"
+    place = f"{SMALL};font-family:var(--jp-ui-font-family,sans-serif);white-space:nowrap"
     return (
         f'<div style="{_ROW}"{selectable(row=at)}>'
         f"<b>{escape(definition.name)}</b>({arguments})&ensp; "

@@ -7,8 +7,9 @@ from kernelext.model import Finding, Kernel, Trace
 from kernelext.model.source import CELL, cell_lines
 from kernelext.model.stage import Listing
 from kernelext.views.boilerplate import abridged
+from kernelext.views.findings import finding_text
 from kernelext.views.opening import first_graph, opening_tab, shown_findings, shown_targets
-from kernelext.views.receipts import count, finding_text
+from kernelext.wording import count
 
 MOST_LINES = 400  # of generated code: a terminal's scrollback must keep the source above it
 

@@ -7,26 +7,27 @@ that link code to source are inline.
 from collections.abc import Iterable, Iterator
 from html import escape
 
-from kernelext.model import Finding, Origin, Place, Trace
-from kernelext.model.source import CELL, cell_lines
+from kernelext.model import Finding, Origin, Trace
+from kernelext.model.source import cell_lines
 from kernelext.model.stage import Listing
-from kernelext.views.code import clip, code_row, pre, style
-from kernelext.views.colours import line_colours
-from kernelext.views.highlight import Highlighter, language_of, source_spans
+from kernelext.views.code import code_row, pre
+from kernelext.views.colours import Colours, line_colours
+from kernelext.views.findings import finding_text
+from kernelext.views.highlight import Highlighter, language_of
+from kernelext.views.markup import style
 from kernelext.views.opening import first_graph, opening_tab, shown_findings, shown_targets
 from kernelext.views.outline import outline
-from kernelext.views.receipts import count, finding_text
+from kernelext.views.sources import source_rows
 from kernelext.views.text import excerpt, heading, kernel_summary, target_summary, unplaced_findings
+from kernelext.wording import clip, count
 
 MOST_LINES = 120  # of the source, of a stage, and of a target's kernels together
 MOST_KERNELS = 12
 MOST_FINDINGS = 10  # at one line
 
-Colours = dict[Place, str]
-
 
 def twin_html(trace: Trace) -> str:
-    colours = line_colours(trace)
+    colours = line_colours(trace.origins)
     graph, shown = first_graph(trace), shown_targets(trace)
     title = f"{graph.name} · {count(len(graph.nodes), 'operation')}"
     shared = _section(title, _listing(graph, colours, MOST_LINES))
@@ -62,16 +63,14 @@ def _code(trace: Trace, colours: Colours) -> Iterator[str]:
 def _sources(trace: Trace, colours: Colours) -> Iterator[str]:
     yield from _findings(unplaced_findings(trace))
     findings = shown_findings(trace)
+
+    def below(line: int) -> Iterator[str]:
+        return _findings([finding for finding in findings if finding.line == line])
+
     room = MOST_LINES
     for index, source in enumerate(trace.sources):
-        shown = source.lines[:room]
-        if source.label and shown:
-            yield f"\n<b>{escape(source.label)}</b>"
-        for (number, text), spans in zip(shown, source_spans(t for _, t in shown), strict=True):
-            yield code_row(str(number), text, spans, colours.get(Place(index, number)))
-            if index == CELL:
-                yield from _findings([f for f in findings if f.line == number])
-        room -= len(shown)
+        yield from source_rows(index, source, room, colours, below)
+        room = max(0, room - len(source.lines))
     yield from _cut(sum(len(source.lines) for source in trace.sources) - MOST_LINES, "more line")
 
 

@@ -4,6 +4,7 @@ import types
 
 import pytest
 
+from kernelext import wording
 from kernelext.model import Kernel, Origin
 from kernelext.model.bench import Bench, BenchRow, KernelTime, Peaks, Profile
 from kernelext.model.source import Place
@@ -99,9 +100,9 @@ def test_the_verdict(compiled, spread, expected):
 
 
 def test_units():
-    assert [words.duration(s) for s in (61.23, 0.9999, 0.01234, 2.5e-7)] == [
+    assert [wording.duration(s) for s in (61.23, 0.9999, 0.01234, 2.5e-7)] == [
         *("61.2 s", "1.00 s", "12.3 ms", "0.25 µs")
     ]
-    assert [words.quantity(n, "B") for n in (0, 999, 999_900, 2.5e12)] == [
+    assert [wording.quantity(n, "B") for n in (0, 999, 999_900, 2.5e12)] == [
         *("0 B", "999 B", "1.00 MB", "2.50 TB")
     ]

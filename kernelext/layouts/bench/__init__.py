@@ -15,6 +15,7 @@ from kernelext.errors import Unavailable, first_line
 from kernelext.layouts.bench.results import PRODUCTS, Measured, Timing
 from kernelext.layouts.bench.subject import Subject
 from kernelext.layouts.figures import size_text
+from kernelext.wording import clip
 
 if TYPE_CHECKING:
     from kernelext.layouts.layout import Layout
@@ -143,14 +144,14 @@ def _timing(
         try:
             matrix, seconds = _median(convert, deadline) if convert else (subject.matrix, 0.0)
         except subject.refusals as error:
-            return Timing(name, skipped=f"can't convert: {_reason(error)}")
+            return Timing(name, skipped=f"can't convert: {clip(first_line(error), 120)}")
         times["conversion"] = seconds
         for product, operand in zip(PRODUCTS, operands, strict=True):
             try:
                 multiply = functools.partial(subject.multiply, matrix, operand)
                 times[product] = _median(multiply, deadline)[1]
             except subject.refusals as error:
-                skipped = skipped or f"can't multiply: {_reason(error)}"
+                skipped = skipped or f"can't multiply: {clip(first_line(error), 120)}"
     except _OutOfTimeError:
         skipped = f"the {SECONDS:g} s for timing ran out"
     return Timing(name, **times, skipped=skipped)
@@ -171,8 +172,3 @@ def _median(work: Callable[[], Any], deadline: float) -> tuple[Any, float]:
     if not times:
         raise _OutOfTimeError
     return result, statistics.median(times)
-
-
-def _reason(error: Exception) -> str:
-    line = first_line(error)
-    return line if len(line) <= 120 else f"{line[:119]}…"

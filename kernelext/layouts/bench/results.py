@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernelext.layouts.figures import Bar
+from kernelext.wording import count, duration
 
 PRODUCTS = ("matvec", "matmat")
 _NOISE = 1.1  # a smaller gain is no reason to convert
@@ -55,7 +56,7 @@ class Measured:
                 rows.append([*row, Bar("skipped", None, timing.skipped)])
                 continue
             row += [self._bar(timing, product) for product in PRODUCTS]
-            rows.append([*row, Bar("", None, "" if own else _time_text(timing.conversion))])
+            rows.append([*row, Bar("", None, "" if own else duration(timing.conversion or 0))])
             notes += [f"{timing.format}: {timing.skipped}"] * bool(timing.skipped)
         head = ["format", "A @ vector", f"A @ {self.columns} columns", "to convert"]
         return Table(f"Median times in {self.where}", head, rows, notes)
@@ -72,19 +73,19 @@ class Measured:
             return Recommendation(product, best.format, None, None)
         if times[own] < _NOISE * times[best]:
             return Recommendation(product, own.format, 1.0, None)
-        count = math.floor((best.conversion or 0) / (times[own] - times[best])) + 1
-        return Recommendation(product, best.format, times[own] / times[best], count)
+        products = math.floor((best.conversion or 0) / (times[own] - times[best])) + 1
+        return Recommendation(product, best.format, times[own] / times[best], products)
 
     def _advice(self, advice: Recommendation) -> str:
         start = "For vectors" if advice.product == "matvec" else f"For {self.columns} columns"
         if advice.speedup is None:
             return f"{start}, convert to {advice.format}, the fastest that was timed."
-        if (count := advice.pays_after) is None:
+        if advice.pays_after is None:
             return f"{start}, keep {advice.format}: nothing timed was over 10% faster."
         speedup = f"{advice.speedup:,.{int(advice.speedup < 10)}f}"
         return (
             f"{start}, convert to {advice.format}: it is {speedup} times as fast, "
-            f"which pays after {count:,} product{'s' * (count != 1)}."
+            f"which pays after {count(advice.pays_after, 'product')}."
         )
 
     def _bar(self, timing: Timing, product: str) -> Bar:
@@ -96,11 +97,4 @@ class Measured:
         most = max(time for time in times.values() if time <= 4 * usual)
         chosen = self._recommend(product)
         label = "best" if chosen and chosen.format == timing.format else ""
-        return Bar(label, min(2, times[timing] / most), _time_text(times[timing]))
-
-
-def _time_text(seconds: float | None) -> str:
-    if seconds is None:
-        return "none"
-    scale, unit = (1e6, "µs") if seconds < 999.5e-6 else (1e3, "ms")
-    return f"{seconds * scale:.3g} {unit}" if seconds < 0.9995 else f"{seconds:.2f} s"
+        return Bar(label, min(2, times[timing] / most), duration(times[timing]))

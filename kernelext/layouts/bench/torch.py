@@ -8,6 +8,7 @@ import psutil
 import torch
 
 from kernelext.runtime.torch_devices import synchronize
+from kernelext.wording import count
 
 
 class TorchSubject:
@@ -16,8 +17,7 @@ class TorchSubject:
 
     def __init__(self, tensor: Any) -> None:
         self.matrix, self._device = tensor.detach(), tensor.device
-        count = torch.get_num_threads()
-        threads = f"the CPU, with {count} thread{'s' * (count != 1)}"
+        threads = f"the CPU, with {count(torch.get_num_threads(), 'thread')}"
         self.where = f"PyTorch on {threads if self._device.type == 'cpu' else self._device}"
 
     def free_bytes(self) -> int:

@@ -1,20 +1,15 @@
 """A benchmark as static HTML, which needs no kernel behind it."""
 
-import base64
-import functools
-import io
-import re
 from collections.abc import Iterable
 from html import escape
-from pathlib import Path
-from typing import Any
 
 from kernelext.model.bench import Bench, Profile
 from kernelext.views.bench import plots, words
-from kernelext.views.bench.words import Share, duration, percent
-from kernelext.views.code import clip, prose, style
+from kernelext.views.bench.words import Share, percent
+from kernelext.views.findings import paragraphs
 from kernelext.views.highlight import pieces, source_spans
-from kernelext.views.receipts import finding_text, selectable
+from kernelext.views.markup import image, selectable, style
+from kernelext.wording import clip, duration
 
 _LEFT = ("device", "mode")
 _GREY = "#8b949e"
@@ -30,22 +25,13 @@ _HINTS = {
 
 def bench_html(bench: Bench) -> str:
     title = f"<b>{escape(words.verdict(bench))}</b> <span>{escape(words.setting(bench))}</span>"
-    curves = _image(bench.plot(), "Time against the swept variable") if bench.swept else ""
-    findings = "".join(
-        f'<p class="kx-bench-finding">{prose(finding_text(f)[2:])}</p>' for f in bench.findings
-    )
+    curves = image(bench.plot(), "Time against the swept variable", dpi=192) if bench.swept else ""
+    findings = paragraphs(bench.findings, "kx-bench-finding")
     profiles = "".join(_profile(bench, profile) for profile in bench.profiles)
     return (
-        f'{_style()}<div class="kx-card kx-bench"><p>{title}</p>'
+        f'{style("bench/card.css")}<div class="kx-card kx-bench"><p>{title}</p>'
         f"{_beside(_rows(bench), curves)}{findings}{profiles}</div>"
     )
-
-
-@functools.cache
-def _style() -> str:
-    own = Path(__file__).with_name("card.css").read_text("utf-8")
-    own = re.sub(r"/\*.*?\*/|\n", "", own)
-    return f"{style('code.css')}<style>{own}</style>"
 
 
 def _rows(bench: Bench) -> str:
@@ -67,7 +53,7 @@ def _rows(bench: Bench) -> str:
 
 
 def _profile(bench: Bench, profile: Profile) -> str:
-    picture = _image(profile.plot(), "The roofline") if plots.on_roofline(profile) else ""
+    picture = image(profile.plot(), "The roofline", dpi=192) if plots.on_roofline(profile) else ""
     title = f'<p class="kx-bench-title">{escape(words.profile_title(bench, profile))}</p>'
     return title + _beside(_kernels(profile) + _lines(profile), picture)
 
@@ -126,10 +112,3 @@ def _table(head: str, rows: Iterable[str], selects: bool = False) -> str:
 
 def _beside(tables: str, picture: str) -> str:
     return f'<div class="kx-bench-beside"><div>{tables}</div>{picture}</div>'
-
-
-def _image(figure: Any, description: str) -> str:
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=192, transparent=True, metadata={"Software": None})
-    data = base64.b64encode(file.getvalue()).decode()
-    return f'<img width="400" alt="{description}" src="data:image/png;base64,{data}">'

@@ -9,8 +9,9 @@ import numpy as np
 
 from kernelext.errors import Unavailable
 from kernelext.model.bench import Bench, KernelTime, Profile
-from kernelext.views.bench.words import MOST_KERNELS, quantity
-from kernelext.views.errors import INK
+from kernelext.views.bench.words import MOST_KERNELS
+from kernelext.views.colours import INK
+from kernelext.wording import quantity
 
 COLOURS = {"eager": "#e69f00", "compiled": "#3d9be9", "memory": "#d66fb0", "arithmetic": "#12a884"}
 _GRID = "#8b949e2e"

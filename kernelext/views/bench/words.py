@@ -1,12 +1,11 @@
 """A benchmark's tables as strings, and its plain-text form."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernelext.model.bench import Bench, BenchRow, Profile
 from kernelext.model.source import CELL
-from kernelext.views.code import clip
-from kernelext.views.receipts import count, finding_text
+from kernelext.views.findings import finding_text
+from kernelext.wording import aligned, clip, count, duration, quantity
 
 MOST_KERNELS, MOST_LINES = 8, 12
 KERNEL_HEAD = ("kernel", "lines", "time", "share", "bound by", "reached")
@@ -21,24 +20,6 @@ class Share(NamedTuple):
     seconds: float
     bound: str = ""
     reached: str = ""
-
-
-def duration(seconds: float) -> str:
-    """To three digits."""
-    scale, unit = (
-        (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 9.995e-4 else (1e6, "µs")
-    )
-    return f"{_digits(seconds * scale)} {unit}"
-
-
-def quantity(value: float, unit: str) -> str:
-    power = max((p for p in range(5) if value >= 999.5 * 1000 ** (p - 1)), default=0)
-    digits = _digits(value / 1000**power) if power else f"{value:.0f}"
-    return f"{digits} {('', 'k', 'M', 'G', 'T')[power]}{unit}"
-
-
-def _digits(value: float) -> str:
-    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
 
 
 def percent(part: float, whole: float) -> str:
@@ -145,7 +126,7 @@ def peaks_text(profile: Profile) -> str:
 
 def bench_text(bench: Bench) -> str:
     table = [[name, *cells] for name, cells in columns(bench).items()]
-    lines = [f"{verdict(bench)} ({setting(bench)})", *_aligned(list(zip(*table, strict=True)))]
+    lines = [f"{verdict(bench)} ({setting(bench)})", *aligned(list(zip(*table, strict=True)))]
     for profile in bench.profiles:
         total = profile.total
         kernels = [
@@ -156,12 +137,7 @@ def bench_text(bench: Bench) -> str:
             (s.place, duration(s.seconds), percent(s.seconds, total), clip(s.name, 70))
             for s in line_shares(profile)
         ]
-        lines += ["", profile_title(bench, profile), *_aligned([KERNEL_HEAD, *kernels])]
+        lines += ["", profile_title(bench, profile), *aligned([KERNEL_HEAD, *kernels])]
         lines += [peaks_text(profile)] * bool(profile.peaks)
-        lines += ["", *_aligned([("line", "time", "share", ""), *by_line])] * bool(by_line)
+        lines += ["", *aligned([("line", "time", "share", ""), *by_line])] * bool(by_line)
     return "\n".join([*lines, *map(finding_text, bench.findings)])
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

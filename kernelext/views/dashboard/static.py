@@ -3,16 +3,15 @@
 import re
 from collections.abc import Sequence
 from html import escape
-from pathlib import Path
 
 from kernelext.history import Entry, history
 from kernelext.model.run import Memory
-from kernelext.views.code import clip, code_row, pre, style
+from kernelext.views.code import code_row, pre
 from kernelext.views.dashboard import words
 from kernelext.views.highlight import source_spans
-from kernelext.views.receipts import selectable
+from kernelext.views.markup import selectable, style
+from kernelext.wording import clip
 
-_CSS = Path(__file__).with_name("dashboard.css").read_text("utf-8")
 _MOST_LINES = 4
 _HINTS = (
     "Click a result to open it",
@@ -48,7 +47,7 @@ def _card(kind: str, tools: str, devices: Sequence[Memory], chosen: Sequence[int
     body = f"<table>{rows}</table>" if rows else f"<p>{escape(words.EMPTY)}</p>"
     body += f"<p>{words.dropped(history.dropped)}</p>" * bool(history.dropped)
     return (
-        f'{style("twin.css")}<style>{_CSS}</style><div class="kx-card kx-dash {kind}">'
+        f'{style("twin.css", "dashboard/dashboard.css")}<div class="kx-card kx-dash {kind}">'
         f'<div class="kx-dash-head"><b>{words.tally(history.entries)}</b> {tools}</div>'
         f'<div class="kx-dash-devices">{"".join(map(_device, devices))}</div>'
         f'<div class="kx-dash-history" data-scrolls>{body}</div></div>'

@@ -15,13 +15,11 @@ from kernelext.model.refs import Refs
 from kernelext.model.run import Memory
 from kernelext.model.shader import Shader
 from kernelext.views import check, receipts, recompiles, shader
-from kernelext.views.bench.words import duration, quantity
-from kernelext.views.code import clip
 from kernelext.views.layout.static import heading as layout_heading
 from kernelext.views.opening import first_graph
-from kernelext.views.receipts import count
 from kernelext.views.refs.words import heading as refs_heading
 from kernelext.views.text import heading
+from kernelext.wording import clip, count, duration, quantity
 
 EMPTY = "No results yet. Run %%trace, or any other magic or its twin, and it appears here."
 

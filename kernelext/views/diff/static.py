@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
-from pathlib import Path
 from typing import Any
 
 from kernelext.diffing.operands import result_text
 from kernelext.model.diff import MARKS, Diff
-from kernelext.views.code import clip, pre, prose, style
+from kernelext.views.code import pre
 from kernelext.views.diff import words
 from kernelext.views.diff.folds import Fold, folded
-from kernelext.views.receipts import count, finding_text
+from kernelext.views.findings import finding_text
+from kernelext.views.markup import prose, style
+from kernelext.wording import clip, count
 
 MOST_ROWS = 60
 _MOST_COLUMNS = 160
-_CSS = Path(__file__).with_name("twin.css").read_text("utf-8")
 
 Row = tuple[str, ...]
 
@@ -41,7 +41,7 @@ def diff_html(diff: Diff) -> str:
         spans = (f'<span class="kx-{status}">{escape(line)}</span>' for status, line in lines)
         parts.append(f"<p><b>{escape(title)}</b></p>{pre(spans)}")
     return (
-        f'{style("twin.css")}<style>{_CSS}</style><div class="kx-card kx-twin kx-twin-diff">'
+        f'{style("twin.css", "diff/twin.css")}<div class="kx-card kx-twin kx-twin-diff">'
         f"<div><b>{escape(_heading(diff))}</b></div><div>{''.join(parts)}</div></div>"
     )
 

@@ -11,13 +11,13 @@ from kernelext.diffing.operands import result_text
 from kernelext.diffing.text import Span, compare_text, edited_words
 from kernelext.model import Kernel, Node
 from kernelext.model.diff import Diff, LinePair
-from kernelext.model.wire import Json
 from kernelext.views.answering import STATIC, Answering
-from kernelext.views.code import clip
 from kernelext.views.diff import folds, words
 from kernelext.views.diff.static import diff_html
 from kernelext.views.highlight import Highlighter, language_of
 from kernelext.views.widget import check_index
+from kernelext.views.wire import Json
+from kernelext.wording import clip
 
 MOST_ROWS = 200  # in one answer
 _FEW, _FEW_KERNELS = 24, 8  # a list this short fits the view, so it isn't folded

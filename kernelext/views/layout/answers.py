@@ -12,8 +12,8 @@ from kernelext.layouts.layout import Layout
 from kernelext.layouts.picture import MOST_SLOTS
 from kernelext.layouts.storage import Entries, Storage, Window
 from kernelext.layouts.values import brief, full, strength
-from kernelext.model.wire import Json
 from kernelext.views.layout.static import heading
+from kernelext.views.wire import Json
 
 CELLS = 400  # along a side of a tile
 CLOSE = 72  # a window no larger than this has its entries listed

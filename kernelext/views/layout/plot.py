@@ -7,7 +7,7 @@ import numpy as np
 from kernelext.layouts.layout import Layout
 from kernelext.layouts.storage import bracketed
 from kernelext.layouts.values import brief
-from kernelext.views.errors import INK
+from kernelext.views.colours import INK
 
 # The widget's colours. They show on a light page and on a dark one.
 SCALE = ("#7db8f0", "#3d7fe0", "#7a4fd6", "#d6409f")

@@ -1,7 +1,5 @@
 """A layout as text, and as the static HTML that a saved notebook shows."""
 
-import base64
-import io
 import math
 from html import escape
 
@@ -9,8 +7,9 @@ from kernelext.layouts.bench.results import Table
 from kernelext.layouts.figures import Bar, Chart
 from kernelext.layouts.layout import Layout
 from kernelext.layouts.values import brief
-from kernelext.views.code import clip, prose, style
-from kernelext.views.receipts import finding_text
+from kernelext.views.findings import finding_text, paragraphs
+from kernelext.views.markup import image, style
+from kernelext.wording import clip
 
 _SHADES = " ░▒▓█"
 _MOST_SPELLED = 12  # rows or columns
@@ -36,18 +35,13 @@ def layout_text(layout: Layout) -> str:
 
 
 def layout_html(layout: Layout) -> str:
-    figure, file = layout.plot(), io.BytesIO()
-    figure.savefig(file, format="png", dpi=160, transparent=True, metadata={"Software": None})
-    source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    findings = "".join(
-        f'<p class="kx-twin-finding">{prose(finding_text(finding)[2:])}</p>'
-        for finding in layout.findings
-    )
+    picture = image(layout.plot(), "Where the entries lie", width=440)
+    findings = paragraphs(layout.findings, "kx-twin-finding")
     times = _table_html(layout._table) if layout._table else ""
     return (
         f'{style("twin.css")}<div class="kx-card kx-twin kx-twin-layout">'
         f"<div><b>{escape(clip(layout.label, 80))}</b> {escape(heading(layout))}{findings}</div>"
-        f'<div><img width="440" alt="Where the entries lie" src="{source}"></div>'
+        f"<div>{picture}</div>"
         f"<div>{''.join(map(_chart_html, layout._charts))}{times}</div></div>"
     )
 

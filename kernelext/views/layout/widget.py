@@ -6,12 +6,11 @@ from typing import Any
 import traitlets
 
 from kernelext.layouts.layout import Layout
-from kernelext.model.wire import Json
 from kernelext.views.answering import STATIC, Answering
 from kernelext.views.layout import answers
 from kernelext.views.layout.static import layout_html
-from kernelext.views.payload import pack
 from kernelext.views.widget import check_index
+from kernelext.views.wire import Json, pack
 
 
 class LayoutView(Answering):

@@ -7,11 +7,11 @@ from typing import Any
 
 from kernelext.model import Stage, Trace
 from kernelext.model.op import Op
-from kernelext.model.wire import Json
 from kernelext.views.boilerplate import folds
 from kernelext.views.highlight import Highlighter, source_spans
 from kernelext.views.op.prose import blocks
 from kernelext.views.op.text import kind_of
+from kernelext.views.wire import Json
 
 
 class Pages:

@@ -1,18 +1,16 @@
 """The static twins of an operator's page and of the index, for a notebook with no kernel."""
 
 from html import escape
-from pathlib import Path
 
 from kernelext.model.op import Index, Op
-from kernelext.views.code import code_row, pre, prose, style
+from kernelext.views.code import code_row, pre
 from kernelext.views.highlight import Highlighter
+from kernelext.views.markup import prose, style
 from kernelext.views.op.text import groups, kind_of, summary
-from kernelext.views.receipts import count
+from kernelext.wording import count
 
 MOST_LINES = 40  # of each rule and stage: a saved notebook holds them all
 MOST_NAMES = 120
-
-_CSS = Path(__file__).with_suffix(".css").read_text("utf-8")
 
 
 def op_html(op: Op) -> str:
@@ -53,7 +51,7 @@ def index_html(index: Index) -> str:
 
 def _card(title: str, subtitle: str, body: str) -> str:
     return (
-        f'{style("twin.css")}<style>{_CSS}</style><div class="kx-card kx-twin kx-twin-op">'
+        f'{style("twin.css", "op/static.css")}<div class="kx-card kx-twin kx-twin-op">'
         f"<div><b>{escape(title)}</b> · {escape(subtitle)}</div><div>{body}</div></div>"
     )
 

@@ -6,10 +6,10 @@ from typing import Any
 import traitlets
 
 from kernelext.model.op import Index, Op
-from kernelext.model.wire import Json
 from kernelext.views.answering import STATIC, Answering
 from kernelext.views.op import static
 from kernelext.views.op.answers import Pages
+from kernelext.views.wire import Json
 
 
 class OpView(Answering):

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator
 from html import escape
-from pathlib import Path
 
 import numpy as np
 
-from kernelext.model import Place
 from kernelext.model.refs import Event, Refs
 from kernelext.model.source import CELL
-from kernelext.views.code import clip, code_row, pre, prose, style
-from kernelext.views.highlight import source_spans
-from kernelext.views.receipts import count, finding_text
+from kernelext.views.code import pre
+from kernelext.views.colours import Colours, line_colours
+from kernelext.views.findings import finding_text
+from kernelext.views.markup import prose, style
 from kernelext.views.refs import words
+from kernelext.views.sources import source_rows
+from kernelext.wording import aligned, clip, count
 
 MOST_EVENTS = 40
 MOST_LANES = 12
 MOST_LINES = 120
 _MOST_VALUES = 4
-_CSS = Path(__file__).with_name("twin.css").read_text("utf-8")
 _MARKS = {"read": "○", "write": "●", "accumulate": "+"}
 _LEGEND = "  ".join(f"{mark} {kind}" for kind, mark in _MARKS.items())
 _COLUMNS = ("", "line", "when", "access", "block", "values")
@@ -29,14 +29,12 @@ def refs_text(refs: Refs) -> str:
     if not refs.events:
         return "\n".join([_nothing(refs)] * (not findings) + findings)
     lanes = [f"{label}  {''.join(m for m, _ in marks)}" for label, marks in _lanes(refs)]
-    table = _table(refs)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    rows = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    rows = aligned(_table(refs))
     return "\n".join([f"{words.heading(refs)}  ({_LEGEND})", *lanes, *rows, *_cut(refs), *findings])
 
 
 def refs_html(refs: Refs) -> str:
-    colours = words.line_colours(refs)
+    colours = line_colours(refs.origins)
 
     def tinted(mark: str, event: Event | None) -> str:
         colour = event and event.origin.places and colours[event.origin.places[-1]]
@@ -50,7 +48,7 @@ def refs_html(refs: Refs) -> str:
     table += "".join(f"<tr>{''.join(f'<td>{escape(c)}</td>' for c in row)}</tr>" for row in rows)
     cut = "".join(f"<p><i>{note}</i></p>" for note in _cut(refs))
     return (
-        f'{style("twin.css")}<style>{_CSS}</style><div class="kx-card kx-twin kx-twin-refs">'
+        f'{style("twin.css", "refs/twin.css")}<div class="kx-card kx-twin kx-twin-refs">'
         f"<div><b>{words.heading(refs)}</b> <span>{_LEGEND}</span>{pre(lanes)}</div>"
         f"<div>{pre(_source(refs, colours))}</div><div><table>{table}</table>{cut}</div></div>"
     )
@@ -110,7 +108,7 @@ def _cut(refs: Refs) -> list[str]:
     return [f"… {count(n, noun)}" for noun, n in over.items() if n > 0]
 
 
-def _source(refs: Refs, colours: dict[Place, str]) -> Iterator[str]:
+def _source(refs: Refs, colours: Colours) -> Iterator[str]:
     def findings(lines: set[int | None]) -> Iterator[str]:
         for finding in refs.findings:
             if finding.line in lines:
@@ -119,11 +117,6 @@ def _source(refs: Refs, colours: dict[Place, str]) -> Iterator[str]:
     shown = {number for number, _ in refs.sources[CELL].lines[:MOST_LINES]}
     yield from findings({finding.line for finding in refs.findings} - shown)
     for index, source in enumerate(refs.sources):
-        lines = source.lines[:MOST_LINES]
-        if source.label and lines:
-            yield f"\n<b>{escape(source.label)}</b>"
-        for (number, text), spans in zip(lines, source_spans(t for _, t in lines), strict=True):
-            yield code_row(str(number), text, spans, colours.get(Place(index, number)))
-            yield from findings({number} if index == CELL else set())
+        yield from source_rows(index, source, MOST_LINES, colours, lambda line: findings({line}))
         if len(source.lines) > MOST_LINES:
             yield f"<i>… {count(len(source.lines) - MOST_LINES, 'more line')}</i>"

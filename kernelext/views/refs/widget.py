@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from kernelext.model import Place
 from kernelext.model.refs import Refs
-from kernelext.model.wire import Json
 from kernelext.views.answering import STATIC, Answering
-from kernelext.views.highlight import source_spans
+from kernelext.views.colours import line_colours
 from kernelext.views.refs import words
 from kernelext.views.refs.frames import frame
 from kernelext.views.refs.static import refs_html
+from kernelext.views.sources import sources_payload
 from kernelext.views.widget import check_index
+from kernelext.views.wire import Json
 
 # The first events' values go with the widget, so that they show while the kernel is busy.
 _MOST_SENT = 64
@@ -43,19 +43,12 @@ class TimelineView(Answering):
 
 
 def opening(refs: Refs) -> Json:
-    colours, events = words.line_colours(refs), refs.events
+    events = refs.events
     lanes = {name: at for at, name in enumerate(refs.lanes)}
     turns: dict[tuple[Any, ...], int] = {}
     return {
         "heading": words.heading(refs),
-        "sources": [
-            {
-                **asdict(source),
-                "spans": source_spans(text for _, text in source.lines),
-                "colours": [colours.get(Place(index, number)) for number, _ in source.lines],
-            }
-            for index, source in enumerate(refs.sources)
-        ],
+        "sources": sources_payload(refs.sources, line_colours(refs.origins)),
         "origins": [origin.places for origin in refs.origins],
         "findings": list(map(asdict, refs.findings)),
         "lanes": [

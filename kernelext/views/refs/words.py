@@ -1,14 +1,11 @@
-"""What every view of a timeline calls things, and the colours of its lines."""
+"""What every view of a timeline calls things."""
 
 import re
-from itertools import cycle
 from typing import Any
 
 from kernelext.layouts import values
-from kernelext.model import Place
 from kernelext.model.refs import Block, Lane, Refs
-from kernelext.views.colours import PALETTE
-from kernelext.views.receipts import count
+from kernelext.wording import count, short_type
 
 _ROLES = {"notebook": "from the notebook", "local": "", "state": "", "scalars": "prefetched"}
 
@@ -18,10 +15,7 @@ def heading(refs: Refs) -> str:
 
 
 def lane_type(lane: Lane) -> str:
-    dtype = re.sub(
-        r"^(b?f)loat|^(u)int|^(i)nt|^(c)omplex", lambda m: m[m.lastindex or 0], lane.dtype
-    )
-    return f"{dtype}[{','.join(map(str, lane.shape))}]"
+    return short_type(lane.dtype, lane.shape)
 
 
 def lane_role(lane: Lane) -> str:
@@ -42,8 +36,3 @@ def brief(value: Any) -> str:
     if value.dtype.kind in "iu" and abs(int(value)) < 10**7:
         return str(value)
     return re.sub(r"e\+?(-?)0?", r"e\1", values.brief(value))
-
-
-def line_colours(refs: Refs) -> dict[Place, str]:
-    places = {origin.places[-1] for origin in refs.origins if origin.places}
-    return dict(zip(sorted(places), cycle(PALETTE)))

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from kernelext.model import Mismatch
+from kernelext.views.colours import INK
 
 # Legible on a light page and on a dark one.
-INK, RIGHT, NOT_FINITE = "#7d8590", "#8b949e33", "#a371f7"
+RIGHT, NOT_FINITE = "#8b949e33", "#a371f7"
 
 
 def plot(mismatch: Mismatch, ax: Any = None) -> Any:

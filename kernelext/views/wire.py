@@ -1,14 +1,21 @@
-"""The JSON form of stages and kernels, which is all of them that the browser reads."""
+"""What travels to the browser: stages and kernels as JSON, and any JSON compressed."""
 
-from collections.abc import Iterable
+import gzip
+import json
 from dataclasses import asdict
 from typing import Any
 
 from kernelext.model.graph import Node
-from kernelext.model.source import Origin
+from kernelext.model.source import origin_ids
 from kernelext.model.stage import Kernel, Listing, Stage
 
 Json = dict[str, Any]
+
+
+def pack(payload: Any) -> bytes:
+    """Compiler output shrinks about tenfold, which counts when the kernel is far away."""
+    text = json.dumps(payload, separators=(",", ":"), check_circular=False)
+    return gzip.compress(text.encode(), compresslevel=3, mtime=0)
 
 
 def stage_json(stage: Stage) -> Json:
@@ -23,7 +30,7 @@ def stage_json(stage: Stage) -> Json:
 def kernel_json(kernel: Kernel) -> Json:
     return {
         **_listing_json(kernel),
-        "origins": _ids(kernel.origins),
+        "origins": origin_ids(kernel.origins),
         "ops": kernel.ops,
         "backward": kernel.backward,
         "calls": kernel.calls,
@@ -39,14 +46,14 @@ def _listing_json(listing: Listing) -> Json:
         "name": listing.name,
         "language": listing.language,
         "text": listing.text,
-        "links": {str(line): _ids(origins) for line, origins in listing.links.items()},
+        "links": {str(line): list(origin_ids(origins)) for line, origins in listing.links.items()},
     }
 
 
 def _node_json(node: Node) -> Json:
-    fields = {**vars(node), "origins": _ids(node.origins), "runs": node.runs != 1 and node.runs}
+    fields = {
+        **vars(node),
+        "origins": origin_ids(node.origins),
+        "runs": node.runs != 1 and node.runs,
+    }
     return {name: value for name, value in fields.items() if value or name == "id"}
-
-
-def _ids(origins: Iterable[Origin]) -> list[int]:
-    return [origin.id for origin in origins]

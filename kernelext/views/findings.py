@@ -1,0 +1,27 @@
+"""A finding as a line of text or of HTML."""
+
+from collections.abc import Iterable
+from html import escape
+
+from kernelext.model import Finding
+from kernelext.views.markup import prose
+
+_BARRED = "font-size:12px;white-space:pre-wrap;padding:2px 6px;border-left:3px solid #e69f00"
+
+
+def finding_text(finding: Finding) -> str:
+    return f"! {_sentence(finding)}"
+
+
+def paragraphs(findings: Iterable[Finding], css_class: str) -> str:
+    return "".join(f'<p class="{css_class}">{prose(_sentence(each))}</p>' for each in findings)
+
+
+def findings_html(findings: Iterable[Finding]) -> str:
+    """For a view that has no style sheet."""
+    return "".join(f'<div style="{_BARRED}">{escape(_sentence(each))}</div>' for each in findings)
+
+
+def _sentence(finding: Finding) -> str:
+    where = "" if finding.line is None else f"line {finding.line}: "
+    return f"{where}{finding.kind}: {finding.message}"

@@ -1,0 +1,48 @@
+"""Numbers, types and tables, as messages and views spell them."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def clip(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def array_type(dtype: object, shape: Iterable[object]) -> str:
+    """Such as "float32[2,3]"."""
+    return f"{str(dtype).removeprefix('torch.')}[{','.join(map(str, shape))}]"
+
+
+def short_type(dtype: str, shape: Iterable[object]) -> str:
+    """Such as "f32[2,3]"."""
+    return array_type(re.sub(r"^(b?f)loat|^(u)int|^(i)nt|^(c)omplex", r"\1\2\3\4", dtype), shape)
+
+
+def duration(seconds: float, rough: bool = False) -> str:
+    """To three digits. What was timed only once is `rough`: two digits, and never in µs."""
+    if rough:
+        value, unit = (seconds, "s") if seconds >= 1 else (seconds * 1e3, "ms")
+        return f"{value:.0f} {unit}" if value >= 10 else f"{value:.2g} {unit}"
+    scale, unit = (
+        (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 9.995e-4 else (1e6, "µs")
+    )
+    return f"{_digits(seconds * scale)} {unit}"
+
+
+def quantity(value: float, unit: str) -> str:
+    power = max((p for p in range(5) if value >= 999.5 * 1000 ** (p - 1)), default=0)
+    digits = _digits(value / 1000**power) if power else f"{value:.0f}"
+    return f"{digits} {('', 'k', 'M', 'G', 'T')[power]}{unit}"
+
+
+def _digits(value: float) -> str:
+    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
