@@ -18,6 +18,7 @@ from kernelext.emulators.metal import cache, diagnostics, translate
 from kernelext.emulators.metal.translate import FILENAME, Signature
 from kernelext.errors import Unavailable
 
+_GET_COMPILER = "xcode-select --install" if sys.platform == "darwin" else "apt install g++"
 _HERE = Path(__file__).parent
 _COMMON = ["-std=c++20", "-w", "-fPIC", "-fno-strict-aliasing", "-fdiagnostics-color=never"]
 _KERNEL = [
@@ -47,7 +48,7 @@ def toolchain() -> "Toolchain":
             return Toolchain((str(Path(found).absolute()), *flags), cache.location())
     raise Unavailable(
         f"Emulating Metal needs a C++ compiler, and there is no {named or 'g++ or clang++'} here. "
-        "Install one (apt install g++, or conda install cxx-compiler), or name it in $CXX."
+        f"Install one ({_GET_COMPILER}), or name it in $CXX."
     )
 
 
@@ -88,7 +89,8 @@ class Toolchain:
             command = ["atos", "-i", "-l", "0", "-o", f"{library}.dSYM"]
         else:
             # A conda environment's has a prefix, which its compiler knows.
-            command = [self.run("-print-prog-name=addr2line").strip(), "-i", "-e", str(library)]
+            own = self.run("-print-prog-name=addr2line").strip()
+            command = [shutil.which(own) or "llvm-addr2line", "-i", "-e", str(library)]
         if not frames or not shutil.which(command[0]):
             return None
         found = subprocess.run([*command, *map(hex, frames)], capture_output=True, text=True).stdout
@@ -136,7 +138,11 @@ def _own_flags(tools: Toolchain) -> list[str]:
     # A local variable that is read before it is set is then NaN or huge, not zero by luck.
     poison = ["-ftrivial-auto-var-init=pattern"]
     if "clang version" in _identity(tools):
-        return _CLANG + poison
+        # Clang 15 and later keep a `half` expression's intermediate values in float.
+        exact = ["-Xclang", "-ffloat16-excess-precision=none"]
+        probe = [*tools.compiler, *exact, "-fsyntax-only", "-xc++", os.devnull]
+        has_option = not subprocess.run(probe, capture_output=True).returncode
+        return _CLANG + poison + exact * has_option
     # From version 13, g++ would keep a `half` expression's intermediate values in float.
     newer = [*poison, "-fexcess-precision=16"]
     return _GCC + newer * (int(tools.run("-dumpversion").partition(".")[0]) >= 12)

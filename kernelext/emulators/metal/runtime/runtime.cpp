@@ -33,7 +33,9 @@ Worker* make_worker() {
 void on_crash(int number, siginfo_t* info, void*) {
   if (!worker) return void(signal(number, SIG_DFL));  // not a kernel's: it will happen again
   bool on_guard = uintptr_t(info->si_addr) - uintptr_t(worker) < OWN_BYTES;
-  fail({.kind = on_guard ? STACK : CRASH, .index = number});
+  record(worker->fault, {.kind = on_guard ? STACK : CRASH, .index = number});
+  // After any other way out, macOS would hold this stack to be still in use at the next crash.
+  siglongjmp(worker->crashed, 1);
 }
 
 // While this lives, a kernel that crashes is a fault with a line, not the end of the process.
@@ -43,7 +45,7 @@ struct CrashHandler {
   CrashHandler() {
     struct sigaction action = {};
     action.sa_sigaction = on_crash;
-    action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;  // it never returns to unblock them
+    action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;  // a backtrace may crash too
     for (size_t i = 0; i < std::size(SIGNALS); i++) sigaction(SIGNALS[i], &action, &before[i]);
   }
   ~CrashHandler() {
@@ -184,6 +186,7 @@ void work(Worker& w, std::atomic<uint64_t>& next, uint64_t groups) {
   w.variable_count = w.declared_bytes = w.cells_used = w.used_atomics = w.raced_across_groups = 0;
   w.fault = w.hazards[0] = w.hazards[1] = w.hazards[2] = {};
   uint64_t batch = MOST_THREADS / (launch->group[0] * launch->group[1] * launch->group[2]);
+  if (sigsetjmp(w.crashed, 1)) next.store(groups);
   for (uint64_t from; (from = next.fetch_add(batch)) < groups;)
     for (uint64_t i = from; i < std::min(from + batch, groups) && !w.fault.happened; i++)
       if (!run_group(w, launch->reversed ? groups - 1 - i : i)) next.store(groups);

@@ -1,6 +1,7 @@
 // The state of a launch, and how what goes wrong in it is recorded.
 #pragma once
 #include <dlfcn.h>
+#include <setjmp.h>
 #include <sys/mman.h>
 #include <unwind.h>
 
@@ -74,6 +75,7 @@ struct Fiber {
 // One core's share. It is followed in memory by the stacks, so one comparison admits them all.
 struct Worker {
   Context scheduler;
+  sigjmp_buf crashed;
   Fiber* current;
   Group group;
   void* buffers[32];

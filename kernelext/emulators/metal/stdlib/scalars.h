@@ -1,8 +1,8 @@
 // Metal's scalar types, their traits and their limits.
 #pragma once
+// No other standard header: libc++'s bring in <cmath>, whose `sin` would clash with Metal's.
 #include <limits>
 #include <type_traits>
-#include <utility>
 
 typedef unsigned char uchar;
 typedef unsigned short ushort;

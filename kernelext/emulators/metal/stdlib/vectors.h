@@ -83,7 +83,7 @@ struct alignas(sizeof(T) * (Packed ? 1 : N == 3 ? 4 : N)) Vec : Fields<T, N> {
     if constexpr (N > 2) if (i == 2) return this->z;
     return i ? this->y : this->x;
   }
-  constexpr T& operator[](int i) { return const_cast<T&>(std::as_const(*this)[i]); }
+  constexpr T& operator[](int i) { return const_cast<T&>(static_cast<const Vec&>(*this)[i]); }
 
   template <int... I>
   constexpr Vec<T, sizeof...(I), false> operator[](Read<I...>) const {
@@ -163,7 +163,7 @@ EMU_BINARY(>, bool) EMU_BINARY(>=, bool) EMU_BINARY(&&, bool) EMU_BINARY(||, boo
   template <Vector V>                                      \
   constexpr V& operator op##op(V& v) { return v op##= 1; } \
   template <Vector V>                                      \
-  constexpr V operator op##op(V& v, int) { return std::exchange(v, v op 1); }
+  constexpr V operator op##op(V& v, int) { V old = v; return v = v op 1, old; }
 EMU_STEP(+) EMU_STEP(-)
 
 template <Vector V>
