@@ -45,6 +45,7 @@ def check(
             "runs on one. Check it unsharded, or compare `%%run_on` with `%%run_on --eager`."
         )
     abstract = graph.read(staged := _without_refs(staged), sources)[1]
+    table.resolve("cpu", "jax")  # the reference needs it, and JAX_PLATFORMS may leave it out
     cpu = jax_devices.attached()["cpu:0"].device
     arguments = jax.device_put([*staged.consts, *(found.value for found in staged.inputs)], cpu)
     eager = functools.cache(lambda: Eager(staged.jaxpr, arguments))
@@ -94,7 +95,8 @@ def _row(
 ) -> CheckRow:
     device = jax_devices.attached()[f"{target.device_type}:0"].device
     verdicts = _verdicts(program.jaxpr, arguments, eager, program.outputs, device, tolerance)
-    kernels = XlaRecipe(program, target).kernels()
+    # Apple's plugins run a program, but don't show its kernels.
+    kernels = () if target.kind == "metal" else XlaRecipe(program, target).kernels()
     calls = sum(kernel.calls for kernel in kernels if kernel.language == "library")
     row = CheckRow(
         target.name,
@@ -117,7 +119,8 @@ def _row(
     kernel = next(iter(exact or [k for k in kernels if line in k.lines]), None)
     lines = [n for n, found in kernel.links.items() if set(origins) & set(found)] if kernel else []
     note = f" There is no float64 reference: {eager.inexact}" if eager.inexact else ""
-    note += " XLA rewrote that line, and no kernel is left of it." * bool(line and not kernel)
+    if line and not kernel and target.kind != "metal":
+        note += " XLA rewrote that line, and no kernel is left of it."
     row = dataclasses.replace(
         row,
         status="mismatch",

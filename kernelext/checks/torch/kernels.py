@@ -12,7 +12,7 @@ import torch
 
 from kernelext.checks.compare import Tolerance
 from kernelext.checks.torch import remote
-from kernelext.checks.torch.reference import Watch, is_random
+from kernelext.checks.torch.reference import DrawnOnTheCpu, Watch, is_random
 from kernelext.checks.torch.tensors import CPU, to_array
 from kernelext.checks.torch.trial import Trial
 from kernelext.checks.torch.wrapper import Log, Wrapper
@@ -76,7 +76,7 @@ def run_aten(package: Package, target: Target, sent: Any, tolerance: Tolerance |
 
 def _in_the_notebook(name: str, /, *args: Any, **kwargs: Any) -> Any:
     far_end = functools.partial(notebook.call, "kernelext.checks.torch.remote:operator", name)
-    return remote.call(far_end, *args, **kwargs)
+    return remote.call(far_end, None, *args, **kwargs)
 
 
 def _build(package: Package, target: Target, backward: bool) -> _Built:
@@ -102,6 +102,8 @@ def _running(
         # TF32 is a loss of precision that the user asks for, and no fault of a kernel.
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = False
+        if target.attached and target.card and _is_random(built):
+            stack.enter_context(DrawnOnTheCpu())
         watch = stack.enter_context(Watch()) if tolerance is None and _is_random(built) else None
         try:
             yield outcome

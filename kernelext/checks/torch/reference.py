@@ -91,6 +91,29 @@ class OnTheCpu(TorchFunctionMode):
         return func(*(CPU if isinstance(a, torch.device) else a for a in args), **kwargs)
 
 
+class DrawnOnTheCpu(TorchDispatchMode):
+    """A GPU has a generator of its own, whose numbers the reference can't draw."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not is_random(func):
+            return func(*args, **(kwargs or {}))
+        leaves, structure = pytree.tree_flatten((args, kwargs or {}))
+        tensors = [leaf for leaf in leaves if torch.is_tensor(leaf)]
+        device = (kwargs or {}).get("device") or (tensors[0].device if tensors else CPU)
+        here = pytree.tree_map_only(torch.device, lambda _: CPU, leaves)
+        here = pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, here)
+        originals = dict(zip(map(id, here), leaves, strict=True))
+        args, kwargs = pytree.tree_unflatten(here, structure)
+
+        def sent_back(result: Any) -> Any:
+            in_place = id(result) in originals
+            return originals[id(result)].copy_(result) if in_place else result.to(device)
+
+        return pytree.tree_map_only(torch.Tensor, sent_back, func(*args, **kwargs))
+
+
 class Watch(TorchDispatchMode):
     """Keeps the random numbers that are drawn. Given `fill`, sets uninitialized memory to it."""
 

@@ -56,8 +56,9 @@ def called(function: Callable[..., Any], sent: tuple[Packed, Any], device: Any =
     return send((result, {at: leaves[at] for at in sent[0].changed(leaves)}))
 
 
-def call(far_end: Callable[[Any], Any], *args: Any, **kwargs: Any) -> Any:
-    result, changed = receive(far_end(send((args, kwargs))))
+def call(far_end: Callable[[Any], Any], device: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The results come to `device`. With None, to the device that they were made on."""
+    result, changed = receive(far_end(send((args, kwargs))), device)
     leaves = pytree.tree_leaves((args, kwargs))
     for at, value in changed.items():
         # Whole storages, as a tensor may be expanded. Through `data`, as kernels bump no version.

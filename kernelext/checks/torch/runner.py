@@ -10,7 +10,7 @@ import torch
 from kernelext.checks.compare import Tolerance
 from kernelext.checks.torch import remote
 from kernelext.checks.torch.record import Call
-from kernelext.checks.torch.tensors import to_array
+from kernelext.checks.torch.tensors import CPU, to_array
 from kernelext.emulators.fault import Fault
 from kernelext.targets.inductor.package import AtenGraph
 from kernelext.targets.inductor.recipe import Generated
@@ -43,6 +43,8 @@ class Runner:
     def _run_aten(self, call: Call, drivers: remote.Drivers, tolerance: Tolerance | None) -> Any:
         package, parts = call.graph.package, []
         native = package.traced_on == self.target.device_type
+        # Autograd is here, and refuses a gradient that isn't on its input's device.
+        device = None if self.target.attached and native else CPU
 
         def execute(graph: AtenGraph, arguments: list[Any]) -> list[Any]:
             alone = dataclasses.replace(package, aten=[graph], aten_elsewhere=[])
@@ -55,7 +57,7 @@ class Runner:
                     raise parts[-1].fault
                 return parts[-1].values
 
-            results, state = remote.call(far_end, torch.get_rng_state(), arguments)
+            results, state = remote.call(far_end, device, torch.get_rng_state(), arguments)
             torch.set_rng_state(state)
             return list(results)
 
@@ -65,11 +67,7 @@ class Runner:
             package.settings.modes(),
             drivers.using(execute, native) as driver,
         ):
-            values = (
-                call.trial.run(driver, None)
-                if self.target.attached and native
-                else call.trial.run(driver)
-            )
+            values = call.trial.run(driver, device)
         whole = parts[-1]
         whole.values = {key: to_array(value) for key, value in values.items()}
         for part in parts[-2::-1]:

@@ -69,15 +69,15 @@ class Wrapper:
     @functools.cached_property
     def _module(self) -> Any:
         given = {"_launching": self._launching, "_launched": self._launched}
-        given |= self._lowered.constants
+        given |= dict.fromkeys(_ALLOCATORS, _poisoned) | self._lowered.constants
         tree = ast.parse(self._text)
         if self._real:
-            given["empty_strided_cpu"] = _poisoned
+            given["empty_strided_cuda"] = functools.partial(_poisoned, device="cuda")
             path = PyCodeCache.write(self._text)[1]  # Triton reads its kernels from the file
         else:
             kernels = {line: step.kernel for line, step in self._lowered.steps.items()}
             kernels = {n: k for n, k in kernels.items() if k.language in ("metal", "triton")}
-            given |= emulated.names(kernels) | dict.fromkeys(_ALLOCATORS, _poisoned)
+            given |= emulated.names(kernels)
             tree, path = emulated.edit(tree, kernels), "<wrapper>"
         tree.body = [statement for statement in tree.body if not _bound(statement) & given.keys()]
         tree = ast.fix_missing_locations(_Watch(set(self._lowered.steps)).visit(tree))
@@ -109,9 +109,9 @@ def _bound(statement: ast.stmt) -> set[str]:
     return {target.id for target in getattr(statement, "targets", ()) if hasattr(target, "id")}
 
 
-def _poisoned(size: Any, stride: Any, dtype: Any = None, device: Any = None) -> Any:
+def _poisoned(size: Any, stride: Any, dtype: Any = None, device: Any = "cpu") -> Any:
     """Fresh memory is often zero, which would hide an element that no kernel writes."""
-    tensor = torch.empty_strided(size, stride, dtype=dtype, device="cpu")
+    tensor = torch.empty_strided(size, stride, dtype=dtype, device=device)
     # All ones are a NaN in any float format.
     byte = 0xFF if tensor.is_floating_point() or tensor.is_complex() else 1
     tensor.untyped_storage().fill_(byte)
