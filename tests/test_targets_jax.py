@@ -81,6 +81,8 @@ def test_hlo_and_ptx_for_nvidia(jax_nb, target, arch):
 def test_bcsr_gets_cusparse(jax_nb):
     import jax
 
+    if jax.__version_info__ < (0, 12):
+        pytest.skip("this JAX starts cuSPARSE on a card as it lowers")
     jax_nb("from jax.experimental import sparse\nm = sparse.BCSR.fromdense(w)")
     jax.config.update("jax_bcoo_cusparse_lowering", True)
     try:

@@ -12,7 +12,7 @@ from kernelext.cell.text import CellText, split_lines
 from kernelext.emulators.fault import Fault
 from kernelext.emulators.metal import arguments, build, diagnostics, translate
 from kernelext.emulators.metal.translate import FILENAME, Signature
-from kernelext.errors import Unavailable, UsageError
+from kernelext.errors import Unavailable, UsageError, first_line
 from kernelext.model import Finding, Source
 from kernelext.model.shader import Definition, Shader
 from kernelext.runtime import devices
@@ -152,7 +152,14 @@ def _for_apple(code: _Code) -> Compiled:
     found = translate.signatures_as_written(text)
     first_lines = {signature.name: signature.lines[0] for signature in found}
     names = sorted(dir(library), key=lambda name: first_lines.get(name, len(lines)))
-    return {name: getattr(library, name) for name in names}, found
+    functions = {}
+    for name in names:
+        try:
+            functions[name] = getattr(library, name)
+        except RuntimeError as error:  # such as for too much threadgroup memory
+            message = f"Metal can't make a pipeline of `{name}`. {first_line(error)}"
+            raise Fault("invalid", message, first_lines.get(name)) from None
+    return functions, found
 
 
 def _is_kernel(value: object) -> bool:

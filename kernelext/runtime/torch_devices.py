@@ -9,7 +9,9 @@ from kernelext.runtime.card import Card
 
 
 def names() -> list[str]:
-    cuda = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    # The count comes from NVML, which also lists a card whose driver is too old for this build.
+    count = torch.cuda.device_count()
+    cuda = [f"cuda:{index}" for index in range(count) if torch.cuda.is_available()]
     return [*cuda, *["mps:0"] * torch.backends.mps.is_available(), "cpu:0", "lazy:0"]
 
 
@@ -21,7 +23,9 @@ def describe() -> list[Device]:
             return f"{card.name}, {card.total_memory / 2**30:.0f} GiB"
         if kind == "cpu":
             return f"{torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
-        return "Apple GPU" if kind == "mps" else "lazy tensors, run by TorchScript on the CPU"
+        if kind == "mps":
+            return str(torch.backends.mps.get_name())
+        return "lazy tensors, run by TorchScript on the CPU"
 
     return [Device("torch", name, description(name)) for name in names()]
 

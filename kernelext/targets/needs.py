@@ -16,7 +16,14 @@ from kernelext.model.run import Need, Support
 from kernelext.targets.table import TARGETS
 
 GET_PLUGIN = '%pip install "jax[cuda13]"'
-_PACKAGES = ("jaxlib", "jax-cuda12-plugin", "jax-cuda13-plugin", "triton", "kernelext")
+_PACKAGES = (
+    "jaxlib",
+    "jax-cuda12-plugin",
+    "jax-cuda13-plugin",
+    "jax-rocm7-plugin",
+    "triton",
+    "kernelext",
+)
 _DRIVERS = {"NVIDIA": ("/dev/nvidiactl", "/dev/dxg"), "AMD": ("/dev/kfd",)}  # dxg is WSL's
 _COMPILERS = ("g++", "clang++")
 _ALL, _HLO = "everything", "hlo and below"

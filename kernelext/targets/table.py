@@ -66,6 +66,8 @@ def resolve(name: str | None, framework: str) -> Target:
     check(name)
     if name == "cuda" and "cuda" not in attached:
         raise Unavailable("No GPU is attached. Name a card instead, such as -t h100.")
+    if name == "cpu" and "cpu" not in attached:
+        raise Unavailable("JAX started without its CPU. Add cpu to JAX_PLATFORMS, and restart.")
     if name == "cuda":
         card = devices.card("cuda:0", framework)
         return Target(name, "rocm" if card.arch.startswith("gfx") else "cuda", card, attached=True)

@@ -5,9 +5,12 @@ import selectors
 import socket
 from typing import Any
 
+_MOST_AT_ONCE = 2**30  # macOS refuses a call for 2 GiB or more
+
 
 class Channel:
     def __init__(self, end: socket.socket) -> None:
+        end.setblocking(True)  # whatever the user's `socket.setdefaulttimeout`
         self._socket = end
 
     def send(self, message: object) -> None:
@@ -17,7 +20,8 @@ class Channel:
         sizes = [len(parts), *map(len, parts)]
         self._socket.sendall(b"".join(size.to_bytes(8) for size in sizes))
         for part in parts:
-            self._socket.sendall(part)
+            for at in range(0, len(part), _MOST_AT_ONCE):
+                self._socket.sendall(part[at : at + _MOST_AT_ONCE])
 
     def receive(self) -> Any:
         sizes = [int.from_bytes(self._read(8)) for _ in range(int.from_bytes(self._read(8)))]
@@ -25,7 +29,7 @@ class Channel:
         return pickle.loads(body, buffers=buffers)
 
     def poll(self, seconds: float) -> bool:
-        with selectors.PollSelector() as selector:
+        with selectors.DefaultSelector() as selector:
             selector.register(self._socket, selectors.EVENT_READ)
             return bool(selector.select(seconds))
 
@@ -36,7 +40,7 @@ class Channel:
         data = bytearray(size)
         rest = memoryview(data)
         while rest:
-            if not (count := self._socket.recv_into(rest)):
+            if not (count := self._socket.recv_into(rest[:_MOST_AT_ONCE])):
                 raise EOFError
             rest = rest[count:]
         return data

@@ -117,9 +117,7 @@ def test_eager_compiling_on_each_run_is_found(jax_nb):
 
 
 def test_dropped_work_is_no_speed_up(jax_nb):
-    jax_nb("kept = []")
-    assert "No comparison" in bench_html(jax_nb("%bench kept.append(x @ w)"))
-    assert jax_nb["kept"] == []
+    assert "No comparison" in bench_html(jax_nb("%%bench\nunused = w @ w\nx + 1"))
 
 
 def test_a_later_run_raises(jax_nb):

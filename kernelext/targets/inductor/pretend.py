@@ -29,8 +29,10 @@ _NOT_TOLD = (
     "torch._inductor.compile_fx",
     "torch._inductor.runtime.bench",
 )
-# What a ROCm build sets otherwise as it is imported.
-_ROCM_DEFAULTS = {"layout_optimization": False, "partitioned_scatter_enabled": True}
+# A ROCm build's, as it is imported. Any other build has the opposite.
+_ROCM_DEFAULTS = {"layout_optimization": False}
+if hasattr(config, "_partitioned_scatter_default"):
+    _ROCM_DEFAULTS["partitioned_scatter_enabled"] = True
 
 
 def device(target: Target) -> Any:
@@ -114,6 +116,8 @@ def _gpu(card: Card) -> list[Any]:
         return staticmethod(lambda *args, **kwargs: value)
 
     bf16 = major >= 8
+    other_build = is_amd != bool(torch.version.hip)
+    defaults = {k: v == is_amd for k, v in _ROCM_DEFAULTS.items()}
     return [
         mock.patch.multiple(
             torch.cuda,
@@ -137,7 +141,7 @@ def _gpu(card: Card) -> list[Any]:
         mock.patch("torch._inductor.scheduler.has_triton", answer(True)),
         # Which asks the driver, to make a cache key.
         mock.patch("torch.utils._triton.triton_hash_with_backend", answer("")),
-        config.patch({k: v for k, v in _ROCM_DEFAULTS.items() if is_amd and hasattr(config, k)}),
+        config.patch(defaults if other_build else {}),
     ]
 
 

@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import jax
@@ -88,8 +88,9 @@ class Dumps:
 
 
 def _disassemble(objects: list[bytes]) -> list[str]:
-    objdump = shutil.which("objdump") or shutil.which("llvm-objdump")
-    if objdump is None:
+    # Homebrew's GNU objdump may not read Mach-O.
+    tools = [path for name in ("objdump", "llvm-objdump") if (path := shutil.which(name))]
+    if not tools:
         raise Unavailable(
             "Assembly needs objdump, which isn't on PATH. It comes with binutils "
             "(apt install binutils), or on a Mac with `xcode-select --install`."
@@ -100,9 +101,20 @@ def _disassemble(objects: list[bytes]) -> list[str]:
         names = [f"{index}.o" for index in range(len(objects))]
         for name, data in zip(names, objects, strict=True):
             Path(folder, name).write_bytes(data)
-        command = [objdump, "--disassemble", "--no-show-raw-insn", *names]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        raise Unavailable(f"objdump failed: {done.stderr.strip().splitlines()[0]}")
-    blocks = done.stdout.expandtabs().split("\n\n")
-    return [f"{block.strip()}\n" for block in blocks if _FUNCTION["asm"].match(block.lstrip("\n"))]
+        for tool in tools:
+            command = [tool, "--syms", "--disassemble", "--no-show-raw-insn", *names]
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            if not done.returncode:
+                return list(_functions(done.stdout))
+    reason = done.stderr.strip().partition("\n")[0]
+    raise Unavailable(f"objdump failed: {reason}")
+
+
+def _functions(listing: str) -> Iterator[str]:
+    """On Apple silicon, an object's first function is listed under its section's label."""
+    for part in re.split(r"(?m)^\d+\.o:\s+file format .*", listing):
+        symbols = re.findall(r"(?m)^0+ .* __TEXT,__text (?:\S+ )?(_\S+)$", part)
+        text = part.replace("<ltmp0", f"<{symbols[0]}") if symbols else part
+        for block in text.expandtabs().split("\n\n"):
+            if _FUNCTION["asm"].match(block.lstrip("\n")):
+                yield f"{block.strip()}\n"
