@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend import core
 
 from kernelext.cell.reach import Found, Reach
-from kernelext.frontends.jax import sharding
+from kernelext.frontends.jax import privacy, sharding
 from kernelext.targets.xla.placement import Placement
 
 NEEDS_VALUE = (
@@ -22,11 +22,6 @@ NEEDS_VALUE = (
     jax.errors.TracerIntegerConversionError,
     jax.errors.NonConcreteBooleanIndexError,
 )
-
-# A jitted helper that reads a global would cache our tracer, and hand it to the user's next call.
-# Each staging gets a cache key of its own instead.
-cache_key = jax.make_user_context(default_value=None)
-_serial = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -68,7 +63,7 @@ def stage(
 
     # The whole program is waited for, if it runs at all.
     no_wait = mock.patch.object(jax.core.Tracer, "block_until_ready", lambda t: t, create=True)
-    with cache_key(next(_serial)), no_wait, sharding.watching_set_mesh() as meshes:
+    with privacy.apart(), no_wait, sharding.watching_set_mesh() as meshes:
         closed = jax.make_jaxpr(cell)(*(example for _, example in types.values()))
     staged = _only_what_is_read(closed, arrays, reach, labels)
     return dataclasses.replace(staged, mesh=meshes[0]) if meshes else staged
@@ -87,7 +82,7 @@ def _passing_for(outer: Any) -> contextlib.AbstractContextManager[Any]:
 
 
 def restage(function: Callable[..., Any], inputs: list[Found], outputs: list[str]) -> Staged:
-    with cache_key(next(_serial)):
+    with privacy.apart():
         closed = jax.make_jaxpr(function)(*(found.value for found in inputs))
     return Staged(
         _without_values(closed.jaxpr, closed.jaxpr.constvars), list(closed.consts), inputs, outputs

@@ -15,8 +15,9 @@ from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import untouched
 from kernelext.errors import Unavailable, UsageError
+from kernelext.frontends.jax import privacy
 from kernelext.frontends.jax.capture import capture, unless_ref
-from kernelext.frontends.jax.staging import NEEDS_VALUE, Staged, cache_key, is_alive
+from kernelext.frontends.jax.staging import NEEDS_VALUE, Staged, is_alive
 from kernelext.frontends.request import Request
 from kernelext.model import Finding, Trace
 from kernelext.model.bench import Peaks
@@ -69,7 +70,7 @@ class Cell:
         may_be_jitted = any(callable(found.value) for found in reach.objects.values())
         with (
             untouched(reach),
-            cache_key(object()) if may_be_jitted else contextlib.nullcontext(),
+            privacy.apart() if may_be_jitted else contextlib.nullcontext(),
             jax.default_device(self._device) if self._moves else contextlib.nullcontext(),
         ):
             if mode == "compiled":
