@@ -10,6 +10,7 @@ import torch
 from IPython.core.error import UsageError
 
 from kernelext.cell import snapshot
+from kernelext.interrupts import deferred_interrupts
 
 ENDINGS = pytest.mark.parametrize(
     "ending", ["x + 1", "raise ValueError", "signal.raise_signal(signal.SIGINT)"]
@@ -239,7 +240,7 @@ def test_a_jitted_helper_keeps_neither_a_tracer_nor_a_trace(jax_nb):
 
 def test_an_interrupt_while_restoring_waits():
     steps = []
-    with pytest.raises(KeyboardInterrupt), snapshot.deferred_interrupts():
+    with pytest.raises(KeyboardInterrupt), deferred_interrupts():
         signal.raise_signal(signal.SIGINT)
         steps.append("restored")
     assert steps == ["restored"]

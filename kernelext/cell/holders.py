@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 _MISSING = object()
+_FREED = ("__compiled_fn", "__resume_at", "__builtins_dict")  # along with their code
 
 
 class Holder:
@@ -85,15 +86,16 @@ class Globals(Holder):
     def restore(self) -> None:
         for name in self.owner.keys() - self.saved.keys():
             # Dynamo installs dunder names, and deletes them itself when its code is freed.
-            if not name.startswith("__") or name.endswith("__"):
+            if not is_dynamos(name):
                 del self.owner[name]
         for name, value in self.saved.items():
-            if self.owner.get(name, _MISSING) is not value and not _is_dynamos(name):
+            if self.owner.get(name, _MISSING) is not value and not name.startswith(_FREED):
                 self.owner[name] = value
 
 
-def _is_dynamos(name: str) -> bool:
-    return name.startswith(("__compiled_fn", "__resume_at", "__builtins_dict"))
+def is_dynamos(name: str) -> bool:
+    """Of a name that has appeared while it was at work. Guards read `__import___main__`."""
+    return name.startswith("__import_") or (name.startswith("__") and not name.endswith("__"))
 
 
 class Elements(Holder):

@@ -27,6 +27,7 @@ from kernelext.model import Finding
 
 # Far above Dynamo's own limits, past which it would quietly stop compiling.
 _LIMITS = {"recompile_limit": 256, "accumulated_recompile_limit": 4096}
+_MOST_ENTRIES = 64  # a function that a day's edits have compiled this often starts afresh
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,8 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
     load = symbolic_convert.InstructionTranslatorBase._load_global
     create_node = output_graph.OutputGraph.create_node
 
+    crowded: list[types.CodeType] = []
+
     def on_frame(wrapper: Any, frame: Any, *args: Any) -> Any:
         if threading.get_ident() != thread:
             return convert(wrapper, frame, *args)
@@ -151,7 +154,10 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         watch.has_run |= users and code is not watch.cell  # whose code came from Dynamo's cache
         if id(frame.f_globals) not in watch.namespaces:
             watch.namespaces[id(frame.f_globals)] = frame.f_globals, set(frame.f_globals)
-        if not eval_frame._debug_get_cache_entry_list(code):
+        entries = len(eval_frame._debug_get_cache_entry_list(code))
+        if entries >= _MOST_ENTRIES and not private:
+            crowded.append(code)
+        if not entries:
             watch.seen[id(code)] = code
         elif private and id(code) not in watch.seen:
             note = f"`{code.co_name}` ran eagerly, to leave your own compilation of it alone."
@@ -233,6 +239,8 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         torch._dynamo.config.patch(_LIMITS),
     ):
         yield
+    for code in crowded:
+        eval_frame.reset_code(code)
 
 
 def _frames(watch: Watch, error: Exception) -> tuple[Frame, ...]:

@@ -14,6 +14,7 @@ from torch._dynamo import convert_frame, pgo, utils
 from torch.utils import _triton
 
 from kernelext.cell import files
+from kernelext.cell.holders import is_dynamos
 from kernelext.frontends.torch.dynamo import Watch, watching
 
 _backends: list[Callable[..., Any]] = []
@@ -71,19 +72,8 @@ def apart(watch: Watch) -> Iterator[None]:
             eval_frame.reset_code(code)
         # Such as __compiled_fn_1, which only the code that was just thrown away refers to.
         for namespace, names in watch.namespaces.values():
-            for name in namespace.keys() - names:
-                if name.startswith("__") and not name.endswith("__"):
-                    del namespace[name]
-
-
-@contextlib.contextmanager
-def keeping_imports(watch: Watch) -> Iterator[None]:
-    """Guards read `__import___main__`, which restoring a namespace takes for the cell's own."""
-    name = "__import___main__"
-    found = [(scope, scope[name]) for scope, _ in watch.namespaces.values() if name in scope]
-    yield
-    for scope, module in found:
-        scope[name] = module
+            for name in filter(is_dynamos, namespace.keys() - names):
+                del namespace[name]
 
 
 def _holds_users_work(code: types.CodeType) -> bool:

@@ -11,8 +11,8 @@ from typing import Any
 
 import jax
 
-from kernelext.cell.snapshot import deferred_interrupts
 from kernelext.errors import Unavailable, first_line
+from kernelext.interrupts import deferred_interrupts
 from kernelext.timing.attribution import Span, shared
 from kernelext.timing.subject import NO_GPU_EVENTS, ProfiledRun, Subject
 

@@ -67,8 +67,7 @@ class Cell:
                 call = _with_backward(call, [t for t in tensors if t.requires_grad])
 
             def reset() -> None:
-                with privacy.keeping_imports(watch):
-                    start.restore()
+                start.restore()
                 torch_devices.synchronize(device)
 
             def has_changed() -> bool:

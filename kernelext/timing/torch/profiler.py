@@ -16,8 +16,8 @@ import torch
 from torch._inductor.codecache import PyCodeCache
 from torch.profiler import ProfilerActivity
 
-from kernelext.cell.snapshot import deferred_interrupts
 from kernelext.errors import Unavailable
+from kernelext.interrupts import deferred_interrupts
 from kernelext.model import Trace
 from kernelext.timing.subject import NO_GPU_EVENTS, ProfiledRun, Subject
 
