@@ -40,7 +40,7 @@ class Library:
     def __init__(self, source: str, tools: Toolchain) -> None:
         if not _runtimes:
             _runtimes.append(_load_runtime(tools))
-        self._tools = tools
+        self._source, self._tools = source, tools
         self._path, found = tools.kernels(source)
         try:
             self._library = ctypes.CDLL(str(self._path))
@@ -71,6 +71,7 @@ class Library:
             return launch
 
         def fault(event: Event) -> Fault:
+            self._tools.kernels(self._source)  # its files may have left the cache since
             kind = _FAULT_KINDS.get(Kind(event.kind), "undefined")
             array = build.array_at(self._path, event.line, event.column) if event.line else None
             message = events.describe(event, len(call.threads), binding.locate, array)

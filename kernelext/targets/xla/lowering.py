@@ -1,8 +1,7 @@
 """One program's way through XLA for one target. It is shared by all traces of that program."""
 
-import collections
 import tempfile
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 
 from kernelext import progress
+from kernelext.caches import Recent
 from kernelext.errors import Unavailable, first_line
 from kernelext.runtime import jax_devices
 from kernelext.targets import needs
@@ -24,16 +24,11 @@ T = TypeVar("T")
 
 CODE_STAGES = {"cpu": ("llvm", "asm"), "cuda": ("llvm", "ptx")}
 _PLUGIN = f"the CUDA plugin: {needs.GET_PLUGIN}"
-_MOST_KEPT = 8
-_kept: collections.OrderedDict[Hashable, "Lowering"] = collections.OrderedDict()
+_kept: "Recent[Lowering]" = Recent(8)
 
 
 def lowering(program: AbstractProgram, target: Target) -> "Lowering":
-    key = (program.key, target)
-    _kept[key] = _kept.pop(key) if key in _kept else Lowering(program, target)
-    if len(_kept) > _MOST_KEPT:
-        _kept.popitem(last=False)
-    return _kept[key]
+    return _kept.get((program.key, target), lambda: Lowering(program, target))
 
 
 def _obstacle(target: Target) -> str | None:
