@@ -12,7 +12,6 @@ from IPython.core.getipython import get_ipython
 from kernelext.atlas import catalogue, names
 from kernelext.cell import framework
 from kernelext.cell.program import Program, from_call
-from kernelext.cell.reach import Reach
 from kernelext.errors import UsageError
 from kernelext.history import recorded
 from kernelext.model.op import Index, Op
@@ -59,7 +58,7 @@ def of_call(program: Program) -> Op:
         if framework.is_installed(package):
             program.local[name] = attrgetter(path)(importlib.import_module(package))
     try:
-        name = framework.choose(program, Reach.of(program), None)
+        name = framework.choose(program)
         result: Op = importlib.import_module(f"kernelext.atlas.{name}.call").page(program, called)
     except BaseException as error:
         program.trim_traceback(error)

@@ -27,11 +27,11 @@ def missing(framework: str) -> str:
     )
 
 
-def choose(program: Program, reach: Reach, named: str | None) -> str:
+def choose(program: Program, named: str | None = None) -> str:
     """The names that the cell itself uses decide. Failing that, what they lead to does."""
     if named and not is_installed(named):
         raise Unavailable(missing(named))
-    evidence = _direct(program) or _indirect(program, reach, named)
+    evidence = _direct(program) or _indirect(program, named)
     if len(evidence) > 1:
         (first, (a, _)), (second, (b, line)) = sorted(evidence.items(), key=lambda e: e[1][1])
         raise at_line(
@@ -42,7 +42,7 @@ def choose(program: Program, reach: Reach, named: str | None) -> str:
     if not evidence:
         for name in program.undefined:
             program.raise_name_error(name)
-        if not (named and reach.arrays["numpy"]):
+        if not (named and Reach.of(program).arrays["numpy"]):
             raise no_arrays(program)
     framework = next(iter(evidence), named)
     assert framework is not None
@@ -76,7 +76,8 @@ def _direct(program: Program) -> dict[str, tuple[str, int]]:
     return evidence
 
 
-def _indirect(program: Program, reach: Reach, named: str | None) -> dict[str, tuple[str, int]]:
+def _indirect(program: Program, named: str | None) -> dict[str, tuple[str, int]]:
+    reach = Reach.of(program)
     labels = {f: next(iter(reach.arrays[f].values())).label for f in TITLES if reach.arrays[f]}
     if not labels:
         for label, value in reach.objects.values():

@@ -24,6 +24,7 @@ _OUTSIDE |= {"asyncio", "concurrent", "multiprocessing", "queue", "socket", "sub
 _OUTSIDE |= {"logging", "matplotlib", "tensorboard", "threading", "tqdm", "wandb"}
 _INTERNAL = ("torch._", "torch.fx", "jax._src", "jaxlib")
 _TRANSPARENT = (dict, list, set, tuple, collections.deque, types.CellType, types.MethodType)
+_BARE = (dict, collections.OrderedDict, list, set, tuple)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")  # how nn.Module stores its attributes
 # What these attributes hold passes for its owner: a compiled module's, a Flax variable's.
 _WRAPPED = ("_orig_mod", "_raw_value")
@@ -33,6 +34,14 @@ _BACKING = ("data", "_dict", "_mapping")  # a UserDict's, and Flax's mappings'
 class Found(NamedTuple):
     label: str
     value: Any
+
+
+class _Traits(NamedTuple):
+    """What a walk asks of a class, once."""
+
+    package: str | None  # if it is an array
+    is_optimizer: bool
+    is_outside: bool
 
 
 Step = Callable[[str, Any], str]
@@ -70,6 +79,7 @@ class Reach:
         self.helpers_use: set[str] = set()  # the global names that the user's functions use
         self._globals: dict[int, holders.Globals] = {}
         self._types = array_types()
+        self._known: dict[int, _Traits] = {}  # by id, as a metaclass may redefine equality
         # The first path to an array labels it, so the paths that read best are walked first.
         self._queue: collections.deque[tuple[str, Any, Step]] = collections.deque()
         self._later: collections.deque[tuple[str, Any, Step]] = collections.deque()
@@ -140,22 +150,32 @@ class Reach:
         while self._queue:
             label, value, step = self._queue.popleft()
             # `model.weight` is a better label than `opt.param_groups[0]['params'][0]`.
-            if any(base.__name__ == "Optimizer" for base in type(value).__mro__):
+            if self._traits(value).is_optimizer:
                 self._last.append((label, value, step))
             else:
                 self._visit(label, value, step)
+
+    def _traits(self, value: Any) -> _Traits:
+        kind = type(value)
+        if id(kind) not in self._known:
+            self._known[id(kind)] = _Traits(
+                next((p for p, classes in self._types.items() if issubclass(kind, classes)), None),
+                any(base.__name__ == "Optimizer" for base in kind.__mro__),
+                _is_outside(kind),
+            )
+        return self._known[id(kind)]
 
     def _visit(self, label: str, value: Any, step: Step) -> None:
         kind = type(value)
         if kind in _ATOMS or id(value) in self.objects or id(value) in self._globals:
             return
-        for package, classes in self._types.items():
-            if issubclass(kind, classes):
-                if id(value) not in self.arrays[package]:
-                    self.arrays[package][id(value)] = Found(label, value)
-                    if package == "torch":
-                        self._tensor(label, value)
-                return
+        traits = self._traits(value)
+        if package := traits.package:
+            if id(value) not in self.arrays[package]:
+                self.arrays[package][id(value)] = Found(label, value)
+                if package == "torch":
+                    self._tensor(label, value)
+            return
         self.objects[id(value)] = Found(label, value)
         if issubclass(kind, types.ModuleType):
             self._module(label, value)
@@ -163,9 +183,11 @@ class Reach:
             self._class(value)
         elif kind is types.FunctionType:
             self._function(label, value)
-        elif not _is_outside(kind):
+        elif not traits.is_outside:
             self._contents(label, value, step)
-            self._instance(label, value)
+            # Each nn.Module has a dozen of these, for hooks.
+            if kind not in _BARE or getattr(value, "__dict__", None):
+                self._instance(label, value)
 
     def _hold(self, holder: holders.Holder, label: str, step: Step) -> None:
         self.holders.append(holder)
@@ -186,10 +208,11 @@ class Reach:
     def _contents(self, label: str, value: Any, step: Step) -> None:
         kind = type(value)
         if issubclass(kind, dict):
-            is_record = dataclasses.is_dataclass(kind)  # as Hugging Face's outputs are
+            is_record = kind not in _BARE and dataclasses.is_dataclass(kind)  # a model's output
             self._hold(holders.Entries(value), label, _attribute if is_record else step)
-            keys = (key for key in dict.keys(value) if not _is_atom(key))
-            self._last.extend((f"a key of {label}", key, _item) for key in keys)
+            for key in dict.keys(value):
+                if not _is_atom(key):
+                    self._last.append((f"a key of {label}", key, _item))
         elif issubclass(kind, list | collections.deque):
             self._hold(holders.Elements(value), label, _item)
         elif issubclass(kind, set):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from kernelext.cell import framework
 from kernelext.cell.program import Program
-from kernelext.cell.reach import Reach
 from kernelext.cell.sources import Sources
 from kernelext.checks.compare import Tolerance
 from kernelext.frontends.request import Request
@@ -31,7 +30,7 @@ def check(program: Program, request: Request, plan: Plan, as_text: bool) -> Chec
     __tracebackhide__ = True
     sources = Sources(program)
     try:
-        name = framework.choose(program, Reach.of(program), None)
+        name = framework.choose(program)
         checker = importlib.import_module(f"kernelext.checks.{name}")
         rows, findings = checker.check(program, request, plan, sources)
     except BaseException as error:

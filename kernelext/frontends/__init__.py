@@ -4,7 +4,6 @@ import importlib
 
 from kernelext.cell import framework
 from kernelext.cell.program import Program
-from kernelext.cell.reach import Reach
 from kernelext.frontends.request import Request
 from kernelext.model import Trace
 
@@ -13,9 +12,7 @@ def trace(program: Program, request: Request) -> Trace:
     __tracebackhide__ = True
     try:
         is_lazy = request.frontend == "lazy"
-        name = framework.choose(
-            program, Reach.of(program), "torch" if is_lazy else request.frontend
-        )
+        name = framework.choose(program, "torch" if is_lazy else request.frontend)
         frontend = importlib.import_module(f"kernelext.frontends.{request.frontend or name}")
         result: Trace = frontend.trace(program, request)
     except BaseException as error:

@@ -12,6 +12,8 @@ from kernelext.frontends.jax import sharding
 from kernelext.targets.xla.fingerprint import fingerprint
 
 _MOST_KEPT = 64
+_on_one = getattr(jax.sharding, "make_single_device_sharding", None)  # its name from jax 0.12
+_on_one = _on_one or jax.sharding.SingleDeviceSharding
 _executables: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
 
 
@@ -22,9 +24,9 @@ def compiled(jaxpr: Any, device: Any, arguments: list[Any]) -> tuple[Any, float]
     """
     where = device or (sharding.context(), tuple(map(_committed, arguments)))
     key = (fingerprint(jaxpr), where, repr(jax.config.values))
-    if key in _executables:
-        _executables.move_to_end(key)
-        return _executables[key], 0.0
+    if executable := _executables.pop(key, None):
+        _executables[key] = executable  # now the latest
+        return executable, 0.0
 
     def cell(*arrays: Any) -> Any:
         count = len(jaxpr.constvars)
@@ -32,8 +34,7 @@ def compiled(jaxpr: Any, device: Any, arguments: list[Any]) -> tuple[Any, float]
 
     progress.step("Compiling with XLA")
     start = time.perf_counter()
-    placement = jax.sharding.SingleDeviceSharding(device) if device else None
-    lowered = jax.jit(cell, out_shardings=placement).lower(*arguments)
+    lowered = jax.jit(cell, out_shardings=device and _on_one(device)).lower(*arguments)
     _executables[key] = progress.interruptibly(lowered.compile)
     if len(_executables) > _MOST_KEPT:
         _executables.popitem(last=False)

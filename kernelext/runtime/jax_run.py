@@ -86,7 +86,7 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
     _refuse_abstract(staged.inputs)
     name, device = _where(asked, placement := staged.placement)
     values = [*staged.consts, *(found.value for found in staged.inputs)]
-    arguments = [_moved(value, device) for value in values]
+    arguments = _moved(values, device)
     with placement.entered() if placement else contextlib.nullcontext(), _refusing_two_places():
         jaxpr = sharding.with_puts_honoured(staged.jaxpr) if placement else staged.jaxpr
         executable, compile_seconds = compiled(jaxpr, device, arguments)
@@ -109,7 +109,7 @@ def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Ru
     meshes = [each.mesh for each in map(sharding.of_array, values) if each and each.mesh.size > 1]
     mesh = next(iter(meshes), sharding.context())
     name, device = _where(asked, Placement(mesh, None, ()) if mesh is not None else None)
-    copies = [_moved(value, device) for value in values]
+    copies = _moved(values, device)
     reach.replace({id(value): copy for value, copy in zip(values, copies, strict=True)})
     start = time.perf_counter()
     with jax.default_device(device):
@@ -132,13 +132,16 @@ def _belongs_to(value: Any, trace: Any) -> bool:
     return isinstance(value, jax.core.Tracer) and value._trace is trace
 
 
-def _moved(value: Any, device: Any) -> Any:
+def _moved(values: list[Any], device: Any) -> list[Any]:
     if device is None:
-        return value
-    if not _is_ref(value):
-        return jax.device_put(value, device)
-    here = value[...]
-    return value if here.devices() == {device} else jax.new_ref(jax.device_put(here, device))
+        return values
+    arrays = iter(jax.device_put([value for value in values if not _is_ref(value)], device))
+    return [_moved_ref(value, device) if _is_ref(value) else next(arrays) for value in values]
+
+
+def _moved_ref(ref: Any, device: Any) -> Any:
+    here = ref[...]
+    return ref if here.devices() == {device} else jax.new_ref(jax.device_put(here, device))
 
 
 def _write_back(values: list[Any], copies: list[Any]) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from kernelext.cell import framework
 from kernelext.cell.program import Program
-from kernelext.cell.reach import Reach
 from kernelext.model import Run
 from kernelext.runtime import devices
 
@@ -15,7 +14,7 @@ def run(program: Program, device: str | None, eager: bool) -> tuple[Any, Run]:
     if device is not None:
         devices.check(device)
     try:
-        name = framework.choose(program, Reach.of(program), None)
+        name = framework.choose(program)
         runner = importlib.import_module(f"kernelext.runtime.{name}_run")
         # Where a JAX cell runs by default depends on whether it is sharded.
         chosen = device if name == "jax" else devices.resolve(device, name)

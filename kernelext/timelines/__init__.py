@@ -2,7 +2,6 @@
 
 from kernelext.cell import framework
 from kernelext.cell.program import Program
-from kernelext.cell.reach import Reach
 from kernelext.errors import UsageError
 from kernelext.frontends.request import Request
 from kernelext.model.refs import Refs
@@ -11,7 +10,7 @@ from kernelext.model.refs import Refs
 def record(program: Program, request: Request, as_text: bool = False) -> Refs:
     __tracebackhide__ = True
     try:
-        if framework.choose(program, Reach.of(program), None) != "jax":
+        if framework.choose(program) != "jax":
             raise UsageError("%%refs follows JAX's Refs, and this cell is PyTorch. Use %%fx.")
         from kernelext.timelines.recording import record_jax
 

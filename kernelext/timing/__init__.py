@@ -10,7 +10,6 @@ from typing import Any
 from kernelext import api, progress
 from kernelext.cell import framework
 from kernelext.cell.program import Program, from_call
-from kernelext.cell.reach import Reach
 from kernelext.errors import Unavailable, UsageError, first_line
 from kernelext.history import recorded
 from kernelext.model import Finding, Trace
@@ -44,7 +43,7 @@ def bench_program(
     try:
         for at, value in enumerate(swept.values, 1):
             with swept.set_to(value, program):
-                name = framework.choose(program, Reach.of(program), None)
+                name = framework.choose(program)
                 make = importlib.import_module(f"kernelext.timing.{name}").Cell
                 for each in dict.fromkeys(devices.resolve(d, name) for d in asked) or [None]:
                     where = each or devices.resolve(None, name)

@@ -10,21 +10,27 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from kernelext.garbage import uncollected
+
 # Derivative rules are new closures in every trace, and no part of the compiled program.
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+_JAXPRS = (core.Jaxpr, core.ClosedJaxpr)
 
 
+@uncollected()
 def fingerprint(jaxpr: Any) -> Hashable:
-    return _fingerprint(jaxpr, {})
+    return _jaxpr(getattr(jaxpr, "jaxpr", jaxpr), {})  # its own constants are arguments
 
 
 def _fingerprint(value: Any, known: dict[int, Hashable]) -> Hashable:
-    """Equal for two jaxprs only if they compute the same."""
+    if value is None or type(value) is int:  # most are
+        return value
     if type(value) in (tuple, list):
         return tuple(_fingerprint(item, known) for item in value)
-    if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+    if isinstance(value, _JAXPRS):
         if id(value) not in known:
-            known[id(value)] = _jaxpr(getattr(value, "jaxpr", value), known)
+            baked = tuple(map(contents, getattr(value, "consts", ())))
+            known[id(value)] = _jaxpr(getattr(value, "jaxpr", value), known), baked
         return known[id(value)]
     typed: Hashable = (type(value).__name__, value)  # 1, 1.0 and True are equal
     return typed
@@ -39,11 +45,11 @@ def _jaxpr(jaxpr: Any, known: dict[int, Hashable]) -> Hashable:
         return numbers.setdefault(atom, len(numbers))
 
     def equation(eqn: Any) -> Hashable:
-        params = [(k, v) for k, v in eqn.params.items() if k not in _RULES]
-        bodies = [v for _, value in params for v in (value if type(value) is tuple else [value])]
-        baked = [contents(c) for b in bodies if isinstance(b, core.ClosedJaxpr) for c in b.consts]
+        params = [(k, _fingerprint(v, known)) for k, v in eqn.params.items() if k not in _RULES]
         atoms = tuple(map(atom, [*eqn.invars, *eqn.outvars]))
-        return eqn.primitive, _fingerprint(params, known), tuple(baked), atoms, repr(eqn.ctx)
+        if id(eqn.ctx) not in known:
+            known[id(eqn.ctx)] = repr(eqn.ctx)
+        return eqn.primitive, tuple(params), atoms, known[id(eqn.ctx)]
 
     binders = tuple((atom(var), var.aval) for var in [*jaxpr.constvars, *jaxpr.invars])
     return binders, tuple(map(equation, jaxpr.eqns)), tuple(map(atom, jaxpr.outvars))
