@@ -5,22 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernelext.api import (
-        check,
-        devices,
-        fx,
-        jaxpr,
-        kernels,
-        lazy,
-        metal,
-        refs,
-        run_on,
-        sparse,
-        trace,
-    )
-    from kernelext.atlas import op
-    from kernelext.caches import clear_caches
-    from kernelext.diffing import irdiff
+    from kernelext.api import devices
     from kernelext.errors import Unavailable
     from kernelext.layouts.layout import Layout
     from kernelext.model import Check, Finding, Kernel, Node, Run, Stage, Trace
@@ -28,9 +13,24 @@ if TYPE_CHECKING:
     from kernelext.model.diff import Diff
     from kernelext.model.op import Op
     from kernelext.model.refs import Refs
-    from kernelext.recompiling import recompiles
-    from kernelext.saving import load
-    from kernelext.timing import bench
+    from kernelext.twins import (
+        bench,
+        check,
+        clear_caches,
+        fx,
+        irdiff,
+        jaxpr,
+        kernels,
+        lazy,
+        load,
+        metal,
+        op,
+        recompiles,
+        refs,
+        run_on,
+        sparse,
+        trace,
+    )
     from kernelext.views.composed import show
     from kernelext.views.dashboard import dashboard
 
@@ -69,22 +69,26 @@ __all__ = [
     "sparse",
     "trace",
 ]
-_HOMES = {"Layout": "layouts.layout", "Unavailable": "errors", "op": "atlas"}
-_HOMES |= {"Op": "model.op", "Refs": "model.refs", "Bench": "model.bench"}
-_HOMES |= {"bench": "timing", "recompiles": "recompiling"}
-_HOMES |= {"load": "saving", "irdiff": "diffing", "Diff": "model.diff"}
-_HOMES |= {"dashboard": "views.dashboard", "show": "views.composed", "clear_caches": "caches"}
+# Any other type is in `model`, and any other function in `twins`.
+_HOMES = {
+    "Bench": "model.bench",
+    "Diff": "model.diff",
+    "Layout": "layouts.layout",
+    "Op": "model.op",
+    "Refs": "model.refs",
+    "Unavailable": "errors",
+    "dashboard": "views.dashboard",
+    "devices": "api",
+    "show": "views.composed",
+}
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that loading the extension and starting the helper stay quick.
     if name not in __all__:
         raise AttributeError(f"module 'kernelext' has no attribute {name!r}")
-    home = _HOMES.get(name, "model" if name[0].isupper() else "api")
-    value = getattr(importlib.import_module(f"kernelext.{home}"), name)
-    if name in ("irdiff", "load"):  # the dashboard calls `irdiff` too, and that is no new result
-        return importlib.import_module("kernelext.history").recorded(value)
-    return value
+    home = _HOMES.get(name, "model" if name[0].isupper() else "twins")
+    return getattr(importlib.import_module(f"kernelext.{home}"), name)
 
 
 def __dir__() -> list[str]:

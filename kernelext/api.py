@@ -1,25 +1,21 @@
-"""What each magic does with a Program, and the magics' plain-Python twins."""
+"""What a magic and its twin share: checks their flags, and hands the Program on."""
 
 import contextlib
 import dataclasses
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from kernelext import checks, frontends
-from kernelext.cell.program import Program, from_call
-from kernelext.cell.text import CellText
+from kernelext.cell.program import Program
 from kernelext.errors import Unavailable, UsageError, unknown
 from kernelext.frontends.request import Request, Transform
-from kernelext.history import history, recorded
-from kernelext.interrupts import interrupted_safely
-from kernelext.layouts.layout import Layout
 from kernelext.model import Check, Devices, Trace
 from kernelext.runtime import devices as attached
-from kernelext.runtime.run import run
 from kernelext.targets import table
 
 if TYPE_CHECKING:
+    from kernelext.model.bench import Bench
     from kernelext.model.refs import Refs
 
 Names = str | Iterable[str]
@@ -35,7 +31,7 @@ def inspect(
     **flags: Any,
 ) -> Trace:
     __tracebackhide__ = True
-    targets, asked = _targets(target), request(program, flags, "target")
+    targets, asked = _targets(target), _request(program, flags, "target")
     if targets and frontend == "lazy":
         raise UsageError("Lazy tensors run on the CPU, and take no target.")
     asked = dataclasses.replace(
@@ -63,7 +59,7 @@ def check_program(
     **flags: Any,
 ) -> Check:
     __tracebackhide__ = True
-    asked = request(program, flags, "target", "rtol", "atol", "limit")
+    asked = _request(program, flags, "target", "rtol", "atol", "limit")
     for name, value in {"rtol": rtol, "atol": atol, "limit": limit}.items():
         if value is not None and not (isinstance(value, numbers.Real) and value >= 0):
             raise UsageError(f"{name} is a number of at least 0, not {value!r}.")
@@ -72,11 +68,25 @@ def check_program(
     return checks.check(program, asked, plan, text)
 
 
+def bench_program(
+    program: Program,
+    *,
+    device: Names | None = None,
+    sweep: str | dict[str, Any] | None = None,
+    text: bool = False,
+    **flags: Any,
+) -> "Bench":
+    __tracebackhide__ = True
+    from kernelext import timing
+
+    return timing.bench(program, _request(program, flags, "device", "sweep"), device, sweep, text)
+
+
 def record_refs(program: Program, *, text: bool = False, **flags: Any) -> "Refs":
     __tracebackhide__ = True
     from kernelext import timelines
 
-    return timelines.record(program, request(program, flags), text)
+    return timelines.record(program, _request(program, flags), text)
 
 
 def _targets(target: Names | None) -> tuple[str, ...]:
@@ -86,7 +96,7 @@ def _targets(target: Names | None) -> tuple[str, ...]:
     return targets
 
 
-def request(program: Program, flags: dict[str, Any], *also: str) -> Request:
+def _request(program: Program, flags: dict[str, Any], *also: str) -> Request:
     """Transformations apply in the order of their keywords."""
     known = ("returns", "grad", "jvp", "vmap", "transforms", "wrt", "text", *also)
     steps: list[str] = []
@@ -115,81 +125,6 @@ def _names(names: Names) -> tuple[str, ...]:
         raise UsageError(f"Expected a name or a list of names, not {names!r}.")
     lists = [names] if isinstance(names, str) else names
     return tuple(name.strip() for each in lists for name in each.split(",") if name.strip())
-
-
-@recorded
-def trace(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
-    """`%%trace` for the call `fn(*args)`. Flags are keywords: `grad=True, wrt="w"`."""
-    return inspect(from_call(fn, args), **flags)
-
-
-@recorded
-def jaxpr(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
-    """`%%jaxpr` for the call `fn(*args)`."""
-    return inspect(from_call(fn, args), "jax", **flags)
-
-
-@recorded
-def fx(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
-    """`%%fx` for the call `fn(*args)`."""
-    return inspect(from_call(fn, args), "torch", **flags)
-
-
-@recorded
-def lazy(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
-    """`%%lazy` for the call `fn(*args)`."""
-    return inspect(from_call(fn, args), "lazy", **flags)
-
-
-@recorded
-def kernels(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
-    """`%%kernels` for the call `fn(*args)`: `kernelext.kernels(f, x, target="cpu")`."""
-    return inspect(from_call(fn, args), None, True, **flags)
-
-
-@recorded
-def check(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Check:
-    """`%%check` for the call `fn(*args)`: `kernelext.check(f, x, target="metal").ok`."""
-    return check_program(from_call(fn, args), **flags)
-
-
-@recorded
-def refs(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> "Refs":
-    """`%%refs` for the call `fn(*args)`."""
-    return record_refs(from_call(fn, args), **flags)
-
-
-@recorded
-def metal(source: str, *, text: bool = False) -> Trace:
-    """`%%metal` for a string. It binds no name: each kernel is an attribute of the result."""
-    from kernelext.runtime.shaders import compile_shader
-
-    if not isinstance(source, str):
-        raise UsageError(f"Expected Metal source as a string, not {type(source).__name__}.")
-    return compile_shader(CellText(source, source, 1), text)
-
-
-@recorded
-def sparse(
-    array: Any, /, *, formats: bool = False, bench: bool = False, text: bool = False
-) -> Layout:
-    """`%sparse` for an array, or the path of a .mtx, .mtx.gz or .npz file."""
-    return Layout.of(array, "", formats, text, bench)
-
-
-@interrupted_safely
-def run_on(
-    fn: Callable[..., Any],
-    /,
-    *args: Any,
-    device: str | None = None,
-    eager: bool = False,
-    receipt: bool = False,
-) -> Any:
-    """`%%run_on` for the call `fn(*args)`: its value or, with `receipt`, `(value, Run)`."""
-    value, done = run(from_call(fn, args), device, eager)
-    history.record(done, "run_on")
-    return (value, done) if receipt else value
 
 
 def devices(*, text: bool = False) -> Devices:

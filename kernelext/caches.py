@@ -1,6 +1,5 @@
 """What is kept to save work: each cache has a bound, and one call empties them all."""
 
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -38,15 +37,6 @@ class Recent(Generic[T]):
             self._values.clear()
 
 
-def clear_caches() -> None:
-    """Forget all that kernelext has compiled, in memory and on disk, and end the helper process.
-
-    Results stay usable. What `jax.jit` and `torch.compile` have cached for you is left alone.
-    """
-    from kernelext.emulators.metal import cache
-
-    if worker := sys.modules.get("kernelext.worker"):
-        worker.helper.stop()
+def clear_all() -> None:
     for each in list(_all):
         each.clear()
-    cache.clear(cache.location())

@@ -98,7 +98,15 @@ def test_assembly_of_apple_silicons_objects(tmp_path):
 
 
 def test_the_emulator_with_apples_standard_library(tmp_path_factory):
-    probe = ["clang++", "-stdlib=libc++", "-xc++", "-include", "limits", "-fsyntax-only", "/dev/null"]
+    probe = [
+        "clang++",
+        "-stdlib=libc++",
+        "-xc++",
+        "-include",
+        "limits",
+        "-fsyntax-only",
+        "/dev/null",
+    ]
     if not shutil.which("clang++") or subprocess.run(probe, capture_output=True).returncode:
         pytest.skip("needs clang++ and libc++")
     source = """using namespace metal;

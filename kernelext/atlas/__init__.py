@@ -13,14 +13,12 @@ from kernelext.atlas import catalogue, names
 from kernelext.cell import framework
 from kernelext.cell.program import Program, from_call
 from kernelext.errors import UsageError
-from kernelext.history import recorded
 from kernelext.model.op import Index, Op
 
 # A call may start as a name does, without an import.
 _UNDERSTOOD = {"aten": ("torch", "ops.aten"), "lax": ("jax", "lax")}
 
 
-@recorded
 def op(what: Any = None, /, *args: Any, text: bool = False) -> Any:
     """`%op` for a name, an operator itself, or the call `what(*args)`. With nothing, the index."""
     result: Op | Index | None

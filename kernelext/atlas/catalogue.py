@@ -44,7 +44,7 @@ def completions(prefix: str, namespace: Mapping[str, Any]) -> list[str]:
         if sys.modules.get("torch"):
             from kernelext.atlas.torch import registry
 
-            names = registry.overload_names(typed.rpartition(".")[0])
+            names = list(registry.overloads(typed.rpartition(".")[0]))
     found = [prefix + name[len(typed) :] for name in names if name.startswith(typed)]
     if typed and "." not in typed:  # `soft` offers `aten.softmax`
         found += [lead + name for name in names if name.startswith(f"aten.{typed}")]

@@ -1,7 +1,6 @@
 """The result of `%sparse`."""
 
 import operator
-import os
 import zlib
 from functools import cached_property
 from typing import Any
@@ -10,13 +9,12 @@ import numpy as np
 
 from kernelext import progress
 from kernelext.errors import Unavailable, UsageError
-from kernelext.layouts import figures, findings, picture, readers
-from kernelext.layouts.bench import measure
-from kernelext.layouts.bench.results import Measured, Recommendation, Table, Timing
+from kernelext.layouts import figures, findings, picture
 from kernelext.layouts.direct import Dense
 from kernelext.layouts.figures import Bar, Chart, Format
 from kernelext.layouts.storage import Problem, Storage
 from kernelext.layouts.survey import Survey
+from kernelext.layouts.timings import Measured, Recommendation, Table, Timing
 from kernelext.model import Finding
 
 _MOST_BINS = 8192
@@ -38,25 +36,6 @@ class Layout:
         self._as_read = self._checksum()
         self._measured: Measured | None = None
         self._untimed: list[Problem] = []
-
-    @classmethod
-    def of(
-        cls, array: Any, label: str, formats: bool, text: bool, bench: bool, copy: bool = False
-    ) -> "Layout":
-        """Of an array or a path. Times are taken now, as a layout doesn't keep the array."""
-        if isinstance(array, str | os.PathLike):
-            from kernelext.layouts.readers.files import read_file
-
-            array, storage = read_file(array)
-        else:
-            storage = readers.read(array, copy)
-        layout = cls(storage, label, formats or bench, text)
-        if bench:
-            try:
-                layout._measured = measure(array, layout)
-            except Unavailable as reason:
-                layout._untimed = [Problem("unavailable", f"Nothing was timed. {reason}")]
-        return layout
 
     @property
     def timings(self) -> tuple[Timing, ...]:

@@ -110,11 +110,11 @@ class RunningMagics(Base):
             %bench --sweep n=256,512,1024 jnp.tanh(x[:n] @ w)
         """
         __tracebackhide__ = True
-        from kernelext import timing, views
+        from kernelext import api, views
 
         options, program = self._read("bench", line, cell, local_ns)
         with views.progress_line():
-            result = timing.bench_program(program, **self._keywords(options))
+            result = api.bench_program(program, **self._keywords(options))
         return self._bind(options, result)
 
     @line_cell_magic

@@ -41,7 +41,7 @@ class SparseMagics(Base):
             %sparse data/bus.mtx.gz
         """
         __tracebackhide__ = True
-        from kernelext import views
+        from kernelext import layouts, views
         from kernelext.cell.program import from_cell
         from kernelext.layouts import expression
         from kernelext.layouts.layout import Layout
@@ -57,7 +57,7 @@ class SparseMagics(Base):
             options = self._flags("sparse", early + late[0], has_code=False)[0]
 
         def read(array: Any, copy: bool = False) -> Layout:
-            return Layout.of(array, code, options.formats, options.text, options.bench, copy)
+            return layouts.read(array, code, options.formats, options.text, options.bench, copy)
 
         with views.progress_line():
             if path := expression.bare_path(code, {*self.shell.user_ns, *(local_ns or ())}):

@@ -34,13 +34,10 @@ class Memory:
     origins: tuple[tuple[Origin, ...], ...] = field(repr=False)  # of each operation
 
     def plot(self, ax: Any = None) -> Any:
-        from matplotlib import pyplot, ticker
+        """The curve, on matplotlib axes."""
+        from kernelext.views.memory import plot
 
-        ax = ax or pyplot.subplots(figsize=(7, 2.5))[1]
-        ax.stairs(self.curve, fill=True)
-        ax.yaxis.set_major_formatter(ticker.EngFormatter("B"))
-        ax.set(xlabel="operation", ylabel="alive")
-        return ax
+        return plot(self, ax)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelext.model.history import History, Selection
 from kernelext.model.source import Finding, Origin, Source, innermost_line
+from kernelext.model.versions import History, Selection
 from kernelext.wording import count
 
 Block = tuple[tuple[int, int], ...]  # start and stop along each axis

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import ClassVar, TypeVar
 
 from kernelext.model.graph import Node
 from kernelext.model.source import Origin, cell_lines
 
 Links = Mapping[int, tuple[Origin, ...]]  # by 1-based line of the text
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,25 +60,19 @@ class Stage(Listing):
         return f"Stage({self.name!r}, {len(self.nodes)} nodes, {len(self.text.splitlines())} lines)"
 
 
-_NO_STAGES: dict[str, Stage] = {}
+class OnDemand(Mapping[str, T]):
+    """Values by name, each computed on first use. Listing them computes none."""
 
+    _noun: ClassVar[str]
 
-class Stages(Mapping[str, Stage]):
-    """Stages by name, each computed on first use. Listing them computes none."""
-
-    def __init__(
-        self,
-        names: Iterable[str] = (),
-        compute: Callable[[str], Stage] = _NO_STAGES.__getitem__,
-        ready: Iterable[Stage] = (),
-    ) -> None:
+    def __init__(self, names: Iterable[str], compute: Callable[[str], T]) -> None:
         self._names = tuple(names)
         self._compute = compute
-        self.computed = {stage.name: stage for stage in ready}
+        self.computed: dict[str, T] = {}
 
-    def __getitem__(self, name: str) -> Stage:
+    def __getitem__(self, name: str) -> T:
         if name not in self._names:
-            raise KeyError(f"no stage {name!r}; there are: {', '.join(self._names) or 'none'}")
+            raise KeyError(f"no {self._noun} {name!r}; there are: {', '.join(self) or 'none'}")
         if name not in self.computed:
             self.computed[name] = self._compute(name)
         return self.computed[name]
@@ -91,7 +87,23 @@ class Stages(Mapping[str, Stage]):
         return len(self._names)
 
     def __repr__(self) -> str:
-        return f"Stages({list(self._names)})"
+        return f"{type(self).__name__}({list(self._names)})"
+
+
+_NO_STAGES: dict[str, Stage] = {}
+
+
+class Stages(OnDemand[Stage]):
+    _noun = "stage"
+
+    def __init__(
+        self,
+        names: Iterable[str] = (),
+        compute: Callable[[str], Stage] = _NO_STAGES.__getitem__,
+        ready: Iterable[Stage] = (),
+    ) -> None:
+        super().__init__(names, compute)
+        self.computed |= {stage.name: stage for stage in ready}
 
 
 @dataclass(frozen=True, repr=False)

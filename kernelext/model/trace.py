@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from kernelext.errors import Unavailable
@@ -12,7 +12,7 @@ from kernelext.model import advice
 from kernelext.model.costs import Costs
 from kernelext.model.saved import Saved, SavedStage
 from kernelext.model.source import Finding, Origin, Source
-from kernelext.model.stage import Kernel, Stage, Stages
+from kernelext.model.stage import Kernel, OnDemand, Stage, Stages
 from kernelext.model.times import Times
 
 if TYPE_CHECKING:
@@ -59,26 +59,14 @@ class Recipe(Protocol):
     def on(self, target: str) -> "Recipe": ...
 
 
-class Layouts(Mapping[str, "Layout"]):
-    """A trace's sparse inputs by label, each read on first use."""
+class Layouts(OnDemand["Layout"]):
+    """A trace's sparse inputs, by label."""
+
+    _noun = "sparse input"
 
     def __init__(self, readers: Mapping[str, Callable[[], "Layout"]] | None = None) -> None:
-        self._readers = {label: cache(read) for label, read in (readers or {}).items()}
-
-    def __getitem__(self, label: str) -> "Layout":
-        return self._readers[label]()
-
-    def __contains__(self, label: object) -> bool:
-        return label in self._readers
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._readers)
-
-    def __len__(self) -> int:
-        return len(self._readers)
-
-    def __repr__(self) -> str:
-        return f"Layouts({list(self)})"
+        known = dict(readers or {})
+        super().__init__(known, lambda label: known[label]())
 
 
 @dataclass(frozen=True)
@@ -214,8 +202,9 @@ class Trace:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write what is computed so far: `.json` for `kernelext.load`, or `.html` for a browser."""
         from kernelext.saving import save
+        from kernelext.views.export import trace_page
 
-        save(self, path)
+        save(self, path, trace_page)
 
     def widget(self) -> Any:
         """The explorer as an ipywidget."""
@@ -231,7 +220,6 @@ class Trace:
         )
 
     def _ipython_display_(self) -> None:
-        # Imported here so that data flows one way, and a script never loads the widget stack.
         from kernelext.views import show_trace
 
         show_trace(self)

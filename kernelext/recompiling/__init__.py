@@ -9,35 +9,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from kernelext.cell.program import Program, from_call
-from kernelext.history import history
+from kernelext.cell.program import Program
 from kernelext.model.recompiles import Recompiles
 from kernelext.recompiling import causes
 from kernelext.recompiling.imports import once_imported
 from kernelext.recompiling.log import Log
 
 _LISTENERS = {"jax": "jit", "torch._dynamo": "dynamo"}
-
-
-def recompiles(
-    fn: Callable[..., Any], /, *args: Any, receipt: bool = False, text: bool = False
-) -> Any:
-    """`%%recompiles` for the call `fn(*args)`: shows the report, and returns the call's value.
-
-    With `receipt`, it shows nothing and returns `(value, report)`.
-    """
-    __tracebackhide__ = True
-    from kernelext.views.recompiles import show_recompiles
-
-    reports: list[Recompiles] = []
-
-    def deliver(report: Recompiles) -> None:
-        reports.append(history.record(report, "recompiles"))
-        if not receipt or report.stopped_by:  # after an exception it can't be returned
-            show_recompiles(report)
-
-    value = run(from_call(fn, args), deliver, text)
-    return (value, *reports) if receipt else value
 
 
 def run(program: Program, deliver: Callable[[Recompiles], None], text: bool = False) -> Any:

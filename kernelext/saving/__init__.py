@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,14 @@ __all__ = ["load", "save"]
 LIMIT = 200_000_000  # bytes: loading takes over ten times a file's size in memory
 
 
-def save(trace: Trace, path: str | os.PathLike[str]) -> None:
+def save(trace: Trace, path: str | os.PathLike[str], page: Callable[[Trace, str], str]) -> None:
+    """`page` makes the HTML, from the trace and a title."""
     file = _path(path)
     suffix = file.suffix.lower()
     if suffix == ".json":
         data = writing.trace_json(trace).encode()
     elif suffix == ".html":
-        from kernelext.views.export import trace_page
-
-        data = trace_page(trace, file.stem).encode(errors="backslashreplace")
+        data = page(trace, file.stem).encode(errors="backslashreplace")
     else:
         raise UsageError(f"Can't save {path}: the name must end in .json or .html.")
     if len(data) > LIMIT:

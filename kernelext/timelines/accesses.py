@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from kernelext.frontends.jax.refs import argument_names, created_name
-from kernelext.model.history import NOWHERE
 from kernelext.model.refs import Event
+from kernelext.model.versions import NOWHERE
 from kernelext.timelines import values
 from kernelext.timelines.indexing import Mode, Reached, reach
 from kernelext.timelines.machine import Machine, Rule

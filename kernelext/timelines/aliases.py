@@ -6,7 +6,7 @@ the other from the next step on, as a read and a write at the line of the call.
 
 import numpy as np
 
-from kernelext.model.history import Selection
+from kernelext.model.versions import Selection
 from kernelext.timelines.tape import Buffer, Site, Tape, View
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kernelext.model.history import NOWHERE, Selection
+from kernelext.model.versions import NOWHERE, Selection
 from kernelext.timelines.tape import Stop, View
 
 # A slice or a scalar that is out of range is moved back in. An array's element is clamped for a

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernelext.model.history import NOWHERE
 from kernelext.model.refs import Event
+from kernelext.model.versions import NOWHERE
 from kernelext.timelines.tape import Buffer, Tape
 
 _UNREAD, _READ = -1, -2  # an element's fate, if it isn't the number of the write that replaces it

@@ -12,9 +12,9 @@ import psutil
 from kernelext import progress
 from kernelext.cell.sources import Sources
 from kernelext.model import Finding, Origin, Place
-from kernelext.model.history import History, Selection
 from kernelext.model.refs import Event, Lane, Turn
 from kernelext.model.source import innermost_line
+from kernelext.model.versions import History, Selection
 from kernelext.timelines import values
 
 MOST_EVENTS = 200_000

@@ -4,14 +4,14 @@ import contextlib
 import dataclasses
 import importlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kernelext import api, progress
+from kernelext import progress
 from kernelext.cell import framework
-from kernelext.cell.program import Program, from_call
+from kernelext.cell.program import Program
 from kernelext.errors import Unavailable, UsageError, first_line
-from kernelext.history import recorded
+from kernelext.frontends.request import Request
 from kernelext.model import Finding, Trace
 from kernelext.model.bench import Bench, BenchRow, Profile
 from kernelext.runtime import devices
@@ -22,22 +22,14 @@ from kernelext.timing.sweep import Sweep
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|RESOURCE_EXHAUSTED", re.IGNORECASE)
 
 
-@recorded
-def bench(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Bench:
-    """`%%bench` for the call `fn(*args)`: `kernelext.bench(f, x, device="cpu", grad=True)`."""
-    return bench_program(from_call(fn, args), **flags)
-
-
-def bench_program(
+def bench(
     program: Program,
-    *,
-    device: api.Names | None = None,
-    sweep: str | dict[str, Any] | None = None,
-    text: bool = False,
-    **flags: Any,
+    request: Request,
+    device: str | Iterable[str] | None,
+    sweep: str | dict[str, Any] | None,
+    text: bool,
 ) -> Bench:
     __tracebackhide__ = True
-    request = api.request(program, flags, "device", "sweep")
     asked, swept = _device_names(device), Sweep.parse(sweep, program)
     results = _Results()
     try:
@@ -64,7 +56,7 @@ def bench_program(
     return Bench(name, tuple(results.rows), findings, traces, profiles, swept.name, text)
 
 
-def _device_names(device: api.Names | None) -> list[str]:
+def _device_names(device: str | Iterable[str] | None) -> list[str]:
     given = device if isinstance(device, list | tuple) else [device] * (device is not None)
     names = [name.strip() for each in given for name in str(each).split(",")]
     for name in names:

@@ -10,7 +10,7 @@ from jax.experimental import sparse as js
 
 from kernelext import sparse
 from kernelext.layouts import bench
-from kernelext.layouts.bench.results import Measured, Recommendation, Timing
+from kernelext.layouts.timings import Measured, Recommendation, Timing
 from kernelext.views.layout.answers import summary
 from kernelext.views.layout.static import layout_html, layout_text
 

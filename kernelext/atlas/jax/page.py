@@ -16,6 +16,7 @@ from kernelext.cell.snapshot import untouched
 from kernelext.errors import Unavailable
 from kernelext.model import Finding, Stage, Stages
 from kernelext.model.op import Op
+from kernelext.runtime import jax_devices
 from kernelext.worker import helper
 
 _NOT_STARTED = (
@@ -48,7 +49,7 @@ def _with_sample(primitive: Any, sample: samples.Sample | None, lazily: bool) ->
     platform = default_platform()
 
     def compute(name: str) -> Stage:
-        if name != "stablehlo" or registry.has_started():
+        if name != "stablehlo" or jax_devices.is_started():
             return stages.compute(name, sample.function(), sample.shapes, platform)
         progress.step("Lowering in the helper process")
         request = (sample.call, bool(jax.config.jax_enable_x64))
@@ -80,7 +81,7 @@ def _without_sample(primitive: Any, reason: str) -> Op:
 
 
 def default_platform() -> str:
-    if not registry.has_started():
+    if not jax_devices.is_started():
         return "cpu"
     client = jax.devices()[0].client
     named = (name for name in ("cuda", "rocm") if name in client.platform_version.lower())
@@ -92,7 +93,7 @@ def at_once(compute: Callable[[str], Stage]) -> Callable[[str], Stage]:
     outcomes: dict[str, Stage | str] = {}
     for name in stages.NAMES:
         try:
-            can_run = name != "stablehlo" or registry.has_started()
+            can_run = name != "stablehlo" or jax_devices.is_started()
             outcomes[name] = compute(name) if can_run else _NOT_STARTED
         except Unavailable as error:
             outcomes[name] = str(error)

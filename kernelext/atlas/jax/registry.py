@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jax._src import xla_bridge
 from jax._src.interpreters import ad, batching, mlir
 from jax._src.state import discharge
 from jax.extend import core
@@ -24,11 +23,6 @@ PUBLIC = {
     SPARSE: "sparse",
     "jax": "jax",
 }
-
-
-def has_started() -> bool:
-    """Starting the back ends fixes the device count, so it's left to the user."""
-    return bool(xla_bridge.backends_are_initialized())
 
 
 def primitives(namespace: Mapping[str, Any]) -> dict[str, Any]:

@@ -36,10 +36,6 @@ def overloads(name: str) -> dict[str, Any]:
     return found
 
 
-def overload_names(name: str) -> list[str]:
-    return list(overloads(name))
-
-
 def main_overload(candidates: Collection[Any]) -> Any:
     """The one that a person most likely means."""
 

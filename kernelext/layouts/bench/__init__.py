@@ -6,19 +6,17 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelext import progress
 from kernelext.errors import Unavailable, first_line
-from kernelext.layouts.bench.results import PRODUCTS, Measured, Timing
 from kernelext.layouts.bench.subject import Subject
 from kernelext.layouts.figures import size_text
+from kernelext.layouts.layout import Layout
+from kernelext.layouts.timings import PRODUCTS, Measured, Timing
 from kernelext.wording import clip
-
-if TYPE_CHECKING:
-    from kernelext.layouts.layout import Layout
 
 SECONDS = 5.0  # after which no call is started, except on the array as given
 _SECONDS_EACH = 0.06  # for one median, if five runs fit
@@ -34,7 +32,7 @@ class _Candidate(NamedTuple):
     nbytes: int
 
 
-def measure(array: Any, layout: "Layout") -> Measured:
+def measure(array: Any, layout: Layout) -> Measured:
     """`layout` is the array's. It is validated before the framework sees the array."""
     _refuse_unfit(layout)
     deadline = time.perf_counter() + SECONDS
@@ -64,7 +62,7 @@ def measure(array: Any, layout: "Layout") -> Measured:
     return Measured(subject.where, columns, tuple(timings))
 
 
-def subject_of(array: Any, layout: "Layout") -> Subject:
+def subject_of(array: Any, layout: Layout) -> Subject:
     if layout._storage.kind.startswith("torch"):
         from kernelext.layouts.bench.torch import TorchSubject
 
@@ -78,7 +76,7 @@ def subject_of(array: Any, layout: "Layout") -> Subject:
     return ScipySubject(array)
 
 
-def _refuse_unfit(layout: "Layout") -> None:
+def _refuse_unfit(layout: Layout) -> None:
     storage, kinds = layout._storage, {finding.kind for finding in layout.findings}
     is_strict = storage.kind.startswith("torch") and storage.pointers is not None
     if kinds & {"invalid", "out_of_range", *("duplicate", "unsorted") * is_strict}:
@@ -91,7 +89,7 @@ def _refuse_unfit(layout: "Layout") -> None:
         raise Unavailable("The matrix has no entries.")
 
 
-def _candidates(subject: Subject, layout: "Layout") -> Iterator[_Candidate]:
+def _candidates(subject: Subject, layout: Layout) -> Iterator[_Candidate]:
     sizes = {each.name: each.nbytes for each in layout.formats}
     blocks = {int(name.rpartition("x")[2]): n for name, n in sizes.items() if "x" in name}
     fitting = [side for side in blocks if not any(size % side for size in layout.shape)]
@@ -108,7 +106,7 @@ def _candidates(subject: Subject, layout: "Layout") -> Iterator[_Candidate]:
             yield _Candidate(format, format, 0, sizes.get(format.removeprefix("b"), sizes["coo"]))
 
 
-def _dia_bytes(layout: "Layout") -> int:
+def _dia_bytes(layout: Layout) -> int:
     storage = layout._storage
     in_use = np.zeros(storage.rows + storage.columns, bool)
     for entries in storage.within(storage.whole):
@@ -116,7 +114,7 @@ def _dia_bytes(layout: "Layout") -> int:
     return int(in_use.sum()) * storage.columns * storage.data.itemsize
 
 
-def _obstacle(candidate: _Candidate, layout: "Layout", limit: int) -> str | None:
+def _obstacle(candidate: _Candidate, layout: Layout, limit: int) -> str | None:
     if candidate.name in ("bsr", "bsc"):
         return "no square block divides the shape"
     if candidate.nbytes > limit:

@@ -1,6 +1,5 @@
-"""Turns an array of any library, or a file, into a `Storage`. No library is imported for it."""
+"""Turns an array of any library into a `Storage`. No library is imported for it."""
 
-import os
 import sys
 from typing import Any
 
@@ -15,10 +14,6 @@ def read(value: Any, copy: bool = False) -> Storage:
     """`copy` is for an array that is about to change. Else large buffers may be borrowed."""
     packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
     host = Host(copy)
-    if isinstance(value, str | os.PathLike):
-        from kernelext.layouts.readers.files import read_file
-
-        return read_file(value)[1]
     if isinstance(value, np.ndarray | np.generic):
         filled = np.ma.filled(value, 0)  # what is masked is no entry
         return host.dense("numpy array", filled)

@@ -3,9 +3,9 @@
 import math
 from html import escape
 
-from kernelext.layouts.bench.results import Table
 from kernelext.layouts.figures import Bar, Chart
 from kernelext.layouts.layout import Layout
+from kernelext.layouts.timings import Table
 from kernelext.layouts.values import brief
 from kernelext.views.findings import finding_text, paragraphs
 from kernelext.views.markup import image, style

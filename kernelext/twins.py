@@ -1,0 +1,137 @@
+"""The public functions. Most are magics' twins, whose results join the history too."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from kernelext import api, atlas, caches, diffing, layouts, recompiling, saving
+from kernelext.cell.program import from_call
+from kernelext.cell.text import CellText
+from kernelext.errors import UsageError
+from kernelext.history import history, recorded
+from kernelext.interrupts import interrupted_safely
+from kernelext.layouts.layout import Layout
+from kernelext.model import Check, Trace
+from kernelext.model.bench import Bench
+from kernelext.model.recompiles import Recompiles
+from kernelext.model.refs import Refs
+from kernelext.runtime.run import run
+
+op = recorded(atlas.op)
+irdiff = recorded(diffing.irdiff)
+load = recorded(saving.load)
+
+
+@recorded
+def trace(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%trace` for the call `fn(*args)`. Flags are keywords: `grad=True, wrt="w"`."""
+    return api.inspect(from_call(fn, args), **flags)
+
+
+@recorded
+def jaxpr(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%jaxpr` for the call `fn(*args)`."""
+    return api.inspect(from_call(fn, args), "jax", **flags)
+
+
+@recorded
+def fx(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%fx` for the call `fn(*args)`."""
+    return api.inspect(from_call(fn, args), "torch", **flags)
+
+
+@recorded
+def lazy(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%lazy` for the call `fn(*args)`."""
+    return api.inspect(from_call(fn, args), "lazy", **flags)
+
+
+@recorded
+def kernels(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%kernels` for the call `fn(*args)`: `kernelext.kernels(f, x, target="cpu")`."""
+    return api.inspect(from_call(fn, args), None, True, **flags)
+
+
+@recorded
+def check(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Check:
+    """`%%check` for the call `fn(*args)`: `kernelext.check(f, x, target="metal").ok`."""
+    return api.check_program(from_call(fn, args), **flags)
+
+
+@recorded
+def refs(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Refs:
+    """`%%refs` for the call `fn(*args)`."""
+    return api.record_refs(from_call(fn, args), **flags)
+
+
+@recorded
+def metal(source: str, *, text: bool = False) -> Trace:
+    """`%%metal` for a string. It binds no name: each kernel is an attribute of the result."""
+    from kernelext.runtime.shaders import compile_shader
+
+    if not isinstance(source, str):
+        raise UsageError(f"Expected Metal source as a string, not {type(source).__name__}.")
+    return compile_shader(CellText(source, source, 1), text)
+
+
+@recorded
+def sparse(
+    array: Any, /, *, formats: bool = False, bench: bool = False, text: bool = False
+) -> Layout:
+    """`%sparse` for an array, or the path of a .mtx, .mtx.gz or .npz file."""
+    return layouts.read(array, "", formats, text, bench)
+
+
+@interrupted_safely
+def run_on(
+    fn: Callable[..., Any],
+    /,
+    *args: Any,
+    device: str | None = None,
+    eager: bool = False,
+    receipt: bool = False,
+) -> Any:
+    """`%%run_on` for the call `fn(*args)`: its value or, with `receipt`, `(value, Run)`."""
+    value, done = run(from_call(fn, args), device, eager)
+    history.record(done, "run_on")
+    return (value, done) if receipt else value
+
+
+@recorded
+def bench(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Bench:
+    """`%%bench` for the call `fn(*args)`: `kernelext.bench(f, x, device="cpu", grad=True)`."""
+    return api.bench_program(from_call(fn, args), **flags)
+
+
+def recompiles(
+    fn: Callable[..., Any], /, *args: Any, receipt: bool = False, text: bool = False
+) -> Any:
+    """`%%recompiles` for the call `fn(*args)`: shows the report, and returns the call's value.
+
+    With `receipt`, it shows nothing and returns `(value, report)`.
+    """
+    __tracebackhide__ = True
+    from kernelext.views.recompiles import show_recompiles
+
+    reports: list[Recompiles] = []
+
+    def deliver(report: Recompiles) -> None:
+        reports.append(history.record(report, "recompiles"))
+        if not receipt or report.stopped_by:  # after an exception it can't be returned
+            show_recompiles(report)
+
+    value = recompiling.run(from_call(fn, args), deliver, text)
+    return (value, *reports) if receipt else value
+
+
+def clear_caches() -> None:
+    """Forget all that kernelext has compiled, in memory and on disk, and end the helper process.
+
+    Results stay usable. What `jax.jit` and `torch.compile` have cached for you is left alone.
+    """
+    from kernelext.emulators.metal import cache
+
+    if worker := sys.modules.get("kernelext.worker"):
+        worker.helper.stop()
+    caches.clear_all()
+    cache.clear(cache.location())
