@@ -31,7 +31,7 @@ def bench(
 ) -> Bench:
     __tracebackhide__ = True
     asked, swept = _device_names(device), Sweep.parse(sweep, program)
-    results = _Results()
+    results = _Results(is_sweep=len(swept.values) > 1)
     try:
         for at, value in enumerate(swept.values, 1):
             with swept.set_to(value, program):
@@ -44,6 +44,8 @@ def bench(
                     ):
                         cell = make(program, request, each)
                         results.add(cell, swept, value, profiled=at == len(swept.values))
+        if results.errors and not results.rows:
+            raise results.errors[0]
     except BaseException as error:
         program.trim_traceback(error)
         raise
@@ -68,6 +70,8 @@ def _device_names(device: str | Iterable[str] | None) -> list[str]:
 
 @dataclasses.dataclass
 class _Results:
+    is_sweep: bool
+    errors: list[Exception] = dataclasses.field(default_factory=list)
     rows: list[BenchRow] = dataclasses.field(default_factory=list)
     findings: list[Finding] = dataclasses.field(default_factory=list)
     traces: list[Trace] = dataclasses.field(default_factory=list)
@@ -89,16 +93,21 @@ class _Results:
 
     @contextlib.contextmanager
     def surviving(self, what: str, program: Program) -> Iterator[None]:
-        """What doesn't fit or doesn't compile is a finding: another mode or size may work."""
+        """What doesn't fit, compile or run is a finding: another mode or size may work."""
         try:
             yield
         except Unavailable as reason:
             self.findings.append(Finding("unavailable", None, f"{what}: {reason}"))
-        except (MemoryError, RuntimeError) as error:
-            if not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
+        except Exception as error:
+            line, lacks = program.line_of(error), _NO_MEMORY.search(str(error))
+            if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and lacks):
+                message = f"{what} ran out of memory. {first_line(error)}"
+                self.findings.append(Finding("out_of_memory", line, message))
+            elif self.is_sweep and line is not None:  # the cell's own
+                self.findings.append(Finding("error", line, f"{what} raised {first_line(error)}"))
+                self.errors = self.errors or [error]
+            else:
                 raise
-            message = f"{what} ran out of memory. {first_line(error)}"
-            self.findings.append(Finding("out_of_memory", program.line_of(error), message))
 
     def _explain(self, cell: Cell, runs: list[ProfiledRun]) -> None:
         self.traces.append(trace := cell.trace())

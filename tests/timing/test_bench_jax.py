@@ -128,6 +128,15 @@ def test_a_later_run_raises(jax_nb):
     assert list(jax_nb["items"]) == [1.0]
 
 
+def test_a_value_that_raises_leaves_the_others(jax_nb):
+    bench = jax_nb("%%bench --sweep n=2,3,4\ny = x + 1\ny.reshape(n, -1)")
+    assert {row.value for row in bench.rows} == {2, 4} and bench.profile
+    (finding,) = [each for each in bench.findings if each.kind == "error"]
+    assert finding.line == 3 and "at n=3 raised TypeError" in finding.message
+    with pytest.raises(TypeError, match="reshape"):
+        jax_nb("%bench --sweep n=3,5 x.reshape(n, -1)")
+
+
 def test_a_size_that_does_not_fit_leaves_the_others(jax_nb):
     bench = jax_nb(f"%bench --sweep n=4,{2**58} x + len(bytearray(n))")
     assert {row.value for row in bench.rows} == {4} and "out_of_memory" in kinds(bench)
