@@ -50,14 +50,18 @@ def interrupted_safely(function: Callable[P, R]) -> Callable[P, R]:
         usual = signal.getsignal(signal.SIGINT)
         if not (callable(usual) and _is_main_thread()) or isinstance(usual, _Patient):
             return function(*args, **kwargs)
+        patient = _Patient(usual)
         try:
-            with _handled_by(patient := _Patient(usual)), patient:
+            with _handled_by(patient), patient:
                 result = function(*args, **kwargs)
         except KeyboardInterrupt as interrupt:
             _shorten(interrupt)
             raise
-        if patient.waiting:
-            usual(signal.SIGINT, None)
+        except Exception:
+            if not patient.is_owed:
+                raise
+        if patient.is_owed:  # it never got its moment, or a library made something else of it
+            raise KeyboardInterrupt
         return result
 
     return guarded
@@ -98,7 +102,7 @@ class _Patient:
     """A handler that, at a bad moment, has the signal sent again a little later."""
 
     def __init__(self, usual: Handler) -> None:
-        self.waiting = False
+        self.is_owed = False  # whether our work has been asked to stop
         self._usual, self._is_open = usual, False
         self._first_seen: dict[FrameType, float] = {}
         self._retry: threading.Timer | None = None
@@ -116,10 +120,12 @@ class _Patient:
     def __call__(self, number: int, frame: FrameType | None) -> None:
         __tracebackhide__ = True
         self._cancel()
-        if not self._is_open or (frame and self._is_bad_moment(frame)):
+        ours = _our_frames(frame)
+        if not self._is_open or any(map(self._needs_time, ours)):
             self._again()
         else:
-            self.waiting = False
+            # The user's own code may catch it, and their own handler may not raise it.
+            self.is_owed = frame in ours and self._usual is signal.default_int_handler
             self._usual(number, frame)
 
     def _unraisable(self, event: Any) -> None:
@@ -130,7 +136,7 @@ class _Patient:
             self._report(event)
 
     def _again(self) -> None:
-        self.waiting = True
+        self.is_owed = True
         if self._is_open:
             main = threading.get_ident()
             retry = threading.Timer(_RETRY_SECONDS, signal.pthread_kill, (main, signal.SIGINT))
@@ -143,15 +149,19 @@ class _Patient:
             retry.cancel()
             retry.join()
 
-    def _is_bad_moment(self, innermost: FrameType) -> bool:
-        now, ours = time.monotonic(), False
-        for frame, _ in reversed(list(traceback.walk_stack(innermost))):
-            file = frame.f_code.co_filename
-            ours = file.startswith(_PACKAGE) or (ours and not files.is_users(file))
-            seconds = _patience(frame) if ours else 0
-            if seconds and now < self._first_seen.setdefault(frame, now) + seconds:
-                return True
-        return False
+    def _needs_time(self, frame: FrameType) -> bool:
+        now, seconds = time.monotonic(), _patience(frame)
+        return bool(seconds) and now < self._first_seen.setdefault(frame, now) + seconds
+
+
+def _our_frames(innermost: FrameType | None) -> list[FrameType]:
+    """With those of the libraries that we call."""
+    found, ours = [], False
+    for frame, _ in reversed(list(traceback.walk_stack(innermost))) if innermost else ():
+        file = frame.f_code.co_filename
+        ours = file.startswith(_PACKAGE) or (ours and not files.is_users(file))
+        found += [frame] * ours
+    return found
 
 
 def _patience(frame: FrameType) -> float:

@@ -15,10 +15,11 @@ from jax.extend import core
 from kernelext.cell import files
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
-from kernelext.cell.snapshot import Snapshot, deferred_interrupts, fresh_caches
+from kernelext.cell.snapshot import Snapshot, fresh_caches
 from kernelext.errors import UsageError, at_line, first_line
 from kernelext.frontends.jax import sharding, sparse
 from kernelext.frontends.jax.staging import NEEDS_VALUE, is_alive, stage
+from kernelext.interrupts import deferred_interrupts
 from kernelext.model import Run
 from kernelext.runtime import devices
 from kernelext.runtime.jax_compile import compiled

@@ -1,7 +1,6 @@
 """Runs a PyTorch cell on a device, through torch.compile."""
 
 import builtins
-import collections
 import contextlib
 import time
 import types
@@ -11,27 +10,28 @@ from typing import Any, NamedTuple
 import torch
 
 from kernelext import progress
+from kernelext.caches import Recent
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
-from kernelext.cell.snapshot import Snapshot, deferred_interrupts
+from kernelext.cell.snapshot import Snapshot
 from kernelext.cell.sources import Sources
 from kernelext.errors import Unavailable, UsageError, first_line
 from kernelext.frontends.torch import dynamo
+from kernelext.interrupts import deferred_interrupts
 from kernelext.model import Finding, Run
 from kernelext.runtime import torch_devices
 from kernelext.runtime.torch_placement import Placement
 
 
 class _Kept(NamedTuple):
+    key: Hashable
     code: types.CodeType
     installed: list[str]  # the names that Dynamo has made for it
     findings: list[Finding]  # which still hold when it runs again
 
 
-_MOST_KEPT = 64
 # Dynamo keeps what it compiled on the code object, so an unchanged cell must get the same one.
-_codes: collections.OrderedDict[Hashable, _Kept]
-_codes = collections.OrderedDict()
+_codes: Recent[_Kept] = Recent(64)
 
 
 class _Stopwatch:
@@ -102,8 +102,7 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
     if compiling and (stopwatch.seconds or watch.events):
         kept.findings[:] = watch.findings(Sources(program))
     if watch.abandoned:  # that code would stay eager for good, whatever the next inputs are
-        for key in [key for key, each in _codes.items() if each is kept]:
-            del _codes[key]
+        _codes.forget(kept.key)
     findings = tuple(kept.findings) if compiling else ()
     if device.type == "lazy":
         backend = "lazy tensors' own TorchScript back end, which compiles as it runs"
@@ -126,14 +125,13 @@ def _function(program: Program) -> tuple[types.FunctionType, _Kept]:
     function = program.for_running()
     callee = getattr(program.callee, "__code__", id(type(program.callee)))
     key: Hashable = (id(program.namespace), program.filename, function.__code__, callee)
-    kept = _codes.pop(key, None)
+    fresh = _Kept(key, function.__code__, [], [])
+    kept = _codes.get(key, lambda: fresh)
     # After %reset, code that Dynamo compiled would call names that are gone.
-    if not kept or (kept.installed and program.namespace.keys().isdisjoint(kept.installed)):
-        kept = _Kept(function.__code__, [], [])
+    if kept.installed and program.namespace.keys().isdisjoint(kept.installed):
+        _codes.forget(key)
+        kept = _codes.get(key, lambda: fresh)
     function.__code__ = kept.code
-    _codes[key] = kept
-    if len(_codes) > _MOST_KEPT:
-        _codes.popitem(last=False)
     return function, kept
 
 
