@@ -1,12 +1,15 @@
 """Tells the user's code from a library's, and finds the notebook cell that a file stands for."""
 
+import ast
 import functools
 import hashlib
+import inspect
 import linecache
 import os
 import re
 import sys
 import sysconfig
+import types
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +50,49 @@ def stripped_lines(filename: str) -> int:
         return 0
     kept = leading_blanks("".join(linecache.getlines(filename)))
     return max(0, leading_blanks(history[number]) - kept)
+
+
+def misplaced_lines(filename: str) -> set[int]:
+    """The lines that a module's functions claim to be on, where its file has something else.
+
+    The file may have been edited, and `%autoreload` numbers a function that it patches from 1.
+    """
+    if cell_number(filename) is not None:
+        return set()
+    spans = _function_spans("".join(linecache.getlines(filename)))
+    misplaced: set[int] = set()
+    for code in _functions_of(filename):
+        lines = {line for *_, line in code.co_lines() if line}
+        if not any(lines <= set(each) for each in spans.get(code.co_name, ())):
+            misplaced |= lines
+    return misplaced
+
+
+@functools.lru_cache(maxsize=16)
+def _function_spans(source: str) -> dict[str, list[range]]:
+    spans: dict[str, list[range]] = {}
+    try:
+        nodes = ast.walk(ast.parse(source))
+    except SyntaxError:
+        return spans
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            spans.setdefault(getattr(node, "name", "<lambda>"), []).append(span(node))
+    return spans
+
+
+def span(node: ast.stmt | ast.expr) -> range:
+    first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
+    return range(first, (node.end_lineno or first) + 1)
+
+
+def _functions_of(filename: str) -> list[types.CodeType]:
+    modules = [m for m in list(sys.modules.values()) if type(m) is types.ModuleType]
+    found = [v for m in modules if vars(m).get("__file__") == filename for v in vars(m).values()]
+    found += [v for kind in found if issubclass(type(kind), type) for v in vars(kind).values()]
+    found += [inspect.getattr_static(v, "__wrapped__", None) for v in found if callable(v)]
+    codes = (f.__code__ for f in found if type(f) is types.FunctionType)
+    return [code for code in codes if code.co_filename == filename]
 
 
 @functools.lru_cache(maxsize=4096)

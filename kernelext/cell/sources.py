@@ -26,6 +26,7 @@ class Sources:
         self._main = _defining_file(program.callee) or program.filename
         self._files = [self._main]
         self._known: dict[str, tuple[int, int] | None] = {}  # source index and line offset
+        self._misplaced: set[Frame] = set()
         self._linked: dict[int, set[int]] = {}
 
     def origin(self, places: Iterable[Place]) -> Origin:
@@ -38,7 +39,7 @@ class Sources:
         for filename, line in frames:
             if filename not in self._known:
                 self._known[filename] = self._identify(filename)
-            if known := self._known[filename]:
+            if (known := self._known[filename]) and (filename, line) not in self._misplaced:
                 self._linked.setdefault(known[0], set()).add(line)
                 places.append(Place(known[0], line + known[1]))
         return tuple(places)
@@ -63,8 +64,12 @@ class Sources:
     def _identify(self, filename: str) -> tuple[int, int] | None:
         if filename == self._program.filename:
             return (CELL, 0) if filename == self._main else None
-        if not files.is_users(filename) or not linecache.getlines(filename):
+        if not files.is_users(filename):
             return None
+        linecache.checkcache(filename)  # a module may have been edited and reloaded
+        if not linecache.getlines(filename):
+            return None
+        self._misplaced.update((filename, line) for line in files.misplaced_lines(filename))
         offset = files.stripped_lines(filename)
         if filename == self._main or self._is_this_cell(filename):
             return CELL, offset
@@ -95,18 +100,13 @@ class Sources:
 
 def _spans(statements: Iterable[ast.stmt], linked: set[int]) -> Iterator[range]:
     for statement in statements:
-        inside = linked.intersection(_span(statement))
+        inside = linked.intersection(files.span(statement))
         nested = [s for s in getattr(statement, "body", []) if isinstance(s, _DEFINITIONS)]
-        if inside and inside <= {line for definition in nested for line in _span(definition)}:
+        if inside and inside <= {line for definition in nested for line in files.span(definition)}:
             yield range(statement.lineno, statement.lineno + 1)  # the class's or function's heading
             yield from _spans(nested, inside)
         elif inside:
-            yield _span(statement)
-
-
-def _span(statement: ast.stmt) -> range:
-    first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])
-    return range(first, (statement.end_lineno or first) + 1)
+            yield files.span(statement)
 
 
 def _label(filename: str) -> str:
