@@ -1,0 +1,41 @@
+"""The manual keeps in step with the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def flags_in(text):
+    return set(re.findall(r"`(--?[a-z][a-z-]*)[ `]", text))
+
+
+def test_the_reference_has_every_magic_with_exactly_its_flags(nb):
+    common, *sections = re.split(r"(?m)^## ", (ROOT / "docs/magics.md").read_text())
+    documented = {
+        name: flags_in(common) | flags_in(section)
+        for section in sections
+        for name in re.findall(r"`%+(\w+)", section.partition("\n")[0])
+    }
+    real = {
+        name: set(magic.parser._option_string_actions)
+        for name, magic in nb.shell.magics_manager.magics["line"].items()
+        if getattr(magic, "__module__", "").startswith("kernelext.")
+    }
+    assert documented == real
+    assert set(re.findall(r"`%+(\w+)", PAGES[0].read_text())) >= real.keys()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_is_in_the_readme_and_its_links_lead_somewhere(page):
+    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
