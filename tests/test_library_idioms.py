@@ -2,6 +2,9 @@
 
 import pytest
 
+from kernelext import Unavailable
+from kernelext.targets import needs
+
 
 def ends(stage):
     return [end.name for end in stage.terminals if end.op == "output"]
@@ -90,3 +93,43 @@ def test_a_branchs_kernels_come_in_the_order_of_running(torch_nb):
     lines = [max(kernel.lines) for kernel in trace.kernels]
     assert lines == sorted(lines)
     assert set(lines) == {2, 3, 4}
+
+
+CALLS_BACK = "jax.debug.print('{}', x)\njax.pure_callback(np.sin, x, x * 2)"
+
+
+@pytest.mark.parametrize(
+    ("target", "call"), [("h100", "gpu_callback"), ("mi300x", "gpu_callback"), ("tpu", "send")]
+)
+def test_a_host_callback_is_lowered_for_an_absent_device(jax_nb, target, call):
+    trace = jax_nb(f"%%trace -t {target}\n{CALLS_BACK}")
+    assert call in trace.stages["stablehlo"].text
+    if target == "h100" and needs.has_plugin():
+        assert {k.lines for k in trace.kernels if k.language == "library"} == {(2,), (3,)}
+
+
+def test_metal_has_no_host_callbacks(jax_nb):
+    trace = jax_nb("%trace -t metal jax.pure_callback(np.sin, x, x)")
+    with pytest.raises(Unavailable, match="no host callbacks on metal"):
+        trace.stages["stablehlo"]
+
+
+def test_a_new_callback_is_called_and_compiles_nothing(jax_nb):
+    jax_nb("def adding(n):\n    return lambda a: a + n")
+    cell = """
+        %%run_on cpu -o run
+        seen = []
+        jax.debug.callback(seen.append, x)
+        jax.jit(lambda a: jax.pure_callback(adding(n), a, a))(x) * jax.pure_callback(adding(1), x, x)
+    """
+    for n in (1, 2):
+        jax_nb(f"n = {n}")
+        assert jax_nb(cell).tolist() == [(a + n) * (a + 1) for a in (1, 2, 3, 4)]
+        assert [a.tolist() for a in jax_nb["seen"]] == [[1, 2, 3, 4]]
+    assert jax_nb["run"].compile_seconds == 0
+
+
+def test_a_polynomial_is_counted_in_every_release(jax_nb):
+    costs = jax_nb("%trace jnp.polyval(w[0], x)").costs
+    assert not costs.uncounted
+    assert costs.flops in (2 * 3 * 4, 2 * 4 * 4)  # some releases begin Horner's rule with a zero

@@ -20,6 +20,7 @@ _FREE = re.compile(
     "|transpose|squeeze|expand_dims|concatenate|pad|select_n|copy.*|device_put|stop_gradient|name"
     "|freeze|scatter|sort|top_k|real|imag|complex|conj|eq|ne|[lg][te]|is_finite|empty.*|reshard"
     "|reduce_precision|optimization_barrier|debug.*|all_to_all|ppermute|pvary|psum.*|.*(to|from)dense"
+    "|.*_callback"  # the host's work
     "|maybe_set|select_if_vmap|nonbatchable|nontraceable|nondifferentiable_backward"  # Equinox's
 )
 _UPDATES = {"dynamic_update_slice", "swap", "addupdate"}
@@ -52,6 +53,8 @@ def flops(eqn: Any) -> int | None:
         dense = operands[-1].aval.shape
         others = math.prod(n for axis, n in enumerate(dense) if axis not in (*contracted, *batch))
         return 2 * _size(operands[0]) * others
+    if name in ("polynomial", "fmuladd"):  # a product and a sum for each coefficient but one
+        return 2 * made * (len(operands) - 2)
     if name.startswith("reduce_window_"):
         return made * math.prod(params["window_dimensions"])
     if name.startswith("scatter-") or name == "addupdate":

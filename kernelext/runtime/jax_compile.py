@@ -9,7 +9,8 @@ import jax
 
 from kernelext import progress
 from kernelext.frontends.jax import sharding
-from kernelext.targets.xla.fingerprint import fingerprint
+from kernelext.targets.xla.fingerprint import CALLBACKS, fingerprint
+from kernelext.targets.xla.program import map_equations
 
 _MOST_KEPT = 64
 _on_one = getattr(jax.sharding, "make_single_device_sharding", None)  # its name from jax 0.12
@@ -23,10 +24,13 @@ def compiled(jaxpr: Any, device: Any, arguments: list[Any]) -> tuple[Any, float]
     With no `device`, the arguments' shardings and the current mesh say where it runs.
     """
     where = device or (sharding.context(), tuple(map(_committed, arguments)))
-    key = (fingerprint(jaxpr), where, repr(jax.config.values))
-    if executable := _executables.pop(key, None):
-        _executables[key] = executable  # now the latest
+    callbacks: list[Any] = []
+    key = (fingerprint(jaxpr, callbacks), where, repr(jax.config.values))
+    if kept := _executables.pop(key, None):
+        executable, called = _executables[key] = kept  # now the latest
+        called[:] = callbacks
         return executable, 0.0
+    jaxpr = _calling_through(jaxpr, callbacks) if callbacks else jaxpr
 
     def cell(*arrays: Any) -> Any:
         count = len(jaxpr.constvars)
@@ -35,10 +39,24 @@ def compiled(jaxpr: Any, device: Any, arguments: list[Any]) -> tuple[Any, float]
     progress.step("Compiling with XLA")
     start = time.perf_counter()
     lowered = jax.jit(cell, out_shardings=device and _on_one(device)).lower(*arguments)
-    _executables[key] = progress.interruptibly(lowered.compile)
+    executable = progress.interruptibly(lowered.compile)
+    _executables[key] = executable, callbacks
     if len(_executables) > _MOST_KEPT:
         _executables.popitem(last=False)
-    return _executables[key], time.perf_counter() - start
+    return executable, time.perf_counter() - start
+
+
+def _calling_through(jaxpr: Any, callbacks: list[Any]) -> Any:
+    """Each host callback is looked up when it is called, so that a later run can bring its own."""
+    positions = {id(callback): at for at, callback in enumerate(callbacks)}
+
+    def indirect(eqn: Any) -> dict[str, Any]:
+        if eqn.primitive.name not in CALLBACKS:
+            return {}
+        at = positions[id(eqn.params["callback"])]
+        return {"params": {**eqn.params, "callback": lambda *arrays: callbacks[at](*arrays)}}
+
+    return map_equations(jaxpr, indirect)
 
 
 def _committed(array: Any) -> Any:

@@ -14,15 +14,18 @@ from kernelext.garbage import uncollected
 
 # Derivative rules are new closures in every trace, and no part of the compiled program.
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+CALLBACKS = {"pure_callback", "io_callback", "debug_callback"}
 _JAXPRS = (core.Jaxpr, core.ClosedJaxpr)
 
 
 @uncollected()
-def fingerprint(jaxpr: Any) -> Hashable:
-    return _jaxpr(getattr(jaxpr, "jaxpr", jaxpr), {})  # its own constants are arguments
+def fingerprint(jaxpr: Any, callbacks: list[Any] | None = None) -> Hashable:
+    """Host callbacks are often new closures. They count by their position in `callbacks`."""
+    known: dict[Any, Any] = {"callbacks": [] if callbacks is None else callbacks}
+    return _jaxpr(getattr(jaxpr, "jaxpr", jaxpr), known)  # its own constants are arguments
 
 
-def _fingerprint(value: Any, known: dict[int, Hashable]) -> Hashable:
+def _fingerprint(value: Any, known: dict[Any, Any]) -> Hashable:
     if value is None or type(value) is int:  # most are
         return value
     if type(value) in (tuple, list):
@@ -31,12 +34,13 @@ def _fingerprint(value: Any, known: dict[int, Hashable]) -> Hashable:
         if id(value) not in known:
             baked = tuple(map(contents, getattr(value, "consts", ())))
             known[id(value)] = _jaxpr(getattr(value, "jaxpr", value), known), baked
-        return known[id(value)]
+        body: Hashable = known[id(value)]
+        return body
     typed: Hashable = (type(value).__name__, value)  # 1, 1.0 and True are equal
     return typed
 
 
-def _jaxpr(jaxpr: Any, known: dict[int, Hashable]) -> Hashable:
+def _jaxpr(jaxpr: Any, known: dict[Any, Any]) -> Hashable:
     numbers: dict[Any, int] = {}
 
     def atom(atom: Any) -> Hashable:
@@ -45,7 +49,13 @@ def _jaxpr(jaxpr: Any, known: dict[int, Hashable]) -> Hashable:
         return numbers.setdefault(atom, len(numbers))
 
     def equation(eqn: Any) -> Hashable:
-        params = [(k, _fingerprint(v, known)) for k, v in eqn.params.items() if k not in _RULES]
+        given = eqn.params
+        if eqn.primitive.name in CALLBACKS:
+            if id(callback := given["callback"]) not in known:
+                known[id(callback)] = len(known["callbacks"])
+                known["callbacks"].append(callback)
+            given = {**given, "callback": known[id(callback)]}
+        params = [(k, _fingerprint(v, known)) for k, v in given.items() if k not in _RULES]
         atoms = tuple(map(atom, [*eqn.invars, *eqn.outvars]))
         if id(eqn.ctx) not in known:
             known[id(eqn.ctx)] = repr(eqn.ctx)

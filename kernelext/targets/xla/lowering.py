@@ -134,4 +134,9 @@ class Lowering:
             ):
                 message = f"A library call for {self._target.name} needs {_PLUGIN}"
                 raise Unavailable(message) from error
+            if "EmitPythonCallback" in str(error):
+                raise Unavailable(
+                    f"JAX has no host callbacks on {self._target.name}. Equinox's and Diffrax's "
+                    "checks make some, unless EQX_ON_ERROR=nan is set before they are imported."
+                ) from error
             raise Unavailable(f"{step} failed: {first_line(error)}") from error

@@ -10,9 +10,11 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+from unittest import mock
 
 import jax
 from jax._src.config import config_states
+from jax._src.interpreters import mlir
 from jax.extend import core
 
 from kernelext.errors import Unavailable
@@ -22,6 +24,7 @@ from kernelext.targets.xla.placement import Placement
 
 PALLAS = {"pallas_call", "core_map", "mpmd_map"}
 TAG = re.compile(r"kx(\d+)x")
+_client_of = mlir.ModuleContext.get_backend
 
 
 class Tags:
@@ -132,7 +135,22 @@ class AbstractProgram:
         cell.__signature__ = signature  # type: ignore[attr-defined]
         avals = [var.aval for var in jaxpr.invars]
         traced = jax.jit(cell).trace(*(self.placement.examples(avals) if self.placement else avals))
-        return traced.lower(lowering_platforms=(platform,))
+        with _without_a_client():
+            return traced.lower(lowering_platforms=(platform,))
+
+
+class _NoClient:
+    def make_python_callback_from_host_send_and_recv(self, callback: Any, *_: Any) -> Any:
+        return callback
+
+
+def _without_a_client() -> contextlib.AbstractContextManager[Any]:
+    """A host callback asks for the target's client, which it needs only in order to run."""
+
+    def client(context: Any, optional: bool = False) -> Any:
+        return _client_of(context, optional=True) or (None if optional else _NoClient())
+
+    return mock.patch.object(mlir.ModuleContext, "get_backend", client)
 
 
 def frozen_inputs(jaxpr: Any) -> set[int]:
