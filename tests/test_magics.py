@@ -182,3 +182,13 @@ def test_both_frameworks_in_one_cell(jax_nb):
         jax_nb("%%jaxpr\nt * 2")
     # A variable left by a cell of the other framework is no input.
     assert jax_nb("%%trace\nt = x + 1\nt * 2").framework == "jax"
+
+
+@pytest.mark.parametrize(
+    "line", ["%dashboard -o r", "%devices -o r", "%op -o r add", "%irdiff --no-kernels -o r t t"]
+)
+def test_a_semicolon_hides_a_line_magic_that_takes_no_python(jax_nb, monkeypatch, line):
+    monkeypatch.setitem(sys.modules, "torch", None)  # or %devices would ask it in another process
+    jax_nb("t = %trace x + 1")
+    assert jax_nb(f"{line};") is None
+    assert repr(jax_nb["r"]).startswith(("Dashboard(", "Devices(", "Op(jax add", "Diff("))

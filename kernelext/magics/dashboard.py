@@ -30,5 +30,5 @@ class DashboardMagics(Base):
         """
         from kernelext.views.dashboard import dashboard
 
-        options, _ = self._flags("dashboard", line, has_code=False)
+        options, _ = self._flags("dashboard", line.rstrip("; "), has_code=False)
         return self._bind(options, dashboard(text=options.text))

@@ -49,6 +49,7 @@ class DiffMagics(Base):
         __tracebackhide__ = True
         from kernelext import diffing, views
 
+        line = line.rstrip("; ")
         options, code = self._flags("irdiff", line, has_code=True)
         early, code = line.strip().removesuffix(code), _without_comment(code)
         if late := _LAST_FLAGS.search(code):

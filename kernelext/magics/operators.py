@@ -37,7 +37,7 @@ class OperatorMagics(Base):
         options, code = self._flags("op", line, has_code=True)
         if late := re.search(r"\s(--text|-o \w+)$", code):
             raise UsageError(f"Flags come first: %op {late[1]} {code[: late.start()]}")
-        name = code.partition("#")[0].strip().strip("'\"")
+        name = code.partition("#")[0].strip("; \t").strip("'\"")
         variables = {**self.shell.user_ns, **(local_ns or {})}
         root = variables.get(name.partition(".")[0]) if "." in name else None
         with views.progress_line():

@@ -157,7 +157,7 @@ class RunningMagics(Base):
         """
         from kernelext import api, views
 
-        options, _ = self._flags("devices", line, has_code=False)
+        options, _ = self._flags("devices", line.rstrip("; "), has_code=False)
         with views.progress_line():
             result = api.devices(text=options.text)
         return self._bind(options, result)
