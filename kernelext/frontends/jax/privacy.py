@@ -2,14 +2,16 @@
 
 import contextlib
 import gc
+import itertools
 from collections.abc import Iterator
 from unittest import mock
 
-import jax
-from jax._src import pjit, util
+from jax._src import config, pjit, util
 from jax._src.interpreters import partial_eval
 
-_cache_key = jax.make_user_context(default_value=None)
+# A setting that is in each cache's key, and does nothing below 1. With a new one, as from
+# `jax.make_user_context`, all that the user has jitted would compile again.
+_cache_key, _values = config.pgle_profiling_runs, itertools.count(-1, -1)
 # The first has no bound, and in the second our entries would push out the user's.
 _TRACES = ((partial_eval, "trace_to_jaxpr"), (pjit, "_infer_params_cached"))
 # Such a cache has no `__wrapped__`.
@@ -25,7 +27,7 @@ def apart() -> Iterator[None]:
 
     So the block has a cache key of its own, and what it traces is gone after it.
     """
-    with _cache_key(object()), contextlib.ExitStack() as stack:
+    with _cache_key(next(_values)), contextlib.ExitStack() as stack:
         for (module, name), function in zip(_TRACES, _FUNCTIONS, strict=True):
             fresh = util.weakref_lru_cache(function, maxsize=None)
             stack.enter_context(mock.patch.object(module, name, fresh))
