@@ -9,6 +9,7 @@ import pickle
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ _CLANG += [word for option in _LLVM for word in ("-mllvm", option)]
 _LINK = ["-shared", *["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")]
 _STUBS = ["array", "atomic", "common", "compute", "geometric", "integer", "limits", "math"]
 _STUBS += ["numeric", "relational", "simdgroup", "simdgroup_matrix", "stdlib", "type_traits"]
+_NO_ROOM = {f": {os.strerror(code)}": code for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)}
+_NO_ROOM[str(signal.strsignal(signal.SIGXFSZ)).partition(":")[0]] = errno.EFBIG  # `ulimit -f`
 _STANDARD_HEADER = re.compile(r"^[ \t]*#\s*include\s*<(metal_\w+|simd/simd\.h)>", re.MULTILINE)
 
 
@@ -109,8 +112,8 @@ class Toolchain:
         )
         if not done.returncode:
             return done.stdout
-        for code in (errno.ENOSPC, errno.EDQUOT):
-            if f": {os.strerror(code)}" in done.stderr:
+        for words, code in _NO_ROOM.items():
+            if words in done.stderr:
                 raise OSError(code, os.strerror(code))
         raise diagnostics.first_error(done.stderr, Path(self.compiler[0]).name)
 
