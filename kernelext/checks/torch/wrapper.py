@@ -68,7 +68,7 @@ class Wrapper:
 
     @functools.cached_property
     def _module(self) -> Any:
-        given = {"_launching": self._launching, "_launched": self._launched}
+        given: dict[str, Any] = {"_launching": self._launching, "_launched": self._launched}
         given |= dict.fromkeys(_ALLOCATORS, _poisoned) | self._lowered.constants
         tree = ast.parse(self._text)
         if self._real:
