@@ -133,3 +133,33 @@ def test_a_polynomial_is_counted_in_every_release(jax_nb):
     costs = jax_nb("%trace jnp.polyval(w[0], x)").costs
     assert not costs.uncounted
     assert costs.flops in (2 * 3 * 4, 2 * 4 * 4)  # some releases begin Horner's rule with a zero
+
+
+def test_a_dictionary_in_another_order_compiles_nothing(jax_nb):
+    jax_nb("params = {'w': w + 1, 'b': x + 1}")
+    for _ in range(2):
+        jax_nb("%%run_on cpu -o run\nparams = jax.tree.map(lambda p: p * 0.375, params)")
+    assert list(jax_nb["params"]) == ["b", "w"]
+    assert jax_nb["run"].compile_seconds == 0
+
+
+def test_a_convolution_that_xla_rewrites_keeps_its_line(jax_nb):
+    jax_nb("""
+        image, filters = jnp.ones((3, 8, 8, 2)), jnp.ones((3, 3, 2, 4))
+        layout = ("NHWC", "HWIO", "NHWC")
+        def loss(f):
+            return jnp.sin(lax.conv_general_dilated(image, f, (1, 1), "SAME", None, None, layout)).sum()
+    """)
+    trace = jax_nb("%%kernels -t cpu\ngrads = jax.grad(loss)(filters)\nfilters - 0.1 * grads")
+    found = [(k.lines, k.backward) for k in trace.kernels if "convolution" in k.ops]
+    assert found == [((2,), False), ((2,), True)]
+    assert all(kernel.lines for kernel in trace.kernels)
+
+
+def test_a_literal_on_the_meta_device(torch_nb):
+    torch_nb("keys = torch.ones(2, 8, device='meta')")
+    trace = torch_nb(
+        "%kernels -t cpu torch.cat([torch.tensor([], device=keys.device), keys]).exp()"
+    )
+    assert trace.findings == ()
+    assert "exp" in trace.kernels[0].ops

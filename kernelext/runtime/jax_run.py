@@ -79,10 +79,12 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
         after = reach.afterwards(program, result)
         _refuse_stranded(after, trace)
         found = [f for f in after.arrays["jax"].values() if id(f.value) not in final]
-        found = [f for f in found if _belongs_to(f.value, trace)]
+        found = sorted((f for f in found if _belongs_to(f.value, trace)), key=lambda f: f.label)
         made.extend(f.value for f in found)
         return [Found(f.label, f.value[...] if _is_ref(f.value) else f.value) for f in found]
 
+    # A step may give its dictionaries back in another order, which is no reason to compile again.
+    reach.arrays["jax"] = dict(sorted(reach.arrays["jax"].items(), key=lambda item: item[1].label))
     staged = stage(reach, body)
     _refuse_abstract(staged.inputs)
     name, device = _where(asked, placement := staged.placement)

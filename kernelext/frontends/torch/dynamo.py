@@ -142,7 +142,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
     has_tensor = convert_frame.has_tensor_in_frame
     trace = convert_frame.ConvertFrameAssert.__call__
     load = symbolic_convert.InstructionTranslatorBase._load_global
-    create_node = output_graph.OutputGraph.create_node
+    create_node, run_node = output_graph.OutputGraph.create_node, utils.run_node
 
     crowded: list[types.CodeType] = []
 
@@ -171,7 +171,9 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
                 raise
             # Run eagerly, the user's mistake raises its own exception from its own line.
             watch.on_failure()
-            note = f"Dynamo can't trace this, so it ran eagerly. {first_line(error)}"
+            faking = re.search(r"with fake tensors: .*?: got (.{1,200})", str(error))
+            cause = faking[1] if faking else first_line(error)
+            note = f"Dynamo can't trace this, so it ran eagerly. {cause}"
             watch.events.append(Event("fallback", _frames(watch, error), note))
             skip = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
             result = ConvertFrameReturn(frame_exec_strategy=skip, apply_to_code=False)
@@ -218,6 +220,14 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             node.stack_trace = "".join(torch._guards.TracingContext.extract_stack().format())
         return node
 
+    def faked(*args: Any, **kwargs: Any) -> Any:
+        # `torch.tensor([], device="meta")`, with which a key-value cache starts, escapes fake mode.
+        value = run_node(*args, **kwargs)
+        if type(value) is torch.Tensor and value.is_meta:
+            like = {"dtype": value.dtype, "requires_grad": value.requires_grad}
+            return torch.empty(value.shape, device="meta", **like)
+        return value
+
     def worth_tracing(frame: Any) -> bool:
         # Dynamo would skip a function whose tensors are all globals, as a notebook's are.
         return files.is_users(frame.f_code.co_filename) or bool(has_tensor(frame))
@@ -235,6 +245,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         mock.patch.object(convert_frame.ConvertFrameAssert, "__call__", on_trace),
         mock.patch.object(symbolic_convert.InstructionTranslatorBase, "_load_global", load_global),
         mock.patch.object(output_graph.OutputGraph, "create_node", placed_node),
+        mock.patch.object(utils, "run_node", faked),
         mock.patch.object(convert_frame, "has_tensor_in_frame", worth_tracing),
         torch._dynamo.config.patch(_LIMITS),
     ):

@@ -104,11 +104,38 @@ def parse(text: str, tags: Tags) -> Module:
                 fused = module.computations[instruction.callees[0]].instructions.values()
                 origins = [o for i in fused if i.opcode not in _PLUMBING for o in i.origins]
                 instruction.origins = tuple(dict.fromkeys(origins)) or instruction.origins
+    fusions = (i for c in module.computations.values() for i in c.instructions.values())
+    bodies = {i.callees[0] for i in fusions if i.opcode == "fusion"}
+    for name in module.computations.keys() - bodies:
+        _inherit(module, module.computations[name])
     return module
+
+
+def _inherit(module: Module, computation: Computation) -> None:
+    """XLA's own copies and rewritten convolutions have no scope. They serve their first reader."""
+    readers: dict[str, tuple[Origin, ...]] = {}
+    for instruction in reversed(computation.instructions.values()):
+        origins = instruction.origins or readers.get(instruction.name, ())
+        if instruction.opcode not in _PLUMBING | _TUPLES:
+            instruction.origins = origins
+        inside = _readers_inside(module, instruction) if instruction.opcode == "fusion" else {}
+        for at, name in enumerate(instruction.operands) if origins else ():
+            readers[name] = inside.get(at) or origins
+
+
+def _readers_inside(module: Module, fusion: Instruction) -> dict[int, tuple[Origin, ...]]:
+    """By the position of an operand."""
+    fused = module.computations[fusion.callees[0]].instructions.values()
+    readers: dict[str, tuple[Origin, ...]] = {}
+    for instruction in reversed(fused):
+        if origins := instruction.origins or readers.get(instruction.name, ()):
+            readers |= dict.fromkeys(instruction.operands, origins)
+    return {int(i.arguments): readers.get(i.name, ()) for i in fused if i.opcode == "parameter"}
 
 
 # XLA shares one constant between all its users, and names it after the first.
 _PLUMBING = {"parameter", "constant"}
+_TUPLES = {"tuple", "get-tuple-element"}
 
 
 def _values(shape: str) -> tuple[Value, ...]:
