@@ -1,21 +1,19 @@
 """Compiles a staged cell for a device, once."""
 
-import collections
 import time
-from collections.abc import Hashable
 from typing import Any
 
 import jax
 
 from kernelext import progress
+from kernelext.caches import Recent
 from kernelext.frontends.jax import sharding
 from kernelext.targets.xla.fingerprint import CALLBACKS, fingerprint
 from kernelext.targets.xla.program import map_equations
 
-_MOST_KEPT = 64
 _on_one = getattr(jax.sharding, "make_single_device_sharding", None)  # its name from jax 0.12
 _on_one = _on_one or jax.sharding.SingleDeviceSharding
-_executables: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+_executables: Recent[tuple[Any, list[Any]]] = Recent(64)
 
 
 def compiled(jaxpr: Any, device: Any, arguments: list[Any]) -> tuple[Any, float]:
@@ -26,10 +24,15 @@ def compiled(jaxpr: Any, device: Any, arguments: list[Any]) -> tuple[Any, float]
     where = device or (sharding.context(), tuple(map(_committed, arguments)))
     callbacks: list[Any] = []
     key = (fingerprint(jaxpr, callbacks), where, repr(jax.config.values))
-    if kept := _executables.pop(key, None):
-        executable, called = _executables[key] = kept  # now the latest
-        called[:] = callbacks
-        return executable, 0.0
+    start = time.perf_counter()
+    executable, called = _executables.get(
+        key, lambda: (_compile(jaxpr, device, arguments, callbacks), callbacks)
+    )
+    called[:] = callbacks
+    return executable, time.perf_counter() - start if called is callbacks else 0.0
+
+
+def _compile(jaxpr: Any, device: Any, arguments: list[Any], callbacks: list[Any]) -> Any:
     jaxpr = _calling_through(jaxpr, callbacks) if callbacks else jaxpr
 
     def cell(*arrays: Any) -> Any:
@@ -37,13 +40,8 @@ def compiled(jaxpr: Any, device: Any, arguments: list[Any]) -> tuple[Any, float]
         return jax.core.eval_jaxpr(jaxpr, arrays[:count], *arrays[count:])
 
     progress.step("Compiling with XLA")
-    start = time.perf_counter()
     lowered = jax.jit(cell, out_shardings=device and _on_one(device)).lower(*arguments)
-    executable = progress.interruptibly(lowered.compile)
-    _executables[key] = executable, callbacks
-    if len(_executables) > _MOST_KEPT:
-        _executables.popitem(last=False)
-    return executable, time.perf_counter() - start
+    return progress.interruptibly(lowered.compile)
 
 
 def _calling_through(jaxpr: Any, callbacks: list[Any]) -> Any:
