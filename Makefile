@@ -1,6 +1,7 @@
 PYTHON ?= python3
 # Further requirements for the environment, such as PINS="torch==2.13.0".
 PINS ?=
+BENCH ?= overhead pictures explorer speed links emulator layouts refs atlas flops timing diff models soak
 
 BIN := .venv/bin
 BUNDLE := kernelext/views/static/explorer.js
@@ -23,15 +24,8 @@ lint: .venv/dev
 	cd widgets && npm run check
 
 bench: .venv/dev
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/links.py
-	$(BIN)/python benchmarks/emulator.py
-	$(BIN)/python benchmarks/layouts.py
-	$(BIN)/python benchmarks/refs.py
-	$(BIN)/python benchmarks/atlas.py
-	$(BIN)/python benchmarks/flops.py
-	$(BIN)/python benchmarks/timing.py
-	$(BIN)/python benchmarks/diff.py
+	$(BIN)/pip install --quiet $(PINS) --editable ".[bench]"
+	failed=0; for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py || failed=1; done; exit $$failed
 
 # Run the notebooks and keep their outputs. A saved widget would add its whole bundle to each.
 notebooks: .venv/dev

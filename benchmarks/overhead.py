@@ -1,0 +1,150 @@
+"""What the magics add to the frameworks' own work, in a real kernel, widgets included.
+
+It prints the table of docs/performance.md, and exits with 1 if a target is missed.
+"""
+
+import contextlib
+import statistics
+import sys
+from pathlib import Path
+
+from jupyter_client.manager import start_new_kernel
+
+WORKLOADS = Path(__file__).parents[1] / "tests/workloads.py"
+# The kernel times each cell itself, to the end of its display.
+CLOCK = f"""
+import gc, runpy, sys, time
+workloads, clock = runpy.run_path({str(WORKLOADS)!r}), []
+for event in "pre_run_cell", "post_run_cell":
+    get_ipython().events.register(event, lambda _: clock.append(time.perf_counter()))
+"""
+JAX = "import jax, jax.numpy as jnp\nloss, params, x = workloads['jax_transformer']({})"
+TORCH = "import torch\nmodel, ids = workloads['distilgpt2']()\ntorch.set_grad_enabled(False)"
+GRADIENT = "jax.grad(loss)(params, x)"
+MAKE_JAXPR = "str(jax.make_jaxpr(jax.grad(loss))(params, x));"
+# As `%%fx` does, it stops once it has the graph: no guards are built, and nothing runs.
+CAPTURE = """
+def stop(graph, inputs):
+    raise LookupError
+try:
+    torch.compile(lambda: model(ids).logits, backend=stop)()
+except torch._dynamo.exc.BackendCompilerFailed:
+    pass"""
+
+
+class Kernel:
+    def __init__(self, client):
+        self._client = client
+        self.run(CLOCK)
+
+    def run(self, cell, expression="None"):
+        reply = self._client.execute_interactive(
+            cell, user_expressions={"it": expression}, output_hook=lambda _: None
+        )["content"]
+        assert reply["status"] == "ok", reply["evalue"]
+        return reply["user_expressions"]["it"]["data"]["text/plain"]
+
+    def seconds(self, cell):
+        self.run(cell)
+        return float(self.run("pass", "clock[-2] - clock[-3]"))
+
+    def medians(self, *cells, rounds, before="pass"):
+        """The cells take turns, after one round that warms them up."""
+
+        def timed(cell):
+            self.run(before)
+            return self.seconds(cell)
+
+        times = [[timed(cell) for cell in cells] for _ in range(rounds + 1)]
+        return [statistics.median(each) for each in zip(*times[1:], strict=True)]
+
+
+@contextlib.contextmanager
+def kernel(setup="%load_ext kernelext"):
+    manager, client = start_new_kernel()
+    try:
+        started = Kernel(client)
+        started.run(setup)
+        yield started
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel()
+
+
+def ratio(what, ours, theirs, most):
+    figures = f"{ours:.2f} s against {theirs:.2f} s: {ours / theirs:.2f}"
+    return what, figures, f"at most {most}", ours / theirs <= most
+
+
+def loading():
+    times = []
+    for _ in range(5):
+        with kernel("pass") as new:
+            times.append(new.seconds("%load_ext kernelext"))
+            assert new.run("pass", "bool({'jax', 'torch'} & sys.modules.keys())") == "False"
+    taken = statistics.median(times) * 1e3
+    yield "`%load_ext`, which imports no framework", f"{taken:.0f} ms", "at most 50 ms", taken <= 50
+
+
+def jaxpr():
+    cells = MAKE_JAXPR, f"%%jaxpr\n{GRADIENT};", f"%%jaxpr\n{GRADIENT}"
+    whole = []
+    for layers, rounds in (12, 7), (120, 3):
+        with kernel(f"%load_ext kernelext\n{JAX.format(layers)}") as jax:
+            cold = "jax.clear_caches(); gc.collect()"
+            bare, hidden, shown = jax.medians(*cells, rounds=rounds, before=cold)
+            whole.append(shown)
+            if layers == 12:
+                yield ratio("`%%jaxpr` against `str(jax.make_jaxpr(...))`", hidden, bare, 1.5)
+                yield ratio("the same with its widget", shown, bare, 1.5)
+                bare, shown = jax.medians(*cells[::2], rounds=rounds, before="gc.collect()")
+                yield ratio("the same again, with JAX's caches warm", shown, bare, 1.5)
+    yield ratio("`%%jaxpr` on ten times the layers", *whole[::-1], 11)
+
+
+def fx():
+    with kernel(f"%load_ext kernelext\n{TORCH}") as torch:
+        cells = CAPTURE, "%%fx\nmodel(ids).logits"
+        bare, ours = torch.medians(*cells, rounds=7, before="torch._dynamo.reset(); gc.collect()")
+    yield ratio("`%%fx` with its widget, against a bare Dynamo capture", ours, bare, 1.2)
+
+
+def repeated(what, session, cell, bare, rounds):
+    theirs, ours = session.medians(bare, f"%%run_on cpu -o run\n{cell};", rounds=rounds)
+    assert session.run("pass", "run.compile_seconds") == "0.0"
+    added = (ours - theirs) * 1e3
+    figures = f"{added:+.1f} ms on {theirs * 1e3:.1f} ms"
+    return f"a repeated `%%run_on`: {what}", figures, "at most 5 ms", added <= 5
+
+
+def run_on():
+    with kernel(f"%load_ext kernelext\n{JAX.format(12)}\nw = params[0]['o']") as jax:
+        small = "jax.nn.gelu(x @ w)"
+        for what, cell, names, rounds in [
+            ("a small JAX cell", small, "x, w", 40),
+            ("the JAX transformer's gradient", GRADIENT, "params, x", 9),
+        ]:
+            function = f"lambda {names}: {cell}"
+            jax.run(f"compiled = jax.jit({function})")
+            bare = f"jax.make_jaxpr({function})({names}); jax.block_until_ready(compiled({names}));"
+            yield repeated(what, jax, cell, bare, rounds)
+    with kernel(f"%load_ext kernelext\n{TORCH}\nx, w = torch.ones(2, 256, 256)") as torch:
+        small = "torch.nn.functional.gelu(x @ w)"
+        for what, cell in ("a small PyTorch cell", small), ("distilgpt2", "model(ids).logits"):
+            torch.run(f"compiled = torch.compile(lambda: {cell})")
+            yield repeated(what, torch, cell, "compiled();", 40)
+
+
+def main():
+    parts = {part.__name__: part for part in (loading, jaxpr, fx, run_on)}
+    print("| | measured | target |\n|---|---|---|")
+    missed = False
+    for name in sys.argv[1:] or parts:
+        for what, figures, target, holds in parts[name]():
+            print(f"| {what} | {figures} | {target}{'' if holds else ', missed'} |", flush=True)
+            missed |= not holds
+    return missed
+
+
+if __name__ == "__main__":
+    sys.exit(main())

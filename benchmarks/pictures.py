@@ -1,0 +1,89 @@
+"""From running a cell in JupyterLab to a picture: ours, torchvista's and Model Explorer's.
+
+It needs the `bench` extra. Give it a folder, and it saves a screenshot of each there.
+"""
+
+import runpy
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+TESTS = Path(__file__).parents[1] / "tests"
+ROUNDS = 3
+SETUP = f"""%load_ext kernelext
+import runpy, threading, time, jax, torch, torchvista, model_explorer, portpicker
+from IPython.display import IFrame
+workloads = runpy.run_path({str(TESTS / "workloads.py")!r})
+model, ids = workloads["distilgpt2"]()
+loss, params, x = workloads["jax_transformer"]()
+model_explorer.server._check_new_version = lambda *_: {{}}  # which asks the internet
+
+def explored(config):
+    port = portpicker.pick_unused_port()
+    options = dict(host="127.0.0.1", port=port, no_open_in_browser=True)
+    threading.Thread(
+        target=model_explorer.visualize_from_config, args=[config], kwargs=options, daemon=True
+    ).start()
+    while not model_explorer.server._is_port_in_use("127.0.0.1", port):
+        time.sleep(0.01)
+    return IFrame(f"http://127.0.0.1:{{port}}/?data={{config.to_url_param_value()}}", 1100, 700)"""
+EXPORTED = """exported = torch.export.export(model, (ids,))
+explored(model_explorer.config().add_model_from_pytorch("distilgpt2", exported))"""
+LOWERED = """with open("gradient.mlir", "w") as file:
+    file.write(jax.jit(jax.grad(loss)).lower(params, x).as_text(debug_info=True))
+explored(model_explorer.config().add_model_from_path(file.name))"""
+
+
+def ours(cell):
+    return cell.locator(".kx-box")
+
+
+def torchvista(cell):
+    return cell.locator("[class^=node-label_]")
+
+
+def model_explorer(cell):
+    return cell.frame_locator("iframe").locator("webgl-renderer canvas")
+
+
+CASES = [
+    ("distilgpt2", ours, "%%fx\nmodel(ids).logits"),
+    ("distilgpt2", torchvista, "torchvista.trace_model(model, ids)"),
+    ("distilgpt2", model_explorer, EXPORTED),
+    ("the JAX gradient", ours, "%%jaxpr\njax.grad(loss)(params, x)"),
+    ("the JAX gradient", model_explorer, LOWERED),
+]
+
+
+def seconds(lab, drawn, code):
+    lab.clear()
+    lab.run("jax.clear_caches(); torch._dynamo.reset()")
+    start = time.perf_counter()
+    cell = lab.start(code)
+    while not drawn(cell).count():  # Playwright's own waits poll at up to half a second
+        assert time.perf_counter() - start < 300, cell.inner_text()
+        time.sleep(0.02)
+    taken = time.perf_counter() - start
+    lab.page.evaluate("async () => { await window.running }")
+    return taken
+
+
+def main():
+    browser = runpy.run_path(str(TESTS / "browser/conftest.py"))
+    with tempfile.TemporaryDirectory() as home, browser["running_lab"](Path(home)) as lab:
+        lab.page.context.set_default_timeout(300_000)
+        lab.run(SETUP)
+        for number, (model, drawn, code) in enumerate(CASES):
+            first, *later = (seconds(lab, drawn, code) for _ in range(ROUNDS + 1))
+            median = statistics.median(later)
+            print(f"{model:18}{drawn.__name__:16}first {first:5.1f} s, then {median:5.1f} s")
+            for folder in sys.argv[1:]:
+                lab.page.wait_for_timeout(2000)
+                lab.page.screenshot(path=f"{folder}/{number}.png")
+        lab.blocked.clear()  # Model Explorer asks for fonts
+
+
+if __name__ == "__main__":
+    main()
