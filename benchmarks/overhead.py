@@ -45,8 +45,7 @@ class Kernel:
         return reply["user_expressions"]["it"]["data"]["text/plain"]
 
     def seconds(self, cell):
-        self.run(cell)
-        return float(self.run("pass", "clock[-2] - clock[-3]"))
+        return float(self.run(cell, "clock[-1] - clock[-2]"))
 
     def medians(self, *cells, rounds, before="pass"):
         """The cells take turns, after one round that warms them up."""
