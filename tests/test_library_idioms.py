@@ -163,3 +163,13 @@ def test_a_literal_on_the_meta_device(torch_nb):
     )
     assert trace.findings == ()
     assert "exp" in trace.kernels[0].ops
+
+
+def test_inference_mode_around_a_slice(torch_nb):
+    torch_nb("w.requires_grad_();")
+    cell = "with torch.inference_mode():\n    y = w[:, :2].sin()"
+    assert [kernel.lines for kernel in torch_nb(f"%%kernels -t cpu\n{cell}").kernels] == [(3,)]
+    assert torch_nb(f"%%check -t cpu\n{cell}").ok
+    torch_nb(f"%%run_on cpu\n{cell}")
+    assert torch_nb("torch.allclose(y, w[:, :2].sin()) and not y.requires_grad")
+    assert torch_nb("(w * 2).requires_grad")

@@ -24,6 +24,7 @@ from kernelext.cell import files
 from kernelext.cell.sources import Frame, Sources
 from kernelext.errors import Unavailable, first_line
 from kernelext.model import Finding
+from kernelext.targets.inductor.inference import as_no_grad
 
 # Far above Dynamo's own limits, past which it would quietly stop compiling.
 _LIMITS = {"recompile_limit": 256, "accumulated_recompile_limit": 4096}
@@ -143,6 +144,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
     trace = convert_frame.ConvertFrameAssert.__call__
     load = symbolic_convert.InstructionTranslatorBase._load_global
     create_node, run_node = output_graph.OutputGraph.create_node, utils.run_node
+    inductor = torch._TorchCompileInductorWrapper.__call__
 
     crowded: list[types.CodeType] = []
 
@@ -228,6 +230,9 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             return torch.empty(value.shape, device="meta", **like)
         return value
 
+    def on_inductor(backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+        return inductor(backend, as_no_grad(module), *args, **kwargs)
+
     def worth_tracing(frame: Any) -> bool:
         # Dynamo would skip a function whose tensors are all globals, as a notebook's are.
         return files.is_users(frame.f_code.co_filename) or bool(has_tensor(frame))
@@ -246,6 +251,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         mock.patch.object(symbolic_convert.InstructionTranslatorBase, "_load_global", load_global),
         mock.patch.object(output_graph.OutputGraph, "create_node", placed_node),
         mock.patch.object(utils, "run_node", faked),
+        mock.patch.object(torch._TorchCompileInductorWrapper, "__call__", on_inductor),
         mock.patch.object(convert_frame, "has_tensor_in_frame", worth_tracing),
         torch._dynamo.config.patch(_LIMITS),
     ):

@@ -15,6 +15,7 @@ from kernelext.errors import Unavailable, first_line
 from kernelext.targets.inductor import (
     attention,
     caveats,
+    inference,
     listing,
     loop_ir,
     operators,
@@ -153,6 +154,7 @@ def _fake_tracing() -> Any:
 
 def _as_from_dynamo(module: Any) -> None:
     """The partitioner saves parameters for free, if it can tell which inputs they are."""
+    inference.as_no_grad(module)
     module.meta["dynamo_compile_id"] = None
     module._param_name_to_source = {}
     for node in module.graph.find_nodes(op="placeholder"):

@@ -11,7 +11,7 @@ import torch
 from torch.nn import attention
 
 from kernelext.errors import first_line
-from kernelext.targets.inductor import listing, operators, wire
+from kernelext.targets.inductor import inference, listing, operators, wire
 from kernelext.targets.inductor.settings import Settings, for_showing
 
 
@@ -100,7 +100,7 @@ def to_aten(
         if hasattr(theirs, "_dynamo_source"):
             ours._dynamo_source = theirs._dynamo_source
     with for_showing(backward=True):
-        return graphs, compile_fx(duplicate, inputs, inner_compile=keep)
+        return graphs, compile_fx(inference.as_no_grad(duplicate), inputs, inner_compile=keep)
 
 
 def boxed(call: Callable[[list[Any]], Any]) -> Any:
