@@ -11,7 +11,7 @@ from kernelext.frontends.jax import sharding
 from kernelext.targets.xla.fingerprint import CALLBACKS, fingerprint
 from kernelext.targets.xla.program import map_equations
 
-_on_one = getattr(jax.sharding, "make_single_device_sharding", None)  # its name from jax 0.12
+_on_one: Any = getattr(jax.sharding, "make_single_device_sharding", None)  # its name from jax 0.12
 _on_one = _on_one or jax.sharding.SingleDeviceSharding
 _executables: Recent[tuple[Any, list[Any]]] = Recent(64)
 

@@ -16,7 +16,8 @@ def labels(module: Any) -> tuple[str, ...]:
     assigned = translator.output.side_effects.store_attr_mutations
     returned = vars(translator.stack[-1].unwrap())["items"]
     pending = collections.deque((_constant(key) or "result", v) for key, v in returned.items())
-    found, seen = {}, set()
+    found: dict[Any, str] = {}
+    seen = set()
     while pending:
         label, variable = pending.popleft()
         if id(variable := variable.unwrap()) in seen:
