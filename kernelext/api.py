@@ -11,7 +11,7 @@ from kernelext.cell.program import Program
 from kernelext.errors import Unavailable, UsageError, unknown
 from kernelext.frontends.request import Request, Transform
 from kernelext.model import Check, Devices, Trace
-from kernelext.runtime import devices as attached
+from kernelext.runtime.survey import survey
 from kernelext.targets import table
 
 if TYPE_CHECKING:
@@ -129,4 +129,4 @@ def _names(names: Names) -> tuple[str, ...]:
 
 def devices(*, text: bool = False) -> Devices:
     """`%devices`: what can run here. It starts no framework."""
-    return dataclasses.replace(attached.survey(), as_text=text)
+    return dataclasses.replace(survey(), as_text=text)

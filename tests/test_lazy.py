@@ -6,7 +6,7 @@ from IPython.core.error import UsageError
 from torch._C import _lazy
 
 from kernelext import Unavailable
-from kernelext.runtime import torch_devices
+from kernelext.hardware import torch_devices
 
 CELL = """%%lazy
 y = x * 2 + x

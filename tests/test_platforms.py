@@ -13,9 +13,9 @@ from test_magics import in_fresh_shell
 
 from kernelext import Unavailable
 from kernelext.checks.torch import reference, wrapper
+from kernelext.hardware import torch_devices
+from kernelext.hardware.card import Card
 from kernelext.model import Device
-from kernelext.runtime import torch_devices
-from kernelext.runtime.card import Card
 from kernelext.targets import needs, table
 from kernelext.targets.inductor.generate import Lowered
 from kernelext.targets.inductor.recipe import Generated

@@ -84,7 +84,7 @@ def test_a_missing_device_lists_those_that_are_there(either_nb):
 @pytest.mark.parametrize("eager", ["", "--eager"])
 @pytest.mark.parametrize("device", JAX_DEVICES)
 def test_jax_placement(jax_nb, device, eager):
-    from kernelext.runtime import devices, jax_devices
+    from kernelext.hardware import devices, jax_devices
 
     jax_nb(
         "with jax.default_device(jax.devices('cpu')[0]):\n    x = jnp.arange(1.0, 5.0); p = {'w': x * 2, 'b': x}; ref = jax.new_ref(x)"
@@ -102,7 +102,7 @@ def test_jax_placement(jax_nb, device, eager):
 
 @pytest.mark.parametrize("platform", ["METAL", "mps", "MTL", "mlx"])
 def test_apple_plugins_are_found_by_any_of_their_names(monkeypatch, platform):
-    from kernelext.runtime import devices, jax_devices
+    from kernelext.hardware import devices, jax_devices
 
     client = jax.devices("cpu")[0].client
     monkeypatch.setattr(

@@ -16,7 +16,8 @@ from kernelext import Trace, Unavailable
 from kernelext.cell.text import CellText
 from kernelext.emulators.metal import build, cache
 from kernelext.errors import UsageError
-from kernelext.runtime import devices, shaders
+from kernelext.hardware import devices
+from kernelext.runtime import shaders
 from kernelext.views.shader import shader_html
 from kernelext.worker import helper
 

@@ -8,8 +8,8 @@ from kernelext.cell.program import Program
 from kernelext.cell.sources import Sources
 from kernelext.checks.compare import Tolerance
 from kernelext.frontends.request import Request
+from kernelext.hardware import devices
 from kernelext.model import Check, Finding
-from kernelext.runtime import devices
 
 DEFAULT_LIMIT = 120.0
 

@@ -1,1 +1,1 @@
-"""The devices that are attached, and running a cell on one."""
+"""Running a cell, or hand-written Metal, on a device."""

@@ -19,11 +19,11 @@ from kernelext.cell.snapshot import Snapshot, fresh_caches
 from kernelext.errors import UsageError, at_line, first_line
 from kernelext.frontends.jax import sharding, sparse
 from kernelext.frontends.jax.staging import NEEDS_VALUE, is_alive, stage
+from kernelext.hardware import devices
+from kernelext.hardware.jax_devices import attached, name_of
 from kernelext.interrupts import deferred_interrupts
 from kernelext.model import Run
-from kernelext.runtime import devices
 from kernelext.runtime.jax_compile import compiled
-from kernelext.runtime.jax_devices import attached, name_of
 from kernelext.targets.xla.placement import Placement
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from kernelext.cell import framework
 from kernelext.cell.program import Program
+from kernelext.hardware import devices
 from kernelext.model import Run
-from kernelext.runtime import devices
 
 
 def run(program: Program, device: str | None, eager: bool) -> tuple[Any, Run]:

@@ -13,9 +13,9 @@ from kernelext.emulators.fault import Fault
 from kernelext.emulators.metal import arguments, build, diagnostics, translate
 from kernelext.emulators.metal.translate import FILENAME, Signature
 from kernelext.errors import Unavailable, UsageError, first_line
+from kernelext.hardware import devices
 from kernelext.model import Finding, Source
 from kernelext.model.shader import Definition, Shader
-from kernelext.runtime import devices
 from kernelext.worker import helper
 
 _LIBRARY = "kernelext.emulators.metal.library"

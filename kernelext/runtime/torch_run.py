@@ -17,10 +17,10 @@ from kernelext.cell.snapshot import Snapshot
 from kernelext.cell.sources import Sources
 from kernelext.errors import Unavailable, UsageError, first_line
 from kernelext.frontends.torch import dynamo
+from kernelext.hardware import torch_devices
+from kernelext.hardware.torch_placement import Placement
 from kernelext.interrupts import deferred_interrupts
 from kernelext.model import Finding, Run
-from kernelext.runtime import torch_devices
-from kernelext.runtime.torch_placement import Placement
 
 
 class _Kept(NamedTuple):

@@ -4,8 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 
 from kernelext.errors import Unavailable, unknown
-from kernelext.runtime import devices
-from kernelext.runtime.card import Card
+from kernelext.hardware import devices
+from kernelext.hardware.card import Card
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 

@@ -8,10 +8,10 @@ from kernelext.cell.sources import Sources
 from kernelext.errors import UsageError
 from kernelext.frontends.jax.capture import capture
 from kernelext.frontends.request import Request
+from kernelext.hardware import jax_devices
 from kernelext.model import Finding
 from kernelext.model.refs import Refs
 from kernelext.model.source import CELL
-from kernelext.runtime import jax_devices
 from kernelext.timelines import accesses, control, liveness, pallas
 from kernelext.timelines.machine import Machine
 from kernelext.timelines.tape import Stop, Tape

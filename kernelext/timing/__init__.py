@@ -12,9 +12,9 @@ from kernelext.cell import framework
 from kernelext.cell.program import Program
 from kernelext.errors import Unavailable, UsageError, first_line
 from kernelext.frontends.request import Request
+from kernelext.hardware import devices
 from kernelext.model import Finding, Trace
 from kernelext.model.bench import Bench, BenchRow, Profile
-from kernelext.runtime import devices
 from kernelext.timing import attribution, sampling
 from kernelext.timing.subject import Cell, ProfiledRun
 from kernelext.timing.sweep import Sweep

@@ -13,8 +13,8 @@ from made_up import MARKUP, Compiler, make_trace
 from traitlets import TraitError
 
 import kernelext
+from kernelext.hardware import memory
 from kernelext.history import MOST_ENTRIES, MOST_OF_A_CELL, history
-from kernelext.runtime import memory
 from kernelext.views.dashboard import static
 
 EYE = "s = %sparse np.eye({})"

@@ -14,9 +14,9 @@ from kernelext.cell.program import from_call
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import untouched
 from kernelext.errors import Unavailable
+from kernelext.hardware import jax_devices
 from kernelext.model import Finding, Stage, Stages
 from kernelext.model.op import Op
-from kernelext.runtime import jax_devices
 from kernelext.worker import helper
 
 _NOT_STARTED = (

@@ -20,9 +20,10 @@ from kernelext.frontends.jax import graph
 from kernelext.frontends.jax.capture import capture
 from kernelext.frontends.jax.staging import Staged, restage
 from kernelext.frontends.request import Request
+from kernelext.hardware import jax_devices
 from kernelext.model import CheckRow, Finding
 from kernelext.model.source import innermost_line
-from kernelext.runtime import jax_compile, jax_devices
+from kernelext.runtime import jax_compile
 from kernelext.targets import table
 from kernelext.targets.xla.program import AbstractProgram, map_equations
 from kernelext.targets.xla.recipe import XlaRecipe

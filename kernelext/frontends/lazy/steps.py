@@ -19,7 +19,7 @@ from kernelext.errors import UsageError, first_line
 from kernelext.frontends.lazy.watch import Site, Step, Watch
 from kernelext.frontends.request import Request
 from kernelext.frontends.torch import gradients
-from kernelext.runtime import torch_devices, torch_placement
+from kernelext.hardware import torch_devices, torch_placement
 
 
 def run(program: Program, request: Request, sources: Sources) -> list[Step]:

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import torch
 
-from kernelext.runtime.torch_devices import synchronize
+from kernelext.hardware.torch_devices import synchronize
 from kernelext.wording import count
 
 

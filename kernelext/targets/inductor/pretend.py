@@ -17,7 +17,7 @@ from torch._inductor.codegen.mps import MetalKernel
 from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime.hints import DeviceProperties
 
-from kernelext.runtime.card import Card
+from kernelext.hardware.card import Card
 from kernelext.targets.table import Target
 
 # They remember answers about the device.

@@ -4,7 +4,7 @@ import math
 
 from jax.experimental import topologies
 
-from kernelext.runtime.card import Card
+from kernelext.hardware.card import Card
 from kernelext.targets.table import Target
 from kernelext.targets.xla.direct import Axes, Compiled, compile_on
 

@@ -11,7 +11,7 @@ import jax
 from kernelext import progress
 from kernelext.caches import Recent
 from kernelext.errors import Unavailable, first_line
-from kernelext.runtime import jax_devices
+from kernelext.hardware import jax_devices
 from kernelext.targets import needs
 from kernelext.targets.table import Target
 from kernelext.targets.xla import custom_calls

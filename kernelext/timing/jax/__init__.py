@@ -19,9 +19,9 @@ from kernelext.frontends.jax import privacy
 from kernelext.frontends.jax.capture import capture, unless_ref
 from kernelext.frontends.jax.staging import NEEDS_VALUE, Staged, is_alive
 from kernelext.frontends.request import Request
+from kernelext.hardware import devices, jax_devices
 from kernelext.model import Finding, Trace
 from kernelext.model.bench import Peaks
-from kernelext.runtime import devices, jax_devices
 from kernelext.targets.xla.program import frozen_inputs
 from kernelext.timing.jax import fairness, peaks, profiler
 from kernelext.timing.subject import Subject, starting, target_of

@@ -17,10 +17,10 @@ from kernelext.cell.sources import Sources
 from kernelext.errors import Unavailable, UsageError, first_line
 from kernelext.frontends.request import Request
 from kernelext.frontends.torch import dynamo, gradients, privacy
+from kernelext.hardware import devices, torch_devices
+from kernelext.hardware.torch_placement import Placement, check
 from kernelext.model import Finding, Trace
 from kernelext.model.bench import Peaks
-from kernelext.runtime import devices, torch_devices
-from kernelext.runtime.torch_placement import Placement, check
 from kernelext.timing.subject import Subject, starting, target_of
 from kernelext.timing.torch import peaks, profiler
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from kernelext.cell.torch_state import matmul_precision
+from kernelext.hardware.torch_devices import synchronize
 from kernelext.model.bench import Peaks
-from kernelext.runtime.torch_devices import synchronize
 from kernelext.timing.sampling import STREAM_BYTES, fastest, matrix_size
 
 

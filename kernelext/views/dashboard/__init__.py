@@ -4,10 +4,10 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
+from kernelext.hardware import memory
 from kernelext.history import Entry, history
 from kernelext.model import Finding
 from kernelext.model.run import Memory
-from kernelext.runtime import memory
 from kernelext.views import display, live
 from kernelext.views.dashboard import static, words
 

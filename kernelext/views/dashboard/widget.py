@@ -8,12 +8,12 @@ import traitlets
 
 from kernelext.diffing import irdiff
 from kernelext.errors import UsageError
+from kernelext.hardware import memory
 from kernelext.history import MOST_BYTES, Entry, history
 from kernelext.model import Trace
 from kernelext.model.bench import Bench
 from kernelext.model.recompiles import Recompiles
 from kernelext.model.shader import Shader
-from kernelext.runtime import memory
 from kernelext.views.card import Card
 from kernelext.views.dashboard import static, words
 from kernelext.views.widget import Group

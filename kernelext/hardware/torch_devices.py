@@ -4,8 +4,8 @@ import functools
 
 import torch
 
+from kernelext.hardware.card import Card
 from kernelext.model import Device
-from kernelext.runtime.card import Card
 
 
 def names() -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 from jax._src import xla_bridge
 
+from kernelext.hardware.card import Card
 from kernelext.model import Device
-from kernelext.runtime.card import Card
 
 # Apple's plugins each chose a name, and a letter case.
 _KINDS = {"cpu": "cpu", "cuda": "cuda", "gpu": "cuda", "rocm": "cuda"}

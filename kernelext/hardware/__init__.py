@@ -1,0 +1,1 @@
+"""The devices that are attached, and moving tensors to one."""
