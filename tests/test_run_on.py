@@ -238,3 +238,9 @@ def test_torch_refuses_with_nothing_changed(torch_nb, setup, message):
     assert torch_nb["x"].tolist() == [1, 2, 3, 4]
     assert torch_nb["x"].device.type == "cpu"
     assert "y" not in torch_nb.names
+
+
+def test_an_empty_container_gets_its_array_even_if_the_cell_lets_go_of_it(jax_nb):
+    jax_nb("box = {'log': [], 'table': {}}; alias = box['log']")
+    jax_nb("%%run_on cpu\nbox.pop('log').append(x + 1); box['table']['y'] = x * 2")
+    assert jax_nb("alias[0].tolist(), box['table']['y'].tolist()") == ([2, 3, 4, 5], [2, 4, 6, 8])

@@ -137,6 +137,29 @@ class Members(Holder):
             self.owner.update(self.saved)
 
 
+class Empties(Holder):
+    """Containers with nothing in them, all in one: each `nn.Module` has a dozen, for hooks."""
+
+    def read(self) -> None:
+        return None
+
+    def filled(self) -> list[Any]:
+        return list(filter(None, self.owner))
+
+    def items(self) -> Iterable[tuple[tuple[Holder, Any], Any]]:
+        kinds: dict[type, Any] = {list: Elements, set: Members}
+        for container in self.filled():
+            holder = kinds.get(type(container), Entries)(container)
+            yield from (((holder, key), value) for key, value in holder.items())
+
+    def put(self, key: tuple[Holder, Any], value: Any) -> None:
+        key[0].put(key[1], value)
+
+    def restore(self) -> None:
+        for container in self.filled():
+            container.clear()
+
+
 class Slots(Holder):
     """Attributes behind descriptors: `__slots__`, a closure's cell, a function's defaults."""
 

@@ -13,6 +13,7 @@ import numpy as np
 from kernelext.cell import files, holders, syntax
 from kernelext.cell.arrays import array_types
 from kernelext.cell.program import Program
+from kernelext.garbage import uncollected
 
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, slice})
 _ATOMS |= {
@@ -24,7 +25,8 @@ _OUTSIDE |= {"asyncio", "concurrent", "multiprocessing", "queue", "socket", "sub
 _OUTSIDE |= {"logging", "matplotlib", "tensorboard", "threading", "tqdm", "wandb"}
 _INTERNAL = ("torch._", "torch.fx", "jax._src", "jaxlib")
 _TRANSPARENT = (dict, list, set, tuple, collections.deque, types.CellType, types.MethodType)
-_BARE = (dict, collections.OrderedDict, list, set, tuple)
+_PLAIN = (collections.OrderedDict, dict, set, list)
+_BARE = (*_PLAIN, tuple)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")  # how nn.Module stores its attributes
 # What these attributes hold passes for its owner: a compiled module's, a Flax variable's.
 _WRAPPED = ("_orig_mod", "_raw_value")
@@ -75,7 +77,8 @@ class Reach:
         self.arrays: dict[str, dict[int, Found]] = {p: {} for p in ("torch", "jax", "numpy")}
         self.objects: dict[int, Found] = {}  # everything else that was walked
         self.opaque: list[Found] = []  # those of them whose insides it couldn't see
-        self.holders: list[holders.Holder] = []
+        self._empties = holders.Empties([])
+        self.holders: list[holders.Holder] = [self._empties]
         self.helpers_use: set[str] = set()  # the global names that the user's functions use
         self._globals: dict[int, holders.Globals] = {}
         self._types = array_types()
@@ -100,7 +103,8 @@ class Reach:
     def afterwards(self, program: Program, result: list[Any]) -> "Reach":
         """All that may hold an array once the cell has run, and its value in `result`."""
         after = Reach.of(program, also=[*program.names.stored, *program.words])
-        after.add([Found("the cell's value", result), *self.objects.values()])
+        filled = [Found("a container", each) for each in self._empties.filled()]
+        after.add([Found("the cell's value", result), *self.objects.values(), *filled])
         return after
 
     def newcomers(self) -> "Reach":
@@ -116,6 +120,7 @@ class Reach:
     def namespaces(self) -> set[int]:
         return set(self._globals)
 
+    @uncollected()
     def add(self, roots: list[Found]) -> None:
         for label, value in roots:
             self._queue.append((label, value, _item))
@@ -185,7 +190,6 @@ class Reach:
             self._function(label, value)
         elif not traits.is_outside:
             self._contents(label, value, step)
-            # Each nn.Module has a dozen of these, for hooks.
             if kind not in _BARE or getattr(value, "__dict__", None):
                 self._instance(label, value)
 
@@ -196,9 +200,11 @@ class Reach:
 
     def _follow(self, label: str, items: Iterable[tuple[Any, Any]], step: Step) -> None:
         for key, value in items:
-            if _is_atom(value):
+            if type(value) in _PLAIN and not value and not getattr(value, "__dict__", None):
+                self._empties.owner.append(value)
+            elif _is_atom(value):
                 continue
-            if step is _attribute and key in _MODULE_TABLES:
+            elif step is _attribute and key in _MODULE_TABLES:
                 self._queue.appendleft((label, value, _attribute))
             elif step is _attribute and key in _WRAPPED:
                 self._queue.appendleft((label, value, _item))

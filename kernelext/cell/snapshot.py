@@ -122,10 +122,11 @@ def _print_options() -> Undo:
 
 def _classes(reach: Reach) -> Undo:
     """A lazy module changes its class on first use."""
-    saved = [(value, type(value)) for _, value in reach.objects.values()]
+    values = [found.value for found in reach.objects.values()]
+    kinds = list(map(type, values))
 
     def restore() -> None:
-        for value, kind in saved:
+        for value, kind in zip(values, kinds, strict=True):
             if type(value) is not kind:
                 object.__setattr__(value, "__class__", kind)
 
@@ -171,8 +172,7 @@ def _restore_array(buffer: np.ndarray, saved: np.ndarray, shape: tuple[int, ...]
 
 
 def _check_memory(needed: int) -> None:
-    free = psutil.virtual_memory().available
-    if needed > 0.8 * free:
+    if needed and needed > 0.8 * (free := psutil.virtual_memory().available):
         raise Unavailable(
             f"Inspecting this cell runs it, and a copy of the arrays that it reaches would take "
             f"{needed / 1e9:.1f} GB of the {free / 1e9:.1f} GB free. Nothing was changed. "

@@ -5,7 +5,8 @@ import contextlib
 import time
 import types
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -23,11 +24,13 @@ from kernelext.interrupts import deferred_interrupts
 from kernelext.model import Finding, Run
 
 
-class _Kept(NamedTuple):
+@dataclass
+class _Kept:
     key: Hashable
-    code: types.CodeType
-    installed: list[str]  # the names that Dynamo has made for it
-    findings: list[Finding]  # which still hold when it runs again
+    function: types.FunctionType
+    compiled: Callable[..., Any] | None = None
+    installed: list[str] = field(default_factory=list)  # the names that Dynamo has made for it
+    findings: tuple[Finding, ...] = ()  # which still hold when it runs again
 
 
 # Dynamo keeps what it compiled on the code object, so an unchanged cell must get the same one.
@@ -52,7 +55,8 @@ class _Stopwatch:
 def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
     device = torch_devices.device(name)
     compiling = not eager and device.type != "lazy"  # Dynamo captures nothing on that device
-    function, kept = _function(program)
+    kept = _kept(program)
+    function = kept.function
     reach = Reach.of(program)
     placement = Placement(reach, device)
     snapshot = Snapshot(reach)
@@ -77,7 +81,7 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
         with contextlib.ExitStack() as stack:
             if device != torch.get_default_device():
                 stack.enter_context(device)  # for the tensors that the cell creates
-            call = _compiled(function, watch, stopwatch, stack) if compiling else program.execute
+            call = _compiled(kept, watch, stopwatch, stack) if compiling else program.execute
             arguments = program.arguments(function) if compiling else []
             torch_devices.synchronize(device)
             start = time.perf_counter()
@@ -100,10 +104,10 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
     _finish(program, reach, placement, snapshot, result, undo=False)
     backend = "torch.compile" if compiling else "eager"
     if compiling and (stopwatch.seconds or watch.events):
-        kept.findings[:] = watch.findings(Sources(program))
+        kept.findings = tuple(watch.findings(Sources(program)))
     if watch.abandoned:  # that code would stay eager for good, whatever the next inputs are
         _codes.forget(kept.key)
-    findings = tuple(kept.findings) if compiling else ()
+    findings = kept.findings if compiling else ()
     if device.type == "lazy":
         backend = "lazy tensors' own TorchScript back end, which compiles as it runs"
         findings += _stale_statistics(reach)
@@ -121,22 +125,21 @@ def _stale_statistics(reach: Reach) -> tuple[Finding, ...]:
     return ()
 
 
-def _function(program: Program) -> tuple[types.FunctionType, _Kept]:
+def _kept(program: Program) -> _Kept:
     function = program.for_running()
     callee = getattr(program.callee, "__code__", id(type(program.callee)))
     key: Hashable = (id(program.namespace), program.filename, function.__code__, callee)
-    fresh = _Kept(key, function.__code__, [], [])
+    fresh = _Kept(key, function)
     kept = _codes.get(key, lambda: fresh)
     # After %reset, code that Dynamo compiled would call names that are gone.
     if kept.installed and program.namespace.keys().isdisjoint(kept.installed):
         _codes.forget(key)
         kept = _codes.get(key, lambda: fresh)
-    function.__code__ = kept.code
-    return function, kept
+    return kept
 
 
 def _compiled(
-    function: types.FunctionType,
+    kept: _Kept,
     watch: dynamo.Watch,
     stopwatch: _Stopwatch,
     stack: contextlib.ExitStack,
@@ -147,7 +150,9 @@ def _compiled(
     stack.enter_context(torch._dynamo.config.patch(trace_numpy=False))
     # So that a seed gives the numbers that the plain cell gets.
     stack.enter_context(torch._inductor.config.patch(fallback_random=True))
-    return dynamo.compiled(function)
+    if kept.compiled is None or torch._dynamo.config.disable:  # which that refuses
+        kept.compiled = dynamo.compiled(kept.function)
+    return kept.compiled
 
 
 def _finish(
