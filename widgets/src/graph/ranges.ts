@@ -15,6 +15,7 @@ export function byRange(parent: Group): void {
     members = parts.flatMap((run) => (run.length > LONGEST_RUN ? [range(run)] : run));
   }
   parent.members = split(members);
+  for (const member of parent.members) member.parent = parent;
 }
 
 /** A range counts kernels or operations, from the start of the nearest group that isn't one. */

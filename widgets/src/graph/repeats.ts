@@ -112,7 +112,6 @@ function repeat(instances: Group[], named: boolean, parent: Group, trace: Trace)
   for (const [i, each] of named ? [] : forwards.entries()) {
     each.label = `${label} #${i + 1}`;
     byRange(each);
-    gather(each);
   }
   const odd = instances.filter((each) => signature(each) !== signature(usual));
   const parallel = !instances.slice(1).some((each, i) => feeds(instances[i], each));
