@@ -90,7 +90,7 @@ def test_boilerplate_folds_and_keeps_line_numbers_and_copy_has_it_all(lab):
     expect(code(explorer, "#include")).to_have_count(0)
 
     lab.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    explorer.get_by_role("button", name="Copy").click()
+    explorer.locator(".kx-column").get_by_role("button", name="Copy").click()
     expect(explorer.get_by_role("button", name="Copied")).to_be_attached()
     assert lab.page.evaluate("navigator.clipboard.readText()").strip() == text.strip()
 
