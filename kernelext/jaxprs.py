@@ -5,9 +5,10 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.extend import core
+from jax._src import core
 
 T = TypeVar("T")
+ClosedJaxpr: Any = getattr(core, "ClosedJaxpr", core.Jaxpr)  # one class from jax 0.12
 
 UNNAMED = jax.make_jaxpr(lambda: ())().jaxpr.debug_info.with_unknown_names()
 _CALLS = {"jit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call"}
@@ -19,7 +20,7 @@ def body_of(eqn: Any) -> Any:
     body = eqn.params.get("jaxpr", eqn.params.get("call_jaxpr", eqn.params.get("call")))
     if eqn.primitive.name not in _CALLS:
         return None
-    return body if hasattr(body, "consts") else core.ClosedJaxpr(body, ())
+    return body if hasattr(body, "consts") else ClosedJaxpr(body, ())
 
 
 def scan_arity(params: dict[str, Any]) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
-from jax.extend import core
+from jax._src import core
 
 _EACH = re.compile(
     "add|add_any|sub|mul|div|rem|neg|abs|max|min|clamp|sign|floor|ceil|round|.*square|(integer_)?pow"

@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 
 import jax
-from jax.extend import core
+from jax._src import core
 
 from kernelext.cell import files
 from kernelext.cell.program import Program

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
+from jax._src import core
 
 from kernelext.errors import first_line
 from kernelext.frontends.jax.groups import is_transposed, user_frames

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from jax._src import core
 from jax._src.interpreters import ad, batching, mlir
 from jax._src.state import discharge
-from jax.extend import core
 
 from kernelext.atlas import docstrings, installed, source
 from kernelext.model.op import Rule

@@ -6,7 +6,7 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
-from jax.extend import core
+from jax._src import core
 
 from kernelext import progress
 from kernelext.cell.program import Program

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
+from jax._src import core
 
 from kernelext.checks import compare
 from kernelext.jaxprs import UNNAMED, body_of, scan_arity

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
-from jax.extend import core
+from jax._src import core
 
 from kernelext.cell.framework import no_arrays
 from kernelext.cell.program import Program

@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src import core
 from jax._src.state.discharge import discharge_state
-from jax.extend import core
 
 from kernelext.cell.sources import Sources
 from kernelext.errors import Unavailable, first_line
@@ -19,6 +19,7 @@ from kernelext.frontends.jax.groups import UserFrame, user_frames
 from kernelext.frontends.jax.reader import Reader
 from kernelext.frontends.jax.staging import Staged
 from kernelext.garbage import uncollected
+from kernelext.jaxprs import ClosedJaxpr
 from kernelext.model import Node, Origin, Place, Stage
 from kernelext.targets.xla.program import AbstractProgram, Tags
 
@@ -113,7 +114,7 @@ def discharged(program: AbstractProgram, inputs: list[sparse.Input]) -> Stage:
     tagged = program.tagged(keep_frames=True)
     try:
         with program.as_traced():
-            pure = discharge_state(core.ClosedJaxpr(tagged, program.consts)).jaxpr
+            pure = discharge_state(ClosedJaxpr(tagged, program.consts)).jaxpr
     except Exception as error:
         raise Unavailable(f"JAX can't discharge these Refs. {first_line(error)}") from error
     changed = (

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jax.extend import core
+from jax._src import core
 
 from kernelext.costs import jax as costs
 from kernelext.frontends.jax import refs, sharding

@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-from jax._src import effects
-from jax.extend import core
+from jax._src import core, effects
 
 from kernelext.frontends.jax.groups import UserFrame, is_transposed, scopes, user_frames
 from kernelext.targets.xla.program import PALLAS

@@ -8,8 +8,8 @@ from typing import Any
 from unittest import mock
 
 import jax
+from jax._src import core
 from jax._src.mesh import get_concrete_mesh
-from jax.extend import core
 
 from kernelext.cell.reach import Found
 from kernelext.errors import UsageError

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,10 +11,11 @@ from unittest import mock
 
 import jax
 import numpy as np
-from jax.extend import core
+from jax._src import core
 
 from kernelext.cell.reach import Found, Reach
 from kernelext.frontends.jax import privacy, sharding
+from kernelext.jaxprs import ClosedJaxpr
 from kernelext.targets.xla.placement import Placement
 
 NEEDS_VALUE = (
@@ -78,7 +80,10 @@ def _passing_for(outer: Any) -> contextlib.AbstractContextManager[Any]:
         state = ask(*args, **kwargs)
         return outer if state == ours else state
 
-    return mock.patch.object(core, "get_opaque_trace_state", answer)
+    # Never import it: from jax 0.12 that changes jit's key, and the user's functions compile again.
+    if (public := sys.modules.get("jax.extend.core")) is None:
+        return contextlib.nullcontext()
+    return mock.patch.object(public, "get_opaque_trace_state", answer)
 
 
 def restage(function: Callable[..., Any], inputs: list[Found], outputs: list[str]) -> Staged:
@@ -119,8 +124,8 @@ def _only_what_is_read(closed: Any, arrays: list[Found], reach: Reach, labels: l
 
 def _without_values(jaxpr: Any, constvars: Iterable[Any]) -> Any:
     """From jax 0.12 a constant is an input with something attached. An array would stay alive."""
-    is_closed = isinstance(jaxpr, core.ClosedJaxpr)
-    return core.ClosedJaxpr(jaxpr, [var.aval for var in constvars]) if is_closed else jaxpr
+    is_closed = isinstance(jaxpr, ClosedJaxpr)
+    return ClosedJaxpr(jaxpr, [var.aval for var in constvars]) if is_closed else jaxpr
 
 
 def _label_of(const: Any, reach: Reach) -> str | None:

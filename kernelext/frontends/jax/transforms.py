@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend import core
+from jax._src import core
 
 from kernelext.cell.reach import Found, Reach
 from kernelext.errors import UsageError

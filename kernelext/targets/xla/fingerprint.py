@@ -8,14 +8,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
+from jax._src import core
 
 from kernelext.garbage import uncollected
+from kernelext.jaxprs import ClosedJaxpr
 
 # Derivative rules are new closures in every trace, and no part of the compiled program.
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 CALLBACKS = {"pure_callback", "io_callback", "debug_callback"}
-_JAXPRS = (core.Jaxpr, core.ClosedJaxpr)
+_JAXPRS = (core.Jaxpr, ClosedJaxpr)
 
 
 @uncollected()

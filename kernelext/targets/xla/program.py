@@ -13,11 +13,12 @@ from typing import Any
 from unittest import mock
 
 import jax
+from jax._src import core
 from jax._src.config import config_states
 from jax._src.interpreters import mlir
-from jax.extend import core
 
 from kernelext.errors import Unavailable
+from kernelext.jaxprs import ClosedJaxpr
 from kernelext.model import Origin
 from kernelext.targets.xla.fingerprint import contents, fingerprint
 from kernelext.targets.xla.placement import Placement
@@ -173,7 +174,7 @@ def map_equations(jaxpr: Any, changes: Callable[[Any], dict[str, Any]]) -> Any:
             return tuple(map(copy, value))
         if isinstance(value, tuple) and any(core.jaxprs_in_params({"": value})):
             return type(value)(*map(copy, value))  # a linear solve names its bodies
-        if not isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+        if not isinstance(value, core.Jaxpr | ClosedJaxpr):
             return value
         if id(value) not in copies:
             if isinstance(value, core.Jaxpr):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax.extend import core
+from jax._src import core
 
 from kernelext.model import Finding, Origin
 from kernelext.model.source import innermost_line

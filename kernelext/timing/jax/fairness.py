@@ -4,7 +4,7 @@ import ast
 import sys
 from collections.abc import Iterator
 
-from jax.extend import core
+from jax._src import core
 
 from kernelext.cell.program import Program
 from kernelext.cell.sources import Sources
