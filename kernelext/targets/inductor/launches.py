@@ -93,8 +93,9 @@ class Launches:
         """The wrapper with its calls linked, and the kernels in the order of their first call."""
         # What follows is a benchmark harness, which no caller runs.
         text = re.split(r"\n+def (?:get_args|benchmark_compiled_module)\(", wrapper)[0]
-        # Its first line only counts the graphs that the helper has seen.
-        lines = [line for line in text.strip("\n").split("\n") if not line.startswith("# AOT ID")]
+        # These count the graphs that the helper has seen, and name files that it never writes.
+        noise = ("# AOT ID", "# kernel path: ")
+        lines = [line for line in text.strip("\n").split("\n") if not line.startswith(noise)]
         links: dict[int, tuple[Origin, ...]] = {}
         kernels: dict[object, Kernel] = {}
         # A branch or a loop's body is a function of its own, written above the code that led to it.
