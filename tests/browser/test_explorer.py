@@ -191,7 +191,8 @@ def test_the_wheel_is_the_notebooks_until_the_graph_is_clicked(lab):
 
 
 def test_rerunning_a_cell_leaves_one_live_widget(lab):
-    lab.run("import ipywidgets\nkernelext.views.close_all()")
+    # Those that other tests made by `.widget()` are their callers' to close.
+    lab.run("import ipywidgets\nkernelext.views.close_all()\nipywidgets.Widget.close_all()")
     cell = lab.run(CELL)
     for _ in range(49):
         lab.run(CELL, index=2)
