@@ -16,6 +16,9 @@ import time
 from pathlib import Path
 
 import psutil
+from IPython.core.interactiveshell import InteractiveShell
+
+import kernelext
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import real_programs
@@ -47,11 +50,16 @@ class Peak(threading.Thread):
             time.sleep(0.1)
 
 
+def stablehlo(trace):
+    try:
+        return trace.stages["stablehlo"].text and "StableHLO only"
+    except kernelext.Unavailable as error:
+        if "no host callbacks" not in str(error):
+            raise
+        return "refused: a host callback"
+
+
 def measure(name):
-    from IPython.core.interactiveshell import InteractiveShell
-
-    import kernelext
-
     program, shell, peak = PROGRAMS[name], InteractiveShell.instance(), Peak()
     peak.start()
     names, row = shell.user_ns, {}
@@ -72,7 +80,7 @@ def measure(name):
         except kernelext.Unavailable:
             if names["trace"].framework == "torch" or target == "cpu":
                 raise
-            row[target] = "StableHLO only" if names["trace"].stages["stablehlo"].text else ""
+            row[target] = stablehlo(names["trace"])
     error = 0.0
     if program.computed:
         row["%%run_on"] = f"{run(f'%%run_on cpu{program.cell}'):.1f} s"

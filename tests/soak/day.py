@@ -106,6 +106,10 @@ class Day:
         if what == "op":
             others = sorted({"sin", "cos", "tanh", "erf"} - {self.values["op"]})
             self.values["op"] = self.random.choice(others)
+        elif what == "rows":  # few, as plain JAX keeps what it compiles for each new shape
+            self.values["rows"] = self.random.choice(
+                sorted({*range(4, 10)} - {self.values["rows"]})
+            )
         else:
             self.values[what] += 1
         self.kernel(EDITS[what].format(**self.values))
