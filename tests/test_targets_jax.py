@@ -1,5 +1,6 @@
 """JAX's stages and kernels for devices that aren't here."""
 
+import gc
 import importlib.util
 
 import pytest
@@ -135,6 +136,17 @@ def test_an_unchanged_program_is_lowered_once(jax_nb, monkeypatch):
     moved = jax_nb("%%kernels -t cpu\n\njax.nn.relu(jnp.where(x > 1, x, 7.0))")
     assert [k.text for k in moved.kernels] == [k.text for k in first.kernels]
     assert moved.kernels[0].lines == (3,)
+
+
+def test_a_kept_trace_holds_no_executable(jax_nb):
+    def executables():
+        gc.collect()
+        return len(jax_nb("jax.devices('cpu')[0].client.live_executables()"))
+
+    before = executables()
+    trace = jax_nb("%%kernels -t cpu\nlax.cbrt(x)")
+    assert executables() <= before
+    assert "cbrt" in linked(trace.stages["stablehlo"], 2)
 
 
 @pytest.mark.cuda

@@ -90,7 +90,9 @@ class Lowering:
                 "Compiling with XLA",
                 lambda: compile_on(text, devices[:count], axes, names, attached=True),
             )
-        lowered = self._lowered
+        lowered, _ = self._lowered, self.stablehlo
+        # JAX keeps an executable for as long as its module, and `Out` keeps each trace.
+        vars(self).pop("_lowered", None)
 
         def compile_and_dump() -> Compiled:
             with tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
