@@ -1,7 +1,7 @@
 PYTHON ?= python3
 # Further requirements for the environment, such as PINS="torch==2.13.0".
 PINS ?=
-BENCH ?= overhead pictures explorer speed links emulator layouts refs atlas flops timing diff models soak
+BENCH ?= overhead pictures explorer speed links emulator sparse refs op flops timing diff models soak
 
 BIN := .venv/bin
 BUNDLE := kernelext/views/static/explorer.js

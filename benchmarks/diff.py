@@ -8,7 +8,7 @@ from pathlib import Path
 import kernelext
 from kernelext.model import Capture, Edge, Node, Stage, Trace, Value
 
-FOLDERS = ("tests", "tests/views", "tests/diffing")
+FOLDERS = ("tests", "tests/views", "tests/analysis/diff")
 sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in FOLDERS]
 
 

@@ -13,8 +13,8 @@ from torch._inductor.utils import run_and_get_code
 from torch.utils._pytree import tree_leaves
 
 import kernelext
+from kernelext.backends.torch.helper import attention
 from kernelext.targets import table
-from kernelext.targets.inductor import attention
 
 
 def real_code(name, device):

@@ -17,7 +17,7 @@ from jax.experimental import pallas as pl
 
 import kernelext
 from kernelext.views.refs import static, widget
-from kernelext.views.wire import pack
+from kernelext.views.trace.messages import pack
 
 CELL = """%%refs
 counts = jax.new_ref(jnp.zeros((1000, 1000), int))

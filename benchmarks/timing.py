@@ -15,7 +15,7 @@ import torch
 from torch.utils.benchmark import Timer
 
 import kernelext
-from kernelext import progress
+from kernelext.support import progress
 from kernelext.views.bench.card import bench_html
 
 WORKLOADS = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "workloads.py"))

@@ -5,15 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernelext.api import devices
-    from kernelext.errors import Unavailable
-    from kernelext.layouts.layout import Layout
-    from kernelext.model import Check, Finding, Kernel, Node, Run, Stage, Trace
-    from kernelext.model.bench import Bench
-    from kernelext.model.diff import Diff
-    from kernelext.model.op import Op
-    from kernelext.model.refs import Refs
-    from kernelext.twins import (
+    from kernelext.api import (
         bench,
         check,
         clear_caches,
@@ -31,6 +23,14 @@ if TYPE_CHECKING:
         sparse,
         trace,
     )
+    from kernelext.features.flags import devices
+    from kernelext.model import Check, Finding, Kernel, Node, Run, Stage, Trace
+    from kernelext.model.bench import Bench
+    from kernelext.model.diff import Diff
+    from kernelext.model.op import Op
+    from kernelext.model.refs import Refs
+    from kernelext.model.sparse.layout import Layout
+    from kernelext.support.errors import Unavailable
     from kernelext.views.composed import show
     from kernelext.views.dashboard import dashboard
 
@@ -69,16 +69,16 @@ __all__ = [
     "sparse",
     "trace",
 ]
-# Any other type is in `model`, and any other function in `twins`.
+# Any other type is in `model`, and any other function in `api`.
 _HOMES = {
     "Bench": "model.bench",
     "Diff": "model.diff",
-    "Layout": "layouts.layout",
+    "Layout": "model.sparse.layout",
     "Op": "model.op",
     "Refs": "model.refs",
-    "Unavailable": "errors",
+    "Unavailable": "support.errors",
     "dashboard": "views.dashboard",
-    "devices": "api",
+    "devices": "features.flags",
     "show": "views.composed",
 }
 
@@ -87,7 +87,7 @@ def __getattr__(name: str) -> Any:
     # On first use, so that loading the extension and starting the helper stay quick.
     if name not in __all__:
         raise AttributeError(f"module 'kernelext' has no attribute {name!r}")
-    home = _HOMES.get(name, "model" if name[0].isupper() else "twins")
+    home = _HOMES.get(name, "model" if name[0].isupper() else "api")
     return getattr(importlib.import_module(f"kernelext.{home}"), name)
 
 
@@ -103,7 +103,7 @@ def load_ipython_extension(shell: Any) -> None:
 
 def unload_ipython_extension(shell: Any) -> None:
     from kernelext import magics
-    from kernelext.history import history
+    from kernelext.features.dashboard.history import history
 
     magics.unregister(shell)
     if views := sys.modules.get("kernelext.views"):

@@ -1,132 +1,143 @@
-"""What a magic and its twin share: checks their flags, and hands the Program on."""
+"""The public functions. Most are magics' twins, whose results join the history too."""
 
-import contextlib
-import dataclasses
-import numbers
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Callable
+from typing import Any
 
-from kernelext import checks, frontends
-from kernelext.cell.program import Program
-from kernelext.errors import Unavailable, UsageError, unknown
-from kernelext.frontends.request import Request, Transform
-from kernelext.model import Check, Devices, Trace
-from kernelext.runtime.survey import survey
-from kernelext.targets import table
+from kernelext import saving
+from kernelext.analysis import diff
+from kernelext.cell.program import from_call
+from kernelext.cell.text import CellText
+from kernelext.features.dashboard.history import history, recorded
+from kernelext.features.flags import bench_program, check_program, inspect, record_refs
+from kernelext.features.op import op as operator_page
+from kernelext.features.recompiles import run as run_listening
+from kernelext.features.run_on import run
+from kernelext.features.sparse import read as read_layout
+from kernelext.model import Check, Trace
+from kernelext.model.bench import Bench
+from kernelext.model.recompiles import Recompiles
+from kernelext.model.refs import Refs
+from kernelext.model.sparse.layout import Layout
+from kernelext.support import caches
+from kernelext.support.errors import UsageError
+from kernelext.support.interrupts import interrupted_safely
 
-if TYPE_CHECKING:
-    from kernelext.model.bench import Bench
-    from kernelext.model.refs import Refs
-
-Names = str | Iterable[str]
+op = recorded(operator_page)
+irdiff = recorded(diff.irdiff)
+load = recorded(saving.load)
 
 
-def inspect(
-    program: Program,
-    frontend: str | None = None,
-    wants_kernels: bool = False,
-    *,
-    target: Names | None = None,
-    text: bool = False,
-    **flags: Any,
-) -> Trace:
+@recorded
+def trace(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%trace` for the call `fn(*args)`. Flags are keywords: `grad=True, wrt="w"`."""
+    return inspect(from_call(fn, args), **flags)
+
+
+@recorded
+def jaxpr(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%jaxpr` for the call `fn(*args)`."""
+    return inspect(from_call(fn, args), "jax", **flags)
+
+
+@recorded
+def fx(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%fx` for the call `fn(*args)`."""
+    return inspect(from_call(fn, args), "torch", **flags)
+
+
+@recorded
+def lazy(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%lazy` for the call `fn(*args)`."""
+    return inspect(from_call(fn, args), "lazy", **flags)
+
+
+@recorded
+def kernels(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
+    """`%%kernels` for the call `fn(*args)`: `kernelext.kernels(f, x, target="cpu")`."""
+    return inspect(from_call(fn, args), None, True, **flags)
+
+
+@recorded
+def check(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Check:
+    """`%%check` for the call `fn(*args)`: `kernelext.check(f, x, target="metal").ok`."""
+    return check_program(from_call(fn, args), **flags)
+
+
+@recorded
+def refs(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Refs:
+    """`%%refs` for the call `fn(*args)`."""
+    return record_refs(from_call(fn, args), **flags)
+
+
+@recorded
+def metal(source: str, *, text: bool = False) -> Trace:
+    """`%%metal` for a string. It binds no name: each kernel is an attribute of the result."""
+    from kernelext.features.metal import compile_shader
+
+    if not isinstance(source, str):
+        raise UsageError(f"Expected Metal source as a string, not {type(source).__name__}.")
+    return compile_shader(CellText(source, source, 1), text)
+
+
+@recorded
+def sparse(
+    array: Any, /, *, formats: bool = False, bench: bool = False, text: bool = False
+) -> Layout:
+    """`%sparse` for an array, or the path of a .mtx, .mtx.gz or .npz file."""
+    return read_layout(array, "", formats, text, bench)
+
+
+@interrupted_safely
+def run_on(
+    fn: Callable[..., Any],
+    /,
+    *args: Any,
+    device: str | None = None,
+    eager: bool = False,
+    receipt: bool = False,
+) -> Any:
+    """`%%run_on` for the call `fn(*args)`: its value or, with `receipt`, `(value, Run)`."""
+    value, done = run(from_call(fn, args), device, eager)
+    history.record(done, "run_on")
+    return (value, done) if receipt else value
+
+
+@recorded
+def bench(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Bench:
+    """`%%bench` for the call `fn(*args)`: `kernelext.bench(f, x, device="cpu", grad=True)`."""
+    return bench_program(from_call(fn, args), **flags)
+
+
+def recompiles(
+    fn: Callable[..., Any], /, *args: Any, receipt: bool = False, text: bool = False
+) -> Any:
+    """`%%recompiles` for the call `fn(*args)`: shows the report, and returns the call's value.
+
+    With `receipt`, it shows nothing and returns `(value, report)`.
+    """
     __tracebackhide__ = True
-    targets, asked = _targets(target), _request(program, flags, "target")
-    if targets and frontend == "lazy":
-        raise UsageError("Lazy tensors run on the CPU, and take no target.")
-    asked = dataclasses.replace(
-        asked, frontend=frontend, target=next(iter(targets), None), wants_kernels=wants_kernels
-    )
-    result = frontends.trace(program, asked)
-    result.as_text = text
-    result.beside = tuple(result.on(name) for name in targets[1:])
-    for each in (result, *result.beside) if wants_kernels else ():
-        each.opens_on = "kernels"
-        # The graph is still worth showing, and the trace has made a finding of the reason.
-        with contextlib.suppress(Unavailable):
-            each.kernels  # noqa: B018 - generated now, while the cell shows progress
-    return result
+    from kernelext.views.recompiles import show_recompiles
+
+    reports: list[Recompiles] = []
+
+    def deliver(report: Recompiles) -> None:
+        reports.append(history.record(report, "recompiles"))
+        if not receipt or report.stopped_by:  # after an exception it can't be returned
+            show_recompiles(report)
+
+    value = run_listening(from_call(fn, args), deliver, text)
+    return (value, *reports) if receipt else value
 
 
-def check_program(
-    program: Program,
-    *,
-    target: Names | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
-    limit: float | None = None,
-    text: bool = False,
-    **flags: Any,
-) -> Check:
-    __tracebackhide__ = True
-    asked = _request(program, flags, "target", "rtol", "atol", "limit")
-    for name, value in {"rtol": rtol, "atol": atol, "limit": limit}.items():
-        if value is not None and not (isinstance(value, numbers.Real) and value >= 0):
-            raise UsageError(f"{name} is a number of at least 0, not {value!r}.")
-    seconds = checks.DEFAULT_LIMIT if limit is None else limit
-    plan = checks.Plan(_targets(target), checks.Tolerance(rtol, atol), seconds)
-    return checks.check(program, asked, plan, text)
+def clear_caches() -> None:
+    """Forget all that kernelext has compiled, in memory and on disk, and end the helper process.
 
+    Results stay usable. What `jax.jit` and `torch.compile` have cached for you is left alone.
+    """
+    from kernelext.emulators.metal import cache
 
-def bench_program(
-    program: Program,
-    *,
-    device: Names | None = None,
-    sweep: str | dict[str, Any] | None = None,
-    text: bool = False,
-    **flags: Any,
-) -> "Bench":
-    __tracebackhide__ = True
-    from kernelext import timing
-
-    return timing.bench(program, _request(program, flags, "device", "sweep"), device, sweep, text)
-
-
-def record_refs(program: Program, *, text: bool = False, **flags: Any) -> "Refs":
-    __tracebackhide__ = True
-    from kernelext import timelines
-
-    return timelines.record(program, _request(program, flags), text)
-
-
-def _targets(target: Names | None) -> tuple[str, ...]:
-    targets = tuple(dict.fromkeys(_names(target or ())))
-    for name in targets:
-        table.check(name)
-    return targets
-
-
-def _request(program: Program, flags: dict[str, Any], *also: str) -> Request:
-    """Transformations apply in the order of their keywords."""
-    known = ("returns", "grad", "jvp", "vmap", "transforms", "wrt", "text", *also)
-    steps: list[str] = []
-    for name, value in flags.items():
-        if name not in known:
-            raise UsageError(
-                f"{unknown('flag', name, known)} "
-                "Give the function's own keyword arguments with functools.partial."
-            )
-        if name in ("grad", "jvp") and value:
-            steps.append(name)
-        elif name == "vmap" and value:
-            steps.append(f"vmap {','.join(_names(value))}")
-        elif name == "transforms":
-            steps += [value] if isinstance(value, str) else value
-    returns, wrt = _names(flags.get("returns") or ()), _names(flags.get("wrt") or ())
-    if returns and program.callee:
-        raise UsageError("A function's outputs are what it returns: `returns` is for cells.")
-    if wrt and not {"grad", "jvp"} & set(steps):
-        steps.append("grad")
-    return Request(returns=returns, transforms=tuple(map(Transform.parse, steps)), wrt=wrt)
-
-
-def _names(names: Names) -> tuple[str, ...]:
-    if not isinstance(names, str | list | tuple | set):
-        raise UsageError(f"Expected a name or a list of names, not {names!r}.")
-    lists = [names] if isinstance(names, str) else names
-    return tuple(name.strip() for each in lists for name in each.split(",") if name.strip())
-
-
-def devices(*, text: bool = False) -> Devices:
-    """`%devices`: what can run here. It starts no framework."""
-    return dataclasses.replace(survey(), as_text=text)
+    if worker := sys.modules.get("kernelext.worker"):
+        worker.helper.stop()
+    caches.clear_all()
+    cache.clear(cache.location())

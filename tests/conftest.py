@@ -36,7 +36,7 @@ def pytest_runtest_setup(item):
         pytest.skip("needs Triton")
     for kind in ("cuda", "mps"):
         if item.get_closest_marker(kind):
-            from kernelext.hardware import devices
+            from kernelext.targets import devices
 
             framework = "jax" if "jax" in item.name else "torch"
             if kind not in devices.kinds(framework):

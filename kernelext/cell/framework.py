@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
-from kernelext.errors import Unavailable, UsageError, at_line
+from kernelext.support.errors import Unavailable, UsageError, at_line
 
 TITLES = {"jax": "JAX", "torch": "PyTorch"}
 _PACKAGES = {"jax": "jax", "jaxlib": "jax", "torch": "torch"}

@@ -7,7 +7,7 @@ from typing import Any
 from IPython.core.inputtransformer2 import TransformerManager
 
 from kernelext.cell.text import CellText, leading_blanks
-from kernelext.errors import at_line
+from kernelext.support.errors import at_line
 
 _BUILTINS = "__import__('builtins')"  # many notebooks have an `eval` of their own
 _GLOBALS = f"{_BUILTINS}.globals()"

@@ -17,7 +17,7 @@ from IPython.core.getipython import get_ipython
 
 from kernelext.cell import files, parsing, syntax
 from kernelext.cell.text import CellText
-from kernelext.errors import UsageError, at_line, unknown
+from kernelext.support.errors import UsageError, at_line, unknown
 
 # Code that calls one of these reaches names that its syntax tree doesn't show.
 _REFLECTIVE = {"eval", "exec", "globals", "locals", "vars", "dir", "get_ipython", "__import__"}

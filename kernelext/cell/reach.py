@@ -13,7 +13,7 @@ import numpy as np
 from kernelext.cell import files, holders, syntax
 from kernelext.cell.arrays import array_types
 from kernelext.cell.program import Program
-from kernelext.garbage import uncollected
+from kernelext.support.garbage import uncollected
 
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, slice})
 _ATOMS |= {

@@ -15,8 +15,8 @@ import psutil
 
 from kernelext.cell import files
 from kernelext.cell.reach import Reach, is_opaque_iterator
-from kernelext.errors import Unavailable, UsageError
-from kernelext.interrupts import deferred_interrupts
+from kernelext.support.errors import Unavailable, UsageError
+from kernelext.support.interrupts import deferred_interrupts
 
 Undo = Callable[[], object]
 
@@ -35,10 +35,10 @@ class Snapshot:
         self._tensors: Any = None
         self._has_values = False
         if sys.modules.get("torch"):
-            from kernelext.cell import torch_state
+            from kernelext.backends.torch import state
 
-            self._tensors = torch_state.Tensors(reach)
-            self._undo += [self._tensors.restore, *torch_state.settings(reach)]
+            self._tensors = state.Tensors(reach)
+            self._undo += [self._tensors.restore, *state.settings(reach)]
         if sys.modules.get("jax"):
             self._undo.append(_jax_settings())
 

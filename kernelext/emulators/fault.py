@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kernelext.errors import UsageError
+from kernelext.support.errors import UsageError
 
 
 @dataclass(eq=False)

@@ -9,10 +9,10 @@ from IPython.core import magic_arguments as arguments
 from IPython.core.magic import Magics, needs_local_scope, no_var_expand
 
 from kernelext.cell import text
-from kernelext.errors import UsageError
-from kernelext.history import history
-from kernelext.interrupts import interrupted_safely
+from kernelext.features.dashboard.history import history
 from kernelext.magics import flags, stacking
+from kernelext.support.errors import UsageError
+from kernelext.support.interrupts import interrupted_safely
 
 if TYPE_CHECKING:
     from kernelext.cell.program import Program

@@ -5,8 +5,8 @@ from typing import Any
 from IPython.core import magic_arguments as arguments
 from IPython.core.magic import line_magic, magics_class, output_can_be_silenced
 
-from kernelext.interrupts import interrupted_safely
 from kernelext.magics.base import BIND, TEXT, Base
+from kernelext.support.interrupts import interrupted_safely
 
 
 @magics_class

@@ -5,7 +5,7 @@ import ast
 import re
 import warnings
 
-from kernelext.errors import UsageError, unknown
+from kernelext.support.errors import UsageError, unknown
 
 # A word, in which quotes and brackets may hold spaces: --wrt params['a b']
 _WORD = re.compile(r"""\s*((?:[^\s'"]|'[^']*'|"[^"]*")+)""")

@@ -10,8 +10,8 @@ from typing import Any
 from IPython.core import magic_arguments as arguments
 from IPython.core.magic import line_magic, magics_class
 
-from kernelext.errors import UsageError, unknown
 from kernelext.magics.base import BIND, TEXT, Base, Scope, takes_code
+from kernelext.support.errors import UsageError, unknown
 
 _PATH = re.compile(r"""[^\s'"]+\.(json|html)""", re.IGNORECASE)
 _LAST_FLAGS = re.compile(r"(\s+(--text|--no-kernels|(-o|--stage)[ =]\s*\w+))+$")
@@ -47,7 +47,8 @@ class DiffMagics(Base):
             %irdiff --stage hlo monday.json runs[-1]
         """
         __tracebackhide__ = True
-        from kernelext import diffing, views
+        from kernelext import views
+        from kernelext.analysis.diff import irdiff
 
         line = line.rstrip("; ")
         options, code = self._flags("irdiff", line, has_code=True)
@@ -69,7 +70,7 @@ class DiffMagics(Base):
                 for value, typed in zip(values, both, strict=True)
             ]
             labels = labels if labels[0] != labels[1] else list(both)
-            diff = diffing.irdiff(*values, labels=labels, **self._keywords(options))
+            diff = irdiff(*values, labels=labels, **self._keywords(options))
         return self._bind(options, diff)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from IPython.core.completer import SimpleCompletion, context_matcher
 from IPython.core.magic import line_magic, magics_class
 
-from kernelext.errors import UsageError
 from kernelext.magics.base import BIND, TEXT, Base, Scope, takes_code
+from kernelext.support.errors import UsageError
 
 _TYPING_A_NAME = re.compile(r"(?:^|=)\s*%op\s+(?:(?:--text|-o\s+\w+|--)\s+)*(\w[\w.:-]*|)$")
 
@@ -30,9 +30,10 @@ class OperatorMagics(Base):
             %op lax.cumsum(x, axis=0)
         """
         __tracebackhide__ = True
-        from kernelext import atlas, views
-        from kernelext.atlas import names
+        from kernelext import views
         from kernelext.cell.arrays import array_types
+        from kernelext.features import op
+        from kernelext.features.op import names
 
         options, code = self._flags("op", line, has_code=True)
         if late := re.search(r"\s(--text|-o \w+)$", code):
@@ -42,11 +43,11 @@ class OperatorMagics(Base):
         root = variables.get(name.partition(".")[0]) if "." in name else None
         with views.progress_line():
             if not name:
-                result = atlas.op()
+                result = op.op()
             elif names.NAME.fullmatch(name) and not isinstance(root, (*array_types().values(),)):
                 result = names.page(name, variables)
             else:
-                result = atlas.of_call(self._read("op", line, None, local_ns)[1])
+                result = op.of_call(self._read("op", line, None, local_ns)[1])
         result.as_text = options.text
         return self._bind(options, result)
 
@@ -55,9 +56,9 @@ class OperatorMagics(Base):
 def complete_operator(context: Any) -> dict[str, Any]:
     if not (match := _TYPING_A_NAME.search(context.text_until_cursor)):
         return {"completions": []}
-    from kernelext import atlas
+    from kernelext.features import op
 
-    names = atlas.catalogue.completions(match[1], atlas.notebook())
+    names = op.catalogue.completions(match[1], op.notebook())
     return {
         "completions": [SimpleCompletion(name, type="operator") for name in names],
         "matched_fragment": match[1],

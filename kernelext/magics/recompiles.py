@@ -28,10 +28,10 @@ class RecompileMagics(Base):
             y = %recompiles -o report f(x)
         """
         __tracebackhide__ = True
-        from kernelext import recompiling
+        from kernelext.features import recompiles
         from kernelext.views.recompiles import show_recompiles
 
         options, program = self._read("recompiles", line, cell, local_ns)
-        return recompiling.run(
+        return recompiles.run(
             program, lambda report: show_recompiles(self._bind(options, report)), options.text
         )

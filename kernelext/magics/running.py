@@ -5,8 +5,8 @@ from typing import Any
 from IPython.core import magic_arguments as arguments
 from IPython.core.magic import line_cell_magic, line_magic, magics_class, output_can_be_silenced
 
-from kernelext.interrupts import interrupted_safely
 from kernelext.magics.base import BIND, OUTPUTS, TEXT, Base, Scope, takes_code
+from kernelext.support.interrupts import interrupted_safely
 
 
 @magics_class
@@ -34,7 +34,7 @@ class RunningMagics(Base):
         """
         __tracebackhide__ = True
         from kernelext import views
-        from kernelext.runtime.run import run
+        from kernelext.features.run_on import run
 
         options, program = self._read("run_on", line, cell, local_ns)
         with views.progress_line():
@@ -75,11 +75,12 @@ class RunningMagics(Base):
             F.layer_norm(x, x.shape[-1:]) @ w
         """
         __tracebackhide__ = True
-        from kernelext import api, views
+        from kernelext import views
+        from kernelext.features import flags
 
         options, program = self._read("check", line, cell, local_ns)
         with views.progress_line():
-            result = api.check_program(program, **self._keywords(options))
+            result = flags.check_program(program, **self._keywords(options))
         return self._bind(options, result)
 
     @line_cell_magic
@@ -110,11 +111,12 @@ class RunningMagics(Base):
             %bench --sweep n=256,512,1024 jnp.tanh(x[:n] @ w)
         """
         __tracebackhide__ = True
-        from kernelext import api, views
+        from kernelext import views
+        from kernelext.features import flags
 
         options, program = self._read("bench", line, cell, local_ns)
         with views.progress_line():
-            result = api.bench_program(program, **self._keywords(options))
+            result = flags.bench_program(program, **self._keywords(options))
         return self._bind(options, result)
 
     @line_cell_magic
@@ -134,7 +136,7 @@ class RunningMagics(Base):
         """
         __tracebackhide__ = True
         from kernelext import views
-        from kernelext.runtime.shaders import compile_shader
+        from kernelext.features.metal import compile_shader
 
         options, code = self._flags("metal", line, has_code=cell is None)
         with views.progress_line():
@@ -155,9 +157,10 @@ class RunningMagics(Base):
 
             %devices
         """
-        from kernelext import api, views
+        from kernelext import views
+        from kernelext.features import flags
 
         options, _ = self._flags("devices", line.rstrip("; "), has_code=False)
         with views.progress_line():
-            result = api.devices(text=options.text)
+            result = flags.devices(text=options.text)
         return self._bind(options, result)

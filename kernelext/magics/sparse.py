@@ -6,8 +6,8 @@ from typing import Any
 from IPython.core import magic_arguments as arguments
 from IPython.core.magic import line_magic, magics_class
 
-from kernelext.errors import UsageError
 from kernelext.magics.base import BIND, TEXT, Base, Scope, takes_code
+from kernelext.support.errors import UsageError
 
 _LAST_FLAGS = re.compile(r"(\s+(--formats|--bench|--text|-o \w+))+$")
 
@@ -41,10 +41,11 @@ class SparseMagics(Base):
             %sparse data/bus.mtx.gz
         """
         __tracebackhide__ = True
-        from kernelext import layouts, views
+        from kernelext import views
         from kernelext.cell.program import from_cell
-        from kernelext.layouts import expression
-        from kernelext.layouts.layout import Layout
+        from kernelext.features import sparse
+        from kernelext.features.sparse import expression
+        from kernelext.model.sparse.layout import Layout
 
         options, code = self._flags("sparse", line, has_code=True)
         if not code:
@@ -57,7 +58,7 @@ class SparseMagics(Base):
             options = self._flags("sparse", early + late[0], has_code=False)[0]
 
         def read(array: Any, copy: bool = False) -> Layout:
-            return layouts.read(array, code, options.formats, options.text, options.bench, copy)
+            return sparse.read(array, code, options.formats, options.text, options.bench, copy)
 
         with views.progress_line():
             if path := expression.bare_path(code, {*self.shell.user_ns, *(local_ns or ())}):

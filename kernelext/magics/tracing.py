@@ -109,20 +109,22 @@ class TracingMagics(Base):
             jax.freeze(total)
         """
         __tracebackhide__ = True
-        from kernelext import api, views
+        from kernelext import views
+        from kernelext.features import flags
 
         options, program = self._read("refs", line, cell, local_ns)
         with views.progress_line():
-            result = api.record_refs(program, **self._keywords(options))
+            result = flags.record_refs(program, **self._keywords(options))
         return self._bind(options, result)
 
     def _inspect(
         self, name: str, line: str, cell: str | None, local_ns: Scope, frontend: str | None
     ) -> Any:
         __tracebackhide__ = True
-        from kernelext import api, views
+        from kernelext import views
+        from kernelext.features import flags
 
         options, program = self._read(name, line, cell, local_ns)
         with views.progress_line():
-            result = api.inspect(program, frontend, name == "kernels", **self._keywords(options))
+            result = flags.inspect(program, frontend, name == "kernels", **self._keywords(options))
         return self._bind(options, result)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from kernelext.model.graph import Node, Value
 from kernelext.model.source import Finding, Origin, cell_lines, innermost_line
 from kernelext.model.stage import Stage
-from kernelext.wording import aligned, array_type
+from kernelext.support.wording import aligned, array_type
 
 _BAR = 12  # characters
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from kernelext.errors import Unavailable
 from kernelext.model.source import Finding, Source
 from kernelext.model.stage import Stage
 from kernelext.model.trace import Capture, Trace
+from kernelext.support.errors import Unavailable
 
 
 @dataclass(frozen=True)

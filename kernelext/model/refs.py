@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelext.model.source import Finding, Origin, Source, innermost_line
 from kernelext.model.versions import History, Selection
-from kernelext.wording import count
+from kernelext.support.wording import count
 
 Block = tuple[tuple[int, int], ...]  # start and stop along each axis
 

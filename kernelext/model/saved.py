@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from kernelext.model.graph import Edge, Node
 from kernelext.model.source import Origin, cell_lines
 from kernelext.model.stage import Stage
-from kernelext.wording import array_type
+from kernelext.support.wording import array_type
 
 IsView = Callable[[str], bool]  # of an operation's name
 

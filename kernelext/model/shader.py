@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kernelext.errors import Unavailable
 from kernelext.model.source import CELL, Finding, Origin, Place, Source
 from kernelext.model.stage import Kernel, Stage
 from kernelext.model.trace import Capture, Trace
+from kernelext.support.errors import Unavailable
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
-from kernelext.errors import Unavailable
 from kernelext.model import advice
 from kernelext.model.costs import Costs
 from kernelext.model.saved import Saved, SavedStage
 from kernelext.model.source import Finding, Origin, Source
 from kernelext.model.stage import Kernel, OnDemand, Stage, Stages
 from kernelext.model.times import Times
+from kernelext.support.errors import Unavailable
 
 if TYPE_CHECKING:
-    from kernelext.layouts.layout import Layout
+    from kernelext.model.sparse.layout import Layout
 
 
 class NotSaved(Unavailable):
@@ -202,7 +202,7 @@ class Trace:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write what is computed so far: `.json` for `kernelext.load`, or `.html` for a browser."""
         from kernelext.saving import save
-        from kernelext.views.export import trace_page
+        from kernelext.views.trace.export import trace_page
 
         save(self, path, trace_page)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from kernelext.errors import UsageError
 from kernelext.model import Trace
 from kernelext.saving import atomic, reading, schema, writing
+from kernelext.support.errors import UsageError
 
 __all__ = ["load", "save"]
 

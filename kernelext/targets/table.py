@@ -3,9 +3,9 @@
 import dataclasses
 from dataclasses import dataclass
 
-from kernelext.errors import Unavailable, unknown
-from kernelext.hardware import devices
-from kernelext.hardware.card import Card
+from kernelext.support.errors import Unavailable, unknown
+from kernelext.targets import devices
+from kernelext.targets.card import Card
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 

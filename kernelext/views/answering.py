@@ -6,10 +6,10 @@ from typing import Any
 
 import traitlets
 
-from kernelext import progress
-from kernelext.errors import Unavailable
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable
+from kernelext.views.trace.messages import Json, pack
 from kernelext.views.widget import STATIC, View
-from kernelext.views.wire import Json, pack
 
 __all__ = ["STATIC", "Answering"]
 
@@ -19,9 +19,9 @@ class Answering(View):
 
     payload = traitlets.Bytes().tag(sync=True)
 
-    def __init__(self, payload: Json, twin: str) -> None:
+    def __init__(self, payload: Json, mark: str) -> None:
         self._pending: dict[str, threading.Event] = {}
-        super().__init__(payload=pack(payload), twin=twin)
+        super().__init__(payload=pack(payload), mark=mark)
         self.on_msg(self._receive)
 
     def compute(self, want: Sequence[Any], extras: Json) -> Any:

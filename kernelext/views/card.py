@@ -15,10 +15,10 @@ class Card(View):
 
     html = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, html: str, rows: int = 0, twin: str = "") -> None:
+    def __init__(self, html: str, rows: int = 0, mark: str = "") -> None:
         self._rows = rows
         self.static = lambda: self.html
-        super().__init__(html=html, twin=twin)
+        super().__init__(html=html, mark=mark)
 
     def check(self, selection: dict[str, Any]) -> None:
         check_index(selection, "row", self._rows)

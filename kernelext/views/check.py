@@ -7,12 +7,12 @@ from html import escape
 from kernelext.model import Check, CheckRow, Finding, Mismatch
 from kernelext.model.check import Number
 from kernelext.model.source import CELL
+from kernelext.support.wording import aligned, count
 from kernelext.views import mismatches
 from kernelext.views.code import code_row, pre
 from kernelext.views.findings import finding_text, paragraphs
 from kernelext.views.highlight import Highlighter, language_of, source_spans
 from kernelext.views.markup import image, prose, selectable, style
-from kernelext.wording import aligned, count
 
 _MARKS = {"match": "✓", "mismatch": "✗", "undefined": "?", "unavailable": "·"}
 _COLOURS = {"match": "#12a884", "mismatch": "#e5484d", "undefined": "#e69f00"}

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from html import escape
 
+from kernelext.support.wording import clip
 from kernelext.views.highlight import pieces
-from kernelext.wording import clip
 
 MOST_COLUMNS = 200
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import ipywidgets
 
-from kernelext.errors import UsageError
+from kernelext.support.errors import UsageError
 from kernelext.views import display, live
 from kernelext.views.markup import style
 from kernelext.views.widget import View
@@ -26,9 +26,9 @@ def show(widget: Any) -> None:
         display.show(text)
         return
     parts = "".join(view.static() if view.static else escape(_WITHOUT) for view in views)
-    html = f'{style("twin.css")}{parts}<span class="kx-twin" hidden></span>'
+    html = f'{style("static.css")}{parts}<span class="kx-static" hidden></span>'
     # A view that is shown again keeps its mark, or its first twin would come back.
-    mark = views[0].twin = views[0].twin or display.mark_of(html)
+    mark = views[0].mark = views[0].mark or display.mark_of(html)
     display.show(text, display.marked(html, mark))
     display.publish_widget(widget, "view")
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.display import publish_display_data
 
-from kernelext.interrupts import interrupted_safely
 from kernelext.model import Check, Devices, Run, Trace
+from kernelext.support.interrupts import interrupted_safely
 from kernelext.views import live, receipts
-from kernelext.views.text import trace_text
+from kernelext.views.trace.text import trace_text
 
 if TYPE_CHECKING:
-    from kernelext.layouts.layout import Layout
+    from kernelext.model.sparse.layout import Layout
 
 BUNDLE = Path(__file__).parent / "static" / "explorer.js"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -24,18 +24,18 @@ NOT_BUILT = "The explorer isn't built. In kernelext's widgets/ folder, run: npm 
 
 def show_trace(trace: Trace) -> None:
     """Display the static twin and then the explorer, or plain text. Computes no stage."""
-    from kernelext.views.twin import twin_html
+    from kernelext.views.trace.static import static_html
 
-    show_twice(trace, "trace", trace_text, twin_html, lambda mark: trace_widget(trace, mark))
+    show_twice(trace, "trace", trace_text, static_html, lambda mark: trace_widget(trace, mark))
 
 
-def trace_widget(trace: Trace, twin: str = "") -> Any:
+def trace_widget(trace: Trace, mark: str = "") -> Any:
     """A new explorer, which is the caller's to show and to close."""
-    from kernelext.views.explorer import Explorer
-    from kernelext.views.twin import twin_html
+    from kernelext.views.trace.explorer import Explorer
+    from kernelext.views.trace.static import static_html
 
-    explorer = Explorer(trace, twin=twin)
-    explorer.static = lambda: twin_html(trace)
+    explorer = Explorer(trace, mark=mark)
+    explorer.static = lambda: static_html(trace)
     return explorer
 
 
@@ -67,8 +67,8 @@ def show_twice(
 @interrupted_safely
 def show_layout(layout: "Layout") -> None:
     """The picture goes first. Validation and the static twin follow while it is looked at."""
-    from kernelext.views.layout.static import layout_html, layout_text
     from kernelext.views.markup import style
+    from kernelext.views.sparse.static import layout_html, layout_text
 
     if layout.as_text or live.jupyter_kernel() is None:
         show(layout_text(layout))
@@ -78,11 +78,11 @@ def show_layout(layout: "Layout") -> None:
     def twin(html: str, update: bool = False) -> None:
         show(repr(layout), marked(html, mark), output, update)
 
-    twin(f'{style("twin.css")}<div class="kx-twin">{escape(repr(layout))}</div>')
+    twin(f'{style("static.css")}<div class="kx-static">{escape(repr(layout))}</div>')
     if is_built():
-        from kernelext.views.layout.widget import LayoutView
+        from kernelext.views.sparse.widget import LayoutView
 
-        show_widget(widget := LayoutView(layout, twin=mark), "layout")
+        show_widget(widget := LayoutView(layout, mark=mark), "layout")
         widget.validate()
     twin(layout_html(layout), update=True)
 
@@ -115,7 +115,7 @@ def mark_of(text: str) -> str:
 
 
 def marked(html: str, mark: str) -> str:
-    return f'<div data-kx-twin="{mark}">{html}</div>'
+    return f'<div data-kx-static="{mark}">{html}</div>'
 
 
 def show_widget(widget: Any, what: str, lasting: bool = False) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from html import escape
 
 from kernelext.model import Devices, Run
+from kernelext.support.wording import aligned, duration
 from kernelext.views.findings import finding_text, findings_html
 from kernelext.views.markup import SMALL, selectable
-from kernelext.wording import aligned, duration
 
 Row = tuple[str, ...]
 

@@ -7,12 +7,12 @@ from html import escape
 
 from kernelext.model.recompiles import Cause, Compilation, Recompiles
 from kernelext.model.source import CELL
+from kernelext.support.wording import aligned, clip, count, duration
 from kernelext.views.code import code_row, pre
 from kernelext.views.display import show
 from kernelext.views.findings import finding_text
 from kernelext.views.highlight import source_spans
 from kernelext.views.markup import prose, selectable, style
-from kernelext.wording import aligned, clip, count, duration
 
 _COLOURS = {"recompile": "#e69f00", "recompile_limit": "#e5484d", "graph_break": "#3d7fe0"}
 _HEAD = ("line", "function", "arguments", "why", "time")

@@ -9,7 +9,7 @@ from kernelext.model.source import CELL
 from kernelext.views.code import code_row
 from kernelext.views.colours import Colours
 from kernelext.views.highlight import source_spans
-from kernelext.views.wire import Json
+from kernelext.views.trace.messages import Json
 
 
 def sources_payload(sources: Iterable[Source], colours: Colours) -> list[Json]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from IPython.display import publish_display_data
 
-from kernelext import progress
+from kernelext.support import progress
 from kernelext.views.live import jupyter_kernel
 
 QUIET_SECONDS = 0.5

@@ -15,9 +15,9 @@ _SHARE |= {"min_height": "max-content", "max_height": "max-content"}
 
 
 class View(anywidget.AnyWidget):
-    """`twin` is the mark of the static output that it hides, and `static` makes such an output."""
+    """`mark` is the mark of the static output that it hides, and `static` makes such an output."""
 
-    twin = traitlets.Unicode().tag(sync=True)
+    mark = traitlets.Unicode().tag(sync=True)
     selection = traitlets.Dict().tag(sync=True)
     static: Callable[[], str] | None = None
 

@@ -9,10 +9,10 @@ import threading
 import time
 from typing import Any
 
-from kernelext import progress
-from kernelext.caches import Recent
-from kernelext.errors import Unavailable
-from kernelext.interrupts import deferred_interrupts
+from kernelext.support import progress
+from kernelext.support.caches import Recent
+from kernelext.support.errors import Unavailable
+from kernelext.support.interrupts import deferred_interrupts
 from kernelext.worker.channel import Channel
 from kernelext.worker.process import Process
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from kernelext.errors import Unavailable
+from kernelext.support.errors import Unavailable
 from kernelext.worker.channel import Channel
 
 # Compilers keep something of every graph, and can't be made to let go but by ending them.

@@ -10,8 +10,8 @@ import sys
 import threading
 import traceback
 
-from kernelext import progress
-from kernelext.errors import Unavailable, UsageError, first_line
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable, UsageError, first_line
 from kernelext.worker import notebook
 from kernelext.worker.channel import Channel
 

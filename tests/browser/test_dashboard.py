@@ -38,7 +38,7 @@ def test_a_cell_that_is_edited_has_a_history_whose_runs_open_and_compare(lab):
     expect(board.locator(".kx-live-card")).to_contain_text("2 results from 1 cell")
     expect(entry(board, 2)).to_contain_text(MARKUP)
     expect(board.locator("img")).to_have_count(0)
-    expect(board.locator(".kx-twin")).to_be_hidden()
+    expect(board.locator(".kx-static")).to_be_hidden()
     entry(board, 1).click()
     opened = board.locator(".kx-explorer").nth(1)
     expect(opened).to_contain_text("jnp.sin(x)")
@@ -87,7 +87,7 @@ def test_views_share_a_row_in_a_tab_that_starts_hidden(lab):
         "kernelext.show(ipywidgets.Tab([ipywidgets.Label('first'), *rows], titles=list('ABC')))"
     )
     expect(cell.locator(".kx-explorer")).to_have_count(4)
-    expect(cell.locator(".kx-twin:visible")).to_have_count(0)
+    expect(cell.locator(".kx-static:visible")).to_have_count(0)
     for tab, parts in {"B": [".kx-marks > *", "canvas"], "C": [".kx-op-tabs", "text=cos"]}.items():
         cell.get_by_role("tab", name=tab, exact=True).click()
         row = cell.locator(".widget-hbox:visible")

@@ -113,7 +113,7 @@ def test_pytorch_kernels_link_to_the_cell(lab):
 def test_stop_reaches_the_work_and_it_can_be_tried_again(lab):
     explorer = lab.explore(CELL)
     lab.run(
-        """from kernelext import progress
+        """from kernelext.support import progress
 stopped, compute = threading.Event(), t.stages._compute
 def endless_at_first(name):
     progress.step("Pondering")
@@ -137,7 +137,7 @@ def test_the_progress_line_ticks_and_then_leaves(lab):
     cell = lab.start(
         """import pathlib, time
 with kernelext.views.progress_line():
-    kernelext.progress.step("Pondering")
+    kernelext.support.progress.step("Pondering")
     while not pathlib.Path("done").exists():
         time.sleep(0.05)"""
     )
@@ -150,7 +150,7 @@ def test_markup_in_the_source_stays_text(lab):
     markup = "</script><img src=x><b>bold</b>"
     cell = lab.run(f"%%trace\nwith jax.named_scope('<img>'):\n    y = -x + 1  # {markup}\ny")
     expect(cell.locator(".kx-source")).to_contain_text(markup)
-    expect(cell.locator(".kx-twin")).to_contain_text(markup)
+    expect(cell.locator(".kx-static")).to_contain_text(markup)
     expect(box(cell, "neg")).to_be_visible()
     expect(cell.locator(".jp-OutputArea img")).to_have_count(0)
 
@@ -197,11 +197,11 @@ def test_rerunning_a_cell_leaves_one_live_widget(lab):
     for _ in range(49):
         lab.run(CELL, index=2)
     expect(cell.locator(".kx-explorer")).to_be_visible()
-    expect(cell.locator(".kx-twin")).to_be_hidden()
+    expect(cell.locator(".kx-static")).to_be_hidden()
     live = lab.run("sorted(type(w).__name__ for w in ipywidgets.widget._instances.values())")
     expect(live.locator(".jp-OutputArea")).to_contain_text("['Explorer', 'Layout']")
     lab.run("kernelext.views.close_all()")
-    expect(cell.locator(".kx-twin")).to_be_visible()
+    expect(cell.locator(".kx-static")).to_be_visible()
 
 
 @pytest.mark.parametrize("trusted", [True, False])
@@ -211,8 +211,8 @@ def test_a_notebook_reopened_with_no_kernel_is_readable(lab, trusted):
     assert "widgets" not in saved.metadata
     lab.clear()  # or the live twin's <style> would apply to the whole page
     with lab.reopened(saved, trusted=trusted) as notebook:
-        expect(notebook.locator(".kx-twin")).to_be_visible()
-        expect(notebook.locator(".kx-twin")).to_contain_text(
+        expect(notebook.locator(".kx-static")).to_be_visible()
+        expect(notebook.locator(".kx-static")).to_contain_text(
             re.compile("jnp.sin.*sine.*= sin", re.S)
         )
         assert notebook.locator(".jp-OutputArea style").count() == trusted

@@ -65,7 +65,7 @@ def test_what_was_computed_is_there_and_linked(opened):
     expect(boxes(page, "multiply_add_fusion").first).to_be_visible()
     tab(page, "costs")
     expect(page.locator(".kx-column")).to_contain_text("352")
-    expect(page.locator(".kx-twin")).to_be_hidden()
+    expect(page.locator(".kx-static")).to_be_hidden()
 
 
 def test_what_was_not_computed_says_how_to_get_it(opened):
@@ -106,7 +106,7 @@ def test_markup_stays_text(opened, scripts):
     note = f"<!--<script>{MARKUP}"
     trace = make_trace(text=f"{note}\n", note=note)
     page = opened(trace, "<img src=x>&amp;.html", java_script_enabled=scripts)
-    shown = page.locator(".kx-explorer" if scripts else ".kx-twin")
+    shown = page.locator(".kx-explorer" if scripts else ".kx-static")
     expect(shown).to_be_visible()
     expect(shown).to_contain_text(f"# {note}")
     assert page.title().startswith("<img src=x>&amp; · ")

@@ -24,7 +24,7 @@ def templated(lab):
 
 
 def works(page):
-    twins, views = page.locator("[data-kx-twin]"), page.locator(".kx-explorer")
+    twins, views = page.locator("[data-kx-static]"), page.locator(".kx-explorer")
     board = page.locator(".kx-live-card .kx-dash")
     expect(board).to_contain_text("6 results")
     expect(twins).to_have_count(OUTPUTS)
@@ -72,7 +72,7 @@ def test_nbconvert_shows_static_views_offline(templated, tmp_path, state):
     [file] = tmp_path.glob("*.html")
     assert ('"application/vnd.jupyter.widget-state+json"' in file.read_text("utf-8")) == state
     with templated.visiting(file.as_uri()) as page:
-        twins = page.locator("[data-kx-twin]:visible")
+        twins = page.locator("[data-kx-static]:visible")
         expected = ["jnp.sqrt", "jax.lax.rsqrt", "rsqrt", "The same as eager", "6 results"]
         expect(twins).to_contain_text(expected)
         expect(page.locator("body")).not_to_contain_text("model not found")

@@ -212,7 +212,7 @@ def test_panes_resize_and_fill_the_screen(lab):
 
 def test_a_graph_past_the_limit_is_refused_and_its_text_works(lab):
     lab.run(
-        "from kernelext.views import payload\nlimit, payload.MOST_NODES = payload.MOST_NODES, 2"
+        "from kernelext.views.trace import payload\nlimit, payload.MOST_NODES = payload.MOST_NODES, 2"
     )
     try:
         explorer = lab.explore(SMALL)

@@ -56,10 +56,10 @@ def test_the_users_text_stays_text_and_the_twin_outlives_the_widget(lab):
     )
     cell = lab.run("%op odd")
     expect(cell.locator(".kx-op-doc")).to_contain_text("Is <img src=x> odd?")
-    expect(cell.locator(".kx-twin")).to_be_hidden()
+    expect(cell.locator(".kx-static")).to_be_hidden()
     lab.run("import kernelext.views\nkernelext.views.close_all()")
-    expect(cell.locator(".kx-twin")).to_be_visible()
-    expect(cell.locator(".kx-twin")).to_contain_text("Is <img src=x> odd?")
+    expect(cell.locator(".kx-static")).to_be_visible()
+    expect(cell.locator(".kx-static")).to_contain_text("Is <img src=x> odd?")
     expect(cell.locator("img")).to_have_count(0)
 
 

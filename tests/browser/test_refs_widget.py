@@ -78,7 +78,7 @@ def test_a_kernels_blocks_show_and_the_twin_outlives_the_widget(lab, show):
     expect(touched(view, "after").first).to_have_text("400")
     view.locator(".kx-map").click(position={"x": 2, "y": 2})
     expect(view.locator("[data-side=after] td").nth(1)).to_have_text("2")
-    twin = lab.page.locator(".kx-twin-refs")
+    twin = lab.page.locator(".kx-static-refs")
     expect(twin).to_be_hidden()
     lab.run("from kernelext import views; views.close_all()")
     expect(twin).to_be_visible()

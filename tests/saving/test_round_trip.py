@@ -7,8 +7,8 @@ import pytest
 import kernelext
 from kernelext import Trace, Unavailable
 from kernelext.model.times import Times
-from kernelext.views.payload import trace_payload
-from kernelext.views.twin import twin_html
+from kernelext.views.trace.payload import trace_payload
+from kernelext.views.trace.static import static_html
 
 
 def contents(trace):
@@ -43,7 +43,7 @@ def reloaded(tmp_path):
         loaded = kernelext.load(first)
         assert type(loaded) is Trace and contents(loaded) == contents(trace)
         assert trace_payload(loaded) == trace_payload(trace)
-        assert twin_html(loaded) == twin_html(trace)
+        assert static_html(loaded) == static_html(trace)
         loaded.save(second)
         assert second.read_bytes() == first.read_bytes()
         return loaded

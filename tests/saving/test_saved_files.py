@@ -10,7 +10,7 @@ from views.made_up import MARKUP, make_trace
 
 import kernelext
 from kernelext import saving
-from kernelext.errors import UsageError
+from kernelext.support.errors import UsageError
 
 GOOD = Path(__file__).with_name("version1") / "jax.json"
 both_forms = pytest.mark.parametrize("name", ["x.json", "x.html"])

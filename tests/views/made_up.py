@@ -2,8 +2,6 @@
 
 from types import SimpleNamespace
 
-from kernelext import progress
-from kernelext.errors import Unavailable
 from kernelext.model import (
     Capture,
     Finding,
@@ -17,6 +15,8 @@ from kernelext.model import (
     Stages,
     Trace,
 )
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 

@@ -11,13 +11,13 @@ from types import SimpleNamespace
 import pytest
 from made_up import MARKUP, WIDGET, Compiler, make_trace, side_by_side
 
-from kernelext import progress
 from kernelext.model import (
     Device,
     Devices,
     Finding,
     Run,
 )
+from kernelext.support import progress
 from kernelext.views import (
     close_all,
     display,
@@ -29,9 +29,9 @@ from kernelext.views import (
     show_trace,
     ticker,
 )
-from kernelext.views.payload import trace_payload
-from kernelext.views.text import trace_text
-from kernelext.views.twin import twin_html
+from kernelext.views.trace.payload import trace_payload
+from kernelext.views.trace.static import static_html
+from kernelext.views.trace.text import trace_text
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_kernels_open_only_once_computed(capsys):
     assert " 2,4 |   y = sin(x) + 1;" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("form", [trace_text, twin_html])
+@pytest.mark.parametrize("form", [trace_text, static_html])
 def test_static_forms_show_every_target_and_each_finding_once(form):
     page = html.unescape(re.sub("<[^>]*>", "", form(side_by_side())))
     assert page.count("y = sin(x) + 1;") == page.count("grid 4, group 128") == 2
@@ -170,7 +170,7 @@ def test_markup_stays_text_in_static_html(notebook):
 
 
 def test_the_twin_is_bounded_and_says_what_it_cut():
-    page = twin_html(make_trace(text="b:f32[2] = sin a\n" * 100_000))
+    page = static_html(make_trace(text="b:f32[2] = sin a\n" * 100_000))
     assert len(page) < 50_000
     assert "99,880 more lines" in page
 

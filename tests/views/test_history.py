@@ -13,8 +13,8 @@ from made_up import MARKUP, Compiler, make_trace
 from traitlets import TraitError
 
 import kernelext
-from kernelext.hardware import memory
-from kernelext.history import MOST_ENTRIES, MOST_OF_A_CELL, history
+from kernelext.features.dashboard import memory
+from kernelext.features.dashboard.history import MOST_ENTRIES, MOST_OF_A_CELL, history
 from kernelext.views.dashboard import static
 
 EYE = "s = %sparse np.eye({})"
@@ -137,7 +137,7 @@ def test_markup_stays_text(run):
     run(f"a = 2 # {MARKUP}\n{EYE.format(2)}", "a")
     history.record(make_trace(note=MARKUP), MARKUP)
     devices = [memory.Memory(MARKUP, MARKUP, note=MARKUP)]
-    for page in (static.twin_html(devices), static.live_html(devices, [1], False)):
+    for page in (static.static_html(devices), static.live_html(devices, [1], False)):
         assert "<img" not in page and "</script" not in page
         assert words(page).count(MARKUP) == 6
 

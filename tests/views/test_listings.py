@@ -14,9 +14,9 @@ from kernelext.views import (
     show_run,
 )
 from kernelext.views.boilerplate import folds
-from kernelext.views.homes import MANY
-from kernelext.views.launches import group_launches
-from kernelext.views.text import excerpt
+from kernelext.views.trace.launches import group_launches
+from kernelext.views.trace.regroup import MANY
+from kernelext.views.trace.text import excerpt
 
 
 def marked(language, text):

@@ -7,7 +7,7 @@ import queue
 import pytest
 from made_up import Compiler, make_trace
 
-from kernelext.views.explorer import Explorer
+from kernelext.views.trace.explorer import Explorer
 
 
 class Browser:

@@ -9,10 +9,10 @@ import workloads
 from made_up import make_trace
 
 import kernelext
-from kernelext.views import payload
-from kernelext.views.homes import rehomed
-from kernelext.views.outline import outline
-from kernelext.views.twin import twin_html
+from kernelext.views.trace import payload
+from kernelext.views.trace.outline import outline
+from kernelext.views.trace.regroup import rehomed
+from kernelext.views.trace.static import static_html
 
 
 @pytest.fixture(scope="module")
@@ -110,8 +110,8 @@ def test_the_static_view_outlines_a_large_graph(gradient):
     for backward in False, True:
         size = sum(n.backward == backward and layer_of(n) == "block #2" for n in nodes)
         assert f"block \u00d73 {size} ops each" in rows
-    assert "block \u00d73" in twin_html(gradient)
-    assert "structure" not in twin_html(make_trace())
+    assert "block \u00d73" in static_html(gradient)
+    assert "structure" not in static_html(make_trace())
 
 
 def test_the_outline_keeps_markup_as_text():
@@ -121,7 +121,7 @@ def test_the_outline_keeps_markup_as_text():
                 x = jax.lax.sin(x)
         return x
 
-    html = twin_html(kernelext.trace(chain, 1.0))
+    html = static_html(kernelext.trace(chain, 1.0))
     assert re.search("&lt;img&gt; +70 ops", html)
     assert "<img" not in html
 

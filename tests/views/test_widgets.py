@@ -9,10 +9,10 @@ from made_up import MARKUP, WIDGET, make_trace
 from traitlets import TraitError
 
 import kernelext
-from kernelext.errors import UsageError
 from kernelext.model import Check, CheckRow, Device, Devices, Run, Source
 from kernelext.model.bench import Bench, BenchRow
 from kernelext.model.shader import Definition, Shader
+from kernelext.support.errors import UsageError
 from kernelext.views import display, live
 
 CHECK = Check("jax", (CheckRow("cpu", "match"), CheckRow(MARKUP, "unavailable")), (), ())

@@ -26,8 +26,8 @@ export function frame(...children: Child[]): HTMLElement {
 }
 
 /** In JupyterLab the twin's own CSS hides it, by position. This is for other front ends. */
-export function twinHider(mark: string): HTMLElement {
-  const twin = `[data-kx-twin="${CSS.escape(mark)}"]:not(.jp-OutputArea *)`;
+export function staticHider(mark: string): HTMLElement {
+  const twin = `[data-kx-static="${CSS.escape(mark)}"]:not(.jp-OutputArea *)`;
   return el("style", "", `${twin} { display: none; }`);
 }
 

@@ -1,7 +1,7 @@
 // The anywidget entry point.
 
 import type { RenderProps } from "@anywidget/types";
-import { twinHider } from "./dom";
+import { staticHider } from "./dom";
 import { Explorer } from "./explorer";
 import { Requests } from "./requests";
 import { synced } from "./synced";
@@ -9,7 +9,7 @@ import { type Trace, unpack } from "./wire";
 
 async function render({ model, el: output }: RenderProps): Promise<() => void> {
   const explorer = new Explorer(await unpack<Trace>(model.get("payload")), new Requests(model));
-  output.append(explorer.el, twinHider(model.get("twin")));
+  output.append(explorer.el, staticHider(model.get("mark")));
   explorer.onSelect = synced(model, (selection) => explorer.select(selection));
   return () => explorer.dispose();
 }

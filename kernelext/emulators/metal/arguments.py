@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelext.errors import UsageError
+from kernelext.support.errors import UsageError
 
 _CASTS = {"fp16": "float16", "bf16": "bfloat16"}
 _CASTS |= {name: name for name in ("int32", "int16", "int8", "uint8")}

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelext.emulators.metal.arguments import Buffer, Call
 from kernelext.emulators.metal.translate import Signature
-from kernelext.errors import UsageError
+from kernelext.support.errors import UsageError
 
 MOST_MEMORIES = 128
 # c10::metal::ErrorMessages: a count, then 30 of a file, a function, a message and a line.

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from kernelext.emulators.metal import cache, diagnostics, translate
 from kernelext.emulators.metal.translate import FILENAME, Signature
-from kernelext.errors import Unavailable
+from kernelext.support.errors import Unavailable
 
 _GET_COMPILER = "xcode-select --install" if sys.platform == "darwin" else "apt install g++"
 _HERE = Path(__file__).parent

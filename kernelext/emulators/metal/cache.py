@@ -12,7 +12,7 @@ from pathlib import Path
 
 import platformdirs
 
-from kernelext.errors import Unavailable
+from kernelext.support.errors import Unavailable
 
 MOST_BYTES = 256 * 2**20
 _BUILT, _SCRATCH = re.compile("[0-9a-f]{32}"), "building-"

@@ -4,7 +4,7 @@ import re
 
 from kernelext.emulators.fault import Fault
 from kernelext.emulators.metal.translate import FILENAME
-from kernelext.errors import Unavailable
+from kernelext.support.errors import Unavailable
 
 _PLACE = re.compile(rf"^(?:In file included from |\s+from )?{FILENAME}:(\d+)[:,]", re.MULTILINE)
 # What Metal has and `stdlib/` hasn't.

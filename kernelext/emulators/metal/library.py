@@ -17,7 +17,7 @@ from kernelext.emulators.metal.binding import Binding, Parameter
 from kernelext.emulators.metal.build import Toolchain
 from kernelext.emulators.metal.events import Event, Kind, Launch
 from kernelext.emulators.metal.translate import Signature
-from kernelext.errors import Unavailable, UsageError
+from kernelext.support.errors import Unavailable, UsageError
 
 MOST_THREADS = 2**31 - 1
 # What undefined memory is filled with: zero first, then a huge number of either sign.

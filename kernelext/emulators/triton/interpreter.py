@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from kernelext.backends.torch.triton import source
+from kernelext.backends.torch.triton.locations import FILENAME
 from kernelext.emulators.fault import Fault
 from kernelext.emulators.triton import blocks, language
-from kernelext.errors import first_line
-from kernelext.targets.triton import source
-from kernelext.targets.triton.locations import FILENAME
+from kernelext.support.errors import first_line
 
 
 class Interpreted:

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from html import escape
 
 from kernelext.model.bench import Bench, Profile
+from kernelext.support.wording import clip, duration
 from kernelext.views.bench import plots, words
 from kernelext.views.bench.words import Share, percent
 from kernelext.views.findings import paragraphs
 from kernelext.views.highlight import pieces, source_spans
 from kernelext.views.markup import image, selectable, style
-from kernelext.wording import clip, duration
 
 _LEFT = ("device", "mode")
 _GREY = "#8b949e"

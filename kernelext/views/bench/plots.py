@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelext.errors import Unavailable
 from kernelext.model.bench import Bench, KernelTime, Profile
+from kernelext.support.errors import Unavailable
+from kernelext.support.wording import quantity
 from kernelext.views.bench.words import MOST_KERNELS
 from kernelext.views.colours import INK
-from kernelext.wording import quantity
 
 COLOURS = {"eager": "#e69f00", "compiled": "#3d9be9", "memory": "#d66fb0", "arithmetic": "#12a884"}
 _GRID = "#8b949e2e"

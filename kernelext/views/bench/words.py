@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from kernelext.model.bench import Bench, BenchRow, Profile
 from kernelext.model.source import CELL
+from kernelext.support.wording import aligned, clip, count, duration, quantity
 from kernelext.views.findings import finding_text
-from kernelext.wording import aligned, clip, count, duration, quantity
 
 MOST_KERNELS, MOST_LINES = 8, 12
 KERNEL_HEAD = ("kernel", "lines", "time", "share", "bound by", "reached")

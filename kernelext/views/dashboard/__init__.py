@@ -4,8 +4,8 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from kernelext.hardware import memory
-from kernelext.history import Entry, history
+from kernelext.features.dashboard import memory
+from kernelext.features.dashboard.history import Entry, history
 from kernelext.model import Finding
 from kernelext.model.run import Memory
 from kernelext.views import display, live
@@ -28,11 +28,11 @@ class Dashboard:
     def devices(self) -> tuple[Memory, ...]:
         return memory.survey()
 
-    def widget(self, twin: str = "") -> Any:
+    def widget(self, mark: str = "") -> Any:
         """An ipywidget. Its `selection` is `{"entries": [n]}`, or two numbers to compare."""
         from kernelext.views.dashboard.widget import DashboardView
 
-        return DashboardView(twin)
+        return DashboardView(mark)
 
     def __repr__(self) -> str:
         return f"Dashboard({words.tally(self.entries)})"
@@ -47,7 +47,7 @@ class Dashboard:
         def twin(html: str, update: bool = True) -> None:
             display.show(repr(self), display.marked(html, mark), output, update)
 
-        twin(widget.static() if widget else static.twin_html(self.devices), update=False)
+        twin(widget.static() if widget else static.static_html(self.devices), update=False)
         if widget:
             widget.on_news = lambda: twin(widget.static())  # so that what is saved is current
             display.show_widget(widget, "dashboard", lasting=True)

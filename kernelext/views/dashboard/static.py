@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from html import escape
 
-from kernelext.history import Entry, history
+from kernelext.features.dashboard.history import Entry, history
 from kernelext.model.run import Memory
+from kernelext.support.wording import clip
 from kernelext.views.code import code_row, pre
 from kernelext.views.dashboard import words
 from kernelext.views.highlight import source_spans
 from kernelext.views.markup import selectable, style
-from kernelext.wording import clip
 
 _MOST_LINES = 4
 _HINTS = (
@@ -32,8 +32,8 @@ def dashboard_text(devices: Sequence[Memory]) -> str:
     return "\n".join([*lines, words.dropped(history.dropped)]).rstrip()
 
 
-def twin_html(devices: Sequence[Memory]) -> str:
-    return _card("kx-twin", "<span>Run the cell to open and compare them</span>", devices, None)
+def static_html(devices: Sequence[Memory]) -> str:
+    return _card("kx-static", "<span>Run the cell to open and compare them</span>", devices, None)
 
 
 def live_html(devices: Sequence[Memory], chosen: Sequence[int], busy: bool) -> str:
@@ -47,7 +47,7 @@ def _card(kind: str, tools: str, devices: Sequence[Memory], chosen: Sequence[int
     body = f"<table>{rows}</table>" if rows else f"<p>{escape(words.EMPTY)}</p>"
     body += f"<p>{words.dropped(history.dropped)}</p>" * bool(history.dropped)
     return (
-        f'{style("twin.css", "dashboard/dashboard.css")}<div class="kx-card kx-dash {kind}">'
+        f'{style("static.css", "dashboard/dashboard.css")}<div class="kx-card kx-dash {kind}">'
         f'<div class="kx-dash-head"><b>{words.tally(history.entries)}</b> {tools}</div>'
         f'<div class="kx-dash-devices">{"".join(map(_device, devices))}</div>'
         f'<div class="kx-dash-history" data-scrolls>{body}</div></div>'

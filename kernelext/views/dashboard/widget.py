@@ -6,23 +6,23 @@ from typing import Any
 
 import traitlets
 
-from kernelext.diffing import irdiff
-from kernelext.errors import UsageError
-from kernelext.hardware import memory
-from kernelext.history import MOST_BYTES, Entry, history
+from kernelext.analysis.diff import irdiff
+from kernelext.features.dashboard import memory
+from kernelext.features.dashboard.history import MOST_BYTES, Entry, history
 from kernelext.model import Trace
 from kernelext.model.bench import Bench
 from kernelext.model.recompiles import Recompiles
 from kernelext.model.shader import Shader
+from kernelext.support.errors import UsageError
 from kernelext.views.card import Card
 from kernelext.views.dashboard import static, words
 from kernelext.views.widget import Group
 
 
 class Overview(Card):
-    def __init__(self, twin: str) -> None:
-        super().__init__("", twin=twin)
-        self.static = lambda: static.twin_html(self._devices)
+    def __init__(self, mark: str) -> None:
+        super().__init__("", mark=mark)
+        self.static = lambda: static.static_html(self._devices)
         self.refresh()
 
     def refresh(self) -> None:
@@ -46,8 +46,8 @@ class Overview(Card):
 class DashboardView(Group):
     """`view` is the widget that is open below the history, if any."""
 
-    def __init__(self, twin: str = "") -> None:
-        self._overview = Overview(twin)
+    def __init__(self, mark: str = "") -> None:
+        self._overview = Overview(mark)
         self.static = self._overview.static
         self.on_news: Callable[[], None] = lambda: None
         super().__init__(self._overview)

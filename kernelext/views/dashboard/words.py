@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelext.cell.text import split_lines
-from kernelext.history import MOST_ENTRIES, MOST_OF_A_CELL, Entry
-from kernelext.layouts.layout import Layout
+from kernelext.features.dashboard.history import MOST_ENTRIES, MOST_OF_A_CELL, Entry
 from kernelext.model import Check, Run, Trace
 from kernelext.model.bench import Bench
 from kernelext.model.diff import Diff
@@ -14,12 +13,13 @@ from kernelext.model.recompiles import Recompiles
 from kernelext.model.refs import Refs
 from kernelext.model.run import Memory
 from kernelext.model.shader import Shader
+from kernelext.model.sparse.layout import Layout
+from kernelext.support.wording import clip, count, duration, quantity
 from kernelext.views import check, receipts, recompiles, shader
-from kernelext.views.layout.static import heading as layout_heading
-from kernelext.views.opening import first_graph
 from kernelext.views.refs.words import heading as refs_heading
-from kernelext.views.text import heading
-from kernelext.wording import clip, count, duration, quantity
+from kernelext.views.sparse.static import heading as layout_heading
+from kernelext.views.trace.opening import first_graph
+from kernelext.views.trace.text import heading
 
 EMPTY = "No results yet. Run %%trace, or any other magic or its twin, and it appears here."
 

@@ -11,6 +11,6 @@ def show_diff(diff: Diff) -> None:
     def widget(mark: str) -> Any:
         from kernelext.views.diff.widget import DiffView
 
-        return DiffView(diff, twin=mark)
+        return DiffView(diff, mark=mark)
 
     show_twice(diff, "comparison", diff_text, diff_html, widget)

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from typing import Any
 
-from kernelext.diffing.operands import result_text
+from kernelext.analysis.diff.operands import result_text
 from kernelext.model.diff import MARKS, Diff
+from kernelext.support.wording import clip, count
 from kernelext.views.code import pre
 from kernelext.views.diff import words
 from kernelext.views.diff.folds import Fold, folded
 from kernelext.views.findings import finding_text
 from kernelext.views.markup import prose, style
-from kernelext.wording import clip, count
 
 MOST_ROWS = 60
 _MOST_COLUMNS = 160
@@ -32,7 +32,7 @@ def diff_text(diff: Diff) -> str:
 def diff_html(diff: Diff) -> str:
     """Tables with marks in them, since GitHub drops the styles."""
     findings = "".join(
-        f'<p class="kx-twin-finding">{prose(finding_text(each))}</p>' for each in diff.findings
+        f'<p class="kx-static-finding">{prose(finding_text(each))}</p>' for each in diff.findings
     )
     parts = [_table([("same", *row) for row in _figures(diff)]), findings]
     parts += [f"<p><b>{escape(title)}</b></p>{_table(rows)}" for title, rows in _tables(diff)]
@@ -41,7 +41,7 @@ def diff_html(diff: Diff) -> str:
         spans = (f'<span class="kx-{status}">{escape(line)}</span>' for status, line in lines)
         parts.append(f"<p><b>{escape(title)}</b></p>{pre(spans)}")
     return (
-        f'{style("twin.css", "diff/twin.css")}<div class="kx-card kx-twin kx-twin-diff">'
+        f'{style("static.css", "diff/static.css")}<div class="kx-card kx-static kx-static-diff">'
         f"<div><b>{escape(_heading(diff))}</b></div><div>{''.join(parts)}</div></div>"
     )
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import traitlets
 
-from kernelext.diffing.operands import result_text
-from kernelext.diffing.text import Span, compare_text, edited_words
+from kernelext.analysis.diff.operands import result_text
+from kernelext.analysis.diff.text import Span, compare_text, edited_words
 from kernelext.model import Kernel, Node
 from kernelext.model.diff import Diff, LinePair
+from kernelext.support.wording import clip
 from kernelext.views.answering import STATIC, Answering
 from kernelext.views.diff import folds, words
 from kernelext.views.diff.static import diff_html
 from kernelext.views.highlight import Highlighter, language_of
+from kernelext.views.trace.messages import Json
 from kernelext.views.widget import check_index
-from kernelext.views.wire import Json
-from kernelext.wording import clip
 
 MOST_ROWS = 200  # in one answer
 _FEW, _FEW_KERNELS = 24, 8  # a list this short fits the view, so it isn't folded
@@ -30,10 +30,10 @@ class DiffView(Answering):
     _esm = STATIC / "diff.js"
     _css = STATIC / "diff.css"
 
-    def __init__(self, diff: Diff, twin: str = "") -> None:
+    def __init__(self, diff: Diff, mark: str = "") -> None:
         self._diff, self._lists = diff, _Lists(diff)
         self.static = lambda: diff_html(diff)
-        super().__init__(self._lists.opening(), twin)
+        super().__init__(self._lists.opening(), mark)
 
     def check(self, selection: Json) -> None:
         pairs = {"operation": self._diff.operations, "kernel": self._diff.kernels or ()}

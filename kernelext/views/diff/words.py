@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from kernelext.model import Kernel, Node, Place
 from kernelext.model.diff import Diff, Side
-from kernelext.wording import duration, quantity
+from kernelext.support.wording import duration, quantity
 
 STATUSES = ("added", "removed", "changed")
 

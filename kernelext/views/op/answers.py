@@ -11,7 +11,7 @@ from kernelext.views.boilerplate import folds
 from kernelext.views.highlight import Highlighter, source_spans
 from kernelext.views.op.prose import blocks
 from kernelext.views.op.text import kind_of
-from kernelext.views.wire import Json
+from kernelext.views.trace.messages import Json
 
 
 class Pages:
@@ -32,13 +32,13 @@ class Pages:
         return ["overview"] * bool(op.rules) + [*op.rules, *inductor, *op.stages]
 
     def of_node(self, trace: Trace, op: str, stage: str, origins: Sequence[int]) -> Json:
-        from kernelext.atlas import nodes, notebook
+        from kernelext.features.op import nodes, notebook
 
         return self.keep(nodes.page(trace, op, stage, origins, notebook()))
 
     def answer(self, want: Sequence[Any]) -> Any:
         """A page's name, alone or followed by `"sample"`, `"inductor"` or `"stages", name`."""
-        from kernelext.atlas import names, notebook
+        from kernelext.features.op import names, notebook
 
         name, *path = want
         if name not in self._opened:

@@ -3,11 +3,11 @@
 from html import escape
 
 from kernelext.model.op import Index, Op
+from kernelext.support.wording import count
 from kernelext.views.code import code_row, pre
 from kernelext.views.highlight import Highlighter
 from kernelext.views.markup import prose, style
 from kernelext.views.op.text import groups, kind_of, summary
-from kernelext.wording import count
 
 MOST_LINES = 40  # of each rule and stage: a saved notebook holds them all
 MOST_NAMES = 120
@@ -51,7 +51,7 @@ def index_html(index: Index) -> str:
 
 def _card(title: str, subtitle: str, body: str) -> str:
     return (
-        f'{style("twin.css", "op/static.css")}<div class="kx-card kx-twin kx-twin-op">'
+        f'{style("static.css", "op/static.css")}<div class="kx-card kx-static kx-static-op">'
         f"<div><b>{escape(title)}</b> · {escape(subtitle)}</div><div>{body}</div></div>"
     )
 

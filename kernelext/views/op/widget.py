@@ -9,7 +9,7 @@ from kernelext.model.op import Index, Op
 from kernelext.views.answering import STATIC, Answering
 from kernelext.views.op import static
 from kernelext.views.op.answers import Pages
-from kernelext.views.wire import Json
+from kernelext.views.trace.messages import Json
 
 
 class OpView(Answering):
@@ -18,15 +18,15 @@ class OpView(Answering):
     _esm = STATIC / "op.js"
     _css = STATIC / "op.css"
 
-    def __init__(self, result: Op | Index, twin: str = "") -> None:
+    def __init__(self, result: Op | Index, mark: str = "") -> None:
         self._pages = Pages()
         self._first = "" if isinstance(result, Index) else result.name
         if isinstance(result, Index):
             self.static = lambda: static.index_html(result)
-            super().__init__({"entries": result.entries}, twin)
+            super().__init__({"entries": result.entries}, mark)
         else:
             self.static = lambda: static.op_html(result)
-            super().__init__({"page": self._pages.keep(result)}, twin)
+            super().__init__({"page": self._pages.keep(result)}, mark)
 
     def check(self, selection: Json) -> None:
         if selection.keys() - {"op", "tab"} or {*map(type, selection.values())} != {str}:

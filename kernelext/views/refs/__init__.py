@@ -15,9 +15,9 @@ def show_refs(refs: Refs) -> None:
         print(refs_text(refs))
 
 
-def refs_widget(refs: Refs, twin: str = "") -> Any:
+def refs_widget(refs: Refs, mark: str = "") -> Any:
     from kernelext.views.refs.widget import TimelineView
 
     if not refs.events:
         return card_widget(f"<div>{escape(refs_text(refs))}</div>")
-    return TimelineView(refs, twin)
+    return TimelineView(refs, mark)

@@ -12,7 +12,7 @@ import numpy as np
 
 from kernelext.model.refs import Event, Refs
 from kernelext.views.refs import words
-from kernelext.views.wire import Json
+from kernelext.views.trace.messages import Json
 
 ROWS, COLUMNS, VECTOR = 6, 8, 12  # the most in a window
 WHOLE = 8  # rows: a Ref with no more shows them all

@@ -7,13 +7,13 @@ import numpy as np
 
 from kernelext.model.refs import Event, Refs
 from kernelext.model.source import CELL
+from kernelext.support.wording import aligned, clip, count
 from kernelext.views.code import pre
 from kernelext.views.colours import Colours, line_colours
 from kernelext.views.findings import finding_text
 from kernelext.views.markup import prose, style
 from kernelext.views.refs import words
 from kernelext.views.sources import source_rows
-from kernelext.wording import aligned, clip, count
 
 MOST_EVENTS = 40
 MOST_LANES = 12
@@ -48,7 +48,7 @@ def refs_html(refs: Refs) -> str:
     table += "".join(f"<tr>{''.join(f'<td>{escape(c)}</td>' for c in row)}</tr>" for row in rows)
     cut = "".join(f"<p><i>{note}</i></p>" for note in _cut(refs))
     return (
-        f'{style("twin.css", "refs/twin.css")}<div class="kx-card kx-twin kx-twin-refs">'
+        f'{style("static.css", "refs/static.css")}<div class="kx-card kx-static kx-static-refs">'
         f"<div><b>{words.heading(refs)}</b> <span>{_LEGEND}</span>{pre(lanes)}</div>"
         f"<div>{pre(_source(refs, colours))}</div><div><table>{table}</table>{cut}</div></div>"
     )
@@ -112,7 +112,7 @@ def _source(refs: Refs, colours: Colours) -> Iterator[str]:
     def findings(lines: set[int | None]) -> Iterator[str]:
         for finding in refs.findings:
             if finding.line in lines:
-                yield f'<b class="kx-twin-finding">{prose(finding_text(finding))}</b>'
+                yield f'<b class="kx-static-finding">{prose(finding_text(finding))}</b>'
 
     shown = {number for number, _ in refs.sources[CELL].lines[:MOST_LINES]}
     yield from findings({finding.line for finding in refs.findings} - shown)

@@ -12,8 +12,8 @@ from kernelext.views.refs import words
 from kernelext.views.refs.frames import frame
 from kernelext.views.refs.static import refs_html
 from kernelext.views.sources import sources_payload
+from kernelext.views.trace.messages import Json
 from kernelext.views.widget import check_index
-from kernelext.views.wire import Json
 
 # The first events' values go with the widget, so that they show while the kernel is busy.
 _MOST_SENT = 64
@@ -25,10 +25,10 @@ class TimelineView(Answering):
     _esm = STATIC / "refs.js"
     _css = STATIC / "refs.css"
 
-    def __init__(self, refs: Refs, twin: str = "") -> None:
+    def __init__(self, refs: Refs, mark: str = "") -> None:
         self._result = refs
         self.static = lambda: refs_html(refs)
-        super().__init__(opening(refs), twin)
+        super().__init__(opening(refs), mark)
 
     def check(self, selection: Json) -> None:
         check_index(selection, "event", len(self._result.events))

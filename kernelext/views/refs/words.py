@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from kernelext.layouts import values
 from kernelext.model.refs import Block, Lane, Refs
-from kernelext.wording import count, short_type
+from kernelext.model.sparse import values
+from kernelext.support.wording import count, short_type
 
 _ROLES = {"notebook": "from the notebook", "local": "", "state": "", "scalars": "prefetched"}
 

@@ -1,7 +1,7 @@
 // The anywidget entry point for a card: HTML that Python has escaped, with rows to select.
 
 import type { RenderProps } from "@anywidget/types";
-import { frame, twinHider } from "../dom";
+import { frame, staticHider } from "../dom";
 import { synced } from "../synced";
 
 function render({ model, el: output }: RenderProps): void {
@@ -52,7 +52,7 @@ function render({ model, el: output }: RenderProps): void {
   };
   model.on("change:html", draw);
   draw();
-  output.append(card, twinHider(model.get("twin")));
+  output.append(card, staticHider(model.get("mark")));
 }
 
 export default { render };

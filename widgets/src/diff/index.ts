@@ -1,7 +1,7 @@
 // The anywidget entry point for two traces compared.
 
 import type { RenderProps } from "@anywidget/types";
-import { twinHider } from "../dom";
+import { staticHider } from "../dom";
 import { Requests } from "../requests";
 import { synced } from "../synced";
 import { unpack } from "../wire";
@@ -14,7 +14,7 @@ async function render({ model, el: output }: RenderProps): Promise<void> {
     tell(selection);
     view.mark(selection);
   });
-  output.append(view.el, twinHider(model.get("twin")));
+  output.append(view.el, staticHider(model.get("mark")));
   const tell = synced<Selection>(model, (selection) => view.mark(selection));
 }
 

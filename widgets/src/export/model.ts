@@ -17,7 +17,7 @@ export class SavedModel {
   private readonly listeners = new Map<string, Set<Listener>>();
 
   constructor(private readonly saved: Saved) {
-    this.state = new Map(Object.entries({ payload: bytes(saved.payload), twin: "page" }));
+    this.state = new Map(Object.entries({ payload: bytes(saved.payload), mark: "page" }));
     this.state.set("selection", {});
   }
 

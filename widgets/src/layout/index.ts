@@ -1,7 +1,7 @@
 // The anywidget entry point for a sparse layout.
 
 import type { RenderProps } from "@anywidget/types";
-import { frame, twinHider } from "../dom";
+import { frame, staticHider } from "../dom";
 import { Requests } from "../requests";
 import { synced } from "../synced";
 import { unpack } from "../wire";
@@ -17,7 +17,7 @@ async function render({ model, el: output }: RenderProps): Promise<() => void> {
       view.summarise(await unpack<Summary>(model.get("summary")));
   };
   model.on("change:summary", summarise);
-  output.append(frame(view.el), twinHider(model.get("twin")));
+  output.append(frame(view.el), staticHider(model.get("mark")));
   await summarise();
   view.onPin = synced<Pinned>(model, (pinned) => view.follow(pinned));
   return () => view.dispose();

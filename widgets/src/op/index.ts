@@ -1,7 +1,7 @@
 // The anywidget entry point for an operator's page, or the index.
 
 import type { RenderProps } from "@anywidget/types";
-import { frame, twinHider } from "../dom";
+import { frame, staticHider } from "../dom";
 import { Requests } from "../requests";
 import { synced } from "../synced";
 import { unpack } from "../wire";
@@ -22,7 +22,7 @@ async function render({ model, el: output }: RenderProps): Promise<() => void> {
     if (chosen.op && !whole.contains(panel.el)) whole.append(panel.el);
     panel.follow(chosen);
   });
-  output.append(whole, twinHider(model.get("twin")));
+  output.append(whole, staticHider(model.get("mark")));
   return () => panel.dispose();
 }
 

@@ -1,7 +1,7 @@
 // The anywidget entry point for a timeline of Refs.
 
 import type { RenderProps } from "@anywidget/types";
-import { twinHider } from "../dom";
+import { staticHider } from "../dom";
 import { Requests } from "../requests";
 import { synced } from "../synced";
 import { unpack } from "../wire";
@@ -10,7 +10,7 @@ import type { Timeline } from "./wire";
 
 async function render({ model, el: output }: RenderProps): Promise<() => void> {
   const view = new TimelineView(await unpack<Timeline>(model.get("payload")), new Requests(model));
-  output.append(view.el, twinHider(model.get("twin")));
+  output.append(view.el, staticHider(model.get("mark")));
   view.onGo = synced<Current>(model, ({ event }) => view.go(event ?? 0));
   return () => view.dispose();
 }

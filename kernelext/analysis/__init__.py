@@ -1,0 +1,1 @@
+"""These modules compute results from other results. They import no framework."""

@@ -1,0 +1,124 @@
+"""`%irdiff`: two traces to a `Diff`. Imports no framework."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from kernelext import saving
+from kernelext.analysis.diff.dataflow import graph_of
+from kernelext.analysis.diff.gathered import Gathered
+from kernelext.analysis.diff.kernels import compare_kernels
+from kernelext.analysis.diff.operations import Comparison
+from kernelext.analysis.diff.text import compare_text
+from kernelext.model import Finding, Stage, Trace
+from kernelext.model.bench import Bench
+from kernelext.model.diff import Diff, OperationPair, Text
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable, UsageError, unknown
+from kernelext.support.garbage import uncollected
+
+MOST_OPERATIONS = 200_000  # in either trace
+
+
+def irdiff(
+    a: Any,
+    b: Any,
+    *,
+    stage: str | None = None,
+    kernels: bool = True,
+    text: bool = False,
+    labels: Sequence[str] = ("before", "after"),
+    **flags: Any,
+) -> Diff:
+    """Compare two traces, results that hold one, or saved files.
+
+    `stage` names a later stage to compare. With `kernels=False` no kernel is generated.
+    """
+    for flag in flags:
+        raise unknown("flag", flag, ("stage", "kernels", "text", "labels"))
+    if isinstance(labels, str) or len(labels) != 2:
+        raise UsageError(f"labels is a name for each of the two traces, not {labels!r}.")
+    traces = _trace(a, labels[0]), _trace(b, labels[1])
+    first = _first_stage(traces)
+    firsts = [trace.stages[first] for trace in traces]
+    _refuse_if_large(firsts)
+    chosen = [] if stage is None or stage == first else _chosen(traces, labels, stage)
+    old, new = (Gathered(t, label, kernels) for t, label in zip(traces, labels, strict=True))
+
+    stages, lines = [[each] for each in firsts], None
+    if any(each.nodes or each.terminals for each in chosen):
+        stages = [[each] for each in chosen]
+    elif chosen:
+        lines = Text(chosen[0], chosen[1], compare_text(*chosen))
+    elif stage is None and None not in (backward := [old.backward(), new.backward()]):
+        stages = [own + (more or []) for own, more in zip(stages, backward, strict=True)]
+    operations, findings = _compare(traces, stages)
+
+    paired, ours, theirs = None, old.kernels(), new.kernels()
+    if ours is not None and theirs is not None:
+        is_first = stages == [[each] for each in firsts]
+        origins = operations if is_first else _compare(traces, [[each] for each in firsts])[0]
+        progress.step("Comparing kernels")
+        paired = compare_kernels(ours, theirs, origins)
+    sides = old.side(stages[0]), new.side(stages[1])
+    findings = [*_breaks(*traces), *findings, *old.findings, *new.findings]
+    names = tuple(dict.fromkeys(each.name for own in stages for each in own))
+    return Diff(*sides, names, operations, paired, tuple(dict.fromkeys(findings)), lines, text)
+
+
+def _trace(value: Any, label: str) -> Trace:
+    if isinstance(value, str | os.PathLike):
+        return saving.load(value)
+    trace = value if isinstance(value, Trace) else getattr(value, "trace", None)
+    if isinstance(trace, Trace):
+        return trace
+    if isinstance(value, Bench):
+        raise UsageError(f"`{label}` holds no trace, because its cell didn't compile.")
+    raise UsageError(
+        f"`{label}` is of type {type(value).__name__}, not a trace or a saved file's path. "
+        "Make one with %%trace -o NAME."
+    )
+
+
+def _first_stage(traces: Sequence[Trace]) -> str:
+    ours, theirs = (next(iter(trace.stages)) for trace in traces)
+    if ours != theirs:
+        kinds = (f"{t.framework}'s {next(iter(t.stages))}" for t in traces)
+        raise UsageError(
+            f"Can't compare {' with '.join(kinds)}: they have no operations in common."
+        )
+    return ours
+
+
+def _chosen(traces: Sequence[Trace], labels: Sequence[str], name: str) -> list[Stage]:
+    for trace, label, other in zip(traces, labels, traces[::-1], strict=True):
+        if name not in trace.stages and name in other.stages:
+            raise UsageError(f"`{label}` has no stage {name!r}. It has: {', '.join(trace.stages)}.")
+        if name not in trace.stages:
+            raise unknown("stage", str(name), trace.stages)
+    return [trace.stages[name] for trace in traces]
+
+
+def _refuse_if_large(stages: Sequence[Stage]) -> None:
+    for stage in stages:
+        if len(stage.nodes) > MOST_OPERATIONS:
+            raise Unavailable(
+                f"This {stage.name} has {len(stage.nodes):,} operations; "
+                f"at most {MOST_OPERATIONS:,} are compared."
+            )
+
+
+def _compare(
+    traces: Sequence[Trace], stages: Sequence[list[Stage]]
+) -> tuple[tuple[OperationPair, ...], list[Finding]]:
+    _refuse_if_large(stages[0] + stages[1])
+    progress.step("Aligning operations")
+    with uncollected():
+        graphs = (graph_of(own, t.inputs, t.sources) for t, own in zip(traces, stages, strict=True))
+        comparison = Comparison(*graphs)
+        return comparison.pairs(), list(comparison.findings())
+
+
+def _breaks(before: Trace, after: Trace) -> list[Finding]:
+    old, new = (sum(f.kind == "graph_break" for f in t.findings) for t in (before, after))
+    return [Finding("graph_break", None, f"Graph breaks went {old} → {new}.")] * (old != new)

@@ -1,0 +1,99 @@
+"""Pairs two traces' kernels by the operations that they stand for."""
+
+import collections
+from collections.abc import Iterator, Sequence
+
+from kernelext.analysis.diff.operations import NOTHING, interleaved
+from kernelext.analysis.diff.text import Code
+from kernelext.model import Kernel
+from kernelext.model.diff import Difference, KernelPair, OperationPair
+from kernelext.support.wording import count
+
+_MOST_SHARING = 32  # an operation that is in more kernels than this tells none of them apart
+_FIGURES = {
+    "calls": "calls",
+    "FLOPs": "flops",
+    "bytes read": "bytes_read",
+    "bytes written": "bytes_written",
+    "launch": "launch",
+}
+
+
+class _Described:
+    def __init__(self, kernel: Kernel, rows: dict[int, int]) -> None:
+        self.kernel, self.code = kernel, Code(kernel)
+        self.rows = frozenset(rows[origin.id] for origin in kernel.origins if origin.id in rows)
+        self.unordered = (kernel.language, *sorted(self.code.blanked))
+
+
+def compare_kernels(
+    before: Sequence[Kernel], after: Sequence[Kernel], operations: Sequence[OperationPair]
+) -> tuple[KernelPair, ...]:
+    """`operations` are the first stage's, which kernels point back to."""
+    rows: tuple[dict[int, int], dict[int, int]] = ({}, {})
+    for row, pair in enumerate(operations):
+        for side, node in enumerate((pair.before, pair.after)):
+            rows[side].update((origin.id, row) for origin in (node.origins if node else ()))
+    old = [_Described(kernel, rows[0]) for kernel in before]
+    new = [_Described(kernel, rows[1]) for kernel in after]
+    ours: list[int | None] = [None] * len(old)
+    theirs: list[int | None] = [None] * len(new)
+    for a, b in _candidates(old, new, ours, theirs):
+        if ours[a] is None and theirs[b] is None:
+            ours[a], theirs[b] = b, a
+
+    def paired(a: int | None, b: int | None) -> KernelPair:
+        if a is None or b is None:
+            return KernelPair(None if a is None else before[a], None if b is None else after[b])
+        untouched = all(operations[row].status == "same" for row in old[a].rows | new[b].rows)
+        return KernelPair(before[a], after[b], tuple(_differences(old[a], new[b], untouched)))
+
+    return tuple(paired(a, b) for a, b in interleaved(ours, theirs))
+
+
+def _candidates(
+    old: list[_Described], new: list[_Described], ours: list[int | None], theirs: list[int | None]
+) -> Iterator[tuple[int, int]]:
+    """The best first: those that share operations, and then those with just the same code."""
+    holders = collections.defaultdict(list)
+    for b, each in enumerate(new):
+        for row in each.rows:
+            holders[row].append(b)
+    ranked = []
+    for a, each in enumerate(old):
+        sharing = (holders[row] for row in each.rows if len(holders[row]) <= _MOST_SHARING)
+        for b, shared in collections.Counter(b for some in sharing for b in some).items():
+            overlap = shared / (len(each.rows) + len(new[b].rows) - shared)
+            unlike = (
+                each.unordered != new[b].unordered,
+                each.kernel.backward != new[b].kernel.backward,
+            )
+            ranked.append((*unlike, -overlap, a, b))
+    yield from ((a, b) for *_, a, b in sorted(ranked))
+    left = collections.defaultdict(list)
+    for b in reversed(range(len(new))):
+        if theirs[b] is None:
+            left[new[b].unordered].append(b)
+    for a, each in enumerate(old):
+        if ours[a] is None and left[each.unordered]:
+            yield a, left[each.unordered].pop()
+
+
+def _differences(old: _Described, new: _Described, untouched: bool) -> Iterator[Difference]:
+    if old.kernel.language != new.kernel.language:
+        yield Difference("language", old.kernel.language, new.kernel.language)
+    # The same lines for the same operations are the same code, in whatever order.
+    elif old.code.renamed != new.code.renamed and not (
+        untouched and old.unordered == new.unordered
+    ):
+        ours, theirs = len(old.code.lines), len(new.code.lines)
+        edited = ", edited" * (ours == theirs)
+        yield Difference("code", count(ours, "line"), count(theirs, "line") + edited)
+    for name, figure in _FIGURES.items():
+        values = getattr(old.kernel, figure), getattr(new.kernel, figure)
+        if values[0] != values[1]:
+            yield Difference(name, *map(_figure, values))
+
+
+def _figure(value: object) -> str:
+    return NOTHING if value is None else f"{value:,}" if isinstance(value, int) else str(value)

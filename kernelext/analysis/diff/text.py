@@ -1,0 +1,105 @@
+"""Compares generated code, whatever names and numbers its compiler made up."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import zip_longest
+
+from kernelext.model.diff import Line, LinePair, Status
+from kernelext.model.stage import Listing
+from kernelext.support.errors import Unavailable
+
+Span = tuple[int, int]
+
+MOST_LINES = 20_000  # between the first difference and the last: difflib is quadratic at worst
+
+_MADE_UP = re.compile(
+    r"%[\w.\-$#]+|@[A-Za-z_][\w.\-$]*(?=\()"  # HLO, MLIR, LLVM, PTX and assembly
+    r"|(?<=[( ])[\w.\-]+(?=: \(*[a-z]+\d*\[)|(?<=parameter\()\d+|(?<=/\*index=)\d+"  # HLO
+    r"|\b(?:triton|cpp|mps|generated)_(?:\w+_)?(?:fused|lib|kernel)\w*"
+    r"|\b_?(?:tmp|tmp_acc_?|(?:in_|out_)+ptr|buf|op|primals_|tangents_|arg|ks|[sux]|r\d_)\d\w*"
+    r"|\.L\w+|\$L__\w+|[!#]\d+"
+)
+_WORD = re.compile(rf"(?P<name>{_MADE_UP.pattern})|\d[\d.]*[eE][+-]?\d+|\w+|\S")
+_OPERAND = re.compile(r"(?<![\w.'])(?!None|True|False)[A-Za-z_]\w*\b(?![.(='])")
+_NOISE = re.compile(
+    r"\s*($|# |#$|//|; |\.loc\b|\.file\b|HloModule|module @|(inductor|triton)_meta=)"
+)
+_LABELS = re.compile(r' ?\{jax\.result_info = "[^"]*"\}| loc\(.*\)$|  # .*$|^ROOT ')
+
+
+class Code:
+    """A listing without its comments and metadata."""
+
+    def __init__(self, listing: Listing) -> None:
+        numbered = enumerate(listing.text.split("\n"), 1)
+        self.lines = [Line(n, text) for n, text in numbered if not _NOISE.match(text)]
+        is_python_call = listing.language == "library" and "%" not in listing.text
+        self._names = _OPERAND if is_python_call else _MADE_UP
+
+    @cached_property
+    def blanked(self) -> list[str]:
+        """One more temporary renumbers all that follow it, so lines are aligned without names."""
+        return [self._names.sub("_", _LABELS.sub("", text)) for _, text in self.lines]
+
+    @cached_property
+    def renamed(self) -> tuple[str, ...]:
+        """With names numbered as they come, which keeps the dataflow."""
+        numbers: dict[str, int] = {}
+
+        def number(name: re.Match[str]) -> str:
+            return f"_{numbers.setdefault(name[0].lstrip('%'), len(numbers))}"
+
+        return tuple(self._names.sub(number, _LABELS.sub("", text)) for _, text in self.lines)
+
+
+def compare_text(before: Listing | None, after: Listing | None) -> list[LinePair]:
+    if before is None or after is None:
+        removed = [LinePair(line, None, "removed") for line in Code(before).lines] if before else []
+        return [LinePair(None, line, "added") for line in Code(after).lines] if after else removed
+    old, new = Code(before), Code(after)
+    if before.language != after.language:  # side by side, since every line would differ
+        return [LinePair(a, b, "same") for a, b in zip_longest(old.lines, new.lines)]
+    rewired = old.blanked == new.blanked
+    keys = (list(old.renamed), list(new.renamed)) if rewired else (old.blanked, new.blanked)
+    pairs = []
+    for same, ours, theirs in _stretches(*keys):
+        for a, b in zip_longest(old.lines[ours], new.lines[theirs]):
+            status: Status = (
+                "same" if same else "changed" if a and b else "removed" if a else "added"
+            )
+            pairs.append(LinePair(a, b, status))
+    return pairs
+
+
+def edited_words(before: str, after: str) -> tuple[list[Span], list[Span]]:
+    """Where in each of two lines they differ, made-up names aside."""
+    old, new = (list(_WORD.finditer(line)) for line in (before, after))
+    keys = (["_" if word["name"] else word[0] for word in words] for words in (old, new))
+    spans: tuple[list[Span], list[Span]] = ([], [])
+    for same, *stretches in _stretches(*keys):
+        for found, words, stretch in zip(spans, (old, new), stretches, strict=True):
+            if not same and (edited := words[stretch]):
+                found.append((edited[0].start(), edited[-1].end()))
+    return spans
+
+
+def _stretches(old: list[str], new: list[str]) -> Iterator[tuple[bool, slice, slice]]:
+    head = _common(old, new)
+    tail = _common(old[head:][::-1], new[head:][::-1])
+    ours, theirs = old[head : len(old) - tail], new[head : len(new) - tail]
+    if (longest := max(len(ours), len(theirs))) > MOST_LINES:
+        raise Unavailable(
+            f"These texts differ over {longest:,} lines; at most {MOST_LINES:,} are compared."
+        )
+    yield True, slice(head), slice(head)
+    matcher = difflib.SequenceMatcher(None, ours, theirs, autojunk=longest > 1000)
+    for tag, a, a_end, b, b_end in matcher.get_opcodes():
+        yield tag == "equal", slice(head + a, head + a_end), slice(head + b, head + b_end)
+    yield True, slice(len(old) - tail, None), slice(len(new) - tail, None)
+
+
+def _common(old: list[str], new: list[str]) -> int:
+    unlike = (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(unlike, min(len(old), len(new)))

@@ -1,0 +1,85 @@
+"""What the listeners note while the cell runs, in words that are the same for both frameworks."""
+
+import contextlib
+import re
+import reprlib
+import sys
+import types
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+
+from kernelext.cell import files
+from kernelext.cell.sources import Frame
+from kernelext.model.recompiles import Change
+from kernelext.support.errors import first_line
+
+_REPR = reprlib.Repr()
+_REPR.maxstring = _REPR.maxother = 80
+
+
+@dataclass
+class Compiled:
+    framework: str
+    function: str
+    identity: Hashable  # tells functions of one name apart; for an operation, its call sites
+    frames: tuple[Frame, ...]  # the user's, outermost first
+    arguments: str = ""
+    changes: tuple[Change, ...] = ()
+    internal: bool = False
+    seconds: float = 0.0
+    details: str = ""
+    follows: "Compiled | None" = None  # the part before a graph break, recompiled for one reason
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A finding that isn't about one compilation."""
+
+    kind: str
+    frames: tuple[Frame, ...]
+    summary: str
+    fix: str = ""
+    details: str = ""
+
+
+@dataclass
+class Log:
+    compiled: list[Compiled] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
+
+    @contextlib.contextmanager
+    def shielded(self) -> Iterator[None]:
+        """A failure to explain becomes a finding: raised, it would end the user's cell."""
+        try:
+            yield
+        except Exception as error:
+            note = f"This report is incomplete. {first_line(error)}"
+            self.remarks.append(Remark("unavailable", user_frames(), note))
+
+
+def stack() -> Iterator[types.FrameType]:
+    """Innermost first, as far as the cell."""
+    frame = sys._getframe().f_back
+    while frame is not None and frame.f_globals.get("__name__") != __package__:
+        yield frame
+        frame = frame.f_back
+
+
+def user_frames() -> tuple[Frame, ...]:
+    frames = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in stack()]
+    return tuple(frame for frame in reversed(frames) if files.is_users(frame[0]))
+
+
+def variable_for(matches: Callable[[object], bool]) -> str | None:
+    """What the caller's globals call a compiled function that has no name of its own."""
+    scope = next((f.f_globals for f in stack() if files.is_users(f.f_code.co_filename)), {})
+    return next((k for k, v in list(scope.items()) if not k.startswith("_") and matches(v)), None)
+
+
+def brief(value: object) -> str:
+    """A short `repr` with no address."""
+    if isinstance(value, types.FunctionType | type):
+        return value.__name__
+    if type(value).__repr__ is object.__repr__:
+        return f"<{type(value).__name__}>"
+    return re.sub(r" at 0x[0-9a-f]+", "", " ".join(_REPR.repr(value).split()))

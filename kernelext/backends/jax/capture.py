@@ -1,0 +1,149 @@
+"""Stages a cell for inspection, leaving the notebook as it was, and transforms it."""
+
+import dataclasses
+from typing import Any
+
+import jax
+from jax._src import core
+
+from kernelext.backends.jax import refs, sharding, sparse, transforms
+from kernelext.backends.jax.groups import user_frames
+from kernelext.backends.jax.staging import NEEDS_VALUE, Staged, stage
+from kernelext.cell.framework import no_arrays
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Found, Reach
+from kernelext.cell.request import Request
+from kernelext.cell.snapshot import untouched
+from kernelext.cell.sources import Sources
+from kernelext.model import Finding
+from kernelext.support.errors import at_line
+
+_NO_OUTPUTS = (
+    "The cell outputs no array, so XLA drops all that has no effect. "
+    "End it in an expression, or name its outputs with --returns."
+)
+_IGNORED_PUT = (
+    "Under jax.jit, device_put doesn't shard over Auto axes. "
+    "Use jax.lax.with_sharding_constraint, or put the array in an earlier cell."
+)
+
+
+def capture(
+    program: Program, request: Request, with_outputs: bool = False
+) -> tuple[Staged, tuple[Finding, ...]]:
+    """`with_outputs` keeps the cell's own outputs before its gradients."""
+    reach = Reach.of(program)
+    function = program.for_inspection(request.returns, reach.helpers_use, unless_ref)
+    abstract = any(isinstance(f.value, jax.ShapeDtypeStruct) for f in reach.arrays["jax"].values())
+    stopped: list[Finding] = []
+    grown: list[Finding] = []
+
+    def body(stand_ins: dict[int, Any]) -> list[Found]:
+        try:
+            outputs = _arrays_in(function(*program.arguments(function)), stand_ins)
+        except NEEDS_VALUE as error:
+            if not abstract:
+                error.args = (needs_value(error),)
+                raise
+            message = f"The trace ends here. {needs_value(error)}"
+            stopped.append(Finding("incomplete", program.line_of(error), message))
+            return []
+        if request.returns or request.transforms:
+            return outputs
+        return outputs + _stored(reach, [*stand_ins.values(), *(f.value for f in outputs)])
+
+    with untouched(reach) as snapshot, sparse.watching_growth(program, reach, grown):
+        snapshot.save_values()
+        levels, examples = transforms.examples(reach, request)
+        staged = stage(reach, body, examples)
+    _refuse_frozen(staged, program)
+    if stopped:
+        staged = _with_loose_ends(staged)
+    elif not staged.jaxpr.eqns and not staged.inputs:
+        raise no_arrays(program)
+    elif request.transforms:
+        with untouched(reach):  # custom derivative rules are the user's code too
+            staged = transforms.apply(staged, request, levels, with_outputs)
+        has_jvp = any(each.kind == "jvp" for each in request.transforms)
+        for eqn in transforms.without_forward_rule(staged.jaxpr) if has_jvp else ():
+            message = "--jvp can't go through a `custom_vjp` function, which has no forward rule."
+            raise at_line(_line(eqn, program), message)
+    findings = [*dict.fromkeys(grown), *stopped]
+    if not (stopped or staged.outputs or staged.jaxpr.effects):
+        findings.append(Finding("no_outputs", program.body[-1].lineno, _NO_OUTPUTS))
+    puts = (_line(eqn, program) for eqn in staged.jaxpr.eqns if sharding.ignored_puts(eqn))
+    findings += (Finding("sharding", line, _IGNORED_PUT) for line in dict.fromkeys(puts))
+    used = sparse.among(reach, staged.inputs)
+    return dataclasses.replace(staged, sparse_inputs=used), tuple(findings)
+
+
+def needs_value(error: Exception) -> str:
+    """JAX's own message goes on to blame arguments of a function that the user never wrote."""
+    if advice := sparse.missing_nse(error):
+        return advice
+    if isinstance(error, jax.errors.TracerArrayConversionError):
+        advice = "use jax.numpy in place of NumPy"
+    reason = str(error).split("\n")[0].split(". See ")[0].rstrip(".")
+    advice = advice or "select with jnp.where, or branch with lax.cond"
+    return f"{reason}. Python can't see an array's value while it is traced: {advice}."
+
+
+class _NoItems:
+    def __getitem__(self, index: Any) -> None:
+        return None
+
+
+def unless_ref(container: Any) -> Any:
+    """To output the target of a last `r[0] = 1` would be a read that its author never wrote."""
+    return _NoItems() if isinstance(getattr(container, "ref", container), jax.Ref) else container
+
+
+def _arrays_in(outputs: dict[str, Any], stand_ins: dict[int, Any]) -> list[Found]:
+    """A Ref that the cell made leaves it as its contents. The notebook's own need no output."""
+    found = Reach(through_code=False)
+    found.add([Found(label or "result", value) for label, value in outputs.items()])
+    given = set(map(id, stand_ins.values()))
+    return [
+        Found(label, jax.freeze(value) if isinstance(value, jax.Ref) else value)
+        for label, value in found.arrays["jax"].values()
+        if not isinstance(value, jax.ShapeDtypeStruct)
+        and not (isinstance(value, jax.Ref) and id(value) in given)
+    ]
+
+
+def _stored(reach: Reach, known: list[Any]) -> list[Found]:
+    """What the cell put in the notebook's objects, as a Flax step does. XLA would drop it."""
+    trace, seen = core.find_top_trace(()), set(map(id, known))
+    return [
+        Found(f"new {label}", value)
+        for key, (label, value) in reach.newcomers().arrays["jax"].items()
+        if key not in seen and isinstance(value, jax.core.Tracer) and value._trace is trace
+        if not isinstance(value, jax.Ref)
+    ]
+
+
+def _with_loose_ends(staged: Staged) -> Staged:
+    """Output what a stopped trace had computed and not yet used."""
+    jaxpr = staged.jaxpr
+    used = {atom for eqn in jaxpr.eqns for atom in eqn.invars if isinstance(atom, core.Var)}
+    eqns, ends = [], []
+    for eqn in jaxpr.eqns:
+        outvars = [core.Var(v.aval) if isinstance(v, core.DropVar) else v for v in eqn.outvars]
+        eqns.append(eqn.replace(outvars=outvars))
+        ends += [v for v in outvars if v not in used and isinstance(v.aval, jax.core.ShapedArray)]
+    jaxpr = jaxpr.replace(eqns=eqns, outvars=ends)
+    return dataclasses.replace(staged, jaxpr=jaxpr, outputs=["unfinished"] * len(ends))
+
+
+def _line(eqn: Any, program: Program) -> int | None:
+    return Sources(program).cell_line((f.filename, f.line) for f in user_frames(eqn))
+
+
+def _refuse_frozen(staged: Staged, program: Program) -> None:
+    for use, freeze in refs.uses_after_freeze(staged.jaxpr):
+        where = f" on line {line}" if (line := _line(freeze, program)) else ""
+        raise at_line(
+            _line(use, program),
+            f"this uses a Ref that was frozen{where}, which leaves it undefined. "
+            "Use the array that `jax.freeze` returned.",
+        )

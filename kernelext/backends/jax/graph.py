@@ -1,0 +1,124 @@
+"""A JAX cell's graphs: `jaxpr`, whose equations are the origins, and `discharged`."""
+
+import collections
+import dataclasses
+import functools
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import core
+from jax._src.state.discharge import discharge_state
+
+from kernelext.backends.jax import refs, sharding, sparse
+from kernelext.backends.jax.groups import UserFrame, user_frames
+from kernelext.backends.jax.jaxprs import ClosedJaxpr
+from kernelext.backends.jax.reader import Reader
+from kernelext.backends.jax.staging import Staged
+from kernelext.backends.jax.xla.program import AbstractProgram, Tags
+from kernelext.cell.sources import Sources
+from kernelext.model import Node, Origin, Place, Stage
+from kernelext.support.errors import Unavailable, first_line
+from kernelext.support.garbage import uncollected
+
+_MOST_VALUES = 6
+
+
+@uncollected()
+def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
+    tags = Tags()
+
+    known: dict[int, tuple[Place, ...]] = {}
+    touching = functools.cache(lambda: _by_variable(staged.jaxpr))
+
+    @functools.cache
+    def at(*frames: UserFrame) -> tuple[Place, ...]:
+        return sources.places((f.filename, f.line) for f in frames)
+
+    def own(eqn: Any) -> tuple[Place, ...]:
+        if id(eqn) not in known:
+            known[id(eqn)] = at(*user_frames(eqn))
+        return known[id(eqn)]
+
+    def place(eqns: tuple[Any, ...], backward: bool) -> tuple[Origin, ...]:
+        places = [place for eqn in eqns for place in own(eqn)]
+        if not places and not user_frames(eqns[0]):  # a flag's: a tangent, or the outputs' sum
+            places += next(filter(None, map(own, _nearest(eqns[0], touching()))), ())[:1]
+        origin = sources.origin(places)
+        tags.record(tuple(map(tags.of, eqns)), origin, backward)
+        return (origin,)
+
+    inputs = sparse.terminals(staged.inputs, staged.sparse_inputs)
+    stage = Reader(staged.jaxpr, place).stage("jaxpr", inputs, staged.outputs)
+    # Constants move to the host, so that a result keeps no device memory alive.
+    consts = [np.asarray(c) if _is_plain_array(c) else c for c in staged.consts]
+    stage = _with_values(stage, consts)
+    labels = tuple(found.label for found in staged.inputs)
+    placement, outputs = staged.placement, tuple(staged.outputs)
+    if placement:
+        stage = sharding.on_terminals(stage, staged.inputs)
+    return stage, AbstractProgram(staged.jaxpr, consts, labels, outputs, tags, placement=placement)
+
+
+def _with_values(stage: Stage, consts: list[Any]) -> Stage:
+    """The program's own constants come first. A checksum tells long ones apart."""
+    values = iter(consts)
+
+    def described(node: Node) -> Node:
+        value = next(values, None) if node.op == "constant" else None
+        if not isinstance(value, np.ndarray):  # such as a Ref, or a key
+            return node
+        flat = np.ascontiguousarray(value).reshape(-1)
+        shown = " ".join(map(str, flat[:_MOST_VALUES]))
+        if flat.size > _MOST_VALUES:
+            shown += f" … (CRC {zlib.crc32(flat.view(np.uint8).data):08x})"
+        return dataclasses.replace(node, details=(("value", shown),))
+
+    return dataclasses.replace(stage, terminals=tuple(map(described, stage.terminals)))
+
+
+def _by_variable(jaxpr: Any) -> dict[Any, list[Any]]:
+    """The equation that makes each variable, and then those that use it."""
+    touching = collections.defaultdict(list)
+    for eqn in jaxpr.eqns:
+        for atom in (*eqn.outvars, *eqn.invars):
+            if isinstance(atom, core.Var):
+                touching[atom].append(eqn)
+    return touching
+
+
+def _nearest(eqn: Any, touching: dict[Any, list[Any]]) -> Iterator[Any]:
+    found, seen = [eqn], {id(eqn)}
+    for each in found:
+        yield each
+        for atom in (*each.invars, *each.outvars):
+            beside = touching.get(atom, ()) if isinstance(atom, core.Var) else ()
+            found += [other for other in beside if id(other) not in seen]
+            seen.update(map(id, beside))
+
+
+def _is_plain_array(value: Any) -> bool:
+    return isinstance(value, jax.Array) and not jax.dtypes.issubdtype(
+        value.dtype, jax.dtypes.extended
+    )
+
+
+def discharged(program: AbstractProgram, inputs: list[sparse.Input]) -> Stage:
+    """The same program made pure: each Ref's contents go in, and come out again at the end."""
+
+    def place(eqns: tuple[Any, ...], backward: bool) -> tuple[Origin, ...]:
+        return program.tags.origins("".join(str(eqn.source_info.name_stack) for eqn in eqns))
+
+    tagged = program.tagged(keep_frames=True)
+    try:
+        with program.as_traced():
+            pure = discharge_state(ClosedJaxpr(tagged, program.consts)).jaxpr
+    except Exception as error:
+        raise Unavailable(f"JAX can't discharge these Refs. {first_line(error)}") from error
+    changed = (
+        label for label, v in zip(program.inputs, tagged.invars, strict=True) if refs.is_ref(v)
+    )
+    outputs = [*program.outputs, *(f"new {label}" for label in changed)]
+    return Reader(pure, place).stage("discharged", inputs, outputs)

@@ -1,0 +1,76 @@
+"""JAX's devices, under the names that the magics take."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import jax
+from jax._src import xla_bridge
+
+from kernelext.model import Device
+from kernelext.targets.card import Card
+
+# Apple's plugins each chose a name, and a letter case.
+_KINDS = {"cpu": "cpu", "cuda": "cuda", "gpu": "cuda", "rocm": "cuda"}
+_KINDS |= dict.fromkeys(("mps", "metal", "mtl", "mlx"), "mps")
+
+
+class Attached(NamedTuple):
+    description: str
+    platform: str
+    device: Any
+
+
+def attached() -> dict[str, Attached]:
+    """Every back end is asked, as a plugin may leave the CPU as the default."""
+    return {
+        f"{_KINDS[platform.lower()]}:{index}": Attached(device.device_kind, platform, device)
+        for platform, client in xla_bridge.backends().items()
+        if platform.lower() in _KINDS
+        for index, device in enumerate(client.local_devices())
+    }
+
+
+def names() -> list[str]:
+    return list(attached())
+
+
+def name_of(devices: Collection[Any]) -> str:
+    """Of a mesh's devices together, such as "cpu:0-7" or "cuda:0,2"."""
+    used = [name.partition(":") for name, entry in attached().items() if entry.device in devices]
+    numbers = [int(number) for _, _, number in used]
+    is_range = len(numbers) > 1 and numbers[-1] - numbers[0] == len(numbers) - 1
+    spelled = f"{numbers[0]}-{numbers[-1]}" if is_range else ",".join(map(str, numbers))
+    return f"{used[0][0]}:{spelled}"
+
+
+def live_arrays() -> list[Any]:
+    """On every back end: `jax.live_arrays()` has only those of the default one."""
+    return [array for client in xla_bridge.backends().values() for array in client.live_arrays()]
+
+
+def describe() -> list[Device]:
+    return [Device("jax", name, entry.description) for name, entry in attached().items()]
+
+
+def card(name: str) -> Card:
+    """Just its name and make: XLA asks an attached device for the rest itself."""
+    description, platform, device = attached()[name]
+    capability = str(getattr(device, "compute_capability", "apple"))
+    arch = f"sm_{capability.replace('.', '')}" if platform == "cuda" else capability
+    return Card(description, arch, getattr(device, "core_count", 0))
+
+
+def is_started() -> bool:
+    return bool(xla_bridge.backends_are_initialized())
+
+
+def environment() -> dict[str, str]:
+    """The settings that another process needs to see the devices that this one would."""
+    values = {name: jax.config.values[name] for name in ("jax_platforms", "jax_num_cpu_devices")}
+    return {name.upper(): str(value) for name, value in values.items() if value not in (None, -1)}
+
+
+def probe() -> list[Device]:
+    # Only one process may hold a TPU, and its library calls out to the network as it loads.
+    xla_bridge._backend_factories.pop("tpu", None)
+    return describe()

@@ -1,0 +1,1 @@
+"""These modules observe `jax.jit` for `%%recompiles`."""

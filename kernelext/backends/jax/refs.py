@@ -1,0 +1,180 @@
+"""Refs and other effects in a jaxpr: their names, what is done to them, and in what order."""
+
+import ast
+import contextlib
+import functools
+import itertools
+import linecache
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+from jax._src import core, effects
+
+from kernelext.backends.jax.groups import UserFrame, is_transposed, scopes, user_frames
+from kernelext.backends.jax.xla.program import PALLAS
+
+_KINDS = {"get": "read", "swap": "write", "addupdate": "accumulate", "freeze": "free"}
+_KINDS |= {"free_ref": "free", "new_ref": "create", "empty_ref": "create"}
+_KINDS |= {"debug_print": "print", "pure_callback": "callback"}
+_BY_EFFECT = {"Accum": "accumulate", "Write": "write", "Read": "read", "Debug|IO": "callback"}
+_VARIABLE = re.compile(r"\b[a-z]+\b")
+_INDEXED = re.compile(r"(?<![:\w<{])[a-z]+((?:\[[^\]]*\])+)")
+
+
+def is_ref(atom: Any) -> bool:
+    return isinstance(atom.aval, jax.ref.AbstractRef)
+
+
+def has_any(jaxpr: Any) -> bool:
+    """Outside Pallas kernels, which stay as they are when the rest is made pure."""
+    inner = (
+        body
+        for eqn in jaxpr.eqns
+        if eqn.primitive.name not in PALLAS
+        for body in core.jaxprs_in_params(eqn.params)
+    )
+    made = any(_KINDS.get(eqn.primitive.name) == "create" for eqn in jaxpr.eqns)
+    return made or any(map(is_ref, jaxpr.invars)) or any(map(has_any, inner))
+
+
+def effect(eqn: Any) -> str | None:
+    """Of an equation with no body. Pallas has many, which are known only by their effects."""
+    if eqn.primitive.name in _KINDS or not eqn.effects:
+        return _KINDS.get(eqn.primitive.name)
+    names = " ".join(type(each).__name__ for each in eqn.effects)
+    return next((kind for word, kind in _BY_EFFECT.items() if re.search(word, names)), "effect")
+
+
+def is_ordered(eqn: Any) -> bool:
+    return any(map(effects.ordered_effects.contains, eqn.effects))
+
+
+def index(eqn: Any, printed: str, names: dict[Any, str]) -> str | None:
+    """From the equation as JAX prints it. A variable with none of `names` has that of the text."""
+    if not (match := _INDEXED.search(printed)):
+        return None
+    letters = list(dict.fromkeys(_VARIABLE.findall(match[1])))
+    operands = eqn.invars[1 if eqn.primitive.name == "get" else 2 :]
+    variables = list(dict.fromkeys(atom for atom in operands if isinstance(atom, core.Var)))
+    known = dict(zip(letters, variables, strict=True)) if len(letters) == len(variables) else {}
+    return _VARIABLE.sub(lambda found: names.get(known.get(found[0]), found[0]), match[1])
+
+
+def created_name(eqn: Any) -> str | None:
+    """The variable that a new Ref is assigned to. Those that a flag makes have a named scope."""
+    frames = user_frames(eqn)[::-1]
+    # A Ref's gradient is made where the Ref was last used.
+    last_use = map(_used, frames[:1] * is_transposed(eqn))
+    names = itertools.chain(last_use, map(_assigned, frames), reversed(scopes(eqn)))
+    name = next(filter(None, names), None)
+    return f"grad {name}" if name and is_transposed(eqn) else name
+
+
+def argument_names(eqn: Any, body: Any) -> list[str]:
+    """What a kernel or a loop's body calls its arguments."""
+    names = [name or "" for name in body.debug_info.arg_names or ()]
+    if len(names) != len(body.invars):
+        names = [""] * len(body.invars)
+    return [name or f"argument {at}" for at, name in enumerate(names)]
+
+
+def _assigned(frame: UserFrame) -> str | None:
+    def paired(target: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+            for pair in zip(target.elts, value.elts, strict=False):
+                yield from paired(*pair)
+        else:
+            yield target, value
+
+    for node in _enclosing(frame):
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            pairs = paired(targets[0], node.value)
+            return next((ast.unparse(name) for name, value in pairs if _holds(value, frame)), None)
+    return None
+
+
+def _used(frame: UserFrame) -> str | None:
+    """The `r` of `r[0]` or `freeze(r)`."""
+    for node in _enclosing(frame):
+        if isinstance(node, ast.Subscript):
+            return ast.unparse(node.value)
+        if isinstance(node, ast.Call) and node.args:
+            return None if "new_ref" in ast.unparse(node.func) else ast.unparse(node.args[0])
+    return None
+
+
+def _holds(node: Any, frame: UserFrame) -> bool:
+    at = (frame.line, frame.columns[0] or 0)
+    return bool(node) and (node.lineno, node.col_offset) <= at < (
+        node.end_lineno,
+        node.end_col_offset,
+    )
+
+
+def _enclosing(frame: UserFrame) -> list[Any]:
+    """Innermost first."""
+    nodes = _nodes("".join(linecache.getlines(frame.filename)))
+    return [node for node in reversed(nodes) if _holds(node, frame)]
+
+
+@functools.lru_cache(maxsize=16)
+def _nodes(source: str) -> list[Any]:
+    kinds = ast.Assign | ast.AnnAssign | ast.NamedExpr | ast.Subscript | ast.Call
+    try:
+        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, kinds)]
+    except SyntaxError:  # the file was edited after it was imported
+        return []
+
+
+class Order:
+    """The nodes that the next use of one Ref has to wait for."""
+
+    def __init__(self, name: str, *writes: int) -> None:
+        self.name = name
+        self.writes: tuple[int, ...] = writes
+        self.reads: tuple[int, ...] = ()
+        self.has_changed = False
+
+    def use(self, node: int, changes: bool) -> tuple[int, ...]:
+        after = (changes and self.reads) or self.writes
+        if changes:
+            self.writes, self.reads, self.has_changed = (node,), (), True
+        else:
+            self.reads += (node,)
+        return after
+
+
+@contextlib.contextmanager
+def alternatives(orders: list[Order]) -> Iterator[Callable[[], None]]:
+    """Call what it yields after each branch. None waits for another, and what follows, for all."""
+    before = {order: (order.writes, order.reads) for order in orders}
+    ends: dict[Order, list[tuple[int, ...]]] = {order: [] for order in orders}
+
+    def next_branch() -> None:
+        for order, start in before.items():
+            ends[order] += [order.writes, order.reads]
+            order.writes, order.reads = start
+
+    yield next_branch
+    for order, both in ends.items():
+        order.writes, order.reads = (tuple(dict.fromkeys(sum(both[at::2], ()))) for at in (0, 1))
+
+
+def has_dynamic_grid(eqn: Any) -> bool:
+    return bool(eqn.params["grid_mapping"].num_dynamic_grid_bounds)
+
+
+def uses_after_freeze(jaxpr: Any) -> Iterator[tuple[Any, Any]]:
+    """Each equation that uses a frozen Ref, with the one that froze it. JAX doesn't check."""
+    frozen: dict[Any, Any] = {}
+    for eqn in jaxpr.eqns:
+        if not eqn.effects:
+            continue
+        yield from ((eqn, frozen[a]) for a in eqn.invars if is_ref(a) and a in frozen)
+        if effect(eqn) == "free":
+            frozen[eqn.invars[0]] = eqn
+        for body in core.jaxprs_in_params(eqn.params):
+            yield from uses_after_freeze(body)

@@ -1,0 +1,148 @@
+"""Whether a staged cell spans several devices, and what its jaxpr says of each array's sharding."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import jax
+from jax._src import core
+from jax._src.mesh import get_concrete_mesh
+
+from kernelext.backends.jax.xla.placement import Placement, spelled
+from kernelext.cell.reach import Found
+from kernelext.model import Stage
+from kernelext.support.errors import UsageError
+
+
+def of_array(value: Any) -> Any:
+    """Its sharding, if that is over a mesh."""
+    sharding = getattr(value, "sharding", None)
+    is_named = isinstance(sharding, jax.NamedSharding) and not sharding.mesh.empty
+    return sharding if is_named else None
+
+
+def context() -> Any:
+    """The mesh that the notebook has set, or None."""
+    meshes = (get_concrete_mesh(), jax.sharding.get_abstract_mesh())
+    return next((mesh for mesh in meshes if not mesh.empty), None)
+
+
+@contextlib.contextmanager
+def watching_set_mesh() -> Iterator[list[Any]]:
+    """JAX forbids `jax.set_mesh` under a trace, so a block gets the mesh's axes instead.
+
+    The list gets the meshes, and the whole program is compiled for the first.
+    """
+    entered: list[Any] = []
+    called = []
+
+    @contextlib.contextmanager
+    def block(mesh: Any) -> Iterator[None]:
+        entered.append(mesh)
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            yield
+
+    def set_mesh(mesh: Any) -> Any:
+        called.append(mesh)
+        return block(mesh)
+
+    with (
+        mock.patch.object(jax, "set_mesh", set_mesh),
+        mock.patch.object(jax.sharding, "set_mesh", set_mesh),
+    ):
+        try:
+            yield entered
+        finally:  # also in place of the error that the missing mesh led to
+            if len(called) > len(entered):
+                raise UsageError(
+                    "A traced cell can't set the notebook's mesh. "
+                    "Write `with jax.set_mesh(mesh):`, or set it in an earlier cell."
+                )
+
+
+def placement(jaxpr: Any, inputs: Sequence[Found], context: Any) -> Placement | None:
+    """None for a program on one device, with no mesh."""
+    given = tuple(of_array(found.value) for found in inputs)
+    meshes = [*(each.mesh for each in given if each), *filter(None, [context]), *_meshes(jaxpr)]
+    concrete = [mesh for mesh in meshes if isinstance(mesh, jax.sharding.Mesh)]
+    if not concrete and all(mesh.size == 1 for mesh in meshes):
+        return None
+    return Placement((concrete or meshes)[0], context, given)
+
+
+def _meshes(jaxpr: Any) -> Iterator[Any]:
+    pending, seen = [jaxpr], set[int]()
+    while pending:
+        for eqn in pending.pop().eqns:
+            bodies = [b for b in core.jaxprs_in_params(eqn.params) if id(b) not in seen]
+            seen.update(map(id, bodies))
+            pending += bodies
+            for value in eqn.params.values():
+                for each in value if type(value) is tuple else [value]:
+                    mesh = each.mesh if isinstance(each, jax.NamedSharding) else each
+                    is_mesh = isinstance(mesh, jax.sharding.Mesh | jax.sharding.AbstractMesh)
+                    if is_mesh and not mesh.empty:
+                        yield mesh
+
+
+def ignored_puts(eqn: Any) -> dict[int, Any]:
+    """What a `device_put` asks of Auto axes, by operand. jax.jit doesn't act on that."""
+    asked = eqn.params["devices"] if eqn.primitive.name == "device_put" else ()
+    return {
+        at: each
+        for at, each in enumerate(asked)
+        if isinstance(each, jax.NamedSharding) and each.mesh.are_all_axes_auto and any(each.spec)
+    }
+
+
+def with_puts_honoured(jaxpr: Any) -> Any:
+    """A constraint follows each such `device_put`, so that it shards as in a plain cell."""
+    eqns = []
+    for eqn in jaxpr.eqns:
+        outvars, constraints = list(eqn.outvars), []
+        for at, asked in ignored_puts(eqn).items():
+            put = outvars[at] = core.Var(eqn.outvars[at].aval)
+            constrain = functools.partial(jax.lax.with_sharding_constraint, shardings=asked)
+            (constraint,) = jax.make_jaxpr(constrain)(put.aval).eqns
+            constraints.append(constraint.replace(invars=[put], outvars=[eqn.outvars[at]]))
+        eqns += [eqn.replace(outvars=outvars), *constraints]
+    return jaxpr.replace(eqns=eqns)
+
+
+def of_type(aval: Any) -> str | None:
+    """Only Explicit axes are part of a type."""
+    sharding = of_array(aval)
+    if sharding and jax.sharding.AxisType.Explicit in sharding.mesh.axis_types:
+        return spelled(sharding.spec, aval.ndim)
+    return None
+
+
+def of_equation(eqn: Any) -> str | None:
+    """Of its first output."""
+    if not eqn.outvars:
+        return None
+    aval, name = eqn.outvars[0].aval, eqn.primitive.name
+    if name == "shard_map":
+        return spelled(eqn.params["out_specs"][0], aval.ndim)
+    key = {"sharding_constraint": "sharding", "jit": "out_shardings"}.get(name)
+    asked = eqn.params.get(key)
+    asked = asked[0] if type(asked) is tuple else asked
+    return spelled(asked.spec, aval.ndim) if isinstance(asked, jax.NamedSharding) else of_type(aval)
+
+
+def on_terminals(stage: Stage, inputs: Sequence[Found]) -> Stage:
+    """An input knows its Auto axes too, and an output is sharded as what it returns."""
+    given = {f.label: spelled(s.spec, f.value.ndim) for f in inputs if (s := of_array(f.value))}
+    known = {node.id: node.sharding for node in stage.nodes}
+    terminals = []
+    for node in stage.terminals:
+        sharding = node.sharding
+        if node.op == "input":
+            sharding = known[node.id] = given.get(node.name, sharding)
+        elif node.op == "output" and node.inputs and node.inputs[0].output == 0:
+            sharding = sharding or known.get(node.inputs[0].node)
+        terminals.append(dataclasses.replace(node, sharding=sharding))
+    return dataclasses.replace(stage, terminals=tuple(terminals))

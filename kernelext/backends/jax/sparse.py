@@ -1,0 +1,139 @@
+"""Sparse arrays among a cell's inputs, which JAX itself sees only as their buffers."""
+
+import contextlib
+import itertools
+import re
+import sys
+import traceback
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+
+import jax
+
+from kernelext.cell import files
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Found, Reach
+from kernelext.cell.request import Request, is_within
+from kernelext.features.sparse import readers
+from kernelext.model import Finding
+from kernelext.model.sparse.layout import Layout
+from kernelext.model.trace import Layouts
+from kernelext.support.errors import Unavailable, UsageError
+
+_BUFFERS = ("data", "indices", "indptr", "row", "col")
+_FROM_NOTHING = re.compile("fromdense|from_scipy|empty|eye|random|extract|sampled")
+
+
+@dataclass(frozen=True)
+class Input:
+    """What is drawn as one input: an array, or a sparse array with several buffers."""
+
+    label: str
+    positions: dict[int, int]  # which of its buffers each of the program's inputs is
+    layout: str | None = None  # "BCSR[8,6]"
+    buffers: dict[str, Any] = field(default_factory=dict)  # their types
+
+
+def found_in(reach: Reach) -> Iterator[Found]:
+    if module := sys.modules.get("jax.experimental.sparse"):
+        yield from (
+            f for f in reach.objects.values() if issubclass(type(f.value), module.JAXSparse)
+        )
+
+
+def among(reach: Reach, inputs: list[Found]) -> list[Found]:
+    """Those with a buffer that the program reads."""
+    read = {id(found.value) for found in inputs}
+    return [f for f in found_in(reach) if read.intersection(map(id, vars(f.value).values()))]
+
+
+def drop_mapped_axes(reach: Reach, request: Request) -> None:
+    """A mapped array's own shape must agree with its buffers'. Call it inside a snapshot."""
+    named = [each for transform in request.transforms for each in transform.axes]
+    for label, array in found_in(reach):
+        axes = [axis for name, axis in named if is_within(label, name)]
+        if any(axes) or len(axes) > getattr(array, "n_batch", 0):
+            raise UsageError(
+                f"--vmap maps a sparse array over its first batch axis only. Make `{label}` "
+                "with `n_batch=1`, and leave out the axis."
+            )
+        array.shape = array.shape[len(axes) :]
+
+
+@contextlib.contextmanager
+def watching_growth(program: Program, reach: Reach, findings: list[Finding]) -> Iterator[None]:
+    """Most operations that multiply the stored values have no primitive, so watch the results."""
+    if not (module := sys.modules.get("jax.experimental.sparse")):
+        yield
+        return
+    create = module.JAXSparse.__init__
+    largest = max((found.value.data.size for found in found_in(reach)), default=0)
+
+    def created(array: Any, buffers: Any, **rest: Any) -> None:
+        nonlocal largest
+        create(array, buffers, **rest)
+        size, before = getattr(buffers[0], "size", 0), largest
+        largest = max(size, before)
+        if size <= 2 * before:
+            return
+        # Above this call are the array's constructor and then whatever asked for it.
+        stack = [(f.f_code, line) for f, line in traceback.walk_stack(sys._getframe(2))]
+        inside = list(itertools.takewhile(lambda at: not files.is_users(at[0].co_filename), stack))
+        line = next((n for code, n in stack if code.co_filename == program.filename), None)
+        if before and inside and not any(_FROM_NOTHING.search(c.co_name) for c, _ in inside):
+            message = (
+                f"This makes a sparse array of {size:,} stored values, from at most {before:,}."
+            )
+            findings.append(
+                Finding("growth", line, message + " `sum_duplicates(nse=...)` may shrink it.")
+            )
+
+    with mock.patch.object(module.JAXSparse, "__init__", created):
+        yield
+
+
+def terminals(inputs: list[Found], arrays: list[Found]) -> list[Input]:
+    """A buffer that several sparse arrays share goes with the first."""
+    owners: dict[int, tuple[Input, int]] = {}
+    for label, value in arrays:
+        buffers = {name: vars(value)[name] for name in _BUFFERS if name in vars(value)}
+        title = f"{type(value).__name__}[{','.join(map(str, value.shape))}]"
+        owner = Input(label, {}, title, {name: jax.typeof(b) for name, b in buffers.items()})
+        owners = {id(buffer): (owner, at) for at, buffer in enumerate(buffers.values())} | owners
+    drawn = {}
+    for position, (label, value) in enumerate(inputs):
+        owner, at = owners.get(id(value)) or (Input(label, {}), 0)
+        owner.positions[position] = at
+        drawn[id(owner)] = owner
+    return list(drawn.values())
+
+
+def layouts(arrays: list[Found]) -> Layouts:
+    return Layouts({label: _later(label, value) for label, value in arrays})
+
+
+def _later(label: str, value: Any) -> Callable[[], Layout]:
+    """A trace keeps no device memory alive, so it can read the array only while that lives."""
+    reference = weakref.ref(value)
+
+    def read() -> Layout:
+        if (array := reference()) is None:
+            raise Unavailable(f"The array that `{label}` named is gone. Run the cell again.")
+        return Layout(readers.read(array, copy=True), label)
+
+    return read
+
+
+def missing_nse(error: Exception) -> str | None:
+    if not isinstance(error, jax.errors.ConcretizationTypeError) or "nse argument" not in str(
+        error
+    ):
+        return None
+    return (
+        "The number of stored entries is part of a sparse array's shape, and values can't be "
+        "counted while they are traced. Pass an upper bound, as in `fromdense(x, nse=100)`: "
+        "spare slots become padding, and entries past it are dropped."
+    )

@@ -1,0 +1,143 @@
+"""Runs a cell's Python with tracers standing where its arrays are."""
+
+import contextlib
+import dataclasses
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+
+import jax
+import numpy as np
+from jax._src import core
+
+from kernelext.backends.jax import sharding, user_caches
+from kernelext.backends.jax.jaxprs import ClosedJaxpr
+from kernelext.backends.jax.xla.placement import Placement
+from kernelext.cell.reach import Found, Reach
+
+NEEDS_VALUE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
+
+
+@dataclass(frozen=True)
+class Staged:
+    jaxpr: Any  # its invars are `inputs`, and its constvars `consts`
+    consts: list[Any]
+    inputs: list[Found]
+    outputs: list[str]  # labels
+    sparse_inputs: list[Found] = field(default_factory=list)
+    mesh: Any = field(default_factory=sharding.context)  # what `jax.set_mesh` set for it
+
+    @property
+    def placement(self) -> Placement | None:
+        return sharding.placement(self.jaxpr, self.inputs, self.mesh)
+
+
+def stage(
+    reach: Reach,
+    body: Callable[[dict[int, Any]], list[Found]],
+    retyped: Sequence[tuple[Found, Any]] = (),
+) -> Staged:
+    """`body` gets each array's tracer by the array's id, runs the cell, and lists its outputs.
+
+    The tracers of `retyped` arrays get those types. The caller must put the arrays back.
+    """
+    types = {key: (f, f.value) for key, f in reach.arrays["jax"].items() if is_alive(f.value)}
+    types |= {id(found.value): (found, aval) for found, aval in retyped}
+    arrays = [found for found, _ in types.values()]
+    labels: list[str] = []
+    top_level = core.get_opaque_trace_state()
+
+    def cell(*tracers: Any) -> list[Any]:
+        stand_ins = {id(found.value): t for found, t in zip(arrays, tracers, strict=True)}
+        reach.replace(stand_ins)
+        with _passing_for(top_level):
+            outputs = body(stand_ins)
+        labels.extend(found.label for found in outputs)
+        return [found.value for found in outputs]
+
+    # The whole program is waited for, if it runs at all.
+    no_wait = mock.patch.object(jax.core.Tracer, "block_until_ready", lambda t: t, create=True)
+    with user_caches.apart(), no_wait, sharding.watching_set_mesh() as meshes:
+        closed = jax.make_jaxpr(cell)(*(example for _, example in types.values()))
+    staged = _only_what_is_read(closed, arrays, reach, labels)
+    return dataclasses.replace(staged, mesh=meshes[0]) if meshes else staged
+
+
+def _passing_for(outer: Any) -> contextlib.AbstractContextManager[Any]:
+    """Flax lets an object change only under the trace that made it, and ours isn't the user's."""
+    ask = core.get_opaque_trace_state
+    ours = ask()
+
+    def answer(*args: Any, **kwargs: Any) -> Any:
+        state = ask(*args, **kwargs)
+        return outer if state == ours else state
+
+    # Never import it: from jax 0.12 that changes jit's key, and the user's functions compile again.
+    if (public := sys.modules.get("jax.extend.core")) is None:
+        return contextlib.nullcontext()
+    return mock.patch.object(public, "get_opaque_trace_state", answer)
+
+
+def restage(function: Callable[..., Any], inputs: list[Found], outputs: list[str]) -> Staged:
+    with user_caches.apart():
+        closed = jax.make_jaxpr(function)(*(found.value for found in inputs))
+    return Staged(
+        _without_values(closed.jaxpr, closed.jaxpr.constvars), list(closed.consts), inputs, outputs
+    )
+
+
+def is_alive(array: Any) -> bool:
+    """A donated array, or a tracer that leaked earlier, stays in place and fails if it's used."""
+    if isinstance(array, jax.core.Tracer):
+        return False
+    return not (isinstance(array, jax.Array) and array.is_deleted())
+
+
+def _only_what_is_read(closed: Any, arrays: list[Found], reach: Reach, labels: list[str]) -> Staged:
+    jaxpr = closed.jaxpr
+    atoms = itertools.chain(jaxpr.outvars, *(eqn.invars for eqn in jaxpr.eqns))
+    read = {atom for atom in atoms if isinstance(atom, core.Var)}
+    inputs = {var: found for var, found in zip(jaxpr.invars, arrays, strict=True) if var in read}
+    consts = {}
+    for var, const in zip(jaxpr.constvars, closed.consts, strict=True):
+        if label := _label_of(const, reach):
+            inputs[var] = Found(label, const)
+        else:
+            consts[var] = const
+    jaxpr = jaxpr.replace(
+        constvars=list(consts),
+        invars=list(inputs),
+        debug_info=jaxpr.debug_info.with_unknown_names(),
+    )
+    return Staged(
+        _without_values(jaxpr, consts), list(consts.values()), list(inputs.values()), labels
+    )
+
+
+def _without_values(jaxpr: Any, constvars: Iterable[Any]) -> Any:
+    """From jax 0.12 a constant is an input with something attached. An array would stay alive."""
+    is_closed = isinstance(jaxpr, ClosedJaxpr)
+    return ClosedJaxpr(jaxpr, [var.aval for var in constvars]) if is_closed else jaxpr
+
+
+def _label_of(const: Any, reach: Reach) -> str | None:
+    """NumPy arrays get no tracer, as NumPy code needs their values: they arrive as constants."""
+    if isinstance(const, jax.Array | jax.Ref):
+        found = reach.arrays["jax"].get(id(const))
+        return found.label if found else None
+    host = np.asarray(const)
+    same_shape = [f for f in reach.arrays["numpy"].values() if f.value.shape == host.shape]
+    for label, array in sorted(same_shape, key=lambda f: not np.may_share_memory(f.value, host)):
+        # JAX narrows a 64-bit array into a copy, so identity can't tell.
+        narrowed = array.dtype.kind in "biufcV" and jax.dtypes.canonicalize_dtype(array.dtype)
+        if narrowed == host.dtype and array.astype(narrowed).tobytes() == host.tobytes():
+            return label
+    return None

@@ -1,0 +1,153 @@
+"""Parses optimized HLO. It is read as text because XLA's Python objects don't expose metadata."""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+from kernelext.backends.jax.xla.program import Tags
+from kernelext.model import Origin, Value
+
+_HEADER = re.compile(r"(ENTRY )?%(\S+) .*\{$")
+_INSTRUCTION = re.compile(r"\s+(ROOT )?%(\S+) = (\(.*?\)|\S+) ([\w-]+)\((.*?)\)(?:, (.*))?$")
+_METADATA = re.compile(r', metadata=\{((?:[^"}]|"(?:[^"\\]|\\.)*")*)\}')
+_SHAPE = re.compile(r"([a-z]\w*)\[([\d,]*)\]")
+_NAME = re.compile(r"%([\w.\-$]+)")
+_LONGEST_LINE = 4000
+_KINDS = {"f": "float", "bf": "bfloat", "s": "int", "u": "uint", "c": "complex"}
+
+
+@dataclass
+class Instruction:
+    name: str
+    opcode: str
+    values: tuple[Value, ...]
+    arguments: str
+    attributes: str
+    scope: str
+    origins: tuple[Origin, ...]
+    line: int
+    is_root: bool
+
+    @property
+    def operands(self) -> list[str]:
+        return _NAME.findall(self.arguments)
+
+    @property
+    def callees(self) -> list[str]:
+        attributes = self.attributes.partition("backend_config=")[0]
+        return _NAME.findall(re.sub(r'control-predecessors=\{.*?\}|"[^"]*"', "", attributes))
+
+    @property
+    def nbytes(self) -> int:
+        def bits(dtype: str) -> int:
+            return int(width[0]) if (width := re.search(r"\d+", dtype)) else 8
+
+        return sum(math.prod(map(int, shape)) * bits(dtype) // 8 for shape, dtype in self.values)
+
+
+@dataclass
+class Computation:
+    first_line: int
+    instructions: dict[str, Instruction] = field(default_factory=dict)
+
+    @property
+    def lines(self) -> range:
+        return range(self.first_line, self.first_line + len(self.instructions) + 2)
+
+
+@dataclass
+class Module:
+    lines: list[str] = field(default_factory=list)  # without metadata, which links replace
+    computations: dict[str, Computation] = field(default_factory=dict)
+    entry: str = ""
+
+    def links(self) -> dict[int, tuple[Origin, ...]]:
+        every = (i for c in self.computations.values() for i in c.instructions.values())
+        return {i.line: i.origins for i in every if i.origins}
+
+
+def parse(text: str, tags: Tags) -> Module:
+    module, current = Module(), None
+    for line in text.splitlines():
+        metadata = _METADATA.search(line)
+        line = _METADATA.sub("", line)
+        if line.startswith("HloModule"):
+            module.lines.append(line.partition(",")[0])
+        elif header := _HEADER.match(line):
+            module.lines += ["", line]
+            current = module.computations[header[2]] = Computation(len(module.lines))
+            module.entry = header[2] if header[1] else module.entry
+        elif current and line.startswith("}"):
+            module.lines.append(line)
+            current = None
+        elif current and (match := _INSTRUCTION.match(line)):
+            # A Pallas kernel's bytecode is in the line.
+            module.lines.append(line if len(line) < _LONGEST_LINE else f"{line[:_LONGEST_LINE]}...")
+            root, name, shape, opcode, arguments, attributes = match.groups(default="")
+            scope = (
+                "".join(re.findall(r'op_name="((?:[^"\\]|\\.)*)"', metadata[1])) if metadata else ""
+            )
+            current.instructions[name] = Instruction(
+                name,
+                opcode,
+                _values(shape),
+                arguments,
+                attributes,
+                scope,
+                tags.origins(scope),
+                len(module.lines),
+                bool(root),
+            )
+    for computation in module.computations.values():
+        for instruction in computation.instructions.values():
+            if instruction.opcode == "fusion":
+                fused = module.computations[instruction.callees[0]].instructions.values()
+                origins = [o for i in fused if i.opcode not in _PLUMBING for o in i.origins]
+                instruction.origins = tuple(dict.fromkeys(origins)) or instruction.origins
+    fusions = (i for c in module.computations.values() for i in c.instructions.values())
+    bodies = {i.callees[0] for i in fusions if i.opcode == "fusion"}
+    for name in module.computations.keys() - bodies:
+        _inherit(module, module.computations[name])
+    return module
+
+
+def _inherit(module: Module, computation: Computation) -> None:
+    """XLA's own copies and rewritten convolutions have no scope. They serve their first reader."""
+    readers: dict[str, tuple[Origin, ...]] = {}
+    for instruction in reversed(computation.instructions.values()):
+        origins = instruction.origins or readers.get(instruction.name, ())
+        if instruction.opcode not in _PLUMBING | _TUPLES:
+            instruction.origins = origins
+        inside = _readers_inside(module, instruction) if instruction.opcode == "fusion" else {}
+        for at, name in enumerate(instruction.operands) if origins else ():
+            readers[name] = inside.get(at) or origins
+
+
+def _readers_inside(module: Module, fusion: Instruction) -> dict[int, tuple[Origin, ...]]:
+    """By the position of an operand."""
+    fused = module.computations[fusion.callees[0]].instructions.values()
+    readers: dict[str, tuple[Origin, ...]] = {}
+    for instruction in reversed(fused):
+        if origins := instruction.origins or readers.get(instruction.name, ()):
+            readers |= dict.fromkeys(instruction.operands, origins)
+    return {int(i.arguments): readers.get(i.name, ()) for i in fused if i.opcode == "parameter"}
+
+
+# XLA shares one constant between all its users, and names it after the first.
+_PLUMBING = {"parameter", "constant"}
+_TUPLES = {"tuple", "get-tuple-element"}
+
+
+def _values(shape: str) -> tuple[Value, ...]:
+    def dtype(name: str) -> str:
+        if name == "pred":
+            return "bool"
+        match = re.fullmatch(r"([a-z]+)(\d+)(\w*)", name)
+        if not match or match[1] not in _KINDS:
+            return name
+        return f"{_KINDS[match[1]]}{match[2]}" + (f"_{match[3]}" if match[3] else "")
+
+    return tuple(
+        Value(tuple(int(size) for size in sizes.split(",") if size), dtype(name))
+        for name, sizes in _SHAPE.findall(shape)
+    )

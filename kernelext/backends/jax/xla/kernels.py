@@ -1,0 +1,97 @@
+"""Each fusion and library call of an optimized HLO module, as a Kernel."""
+
+import functools
+import re
+from collections.abc import Iterator
+
+from kernelext.backends.jax.xla import collectives
+from kernelext.backends.jax.xla.costs import flops, traffic
+from kernelext.backends.jax.xla.dumps import Dumps
+from kernelext.backends.jax.xla.hlo import Computation, Instruction, Module
+from kernelext.backends.jax.xla.hlo_graph import CONTROL_FLOW
+from kernelext.backends.jax.xla.program import Tags
+from kernelext.model import Kernel, Stages
+
+# These rename or arrange buffers, and launch nothing.
+_FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all"}
+_FREE |= {"opt-barrier", "add-dependency", "partition-id", "replica-id"}
+_LIBRARY_OPS = {"custom-call", "dot", "convolution", "fft", "sort"}
+_LIBRARY_FUSION = re.compile(r'"kind":"__(ynn|xnn|onednn|cudnn|cublas)')
+
+
+def read(module: Module, tags: Tags, dumps: Dumps) -> tuple[Kernel, ...]:
+    links = module.links()
+    kernels = []
+    twins: dict[str, str] = {}
+    for instruction, computation, enclosing in _launches(module, module.entry, ()):
+        fused = _fused(module, instruction)
+        lines = [
+            n for name in _callees(module, instruction) for n in module.computations[name].lines
+        ]
+        lines.append(instruction.line)
+        text = [module.lines[n - 1] for n in lines[:-1]] + [module.lines[lines[-1] - 1].strip()]
+        # XLA compiles identical fusions once, and a small loop as a whole.
+        twin = twins.setdefault(_anonymous(text), instruction.name)
+        symbol = next(filter(dumps.defines, (instruction.name, *enclosing, twin)), None)
+        library = _LIBRARY_FUSION.search(instruction.attributes) or (
+            instruction.opcode in _LIBRARY_OPS and not dumps.defines(instruction.name)
+        )
+        library = library or any(collectives.OPCODE.fullmatch(i.opcode) for i in fused)
+        target = re.search(r'custom_call_target="(.*?)"', instruction.attributes)
+        read_bytes, written = traffic(module, computation, instruction)
+        # The call line stands for the whole kernel only where there is no body to point into.
+        linked = lines[:-1] if instruction.opcode == "fusion" else lines
+        kernels.append(
+            Kernel(
+                instruction.name,
+                "library" if library else "hlo",
+                "\n".join(text),
+                {at: links[n] for at, n in enumerate(linked, 1) if n in links},
+                instruction.origins,
+                (target[1],) if target else tuple(dict.fromkeys(i.opcode for i in fused)),
+                backward=any(origin.id in tags.backward for origin in instruction.origins),
+                bytes_read=read_bytes,
+                bytes_written=written,
+                flops=flops(module, computation, instruction),
+                stages=Stages(
+                    dumps.stage_names if symbol and not library else (),
+                    functools.partial(dumps.of_kernel, symbol or "", instruction.origins),
+                ),
+            )
+        )
+    return tuple(kernels)
+
+
+def _anonymous(lines: list[str]) -> str:
+    numbers: dict[str, int] = {}
+    text = "\n".join(line for line in lines[:-1] if line.startswith(" ")) or lines[-1]
+    return re.sub(r"%[\w.\-]+", lambda name: str(numbers.setdefault(name[0], len(numbers))), text)
+
+
+def _launches(
+    module: Module, name: str, enclosing: tuple[str, ...]
+) -> Iterator[tuple[Instruction, Computation, tuple[str, ...]]]:
+    computation = module.computations[name]
+    for instruction in computation.instructions.values():
+        if instruction.opcode in CONTROL_FLOW:
+            for callee in instruction.callees:
+                yield from _launches(module, callee, (instruction.name, *enclosing))
+        elif instruction.opcode not in _FREE and not instruction.opcode.endswith("-done"):
+            yield instruction, computation, enclosing
+
+
+def _fused(module: Module, instruction: Instruction) -> list[Instruction]:
+    if instruction.opcode not in ("fusion", "async-start"):
+        return [instruction]
+    inner = module.computations[instruction.callees[0]].instructions.values()
+    return [i for i in inner if i.opcode not in _FREE]
+
+
+def _callees(module: Module, instruction: Instruction) -> list[str]:
+    """The computations that an instruction needs, each after those that it needs itself."""
+    names: list[str] = []
+    for name in instruction.callees:
+        for inner in module.computations[name].instructions.values():
+            names += _callees(module, inner)
+        names.append(name)
+    return list(dict.fromkeys(names))

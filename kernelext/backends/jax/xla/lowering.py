@@ -1,0 +1,144 @@
+"""One program's way through XLA for one target. It is shared by all traces of that program."""
+
+import tempfile
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+
+from kernelext.backends.jax import jax_devices
+from kernelext.backends.jax.xla import custom_calls
+from kernelext.backends.jax.xla.direct import Compiled, compile_on, output_specs
+from kernelext.backends.jax.xla.dumps import Dumps, compiler_options
+from kernelext.backends.jax.xla.program import AbstractProgram
+from kernelext.support import progress
+from kernelext.support.caches import Recent
+from kernelext.support.errors import Unavailable, first_line
+from kernelext.targets import needs
+from kernelext.targets.table import Target
+from kernelext.worker import helper
+
+T = TypeVar("T")
+
+CODE_STAGES = {"cpu": ("llvm", "asm"), "cuda": ("llvm", "ptx")}
+_PLUGIN = f"the CUDA plugin: {needs.GET_PLUGIN}"
+_kept: "Recent[Lowering]" = Recent(8)
+
+
+def lowering(program: AbstractProgram, target: Target) -> "Lowering":
+    return _kept.get((program.key, target), lambda: Lowering(program, target))
+
+
+def _obstacle(target: Target) -> str | None:
+    """Why there can be no optimized HLO for this target."""
+    if target.kind == "metal":
+        return "JAX's Apple plugins compile StableHLO without showing their Metal source."
+    if target.attached:
+        return None
+    if target.kind != "cuda":
+        return f"XLA compiles for {target.name} only on that device, so its fusions aren't known."
+    return f"XLA's fusions for {target.name} need {_PLUGIN}" if _lacks_plugin(target) else None
+
+
+def _lacks_plugin(target: Target) -> bool:
+    return target.kind == "cuda" and not needs.has_plugin()
+
+
+class Lowering:
+    def __init__(self, program: AbstractProgram, target: Target) -> None:
+        self._program, self._target = program, target
+        self._attached = (
+            jax_devices.attached()[f"{target.device_type}:0"] if target.attached else None
+        )
+
+    @cached_property
+    def stablehlo(self) -> str:
+        """With the locations that hold the tags."""
+        return str(self._lowered.as_text(debug_info=True))
+
+    @cached_property
+    def custom_calls(self) -> list[custom_calls.Call]:
+        module = self._lowered.compiler_ir()
+        return self._slowly("Reading Pallas kernels", lambda: custom_calls.read(module))
+
+    @cached_property
+    def compiled(self) -> Compiled:
+        """Optimized HLO, and the code under it."""
+        if reason := _obstacle(self._target):
+            raise Unavailable(reason)
+        placement, names = self._program.placement, CODE_STAGES.get(self._target.kind, ())
+        axes = placement.mesh.shape_tuple if placement else ()
+        if not self._attached:
+            text = self.stablehlo
+            progress.step(f"Compiling with XLA for {self._target.name}")
+            result: Compiled = helper.call(
+                "kernelext.backends.jax.helper.absent_device:compile_for", text, self._target, axes
+            )
+            return result
+        client = self._attached.device.client
+        if placement and not any(device.client is client for device in placement.devices):
+            text, count, devices = self.stablehlo, placement.mesh.size, client.devices()
+            if len(devices) < count:
+                fix = f" Before JAX starts, set `jax_num_cpu_devices` to {count}."
+                raise Unavailable(
+                    f"The cell is sharded over {count} devices, and JAX has {len(devices)} for "
+                    f"{self._target.name}." + fix * (self._target.kind == "cpu")
+                )
+            return self._slowly(
+                "Compiling with XLA",
+                lambda: compile_on(text, devices[:count], axes, names, attached=True),
+            )
+        lowered, _ = self._lowered, self.stablehlo
+        # JAX keeps an executable for as long as its module, and `Out` keeps each trace.
+        vars(self).pop("_lowered", None)
+
+        def compile_and_dump() -> Compiled:
+            with tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
+                executable = lowered.compile(compiler_options=compiler_options(folder))
+                # `output_shardings` raises for a program that takes a Ref.
+                specs = output_specs(executable.runtime_executable(), axes) if axes else ()
+                return Compiled(executable.as_text(), Dumps(Path(folder), names), specs)
+
+        return self._slowly("Compiling with XLA", compile_and_dump)
+
+    @cached_property
+    def _lowered(self) -> Any:
+        target = self._target
+        platform, device_kind = "mps" if target.kind == "metal" else target.kind, None
+        if self._attached:
+            platform = self._attached.platform
+        elif target.card and target.kind != "metal":
+            device_kind = target.card.arch if target.kind == "rocm" else target.card.name
+        return self._slowly(
+            f"Lowering for {target.name}", lambda: self._program.lower(platform, device_kind)
+        )
+
+    def _slowly(self, step: str, work: Callable[[], T]) -> T:
+        device = self._attached.device if self._attached else None
+
+        def as_traced() -> T:
+            with self._program.as_traced(), jax.default_device(device):
+                return work()
+
+        progress.step(step)
+        try:
+            return progress.interruptibly(as_traced)
+        except Unavailable:
+            raise
+        except Exception as error:
+            # Without the plugin, the module that JAX asks for a cuSPARSE call is None.
+            if (
+                isinstance(error, AttributeError)
+                and error.obj is None
+                and _lacks_plugin(self._target)
+            ):
+                message = f"A library call for {self._target.name} needs {_PLUGIN}"
+                raise Unavailable(message) from error
+            if "EmitPythonCallback" in str(error):
+                raise Unavailable(
+                    f"JAX has no host callbacks on {self._target.name}. Equinox's and Diffrax's "
+                    "checks make some, unless EQX_ON_ERROR=nan is set before they are imported."
+                ) from error
+            raise Unavailable(f"{step} failed: {first_line(error)}") from error

@@ -1,0 +1,190 @@
+"""A jaxpr with no values, and the tags that let its equations be found again in XLA's output."""
+
+import collections
+import contextlib
+import inspect
+import keyword
+import re
+import uuid
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from unittest import mock
+
+import jax
+from jax._src import core
+from jax._src.config import config_states
+from jax._src.interpreters import mlir
+
+from kernelext.backends.jax.jaxprs import ClosedJaxpr
+from kernelext.backends.jax.xla.fingerprint import contents, fingerprint
+from kernelext.backends.jax.xla.placement import Placement
+from kernelext.model import Origin
+from kernelext.support.errors import Unavailable
+
+PALLAS = {"pallas_call", "core_map", "mpmd_map"}
+TAG = re.compile(r"kx(\d+)x")
+_client_of = mlir.ModuleContext.get_backend
+
+
+class Tags:
+    """A number for each equation. It travels through XLA in the operation's name scope.
+
+    XLA joins the scopes of a call and its callee, so a body that several calls share is still
+    told apart by its path of tags.
+    """
+
+    def __init__(self) -> None:
+        self.occurrences: dict[int, list[Origin]] = collections.defaultdict(list)
+        self.backward: set[int] = set()  # ids of origins
+        self._numbers: dict[int, int] = {}
+        self._paths: dict[tuple[int, ...], Origin] = {}
+
+    @property
+    def paths(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(self._paths)
+
+    def of(self, eqn: Any) -> int:
+        return self._numbers.setdefault(id(eqn), len(self._numbers))
+
+    def record(self, path: tuple[int, ...], origin: Origin, backward: bool) -> None:
+        self._paths[path] = origin
+        self.occurrences[path[-1]].append(origin)
+        if backward:
+            self.backward.add(origin.id)
+
+    def origins(self, scope: str) -> tuple[Origin, ...]:
+        path = tuple(dict.fromkeys(map(int, TAG.findall(scope))))
+        if path in self._paths:
+            return (self._paths[path],)
+        return tuple(self.occurrences.get(path[-1], ())) if path else ()
+
+
+@dataclass(frozen=True)
+class AbstractProgram:
+    jaxpr: Any
+    consts: list[Any]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    tags: Tags
+    settings: dict[str, Any] = field(default_factory=lambda: dict(jax.config.values))
+    placement: Placement | None = None  # of a sharded program
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """Each input's label, by the identifier that names it in HLO."""
+        names: dict[str, str] = {}
+        for label in self.inputs:
+            name = "_".join(re.findall(r"[A-Za-z0-9]+", label))
+            name = name if name[:1].isalpha() and name not in names else f"in{len(names)}_{name}"
+            names[name + "_" * keyword.iskeyword(name)] = label
+        return names
+
+    @contextlib.contextmanager
+    def as_traced(self) -> Iterator[None]:
+        """The settings of trace time, for this thread alone."""
+        settings = self.settings | {
+            "jax_compilation_cache_include_metadata_in_key": True,
+            "jax_persistent_cache_min_compile_time_secs": float("inf"),
+        }
+        with contextlib.ExitStack() as stack:
+            for name, state in config_states.items():
+                if name in settings and state.value != settings[name]:
+                    stack.enter_context(state(settings[name]))
+            if self.placement:
+                stack.enter_context(self.placement.entered())
+            yield
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for programs that lower to the same text, tags included."""
+        consts = tuple(map(contents, self.consts))
+        around = self.inputs, self.tags.paths, repr(self.settings), self.placement
+        return fingerprint(self.jaxpr), consts, around
+
+    def tagged(self, device_kind: str | None = None, keep_frames: bool = False) -> Any:
+        """The jaxpr with each equation in the name scope of its tag."""
+        for at in frozen_inputs(self.jaxpr):
+            raise Unavailable(
+                f"The cell freezes `{self.inputs[at]}`, and compiled code can freeze only a Ref "
+                "that it made. Read it with `[...]`."
+            )
+
+        def scoped(eqn: Any) -> dict[str, Any]:
+            stack = eqn.source_info.name_stack.extend(f"kx{self.tags.of(eqn)}x")
+            info = eqn.source_info.replace(name_stack=stack)
+            changes = {"source_info": info if keep_frames else info.replace(traceback=None)}
+            if device_kind and eqn.primitive.name in PALLAS:
+                changes["ctx"] = _context(device_kind)
+            return changes
+
+        return map_equations(self.jaxpr, scoped)
+
+    def lower(self, platform: str, device_kind: str | None) -> Any:
+        """`device_kind` names an absent GPU for Pallas, which would ask the real one."""
+        jaxpr = self.tagged(device_kind)
+        # A hit in the persistent cache would skip the compiler, and so its dumps.
+        scope = uuid.uuid4().hex if self.settings["jax_compilation_cache_dir"] else "cell"
+
+        def cell(*arrays: Any) -> Any:
+            with jax.named_scope(scope):
+                return jax.core.eval_jaxpr(jaxpr, self.consts, *arrays)
+
+        kind = inspect.Parameter.POSITIONAL_ONLY
+        signature = inspect.Signature([inspect.Parameter(name, kind) for name in self.parameters])
+        cell.__signature__ = signature  # type: ignore[attr-defined]
+        avals = [var.aval for var in jaxpr.invars]
+        traced = jax.jit(cell).trace(*(self.placement.examples(avals) if self.placement else avals))
+        with _without_a_client():
+            return traced.lower(lowering_platforms=(platform,))
+
+
+class _NoClient:
+    def make_python_callback_from_host_send_and_recv(self, callback: Any, *_: Any) -> Any:
+        return callback
+
+
+def _without_a_client() -> contextlib.AbstractContextManager[Any]:
+    """A host callback asks for the target's client, which it needs only in order to run."""
+
+    def client(context: Any, optional: bool = False) -> Any:
+        return _client_of(context, optional=True) or (None if optional else _NoClient())
+
+    return mock.patch.object(mlir.ModuleContext, "get_backend", client)
+
+
+def frozen_inputs(jaxpr: Any) -> set[int]:
+    frozen = {eqn.invars[0] for eqn in jaxpr.eqns if eqn.primitive.name == "freeze"}
+    return {at for at, var in enumerate(jaxpr.invars) if var in frozen}
+
+
+def _context(device_kind: str) -> Any:
+    device = jax.sharding.AbstractDevice(device_kind, None, "gpu")
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device)):
+        return jax.make_jaxpr(jax.lax.neg)(0.0).eqns[0].ctx
+
+
+def map_equations(jaxpr: Any, changes: Callable[[Any], dict[str, Any]]) -> Any:
+    """A copy with some fields of each equation changed. Bodies that were shared stay shared."""
+    copies: dict[int, Any] = {}
+
+    def copy(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(copy, value))
+        if isinstance(value, tuple) and any(core.jaxprs_in_params({"": value})):
+            return type(value)(*map(copy, value))  # a linear solve names its bodies
+        if not isinstance(value, core.Jaxpr | ClosedJaxpr):
+            return value
+        if id(value) not in copies:
+            if isinstance(value, core.Jaxpr):
+                copies[id(value)] = value.replace(eqns=[equation(eqn) for eqn in value.eqns])
+            else:
+                copies[id(value)] = value.replace(jaxpr=copy(value.jaxpr))
+        return copies[id(value)]
+
+    def equation(eqn: Any) -> Any:
+        params = {key: copy(value) for key, value in eqn.params.items()}
+        return eqn.replace(**{"params": params, **changes(eqn)})
+
+    return copy(jaxpr)

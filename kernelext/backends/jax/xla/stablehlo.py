@@ -1,0 +1,39 @@
+"""An MLIR printout, StableHLO's or a Pallas kernel's, with its locations turned into links."""
+
+import functools
+import re
+
+from kernelext.backends.jax.xla.program import Tags
+from kernelext.model import Stage
+
+_ALIAS = re.compile(r"(#loc\d*) = loc\((.*)\)$")
+_LOCATION = re.compile(r' loc\((#loc\d*|unknown|"(?:[^"\\]|\\.)*"(?:\(#loc\d*\))?)\)')
+_LONGEST_LINE = 2000  # a constant's data can run to megabytes
+
+
+def read(text: str, tags: Tags) -> Stage:
+    aliases: dict[str, str] = {}
+    body = []
+    for line in text.splitlines():
+        if alias := _ALIAS.match(line):
+            aliases[alias[1]] = alias[2]
+        elif line:
+            body.append(line)
+
+    @functools.cache
+    def scope(location: str) -> str:
+        spelled = aliases.get(location, location)
+        if "kx" in spelled:
+            return spelled
+        return next(filter(None, map(scope, re.findall(r"#loc\d*", spelled))), "")
+
+    lines, links = [], {}
+    for number, line in enumerate(body, 1):
+        locations = _LOCATION.findall(line)
+        if locations and (origins := tags.origins(scope(locations[-1]))):
+            links[number] = origins
+        line = _LOCATION.sub("", line)
+        lines.append(
+            re.sub(r'dense<"0x\w+">', "dense<...>", line) if len(line) > _LONGEST_LINE else line
+        )
+    return Stage("stablehlo", "mlir", "\n".join(lines), links)

@@ -1,0 +1,308 @@
+"""Watches Dynamo convert frames: its graph breaks, its failures, and who called what."""
+
+import contextlib
+import functools
+import logging
+import re
+import sys
+import threading
+import types
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from inspect import CO_GENERATOR
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._C._dynamo import eval_frame
+from torch._dynamo import convert_frame, exc, output_graph, symbolic_convert, utils
+from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX as _RESUME
+from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+
+from kernelext.backends.torch.inductor.inference import as_no_grad
+from kernelext.cell import files
+from kernelext.cell.sources import Frame, Sources
+from kernelext.model import Finding
+from kernelext.support.errors import Unavailable, first_line
+
+# Far above Dynamo's own limits, past which it would quietly stop compiling.
+_LIMITS = {"recompile_limit": 256, "accumulated_recompile_limit": 4096}
+_MOST_ENTRIES = 64  # a function that a day's edits have compiled this often starts afresh
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str  # of finding
+    frames: tuple[Frame, ...]  # outermost first
+    message: str
+
+
+@dataclass
+class Watch:
+    """What Dynamo does while it compiles `cell` and the functions that it calls."""
+
+    cell: types.CodeType
+    on_converted: Callable[[], None] = lambda: None  # the frame is about to run
+    on_failure: Callable[[], None] = lambda: None  # and will probably raise
+    events: list[Event] = field(default_factory=list)
+    installed: list[str] = field(default_factory=list)  # global names that compiled code needs
+    lines: dict[tuple[str, str], int] = field(default_factory=dict)  # see `blame`
+    has_run: bool = False  # whether any of the cell may have been executed
+    abandoned: bool = False  # whether Dynamo gave up on the cell's own function
+    converting: Any = None  # the code of the frame at hand
+    seen: dict[int, types.CodeType] = field(default_factory=dict)  # those with no earlier entry
+    namespaces: dict[int, tuple[dict[str, Any], set[str]]] = field(default_factory=dict)
+
+    def callers(self, running: Any = None) -> tuple[Frame, ...]:
+        """After a graph break a helper is compiled alone. Only the real stack has its caller."""
+        frames: list[Frame] = []
+        callee = running or self.converting
+        frame: types.FrameType | None = sys._getframe()
+        while running and frame is not None:  # unlike one being converted, it has a frame already
+            code, frame = frame.f_code, frame.f_back
+            running = (code.co_filename, code.co_name) != (callee.co_filename, callee.co_name)
+        while frame is not None and not self._is_cell(callee):
+            code = frame.f_code
+            # The rest of a function is called by its first part, which isn't a caller of its own.
+            if files.is_users(code.co_filename) or self._is_cell(code):
+                if not (callee.co_name.startswith(_RESUME) and _same_function(callee, code)):
+                    frames.append((code.co_filename, frame.f_lineno))
+                callee = code
+            frame = frame.f_back
+        return tuple(reversed(frames))
+
+    def findings(self, sources: Sources) -> list[Finding]:
+        """One for each place and kind: a break in a helper is met again by each of its callers."""
+        found: dict[tuple[Any, ...], Finding] = {}
+        for event in self.events:
+            line, helper = sources.cell_line(event.frames), sources.describe(event.frames)
+            found.setdefault(
+                (event.kind, line, helper), Finding(event.kind, line, event.message + helper)
+            )
+        return list(found.values())
+
+    def blame(self, frames: Sequence[Frame], function: Any = None) -> None:
+        """Say at which line the compiled form of a function is, should it raise."""
+        code = function or self.converting
+        if frames:
+            self.lines[code.co_filename, code.co_name] = frames[0][1]
+
+    def correct(self, error: BaseException) -> None:
+        """Code that Dynamo has rewritten often claims to be at the function's first line."""
+        entries = []
+        tb = error.__traceback__
+        while tb is not None:
+            entries.append(tb)
+            tb = tb.tb_next
+        for entry in reversed(entries):
+            code = entry.tb_frame.f_code
+            line = self.lines.get((code.co_filename, code.co_name))
+            if line and code in convert_frame.output_codes:
+                entry = _traceback_at(code, line)
+            tb = types.TracebackType(tb, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        error.__traceback__ = tb
+
+    def is_last(self, graph: Any) -> bool:
+        """Whether the cell ends with this graph, so that nothing more needs to run."""
+        return self._is_cell(self.converting) and not graph.compile_subgraph_reason.graph_break
+
+    def _is_cell(self, code: types.CodeType) -> bool:
+        return _same_function(code, self.cell)
+
+
+def _traceback_at(function: types.CodeType, line: int) -> Any:
+    """A real frame: with a made-up instruction offset, IPython's highlighter never returns."""
+    code = compile("\n" * (line - 1) + "raise LookupError", function.co_filename, "exec")
+    try:
+        exec(code.replace(co_name=function.co_name), {})
+    except LookupError as error:
+        return error.__traceback__ and error.__traceback__.tb_next
+
+
+def _same_function(a: types.CodeType, b: types.CodeType) -> bool:
+    def name(code: types.CodeType) -> str:
+        resumed = code.co_name.startswith(_RESUME)
+        return code.co_name[len(_RESUME) + 1 :].rpartition("_at_")[0] if resumed else code.co_name
+
+    return a.co_filename == b.co_filename and name(a) == name(b)
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    result: Callable[..., Any] = torch.compile(function, **options)
+    if result is function or torch._dynamo.config.disable:
+        raise Unavailable("Dynamo is off. Unset TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE.")
+    return result
+
+
+@contextlib.contextmanager
+def watching(watch: Watch, private: bool = False) -> Iterator[None]:
+    thread = threading.get_ident()
+    convert = convert_frame.CatchErrorsWrapper.__call__
+    log_break = symbolic_convert.InstructionTranslatorBase.log_graph_break
+    has_tensor = convert_frame.has_tensor_in_frame
+    trace = convert_frame.ConvertFrameAssert.__call__
+    load = symbolic_convert.InstructionTranslatorBase._load_global
+    create_node, run_node = output_graph.OutputGraph.create_node, utils.run_node
+    inductor = torch._TorchCompileInductorWrapper.__call__
+
+    crowded: list[types.CodeType] = []
+
+    def on_frame(wrapper: Any, frame: Any, *args: Any) -> Any:
+        if threading.get_ident() != thread:
+            return convert(wrapper, frame, *args)
+        code = watch.converting = frame.f_code
+        users = code is watch.cell or files.is_users(code.co_filename)
+        watch.has_run |= users and code is not watch.cell  # whose code came from Dynamo's cache
+        if id(frame.f_globals) not in watch.namespaces:
+            watch.namespaces[id(frame.f_globals)] = frame.f_globals, set(frame.f_globals)
+        entries = len(eval_frame._debug_get_cache_entry_list(code))
+        if entries >= _MOST_ENTRIES and not private:
+            crowded.append(code)
+        if not entries:
+            watch.seen[id(code)] = code
+        elif private and id(code) not in watch.seen:
+            note = f"`{code.co_name}` ran eagerly, to leave your own compilation of it alone."
+            watch.events.append(Event("fallback", watch.callers(), note))
+            return ConvertFrameReturn(apply_to_code=False)
+        try:
+            with quiet():
+                result = convert(wrapper, frame, *args)
+        except (exc.TorchDynamoException, AssertionError) as error:
+            if isinstance(error, exc.ShortenTraceback):  # the back end failed, not the tracing
+                raise
+            # Run eagerly, the user's mistake raises its own exception from its own line.
+            watch.on_failure()
+            faking = re.search(r"with fake tensors: .*?: got (.{1,200})", str(error))
+            cause = faking[1] if faking else first_line(error)
+            note = f"Dynamo can't trace this, so it ran eagerly. {cause}"
+            watch.events.append(Event("fallback", _frames(watch, error), note))
+            skip = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
+            result = ConvertFrameReturn(frame_exec_strategy=skip, apply_to_code=False)
+        if users:
+            watch.on_converted()
+            watch.has_run = True
+        return result
+
+    def on_break(translator: Any, code_options: Any, reason: str, exc: Any) -> None:
+        if threading.get_ident() == thread and not exc.logged:
+            frames = _frames(watch, exc)
+            watch.events.append(Event("graph_break", frames, break_reason(exc)))
+            watch.blame(frames[len(watch.callers()) :])
+            if getattr(exc, "gb_type", "") == "Observed exception":
+                watch.on_failure()
+        log_break(translator, code_options, reason, exc)
+
+    def on_trace(converter: Any, frame: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return trace(converter, frame, *args, **kwargs)
+        except (exc.Unsupported, exc.UserError) as error:
+            # Dynamo gives up on the whole function, and tells no one.
+            code = frame.f_code
+            is_users = files.is_users(code.co_filename) and not code.co_flags & CO_GENERATOR
+            if threading.get_ident() == thread and is_users:
+                watch.abandoned |= code is watch.cell
+                whole = "the cell" if _same_function(code, watch.cell) else "this function"
+                note = f"Dynamo can't resume here, so {whole} runs eagerly. {break_reason(error)}"
+                watch.events.append(Event("fallback", _frames(watch, error), note))
+            raise
+
+    def load_global(translator: Any, instruction: Any) -> None:
+        # Before torch 2.16, Dynamo can't read back a global that the traced code has just created.
+        name, effects = instruction.argval, translator.output.side_effects
+        if name in translator.f_globals or name not in translator.symbolic_globals:
+            load(translator, instruction)
+        else:
+            translator.push(effects.load_global(effects[translator.symbolic_globals[name]], name))
+
+    def placed_node(graph: Any, *args: Any, **kwargs: Any) -> Any:
+        # Entering or leaving `no_grad` or autocast would have no line.
+        node = create_node(graph, *args, **kwargs)
+        if node.op == "call_function" and not node.stack_trace:
+            node.stack_trace = "".join(torch._guards.TracingContext.extract_stack().format())
+        return node
+
+    def faked(*args: Any, **kwargs: Any) -> Any:
+        # `torch.tensor([], device="meta")`, with which a key-value cache starts, escapes fake mode.
+        value = run_node(*args, **kwargs)
+        if type(value) is torch.Tensor and value.is_meta:
+            like = {"dtype": value.dtype, "requires_grad": value.requires_grad}
+            return torch.empty(value.shape, device="meta", **like)
+        return value
+
+    def on_inductor(backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+        return inductor(backend, as_no_grad(module), *args, **kwargs)
+
+    def worth_tracing(frame: Any) -> bool:
+        # Dynamo would skip a function whose tensors are all globals, as a notebook's are.
+        return files.is_users(frame.f_code.co_filename) or bool(has_tensor(frame))
+
+    def install(scope: dict[str, Any], name: str, value: Any) -> Callable[[], object]:
+        # Dynamo's own hook fails noisily if the name has gone, as it has after %reset or at exit.
+        scope[name] = value
+        watch.installed.append(name)
+        return functools.partial(scope.pop, name, None)
+
+    with (
+        mock.patch.object(utils.CleanupHook, "create", install),
+        mock.patch.object(convert_frame.CatchErrorsWrapper, "__call__", on_frame),
+        mock.patch.object(symbolic_convert.InstructionTranslatorBase, "log_graph_break", on_break),
+        mock.patch.object(convert_frame.ConvertFrameAssert, "__call__", on_trace),
+        mock.patch.object(symbolic_convert.InstructionTranslatorBase, "_load_global", load_global),
+        mock.patch.object(output_graph.OutputGraph, "create_node", placed_node),
+        mock.patch.object(utils, "run_node", faked),
+        mock.patch.object(torch._TorchCompileInductorWrapper, "__call__", on_inductor),
+        mock.patch.object(convert_frame, "has_tensor_in_frame", worth_tracing),
+        torch._dynamo.config.patch(_LIMITS),
+    ):
+        yield
+    for code in crowded:
+        eval_frame.reset_code(code)
+
+
+def _frames(watch: Watch, error: Exception) -> tuple[Frame, ...]:
+    stack = getattr(error, "real_stack", None) or ()
+    return (*watch.callers(), *((frame.filename, frame.lineno or 0) for frame in stack))
+
+
+def break_reason(error: Exception) -> str:
+    """Dynamo's headline and explanation, without its hints and debugging context."""
+    if any("/torch/optim/" in frame.filename for frame in getattr(error, "real_stack", None) or ()):
+        return "torch.optim gives this a graph of its own."
+    lines = [line.strip() for line in str(getattr(error, "msg", error)).strip().splitlines()]
+    details = [line.removeprefix("Explanation: ") for line in lines if "Explanation: " in line]
+    return (
+        ". ".join(
+            re.split(r"(?:\.|(?<=\.`)) [A-Z]", part)[0].rstrip(".")[:200]
+            for part in [lines[0], *details[:1]]
+        )
+        + "."
+    )
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Dynamo logs pages about each break and error. Findings and exceptions say the same."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Dynamo (does not know|detected)")
+            yield
+    finally:
+        logging.disable(before)
+
+
+@contextlib.contextmanager
+def timing_compilation(
+    on_start: Callable[..., None], on_end: Callable[..., None]
+) -> Iterator[None]:
+    """Both are called around each compilation, also that of a backward graph on its first use."""
+    handler = torch._dynamo.callback_handler
+    handler.register_start_callback(on_start)
+    handler.register_end_callback(on_end)
+    try:
+        yield
+    finally:
+        handler.remove_start_callback(on_start)
+        handler.remove_end_callback(on_end)

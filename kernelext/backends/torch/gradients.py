@@ -1,0 +1,72 @@
+"""Decides which tensors require gradients, and keeps the user's pending backward passes whole."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+from kernelext.cell.reach import Found, Reach
+from kernelext.cell.request import Request
+from kernelext.support.errors import UsageError
+
+
+@contextlib.contextmanager
+def prepared(reach: Reach, request: Request) -> Iterator[dict[int, str]]:
+    """Yields each input's label by its id. It must be used inside a snapshot."""
+    tensors = list(reach.arrays["torch"].values())
+    wanted = differentiated(reach, request) if request.grad else None
+    stand_ins = {}
+    for _, tensor in tensors:
+        requires_grad = tensor.requires_grad if wanted is None else id(tensor) in wanted
+        if type(tensor) is torch.Tensor and tensor._is_view() and not tensor.requires_grad:
+            # Written to with a value that has a gradient, a view could never be a leaf again.
+            stand_ins[id(tensor)] = tensor.detach().requires_grad_(requires_grad)
+        elif tensor.is_leaf:
+            if requires_grad != tensor.requires_grad:
+                tensor.requires_grad_(requires_grad)
+        elif not requires_grad:
+            stand_ins[id(tensor)] = tensor.detach()
+        elif tensor.layout == torch.strided:
+            # An in-place operation rewrites a tensor's history for good, so it gets an alias.
+            with torch.enable_grad():
+                stand_ins[id(tensor)] = torch.ops.aten._unsafe_view(tensor, tensor.shape)
+    reach.replace(stand_ins)
+    labels = {id(stand_ins.get(id(tensor), tensor)): label for label, tensor in tensors}
+    with contextlib.ExitStack() as stack:
+        if stand_ins:
+            stack.enter_context(_retaining_graphs())
+        if any(each.kind != "vmap" for each in request.transforms):
+            stack.enter_context(torch.enable_grad())
+        yield labels
+
+
+def differentiated(reach: Reach, request: Request) -> set[int]:
+    floating = [found for found in reach.arrays["torch"].values() if _is_floating(found)]
+    if request.wrt:
+        chosen = request.chosen(floating)
+    else:
+        chosen = [found for found in floating if found.value.requires_grad] or floating
+    if not chosen:
+        flag = next(each.kind for each in request.transforms if each.kind != "vmap")
+        raise UsageError(f"--{flag} needs a floating-point input, and this cell reads none.")
+    # A module's buffers, such as running statistics, are state: only their own name selects them.
+    modules = (f.value for f in reach.objects.values() if isinstance(f.value, torch.nn.Module))
+    buffers = {id(buffer) for module in modules for buffer in module._buffers.values()}
+    return {id(t) for label, t in chosen if id(t) not in buffers or label in request.wrt}
+
+
+def _is_floating(found: Found) -> bool:
+    is_gradient = found.label.endswith(".grad")
+    return not is_gradient and (found.value.is_floating_point() or found.value.is_complex())
+
+
+def _retaining_graphs() -> contextlib.AbstractContextManager[Any]:
+    """`loss.backward()` on a `loss` from an earlier cell would free what it has saved."""
+    run = torch.autograd._engine_run_backward
+
+    def retaining(outputs: Any, gradients: Any, retain_graph: bool, *args: Any, **kw: Any) -> Any:
+        return run(outputs, gradients, True, *args, **kw)
+
+    return mock.patch.object(torch.autograd, "_engine_run_backward", retaining)

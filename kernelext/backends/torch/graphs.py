@@ -1,0 +1,157 @@
+"""Reads each of Dynamo's graphs, once for each place that the cell runs it from."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from kernelext.backends.torch.inductor import listing, serialize, tags
+from kernelext.backends.torch.inductor.package import package
+from kernelext.backends.torch.inductor.recipe import Graph
+from kernelext.backends.torch.triton import written
+from kernelext.cell.reach import Reach
+from kernelext.cell.sources import Frame, Sources
+
+BACKWARD = "kernelext_backward"  # the key in the meta of a node that torch.func made
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_OPTIMIZER = (
+    "The optimizer took the path for where its tensors are. On a GPU it uses foreach kernels."
+)
+_TRANSFER = "Work after this move to the CPU is shown on the target too."
+
+
+class Graphs:
+    def __init__(self, sources: Sources, reach: Reach, labels: dict[int, str]) -> None:
+        self.found: list[Graph] = []
+        self.inputs: dict[str, None] = {}
+        self._sources, self._labels = sources, labels
+        # Dynamo wraps a NumPy array in a tensor of its own.
+        self._by_address = {f.value.ctypes.data: f.label for f in reach.arrays["numpy"].values()}
+
+    def read(self, module: Any, arguments: list[Any], grad: bool) -> "Compiled":
+        """Call it from a Dynamo back end."""
+        frames = {node: frames_of(node) for node in tags.operations(module)}
+        for tag, node in enumerate(frames):
+            tags.assign(node, [tag])
+        outputs = listing.values(module.graph.output_node())
+        differentiable = any(getattr(value, "requires_grad", False) for value in outputs)
+        unplaced = Graph(
+            groups=tuple(map(_module_path, frames)),
+            fx=listing.read(module, listing.positions(serialize.all_inputs(module, arguments))),
+            differentiable=differentiable,
+            package=package(module, arguments),
+            backward=grad and differentiable,
+            caveats=_caveats(frames),
+            backward_tags=frozenset(t for t, node in enumerate(frames) if node.meta.get(BACKWARD)),
+        )
+        return Compiled(module, frames, unplaced)
+
+    def place(
+        self, compiled: "Compiled", arguments: list[Any], callers: tuple[Frame, ...]
+    ) -> Graph:
+        """A helper's graph serves each of its calls, with other inputs and from other lines."""
+        inputs = serialize.all_inputs(compiled.module, arguments)
+        labels = [self._label(value) for value in inputs.values()]
+        key = (callers, *labels)
+        if key not in compiled.uses:
+            self.inputs.update(dict.fromkeys(filter(None, labels)))
+            # A value that crosses a graph break has only Dynamo's name for it: `l_y_` is `y`.
+            names = [re.sub(r"^[lg]_+|_$", "", node.name) for node in inputs]
+            graph = compiled.uses[key] = dataclasses.replace(
+                compiled.unplaced,
+                origins=tuple(self._origin(*callers, *own) for own in compiled.frames.values()),
+                inputs=tuple(label or name for label, name in zip(labels, names, strict=True)),
+                written={},
+            )
+            for origin, (node, own) in zip(graph.origins, compiled.frames.items(), strict=True):
+                if written.is_launch(node):
+                    graph.written[origin.id] = [
+                        (text, self._origin(*callers, *own, (filename, line)))
+                        for text, filename, line in written.source_lines(node)
+                    ]
+            self.found.append(graph)
+        compiled.uses[key].runs += 1
+        return compiled.uses[key]
+
+    def _origin(self, *frames: Frame) -> Any:
+        return self._sources.origin(self._sources.places(frames))
+
+    def _label(self, value: Any) -> str | None:
+        on_host = type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided
+        if id(value) not in self._labels and on_host and self._by_address:
+            return self._by_address.get(value.data_ptr())
+        return self._labels.get(id(value))
+
+
+@dataclasses.dataclass
+class Compiled:
+    module: Any
+    frames: dict[Any, list[Frame]]  # of each operation, from the function that Dynamo compiled
+    unplaced: Graph
+    uses: dict[tuple[Any, ...], Graph] = dataclasses.field(default_factory=dict)
+
+    def run(
+        self, graph: Graph, arguments: list[Any], on_error: Callable[[list[Frame]], None]
+    ) -> Any:
+        """Uncompiled, so that the cell can go on past a graph break."""
+        frames = self.frames
+
+        class Eager(torch.fx.Interpreter):
+            def run_node(self, node: Any) -> Any:
+                if written.is_launch(node) and graph.package.traced_on != "cuda":
+                    return None  # only a GPU could run it; `capture` makes a finding of that
+                try:
+                    return super().run_node(node)
+                except Exception:
+                    on_error(frames.get(node, []))
+                    raise
+
+        eager = Eager(self.module)
+        eager.extra_traceback = False  # the user's exception keeps its own message
+        outputs = eager.run(*arguments)
+        # A cell that calls `backward()` itself has a backward graph without --grad.
+        for output in pytree.tree_leaves(outputs) if graph.differentiable else ():
+            if getattr(output, "grad_fn", None) is not None:
+                output.grad_fn.register_prehook(lambda _: setattr(graph, "backward", True))
+        return outputs
+
+
+def frames_of(node: Any) -> list[Frame]:
+    return [(name, int(line)) for name, line in _FRAME.findall(node.meta.get("stack_trace") or "")]
+
+
+def _caveats(frames: dict[Any, list[Frame]]) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    """What would go otherwise with the tensors on another device, with the tag of where."""
+    found: dict[str, tuple[int, ...]] = {}
+    for tag, (node, own) in enumerate(frames.items()):
+        if any("/torch/optim/" in filename for filename, _ in own):
+            found.setdefault(_OPTIMIZER, (tag,))
+        elif _moves_to_host(node):
+            found.setdefault(_TRANSFER, (tag,))
+    return tuple(found.items())
+
+
+def _moves_to_host(node: Any) -> bool:
+    """`x.to(y.device)` doesn't, though on the CPU it too becomes `x.to(device("cpu"))`."""
+    if node.target != "to":
+        return bool(node.target == "cpu")
+    given = [each for each in (*node.args[1:], *node.kwargs.values()) if str(each) == "cpu"]
+    is_elsewhere = any(not value.is_cpu for value in listing.values(node.args[0]))
+    return any(isinstance(each, str) or is_elsewhere for each in given)
+
+
+def _module_path(node: Any) -> tuple[str, ...]:
+    """Each enclosing module, named as its parent names it: ("model", "h[0]", "attn")."""
+    path, parent = ["backward"] * bool(node.meta.get(BACKWARD)), ""
+    for key, (source, _) in (node.meta.get("nn_module_stack") or {}).items():
+        name = re.sub(r"^[LG]\['(\w+)'\]", r"\1", source)
+        name = re.sub(r"\._modules\['(\w+)'\]", r".\1", name)
+        name = re.sub(r"\.(\d+)\b", r"[\1]", name)
+        call = re.search(r"@(\d+)$", key)  # Dynamo's mark for a module's further calls
+        label = name.removeprefix(parent).lstrip(".") or name
+        path.append(f"{label} #{int(call[1]) + 1}" if call else label)
+        parent = name
+    return tuple(path)

@@ -1,0 +1,1 @@
+"""These modules run only in the helper process, never in the notebook."""

@@ -1,0 +1,190 @@
+"""In the helper: answers Inductor's questions about a device as the target would."""
+
+import contextlib
+import ctypes
+import importlib.util
+import sys
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dynamo.device_interface import CudaInterface
+from torch._inductor import config
+from torch._inductor.codegen.mps import MetalKernel
+from torch._inductor.graph import GraphLowering
+from torch._inductor.runtime.hints import DeviceProperties
+
+from kernelext.targets.card import Card
+from kernelext.targets.table import Target
+
+# They remember answers about the device.
+_CACHING = ("utils", "runtime.hints", "runtime.triton_heuristics", "codegen.triton", "kernel.conv")
+_DEVICE_WORDS = {"cuda", "hip", "DeviceProperties", "get_interface_for_device"}
+# These would go on to use the GPU if they were told of one.
+_NOT_TOLD = (
+    "torch._inductor.fx_passes",
+    "torch._inductor.compile_fx",
+    "torch._inductor.runtime.bench",
+)
+# A ROCm build's, as it is imported. Any other build has the opposite.
+_ROCM_DEFAULTS = {"layout_optimization": False}
+if hasattr(config, "_partitioned_scatter_default"):
+    _ROCM_DEFAULTS["partitioned_scatter_enabled"] = True
+
+
+def device(target: Target) -> Any:
+    return torch.device(target.device_type, 0 if target.card else None)
+
+
+@contextlib.contextmanager
+def to_have(target: Target) -> Iterator[None]:
+    if target.card is None:
+        yield
+        return
+    patches = (
+        _apple(target.card) if target.kind == "metal" else _gpu(target.card) + _driver(target.card)
+    )
+    with contextlib.ExitStack() as stack:
+        stack.callback(_forget_device)
+        _forget_device()
+        upload = mock.patch.object(GraphLowering, "constant_name", _upload)
+        stack.enter_context(_device_guard(device(target).type))
+        for patch in [upload, *patches]:
+            stack.enter_context(patch)
+        yield
+
+
+def constants(graph: Any) -> dict[str, Any]:
+    """Their real values, by the names that the wrapper uses."""
+    return {name: getattr(value, "on_host", value) for name, value in graph.constants.items()}
+
+
+def _upload(graph: Any, name: str, device: Any) -> str:
+    """Inductor would copy a constant to the device as it compiles."""
+    data = graph.constants[name]
+    if device in (None, data.device):
+        return name
+    copy = f"{name}_{device.type}{device.index or 0}"
+    with graph.fake_mode:
+        fake = torch.empty_strided(data.shape, data.stride(), dtype=data.dtype, device=device)
+    fake.on_host = getattr(data, "on_host", data)
+    graph.constants[copy], graph.constant_reprs[copy] = fake, f"{device!r} {data.dtype!r}"
+    return copy
+
+
+def _apple(card: Card) -> list[Any]:
+    # MetalKernel keeps these on the class, so one kernel's would show in all later ones.
+    fresh = {
+        "multistage_reduction_entry": [],
+        "headers": torch.utils._ordered_set.OrderedSet(["utils"]),
+    }
+    return [
+        mock.patch.object(torch.backends.mps, "get_core_count", lambda: card.cores),
+        mock.patch.object(torch.backends.mps, "is_macos_or_newer", lambda *version: True),
+        *(mock.patch.object(MetalKernel, k, v) for k, v in fresh.items() if k in vars(MetalKernel)),
+    ]
+
+
+def _gpu(card: Card) -> list[Any]:
+    major, minor = card.capability
+    is_amd = card.arch.startswith("gfx")
+    properties = types.SimpleNamespace(
+        name=card.name,
+        major=major,
+        minor=minor,
+        gcnArchName=card.arch if is_amd else card.name,
+        multi_processor_count=card.cores,
+        regs_per_multiprocessor=65536,
+        max_threads_per_multi_processor=card.threads_per_core,
+        max_threads_per_block=1024,
+        warp_size=card.warp_size,
+        shared_memory_per_block=card.shared_bytes if is_amd else 48 * 1024,
+        shared_memory_per_block_optin=card.shared_bytes,
+        shared_memory_per_multiprocessor=card.shared_bytes,
+        L2_cache_size=card.l2_bytes,
+        total_memory=card.memory_bytes,
+    )
+
+    def is_available() -> bool:
+        asker = sys._getframe(1).f_globals.get("__name__", "")
+        return asker.startswith("torch._inductor") and not asker.startswith(_NOT_TOLD)
+
+    def answer(value: Any) -> Any:
+        return staticmethod(lambda *args, **kwargs: value)
+
+    bf16 = major >= 8
+    other_build = is_amd != bool(torch.version.hip)
+    defaults = {k: v == is_amd for k, v in _ROCM_DEFAULTS.items()}
+    return [
+        mock.patch.multiple(
+            torch.cuda,
+            is_available=is_available,
+            current_device=answer(0),
+            get_device_properties=answer(properties),
+            is_bf16_supported=answer(bf16),
+        ),
+        mock.patch.multiple(
+            CudaInterface,
+            get_device_properties=answer(properties),
+            is_bf16_supported=answer(bf16),
+            current_device=answer(0),
+        ),
+        mock.patch.object(CudaInterface.Worker, "get_device_properties", answer(properties)),
+        mock.patch.multiple(
+            torch.version,
+            hip=(torch.version.hip or "7.0.0") if is_amd else None,
+            cuda=None if is_amd else torch.version.cuda or "13.0",
+        ),
+        mock.patch("torch._inductor.scheduler.has_triton", answer(True)),
+        # Which asks the driver, to make a cache key.
+        mock.patch("torch.utils._triton.triton_hash_with_backend", answer("")),
+        config.patch(defaults if other_build else {}),
+    ]
+
+
+def _driver(card: Card) -> list[Any]:
+    """To learn which arguments a hand-written kernel writes to, torch has Triton compile it."""
+    if importlib.util.find_spec("triton") is None:
+        return []
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    major, minor = card.capability
+    is_amd = card.arch.startswith("gfx")
+    gpu = GPUTarget(
+        *(("hip", card.arch) if is_amd else ("cuda", 10 * major + minor)), card.warp_size
+    )
+    driver = types.SimpleNamespace(get_current_target=lambda: gpu, get_benchmarker=lambda: None)
+    return [mock.patch.object(triton.runtime.driver, "_active", driver)]
+
+
+def _forget_device() -> None:
+    DeviceProperties.create.cache_clear()
+    for name in _CACHING:
+        for value in list(vars(sys.modules.get(f"torch._inductor.{name}", sys)).values()):
+            code = (
+                getattr(getattr(value, "__wrapped__", None), "__code__", None)
+                if callable(value)
+                else None
+            )
+            if code and hasattr(value, "cache_clear") and _DEVICE_WORDS & set(code.co_names):
+                value.cache_clear()
+
+
+@contextlib.contextmanager
+def _device_guard(device_type: str) -> Iterator[None]:
+    """Even on fake tensors, `x[i]` wants a C++ guard for the device. Lend it meta's, a no-op."""
+    library = next((Path(torch.__file__).parent / "lib").glob("libc10.[sd][oy]*"))
+    kinds = torch._C._autograd.DeviceType
+    wanted, meta = int(getattr(kinds, device_type.upper())), int(kinds.Meta)
+    registry = (ctypes.c_void_p * (max(wanted, meta) + 1)).in_dll(
+        ctypes.CDLL(str(library)), "_ZN3c104impl26device_guard_impl_registryE"
+    )
+    before, registry[wanted] = registry[wanted], registry[meta]
+    try:
+        yield
+    finally:
+        registry[wanted] = before

@@ -1,0 +1,232 @@
+"""In the helper: records each kernel and library call that Inductor writes into a wrapper."""
+
+import ast
+import collections
+import contextlib
+import dataclasses
+import re
+import textwrap
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from torch._inductor import ir, scheduler
+from torch._inductor.codegen.cpp import CppScheduling
+from torch._inductor.codegen.mps import MetalScheduling
+from torch._inductor.codegen.triton import TritonScheduling
+from torch._inductor.codegen.wrapper import PythonWrapperCodegen
+from torch._inductor.utils import IndentedBuffer
+from torch._inductor.virtualized import V
+
+from kernelext.backends.torch.inductor import dialects, provenance, tags
+from kernelext.backends.torch.inductor.kernel_graph import KernelGraph
+from kernelext.backends.torch.inductor.traffic import flops, traffic
+from kernelext.model import Kernel, Origin, Stage
+
+_LANGUAGES = {CppScheduling: "cpp", TritonScheduling: "triton", MetalScheduling: "metal"}
+_CALL = re.compile(r"\s+(?:\w+ = )?([\w.]+?)(?:\.run|\.generated_kernel)?\(")
+_FUNCTION = re.compile(r"^ *def (\w+)\(", re.MULTILINE)
+_VIEWS = {"view", "_unsafe_view", "reshape", "permute", "t", "expand", "unsqueeze", "squeeze"}
+_VIEWS |= {"getitem"}
+
+
+class Step(NamedTuple):
+    """One call in the wrapper."""
+
+    kernel: Kernel
+    buffers: list[tuple[str, Any]]  # each that it writes, and the FX node that has its value if any
+
+
+class Launches:
+    def __init__(self, backward: bool, graph: KernelGraph) -> None:
+        self._backward, self._graph = backward, graph
+        self._launching: Any = None  # the node of a hand-written kernel
+        self._definitions: dict[str, str] = {}
+        # One for each call, in order, by its graph's name and the name that the wrapper calls.
+        self._calls: dict[tuple[str | None, str], list[Step]] = collections.defaultdict(list)
+        self.steps: dict[int, Step] = {}  # by the wrapper's line, once they are located
+
+    def generated(
+        self, name: str, language: str, source: str, nodes: list[Any], found: dict[int, tags.Tags]
+    ) -> None:
+        leaves = [leaf for n in nodes if hasattr(n, "get_nodes") for leaf in n.get_nodes()]
+        text, dropped = dialects.source(language, name, source)
+        links = {line - dropped: tags.unplaced(these) for line, these in found.items()}
+        origins = tags.unplaced(sorted(tag for these in found.values() for tag in these))
+        self._add(name, Kernel(name, language, text, links, origins), leaves)
+
+    def library(self, node: Any) -> None:
+        call = node.node
+        if isinstance(call, ir.UserDefinedTritonKernel):
+            self._launching = node
+            return
+        if isinstance(call, ir.MultiOutput) or not (name := call.python_kernel_name):
+            return
+        short = re.sub(r"^(extern_kernels|torch\.ops)\.|\.default$", "", name)
+        origins = tags.unplaced(provenance.of_buffer(call))
+        self._add(name, Kernel(short, "library", "", {}, origins), [node])
+
+    def written(self, name: str, definition: str | None) -> None:
+        """The user's own Triton kernel. The notebook links its lines, as it has their source."""
+        text = self._definitions.setdefault(name, definition or "")
+        if text.startswith("async_compile"):  # before torch 2.16, it's a string in that call
+            text = ast.literal_eval(text[text.index("'''") : text.rindex("'''") + 3])
+        origins = tags.unplaced(provenance.of_buffer(self._launching.node))
+        kernel = Kernel(name, "triton", textwrap.dedent(text).strip("\n"), {}, origins)
+        self._add(name, kernel, [self._launching])
+
+    def _add(self, called: str, kernel: Kernel, leaves: list[Any]) -> None:
+        ops = [_operations(leaf, {origin.id for origin in kernel.origins}) for leaf in leaves]
+        read, written = traffic(leaves)
+        self._graph.add(kernel, leaves, ops)
+        kernel = dataclasses.replace(
+            kernel,
+            ops=tuple(dict.fromkeys(op for each in ops for op in each)),
+            backward=self._backward,
+            bytes_read=read,
+            bytes_written=written,
+            flops=flops(leaves),
+        )
+        buffers = [_value_of(output) for leaf in leaves for output in leaf.get_outputs()]
+        self._calls[V.graph.name, called].append(Step(kernel, buffers))
+
+    def locate(self, wrapper: str) -> tuple[Stage, list[Kernel]]:
+        """The wrapper with its calls linked, and the kernels in the order of their first call."""
+        # What follows is a benchmark harness, which no caller runs.
+        text = re.split(r"\n+def (?:get_args|benchmark_compiled_module)\(", wrapper)[0]
+        # These count the graphs that the helper has seen, and name files that it never writes.
+        noise = ("# AOT ID", "# kernel path: ")
+        lines = [line for line in text.strip("\n").split("\n") if not line.startswith(noise)]
+        links: dict[int, tuple[Origin, ...]] = {}
+        kernels: dict[object, Kernel] = {}
+        # A branch or a loop's body is a function of its own, written above the code that led to it.
+        functions = set(_FUNCTION.findall(text))
+        calls: dict[tuple[str | None, str], list[Step]] = collections.defaultdict(list)
+        for (graph, called), steps in self._calls.items():
+            calls[graph if graph in functions else None, called] += steps
+        graphs = {graph for graph, _ in calls}
+        for number, function, call in _in_order_of_running(lines, graphs):
+            if not calls.get((function, call[1])):
+                continue
+            line = lines[number - 1]
+            kernel, buffers = self.steps[number] = calls[function, call[1]].pop(0)
+            links[number] = kernel.origins
+            if kernel.language == "library":
+                linked = {1: kernel.origins}
+                kernels[number] = dataclasses.replace(kernel, text=line.strip(), links=linked)
+                self.steps[number] = Step(kernels[number], buffers)
+            elif (key := (kernel.name, kernel.text)) in kernels:  # Metal's branches reuse names
+                kernels[key] = _merged(kernels[key], kernel)
+            else:
+                launch = dialects.launch(kernel, line)
+                kernels[key] = dataclasses.replace(kernel, launch=launch)
+        if missed := [
+            k.name for steps in calls.values() for k, _ in steps if k.language != "library"
+        ]:
+            raise LookupError(f"kernelext can't find the call of {missed[0]} in the wrapper")
+        for kernel in kernels.values():
+            if kernel.language != "library":
+                links |= _embedded(kernel, lines)
+        linked = {number: origins for number, origins in sorted(links.items()) if origins}
+        return Stage("", "python", "\n".join(lines), linked), list(kernels.values())
+
+
+def _in_order_of_running(
+    lines: list[str], graphs: set[str | None]
+) -> list[tuple[int, str | None, re.Match[str]]]:
+    """Each call's line and graph, with a branch's calls where the branch is called."""
+    bodies = collections.defaultdict(list)
+    function = None
+    for number, line in enumerate(lines, 1):
+        if start := _FUNCTION.match(line):
+            function = start[1] if start[1] in graphs else None
+        elif call := _CALL.match(line):
+            bodies[function].append((number, function, call))
+
+    def unfolded(name: str | None) -> Iterator[tuple[int, str | None, re.Match[str]]]:
+        for entry in bodies.pop(name, ()):
+            yield entry
+            yield from unfolded(entry[2][1])
+
+    return [entry for name in (None, *list(bodies)) for entry in unfolded(name)]
+
+
+def _value_of(output: Any) -> tuple[str, Any]:
+    """A buffer that is written to again holds its node's value only at the end."""
+    name = output.get_name()
+    if mutated := output.get_mutations():
+        return V.graph.scheduler.mutation_real_name.get(name, mutated[0]), None
+    return name, None if name in V.graph.mutated_buffers else output.node.get_origin_node()
+
+
+def _merged(earlier: Kernel, kernel: Kernel) -> Kernel:
+    """Inductor defines identical kernels once, so their lines stand for each call's operations."""
+    links = {
+        line: tuple(dict.fromkeys([*earlier.links.get(line, ()), *kernel.links.get(line, ())]))
+        for line in sorted({*earlier.links, *kernel.links})
+    }
+    origins = tuple(dict.fromkeys([*earlier.origins, *kernel.origins]))
+    return dataclasses.replace(earlier, links=links, origins=origins, calls=earlier.calls + 1)
+
+
+def _embedded(kernel: Kernel, wrapper: list[str]) -> dict[int, tuple[Origin, ...]]:
+    """The links of a kernel's copy inside the wrapper."""
+    start = next(
+        (
+            n
+            for n, line in enumerate(wrapper)
+            if line.startswith((f"{kernel.name} = ", f"def {kernel.name}("))
+        ),
+        None,
+    )
+    text = kernel.text.split("\n")
+    pending, links = sorted(kernel.links, reverse=True), {}
+    for index in (
+        range(start, min(len(wrapper), start + len(text) + 50)) if start is not None else ()
+    ):
+        if pending and wrapper[index].strip() == text[pending[-1] - 1].strip():
+            links[index + 1] = kernel.links[pending.pop()]
+    return links
+
+
+def _operations(leaf: Any, present: set[int]) -> tuple[str, ...]:
+    """Inductor's list of origins reaches upstream too, so keep those that left a line of code."""
+    nodes = [node for node in sorted(leaf.node.origins) if present & set(tags.of(node))]
+    targets = [node.target for node in nodes if node.op == "call_function"]
+    names = (getattr(getattr(t, "overloadpacket", t), "__name__", "") for t in targets)
+    return tuple(name for name in dict.fromkeys(names) if name and name not in _VIEWS)
+
+
+@contextlib.contextmanager
+def recording(backward: bool, graph: KernelGraph) -> Iterator[Launches]:
+    launches = Launches(backward, graph)
+
+    def define(original: Any, backend: Any, source: str, nodes: Any, *args: Any, **kw: Any) -> Any:
+        language = next(name for kind, name in _LANGUAGES.items() if isinstance(backend, kind))
+        marks = provenance.lines_of(source)
+        name = original(backend, source, nodes, *args, **kw)
+        launches.generated(name, language, source, list(nodes), marks)
+        return name
+
+    def define_written(original: Any, wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+        texts: list[str] = []
+
+        def keep(read: Any, buffer: Any) -> Any:
+            texts.append(read(buffer))
+            return texts[-1]
+
+        with provenance.patch(IndentedBuffer, "getvalue", keep):
+            result = original(wrapper, *args, **kwargs)
+        launches.written(result[0], next((t for t in texts if "user_autotune(" in t), None))
+        return result
+
+    def call(original: Any, schedule: Any, node: Any) -> Any:
+        launches.library(node)
+        return original(schedule, node)
+
+    with contextlib.ExitStack() as stack:
+        for kind in _LANGUAGES:
+            stack.enter_context(provenance.patch(kind, "define_kernel", define))
+        stack.enter_context(provenance.patch(scheduler.Scheduler, "codegen_extern_call", call))
+        name = "define_user_defined_triton_kernel"
+        stack.enter_context(provenance.patch(PythonWrapperCodegen, name, define_written))
+        yield launches

@@ -1,0 +1,122 @@
+"""Packs a Dynamo graph with all that the helper needs to compile it as torch.compile would."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch.nn import attention
+
+from kernelext.backends.torch.inductor import inference, listing, operators, serialize
+from kernelext.backends.torch.inductor.settings import Settings, for_showing
+from kernelext.support.errors import first_line
+
+
+@dataclass(frozen=True)
+class AtenGraph:
+    data: bytes
+    options: dict[str, Any]  # what `compile_fx` passed on to Inductor with it
+    operators: dict[str, operators.Operator]
+
+
+@dataclass(frozen=True)
+class Package:
+    """Dynamo's graph if another process can load it, and ATen graphs that only this one makes."""
+
+    settings: Settings
+    input_count: int = 0
+    symbolic: bool = False
+    dynamo: bytes | None = None
+    traced_on: str = "cpu"  # the type of device that the cell's tensors are on
+    aten: list[AtenGraph] = field(default_factory=list)  # for that device
+    aten_elsewhere: list[AtenGraph] = field(default_factory=list)  # with attention decomposed
+    failure: str | None = None
+
+
+def package(module: Any, inputs: list[Any]) -> Package:
+    """Call it from a Dynamo back end."""
+    tensors = [value for node in module.graph.nodes for value in listing.values(node)]
+    types = {value.device.type for value in tensors if isinstance(value, torch.Tensor)}
+    packed = Package(
+        Settings.now(),
+        input_count=len(serialize.all_inputs(module, inputs)),
+        symbolic=any(isinstance(value, torch.SymInt) for value in inputs),
+        traced_on=next((kind for kind in ("cuda", "mps") if kind in types), "cpu"),
+    )
+    # Custom operators, their derivatives and tensor subclasses are known only here.
+    with contextlib.suppress(serialize.NotPortable):
+        _require_no_aliased_writes(module, inputs)
+        packed = replace(
+            packed, dynamo=serialize.dumps(module, serialize.all_inputs(module, inputs))
+        )
+    # And only here can an attached GPU pick its own attention, autocast rules and padding.
+    if packed.dynamo and packed.traced_on == "cpu":
+        return packed
+    try:
+        packed = replace(packed, aten=to_aten(module, inputs)[0])
+        if not packed.dynamo and any(b"aten._scaled_dot_product" in g.data for g in packed.aten):
+            with attention.sdpa_kernel(attention.SDPBackend.MATH):
+                packed = replace(packed, aten_elsewhere=to_aten(module, inputs)[0])
+    except Exception as error:  # the FX stage stands without it, and later stages say why not
+        return replace(packed, failure=first_line(error))
+    return packed
+
+
+def _require_no_aliased_writes(module: Any, inputs: list[Any]) -> None:
+    """The helper's fake inputs share no memory, which matters once one is written to."""
+    tensors = [
+        x for x in inputs if isinstance(x, torch.Tensor) and serialize.describe(x) and x.numel()
+    ]
+    if len({tensor.untyped_storage()._cdata for tensor in tensors}) == len(tensors):
+        return
+    for node in module.graph.find_nodes(op="placeholder"):
+        for fake in listing.values(node):
+            if isinstance(fake, torch.Tensor) and (fake.is_inference() or fake._version):
+                raise serialize.NotPortable("inputs that alias each other and may be written to")
+
+
+def to_aten(
+    module: Any, inputs: list[Any], execute: Callable[[AtenGraph, list[Any]], Any] | None = None
+) -> tuple[list[AtenGraph], Callable[..., Any]]:
+    """The graphs, and AOTAutograd's function, which gives each of them to `execute`."""
+    from torch._inductor.compile_fx import compile_fx
+
+    graphs = []
+
+    def keep(aten: Any, fakes: list[Any], **options: Any) -> Any:
+        plain: dict[str, Any] = {
+            k: options[k]
+            for k in ("is_backward", "is_inference", "static_input_idxs")
+            if k in options
+        }
+        placeholders = aten.graph.find_nodes(op="placeholder")
+        data = serialize.dumps(aten, dict(zip(placeholders, fakes, strict=True)), any_operator=True)
+        graphs.append(AtenGraph(data, plain, operators.described(aten)))
+        return boxed(functools.partial(execute, graphs[-1])) if execute else never_run()
+
+    # Inductor's passes edit the graph, and Dynamo is about to run it.
+    state = [*module.parameters(), *module.buffers()]
+    duplicate = copy.deepcopy(module, {id(tensor): tensor for tensor in state})
+    for ours, theirs in zip(duplicate.graph.nodes, module.graph.nodes, strict=True):
+        if hasattr(theirs, "_dynamo_source"):
+            ours._dynamo_source = theirs._dynamo_source
+    with for_showing(backward=True):
+        return graphs, compile_fx(inference.as_no_grad(duplicate), inputs, inner_compile=keep)
+
+
+def boxed(call: Callable[[list[Any]], Any]) -> Any:
+    """Tell AOTAutograd that it takes its arguments as a list."""
+    call._boxed_call = True  # type: ignore[attr-defined]
+    return call
+
+
+def never_run() -> Any:
+    """What AOTAutograd gets in place of compiled code."""
+
+    def call(arguments: list[Any]) -> None:
+        raise AssertionError("this graph was compiled only to be shown")
+
+    return boxed(call)

@@ -1,0 +1,209 @@
+"""In the helper: carries tags from FX nodes, through loop bodies, to lines of generated code.
+
+While a tagged operation is at work, each line that goes into one of Inductor's buffers gets a
+mark. Marks are taken out whenever a buffer is read, so Inductor only ever sees its own text.
+"""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._inductor import ir, loop_body, pattern_matcher, scheduler, utils
+from torch._inductor.codegen.cpp import CppKernel
+from torch._inductor.graph import GraphLowering
+from torch._inductor.virtualized import V
+
+from kernelext.backends.torch.inductor import tags
+from kernelext.backends.torch.inductor.tags import Tags
+
+_MARK = re.compile("\ue000([\\d,]*)\ue001")  # private-use characters, which no kernel holds
+_KEY = "kernelext_tags"
+
+_current: list[Tags] = []  # of the operations at work, innermost last
+_marked: dict[str, str] = {}  # by the clean text that was read from a buffer, oldest first
+
+
+def patch(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
+    """Replace a method with `wrapper(original, *args)`, as a context manager."""
+    original = getattr(owner, name)
+    return mock.patch.object(owner, name, lambda *a, **k: wrapper(original, *a, **k))
+
+
+def of_loop_node(node: Any) -> Tags:
+    """Of one operation in a loop body."""
+    return tuple(node.meta.get(_KEY, ()))
+
+
+def of_buffer(operation: Any) -> Tags:
+    """Of the operation that an IR node stores the result of, without those fused into it."""
+    function = getattr(getattr(operation, "data", None), "inner_fn", None)
+    own = getattr(function, _KEY, None) or getattr(operation, _KEY, None)
+    return own or tuple(dict.fromkeys(t for node in operation.origins for t in tags.of(node)))
+
+
+def lines_of(source: str) -> dict[int, Tags]:
+    """The tags of each line of a kernel that has just been written."""
+    marked = _marked.get(source) or next(reversed(_marked.values()), "")
+    pending = [line for line in marked.split("\n") if _MARK.search(line)][::-1]
+    if source in _marked:
+        return {n: _tags(line) for n, line in enumerate(marked.split("\n"), 1) if _tags(line)}
+    found = {}
+    for number, line in enumerate(source.split("\n"), 1):
+        if pending and line.strip() == _MARK.sub("", pending[-1]).strip():
+            found[number] = _tags(pending.pop())
+    return found
+
+
+def _tags(line: str) -> Tags:
+    mark = _MARK.search(line)
+    return tuple(map(int, mark[1].split(","))) if mark else ()
+
+
+def inherit(module: Any) -> None:
+    """Give every node its tags. One that a pass made from nothing belongs with its neighbours."""
+    nodes = list(tags.operations(module))
+    for node in nodes:
+        tags.assign(node, of_loop_node(node) or tags.of(node))
+    for order, neighbours in ((nodes[::-1], "users"), (nodes, "all_input_nodes")):
+        for node in order:
+            if not tags.of(node):
+                tags.assign(node, next(filter(None, map(tags.of, getattr(node, neighbours))), ()))
+    for node in nodes:  # a second copy, as some passes overwrite the stack trace of an input
+        node.meta[_KEY] = tags.of(node)
+
+
+@contextlib.contextmanager
+def tracking() -> Iterator[None]:
+    patches = [
+        patch(torch.fx.Graph, "create_node", _create_node),
+        patch(torch.fx.Node, "replace_all_uses_with", _succeed),
+        patch(GraphLowering, "run", _lower_graph),
+        patch(ir.Loops, "__post_init__", _new_loops),
+        patch(ir.ExternKernel, "__post_init__", _new_call),
+        patch(loop_body.InterpreterShim, "run_node", _run_loop_node),
+        patch(scheduler.SchedulerNode, "codegen", _write_buffer),
+        patch(CppKernel, "_gen_reduction_prefix", _declare_later),
+        patch(utils.IndentedBuffer, "writeline", _write_line),
+        patch(utils.IndentedBuffer, "splice", _splice),
+        patch(utils.IndentedBuffer, "getvaluewithlinemap", _read_with_line_map),
+        patch(utils.IndentedBuffer, "getrawvalue", lambda read, buffer: _clean(read(buffer))),
+        *(patch(kind, "apply", _replace) for kind in pattern_matcher.PatternEntry.__subclasses__()),
+    ]
+    with contextlib.ExitStack() as stack:
+        stack.callback(_marked.clear)
+        for each in patches:
+            stack.enter_context(each)
+        yield
+
+
+def _within(these: Tags, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not these:
+        return function(*args, **kwargs)
+    _current.append(these)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _current.pop()
+
+
+def _create_node(create: Any, *args: Any, **kwargs: Any) -> Any:
+    node = create(*args, **kwargs)
+    if _current:
+        node.meta[_KEY] = _current[-1]
+    return node
+
+
+def _replace(apply: Any, entry: Any, match: Any, graph: Any, node: Any) -> Any:
+    """What a pattern puts in comes from all that it matched."""
+    matched = tuple(dict.fromkeys(tag for old in match.nodes for tag in tags.of(old)))
+    return _within(matched, apply, entry, match, graph, node)
+
+
+def _succeed(replace: Any, old: Any, new: Any, *args: Any, **kwargs: Any) -> Any:
+    """A node that a pass puts in another's place has that one's origin, if it has none yet."""
+    if isinstance(new, torch.fx.Node) and new.op.startswith("call") and not of_loop_node(new):
+        new.meta[_KEY] = tags.of(new) or of_loop_node(old) or tags.of(old)
+    return replace(old, new, *args, **kwargs)
+
+
+def _lower_graph(run: Any, graph: Any, *args: Any) -> Any:
+    inherit(graph.module)
+    return run(graph, *args)
+
+
+def _being_lowered() -> Tags:
+    node = getattr(V.graph, "current_node", None)
+    return tags.of(node) if node is not None else ()
+
+
+def _new_loops(initialise: Any, loops: Any) -> None:
+    initialise(loops)
+    function, these = loops.inner_fn, _being_lowered()
+    if these and not hasattr(function, _KEY):
+
+        def tagged(*index: Any) -> Any:
+            return _within(these, function, *index)
+
+        setattr(tagged, _KEY, these)
+        object.__setattr__(loops, "inner_fn", tagged)
+
+
+def _new_call(initialise: Any, call: Any) -> None:
+    initialise(call)
+    object.__setattr__(call, _KEY, _being_lowered())
+
+
+def _run_loop_node(run: Any, interpreter: Any, node: Any) -> Any:
+    return _within(of_loop_node(node), run, interpreter, node)
+
+
+def _write_buffer(write: Any, node: Any, *args: Any) -> Any:
+    return _within(of_buffer(node.node), write, node, *args)
+
+
+def _declare_later(make: Any, *args: Any, **kwargs: Any) -> Any:
+    """C++ declares a reduction's accumulator once the loops are known, long after the reduction."""
+    declare, these = make(*args, **kwargs), _current[-1] if _current else ()
+
+    def marked(*size: Any) -> Any:
+        code = declare(*size)
+        return _mark(code) if isinstance(code, str) else code
+
+    return lambda *size: _within(these, marked, *size)
+
+
+def _mark(text: str) -> str:
+    text = _marked.get(text, text)
+    if not _current:
+        return text
+    mark = f"\ue000{','.join(map(str, _current[-1]))}\ue001"
+    lines = text.split("\n")
+    return "\n".join(f"{s}{mark}" if s.strip() and not _MARK.search(s) else s for s in lines)
+
+
+def _write_line(write: Any, buffer: Any, line: Any) -> None:
+    if isinstance(line, str):
+        line = _mark(line)
+    elif isinstance(line, utils.DeferredLineBase):
+        line = line._new_line(_mark(line.line))
+    write(buffer, line)
+
+
+def _splice(splice: Any, buffer: Any, code: Any, *args: Any, **kwargs: Any) -> None:
+    splice(buffer, _marked.get(code, code) if isinstance(code, str) else code, *args, **kwargs)
+
+
+def _clean(text: str) -> str:
+    clean, count = _MARK.subn("", text)
+    if count:
+        _marked.pop(clean, None)
+        _marked[clean] = text
+    return clean
+
+
+def _read_with_line_map(read: Any, buffer: Any) -> Any:
+    result = read(buffer)
+    return type(result)(_clean(result.value), result.line_map)

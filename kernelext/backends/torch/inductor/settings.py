@@ -1,0 +1,124 @@
+"""The state that decides what torch.compile generates, read in the notebook for the helper."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch._functorch.config
+import torch._inductor.config
+from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+from torch.nn import attention
+
+from kernelext.backends.torch.state import matmul_precision, overrides
+
+_PLAIN = (bool, int, float, str, type(None))
+# These run or time real kernels, or need the weights' values.
+_NEED_A_RUN = (
+    *("max_autotune", "max_autotune_gemm", "max_autotune_pointwise", "benchmark_fusion"),
+    *("benchmark_kernel", "freezing", "cpp_wrapper", "triton.autotune_at_compile_time"),
+)
+_FOR_SHOWING = {
+    "fx_graph_cache": False,  # a hit would skip code generation
+    "fx_graph_remote_cache": False,
+    "compile_threads": 1,
+    "trace.enabled": False,
+    "triton.cudagraphs": False,
+    "cpp.vec_isa_ok": True,  # skips seconds of test compilations
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    grad_enabled: bool
+    autocast: dict[str, Any]  # the dtype, by device type
+    default_dtype: Any
+    deterministic: bool
+    threads: int
+    matmul_precision: str | None
+    attention: tuple[str, ...]
+    inductor: dict[str, Any]
+    functorch: dict[str, Any]
+    left_out: tuple[str, ...]  # Inductor's options that can't be honoured
+    headers: str  # torch's precompiled ones, which hold nothing of a cell and take seconds to make
+
+    @classmethod
+    def now(cls) -> "Settings":
+        config = torch._inductor.config
+        left_out = [name for name in _NEED_A_RUN if getattr(config, name)]
+        left_out += [name for name, value in overrides(config).items() if not _is_data(value)]
+        devices = [d for d in ("cpu", "cuda", "mps") if torch.is_autocast_enabled(d)]
+        return cls(
+            torch.is_grad_enabled(),
+            {device: torch.get_autocast_dtype(device) for device in devices},
+            torch.get_default_dtype(),
+            torch.are_deterministic_algorithms_enabled(),
+            torch.get_num_threads(),
+            matmul_precision(),
+            tuple(backend.name for backend in attention._cur_sdpa_kernel_backends()),
+            _values(config) | dict.fromkeys(_NEED_A_RUN, False),
+            _values(torch._functorch.config),
+            tuple(left_out),
+            f"{default_cache_dir()}/precompiled_headers",
+        )
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        """For the helper, where each request sets all of it."""
+        from torch._inductor import codecache
+
+        codecache._HEADER_DIR, codecache._HEADER_LOCK_DIR = self.headers, f"{self.headers}/locks"
+        torch.set_default_dtype(self.default_dtype)
+        torch.set_num_threads(self.threads)
+        torch.set_float32_matmul_precision(self.matmul_precision or "highest")
+        if self.deterministic != torch.are_deterministic_algorithms_enabled():
+            torch.use_deterministic_algorithms(self.deterministic)
+        with (
+            self.modes(),
+            _patched(torch._inductor.config, self.inductor),
+            _patched(torch._functorch.config, self.functorch),
+        ):
+            yield
+
+    @contextlib.contextmanager
+    def modes(self) -> Iterator[None]:
+        """Those that a `with` statement sets, and that eager follows too."""
+        backends = [getattr(attention.SDPBackend, name) for name in self.attention]
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(self.grad_enabled))
+            stack.enter_context(attention.sdpa_kernel(backends))
+            for device, dtype in self.autocast.items():
+                stack.enter_context(torch.autocast(device, dtype))
+            yield
+
+
+@contextlib.contextmanager
+def for_showing(backward: bool) -> Iterator[None]:
+    """No caches, and the backward graph at once rather than on its first use."""
+    with (
+        torch._inductor.config.patch(_FOR_SHOWING),
+        torch._functorch.config.patch(
+            enable_autograd_cache=False, force_non_lazy_backward_lowering=backward
+        ),
+    ):
+        yield
+
+
+def _values(config: Any) -> dict[str, Any]:
+    # Not just the overrides: defaults come from environment variables, as they were at import.
+    values = {name: value for name, value in config.get_config_copy().items() if _is_data(value)}
+    return dict(sorted(values.items()))
+
+
+def _is_data(value: Any) -> bool:
+    if type(value) is dict:
+        return all(map(_is_data, value.items()))
+    return all(map(_is_data, value)) if type(value) in (list, tuple) else type(value) in _PLAIN
+
+
+def _patched(config: Any, values: dict[str, Any]) -> contextlib.AbstractContextManager[Any]:
+    now = config.get_config_copy()
+    patch: contextlib.AbstractContextManager[Any]
+    patch = config.patch({name: v for name, v in values.items() if name in now and now[name] != v})
+    return patch

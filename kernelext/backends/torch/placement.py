@@ -1,0 +1,160 @@
+"""Lends a cell copies of its tensors on another device, and writes its changes back."""
+
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from kernelext.cell.reach import Reach
+from kernelext.support.errors import UsageError
+
+
+@dataclass(frozen=True)
+class _Loan:
+    label: str
+    original: Any
+    copy: Any
+    grad: Any  # the original's
+    version: int | None
+
+
+class Placement:
+    def __init__(self, reach: Reach, device: Any) -> None:
+        self._reach = reach
+        self._loans: dict[int, _Loan] = {}
+        away = [f for f in reach.arrays["torch"].values() if not _is_on(f.value, device)]
+        for label, tensor in away:
+            check(label, tensor, device)
+        for label, tensor in away:
+            grad = tensor.grad if tensor.is_leaf else None
+            copy = _copy(tensor, device)
+            self._loans[id(tensor)] = _Loan(label, tensor, copy, grad, _version(copy))
+        for loan in self._loans.values():
+            if loan.grad is not None:
+                loan.copy.grad = self._loans[id(loan.grad)].copy
+
+    def __bool__(self) -> bool:
+        return bool(self._loans)
+
+    def lend(self) -> None:
+        self._reach.replace({key: loan.copy for key, loan in self._loans.items()})
+
+    def changes(self) -> list[tuple[_Loan, Any]]:
+        """The tensors that the cell wrote to, with their new values. Nothing is written yet."""
+        changes = []
+        for loan in self._loans.values():
+            # Versions don't tell all: neither batch norm's statistics nor `.data` moves them.
+            value = loan.copy.detach().to(loan.original.device)
+            if _version(loan.copy) != loan.version or not _same(value, loan.original):
+                changes.append((loan, value))
+        for loan, _ in changes:
+            for other in self._loans.values():
+                if other is not loan and _overlap(loan.original, other.original):
+                    raise UsageError(
+                        f"The cell writes to `{loan.label}`, which shares memory with "
+                        f"`{other.label}`, and their copies on another device can't. "
+                        "Nothing was changed. Move them there first, or clone one."
+                    )
+        return changes
+
+    def give_back(self, changes: list[tuple[_Loan, Any]], after: Reach) -> None:
+        originals = {id(loan.copy): loan.original for loan in self._loans.values()}
+        with torch.no_grad():
+            for loan, value in changes:
+                if (value.shape, value.dtype) == (loan.original.shape, loan.original.dtype):
+                    with torch.inference_mode(loan.original.is_inference()):
+                        loan.original.detach().copy_(value)
+                else:
+                    loan.original.data = value
+            for loan in self._loans.values():
+                if loan.original.is_leaf and loan.copy.is_leaf:
+                    _return_gradient(loan, originals)
+        after.replace(originals)
+        for _, optimizer in after.objects.values():
+            if isinstance(optimizer, torch.optim.Optimizer):
+                _bring_state_home(optimizer, set(self._loans))
+
+
+def _is_on(tensor: Any, device: Any) -> bool:
+    return bool(
+        tensor.device.type == device.type and (tensor.device.index or 0) == (device.index or 0)
+    )
+
+
+def check(label: str, tensor: Any, device: Any) -> None:
+    if tensor.is_meta:
+        raise UsageError(f"`{label}` is a meta tensor, with no values to run on.")
+    if device.type == "mps" and tensor.dtype in (torch.float64, torch.complex128):
+        raise UsageError(f"`{label}` is {tensor.dtype}, and Metal has no float64.")
+    if device.type == "lazy" and tensor.layout != torch.strided:
+        raise UsageError(f"`{label}` is sparse, and the lazy device has no sparse tensors.")
+
+
+def _copy(tensor: Any, device: Any) -> Any:
+    if not tensor.is_leaf:
+        with torch.enable_grad():
+            return tensor.to(device)  # gradients flow back through the move
+    # A leaf again, so that it has its own .grad and an optimizer can step it.
+    copy = tensor.detach().to(device)
+    if isinstance(tensor, torch.nn.Parameter):
+        return torch.nn.Parameter(copy, tensor.requires_grad)
+    return copy.requires_grad_(tensor.requires_grad)
+
+
+def _version(tensor: Any) -> int | None:
+    return None if tensor.is_inference() else int(tensor._version)
+
+
+def _same(a: Any, b: Any) -> bool:
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    if a.layout != torch.strided:
+        return True  # the version has the say
+    return bool(torch.equal(a, b) or ((a == b) | ((a != a) & (b != b))).all())  # NaN is itself
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    def span(tensor: Any) -> range:
+        last = sum(
+            (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+        return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
+
+    plain = all(t.layout == torch.strided and t.numel() and t.device.type != "lazy" for t in (a, b))
+    if not plain or a.untyped_storage()._cdata != b.untyped_storage()._cdata:
+        return False
+    return span(a).start < span(b).stop and span(b).start < span(a).stop
+
+
+def _return_gradient(loan: _Loan, originals: dict[int, Any]) -> None:
+    original, grad = loan.original, loan.copy.grad
+    if id(grad) in originals:
+        original.grad = originals[id(grad)]
+    elif grad is not None or loan.grad is not None:
+        # What reached the original directly, through a result of an earlier cell, stays.
+        direct = original.grad if loan.grad is None else None
+        grad = grad if grad is None else grad.to(original.device)
+        original.grad = grad if direct is None else direct + grad
+    original.requires_grad_(loan.copy.requires_grad)
+    if not original.requires_grad:
+        return
+    loan.copy.grad = None
+    home = weakref.ref(original)
+
+    def forward(copy: Any) -> None:
+        """`backward()` in a later cell ends at the copy."""
+        if (tensor := home()) is not None:
+            grad = copy.grad.to(tensor.device)
+            tensor.grad = grad if tensor.grad is None else tensor.grad.add_(grad)
+        copy.grad = None
+
+    loan.copy.register_post_accumulate_grad_hook(forward)
+
+
+def _bring_state_home(optimizer: Any, lent: set[int]) -> None:
+    """State from a first step must be beside its parameter, or the next plain step fails."""
+    for parameter, state in optimizer.state.items():
+        for key, value in state.items() if id(parameter) in lent else ():
+            if isinstance(value, torch.Tensor) and value.device != parameter.device:
+                state[key] = value.to("cpu" if key == "step" else parameter.device)

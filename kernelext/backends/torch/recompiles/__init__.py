@@ -1,0 +1,1 @@
+"""These modules observe `torch.compile` for `%%recompiles`."""

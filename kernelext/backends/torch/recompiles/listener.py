@@ -1,0 +1,206 @@
+"""Listens to `torch.compile`: each frame that Dynamo converts, and each graph break."""
+
+import contextlib
+import re
+import time
+import types
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._C._dynamo import eval_frame
+from torch._dynamo import callback, convert_frame, exc, symbolic_convert
+from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX
+from torch._guards import CompileContext
+
+from kernelext.backends.compile_log import Compiled, Log, Remark, brief, stack, variable_for
+from kernelext.backends.torch.recompiles import guards
+from kernelext.cell import files
+from kernelext.cell.sources import Frame
+from kernelext.support.wording import array_type
+
+_RESUMED = re.compile(rf"{TORCH_DYNAMO_RESUME_IN_PREFIX}_(.*)_at_(\d+)")
+_UNSTABLE = re.compile(r' at 0x[0-9a-f]+|File "[^"]*ipykernel_[^"]*", ')
+_BREAK_FIXES = {
+    r"item\(\)|tolist": "Keep the value as a tensor, or read it outside the compiled function.",
+    "Data-dependent branch": "Use `torch.where` or `torch.cond` in place of the `if`.",
+    r"backward\(\)|Optimizer\.|torch\.optim": "This is expected in a whole training step. For one "
+    "graph, compile just the model and its loss.",
+    "`print`|[Ll]ogg": "Print outside the compiled function.",
+}
+
+
+@contextlib.contextmanager
+def listening(log: Log) -> Iterator[None]:
+    listener = _Listener(log)
+    translator, handler = symbolic_convert.InstructionTranslatorBase, callback.callback_handler
+    convert, log_break = convert_frame._compile, translator.log_graph_break
+    install = handler.install_callbacks
+
+    def on_compile(code: Any, scope: Any, local: Any, *args: Any, **kwargs: Any) -> Any:
+        # Not at the top: Dynamo may be in the middle of being imported by what this imports.
+        from kernelext.backends.torch.dynamo import quiet
+
+        __tracebackhide__ = True
+        with listener.converting(code, local, str(kwargs.get("compile_id"))) as entry, quiet():
+            result = convert(code, scope, local, *args, **kwargs)
+        if result.guarded_code is not None:
+            log.compiled.append(entry)
+        return result
+
+    def on_break(self: Any, code_options: Any, reason: str, exc: Any) -> None:
+        if not exc.logged:
+            with log.shielded():
+                entry = listener.by_id.get(str(CompileContext.current_compile_id()))
+                listener.broke(exc, entry.frames if entry else ())
+        log_break(self, code_options, reason, exc)
+
+    # Not a registered callback: `torch._dynamo.reset()` in the cell would drop that.
+    @contextlib.contextmanager
+    def on_callbacks(trigger: Any, compile_id: str) -> Iterator[None]:
+        start = time.perf_counter()
+        with install(trigger, compile_id):
+            yield
+        if trigger == callback.CallbackTrigger.LAZY_BACKWARD:
+            listener.backward(compile_id, time.perf_counter() - start)
+
+    with (
+        mock.patch.object(convert_frame, "_compile", on_compile),
+        mock.patch.object(translator, "log_graph_break", on_break),
+        mock.patch.object(handler, "install_callbacks", on_callbacks),
+    ):
+        yield
+
+
+class _Listener:
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.by_id: dict[str, Compiled] = {}
+        # A function's latest compilation, and the parts after its breaks compiled since.
+        self.latest: dict[tuple[str, str], tuple[Compiled, set[str]]] = {}
+
+    @contextlib.contextmanager
+    def converting(self, code: types.CodeType, local: Any, compile_id: str) -> Iterator[Compiled]:
+        entry = self.by_id[compile_id] = Compiled("torch", code.co_name, code, _callers(code))
+        with self.log.shielded():
+            self._explain(entry, code, local)
+        start = time.perf_counter()
+        try:
+            yield entry
+        except Exception as error:
+            with self.log.shielded():
+                self._gave_up(entry, error)
+            raise
+        entry.seconds += time.perf_counter() - start
+
+    def broke(self, error: Any, callers: tuple[Frame, ...], heading: str = "") -> None:
+        from kernelext.backends.torch.dynamo import break_reason
+
+        inside = [(f.filename, f.lineno or 0) for f in getattr(error, "real_stack", None) or ()]
+        headline, _, more = break_reason(error).partition(". ")
+        more = re.sub(r" with argument types.*", ".", more)
+        repeats = " ".join(headline.lower().split()[-2:]) in more.lower()
+        why = more if repeats else f"{headline}. {more}".strip(" .") + "."
+        fix = next(
+            (fix for sign, fix in _BREAK_FIXES.items() if re.search(sign, headline + more)), ""
+        )
+        details = _UNSTABLE.sub("", str(getattr(error, "msg", error))).strip()
+        remark = Remark("graph_break", (*callers, *inside), heading + why, fix, details)
+        self.log.remarks.append(remark)
+
+    def backward(self, compile_id: str, seconds: float) -> None:
+        if compile_id in self.by_id:
+            self.by_id[compile_id].seconds += seconds
+        else:  # its forward pass was compiled before the cell
+            entry = Compiled("torch", "backward", compile_id, _callers(None), seconds=seconds)
+            self.log.compiled.append(entry)
+
+    def _explain(self, entry: Compiled, code: types.CodeType, local: Any) -> None:
+        entry.function, entry.arguments = _name(code, local), _arguments(code, local)
+        if cached := eval_frame._debug_get_cache_entry_list(code):
+            change, entry.details = guards.nearest_failure(cached, local)
+            # All of torch's own modules are compiled through one wrapper's code.
+            is_other = _is_wrapper(code) and change.name == "fn"
+            entry.changes = () if is_other else (change,)
+        function = code.co_filename, _base_name(code)
+        if not _RESUMED.match(code.co_name):
+            self.latest[function] = entry, set()
+        elif function in self.latest:
+            first, parts = self.latest[function]
+            shared = {c.what for c in first.changes} & {c.what for c in entry.changes}
+            if shared and code.co_name not in parts and first.frames == entry.frames:
+                entry.follows = first
+            parts.add(code.co_name)
+
+    def _gave_up(self, entry: Compiled, error: Exception) -> None:
+        if re.search("(?i)recompile ?limit", type(error).__name__ + getattr(error, "gb_type", "")):
+            config = torch._dynamo.config
+            eager = ", so calls that match nothing compiled now run eagerly"
+            summary = (
+                f"`{entry.function}` hit Dynamo's recompile limit"
+                f"{'' if isinstance(error, exc.FailOnRecompileLimitHit) else eager}."
+            )
+            fix = (
+                "Remove the cause of its recompiles, or raise "
+                f"`torch._dynamo.config.recompile_limit` from {config.recompile_limit}."
+            )
+            remark = Remark("recompile_limit", entry.frames, summary, fix, entry.details)
+            self.log.remarks.append(remark)
+        elif isinstance(error, exc.Unsupported | exc.UserError):
+            self.broke(error, entry.frames, f"`{entry.function}` wasn't compiled. ")
+
+
+def _callers(callee: types.CodeType | None) -> tuple[Frame, ...]:
+    """The rest of a function is called by its first part, which isn't a caller of its own."""
+    frames = []
+    for frame in stack():
+        code = frame.f_code
+        if files.is_users(code.co_filename):
+            resumed = callee and _RESUMED.match(callee.co_name)
+            if not (resumed and callee and _base_name(callee) == _base_name(code)):
+                frames.append((code.co_filename, frame.f_lineno or 0))
+            callee = code
+    return tuple(reversed(frames))
+
+
+def _base_name(code: types.CodeType) -> str:
+    return resumed[1] if (resumed := _RESUMED.match(code.co_name)) else code.co_name
+
+
+def _is_wrapper(code: types.CodeType) -> bool:
+    return code.co_filename.endswith("external_utils.py") and "fn" in code.co_freevars
+
+
+def _name(code: types.CodeType, local: Any) -> str:
+    if resumed := _RESUMED.match(code.co_name):
+        whole = next((f.f_code for f in stack() if f.f_code.co_name == resumed[1]), None)
+        line = int(resumed[2]) + files.stripped_lines(code.co_filename)
+        return f"{_name(whole, local) if whole else resumed[1]}, after line {line}"
+    if _is_wrapper(code) and "fn" in local:
+        return getattr(local["fn"], "__name__", type(local["fn"]).__name__)
+    if code.co_name == "<lambda>":
+        return variable_for(lambda value: _compiled_code(value) is code) or code.co_name
+    return code.co_qualname.rpartition("<locals>.")[2]
+
+
+def _compiled_code(value: Any) -> Any:
+    is_function = isinstance(value, types.FunctionType)
+    original = vars(value).get("_torchdynamo_orig_callable") if is_function else None
+    return getattr(original, "__code__", None)
+
+
+def _arguments(code: types.CodeType, local: Any) -> str:
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    values = {name: local[name] for name in names if name in local and not name.startswith("__")}
+    if _is_wrapper(code):
+        values = {f"args[{at}]": value for at, value in enumerate(local["args"])}
+    return ", ".join(
+        f"{name}: {array_type(value.dtype, tuple(value.shape))}"
+        if isinstance(value, torch.Tensor) and not value.is_nested
+        else f"{name}={brief(value)}"
+        if isinstance(value, int | float | str | None)
+        else f"{name}: {type(value).__name__}"
+        for name, value in values.items()
+        if name != "self"
+    )

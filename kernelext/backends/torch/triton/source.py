@@ -1,0 +1,47 @@
+"""In the helper: loads a Triton kernel from its text, and reads how Inductor would launch it."""
+
+import linecache
+import sys
+import types
+from typing import Any
+from unittest import mock
+
+from torch._inductor.runtime import triton_helpers
+from torch._inductor.runtime.triton_heuristics import GridExpr
+
+from kernelext.backends.torch.triton.locations import FILENAME
+from kernelext.model import Launch
+
+
+def execute(text: str, filename: str) -> dict[str, Any]:
+    linecache.cache[filename] = (len(text), None, text.splitlines(True), filename)  # for triton.jit
+    module = sys.modules["kernelext_triton"] = types.ModuleType("kernelext_triton")
+    module.__file__ = filename
+    with mock.patch.object(triton_helpers, "set_driver_to_gpu", lambda: None):
+        exec(compile(text, filename, "exec"), vars(module))
+    return vars(module)
+
+
+def autotuner(text: str) -> Any:
+    """Inductor's, with the kernel's candidate configurations and none compiled."""
+    return next(
+        value for value in execute(text, FILENAME).values() if hasattr(value, "triton_meta")
+    )
+
+
+def launch(text: str, arguments: list[str]) -> Launch | None:
+    """`arguments` are those of the wrapper's call. None if a size depends on data."""
+    tuner = autotuner(text)
+    config = tuner.configs[0]
+    extra = tuner.inductor_meta.get("extra_launcher_args", [])
+    given = [*zip(tuner.triton_meta["signature"], arguments, strict=False)]
+    given += zip(reversed(extra), reversed(arguments), strict=False)
+    sizes = {name: int(value) for name, value in given if value.isdigit()}
+    try:
+        grid = GridExpr.from_meta(tuner.inductor_meta, config).eval_slow(sizes | config.kwargs)
+    except NameError:
+        return None
+    while len(grid) > 1 and grid[-1] == 1:
+        grid = grid[:-1]
+    threads = config.num_warps * tuner.device_props.warp_size
+    return Launch(tuple(grid), (threads,), candidates=len(tuner.configs))

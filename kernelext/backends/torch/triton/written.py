@@ -1,0 +1,79 @@
+"""Carries a hand-written `@triton.jit` kernel's launch from the notebook to the helper."""
+
+import functools
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
+
+_IMPORTS = """import triton
+import triton.language as tl
+from torch._inductor.runtime.triton_helpers import libdevice, math as tl_math
+"""
+
+
+def is_launch(node: Any) -> bool:
+    return node.op == "call_function" and "kernel_idx" in node.kwargs
+
+
+def jit_function(node: Any) -> Any:
+    kernel = kernel_side_table.get_kernel(node.kwargs["kernel_idx"])
+    return kernel.fn if hasattr(kernel, "configs") else kernel
+
+
+def source_lines(node: Any) -> list[tuple[str, str, int]]:
+    """The text, file and line of each line of the kernel, and of the kernels that it calls."""
+    found, pending, seen = [], [jit_function(node)], set()
+    while pending:
+        function = pending.pop().fn
+        if function not in seen:
+            seen.add(function)
+            lines, first = inspect.getsourcelines(function)
+            filename = function.__code__.co_filename
+            found += [(text.strip(), filename, n) for n, text in enumerate(lines, first)]
+            used = map(function.__globals__.get, function.__code__.co_names)
+            pending += [value for value in used if type(value).__name__ == "JITFunction"]
+    return [line for line in found if line[0] and not line[0].startswith(("#", "@"))]
+
+
+@functools.lru_cache(maxsize=64)
+def _load(name: str, source: str) -> Any:
+    """Once for all its launches, which Inductor then knows for the same kernel."""
+    from kernelext.backends.torch.triton.source import execute
+
+    return execute(source, f"<{name}-{hash(source)}>")[name]
+
+
+@dataclass(frozen=True)
+class Written:
+    """A graph names a kernel by its index in a table, which only one process has."""
+
+    name: str
+    source: str
+    configs: list[Any] | None  # of triton.autotune
+    constants: dict[str, Any]
+
+    @classmethod
+    def of(cls, node: Any) -> "Written":
+        from torch._inductor.codegen.wrapper import (
+            user_defined_triton_kernel_transitive_closure_source_code as with_dependencies,
+        )
+
+        function = jit_function(node)
+        kernel = kernel_side_table.get_kernel(node.kwargs["kernel_idx"])
+        source = f"{_IMPORTS}\n@triton.jit\n{with_dependencies(function)}"
+        constants = kernel_side_table.get_constant_args(node.kwargs["constant_args_idx"])
+        return cls(function.__name__, source, getattr(kernel, "configs", None), constants)
+
+    def indices(self) -> dict[str, int]:
+        """Enter it in this process's table."""
+        import triton
+
+        kernel = _load(self.name, self.source)
+        if self.configs:
+            kernel = triton.autotune(self.configs, key=[])(kernel)
+        return {
+            "kernel_idx": kernel_side_table.add_kernel(kernel),
+            "constant_args_idx": kernel_side_table.add_constant_args(self.constants),
+        }

@@ -1,0 +1,234 @@
+"""Readies a JAX cell for timing: as it is written, and as one XLA executable."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+from kernelext.backends.jax import jax_devices, user_caches
+from kernelext.backends.jax.capture import capture, unless_ref
+from kernelext.backends.jax.staging import NEEDS_VALUE, Staged, is_alive
+from kernelext.backends.jax.xla.program import frozen_inputs
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Reach
+from kernelext.cell.request import Request
+from kernelext.cell.snapshot import untouched
+from kernelext.features.bench.jax import fairness, peaks, profiler
+from kernelext.features.bench.subject import Subject, starting, target_of
+from kernelext.features.trace import trace_program
+from kernelext.model import Finding, Trace
+from kernelext.model.bench import Peaks
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable, UsageError
+from kernelext.targets import devices
+
+
+class Cell:
+    def __init__(self, program: Program, request: Request, device: str | None) -> None:
+        self.program, self._request = program, request
+        self.findings: list[Finding] = []
+        self._staged: Staged | None = None
+        progress.step("Tracing")
+        try:
+            self._staged, found = capture(program, request)
+            self.findings += found
+            if self._staged.outputs and not request.transforms:  # else both modes run one jaxpr
+                self.findings += fairness.unused(self._staged, program)
+                self.findings += fairness.numpy_calls(program)
+        except NEEDS_VALUE as error:
+            if request.transforms:
+                raise
+            self._obstacle = f"line {program.line_of(error)} can't be traced. {error}"
+        reached = list(Reach.of(program).arrays["jax"].values())
+        inputs = self._staged.inputs if self._staged else reached
+        for label, value in inputs:
+            if isinstance(value, jax.ShapeDtypeStruct):
+                raise UsageError(f"Timing needs values, and `{label}` is a ShapeDtypeStruct.")
+        arrays = [f for f in inputs if isinstance(f.value, jax.Array) and is_alive(f.value)]
+        self._dtype = peaks.main_dtype(found.value for found in arrays)
+        self._placement = self._staged and self._staged.placement
+        used = set().union(*(f.value.devices() for f in arrays if len(f.value.devices()) > 1))
+        used |= set(self._placement.devices if self._placement else ())
+        if self._placement and not self._placement.devices:
+            raise UsageError("The cell's mesh is abstract, and has no devices to be timed on.")
+        if used and device:
+            raise UsageError("A sharded cell is timed where its arrays are. Leave out -d.")
+        self.device = jax_devices.name_of(used) if used else devices.resolve(device, "jax")
+        self._device = next(iter(used), None) or jax_devices.attached()[self.device].device
+        self._target = target_of(self.device)
+        self._is_sharded = len(used) > 1
+        self._moves = not used
+
+    @contextlib.contextmanager
+    def subject(self, mode: str) -> Iterator[Subject]:
+        reach = Reach.of(self.program)
+        # Under a cache key of its own, no jitted function of the user's keeps one of our copies.
+        may_be_jitted = any(callable(found.value) for found in reach.objects.values())
+        with (
+            untouched(reach),
+            user_caches.apart() if may_be_jitted else contextlib.nullcontext(),
+            jax.default_device(self._device) if self._moves else contextlib.nullcontext(),
+        ):
+            if mode == "compiled":
+                with self._mesh():
+                    yield self._compiled()
+            elif self._staged and self._request.transforms:
+                evaluate = functools.partial(_evaluate, self._staged)
+                with self._mesh(), _compile_clock() as clock:
+                    yield self._of_inputs(self._staged, lambda arguments: evaluate, clock)
+            else:
+                with _compile_clock() as clock, self._as_written(clock) as subject:
+                    yield subject
+
+    def trace(self) -> Trace:
+        request = dataclasses.replace(self._request, target=self._target, wants_kernels=True)
+        return trace_program(self.program, request)
+
+    def launch_order(self, trace: Trace) -> dict[str, list[int]]:
+        return {profiler.key(kernel.name): [at] for at, kernel in enumerate(trace.kernels)}
+
+    def peaks(self) -> Peaks | None:
+        return None if self._is_sharded else peaks.of(self._device, self._dtype)
+
+    def _mesh(self) -> contextlib.AbstractContextManager[Any]:
+        return self._placement.entered() if self._placement else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _as_written(self, compiling: Callable[[], float]) -> Iterator[Subject]:
+        program = self.program
+        with starting(program) as start:
+            function = program.for_inspection(
+                self._request.returns, start.reach.helpers_use, unless_ref
+            )
+            values = [found.value for found in start.reach.arrays["jax"].values()]
+            values = [v for v in values if is_alive(v) and not isinstance(v, jax.ShapeDtypeStruct)]
+            arguments: list[Any] = []
+            lent: list[Any] = []
+
+            def reset() -> None:
+                start.restore()
+                lent[:] = self._lent(values)
+                start.reach.replace(dict(zip(map(id, values), lent, strict=True)))
+                arguments[:] = program.arguments(function)
+
+            def wait(outputs: Any) -> None:
+                _wait(outputs, everything=subject.in_place)
+
+            reset()
+            start.mark()
+            subject = Subject(
+                lambda: function(*arguments),
+                wait,
+                lambda: start.is_rebound() or _are_used_up(lent),
+                reset,
+                asynchronous=True,
+                compiling=compiling,
+            )
+            yield subject
+
+    def _compiled(self) -> Subject:
+        if (staged := self._staged) is None:
+            raise Unavailable(self._obstacle)
+        if frozen_inputs(staged.jaxpr):
+            raise Unavailable("compiled code can freeze only a Ref that it made.")
+        progress.step("Compiling with XLA")
+        seconds, memory = 0.0, None
+
+        def compile_for(arguments: list[Any]) -> Any:
+            nonlocal seconds, memory
+            start = time.perf_counter()
+            lowered = jax.jit(lambda *arrays: _evaluate(staged, *arrays)).lower(*arguments)
+            executable = progress.interruptibly(lowered.compile)
+            seconds, memory = time.perf_counter() - start, executable.memory_analysis()
+            return executable
+
+        subject = self._of_inputs(staged, compile_for, lambda: seconds)
+        if self._target != "metal":
+            subject.profile = functools.partial(profiler.profile, self._target == "cuda")
+        subject.peak_bytes = lambda _: _planned_bytes(memory)
+        return subject
+
+    def _of_inputs(
+        self, staged: Staged, make: Callable[[list[Any]], Any], compiling: Callable[[], float]
+    ) -> Subject:
+        arguments: list[Any] = []
+
+        def reset() -> None:
+            arguments[:] = self._lent([found.value for found in staged.inputs])
+
+        reset()
+        function = make(arguments)
+        has_effects = bool(staged.jaxpr.effects)
+        return Subject(
+            lambda: function(*arguments),
+            lambda outputs: _wait(outputs, has_effects),
+            lambda: _are_used_up(arguments),
+            reset,
+            asynchronous=True,
+            compiling=compiling,
+        )
+
+    def _lent(self, values: list[Any]) -> list[Any]:
+        """On the device, and copied if a run could change or delete them."""
+        donates = self._staged is None or any(
+            any(eqn.params.get("donated_invars", ())) for eqn in self._staged.jaxpr.eqns
+        )
+        device = self._device if self._moves else None
+
+        def lend(value: Any) -> Any:
+            if isinstance(value, jax.Ref):
+                return jax.new_ref(jax.device_put(value[...], device))
+            if isinstance(value, jax.Array) and donates:
+                value = value.copy()
+            return jax.device_put(value, device)
+
+        lent = [lend(value) for value in values]
+        _wait(lent, everything=any(isinstance(value, jax.Ref) for value in lent))
+        return lent
+
+
+@contextlib.contextmanager
+def _compile_clock() -> Iterator[Callable[[], float]]:
+    """Eager JAX compiles each operation. Tracing isn't counted: its events nest."""
+    seconds: list[float] = []
+
+    def listen(event: str, duration: float, **_: Any) -> None:
+        if event.endswith(("/jaxpr_to_mlir_module_duration", "/backend_compile_duration")):
+            seconds.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield lambda: math.fsum(seconds)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def _evaluate(staged: Staged, *arrays: Any) -> Any:
+    return jax.core.eval_jaxpr(staged.jaxpr, staged.consts, *arrays)
+
+
+def _are_used_up(values: list[Any]) -> bool:
+    return any(isinstance(value, jax.Ref) or not is_alive(value) for value in values)
+
+
+def _wait(outputs: Any, everything: bool) -> None:
+    """Work may also end in a Ref, in a container, or inside an object that is no pytree."""
+    for leaf in jax.tree.leaves(outputs):
+        if isinstance(leaf, jax.Array):
+            leaf.block_until_ready()
+        elif not isinstance(leaf, int | float | str):
+            everything = True
+    if everything:
+        jax.block_until_ready(jax_devices.live_arrays())
+        jax.effects_barrier()
+
+
+def _planned_bytes(memory: Any) -> int | None:
+    if memory is None:
+        return None
+    return int(memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes)

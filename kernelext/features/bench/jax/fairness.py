@@ -1,0 +1,44 @@
+"""Finds work that a JAX cell does eagerly and its compiled form leaves out."""
+
+import ast
+import sys
+from collections.abc import Iterator
+
+from jax._src import core
+
+from kernelext.backends.jax.costs import nbytes
+from kernelext.backends.jax.groups import user_frames
+from kernelext.backends.jax.staging import Staged
+from kernelext.cell.program import Program
+from kernelext.cell.sources import Sources
+from kernelext.model import Finding
+
+_NEGLIGIBLE = 0.1  # of the bytes that the cell moves
+
+
+def unused(staged: Staged, program: Program) -> Iterator[Finding]:
+    jaxpr = staged.jaxpr
+    needed = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
+    dropped = []
+    for eqn in reversed(jaxpr.eqns):
+        if eqn.effects or not needed.isdisjoint(eqn.outvars):
+            needed.update(atom for atom in eqn.invars if isinstance(atom, core.Var))
+        else:
+            dropped.append(eqn)
+    if sum(map(nbytes, dropped)) > _NEGLIGIBLE * sum(map(nbytes, jaxpr.eqns)):
+        frames = user_frames(max(dropped, key=nbytes))
+        yield Finding(
+            "no_outputs",
+            Sources(program).cell_line((frame.filename, frame.line) for frame in frames),
+            "No output needs this, so XLA drops it and only eager runs it. Name it with --returns.",
+        )
+
+
+def numpy_calls(program: Program) -> Iterator[Finding]:
+    calls = (n for each in program.body for n in ast.walk(each) if isinstance(n, ast.Call))
+    for call in calls:
+        root = ast.unparse(call.func).partition(".")[0]
+        if program.defines(root) and program.lookup(root) is sys.modules["numpy"]:
+            message = "NumPy runs once, as the cell is traced, so only eager's time includes it."
+            yield Finding("approximate", call.lineno, message)
+            return

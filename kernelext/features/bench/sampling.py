@@ -1,0 +1,170 @@
+"""Decides how often to run a cell, runs it, and says how far the figures can be trusted."""
+
+import contextlib
+import math
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelext.features.bench.subject import ProfiledRun, Subject
+from kernelext.model import Finding
+from kernelext.model.bench import BenchRow
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable
+
+WARM_SECONDS, SAMPLE_SECONDS, PROFILE_SECONDS = 0.1, 0.5, 0.2
+LONG_SECONDS = 10.0  # no more is spent on reaching the fewest runs
+FEWEST_RUNS, MOST_PROFILED = 5, 9
+STREAM_BYTES = 2**28  # more than a cache holds
+NOISY = 0.1  # the interquartile range over the median, as in torch.utils.benchmark
+
+
+class _Sample(NamedTuple):
+    total: float
+    dispatch: float
+    device: float
+
+
+def describe(mode: str, device: str, swept: str | None, value: Any) -> str:
+    return f"{mode} on {device}" + f" at {swept}={value!r}" * bool(swept)
+
+
+def measure(
+    subject: Subject, mode: str, device: str, what: str, findings: list[Finding]
+) -> BenchRow:
+    progress.step(f"First run, {what}")
+    before = subject.compiling()
+    first = _sample(subject)
+    compile_seconds, peak = subject.compiling(), None
+    subject.in_place = subject.has_changed()
+    compiled = compile_seconds - before
+    if first.total - compiled > LONG_SECONDS:
+        samples = [_Sample(first.total - compiled, max(first.dispatch - compiled, 0), first.device)]
+    else:
+        progress.step(f"Timing {what}")
+        with _repeating():
+            _repeat(subject, WARM_SECONDS, 1)
+            warm = subject.compiling()
+            samples = _repeat(subject, SAMPLE_SECONDS, FEWEST_RUNS)
+            if again := subject.compiling() - warm:
+                message = (
+                    f"{what} went on compiling, for {again / sum(s.total for s in samples):.0%} "
+                    "of the time measured. %%recompiles says why."
+                )
+                findings.append(Finding("recompile", None, message))
+            peak = subject.peak_bytes(subject) if subject.peak_bytes else None
+    low, median, high = np.percentile([each.total for each in samples], (25, 50, 75)).tolist()
+    return BenchRow(
+        mode,
+        device,
+        median,
+        (low, high),
+        len(samples),
+        compile_seconds,
+        statistics.median(each.dispatch for each in samples) if subject.asynchronous else None,
+        statistics.median(each.device for each in samples) if subject.device_seconds else None,
+        peak,
+        subject.threads,
+    )
+
+
+def profile(subject: Subject, row: BenchRow, findings: list[Finding]) -> list[ProfiledRun]:
+    progress.step(f"Profiling on {row.device}")
+    try:
+        if row.median > LONG_SECONDS:
+            raise Unavailable("It would take another long run. Try smaller inputs.")
+        if subject.profile is None:
+            raise Unavailable("The framework's profiler doesn't time this device's kernels.")
+        runs = min(
+            max(int(PROFILE_SECONDS / row.median), 3 if row.median < 1 else 1), MOST_PROFILED
+        )
+        with _repeating():
+            return subject.profile(subject, runs)
+    except Unavailable as reason:
+        message = f"There is no time per kernel on {row.device}. {reason}"
+        findings.append(Finding("unavailable", None, message))
+        return []
+
+
+def doubts(rows: Sequence[BenchRow], swept: str | None) -> Iterator[Finding]:
+    def named(chosen: list[BenchRow]) -> str:
+        if len(chosen) == len(rows) > 1:
+            return "every row"
+        names = [describe(row.mode, row.device, swept, row.value) for row in chosen]
+        return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+
+    if few := [row for row in rows if row.runs < FEWEST_RUNS]:
+        message = f"Runs are slow, so there were fewer than {FEWEST_RUNS}: {named(few)}."
+        yield Finding("few_runs", None, message)
+    if noisy := [row for row in rows if row.spread > NOISY * row.median]:
+        message = (
+            f"The spread is over {NOISY:.0%} of the median for {named(noisy)}. "
+            "Other work on the machine is the usual cause."
+        )
+        yield Finding("noise", None, message)
+
+
+def matrix_size(on_cpu: bool, itemsize: int) -> int:
+    """Of the product that finds a device's peak. Many CPUs only emulate 16-bit arithmetic."""
+    return (1024 if itemsize >= 4 else 512) if on_cpu else 4096
+
+
+def fastest(launch: Callable[[], Any], wait: Callable[[Any], object]) -> float:
+    """The seconds of the best of a few runs."""
+
+    def seconds(runs: int) -> float:
+        start = time.perf_counter()
+        for _ in range(runs):
+            result = launch()
+        wait(result)
+        return time.perf_counter() - start
+
+    seconds(1)
+    # A fast GPU's run is little longer than a wait for it, so several share one wait.
+    queued = min(math.ceil(0.005 / seconds(1)), 10)
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < 0.1:
+        times.append(seconds(queued))
+    return min(times) / queued
+
+
+def _sample(subject: Subject) -> _Sample:
+    subject.prepare()
+    start = time.perf_counter()
+    outputs = subject.call()
+    returned = time.perf_counter()
+    subject.wait(outputs)
+    del outputs  # freeing is part of a run, as it is for timeit
+    end = time.perf_counter()
+    on_device = subject.device_seconds() if subject.device_seconds else 0.0
+    return _Sample(end - start, returned - start, on_device)
+
+
+def _repeat(subject: Subject, seconds: float, fewest: int) -> list[_Sample]:
+    start = time.perf_counter()
+    samples: list[_Sample] = []
+    while True:
+        progress.stop_if_cancelled()
+        samples.append(_sample(subject))
+        spent = time.perf_counter() - start
+        if spent >= seconds and (len(samples) >= fewest or spent >= LONG_SECONDS):
+            return samples
+
+
+@contextlib.contextmanager
+def _repeating() -> Iterator[None]:
+    """What the cell prints, it has printed in its first run."""
+    try:
+        with Path(os.devnull).open("w", encoding="utf-8") as sink, contextlib.redirect_stdout(sink):
+            yield
+    except Exception as error:
+        error.add_note(
+            "The cell's first run worked, and a later one raised this. Timing runs a cell many "
+            "times: move what can be done only once to an earlier cell."
+        )
+        raise

@@ -1,0 +1,191 @@
+"""Readies a PyTorch cell for timing: eager, and under torch.compile."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from kernelext.backends.torch import dynamo, gradients, torch_devices, user_caches
+from kernelext.backends.torch.placement import Placement, check
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Found, Reach
+from kernelext.cell.request import Request
+from kernelext.cell.snapshot import untouched
+from kernelext.cell.sources import Sources
+from kernelext.features.bench.subject import Subject, starting, target_of
+from kernelext.features.bench.torch import peaks, profiler
+from kernelext.features.trace import trace_program
+from kernelext.model import Finding, Trace
+from kernelext.model.bench import Peaks
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable, UsageError, first_line
+from kernelext.targets import devices
+
+
+class Cell:
+    def __init__(self, program: Program, request: Request, device: str | None) -> None:
+        if request.transforms and not request.grad:
+            raise UsageError("A PyTorch cell is timed with one --grad only: call torch.func in it.")
+        self.program, self._request = program, request
+        self.device = device or devices.resolve(None, "torch")
+        self._device = torch_devices.device(self.device)
+        self._in_place: bool | None = None
+        reach = Reach.of(program)
+        for label, tensor in reach.arrays["torch"].values():
+            check(label, tensor, self._device)
+        self._dtype = peaks.main_dtype(found.value for found in reach.arrays["torch"].values())
+        self.findings = [
+            Finding(
+                "approximate", None, f"`{label}` has no state yet, so each run is a first step."
+            )
+            for label, value in reach.objects.values()
+            if isinstance(value, torch.optim.Optimizer) and not value.state
+            if not isinstance(value, torch.optim.SGD) or value.defaults["momentum"]
+        ]
+
+    @contextlib.contextmanager
+    def subject(self, mode: str) -> Iterator[Subject]:
+        program, device, clock = self.program, self._device, _CompileClock()
+        with self._placed() as reach, contextlib.ExitStack() as stack:
+            stack.enter_context(gradients.prepared(reach, self._request))
+            function: Any = program.for_inspection(self._request.returns, reach.helpers_use)
+            arguments = program.arguments(function)
+            watch = dynamo.Watch(function.__code__)
+            if mode == "compiled":
+                function = stack.enter_context(self._compiled(function, watch, reach, clock))
+            else:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            # Last, as putting it back also puts back the settings of this moment.
+            start = stack.enter_context(starting(program))
+            tensors = [found.value for found in start.reach.arrays["torch"].values()]
+            state = _state(tensors)
+            call: Callable[[], Any] = functools.partial(function, *arguments)
+            if self._request.grad:
+                call = _with_backward(call, [t for t in tensors if t.requires_grad])
+
+            def reset() -> None:
+                start.restore()
+                torch_devices.synchronize(device)
+
+            def has_changed() -> bool:
+                # The eager run has the say: Dynamo leaves marks of its own on what it compiles.
+                if self._in_place is None:
+                    self._in_place = start.is_rebound() or _state(tensors) != state
+                return self._in_place
+
+            subject = Subject(
+                call,
+                lambda _: torch_devices.synchronize(device),
+                has_changed,
+                reset,
+                asynchronous=device.type != "cpu",
+                compiling=lambda: clock.seconds,
+                threads=torch.get_num_threads() if device.type == "cpu" else None,
+            )
+            if device.type != "mps":
+                subject.profile = functools.partial(profiler.profile, device)
+                subject.peak_bytes = functools.partial(profiler.peak_bytes, device)
+            if device.type == "cuda":
+                _add_events(subject)
+            torch_devices.synchronize(device)
+            yield subject
+
+    def trace(self) -> Trace:
+        target = target_of(self.device)
+        request = dataclasses.replace(self._request, target=target, wants_kernels=True)
+        with self._placed():
+            return trace_program(self.program, request)
+
+    def launch_order(self, trace: Trace) -> dict[str, list[int]]:
+        return profiler.launch_order(trace)
+
+    def peaks(self) -> Peaks:
+        return peaks.of(self._device, self._dtype)
+
+    @contextlib.contextmanager
+    def _placed(self) -> Iterator[Reach]:
+        reach = Reach.of(self.program)
+        with untouched(reach), contextlib.ExitStack() as stack:
+            Placement(reach, self._device).lend()
+            if self._device.type == "cuda":
+                stack.enter_context(torch.cuda.device(self._device))
+            if self._device != torch.get_default_device():
+                stack.enter_context(self._device)  # for the tensors that the cell creates
+            yield Reach.of(self.program)
+
+    @contextlib.contextmanager
+    def _compiled(
+        self, function: Any, watch: dynamo.Watch, reach: Reach, clock: "_CompileClock"
+    ) -> Iterator[Any]:
+        tensors = [found.value for found in reach.arrays["torch"].values()]
+        # Graphs are retained for such inputs, and a compiled backward pass must then not reuse.
+        retained = any(tensor._is_view() or not tensor.is_leaf for tensor in tensors)
+        try:
+            with (
+                user_caches.apart(watch),
+                torch._functorch.config.patch({"donated_buffer": False} if retained else {}),
+                dynamo.timing_compilation(clock.start, clock.stop),
+            ):
+                yield dynamo.compiled(function, dynamic=False)
+        except torch._dynamo.exc.ShortenTraceback as error:
+            cause = first_line(getattr(error, "inner_exception", error))
+            raise Unavailable(f"torch.compile failed. {cause}") from error
+        except Exception as error:
+            watch.correct(error)
+            raise
+        self.findings += watch.findings(Sources(self.program))
+
+
+class _CompileClock:
+    seconds = 0.0
+
+    def start(self, *_: Any) -> None:
+        progress.step("Compiling with torch.compile")
+        self._started = time.perf_counter()
+
+    def stop(self, *_: Any) -> None:
+        self.seconds += time.perf_counter() - self._started
+
+
+def _state(tensors: list[Any]) -> list[tuple[int, int]]:
+    """It differs after a write in place, or a new gradient. Inference tensors count no writes."""
+    return [
+        (0 if t.is_inference() else t._version, id(t.grad) if t.is_leaf else 0) for t in tensors
+    ]
+
+
+def _with_backward(forward: Callable[[], Any], inputs: list[Any]) -> Callable[[], Any]:
+    ones = functools.cache(
+        lambda shape, dtype, device: torch.ones(shape, dtype=dtype, device=device)
+    )
+
+    def call() -> Any:
+        found = Reach()
+        found.add([Found("", forward())])
+        outputs = [f.value for f in found.arrays["torch"].values() if f.value.requires_grad]
+        if not outputs:
+            raise UsageError(
+                "--grad: no floating-point output depends on an input that it could use."
+            )
+        seeds = [ones(output.shape, output.dtype, output.device) for output in outputs]
+        return torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
+
+    return call
+
+
+def _add_events(subject: Subject) -> None:
+    first, last = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    call = subject.call
+
+    def between_events() -> Any:
+        first.record()
+        outputs = call()
+        last.record()
+        return outputs
+
+    subject.call = between_events
+    subject.device_seconds = lambda: float(first.elapsed_time(last)) / 1e3

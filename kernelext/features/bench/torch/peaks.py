@@ -1,0 +1,43 @@
+"""Measures what a device can do under PyTorch: a large matrix product, and a pass over memory."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from kernelext.backends.torch.state import matmul_precision
+from kernelext.backends.torch.torch_devices import synchronize
+from kernelext.features.bench.sampling import STREAM_BYTES, fastest, matrix_size
+from kernelext.model.bench import Peaks
+
+
+def main_dtype(tensors: Iterable[Any]) -> Any:
+    """The floating type that most of the elements have."""
+    sizes = collections.Counter({torch.float32: 0})
+    for tensor in tensors:
+        if (
+            tensor.is_floating_point()
+            and tensor.itemsize > 1
+            and not torch.nn.parameter.is_lazy(tensor)
+        ):
+            sizes[tensor.dtype] += tensor.numel()
+    return sizes.most_common(1)[0][0]
+
+
+def of(device: Any, dtype: Any) -> Peaks:
+    return _measured(device, dtype, (torch.get_num_threads(), matmul_precision()))
+
+
+@functools.cache
+def _measured(device: Any, dtype: Any, settings: object) -> Peaks:
+    def seconds(work: Callable[[], object]) -> float:
+        return fastest(work, lambda _: synchronize(device))
+
+    n = matrix_size(device.type == "cpu", dtype.itemsize)
+    matrix, result = torch.ones(2, n, n, dtype=dtype, device=device)
+    product = seconds(lambda: torch.mm(matrix, matrix, out=result))
+    stream = torch.zeros(STREAM_BYTES // 4, dtype=torch.float32, device=device)
+    rewrite = seconds(lambda: stream.add_(1))
+    return Peaks(2 * n**3 / product, 2 * STREAM_BYTES / rewrite, str(dtype).removeprefix("torch."))

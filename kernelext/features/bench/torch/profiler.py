@@ -1,0 +1,135 @@
+"""Reads each launch's time, and a run's peak memory, from torch.profiler."""
+
+import collections
+import contextlib
+import functools
+import itertools
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._inductor.codecache import PyCodeCache
+from torch.profiler import ProfilerActivity
+
+from kernelext.features.bench.subject import NO_GPU_EVENTS, ProfiledRun, Subject
+from kernelext.model import Trace
+from kernelext.support.errors import Unavailable
+from kernelext.support.interrupts import deferred_interrupts
+
+_RUN, _GRAPH = "kernelext run", "## Call CompiledFxGraph"
+_CALL = re.compile(r"\s+(?:\w+ = )?(\w+)(?:\.run)?\(")
+
+
+def profile(device: Any, subject: Subject, runs: int) -> list[ProfiledRun]:
+    if torch.autograd._profiler_enabled():
+        raise Unavailable("Another torch.profiler is running.")
+    on_gpu = device.type == "cuda"
+    activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]
+    with _naming_kernels(), _recording(activities) as recorder:
+        for _ in range(runs + 1):  # the first pays for the profiler's start
+            subject.prepare()
+            with torch.profiler.record_function(_RUN):
+                subject.wait(subject.call())
+    events = [e for e in recorder.events() if e.device_type == torch.autograd.DeviceType.CPU]
+    if on_gpu and len(events) == len(recorder.events()):
+        raise Unavailable(NO_GPU_EVENTS)
+    events.sort(key=lambda event: event.time_range.start)
+    launches = [e for e in events if e.cpu_parent and e.cpu_parent.name.startswith(_GRAPH)]
+    return [
+        ProfiledRun(
+            window.elapsed_us() / 1e6,
+            [
+                (_key(e.name), (e.device_time_total if on_gpu else e.cpu_time_total) / 1e6)
+                for e in launches
+                if window.start <= e.time_range.start <= window.end
+            ],
+        )
+        for window in [event.time_range for event in events if event.name == _RUN][1:]
+    ]
+
+
+def peak_bytes(device: Any, subject: Subject) -> int | None:
+    """From the profiler, as CUDA's own counter would have to be reset under the user."""
+    if torch.autograd._profiler_enabled():
+        return None
+    subject.prepare()
+    with _recording([ProfilerActivity.CPU], profile_memory=True) as recorder:
+        subject.wait(subject.call())
+    events = sorted(recorder.profiler.kineto_results.events(), key=lambda e: e.start_ns())
+    changes = (
+        event.nbytes()
+        for event in events
+        if event.name() == "[memory]" and event.device_type().name.lower() == device.type
+    )
+    return int(max(itertools.accumulate(changes, initial=0)))
+
+
+def launch_order(trace: Trace) -> dict[str, list[int]]:
+    """Every `mm` has the same name in a profile, so the wrapper's order tells them apart."""
+    wrapper = trace.stages["wrapper"]
+    candidates = collections.defaultdict(list)
+    for at, kernel in enumerate(trace.kernels):
+        for text in kernel.text.split("\n") if kernel.language == "library" else [kernel.name]:
+            candidates[text].append(at)
+    order = collections.defaultdict(list)
+    for number, line in enumerate(wrapper.text.split("\n"), 1):
+        call = _CALL.match(line)
+        found = candidates.get(line.strip()) or (candidates.get(call[1], []) if call else [])
+        # Each graph numbers its kernels and buffers from 0.
+        origins = set(wrapper.links.get(number, ()))
+        for at in [at for at in found if origins <= set(trace.kernels[at].origins)][:1]:
+            parts = trace.kernels[at].name.split(".")  # "mm", "aten.sort.stable"
+            order[parts[len(parts) > 1]].append(at)
+    return dict(order)
+
+
+def _key(name: str) -> str:
+    return re.sub(r"^\w+::", "", name)
+
+
+@contextlib.contextmanager
+def _naming_kernels() -> Iterator[None]:
+    """Inductor's own option for this does nothing on macOS, and changes the code that is timed."""
+
+    def announced(name: str, kernel: Any, *arguments: Any) -> Any:
+        with torch._C._profiler._RecordFunctionFast(name):
+            return kernel(*arguments)
+
+    with contextlib.ExitStack() as stack:
+        for wrapper in set(PyCodeCache.modules):
+            for name, kernel in list(vars(wrapper).items()):
+                if name.startswith("cpp_") and callable(kernel):
+                    named = functools.partial(announced, name, kernel)
+                    stack.enter_context(mock.patch.object(wrapper, name, named))
+        yield
+
+
+@contextlib.contextmanager
+def _recording(activities: list[Any], **options: Any) -> Iterator[Any]:
+    recorder = torch.profiler.profile(activities=activities, **options)
+    with contextlib.ExitStack() as stack:
+        with _quietly():
+            recorder.start()
+            stack.callback(_quietly()(recorder.stop))
+        yield recorder
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Kineto logs each start and stop, from C++. All else that is written meanwhile goes on."""
+    with deferred_interrupts(), warnings.catch_warnings(), tempfile.TemporaryFile() as log:
+        warnings.filterwarnings("ignore", ".*Profiler clears events")
+        stderr = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+            log.seek(0)
+            os.write(2, b"".join(line for line in log if not line.startswith(b"USDT:")))

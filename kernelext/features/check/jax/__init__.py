@@ -1,0 +1,190 @@
+"""Checks a JAX cell: XLA's executable on a device, against one primitive at a time on the CPU."""
+
+import bisect
+import dataclasses
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+from jax._src import core
+
+from kernelext.analysis.compare import ROUNDING, Tolerance, Verdict, compare
+from kernelext.backends.jax import graph, jax_devices
+from kernelext.backends.jax.capture import capture
+from kernelext.backends.jax.executable import compiled
+from kernelext.backends.jax.staging import Staged, restage
+from kernelext.backends.jax.xla.program import AbstractProgram, map_equations
+from kernelext.backends.jax.xla.recipe import XlaRecipe
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Found
+from kernelext.cell.request import Request
+from kernelext.cell.sources import Sources
+from kernelext.features.check.jax import script
+from kernelext.features.check.jax.eager import Eager, body_of, evaluate, to_array
+from kernelext.model import CheckRow, Finding
+from kernelext.model.source import innermost_line
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable, UsageError
+from kernelext.targets import table
+
+if TYPE_CHECKING:
+    from kernelext.features.check import Plan
+
+
+def check(
+    program: Program, request: Request, plan: "Plan", sources: Sources
+) -> tuple[list[CheckRow], list[Finding]]:
+    progress.step("Tracing")
+    staged, findings = capture(program, request, with_outputs=True)
+    for label, value in staged.inputs:
+        if isinstance(value, jax.ShapeDtypeStruct):
+            raise UsageError(f"A check needs values, and `{label}` is a ShapeDtypeStruct.")
+    if (placement := staged.placement) and placement.mesh.size > 1:
+        raise UsageError(
+            f"This cell is sharded over {placement.mesh.size} devices, and a check's reference "
+            "runs on one. Check it unsharded, or compare `%%run_on` with `%%run_on --eager`."
+        )
+    abstract = graph.read(staged := _without_refs(staged), sources)[1]
+    table.resolve("cpu", "jax")  # the reference needs it, and JAX_PLATFORMS may leave it out
+    cpu = jax_devices.attached()["cpu:0"].device
+    arguments = jax.device_put([*staged.consts, *(found.value for found in staged.inputs)], cpu)
+    eager = functools.cache(lambda: Eager(staged.jaxpr, arguments))
+    rows = []
+    for name in plan.targets_for("jax"):
+        try:
+            target = table.resolve(name, "jax")
+            if not target.attached:
+                raise Unavailable(
+                    f"XLA's code for {name} runs only on that device: it isn't emulated."
+                )
+            if not staged.outputs:
+                raise Unavailable("The cell outputs no array.")
+            with jax.default_device(cpu):
+                progress.step("Running the cell eagerly")
+                rows.append(_row(abstract, arguments, eager(), target, plan.tolerance))
+        except Unavailable as reason:
+            rows.append(CheckRow(name, "unavailable", message=str(reason)))
+    return rows, list(findings)
+
+
+def _without_refs(staged: Staged) -> Staged:
+    """Each Ref's contents are an input, and what they become is an output."""
+    refs = {at: f.label for at, f in enumerate(staged.inputs) if isinstance(f.value, jax.Ref)}
+    if not refs:
+        return staged
+
+    def pure(*values: Any) -> list[Any]:
+        inputs = [jax.new_ref(value) if at in refs else value for at, value in enumerate(values)]
+        outputs = jax.core.eval_jaxpr(staged.jaxpr, staged.consts, *inputs)
+        return [*outputs, *(jax.freeze(inputs[at]) for at in refs)]
+
+    inputs = [
+        Found(f.label, f.value[...]) if at in refs else f for at, f in enumerate(staged.inputs)
+    ]
+    return restage(
+        pure, inputs, [*staged.outputs, *(f"{label} (in place)" for label in refs.values())]
+    )
+
+
+def _row(
+    program: AbstractProgram,
+    arguments: list[Any],
+    eager: Eager,
+    target: table.Target,
+    tolerance: Tolerance,
+) -> CheckRow:
+    device = jax_devices.attached()[f"{target.device_type}:0"].device
+    verdicts = _verdicts(program.jaxpr, arguments, eager, program.outputs, device, tolerance)
+    # Apple's plugins run a program, but don't show its kernels.
+    kernels = () if target.kind == "metal" else XlaRecipe(program, target).kernels()
+    calls = sum(kernel.calls for kernel in kernels if kernel.language == "library")
+    row = CheckRow(
+        target.name,
+        "match",
+        kernels_run=sum(kernel.calls for kernel in kernels) - calls,
+        library_calls=calls,
+        max_abs_error=max(verdict.error for verdict in verdicts),
+        compared=program.outputs,
+    )
+    wrong = next((verdict for verdict in verdicts if verdict.message), None)
+    if not wrong:
+        rounded = (label for label, v in zip(program.outputs, verdicts, strict=True) if v.rounded)
+        return dataclasses.replace(row, message=next(map(ROUNDING.format, rounded), ""))
+    progress.step("Compiling the cell up to each line, to find the first that is wrong")
+    path = _first_wrong(program.jaxpr, arguments, device, tolerance)
+    origins = program.tags.origins("".join(f"kx{program.tags.of(eqn)}x" for eqn in path))
+    line = innermost_line(origins)
+    # XLA may have simplified that very operation away, and that may be the fault.
+    exact = [k for k in kernels if set(origins) & set(k.origins)]
+    kernel = next(iter(exact or [k for k in kernels if line in k.lines]), None)
+    lines = [n for n, found in kernel.links.items() if set(origins) & set(found)] if kernel else []
+    note = f" There is no float64 reference: {eager.inexact}" if eager.inexact else ""
+    if line and not kernel and target.kind != "metal":
+        note += " XLA rewrote that line, and no kernel is left of it."
+    row = dataclasses.replace(
+        row,
+        status="mismatch",
+        line=line,
+        message=wrong.message + note,
+        mismatch=wrong.mismatch,
+        kernel=kernel,
+        kernel_lines=tuple(sorted(lines)),
+    )
+    text = script.write(program, arguments, eager, row, target, tolerance)
+    return dataclasses.replace(row, script=text)
+
+
+def _verdicts(
+    jaxpr: Any, arguments: list[Any], eager: Eager, labels: Any, device: Any, tolerance: Tolerance
+) -> list[Verdict]:
+    there = jax.device_put(arguments, device)
+    # A GPU's default for a product is TF32, which is no fault of a kernel.
+    executable = compiled(_precise(jaxpr), device, there)[0]
+    outputs = progress.interruptibly(lambda: jax.block_until_ready(executable(*there)))
+    return [
+        compare(label, to_array(value), at, eager, tolerance)
+        for at, (label, value) in enumerate(zip(labels, outputs, strict=True))
+    ]
+
+
+def _first_wrong(jaxpr: Any, arguments: list[Any], device: Any, tolerance: Tolerance) -> list[Any]:
+    """The equation with which a prefix of the program goes wrong, after the calls that hold it."""
+    used = {a: at for at, e in enumerate(jaxpr.eqns) for a in e.invars if isinstance(a, core.Var)}
+    used |= {atom: len(jaxpr.eqns) for atom in jaxpr.outvars if isinstance(atom, core.Var)}
+
+    def prefix(count: int, outputs: list[Any]) -> Any:
+        names = jaxpr.debug_info.with_unknown_names()
+        return jaxpr.replace(eqns=jaxpr.eqns[:count], outvars=outputs, debug_info=names)
+
+    def is_wrong(at: int) -> bool:
+        made = (var for eqn in jaxpr.eqns[: at + 1] for var in eqn.outvars)
+        live = [
+            v for v in made if used.get(v, -1) > at and isinstance(v.aval, jax.core.ShapedArray)
+        ]
+        cut = prefix(at + 1, live)
+        verdicts = _verdicts(
+            cut, arguments, Eager(cut, arguments), [""] * len(live), device, tolerance
+        )
+        return any(verdict.message for verdict in verdicts)
+
+    at = bisect.bisect_left(range(len(jaxpr.eqns)), True, key=is_wrong)
+    if at == len(jaxpr.eqns):  # a body that goes wrong only together with its caller
+        return []
+    eqn = jaxpr.eqns[at]
+    if not (body := body_of(eqn)):
+        return [eqn]
+    inputs = evaluate(prefix(at, list(eqn.invars)), arguments)
+    if any(isinstance(value, jax.Ref) for value in inputs):
+        return [eqn]
+    return [eqn, *_first_wrong(body.jaxpr, [*body.consts, *inputs], device, tolerance)]
+
+
+def _precise(jaxpr: Any) -> Any:
+    highest = (jax.lax.Precision.HIGHEST,) * 2
+
+    def changes(eqn: Any) -> dict[str, Any]:
+        is_product = eqn.primitive.name in ("dot_general", "conv_general_dilated")
+        default = is_product and eqn.params["precision"] is None
+        return {"params": eqn.params | {"precision": highest}} if default else {}
+
+    return map_equations(jaxpr, changes)

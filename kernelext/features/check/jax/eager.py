@@ -1,0 +1,156 @@
+"""Evaluates a jaxpr one primitive at a time, as `jax.disable_jit` would, or in float64."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax._src import core
+
+from kernelext.analysis import compare
+from kernelext.backends.jax.jaxprs import UNNAMED, body_of, scan_arity
+
+Convert = Callable[[Any], Any]
+
+_PRINTS = {"debug_print", "debug_callback"}  # the compiled run has printed them
+# These mean something else in another dtype, or say so only inside their parameters.
+_FIXED = ("bitcast", "callback", "ffi", "nextafter", "reduce_precision", "rng", "random")
+
+
+class Eager:
+    """The reference for a jaxpr's outputs, by position."""
+
+    def __init__(self, jaxpr: Any, arguments: Sequence[Any]) -> None:
+        self._jaxpr, self._arguments = jaxpr, arguments
+        self.values = evaluate(jaxpr, arguments)
+        self.inexact: str | None = None  # why it can't run in float64
+        self._nearby = functools.cache(
+            lambda dtype: [
+                self._widened(functools.partial(_rounded, r)) for r in compare.roundings(dtype)
+            ]
+        )
+
+    def expected(self, key: int) -> compare.Array:
+        return to_array(self.values[key])
+
+    def exact(self, key: int) -> np.ndarray | None:
+        return self._exact[key] if self._exact else None
+
+    def nearby(self, key: int) -> list[np.ndarray]:
+        return [values[key] for values in self._nearby(self.expected(key).dtype) if values]
+
+    def unset(self, key: int) -> bool:
+        return False
+
+    @functools.cached_property
+    def _exact(self) -> list[np.ndarray]:
+        return self._widened(_widen)
+
+    def _widened(self, convert: Convert) -> list[np.ndarray]:
+        try:
+            with jax.enable_x64(True):
+                values = evaluate(self._jaxpr, list(map(convert, self._arguments)), convert)
+                return [to_array(value).values for value in values]
+        except (TypeError, ValueError, NotImplementedError) as error:
+            self.inexact = str(error).partition("\n")[0][:200]
+            return []
+
+
+def to_array(value: Any) -> compare.Array:
+    if jnp.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    array = np.asarray(value)
+    if jnp.issubdtype(array.dtype, jnp.floating) and array.itemsize < 4:
+        return compare.Array(array.astype(np.float32), array.dtype.name)
+    is_custom = array.dtype.kind == "V"  # such as int4, or the float0 of an integer's gradient
+    plain = np.zeros(array.shape) if array.dtype == jax.dtypes.float0 else array
+    return compare.Array(plain.astype(np.int8) if is_custom else array, array.dtype.name)
+
+
+def evaluate(jaxpr: Any, arguments: Sequence[Any], wide: Convert | None = None) -> list[Any]:
+    """`arguments` are its constants, and then its inputs. `wide` makes each value a float64."""
+    env = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
+    last_use = {a: eqn for eqn in jaxpr.eqns for a in eqn.invars if isinstance(a, core.Var)}
+    kept = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
+
+    def read(atom: Any) -> Any:
+        if isinstance(atom, core.Var):
+            return env[atom]
+        return _widen(jnp.asarray(atom.val, atom.aval.dtype)) if wide else atom.val
+
+    for eqn in jaxpr.eqns:
+        env.update(zip(eqn.outvars, _apply(eqn, list(map(read, eqn.invars)), wide), strict=True))
+        for atom in eqn.invars:
+            if isinstance(atom, core.Var) and last_use[atom] is eqn and atom not in kept:
+                env.pop(atom, None)
+    return list(map(read, jaxpr.outvars))
+
+
+def _apply(eqn: Any, values: list[Any], wide: Convert | None) -> Sequence[Any]:
+    name, params = eqn.primitive.name, eqn.params
+
+    def call(closed: Any, *arguments: Any) -> list[Any]:
+        consts = map(_widen, closed.consts) if wide else closed.consts
+        return evaluate(closed.jaxpr, [*consts, *arguments], wide)
+
+    if name in _PRINTS:
+        return []
+    if body := body_of(eqn):
+        return call(body, *values)
+    if name == "cond":
+        return call(params["branches"][int(values[0])], *values[1:])
+    if name == "while" and not params["cond_jaxpr"].out_avals[0].shape:  # else it is batched
+        tests, steps = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+        carry = values[steps:]
+        while call(params["cond_jaxpr"], *values[:tests], *carry)[0]:
+            carry = call(params["body_jaxpr"], *values[tests:steps], *carry)
+        return carry
+    if name == "scan" and params["length"]:
+        return _scan(eqn, values, call)
+    fixed = any(word in name for word in _FIXED) or any(core.jaxprs_in_params(params))
+    if wide and fixed:
+        values = [_like(value, atom.aval) for value, atom in zip(values, eqn.invars, strict=True)]
+    elif wide:
+        params = {key: _widen(v) if isinstance(v, np.dtype) else v for key, v in params.items()}
+    # A jaxpr of just this equation, as each release has its own way to bind one.
+    inputs = [core.Var(jax.typeof(value)) for value in values]
+    alone = core.Jaxpr(
+        (), inputs, eqn.outvars, [eqn.replace(invars=inputs, params=params)], debug_info=UNNAMED
+    )
+    results = jax.core.eval_jaxpr(alone, (), *values)
+    return list(map(wide, results)) if wide else results
+
+
+def _scan(eqn: Any, values: list[Any], call: Callable[..., list[Any]]) -> list[Any]:
+    params = eqn.params
+    fixed, carried = scan_arity(params)
+    carry, order, rows = values[fixed : fixed + carried], -1 if params["reverse"] else 1, []
+    for step in range(params["length"])[::order]:
+        sliced = [each[step] for each in values[fixed + carried :]]
+        results = call(params["jaxpr"], *values[:fixed], *carry, *sliced)
+        carry = results[:carried]
+        rows.append(results[carried:])
+    return [*carry, *(jnp.stack(column[::order]) for column in zip(*rows, strict=True))]
+
+
+def _is_inexact(value: Any) -> bool:
+    dtype = value if isinstance(value, np.dtype) else getattr(value, "dtype", bool)
+    return not isinstance(value, jax.Ref) and bool(jnp.issubdtype(dtype, jnp.inexact))
+
+
+def _widen(value: Any) -> Any:
+    if not _is_inexact(value):
+        return value
+    if isinstance(value, np.dtype):
+        return np.dtype(np.complex128 if value.kind == "c" else np.float64)
+    return jnp.asarray(value).astype(_widen(value.dtype))
+
+
+def _like(value: Any, aval: Any) -> Any:
+    return value.astype(aval.dtype) if _is_inexact(value) else value
+
+
+def _rounded(rounding: Callable[[np.ndarray], np.ndarray], value: Any) -> Any:
+    return jnp.asarray(rounding(np.asarray(_widen(value)))) if _is_inexact(value) else value

@@ -1,0 +1,122 @@
+"""Keeps the inputs of each graph's calls, and the gradients that reach it, as the cell runs."""
+
+import collections
+import copy
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from kernelext.backends.torch.graphs import Compiled
+from kernelext.backends.torch.inductor import serialize
+from kernelext.backends.torch.inductor.recipe import Graph
+from kernelext.cell.reach import Found, Reach
+from kernelext.features.check.torch import remote
+from kernelext.features.check.torch.tensors import CPU, pack
+from kernelext.features.check.torch.trial import Key, Trial
+from kernelext.support.errors import Unavailable
+
+MOST_CALLS = 3  # of each graph
+
+
+@dataclass
+class Call:
+    graph: Graph
+    module: Any  # all of whose inputs are arguments
+    trial: Trial
+    drivers: remote.Drivers | None  # for a graph that the helper can't load
+    outputs: list[str] = field(default_factory=list)
+
+    def label(self, key: Key) -> str:
+        kind, at = key
+        if kind == "output":
+            return self.outputs[at]
+        name = self.graph.inputs[at]
+        return f"grad {name}" if kind == "grad" else f"{name} (in place)"
+
+
+class Recorder:
+    def __init__(self, grad: bool) -> None:
+        self.calls: list[Call] = []
+        self.skipped = 0
+        self.obstacle: str | None = None  # why the cell can't be checked on any target
+        self._grad = grad
+        self._drivers: dict[int, remote.Drivers] = {}
+        self._earlier: dict[int, list[Any]] = collections.defaultdict(list)
+        self._results: list[Any] = []
+
+    def compiled(self, traced: Compiled, examples: list[Any]) -> None:
+        package = traced.unplaced.package
+        if package.dynamo or package.failure:
+            return
+        if package.input_count > len(examples):
+            self.obstacle = "This optimizer step holds something that only the notebook can trace."
+        else:
+            self._drivers[id(traced)] = remote.Drivers(traced.module, examples, package)
+
+    def run(
+        self, traced: Compiled, graph: Graph, arguments: list[Any], run: Callable[[], Any]
+    ) -> Any:
+        inputs = serialize.all_inputs(traced.module, arguments)
+        if graph.written:
+            self.obstacle = "A hand-written Triton kernel has no eager form to be compared with."
+        # Kernels for dynamic shapes hold only under guards that we can't evaluate.
+        shapes = [getattr(value, "shape", value) for value in inputs.values()]
+        earlier = self._earlier[id(traced)]
+        if self.obstacle or len(earlier) >= MOST_CALLS or shapes != (earlier or [shapes])[0]:
+            self.skipped += 1
+            return run()
+        earlier.append(shapes)
+        try:
+            trial = Trial(pack(inputs.values()), torch.get_rng_state())
+        except Unavailable as error:
+            self.obstacle = str(error)
+            return run()
+        outputs = list(run())
+        for at, output in enumerate(outputs):
+            if getattr(output, "grad_fn", None) and output.layout == torch.strided:
+                if all(output is not value for value in inputs.values()):
+                    # An alias gets only the gradient from outside the graph.
+                    with torch.enable_grad():
+                        outputs[at] = torch.ops.aten._unsafe_view(output, output.shape)
+                outputs[at].register_hook(functools.partial(_keep, trial.tangents, at))
+        names = [getattr(n, "name", "") for n in traced.module.graph.output_node().args[0]]
+        module = _with_arguments(traced.module, list(inputs))
+        self.calls.append(Call(graph, module, trial, self._drivers.get(id(traced)), names))
+        self._results.append(outputs)
+        return tuple(outputs)
+
+    def finish(self, outputs: dict[str, Any]) -> None:
+        reach = Reach()
+        reach.add([Found(label or "result", value) for label, value in outputs.items()])
+        found = reach.arrays["torch"]
+        for call, results in zip(self.calls, self._results, strict=True):
+            for at, result in enumerate(results):
+                call.outputs[at] = (
+                    found[id(result)].label if id(result) in found else call.outputs[at]
+                )
+        self._results.clear()
+        if self._grad and (ends := [f.value for f in found.values() if f.value.grad_fn]):
+            with torch._C._DisableAutocast():
+                torch.autograd.backward(ends, [torch.ones_like(end) for end in ends])
+
+
+def _keep(tangents: dict[int, Any], at: int, gradient: Any) -> None:
+    if gradient is not None and at not in tangents:
+        tangents[at] = gradient.detach().to_dense().to(CPU, copy=True)
+
+
+def _with_arguments(module: Any, inputs: list[Any]) -> Any:
+    """A copy that holds none of the user's tensors."""
+    graph = torch.fx.Graph()
+    env = {node: graph.placeholder(node.name) for node in inputs}
+    for node, argument in env.items():
+        argument.meta = dict(node.meta)
+    graph.output(graph.graph_copy(module.graph, env))
+    reads = (node.target for node in graph.nodes if node.op in ("get_attr", "call_module"))
+    parts = {name: operator.attrgetter(name)(module) for name in reads}
+    on_host = {k: v.cpu() if torch.is_tensor(v) else copy.copy(v) for k, v in parts.items()}
+    return torch.fx.GraphModule(on_host, graph)

@@ -1,0 +1,71 @@
+"""Runs a graph that only the notebook can trace: autograd here, and its kernels in the helper."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.nn import attention
+from torch.utils import _pytree as pytree
+
+from kernelext.backends.torch.inductor.package import AtenGraph, Package, to_aten
+from kernelext.features.check.torch.tensors import Packed, pack
+
+Execute = Callable[[AtenGraph, list[Any]], list[Any]]
+
+
+class Drivers:
+    """AOTAutograd's functions, which hand each ATen graph to `execute`."""
+
+    def __init__(self, module: Any, examples: list[Any], package: Package) -> None:
+        """Call it from a Dynamo back end."""
+        self._execute: list[Execute] = []
+        self._native = self._elsewhere = to_aten(module, examples, self._call)[1]
+        if package.aten_elsewhere:
+            with attention.sdpa_kernel(attention.SDPBackend.MATH):
+                self._elsewhere = to_aten(module, examples, self._call)[1]
+
+    @contextlib.contextmanager
+    def using(self, execute: Execute, native: bool) -> Iterator[Callable[..., Any]]:
+        self._execute.append(execute)
+        try:
+            yield self._native if native else self._elsewhere
+        finally:
+            self._execute.pop()
+
+    def _call(self, graph: AtenGraph, arguments: list[Any]) -> list[Any]:
+        return self._execute[-1](graph, arguments)
+
+
+def send(values: Any) -> tuple[Packed, Any]:
+    """Tensors inside any containers. `receive` undoes it."""
+    leaves, structure = pytree.tree_flatten(values)
+    return pack(leaves), pytree.tree_unflatten(range(len(leaves)), structure)
+
+
+def receive(sent: tuple[Packed, Any], device: Any = None) -> Any:
+    return pytree.tree_map(sent[0].unpack(device).__getitem__, sent[1])
+
+
+def called(function: Callable[..., Any], sent: tuple[Packed, Any], device: Any = None) -> Any:
+    """The far end of `call`: the results, and the arguments that were written to."""
+    leaves = sent[0].unpack(device)
+    args, kwargs = pytree.tree_map(leaves.__getitem__, sent[1])
+    with torch.no_grad():
+        result = function(*args, **kwargs)
+    return send((result, {at: leaves[at] for at in sent[0].changed(leaves)}))
+
+
+def call(far_end: Callable[[Any], Any], device: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The results come to `device`. With None, to the device that they were made on."""
+    result, changed = receive(far_end(send((args, kwargs))), device)
+    leaves = pytree.tree_leaves((args, kwargs))
+    for at, value in changed.items():
+        # Whole storages, as a tensor may be expanded. Through `data`, as kernels bump no version.
+        leaves[at].data.untyped_storage().copy_(value.untyped_storage())
+    return result
+
+
+def operator(name: str, sent: tuple[Packed, Any]) -> Any:
+    """In the notebook, for the helper: one of the user's own operators."""
+    return called(torch._library.utils.lookup_op(name), sent)

@@ -1,0 +1,88 @@
+"""Tensors as bytes in host memory, with their strides and the memory that they share."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from kernelext.analysis.compare import Array
+from kernelext.backends.torch.inductor import serialize
+from kernelext.support.errors import Unavailable
+
+CPU = torch.device("cpu")
+
+
+class _View(NamedTuple):
+    storage: int
+    described: serialize.Described
+
+
+@dataclass(frozen=True)
+class Packed:
+    storages: list[np.ndarray]
+    values: list[Any]  # with a view for each tensor
+
+    def unpack(self, device: Any = CPU) -> list[Any]:
+        """New copies, which need no gradient. With no device, each goes where it came from."""
+        copies: dict[int, Any] = {}
+
+        def tensor(storage: int, like: serialize.Described) -> Any:
+            if storage not in copies:
+                data = torch.from_numpy(self.storages[storage])
+                copies[storage] = data.to(device or like.device, copy=True).untyped_storage()
+            empty = torch.empty(0, dtype=like.dtype, device=copies[storage].device)
+            return empty.set_(copies[storage], like.offset, like.shape, like.stride)
+
+        with _disable_current_modes():  # one of which would read these bytes as float64
+            return [tensor(*value) if isinstance(value, _View) else value for value in self.values]
+
+    @property
+    def described(self) -> list[Any]:
+        return [value.described if isinstance(value, _View) else value for value in self.values]
+
+    def changed(self, tensors: list[Any]) -> list[int]:
+        """The positions of those, once unpacked from here, whose memory has been written to."""
+        return [
+            at
+            for at, (value, tensor) in enumerate(zip(self.values, tensors, strict=True))
+            if isinstance(value, _View)
+            and not torch.equal(
+                torch.from_numpy(self.storages[value.storage]), _bytes(tensor).cpu()
+            )
+        ]
+
+
+def pack(values: Iterable[Any]) -> Packed:
+    storages: list[np.ndarray] = []
+    # With each tensor, which keeps its storage's address from being used again.
+    known: dict[int, tuple[int, Any]] = {}
+
+    def view(tensor: Any) -> _View:
+        tensor = tensor.resolve_conj().resolve_neg()
+        try:
+            described = serialize.describe(tensor)
+        except serialize.NotPortable as error:
+            raise Unavailable(f"Only plain, dense tensors can be checked, not {error}.") from None
+        key = tensor.untyped_storage()._cdata
+        if key not in known:
+            known[key] = len(storages), tensor
+            storages.append(_bytes(tensor).to(CPU, copy=True).numpy())
+        return _View(known[key][0], described)
+
+    return Packed(storages, [view(v) if isinstance(v, torch.Tensor) else v for v in values])
+
+
+def to_array(value: Any) -> Array:
+    tensor = torch.as_tensor(value).detach().cpu().resolve_conj().resolve_neg()
+    tensor = tensor if tensor.layout == torch.strided else tensor.to_dense()
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    if tensor.is_floating_point() and tensor.element_size() < 4:
+        tensor = tensor.float()
+    return Array((tensor.cfloat() if dtype == "complex32" else tensor).numpy(), dtype)
+
+
+def _bytes(tensor: Any) -> Any:
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())

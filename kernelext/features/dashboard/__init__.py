@@ -1,0 +1,1 @@
+"""These modules collect what `%dashboard` shows."""

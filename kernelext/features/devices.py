@@ -1,0 +1,41 @@
+"""`%devices`: what can run here."""
+
+import importlib.metadata
+import sys
+
+from kernelext.cell.framework import TITLES, is_installed, missing
+from kernelext.model import Device, Devices
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable
+from kernelext.targets import devices, needs
+from kernelext.worker import Worker
+
+
+def survey() -> Devices:
+    """A framework that hasn't started its devices is asked in another process.
+
+    Starting them here would fix JAX's device count, and claim GPU memory.
+    """
+    rows: list[Device] = []
+    notes = []
+    for framework, title in TITLES.items():
+        if not is_installed(framework):
+            notes.append((framework, missing(framework)))
+            continue
+        version = importlib.metadata.version(framework)
+        module = devices.module_for(framework) if framework in sys.modules else None
+        if module and module.is_started():
+            rows += module.describe()
+            notes.append((framework, version))
+            continue
+        progress.step(f"Asking {title} for its devices")
+        environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        probe = Worker(environment | (module.environment() if module else {}))
+        try:
+            rows += probe.call(f"kernelext.backends.{framework}.{framework}_devices:probe")
+            notes.append((framework, f"{version}, not started in this kernel"))
+        except Unavailable as error:
+            notes.append((framework, f"{version}, which could not list its devices. {error}"))
+        finally:
+            probe.stop()
+    return Devices(tuple(rows), (*notes, *needs.versions()), targets=(*needs.targets(rows),))

@@ -1,0 +1,133 @@
+"""What a magic and its twin share: checks their flags, and hands the Program on."""
+
+import contextlib
+import dataclasses
+import numbers
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from kernelext.cell.program import Program
+from kernelext.cell.request import Request, Transform
+from kernelext.features import check
+from kernelext.features.devices import survey
+from kernelext.features.trace import trace_program
+from kernelext.model import Check, Devices, Trace
+from kernelext.support.errors import Unavailable, UsageError, unknown
+from kernelext.targets import table
+
+if TYPE_CHECKING:
+    from kernelext.model.bench import Bench
+    from kernelext.model.refs import Refs
+
+Names = str | Iterable[str]
+
+
+def inspect(
+    program: Program,
+    frontend: str | None = None,
+    wants_kernels: bool = False,
+    *,
+    target: Names | None = None,
+    text: bool = False,
+    **flags: Any,
+) -> Trace:
+    __tracebackhide__ = True
+    targets, asked = _targets(target), _request(program, flags, "target")
+    if targets and frontend == "lazy":
+        raise UsageError("Lazy tensors run on the CPU, and take no target.")
+    asked = dataclasses.replace(
+        asked, frontend=frontend, target=next(iter(targets), None), wants_kernels=wants_kernels
+    )
+    result = trace_program(program, asked)
+    result.as_text = text
+    result.beside = tuple(result.on(name) for name in targets[1:])
+    for each in (result, *result.beside) if wants_kernels else ():
+        each.opens_on = "kernels"
+        # The graph is still worth showing, and the trace has made a finding of the reason.
+        with contextlib.suppress(Unavailable):
+            each.kernels  # noqa: B018 - generated now, while the cell shows progress
+    return result
+
+
+def check_program(
+    program: Program,
+    *,
+    target: Names | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    limit: float | None = None,
+    text: bool = False,
+    **flags: Any,
+) -> Check:
+    __tracebackhide__ = True
+    asked = _request(program, flags, "target", "rtol", "atol", "limit")
+    for name, value in {"rtol": rtol, "atol": atol, "limit": limit}.items():
+        if value is not None and not (isinstance(value, numbers.Real) and value >= 0):
+            raise UsageError(f"{name} is a number of at least 0, not {value!r}.")
+    seconds = check.DEFAULT_LIMIT if limit is None else limit
+    plan = check.Plan(_targets(target), check.Tolerance(rtol, atol), seconds)
+    return check.check(program, asked, plan, text)
+
+
+def bench_program(
+    program: Program,
+    *,
+    device: Names | None = None,
+    sweep: str | dict[str, Any] | None = None,
+    text: bool = False,
+    **flags: Any,
+) -> "Bench":
+    __tracebackhide__ = True
+    from kernelext.features import bench
+
+    return bench.bench(program, _request(program, flags, "device", "sweep"), device, sweep, text)
+
+
+def record_refs(program: Program, *, text: bool = False, **flags: Any) -> "Refs":
+    __tracebackhide__ = True
+    from kernelext.features import refs
+
+    return refs.record(program, _request(program, flags), text)
+
+
+def _targets(target: Names | None) -> tuple[str, ...]:
+    targets = tuple(dict.fromkeys(_names(target or ())))
+    for name in targets:
+        table.check(name)
+    return targets
+
+
+def _request(program: Program, flags: dict[str, Any], *also: str) -> Request:
+    """Transformations apply in the order of their keywords."""
+    known = ("returns", "grad", "jvp", "vmap", "transforms", "wrt", "text", *also)
+    steps: list[str] = []
+    for name, value in flags.items():
+        if name not in known:
+            raise UsageError(
+                f"{unknown('flag', name, known)} "
+                "Give the function's own keyword arguments with functools.partial."
+            )
+        if name in ("grad", "jvp") and value:
+            steps.append(name)
+        elif name == "vmap" and value:
+            steps.append(f"vmap {','.join(_names(value))}")
+        elif name == "transforms":
+            steps += [value] if isinstance(value, str) else value
+    returns, wrt = _names(flags.get("returns") or ()), _names(flags.get("wrt") or ())
+    if returns and program.callee:
+        raise UsageError("A function's outputs are what it returns: `returns` is for cells.")
+    if wrt and not {"grad", "jvp"} & set(steps):
+        steps.append("grad")
+    return Request(returns=returns, transforms=tuple(map(Transform.parse, steps)), wrt=wrt)
+
+
+def _names(names: Names) -> tuple[str, ...]:
+    if not isinstance(names, str | list | tuple | set):
+        raise UsageError(f"Expected a name or a list of names, not {names!r}.")
+    lists = [names] if isinstance(names, str) else names
+    return tuple(name.strip() for each in lists for name in each.split(",") if name.strip())
+
+
+def devices(*, text: bool = False) -> Devices:
+    """`%devices`: what can run here. It starts no framework."""
+    return dataclasses.replace(survey(), as_text=text)

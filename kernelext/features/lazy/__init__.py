@@ -1,0 +1,69 @@
+"""The lazy-tensor front end: a cell runs on torch's TorchScript back end, on copies."""
+
+import re
+from dataclasses import dataclass
+from typing import NoReturn
+
+from kernelext.cell.program import Program
+from kernelext.cell.request import Request
+from kernelext.cell.sources import Sources
+from kernelext.features.lazy import findings, listing, steps
+from kernelext.model import Capture, Stage, Trace
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable, at_line
+
+_NO_KERNELS = (
+    "The lazy back end hands each graph to TorchScript's interpreter, which calls eager's own "
+    "kernels. For generated ones, use %%kernels."
+)
+
+
+@dataclass(frozen=True)
+class _Device:
+    name: str = "lazy"
+    title: str = "lazy tensors, TorchScript back end"
+    attached: bool = True
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    torchscript: Stage
+    target = _Device()
+    stage_names = ("torchscript",)
+    findings = ()
+
+    def stage(self, name: str) -> Stage:
+        return self.torchscript
+
+    def kernels(self) -> NoReturn:
+        raise Unavailable(_NO_KERNELS)
+
+    kernel_graph = kernels
+
+    def on(self, target: str) -> NoReturn:
+        raise Unavailable(f"A lazy trace has no other target. For {target}, use %%kernels.")
+
+
+def trace(program: Program, request: Request) -> Trace:
+    progress.step("Running on lazy tensors")
+    sources = Sources(program)
+    try:
+        first, second, *third = steps.run(program, request, sources)
+    except RuntimeError as error:
+        if not re.search(r"lazy tensor|\"lazy:|Lazy' backend", str(error)):
+            raise
+        why = str(error).partition(". ")[0].partition("\n")[0]
+        message = at_line(program.line_of(error), f"torch's lazy device can't run this. {why}.")
+        raise Unavailable(str(message)) from error
+    lazy, torchscript = listing.read(first, second, sources)
+    used = {label for cut in first.cuts for _, label in cut.data}
+    seen = Capture(
+        "torch",
+        tuple(label for label in first.inputs if label in used),
+        sources.shown(),
+        tuple(sources.origins),
+        lazy,
+        tuple(findings.of(first, second, *third)),
+        ("lazy",),
+    )
+    return Trace(seen, _Recipe(torchscript))

@@ -1,0 +1,130 @@
+"""Runs a cell a few times on lazy copies of its tensors, leaving the notebook as it was."""
+
+import contextlib
+import io
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from kernelext.backends.torch import gradients, placement, torch_devices
+from kernelext.backends.torch.lazy_watch import Site, Step, Watch
+from kernelext.cell.framework import no_arrays
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Found, Reach
+from kernelext.cell.request import Request
+from kernelext.cell.snapshot import untouched
+from kernelext.cell.sources import Sources
+from kernelext.support import progress
+from kernelext.support.errors import UsageError, first_line
+
+
+def run(program: Program, request: Request, sources: Sources) -> list[Step]:
+    if request.transforms and not request.grad:
+        from kernelext.features.lazy.transformed import Transformed
+
+        graph = Transformed(program, request, sources)
+        return _repeat(graph.step, graph.inputs, graph.where)
+    reach = Reach.of(program)
+    # What the cell both reads and assigns carries over to the second step.
+    function = program.for_inspection(request.returns, reach.helpers_use | set(program.reads))
+    wanted = gradients.differentiated(reach, request) if request.grad else None
+    tensors = reach.arrays["torch"]
+    copies = {key: lazy_copy(found, wanted) for key, found in tensors.items()}
+    for key, (_, tensor) in tensors.items():
+        if tensor.is_leaf and id(tensor.grad) in copies:
+            copies[key].grad = copies[id(tensor.grad)]
+
+    def where() -> Site:
+        frames = []
+        # Not from this frame: a cycle would keep temporaries alive, and make outputs of them.
+        for frame, line in traceback.walk_stack(sys._getframe(1)):
+            frames.append((frame, line))
+            if frame.f_code is function.__code__:
+                places = sources.places((f.f_code.co_filename, n) for f, n in reversed(frames))
+                return Site(places, _modules([f for f, _ in reversed(frames)], reach))
+        # After the cell: `--grad` makes its ones, or a view catches up with its base.
+        return Site(sources.places([(program.filename, program.body[-1].lineno)]), (), request.grad)
+
+    def step() -> Any:
+        with torch.device("lazy"), torch.set_grad_enabled(request.grad or torch.is_grad_enabled()):
+            outputs = _tensors_in(function(*program.arguments(function)))
+        if not request.grad:
+            return outputs
+        if not (ends := [output for output in outputs if output.requires_grad]):
+            raise UsageError(
+                "--grad: no floating-point output depends on an input that it could use."
+            )
+        varied = [copy for copy in copies.values() if copy.requires_grad]
+        ones = [torch.ones_like(end) for end in ends]
+        return outputs, torch.autograd.grad(ends, varied, ones, allow_unused=True)
+
+    with untouched(reach) as snapshot:
+        snapshot.save_values(tensors=False)  # the cell gets only copies of those
+        reach.replace(copies)
+        steps = _repeat(step, {tensors[key].label: copy for key, copy in copies.items()}, where)
+    if not (tensors or steps[0].sites):
+        raise no_arrays(program)
+    return steps
+
+
+def _repeat(
+    step: Callable[[], Any], inputs: dict[str, Any], where: Callable[[], Site]
+) -> list[Step]:
+    """Twice, and a third time if the second compiles something new."""
+
+    def watched(watch: Watch) -> Any:
+        with watch.watching():
+            outputs = step()
+            watch.end_step("the cell ends")
+        return outputs
+
+    torch_devices.device("lazy")
+    watched(watch := Watch(inputs, where))
+    done = [watch.step]
+    for number in ("second", "third"):
+        progress.step(f"Running a {number} step")
+        done.append((watch := Watch(inputs, where)).step)
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):  # the first step has printed it
+                watched(watch)
+        except Exception as error:
+            watch.step.failure = first_line(error)
+        if watch.step.failure or not watch.step.new_since(done[0]):
+            break
+    return done
+
+
+def lazy_copy(found: Found, differentiated: set[int] | None = None) -> Any:
+    label, tensor = found
+    lazy = torch_devices.device("lazy")
+    placement.check(label, tensor, lazy)
+    # An optimizer counts its steps on the host, whatever the device.
+    copy = tensor.detach().to(tensor.device if label.endswith("['step']") else lazy, copy=True)
+    varies = tensor.requires_grad if differentiated is None else id(tensor) in differentiated
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
+    copy = torch.nn.Parameter(copy, varies) if is_parameter else copy.requires_grad_(varies)
+    if copy.device != tensor.device:  # the move is ours, and no part of the cell's graph
+        torch._lazy.sync_multi([copy], [])
+    return copy
+
+
+def _tensors_in(outputs: dict[str, Any]) -> list[Any]:
+    found = Reach()
+    found.add([Found(label, value) for label, value in outputs.items()])
+    tensors = [each.value for each in found.arrays["torch"].values()]
+    for tensor in filter(torch._is_functional_tensor, tensors):
+        torch._sync(tensor)  # a view takes up what was written to its base
+    return tensors
+
+
+def _modules(frames: list[Any], reach: Reach) -> tuple[str, ...]:
+    """Each module that is being called, named as its parent names it."""
+    calls = (f.f_locals["self"] for f in frames if f.f_code is torch.nn.Module._call_impl.__code__)
+    labels = [
+        reach.objects[id(m)].label if id(m) in reach.objects else type(m).__name__ for m in calls
+    ]
+    pairs = zip(["", *labels], labels, strict=False)
+    return tuple(label.removeprefix(parent).lstrip(".") or label for parent, label in pairs)

@@ -1,0 +1,64 @@
+"""The page for a JAX call that the user wrote."""
+
+import ast
+from typing import Any
+
+import jax
+
+from kernelext.backends.jax.capture import capture
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Reach
+from kernelext.cell.request import Request
+from kernelext.cell.snapshot import untouched
+from kernelext.features.op.jax import registry, stages
+from kernelext.features.op.jax.page import at_once, build, default_platform
+from kernelext.model import Finding, Stage
+from kernelext.model.op import Op
+from kernelext.support.errors import UsageError
+
+# What jax.numpy puts around the operation that was asked for.
+_GLUE = {"jit", "convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "stage", "copy"}
+
+
+def page(program: Program, called: str) -> Op:
+    __tracebackhide__ = True
+    staged, findings = capture(program, Request())
+    bound = [eqn.primitive for eqn in registry.equations(staged.jaxpr)]
+    if not bound:
+        raise UsageError("This binds no primitive. Give %op a call: %op lax.cumsum(x, axis=0)")
+    name = called.rpartition(".")[2]
+    primitive = max(reversed(bound), key=lambda p: (p.name == name, p.name not in _GLUE))
+    variables = staged.jaxpr.invars
+    are_refs = [isinstance(found.value, jax.Ref) for found in staged.inputs]
+    shapes = [_shape(var.aval) for var in variables]
+    platform = default_platform()
+
+    def call(*arrays: Any) -> Any:
+        """A Ref is made inside and read at the end, so that every transformation applies."""
+        inputs = [jax.new_ref(a) if r else a for a, r in zip(arrays, are_refs, strict=True)]
+        outputs = jax.core.eval_jaxpr(staged.jaxpr, staged.consts, *inputs)
+        return [*outputs, *(jax.freeze(a) for a, r in zip(inputs, are_refs, strict=True) if r)]
+
+    def compute(stage: str) -> Stage:
+        if stage == "jaxpr":
+            return stages.printed(stage, staged.jaxpr)
+        return stages.compute(stage, call, shapes, platform)
+
+    comments = [
+        f"# {found.label}: {var.aval.str_short(short_dtypes=True)}"
+        for found, var in zip(staged.inputs, variables, strict=True)
+    ]
+    code = "\n".join([*comments, ast.unparse(program.body[0])])
+    with untouched(Reach.of(program)):  # derivative and lowering rules may be the user's code
+        result = build(primitive, at_once(compute), code, platform)
+    result.own_call = True
+    result.findings = tuple(finding for finding in findings if finding.kind != "no_outputs")
+    if others := sorted({p.name for p in bound} - {primitive.name, "jit"}):
+        message = f"This call also binds {', '.join(others)}. The stages show all of it."
+        result.findings += (Finding("several", None, message),)
+    return result
+
+
+def _shape(aval: Any) -> Any:
+    weak = getattr(aval, "weak_type", False)
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=weak)

@@ -1,0 +1,138 @@
+"""JAX's primitives and its tables of rules. The private names that pages need are all here."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from jax._src import core
+from jax._src.interpreters import ad, batching, mlir
+from jax._src.state import discharge
+
+from kernelext.features.op import docstrings, installed, source
+from kernelext.model.op import Rule
+
+Primitive = core.Primitive
+SPARSE = "jax.experimental.sparse"
+# Where public functions live, and what a sample call names each module.
+PUBLIC = {
+    "jax.lax": "lax",
+    "jax.lax.linalg": "lax.linalg",
+    "jax.ref": "jax.ref",
+    SPARSE: "sparse",
+    "jax": "jax",
+}
+
+
+def primitives(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """By name. Of two with one name, a public one wins, and then the notebook's latest."""
+    tables = (mlir._lowerings, ad.primitive_jvps, *mlir._platform_specific_lowerings.values())
+    registered = [primitive for table in tables for primitive in list(table)]
+    homes = _homes()
+    public = [primitive for primitive, (module, _) in homes.items() if module in PUBLIC]
+    own = [value for value in namespace.values() if issubclass(type(value), Primitive)]
+    return {primitive.name: primitive for primitive in (*homes, *registered, *public, *own)}
+
+
+def find(name: str, namespace: Mapping[str, Any]) -> Any:
+    """By its own name (`scatter-add`), or its variable's (`scatter_add`, `scatter_add_p`)."""
+    variable = f"{name.removesuffix('_p')}_p"
+    if variable[:-2] in installed.sparse_primitives():
+        importlib.import_module(SPARSE)
+    if found := primitives(namespace).get(name):
+        return found
+    importlib.import_module("jax.extend.core.primitives")
+    modules = (vars(sys.modules[module]) for module in _modules())
+    return next((m[variable] for m in modules if isinstance(m.get(variable), Primitive)), None)
+
+
+def home(primitive: Any) -> tuple[str, str] | None:
+    """The module of JAX's that holds it, and its variable there. None for anyone else's."""
+    return _homes().get(primitive)
+
+
+def _modules() -> tuple[str, ...]:
+    names = [name for name, module in list(sys.modules.items()) if module and name[:4] == "jax."]
+    return tuple(sorted(names, key=lambda name: (name not in PUBLIC, "._src" in name)))
+
+
+def _homes() -> dict[Any, tuple[str, str]]:
+    return _homes_given(len(sys.modules))
+
+
+@functools.lru_cache(maxsize=1)
+def _homes_given(_imported: int) -> dict[Any, tuple[str, str]]:
+    homes: dict[Any, tuple[str, str]] = {}
+    for module in _modules():
+        for variable, value in list(vars(sys.modules[module]).items()):
+            if issubclass(type(value), Primitive):
+                homes.setdefault(value, (module, variable))
+    return homes
+
+
+def wrappers(primitive: Any) -> Iterator[tuple[str, Any]]:
+    """Public functions that are named as it is, each with the code that reaches it."""
+    if not (found := home(primitive)):
+        return
+    stem = primitive.name.replace("-", "_")
+    for name in dict.fromkeys((stem, found[1].removesuffix("_p"), f"bitwise_{stem}")):
+        for module, alias in PUBLIC.items():
+            function = vars(sys.modules[module]).get(name) if module in sys.modules else None
+            if callable(function) and not isinstance(function, type):
+                yield f"{alias}.{name}", function
+
+
+def documentation(primitive: Any) -> tuple[str, str]:
+    functions = list(wrappers(primitive))
+    if not home(primitive):
+        implementation = vars(primitive).get("impl")
+        functions = [(f.__name__, f) for f in source.functions(implementation)][:1]
+    return docstrings.first(functions)
+
+
+def registered(primitive: Any) -> dict[str, Any]:
+    """Each rule by its title. Those that every primitive might have are None if it doesn't."""
+    evaluation = vars(primitive).get("abstract_eval")
+    if evaluation is None and type(primitive).abstract_eval is not Primitive.abstract_eval:
+        evaluation = primitive.abstract_eval
+    general = mlir._lowerings.get(primitive)
+    rare = {"linearization": ad.primitive_linearizations, "discharge": discharge._discharge_rules}
+    platforms = sorted(mlir._platform_specific_lowerings.items())
+    return {
+        "abstract evaluation": evaluation,
+        "JVP": ad.primitive_jvps.get(primitive),
+        "transpose": ad.fancy_transposes.get(primitive) or ad.primitive_transposes.get(primitive),
+        "batching": batching.fancy_primitive_batchers.get(primitive),
+        **{title: table[primitive] for title, table in rare.items() if primitive in table},
+        "lowering": general and general.rule,
+        **{f"lowering for {name}": t[primitive].rule for name, t in platforms if primitive in t},
+    }
+
+
+def rules(primitive: Any) -> dict[str, Rule]:
+    found = registered(primitive)
+    special = ", ".join(title.split()[-1] for title in found if title.startswith("lowering for"))
+    overrides = type(primitive).bind_with_trace is not Primitive.bind_with_trace
+    rules = {}
+    for title, rule in found.items():
+        missing, note = f"{primitive.name} has no {title} rule.", ""
+        if title == "lowering" and special:
+            missing = f"{primitive.name} can be lowered only for {special}."
+            note = f"For every platform but {special}."
+        elif title == "lowering" and "discharge" in found:
+            missing += " Its discharge rule replaces it with pure operations first."
+        elif overrides and title != "lowering":
+            missing += " Its class may handle that itself: it overrides how it is bound."
+        elif title == "transpose":
+            missing += " Reverse mode needs one only if a JVP rule applies it to a tangent."
+        rules[title] = source.rule(title, rule, missing, note)
+    return rules
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """Bodies come before the equation that holds them."""
+    for eqn in jaxpr.eqns:
+        for body in core.jaxprs_in_params(eqn.params):
+            yield from equations(body)
+        yield eqn

@@ -1,0 +1,127 @@
+"""Finds a call of a primitive by tracing candidates on abstract arrays. Nothing is executed."""
+
+import ast
+import functools
+import importlib
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from kernelext.features.op.jax import hints, registry
+from kernelext.features.op.search import likeliest_first
+
+_MOST_TRIES = 150
+
+
+@dataclass(frozen=True)
+class Sample:
+    call: str  # statements, of which the last is an expression
+    given: Mapping[str, Any] = field(default_factory=dict)  # the notebook's primitive, by name
+
+    @functools.cached_property
+    def _names(self) -> set[str]:
+        """All that it reads, also through what is derived."""
+        names: set[str] = set()
+        pending = [self.call]
+        while pending:
+            found = _free_names(ast.parse(pending.pop())) - names
+            names |= found
+            pending += [hints.DERIVED[name] for name in found if name in hints.DERIVED]
+        return names - self.given.keys()
+
+    @property
+    def inputs(self) -> list[str]:
+        return [name for name in hints.INPUTS if name in self._names]
+
+    @property
+    def code(self) -> str:
+        """It runs as it stands, given `jax`, `jnp`, `lax` and `sparse`."""
+        return "\n".join([*(f"{n} = {hints.INPUTS[n][0]}" for n in self.inputs), *self._lines])
+
+    @property
+    def _lines(self) -> list[str]:
+        derived = [f"{n} = {code}" for n, code in hints.DERIVED.items() if n in self._names]
+        return [*derived, *self.call.split("\n")]
+
+    @property
+    def shapes(self) -> list[Any]:
+        return [jax.ShapeDtypeStruct(*hints.INPUTS[name][1:]) for name in self.inputs]
+
+    def function(self) -> Callable[..., Any]:
+        scope = {"jax": jax, "jnp": jnp, "lax": jax.lax, **self.given}
+        if "sparse" in self._names:
+            scope["sparse"] = importlib.import_module(registry.SPARSE)
+        *statements, value = self._lines
+        body = "".join(f"\n {line}" for line in [*statements, f"return {value}"])
+        exec(f"def sample({', '.join(self.inputs)}):{body}", scope)
+        function: Callable[..., Any] = scope["sample"]
+        return function
+
+
+def _free_names(node: ast.AST) -> set[str]:
+    if isinstance(node, ast.Name):
+        return {node.id}
+    if isinstance(node, ast.Lambda):
+        return _free_names(node.body) - {argument.arg for argument in node.args.args}
+    return {name for child in ast.iter_child_nodes(node) for name in _free_names(child)}
+
+
+def find(primitive: Any, variable: str) -> Sample | None:
+    """`variable` is what to call a primitive that isn't JAX's own."""
+    for sample in itertools.islice(_candidates(primitive, variable), _MOST_TRIES):
+        try:
+            jaxpr = jax.make_jaxpr(sample.function())(*sample.shapes).jaxpr
+        except Exception:  # JAX rejects these arguments, so try the next
+            continue
+        if any(eqn.primitive is primitive for eqn in registry.equations(jaxpr)):
+            return sample
+    return None
+
+
+def _candidates(primitive: Any, variable: str) -> Iterator[Sample]:
+    home = registry.home(primitive)
+    if home and primitive.name in hints.CALLS:
+        yield Sample(hints.CALLS[primitive.name])
+    for name, function in registry.wrappers(primitive):
+        yield from map(Sample, _calls(name, function))
+    if home and home[0] not in registry.PUBLIC:
+        return  # an internal primitive may accept operands that mean nothing
+    given = {} if home else {variable: primitive}
+    variable = f"{registry.PUBLIC[home[0]]}.{home[1]}" if home else variable
+    for count in _operand_counts(primitive):
+        for arrays in hints.ARRAYS[:2]:
+            yield Sample(f"{variable}.bind({', '.join(arrays[:count])})", given)
+
+
+def _operand_counts(primitive: Any) -> list[int]:
+    """An abstract evaluation rule may take any number, so the implementation is asked first."""
+    implementation = vars(primitive).get("impl")
+    known = [implementation.__code__.co_argcount] if inspect.isfunction(implementation) else []
+    return list(dict.fromkeys([*filter(None, known), 1, 2, 3]))
+
+
+def _calls(name: str, function: Any) -> Iterator[str]:
+    required = [
+        parameter
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.default is parameter.empty and parameter.kind < parameter.VAR_KEYWORD
+    ]
+    families = []
+    for arrays in hints.ARRAYS:
+        unused = itertools.cycle(arrays)
+        family = [hints.PARAMETERS.get(p.name) or [next(unused)] for p in required]
+        if any(parameter.name in ("lhs", "ref") for parameter in required):  # those take `x`
+            family = [["y"] if choices == ["x"] else choices for choices in family]
+        families.append(family)
+    for values in likeliest_first(families):
+        arguments = ", ".join(
+            f"{p.name}={value}" if p.kind is p.KEYWORD_ONLY else value
+            for p, value in zip(required, values, strict=True)
+        )
+        call = f"{name}({arguments})"
+        yield f"spmd(lambda x: {call})(x)" if "'d'" in values else call

@@ -1,0 +1,115 @@
+"""Decides which operator a name means, importing only the framework that has it."""
+
+import inspect
+import re
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any
+
+from kernelext.cell.framework import is_installed, missing
+from kernelext.features.op import catalogue, installed
+from kernelext.model import Finding
+from kernelext.model.op import Op
+from kernelext.support.errors import Unavailable, UsageError
+
+NAME = re.compile(r"[A-Za-z_][\w-]*(?:(?:\.|::)[A-Za-z_][\w-]*)*")
+_JAX_MODULES = {"jax", "lax", "jnp"}
+
+
+def page(name: str, namespace: Mapping[str, Any], run_users_code: bool = True) -> Op:
+    """A widget's thread must not `run_users_code`, as a sample call of their primitive would."""
+    if not NAME.fullmatch(name):
+        raise UsageError(f"Expected an operator's name, such as dot_general, not {name!r}.")
+    parts = re.split(r"\.|::", name)
+    value = None if "::" in name else _variable(parts, namespace)
+    if found := of_object(value, namespace, run_users_code):
+        return found
+    home = _package(namespace.get(parts[0]))
+    if len(parts) == 1:
+        found = _bare(name, namespace, run_users_code)
+    elif parts[0] in _JAX_MODULES or home == "jax":
+        # jax.numpy's `max` is another operation than the primitive of that name.
+        if parts[0] == "jnp" or "numpy" in (getattr(value, "__module__", None) or ""):
+            raise _needs_arguments(name)
+        found = _primitive(parts[-1], namespace, run_users_code)
+    elif parts[:2] == ["torch", "ops"]:
+        found = _operator(".".join(parts[2:]))
+    elif parts[0] == "torch" or (home == "torch" and parts[0] != "aten"):
+        module = "".join(f"{part}_" for part in parts[1:-1] if part in ("linalg", "fft", "special"))
+        found = _operator(f"aten.{module}{parts[-1]}")
+    elif sys.modules.get("torch") or parts[0] in ("aten", "prims", "prim", "lazy_tensors"):
+        found = _operator(".".join(parts))
+    if found:
+        return found
+    if callable(value):
+        raise _needs_arguments(name)
+    raise catalogue.unknown(name, namespace, {"aten": "torch", "lax": "jax"}.get(parts[0]))
+
+
+def _needs_arguments(name: str) -> UsageError:
+    return UsageError(f"{name} is a function, not an operator. Give it arguments: %op {name}(x)")
+
+
+def of_object(value: Any, namespace: Mapping[str, Any], run_users_code: bool = True) -> Op | None:
+    """The page of a primitive or operator itself. None for any other value."""
+    if value is not None and sys.modules.get("jax"):
+        from kernelext.features.op.jax import registry as jax_registry
+
+        if isinstance(value, jax_registry.Primitive):
+            from kernelext.features.op.jax.page import of_primitive
+
+            return of_primitive(value, namespace, run_users_code)
+    if value is not None and sys.modules.get("torch"):
+        from kernelext.features.op.torch import registry as torch_registry
+        from kernelext.features.op.torch.page import of_operator
+
+        if overload := torch_registry.overload_of(value):
+            return of_operator(overload)
+    return None
+
+
+def _bare(name: str, namespace: Mapping[str, Any], run_users_code: bool) -> Op | None:
+    """A framework that is imported comes before one that isn't, and JAX before PyTorch."""
+    in_aten = name in installed.aten()
+    if in_aten and sys.modules.get("torch") and not sys.modules.get("jax"):
+        found = _operator(f"aten.{name}")
+    elif sys.modules.get("jax") or name.replace("-", "_") in installed.primitives():
+        found = _primitive(name, namespace, run_users_code)
+        if found and in_aten and sys.modules.get("torch"):
+            message = f"This is JAX's {name}. For PyTorch's: `%op aten.{name}`"
+            found.findings += (Finding("ambiguous", None, message),)
+    else:
+        found = None
+    if not found and (in_aten or sys.modules.get("torch")):
+        found = _operator(f"aten.{name}")
+    return found
+
+
+def _primitive(name: str, namespace: Mapping[str, Any], run_users_code: bool) -> Op | None:
+    if not is_installed("jax"):
+        raise Unavailable(missing("jax"))
+    from kernelext.features.op.jax import registry
+
+    return of_object(registry.find(name, namespace), namespace, run_users_code)
+
+
+def _operator(name: str) -> Op | None:
+    if not is_installed("torch"):
+        raise Unavailable(missing("torch"))
+    from kernelext.features.op.torch.page import named
+
+    return named(name)
+
+
+def _variable(parts: list[str], namespace: Mapping[str, Any]) -> Any:
+    """Looked up without running a property."""
+    value = namespace.get(parts[0])
+    for part in parts[1:]:
+        value = inspect.getattr_static(value, part, None)
+    return value
+
+
+def _package(value: Any) -> str | None:
+    is_module = isinstance(value, types.ModuleType)
+    return value.__name__.partition(".")[0] if is_module else None

@@ -1,0 +1,151 @@
+"""PyTorch's operators and what is registered for each, without importing its compiler."""
+
+import inspect
+import re
+import sys
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import torch
+from torch import _decomp
+from torch._library import custom_ops, simple_registry
+
+from kernelext.features.op import docstrings, source
+from kernelext.model.op import Handling, Rule
+
+NO_LOWERING = Handling("fallback", "Inductor has no lowering, so the wrapper calls its own kernel.")
+_COMPOSITE = "CompositeImplicitAutograd"
+_DOCUMENTED = {
+    "torch": "",
+    "torch.nn.functional": "",
+    "torch.linalg": "linalg_",
+    "torch.fft": "fft_",
+    "torch.special": "special_",
+}
+
+
+def overloads(name: str) -> dict[str, Any]:
+    """Of a name such as "aten.add". TorchScript's own, on lists and numbers, are left out."""
+    namespace, _, operator = name.partition(".")
+    found = {}
+    for schema in torch._C._jit_get_schemas_for_operator(f"{namespace}::{operator}"):
+        own = schema.overload_name
+        if torch._C._dispatch_has_kernel(f"{schema.name}.{own}".rstrip(".")):
+            packet = getattr(getattr(torch.ops, namespace), operator)
+            found[f"{name}.{own or 'default'}"] = getattr(packet, own or "default")
+    return found
+
+
+def main_overload(candidates: Collection[Any]) -> Any:
+    """The one that a person most likely means."""
+
+    def rank(op: Any) -> tuple[bool, ...]:
+        plain = op._overloadname in ("default", "Tensor")
+        named = "Dimname" in str(op._schema) or "name" in op._overloadname.lower()
+        return op._schema.is_mutable, named, torch.Tag.core not in op.tags, not plain
+
+    return min(candidates, key=rank, default=None)
+
+
+def overload_of(value: Any) -> Any:
+    """None unless the value is an operator."""
+    kind = type(value)
+    if issubclass(kind, custom_ops.CustomOpDef):
+        return value._opoverload
+    if issubclass(kind, torch._ops.OpOverloadPacket):
+        return main_overload(overloads(str(value)).values())
+    return value if issubclass(kind, torch._ops.OpOverload) else None
+
+
+def schemas(beyond: Collection[str]) -> dict[str, str]:
+    """A schema for each operator in the dispatcher, by a name such as "prims.add"."""
+    found = {}
+    for qualified in torch._C._dispatch_get_all_op_names():
+        operator, _, overload = qualified.partition(".")
+        if (name := operator.replace("::", ".")) not in beyond and name not in found:
+            known = torch._C._jit_get_schemas_for_operator(operator)
+            found[name] = str(known[0]).partition("::")[2] if known else overload
+    return found
+
+
+def schema(op: Any) -> str:
+    return str(op._schema)
+
+
+def is_built_in(op: Any) -> bool:
+    """Whether the helper process has it too."""
+    return op.namespace in ("aten", "prims")
+
+
+def is_from_cpp(op: Any) -> bool:
+    return bool(re.search(r"debug: registered at .*\.cpp:", torch._C._dispatch_dump(op.name())))
+
+
+def dispatch_keys(op: Any) -> tuple[str, ...]:
+    keys = re.findall(r"^(\w+)(?:\[alias\])?: ", torch._C._dispatch_dump(op.name()), re.MULTILINE)
+    return tuple(sorted(key for key in set(keys) if key[0].isupper()))
+
+
+def is_composite(op: Any) -> bool:
+    in_python = torch._C.DispatchKey.CompositeImplicitAutograd in op.py_kernels
+    return in_python or _COMPOSITE in dispatch_keys(op)
+
+
+def documentation(op: Any) -> tuple[str, str]:
+    return docstrings.first((name, f) for name, f in _namesakes(op) if inspect.isroutine(f))
+
+
+def _namesakes(op: Any) -> Iterator[tuple[str, Any]]:
+    if definition := custom_ops._maybe_get_opdef(op):
+        yield definition._init_fn.__name__, definition._init_fn
+    operator = op._schema.name.partition("::")[2]
+    stems = (operator, operator.strip("_").removeprefix("native_"))
+    for stem in stems if op.namespace == "aten" else ():
+        for module, prefix in _DOCUMENTED.items():
+            if stem.startswith(prefix):
+                name = stem.removeprefix(prefix)
+                yield f"{module}.{name}", vars(sys.modules[module]).get(name)
+        yield f"torch.Tensor.{stem}", inspect.getattr_static(torch.Tensor, stem, None)
+
+
+def is_own(function: Any) -> bool:
+    """Not a wrapper that all operators share: to promote types, fill `out=`, or call into C++."""
+    return not function.__code__.co_filename.endswith(("wrappers.py", "_export/utils.py"))
+
+
+def composite_rule(op: Any) -> Any:
+    return op.py_kernels.get(torch._C.DispatchKey.CompositeImplicitAutograd)
+
+
+def rules(op: Any) -> dict[str, Rule]:
+    decomposition = _decomp.decomposition_table.get(op) or composite_rule(op)
+    definition = custom_ops._maybe_get_opdef(op)
+    fake = simple_registry.singleton.find(op.name()).fake_impl.kernel
+    shapes = definition._abstract_fn if definition else fake and fake.func
+    shapes = shapes or _decomp.meta_table.get(op)
+    found = [
+        source.rule("decomposition", decomposition, f"{op} has no decomposition.", wanted=is_own),
+        source.rule("shape function", shapes, f"{op} has no shape function.", wanted=is_own),
+    ]
+    if not found[0] and is_composite(op):
+        note = f"{op} is composite: its C++ kernel calls other operators, which `aten` shows."
+        found[0] = Rule("decomposition", True, note=note)
+    keys = [key for key in dispatch_keys(op) if key.startswith(("Meta", "Composite"))]
+    if not found[1] and found[0]:
+        found[1] = Rule("shape function", True, note="Its decomposition gives its shapes.")
+    elif not found[1] and is_built_in(op) and keys:
+        found[1] = Rule("shape function", True, note=f"It's in C++, as its {keys[0]} kernel.")
+    if definition:
+        found.append(source.rule("implementation", definition._init_fn, ""))
+        found.append(source.rule("backward", definition._backward_fn, f"{op} has no derivative."))
+    return {rule.name: rule for rule in found}
+
+
+def notebook_lowering(op: Any) -> Any:
+    """What the notebook has registered with Inductor, if it has imported Inductor at all."""
+    lowering = sys.modules.get("torch._inductor.lowering")
+    return lowering and lowering.lowerings.get(op)
+
+
+def is_fallback(lowering: Any) -> bool:
+    return bool(getattr(inspect.unwrap(lowering), "_is_fallback_handler", False))

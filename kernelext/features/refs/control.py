@@ -1,0 +1,78 @@
+"""Rules for branches and loops, which unroll by iteration."""
+
+import itertools
+import time
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from kernelext.backends.jax.jaxprs import scan_arity
+from kernelext.features.refs import values
+from kernelext.features.refs.machine import Machine, Rule
+from kernelext.features.refs.tape import Site, Stop, View
+
+# For one `while`, which may never end.
+MOST_ITERATIONS = 200_000
+MOST_SECONDS = 60
+
+
+def _cond(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
+    branches = site.eqn.params["branches"]
+    if platforms := site.eqn.params.get("branches_platforms"):
+        chosen = next(at for at, names in enumerate(platforms) if not names or "cpu" in names)
+    else:
+        chosen = min(max(int(operands[0]), 0), len(branches) - 1)
+    return machine.call(site, branches[chosen], operands[1:])
+
+
+def _while(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
+    params, outer = site.eqn.params, machine.tape.turn
+    tests, fixed = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    carry, deadline = operands[fixed:], time.monotonic() + MOST_SECONDS
+    for count in machine.tape.turns(itertools.count()):
+        going = np.asarray(machine.call(site, params["cond_jaxpr"], operands[:tests] + carry)[0])
+        if not going.any():
+            break
+        if count >= MOST_ITERATIONS or time.monotonic() > deadline:
+            raise Stop(
+                f"a while loop is followed for at most {MOST_ITERATIONS:,} iterations or "
+                f"{MOST_SECONDS} s, and this one hadn't ended."
+            )
+        results = machine.call(site, params["body_jaxpr"], operands[tests:fixed] + carry)
+        if going.ndim:  # under vmap, those that have ended stay as they are
+            pairs = zip(results, carry, strict=True)
+            results = [jnp.where(_leading(going, new.ndim), new, old) for new, old in pairs]
+        carry = results
+    machine.tape.turn = outer
+    return carry
+
+
+def _leading(mask: np.ndarray, ndim: int) -> np.ndarray:
+    return mask.reshape(mask.shape + (1,) * (ndim - mask.ndim))
+
+
+def _scan(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
+    params = site.eqn.params
+    fixed, carried = scan_arity(params)
+    carry = operands[fixed : fixed + carried]
+    xs = [
+        (x, None if isinstance(x, View) else values.stored(x)) for x in operands[fixed + carried :]
+    ]
+    avals = [variable.aval for variable in site.eqn.outvars[carried:]]
+    ys = [np.empty(aval.shape, values.blank(aval.dtype).dtype) for aval in avals]
+    for step in machine.tape.turns(range(params["length"])[:: -1 if params["reverse"] else 1]):
+        rows = [
+            View(x.buffer, x.positions[step, ...], f"{x.index}[{step}]")
+            if host is None
+            else values.loaded(host[step, ...], x.dtype)
+            for x, host in xs
+        ]
+        results = machine.call(site, params["jaxpr"], operands[:fixed] + carry + rows)
+        carry = results[:carried]
+        for y, row in zip(ys, results[carried:], strict=True):
+            y[step] = values.stored(row)
+    return carry + [values.loaded(y, aval.dtype) for y, aval in zip(ys, avals, strict=True)]
+
+
+RULES: dict[str, Rule] = {"cond": _cond, "while": _while, "scan": _scan}

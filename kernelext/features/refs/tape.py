@@ -1,0 +1,172 @@
+"""Holds the Refs' copies while a cell runs, and writes down each access, within limits."""
+
+import collections
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import psutil
+
+from kernelext.cell.sources import Sources
+from kernelext.features.refs import values
+from kernelext.model import Finding, Origin, Place
+from kernelext.model.refs import Event, Lane, Turn
+from kernelext.model.source import innermost_line
+from kernelext.model.versions import History, Selection
+from kernelext.support import progress
+
+MOST_EVENTS = 200_000
+MOST_BYTES = 2_000_000_000  # of copies, written values and index arrays
+
+_OUTLIVES = {"notebook", "state", "output"}
+
+
+class Stop(Exception):
+    """The rest of the cell can't be followed. The message says why."""
+
+    places: tuple[Place, ...] = ()
+
+
+@dataclass(eq=False)
+class Site:
+    """An equation, reached by one path of calls."""
+
+    eqn: Any
+    places: tuple[Place, ...] = ()
+    backward: bool = False
+    is_used: bool = False  # whether anything takes its result
+    plans: dict[int, Any] = field(default_factory=dict)  # of its bodies, by id
+    lanes: dict[int, Lane] = field(default_factory=dict)  # of the Refs that it makes
+
+
+@dataclass(eq=False)
+class Buffer:
+    """The copy of a Ref."""
+
+    lane: Lane
+    dtype: Any  # JAX's, which for keys isn't the memory's
+    history: History
+    memory: np.ndarray
+    positions: np.ndarray  # 0, 1, 2, ..., of which slices are views
+    unset: np.ndarray | None  # what nothing has written yet, if it began empty
+    outlives: bool  # whether its last contents are of use
+    events: list[Event] = field(default_factory=list)
+    implicit: set[Event] = field(default_factory=set)  # writes that no line of the user's makes
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """What a Ref is while the cell runs: all of a buffer, or a block or row of it."""
+
+    buffer: Buffer
+    positions: np.ndarray
+    index: str = ""
+
+
+class Tape:
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
+        self.lanes: dict[str, Lane] = {}
+        self.buffers: list[Buffer] = []
+        self.events: list[Event] = []
+        self.turn = Turn()
+        self.makers: dict[int, Any] = {}  # the first `new_ref` equation of each traceback
+        self._bytes, self._most_bytes = 0, min(MOST_BYTES, psutil.virtual_memory().available // 2)
+        self._origins: dict[tuple[Place, ...], Origin] = {}
+        self._ranges: dict[int, np.ndarray] = {}
+        self._names: collections.Counter[str] = collections.Counter()
+        self._flagged: dict[tuple[str, int | None, str, str], tuple[str, list[Event]]] = {}
+        self._notes: dict[Finding, None] = {}
+
+    def create(
+        self,
+        site: Site,
+        slot: int,
+        name: str,
+        role: str,
+        aval: Any,
+        initial: Any = None,
+        padding: tuple[tuple[int, int], ...] = (),
+    ) -> View:
+        """A site's `slot`th Ref. Without `initial` it is uninitialised."""
+        shape = tuple(aval.shape)
+        history = History(shape, padding or ((0, 0),) * len(shape))
+        size, blank = math.prod(history.padded), values.blank(aval.dtype)
+        self._spend(size * (2 * blank.itemsize + 4 * (size not in self._ranges)) + 1000)
+        if slot not in site.lanes:
+            self._names[name] += 1
+            name += f"#{self._names[name]}" * (self._names[name] > 1)
+            site.lanes[slot] = self.lanes[name] = Lane(name, shape, str(aval.dtype), role)
+        if size not in self._ranges:
+            self._ranges[size] = np.arange(size, dtype=np.int32)
+        memory, unset = np.full(size + 1, blank), None
+        if initial is None:
+            history.unpadded(unset := np.zeros(size + 1, bool))[...] = True
+        else:
+            history.unpadded(memory)[...] = values.stored(initial)
+        history.keep(memory)
+        lane, positions = site.lanes[slot], self._ranges[size]
+        lane._lives.append(history)
+        buffer = Buffer(lane, aval.dtype, history, memory, positions, unset, role in _OUTLIVES)
+        self.buffers.append(buffer)
+        return View(buffer, positions.reshape(history.padded))
+
+    def add(self, site: Site, buffer: Buffer, kind: str, at: Selection, index: str) -> Event:
+        """Call it once the access has been made."""
+        if len(self.events) >= MOST_EVENTS:
+            raise Stop(f"it holds at most {MOST_EVENTS:,} events. Run fewer iterations.")
+        self._spend(0 if at.strided else at.positions.nbytes)
+        if (origin := self._origins.get(site.places)) is None:
+            origin = self._origins[site.places] = self.sources.origin(site.places)
+        name, history = buffer.lane.name, buffer.history
+        swaps = kind != "read" and site.is_used
+        event = Event(
+            name, kind, index, origin, self.turn, site.backward, swaps, history, history.version, at
+        )
+        if kind != "read":
+            self._bytes += history.add(at, buffer.memory)
+        self.events.append(event)
+        buffer.events.append(event)
+        if not len(self.events) % 4096:
+            progress.step(f"Running the cell on copies: {len(self.events):,} events")
+        return event
+
+    def turns(self, indices: Iterable[int]) -> Iterator[int]:
+        """Goes through a loop's iterations."""
+        outer = self.turn
+        for index in indices:
+            progress.stop_if_cancelled()
+            self.turn = Turn((*outer.iteration, index), outer.grid, outer.blocks)
+            yield index
+        self.turn = outer
+
+    def flag(self, event: Event, kind: str, message: str, cause: str = "") -> None:
+        """The first event of a line, Ref and cause gives the message. The others are counted."""
+        event.problems += (kind,)
+        key = (kind, event.line, event.ref, cause)
+        self._flagged.setdefault(key, (message, []))[1].append(event)
+
+    def note(self, site: Site, kind: str, message: str) -> None:
+        self._notes[Finding(kind, innermost_line([Origin(0, site.places)]), message)] = None
+
+    def findings(self) -> Iterator[Finding]:
+        yield from self._notes
+        for (kind, line, _, _), (message, events) in self._flagged.items():
+            first = str(events[0].turn)
+            if len(events) > 1:
+                message += (
+                    f" This happens {len(events):,} times{f', first in {first}' * bool(first)}."
+                )
+            elif first:
+                message += f" This happens in {first}."
+            yield Finding(kind, line, message)
+
+    def _spend(self, count: int) -> None:
+        self._bytes += count
+        if self._bytes > self._most_bytes:
+            raise Stop(
+                "the Refs' copies and the values written would pass "
+                f"{self._most_bytes / 1e9:.2g} GB. Give the cell smaller arrays."
+            )

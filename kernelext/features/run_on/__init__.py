@@ -1,0 +1,25 @@
+"""Runs a cell on a device, in whichever framework it uses."""
+
+import importlib
+from typing import Any
+
+from kernelext.cell import framework
+from kernelext.cell.program import Program
+from kernelext.model import Run
+from kernelext.targets import devices
+
+
+def run(program: Program, device: str | None, eager: bool) -> tuple[Any, Run]:
+    __tracebackhide__ = True
+    if device is not None:
+        devices.check(device)
+    try:
+        name = framework.choose(program)
+        runner = importlib.import_module(f"kernelext.features.run_on.{name}")
+        # Where a JAX cell runs by default depends on whether it is sharded.
+        chosen = device if name == "jax" else devices.resolve(device, name)
+        result: tuple[Any, Run] = runner.run(program, chosen, eager)
+    except BaseException as error:
+        program.trim_traceback(error)
+        raise
+    return result

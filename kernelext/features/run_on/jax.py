@@ -1,0 +1,221 @@
+"""Runs a JAX cell on a device: trace it, run the program, and put arrays where tracers landed."""
+
+import contextlib
+import gc
+import sys
+import time
+import types
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import jax
+from jax._src import core
+
+from kernelext.backends.jax import sharding, sparse
+from kernelext.backends.jax.executable import compiled
+from kernelext.backends.jax.jax_devices import attached, name_of
+from kernelext.backends.jax.staging import NEEDS_VALUE, is_alive, stage
+from kernelext.backends.jax.xla.placement import Placement
+from kernelext.cell import files
+from kernelext.cell.program import Program
+from kernelext.cell.reach import Found, Reach
+from kernelext.cell.snapshot import Snapshot, fresh_caches
+from kernelext.model import Run
+from kernelext.support.errors import UsageError, at_line, first_line
+from kernelext.support.interrupts import deferred_interrupts
+from kernelext.targets import devices
+
+
+class _NeedsText(BaseException):
+    """The cell printed an array, which has no value yet. `display` would catch an Exception."""
+
+
+def run(program: Program, asked: str | None, eager: bool) -> tuple[Any, Run]:
+    devices.resolve(asked, "jax")
+    reach = Reach.of(program)
+    snapshot = Snapshot(reach)
+    try:
+        snapshot.save_values()
+        return (_eagerly if eager else _jitted)(program, reach, asked)
+    except BaseException:
+        snapshot.restore()
+        raise
+
+
+def _where(asked: str | None, placement: Placement | None) -> tuple[str, Any]:
+    """The name for the receipt, and the device to move to. A sharded cell stays on its mesh."""
+    if not placement or placement.mesh.size == 1:
+        name = devices.resolve(asked, "jax")
+        here = not placement or placement.devices != (attached()[name].device,)
+        return name, attached()[name].device if here else None
+    if not placement.devices:
+        raise UsageError("The cell's mesh is an AbstractMesh, with no devices to run on.")
+    name = name_of(placement.devices)
+    kind, count = name.partition(":")[0], len(placement.devices)
+    if asked not in (None, kind):
+        raise UsageError(
+            f"The cell is sharded over {count} {kind} devices, and runs only there, not on "
+            f"{asked}. Nothing was changed. Name no device, or `{kind}`."
+        )
+    return name, None
+
+
+def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
+    caches = fresh_caches(reach)
+    reach.replace(caches)
+    # By the id of what stood in for it, what must stand there in the end.
+    final = {id(cache): reach.objects[key].value for key, cache in caches.items()}
+    result: list[Any] = []
+    after = Reach()
+    made: list[Any] = []
+
+    def body(tracers: dict[int, Any]) -> list[Found]:
+        nonlocal after
+        final.update({id(t): reach.arrays["jax"][key].value for key, t in tracers.items()})
+        trace = core.find_top_trace(())
+        with _refusing_values(program, trace):
+            result.append(program.execute())
+        after = reach.afterwards(program, result)
+        _refuse_stranded(after, trace)
+        found = [f for f in after.arrays["jax"].values() if id(f.value) not in final]
+        found = sorted((f for f in found if _belongs_to(f.value, trace)), key=lambda f: f.label)
+        made.extend(f.value for f in found)
+        return [Found(f.label, f.value[...] if _is_ref(f.value) else f.value) for f in found]
+
+    # A step may give its dictionaries back in another order, which is no reason to compile again.
+    reach.arrays["jax"] = dict(sorted(reach.arrays["jax"].items(), key=lambda item: item[1].label))
+    staged = stage(reach, body)
+    _refuse_abstract(staged.inputs)
+    name, device = _where(asked, placement := staged.placement)
+    values = [*staged.consts, *(found.value for found in staged.inputs)]
+    arguments = _moved(values, device)
+    with placement.entered() if placement else contextlib.nullcontext(), _refusing_two_places():
+        jaxpr = sharding.with_puts_honoured(staged.jaxpr) if placement else staged.jaxpr
+        executable, compile_seconds = compiled(jaxpr, device, arguments)
+    jax.block_until_ready([a for a in arguments if not _is_ref(a)])
+    start = time.perf_counter()
+    outputs = jax.block_until_ready(executable(*arguments))
+    jax.effects_barrier()
+    run_seconds = time.perf_counter() - start
+    with deferred_interrupts():
+        _write_back(values, arguments)
+        for tracer, output in zip(made, outputs, strict=True):
+            final[id(tracer)] = jax.new_ref(output) if _is_ref(tracer) else output
+        after.replace(final)
+    return result[0], Run("jax", name, "jax.jit", compile_seconds, run_seconds)
+
+
+def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
+    values = [found.value for found in reach.arrays["jax"].values() if is_alive(found.value)]
+    values = [value for value in values if not isinstance(value, jax.ShapeDtypeStruct)]
+    meshes = [each.mesh for each in map(sharding.of_array, values) if each and each.mesh.size > 1]
+    mesh = next(iter(meshes), sharding.context())
+    name, device = _where(asked, Placement(mesh, None, ()) if mesh is not None else None)
+    copies = _moved(values, device)
+    reach.replace({id(value): copy for value, copy in zip(values, copies, strict=True)})
+    start = time.perf_counter()
+    with jax.default_device(device):
+        result = [program.execute()]
+    after = reach.afterwards(program, result)
+    arrays = [found.value for found in after.arrays["jax"].values()]
+    jax.block_until_ready([a for a in arrays if isinstance(a, jax.Array) and is_alive(a)])
+    run_seconds = time.perf_counter() - start
+    with deferred_interrupts():
+        _write_back(values, copies)
+        after.replace({id(copy): value for value, copy in zip(values, copies, strict=True)})
+    return result[0], Run("jax", name, "eager", 0.0, run_seconds)
+
+
+def _is_ref(value: Any) -> bool:
+    return isinstance(value, jax.Ref)
+
+
+def _belongs_to(value: Any, trace: Any) -> bool:
+    return isinstance(value, jax.core.Tracer) and value._trace is trace
+
+
+def _moved(values: list[Any], device: Any) -> list[Any]:
+    if device is None:
+        return values
+    arrays = iter(jax.device_put([value for value in values if not _is_ref(value)], device))
+    return [_moved_ref(value, device) if _is_ref(value) else next(arrays) for value in values]
+
+
+def _moved_ref(ref: Any, device: Any) -> Any:
+    here = ref[...]
+    return ref if here.devices() == {device} else jax.new_ref(jax.device_put(here, device))
+
+
+def _write_back(values: list[Any], copies: list[Any]) -> None:
+    for value, copy in zip(values, copies, strict=True):
+        if _is_ref(value) and copy is not value:
+            value[...] = jax.device_put(copy[...], value[...].sharding)
+
+
+def _refuse_abstract(inputs: list[Found]) -> None:
+    for label, value in inputs:
+        if isinstance(value, jax.ShapeDtypeStruct):
+            raise UsageError(f"`{label}` is a ShapeDtypeStruct, with no values to run on.")
+
+
+@contextlib.contextmanager
+def _refusing_two_places() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if "incompatible devices" not in first_line(error):
+            raise
+        raise UsageError(
+            "The cell uses arrays or meshes on different devices, and jax.jit needs one set in one "
+            "order. Nothing was changed. Use --eager, or `jax.device_put` in an earlier cell."
+        ) from None
+
+
+@contextlib.contextmanager
+def _refusing_values(program: Program, trace: Any) -> Iterator[None]:
+    """Under a trace, `print(y)` would show a tracer where the plain cell shows numbers."""
+
+    def guarded(method: Any) -> Any:
+        def guard(tracer: Any, *args: Any) -> Any:
+            caller = sys._getframe(1).f_code.co_filename
+            if tracer._trace is trace and (files.is_users(caller) or "/IPython/" in caller):
+                raise _NeedsText
+            return method(tracer, *args)
+
+        return guard
+
+    kind = jax.interpreters.partial_eval.DynamicJaxprTracer
+    methods = {name: guarded(getattr(kind, name)) for name in ("__str__", "__repr__", "__format__")}
+    try:
+        with mock.patch.multiple(kind, **methods):
+            yield
+    except (*NEEDS_VALUE, _NeedsText) as error:
+        if isinstance(error, Exception) and (advice := sparse.missing_nse(error)):
+            raise at_line(program.line_of(error), f"{advice} Or use --eager.") from None
+        branches = isinstance(error, jax.errors.TracerBoolConversionError)
+        fix = "jnp.where or lax.cond" if branches else "move this to the next cell"
+        raise at_line(
+            program.line_of(error),
+            f"this needs an array's value, which jax.jit doesn't have until the whole cell has "
+            f"run. Nothing was changed. Use --eager, or {fix}.",
+        ) from None
+
+
+def _refuse_stranded(after: Reach, trace: Any) -> None:
+    """A tracer inside a generator or an extension's object can't be swapped for its array."""
+    walked = after.objects.keys() | after.namespaces
+    for label, value in after.opaque:
+        level = [value]
+        for _ in range(4):
+            level = [
+                item
+                for item in gc.get_referents(*level)
+                if id(item) not in walked or type(item) in (tuple, frozenset)
+                if not issubclass(type(item), type | types.ModuleType | types.FunctionType)
+            ]
+            if any(issubclass(type(i), jax.core.Tracer) and i._trace is trace for i in level):
+                raise UsageError(
+                    f"`{label}` ({type(value).__name__}) holds an array in a place that can't be "
+                    "filled in after compiling. Nothing was changed. Use --eager, or a list."
+                )

@@ -1,0 +1,172 @@
+"""Times a matrix's products, and its conversion, in each format that its framework has."""
+
+import functools
+import math
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelext.features.sparse.bench.subject import Subject
+from kernelext.model.sparse.figures import size_text
+from kernelext.model.sparse.layout import Layout
+from kernelext.model.sparse.timings import PRODUCTS, Measured, Timing
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable, first_line
+from kernelext.support.wording import clip
+
+SECONDS = 5.0  # after which no call is started, except on the array as given
+_SECONDS_EACH = 0.06  # for one median, if five runs fit
+_COLUMNS = 32
+_MOST_BYTES = 2**28  # of another format, unless the array is itself nearly as large
+_MOST_OBJECTS = 50_000  # entries of LIL or DOK, which take microseconds each
+
+
+class _Candidate(NamedTuple):
+    name: str
+    format: str
+    block: int
+    nbytes: int
+
+
+def measure(array: Any, layout: Layout) -> Measured:
+    """`layout` is the array's. It is validated before the framework sees the array."""
+    _refuse_unfit(layout)
+    deadline = time.perf_counter() + SECONDS
+    storage = layout._storage
+    subject = subject_of(array, layout)
+    room = subject.free_bytes() // 4
+    # A product may gather a row of the dense matrix for each entry.
+    per_column = (sum(layout.shape) + layout.nnz) * max(4, storage.data.itemsize)
+    if 2 * per_column > room:
+        raise Unavailable(f"A product could take {size_text(2 * per_column)}, too much to spare.")
+    columns = max(2, min(_COLUMNS, min(room, _MOST_BYTES) // per_column))
+    values = np.random.default_rng(0).random((storage.columns, columns), np.float32) + 1
+    operands = [subject.dense(values[:, 0].copy()), subject.dense(values)]
+    own = layout.format + " {}x{}".format(*storage.block) * (layout.format in ("bsr", "bsc"))
+    limit = min(room, max(_MOST_BYTES, 4 * layout.nbytes))
+    # Such as that DIA suits this matrix badly, which the times will say.
+    with warnings.catch_warnings(action="ignore"):
+        timings = [_timing(subject, own, None, operands, math.inf)]
+        for each in _candidates(subject, layout):
+            if each.name == own:
+                continue
+            if reason := _obstacle(each, layout, limit):
+                timings.append(Timing(each.name, skipped=reason))
+            else:
+                convert = subject.converter(each.format, each.block)
+                timings.append(_timing(subject, each.name, convert, operands, deadline))
+    return Measured(subject.where, columns, tuple(timings))
+
+
+def subject_of(array: Any, layout: Layout) -> Subject:
+    if layout._storage.kind.startswith("torch"):
+        from kernelext.features.sparse.bench.torch import TorchSubject
+
+        return TorchSubject(array)
+    if layout._storage.kind.startswith("jax"):
+        from kernelext.features.sparse.bench.jax import JaxSubject
+
+        return JaxSubject(array, layout.nnz, layout.padding > 0)
+    from kernelext.features.sparse.bench.scipy import ScipySubject
+
+    return ScipySubject(array)
+
+
+def _refuse_unfit(layout: Layout) -> None:
+    storage, kinds = layout._storage, {finding.kind for finding in layout.findings}
+    is_strict = storage.kind.startswith("torch") and storage.pointers is not None
+    if kinds & {"invalid", "out_of_range", *("duplicate", "unsorted") * is_strict}:
+        raise Unavailable("The array breaks its format's rules, and a product could crash.")
+    if len(layout.shape) != 2 or storage.n_batch or storage.n_dense:
+        raise Unavailable("Products are timed for one matrix, with no batch or dense axes.")
+    if any(size % side for size, side in zip(layout.shape, storage.block, strict=True)):
+        raise Unavailable("The blocks don't divide the shape, and a product could crash.")
+    if not layout.nnz:
+        raise Unavailable("The matrix has no entries.")
+
+
+def _candidates(subject: Subject, layout: Layout) -> Iterator[_Candidate]:
+    sizes = {each.name: each.nbytes for each in layout.formats}
+    blocks = {int(name.rpartition("x")[2]): n for name, n in sizes.items() if "x" in name}
+    fitting = [side for side in blocks if not any(size % side for size in layout.shape)]
+    for format in subject.formats:
+        if format in ("bsr", "bsc"):  # with the block that takes the fewest bytes
+            side = min(fitting, key=blocks.__getitem__, default=0)
+            name = format + f" {side}x{side}" * bool(side)
+            yield _Candidate(name, format, side, blocks.get(side, 0))
+        elif format == "dia":
+            yield _Candidate(format, format, 0, _dia_bytes(layout))
+        elif format == "lil":  # two lists for each row
+            yield _Candidate(format, format, 0, 128 * layout.shape[0])
+        else:
+            yield _Candidate(format, format, 0, sizes.get(format.removeprefix("b"), sizes["coo"]))
+
+
+def _dia_bytes(layout: Layout) -> int:
+    storage = layout._storage
+    in_use = np.zeros(storage.rows + storage.columns, bool)
+    for entries in storage.within(storage.whole):
+        in_use[entries.column - entries.row] = True  # those below the diagonal count from the end
+    return int(in_use.sum()) * storage.columns * storage.data.itemsize
+
+
+def _obstacle(candidate: _Candidate, layout: Layout, limit: int) -> str | None:
+    if candidate.name in ("bsr", "bsc"):
+        return "no square block divides the shape"
+    if candidate.nbytes > limit:
+        return f"it would take {size_text(candidate.nbytes)}"
+    if candidate.format in ("lil", "dok") and max(layout.nnz, layout.shape[0]) > _MOST_OBJECTS:
+        return "too slow at this size: it holds Python objects"
+    return None
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+def _timing(
+    subject: Subject,
+    name: str,
+    convert: Callable[[], Any] | None,
+    operands: list[Any],
+    deadline: float,
+) -> Timing:
+    progress.step(f"Timing {name}")
+    times: dict[str, Any] = {}
+    skipped = ""
+    try:
+        try:
+            matrix, seconds = _median(convert, deadline) if convert else (subject.matrix, 0.0)
+        except subject.refusals as error:
+            return Timing(name, skipped=f"can't convert: {clip(first_line(error), 120)}")
+        times["conversion"] = seconds
+        for product, operand in zip(PRODUCTS, operands, strict=True):
+            try:
+                multiply = functools.partial(subject.multiply, matrix, operand)
+                times[product] = _median(multiply, deadline)[1]
+            except subject.refusals as error:
+                skipped = skipped or f"can't multiply: {clip(first_line(error), 120)}"
+    except _OutOfTimeError:
+        skipped = f"the {SECONDS:g} s for timing ran out"
+    return Timing(name, **times, skipped=skipped)
+
+
+def _median(work: Callable[[], Any], deadline: float) -> tuple[Any, float]:
+    """The first call, which compiles and fills caches, isn't counted."""
+    times, total = list[float](), 0.0
+    result = work() if time.perf_counter() < deadline else None
+    while (start := time.perf_counter()) < deadline:
+        progress.stop_if_cancelled()
+        work()
+        times.append(time.perf_counter() - start)
+        total += times[-1]
+        # Slow work gets fewer runs, so that other formats have their turn.
+        if total > (_SECONDS_EACH if len(times) >= 5 else 5 * _SECONDS_EACH):
+            break
+    if not times:
+        raise _OutOfTimeError
+    return result, statistics.median(times)

@@ -1,0 +1,95 @@
+"""Matrix Market and .npz files, read by SciPy."""
+
+import gzip
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+from kernelext.features.sparse.readers.scipy import read_scipy
+from kernelext.model.sparse.host import Host
+from kernelext.model.sparse.storage import Storage
+from kernelext.support import progress
+from kernelext.support.errors import UsageError
+from kernelext.worker import helper
+
+_EXAMPLE = "%%MatrixMarket matrix coordinate real general"
+_COMMENT = re.compile(r"%.*")
+_WHOLE = r"[+-]?+[0-9]++"
+_REAL = r"[+-]?+(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[+-]?+[0-9]++)?+|nan|inf(?:inity)?+)"
+_FORTRAN = re.compile(r"(?<=[0-9.])(?:[dD]|(?=[+-][0-9]{3}\b))")  # 1.5D3, and 1.5+100
+_SYMMETRIES = ("symmetric", "skew-symmetric", "hermitian")
+_NUMBERS = {"pattern": 0, "complex": 2}  # for each entry, where it isn't one
+
+
+def read_file(name: str | os.PathLike[str]) -> tuple[Any, Storage]:
+    """The matrix, which nothing has validated yet, and its storage."""
+    path = Path(name).expanduser().absolute()
+    if not path.name.lower().endswith((".mtx", ".mtx.gz", ".npz")):
+        raise UsageError(f"Expected an array, or a .mtx, .mtx.gz or .npz file, not {name!s:.200}.")
+    if not os.path.isfile(path):  # noqa: PTH113 - Path's own raises if the name is too long
+        raise UsageError(f"There is no file {name}.")
+    progress.step(f"Reading {path.name}")
+    # SciPy's parser can crash its process on a malformed file.
+    matrix = helper.call(f"{__name__}:load", path)
+    if isinstance(matrix, np.ndarray):
+        return matrix, Host().dense("Matrix Market array", matrix)
+    storage = read_scipy(matrix, Host())
+    storage.ordered = path.suffix.lower() == ".npz"  # Matrix Market's entries come in any order
+    return matrix, storage
+
+
+def load(path: Path) -> Any:
+    try:
+        if path.suffix.lower() == ".npz":
+            return scipy.sparse.load_npz(path)
+        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+        with (
+            opener(path, "rt", encoding="utf-8-sig", errors="replace") as text,
+            tempfile.NamedTemporaryFile(suffix=".mtx") as tidy,
+        ):
+            tidy.writelines(part.encode() for part in _tidied(text))
+            tidy.flush()
+            # By name: after an error, SciPy's reader aborts when it finds its stream closed.
+            return scipy.io.mmread(tidy.name, spmatrix=False)
+    except Exception as error:  # of a dozen kinds, from the parser, gzip and zip
+        reason = " ".join(str(error).replace(str(path), path.name).split())
+        if "pickled" in reason:  # NumPy's guess at any file that it doesn't know
+            reason = "It isn't a file that scipy.sparse.save_npz wrote."
+        raise UsageError(f"Can't read {path.name}: {reason:.300}") from None
+
+
+def _tidied(text: IO[str]) -> Iterator[str]:
+    """The file as SciPy needs it, line for line. It would read `1,5` as 1, and `1D3` too."""
+    number, banner = next(((n, line) for n, line in enumerate(text, 1) if line.strip()), (1, ""))
+    words = banner.lower().split()
+    if len(words) != 5 or words[0].lstrip("%") != "matrixmarket":
+        raise ValueError(f"Line {number}: expected a banner such as `{_EXAMPLE}`, in UTF-8.")
+    yield " ".join(["%%MatrixMarket", *words[1:]]) + "\n" * number
+    _, shape, storage, field, symmetry = words
+    uncommented = ((n, _COMMENT.sub("", line)) for n, line in enumerate(text, number + 1))
+    last, size = next(((n, line) for n, line in uncommented if line.strip()), (number + 1, ""))
+    if symmetry in _SYMMETRIES and len(set(size.split()[:2])) > 1:
+        raise ValueError(f"Line {last}: a {symmetry} matrix must be square.")
+    yield "\n" * (last - number - 1) + size
+    numbers = [_WHOLE] * (storage == "coordinate") * (1 + (shape == "matrix"))
+    numbers += [_WHOLE if "integer" in field else _REAL] * _NUMBERS.get(field, 1)
+    entry = r"[ \t]++".join(numbers)
+    no_entry = re.compile(rf"^(?![ \t]*+(?:{entry}[ \t]*+)?$)", re.MULTILINE | re.IGNORECASE)
+    while lines := text.readlines(2**20):
+        block = _COMMENT.sub("", "".join(lines))
+        if no_entry.search(block):
+            block = _FORTRAN.sub("e", block)
+            if wrong := no_entry.search(block):
+                at = block.count("\n", 0, wrong.start())
+                line = f"{lines[at].strip()!r:.80}"
+                raise ValueError(f"Line {last + at + 1}: {line} is no {field} {storage} entry.")
+        last += len(lines)
+        yield block.replace("+", "")
+    yield "\n"

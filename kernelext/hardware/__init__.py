@@ -1,1 +1,0 @@
-"""The devices that are attached, and moving tensors to one."""

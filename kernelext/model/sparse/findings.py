@@ -1,0 +1,83 @@
+"""What a survey found wrong, in words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kernelext.model.sparse.compressed import Compressed
+from kernelext.model.sparse.storage import Problem, Storage, Window, bracketed
+from kernelext.model.sparse.survey import Survey
+from kernelext.model.sparse.values import full
+
+
+def problems(survey: Survey) -> Iterator[Problem]:
+    storage = survey.storage
+    yield from storage.problems
+    if (slot := survey.out_of_range.first) is not None:
+        yield Problem("out_of_range", _out_of_range(storage, slot, survey.out_of_range.count), slot)
+    if len(survey.shared):
+        yield from _with_claim(storage, _duplicates(survey))
+    if (slot := survey.unsorted.first) is not None:
+        place = storage.index(*(axis[0] for axis in storage.entries(slot, slot + 1)[1:]))
+        message = (
+            f"The entry at {place}, in slot {bracketed(storage.slot_index(slot))}, is stored after "
+            f"one that it should precede{_more(survey.unsorted.count)}.{_rule(storage)}"
+        )
+        yield from _with_claim(storage, Problem("unsorted", message, slot))
+    if (padding := int(survey.padding.sum())) > storage.slots / 2:
+        why = ": every batch has as many slots as the fullest" * bool(storage.n_batch)
+        why *= bool(survey.padding.min() == 0)
+        yield Problem("padding", f"{padding / storage.slots:.0%} of the slots are padding{why}.")
+
+
+def crowded(storage: Storage, count: int, slot: int) -> Problem:
+    message = (
+        f"This is sparse enough for 2:4, but the four elements from {storage.slot_index(slot)} "
+        f"have more than two entries{_more(count)}."
+    )
+    return Problem("two_four", message, slot)
+
+
+def _out_of_range(storage: Storage, slot: int, count: int) -> str:
+    indices = (f"`{b.name}` is {full(b.items[slot // b.span])}" for b in storage.indices)
+    reason = f"{' and '.join(indices)}, outside the shape {storage.axes}"
+    if isinstance(storage, Compressed):
+        batch, at = divmod(slot // storage.area, storage.each)
+        if at >= storage.offsets[batch, -1:].sum():
+            reason = f"it is after the last {storage.line}"
+    return (
+        f"Slot {bracketed(storage.slot_index(slot))} holds {full(storage.data.items[slot])}, but "
+        f"{reason}{_more(count)}." + " With a zero it would be padding." * storage.pads
+    )
+
+
+def _duplicates(survey: Survey) -> Problem:
+    storage, keys = survey.storage, survey.keys
+    line, minor = divmod(int(survey.shared[0]), keys.width)
+    plane, line = divmod(line, keys.lines)
+    row, column = (minor, line) if storage.by_column else (line, minor)
+    found = storage.within(Window(plane, row, row + 1, column, column + 1))
+    slots = np.concatenate([entries.slot for entries in found])
+    terms = [full(value) for value in storage.data.items[slots[:4]]] + ["…"] * (len(slots) > 4)
+    message = (
+        f"{storage.index(plane, row, column)} has {len(slots):,} slots, which add up: "
+        f"{' + '.join(terms)}{_more(len(survey.shared))}.{_rule(storage)}"
+    )
+    return Problem("duplicate", message, int(slots[0]))
+
+
+def _with_claim(storage: Storage, problem: Problem) -> Iterator[Problem]:
+    yield problem
+    if flag := storage.claims.get(problem.kind):
+        truth = {"duplicate": "has duplicates", "unsorted": "isn't sorted"}[problem.kind]
+        message = f"`{flag}` is set, but the array {truth}. What relies on that may be wrong."
+        yield Problem("invalid", message, problem.slot)
+
+
+def _rule(storage: Storage) -> str:
+    strict = isinstance(storage, Compressed) and storage.kind.startswith("torch")
+    return " PyTorch's operators assume sorted, distinct indices." * strict
+
+
+def _more(count: int) -> str:
+    return f" (and {count - 1:,} more)" * (count > 1)

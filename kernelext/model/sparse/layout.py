@@ -1,0 +1,176 @@
+"""The result of `%sparse`."""
+
+import operator
+import zlib
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernelext.model import Finding
+from kernelext.model.sparse import figures, findings, picture
+from kernelext.model.sparse.direct import Dense
+from kernelext.model.sparse.figures import Bar, Chart, Format
+from kernelext.model.sparse.storage import Problem, Storage
+from kernelext.model.sparse.survey import Survey
+from kernelext.model.sparse.timings import Measured, Recommendation, Table, Timing
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable, UsageError
+
+_MOST_BINS = 8192
+Batch = int | tuple[int, ...]
+
+
+class Layout:
+    """A sparse array's pattern and storage. The array is validated when a count is first read."""
+
+    def __init__(
+        self, storage: Storage, label: str = "", formats: bool = False, text: bool = False
+    ) -> None:
+        self.format, self.shape, self.dtype = storage.format, storage.shape, storage.data.dtype
+        self.stored = storage.slots
+        self.buffers = storage.buffers
+        self.nbytes = sum(buffer.nbytes for buffer in self.buffers)
+        self.label, self.shows_formats, self.as_text = label, formats, text
+        self._storage, self._picture = storage, picture.Picture(storage)
+        self._as_read = self._checksum()
+        self._measured: Measured | None = None
+        self._untimed: list[Problem] = []
+
+    @property
+    def timings(self) -> tuple[Timing, ...]:
+        """With `--bench`, one for each format, starting with the array as given."""
+        return self._measured.timings if self._measured else ()
+
+    @property
+    def recommendations(self) -> tuple[Recommendation, ...]:
+        """With `--bench`, the format to use for each kind of product."""
+        return self._measured.recommendations if self._measured else ()
+
+    @property
+    def nnz(self) -> int:
+        """Distinct positions in range that have a slot, even one that holds zero."""
+        return self._survey.nnz
+
+    @property
+    def padding(self) -> int:
+        return int(self._survey.padding.sum())
+
+    @property
+    def padding_per_batch(self) -> np.ndarray:
+        return self._survey.padding.reshape(self.shape[: self._storage.n_batch]).copy()
+
+    @property
+    def duplicates(self) -> int:
+        """Slots beyond a position's first."""
+        return self._survey.placed - self.nnz
+
+    @property
+    def explicit_zeros(self) -> int:
+        return self._survey.zeros.count
+
+    @property
+    def bandwidth(self) -> tuple[int, int] | None:
+        """How far the entries reach below and above the diagonal, if there are two sparse axes."""
+        return (self._survey.below, self._survey.above) if len(self._storage.axes) > 1 else None
+
+    @property
+    def two_four(self) -> bool | None:
+        """For a dense array: whether each aligned four along the last axis has two zeros."""
+        if not isinstance(self._storage, Dense):
+            return None
+        return self._fours is not None and self._fours[0] == 0
+
+    @cached_property
+    def formats(self) -> tuple[Format, ...]:
+        whole = self.shows_formats or self._survey.blocks.covered == self._survey.nonzeros
+        return figures.formats(self._survey if whole else Survey(self._unchanged(), True))
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(Finding(kind, None, message) for kind, message, _ in self._problems)
+
+    def density(self, bins: int = 256, batch: Batch | None = None) -> np.ndarray:
+        """How many slots fall in each of `bins` x `bins` cells, in one batch or in all."""
+        if not (isinstance(bins, int | np.integer) and 1 <= bins <= _MOST_BINS):
+            raise UsageError(f"bins is a whole number from 1 to {_MOST_BINS}, not {bins!r}.")
+        plane = None if batch is None else self._plane(batch)
+        return picture.density(self._unchanged(), int(bins), plane)
+
+    def plot(self, ax: Any = None, batch: Batch | None = None) -> Any:
+        """The pattern as a matplotlib figure: the first batch's, unless another is named."""
+        from kernelext.views.sparse.plot import plot
+
+        return plot(self, ax, 0 if batch is None else self._plane(batch))
+
+    def widget(self) -> Any:
+        """An ipywidget, whose `selection` has the pinned `slot` and its `index`."""
+        from kernelext.views.sparse.widget import LayoutView
+
+        view = LayoutView(self)
+        view.validate()
+        return view
+
+    def __repr__(self) -> str:
+        return f"Layout({self.format}, shape={self.shape}, {self.dtype}, stored={self.stored})"
+
+    def _ipython_display_(self) -> None:
+        from kernelext.views import show_layout
+
+        show_layout(self)
+
+    @cached_property
+    def _survey(self) -> Survey:
+        progress.step("Validating")
+        return Survey(self._unchanged(), all_blocks=self.shows_formats)
+
+    @cached_property
+    def _fours(self) -> tuple[int, int | None] | None:
+        storage = self._unchanged()
+        fits = isinstance(storage, Dense) and storage.columns % 4 == 0
+        return storage.crowded_fours() if fits else None  # type: ignore[attr-defined]
+
+    @property
+    def _table(self) -> Table | None:
+        return self._measured.table() if self._measured else None
+
+    @property
+    def _problems(self) -> list[Problem]:
+        return self._faults + self._untimed
+
+    @cached_property
+    def _faults(self) -> list[Problem]:
+        storage = self._unchanged()
+        found = list(findings.problems(self._survey))
+        count, slot = self._fours or (0, None)
+        if slot is not None and self.nnz <= self.stored / 2:
+            found.append(findings.crowded(storage, count, slot))
+        return found
+
+    @cached_property
+    def _charts(self) -> list[Chart]:
+        facts = []
+        if self.two_four is not None:
+            text = "no: the last axis isn't a multiple of 4"
+            if self._fours:
+                text = f"no: {self._fours[0]:,} of {self.stored // 4:,} fours have over two"
+            facts.append(Bar("2:4", None, "yes" if self.two_four else text))
+        return figures.charts(self._survey, facts, self.formats if self.shows_formats else ())
+
+    def _plane(self, batch: Batch) -> int:
+        shape = self._storage.plane_shape
+        try:
+            index = tuple(map(operator.index, batch if isinstance(batch, tuple) else (batch,)))
+            return int(np.ravel_multi_index(index, shape or (1,)))
+        except (TypeError, ValueError):
+            raise UsageError(f"There is no batch {batch!r}: the batches are {shape}.") from None
+
+    def _unchanged(self) -> Storage:
+        """Large buffers are borrowed from the user's array, which may be changed in place."""
+        if self._checksum() != self._as_read:
+            raise Unavailable("The array has changed in place since it was read. Read it again.")
+        return self._storage
+
+    def _checksum(self) -> list[int]:
+        samples = (b.items[:: len(b.items) // 4096 + 1] for b in self.buffers)
+        return [zlib.crc32(s[(slice(None), *[slice(4)] * (s.ndim - 1))].tobytes()) for s in samples]

@@ -1,1 +1,0 @@
-"""Running a cell, or hand-written Metal, on a device."""

@@ -1,0 +1,1 @@
+"""Small tools that every other part uses: errors, progress, interrupts and caches."""

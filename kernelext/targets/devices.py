@@ -1,0 +1,51 @@
+"""Device names, and which of them are here."""
+
+import importlib
+import re
+from types import ModuleType
+
+from kernelext.cell.framework import TITLES
+from kernelext.support.errors import Unavailable, unknown
+from kernelext.targets.card import Card
+
+KINDS = ("cuda", "mps", "cpu", "lazy")  # the best first
+
+
+def module_for(framework: str) -> ModuleType:
+    return importlib.import_module(f"kernelext.backends.{framework}.{framework}_devices")
+
+
+def names(framework: str) -> list[str]:
+    """Such as "cpu:0". For JAX, this starts its back ends."""
+    return list(module_for(framework).names())
+
+
+def kinds(framework: str) -> set[str]:
+    return {name.partition(":")[0] for name in names(framework)}
+
+
+def card(name: str, framework: str) -> Card:
+    result: Card = module_for(framework).card(name)
+    return result
+
+
+def check(name: str) -> None:
+    if not re.fullmatch(rf"({'|'.join(KINDS)})(:\d+)?", name):
+        kind, colon, index = name.partition(":")
+        alias = {"gpu": "cuda", "metal": "mps"}.get(kind.lower())
+        raise unknown("device", name, [alias + colon + index] if alias else KINDS)
+
+
+def resolve(name: str | None, framework: str) -> str:
+    """The named device with its index, or the best one. Never another in its place."""
+    present = names(framework)
+    if not present:
+        raise Unavailable(f"{TITLES[framework]} has no CPU or GPU here. Add cpu to JAX_PLATFORMS.")
+    if name is None:
+        return next(f"{kind}:0" for kind in KINDS if f"{kind}:0" in present)
+    kind, _, index = name.partition(":")
+    if (full := f"{kind}:{int(index or 0)}") not in present:
+        raise Unavailable(
+            f"{TITLES[framework]} has no device {name} here. It has: {', '.join(present)}."
+        )
+    return full

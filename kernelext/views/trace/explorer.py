@@ -1,0 +1,88 @@
+"""The explorer widget: sends a trace to the browser, and computes the stages that it asks for."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import traitlets
+
+from kernelext.model import Trace
+from kernelext.model.source import CELL
+from kernelext.support import progress
+from kernelext.views.answering import STATIC, Answering
+from kernelext.views.op.answers import Pages
+from kernelext.views.trace import payload as payloads
+from kernelext.views.trace.messages import Json
+from kernelext.views.trace.opening import first_graph
+
+_compiling = threading.Lock()  # one request at a time, across all explorers
+
+
+class Explorer(Answering):
+    """A request is a path: `[target]`, which lowers nothing, or that followed by `"stages", name`,
+    by `"kernels"`, by `"kernels", index, name`, by `"kernel graph"` or by `"costs"`.
+
+    `["layout", label]` is followed by a request of the layout widget's, and `["op"]` by one of the
+    operator widget's. `["node", op, stage, *origins]` asks for the page that a node opens.
+    """
+
+    _esm = STATIC / "explorer.js"
+    _css = STATIC / "explorer.css"
+
+    def __init__(self, trace: Trace, mark: str = "") -> None:
+        self._trace = trace
+        self._pages = Pages()
+        super().__init__(payloads.trace_payload(trace), mark)
+
+    def check(self, selection: dict[str, Any]) -> None:
+        known = {
+            "origins": range(len(self._trace.origins)),
+            "lines": dict(self._trace.sources[CELL].lines),
+        }
+        key = next((key for key in known if key in selection), None)
+        if key is None or not isinstance(selection[key], list):
+            expected = "a list of 'lines' or of 'origins'"
+            raise traitlets.TraitError(f"The selection has {expected}, not {selection!r}.")
+        for each in selection[key]:
+            if type(each) is not int or each not in known[key]:
+                raise traitlets.TraitError(f"The cell has no {key[:-1]} {each!r}.")
+
+    def compute(self, want: Sequence[Any], extras: Json) -> Any:
+        if want[0] == "layout":
+            from kernelext.views.sparse.answers import answer
+
+            return answer(self._trace.layouts[want[1]], want[2:])
+        if want[0] == "op":
+            return self._pages.answer(want[1:])
+        if want[0] == "node":
+            return self._pages.of_node(self._trace, want[1], want[2], want[3:])
+        trace = self._trace.on(want[0])
+        try:
+            return _compute_in_turn(trace, want[1:])
+        finally:
+            extras["findings"] = payloads.findings_payload(trace)
+
+
+def _compute_in_turn(trace: Trace, path: Sequence[Any]) -> Any:
+    if not path:
+        return payloads.target_payload(trace)
+    if _compiling.locked():
+        progress.step("Waiting for another stage to finish")
+    while not _compiling.acquire(timeout=0.05):
+        progress.stop_if_cancelled()
+    try:
+        progress.step(f"Computing {path[-1]} for {trace.target}")
+        match path:
+            case ["stages", name]:
+                return payloads.stage_payload(trace.stages[name], first=first_graph(trace))
+            case ["kernels", index, name]:
+                return payloads.stage_payload(trace.kernels[index].stages[name])
+            case ["kernels"]:
+                return payloads.kernels_payload(trace.kernels)
+            case ["costs"]:
+                return payloads.costs_payload(trace.costs)
+            case ["kernel graph"]:
+                return payloads.kernel_graph_payload(trace)
+        raise ValueError(f"expected the path of a stage or the kernels, got {path!r}")
+    finally:
+        _compiling.release()

@@ -1,0 +1,115 @@
+"""A trace as one offline page: the explorer, with every answer that needs no compiling."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator
+from html import escape
+from typing import Any
+
+from kernelext.model import Trace
+from kernelext.saving import unsaved
+from kernelext.support.errors import Unavailable
+from kernelext.views.display import BUNDLE, NOT_BUILT
+from kernelext.views.trace import payload
+from kernelext.views.trace.messages import pack
+from kernelext.views.trace.opening import shown_targets
+from kernelext.views.trace.static import static_html
+from kernelext.views.trace.text import heading
+
+_PAGE = """\
+<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>{css}</style>
+</head>
+<body>
+<main></main>
+<div data-kx-static="page">{twin}</div>
+<script type="application/json" id="kx-saved">{saved}</script>
+<script type="module">{script}</script>
+</body>
+</html>
+"""
+# The graph is laid out in a worker made from a blob, and the twin's colours are inline.
+_POLICY = (
+    "default-src 'none'; script-src 'sha256-{digest}'; worker-src blob:; "
+    "style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
+)
+_NO_PAGES = "A saved file has no operator pages. In a notebook, use %op."
+
+
+def trace_page(trace: Trace, name: str) -> str:
+    try:
+        script, *sheets = (
+            BUNDLE.with_name(file).read_text("utf-8")
+            for file in ("export.js", "explorer.css", "export.css")
+        )
+    except FileNotFoundError:
+        raise Unavailable(NOT_BUILT) from None
+    return _PAGE.format(
+        policy=_POLICY.format(digest=_base64(hashlib.sha256(script.encode()).digest())),
+        title=escape(f"{name} · {heading(trace)} · kernelext"),
+        css="".join(sheets),
+        twin=static_html(trace),
+        saved=json.dumps(_saved(trace)).replace("<", r"\u003c"),
+        script=script,
+    )
+
+
+def _saved(trace: Trace) -> dict[str, Any]:
+    """The form is `Saved`, in the stand-in for the widget's model."""
+    shown = {each.target: each for each in shown_targets(trace)}
+    targets = {each.target: each for each in trace.reached.values()} | shown
+    outcomes: dict[tuple[Any, ...], Any] = {
+        **{(name,): unsaved.target(name) for name in trace.targets if name not in targets},
+        **{("layout", label): unsaved.layout(label) for label in trace.layouts},
+    }
+    for name, each in targets.items():
+        outcomes |= {(name, *path): outcome for path, outcome in _outcomes(each)}
+        if name not in shown:  # those come with the first view
+            outcomes[name,] = payload.target_payload(each)
+    answers, refusals = {}, {"": "This wasn't computed when this file was saved."}
+    refusals |= {"node": _NO_PAGES, "op": _NO_PAGES}
+    for path, outcome in outcomes.items():
+        key = json.dumps(path, separators=(",", ":"), ensure_ascii=False)  # as the browser's
+        if isinstance(outcome, Unavailable):
+            refusals[key] = str(outcome)
+        else:
+            answers[key] = _packed(outcome)
+    first = _packed(payload.trace_payload(trace))
+    return {"payload": first, "answers": answers, "refusals": _packed(refusals)}
+
+
+def _outcomes(trace: Trace) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """For each request that a target's own payload leaves open: the answer, or why there's none."""
+    target = trace.target
+    for name in trace.stages:
+        if name not in trace.stages.computed:
+            yield ("stages", name), unsaved.stage(target, name)
+    if not trace.has_kernels:
+        yield ("kernels",), unsaved.kernels(target, trace.findings)
+    for index, kernel in enumerate(trace.kernels if trace.has_kernels else ()):
+        for name in kernel.stages:
+            if name not in kernel.stages.computed:
+                yield ("kernels", index, name), unsaved.kernel_stage(target, index, name)
+    if not trace.has_kernel_graph:
+        yield ("kernel graph",), unsaved.kernel_graph(target)
+    elif not trace.has_kernels:  # which its launches are matched with
+        yield ("kernel graph",), unsaved.kernels(target, trace.findings)
+    else:
+        yield ("kernel graph",), payload.kernel_graph_payload(trace)
+    costs = trace.ready_costs()
+    yield ("costs",), payload.costs_payload(costs) if costs else unsaved.costs(target)
+
+
+def _packed(value: Any) -> str:
+    return _base64(pack(value))
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,83 @@
+"""Makes each launch in a kernel graph one group, and finds the kernel that it runs."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+
+from kernelext.model import Kernel, Node, Stage
+from kernelext.views.trace.regroup import MANY, Homes, Path
+
+
+def group_launches(
+    graph: Stage, kernels: Sequence[Kernel], first: Stage
+) -> tuple[Stage, dict[Path, int]]:
+    """The graph without its text, and for each launch's group an index into `kernels`."""
+    named = defaultdict(list)
+    for index, kernel in enumerate(kernels):
+        named[kernel.name].append(index)
+
+    nodes = []
+    names: dict[Path, str] = {}
+    origins: dict[Path, set[int]] = defaultdict(set)
+    for node in graph.nodes:
+        # Inductor's nodes name their kernel. In HLO a kernel is an instruction, named as it is.
+        name = dict(node.details).get("kernel", "")
+        if not name and node.name in named:
+            name, node = node.name, dataclasses.replace(node, opens=node.opens or node.name)
+        if name in named:
+            names[_path(node)] = name
+            origins[_path(node)] |= {origin.id for origin in node.origins}
+        nodes.append(node)
+
+    launches: dict[Path, int] = {}
+    for path, name in names.items():
+        # Names repeat: every product is `mm`, and each graph numbers its kernels from 0.
+        backward = any(part.endswith("backward") for part in path[:-1])
+        launches[path] = min(
+            named[name],
+            key=lambda i: (
+                kernels[i].backward != backward,
+                len(origins[path] - {origin.id for origin in kernels[i].origins}),
+                i in launches.values(),
+            ),
+        )
+
+    homes = _homes(origins, first) if len(launches) > MANY else {}
+    moved = {node.id: _moved(node, homes) for node in (*nodes, *graph.terminals)}
+    for end in graph.terminals if homes else ():
+        # A buffer that several kernels fill, as for `cat`, stays beside the last of them.
+        if end.op == "argument" and end.inputs:
+            beside = moved[end.inputs[-1].node].group[:-1]
+            moved[end.id] = dataclasses.replace(end, group=beside)
+    grouped = dataclasses.replace(
+        graph,
+        text="",
+        links={},
+        nodes=tuple(moved[node.id] for node in nodes),
+        terminals=tuple(moved[node.id] for node in graph.terminals),
+    )
+    return grouped, {homes.get(path, path): index for path, index in launches.items()}
+
+
+def _path(node: Node) -> Path:
+    return (*node.group, node.opens) if node.opens else node.group
+
+
+def _homes(origins: dict[Path, set[int]], first: Stage) -> dict[Path, Path]:
+    groups = Homes(first)
+    homes = {}
+    for path, ids in origins.items():
+        module = groups.of(ids)
+        if module and path[0].split(",")[0] == module[0]:  # both start with "graph 2"
+            module = module[1:]
+        homes[path] = (*path[:-1], *module, path[-1])
+    return homes
+
+
+def _moved(node: Node, homes: dict[Path, Path]) -> Node:
+    path = _path(node)
+    for depth in range(1, len(path) + 1):
+        if home := homes.get(path[:depth]):
+            moved = (*home, *path[depth:])
+            return dataclasses.replace(node, group=moved[:-1] if node.opens else moved)
+    return node

@@ -1,0 +1,123 @@
+"""The explorer's static twin: what a saved notebook shows when no kernel is behind it.
+
+An untrusted notebook and GitHub strip <style>, so structure comes from plain tags, and the colours
+that link code to source are inline.
+"""
+
+from collections.abc import Iterable, Iterator
+from html import escape
+
+from kernelext.model import Finding, Origin, Trace
+from kernelext.model.source import cell_lines
+from kernelext.model.stage import Listing
+from kernelext.support.wording import clip, count
+from kernelext.views.code import code_row, pre
+from kernelext.views.colours import Colours, line_colours
+from kernelext.views.findings import finding_text
+from kernelext.views.highlight import Highlighter, language_of
+from kernelext.views.markup import style
+from kernelext.views.sources import source_rows
+from kernelext.views.trace.opening import first_graph, opening_tab, shown_findings, shown_targets
+from kernelext.views.trace.outline import outline
+from kernelext.views.trace.text import (
+    excerpt,
+    heading,
+    kernel_summary,
+    target_summary,
+    unplaced_findings,
+)
+
+MOST_LINES = 120  # of the source, of a stage, and of a target's kernels together
+MOST_KERNELS = 12
+MOST_FINDINGS = 10  # at one line
+
+
+def static_html(trace: Trace) -> str:
+    colours = line_colours(trace.origins)
+    graph, shown = first_graph(trace), shown_targets(trace)
+    title = f"{graph.name} · {count(len(graph.nodes), 'operation')}"
+    shared = _section(title, _listing(graph, colours, MOST_LINES))
+    if groups := outline(graph):
+        shared = _section("structure", (f"  {escape(clip(row, 200))}" for row in groups)) + shared
+    columns = ["".join(_code(each, colours)) for each in shown]
+    source = pre(_sources(trace, colours))
+    if len(shown) > 1 and any(columns):
+        notes, classes = "", "kx-static kx-static-several"
+        sides = "".join(
+            f"<div><p><b>{escape(target_summary(each))}</b></p>{code}</div>"
+            for each, code in zip(shown, columns, strict=True)
+        )
+        body = f'<div class="kx-static-columns">{sides}</div><div>{shared}</div>'
+    else:
+        notes = "".join(f" · {target_summary(each)}" for each in shown if not each.attached)
+        classes, body = "kx-static", f"<div>{columns[0]}{shared}</div>"
+    return (
+        f'{style("static.css")}<div class="kx-card {classes}">'
+        f"<div><b>{escape(heading(trace))}</b>{escape(notes)}</div><div>{source}</div>{body}</div>"
+    )
+
+
+def _code(trace: Trace, colours: Colours) -> Iterator[str]:
+    """What a target opens on, unless that is the first stage, which all of them share."""
+    tab = opening_tab(trace)
+    if tab == "kernels":
+        yield from _kernels(trace, colours)
+    elif tab != first_graph(trace).name:
+        yield _section(tab, _listing(trace.stages.computed[tab], colours, MOST_LINES))
+
+
+def _sources(trace: Trace, colours: Colours) -> Iterator[str]:
+    yield from _findings(unplaced_findings(trace))
+    findings = shown_findings(trace)
+
+    def below(line: int) -> Iterator[str]:
+        return _findings([finding for finding in findings if finding.line == line])
+
+    room = MOST_LINES
+    for index, source in enumerate(trace.sources):
+        yield from source_rows(index, source, room, colours, below)
+        room = max(0, room - len(source.lines))
+    yield from _cut(sum(len(source.lines) for source in trace.sources) - MOST_LINES, "more line")
+
+
+def _findings(findings: list[Finding]) -> Iterator[str]:
+    for finding in findings[:MOST_FINDINGS]:
+        yield f'<b class="kx-static-finding">{escape(clip(finding_text(finding), 600))}</b>'
+    yield from _cut(len(findings) - MOST_FINDINGS, "more finding")
+
+
+def _kernels(trace: Trace, colours: Colours) -> Iterator[str]:
+    room = MOST_LINES
+    shown = 0
+    for kernel in trace.kernels[:MOST_KERNELS]:
+        if room <= 0:
+            break
+        rows = list(_listing(kernel, colours, room))
+        yield _section(kernel_summary(kernel), rows)
+        room -= len(rows)
+        shown += 1
+    yield from _cut(len(trace.kernels) - shown, "more kernel")
+
+
+def _listing(listing: Listing, colours: Colours, room: int) -> Iterator[str]:
+    """Each line beside the cell line that it came from."""
+    rows, more = excerpt(listing, room)
+    spans = Highlighter().spans(language_of(listing), (text for _, text in rows))
+    for (number, text), line_spans in zip(rows, spans, strict=True):
+        origins = listing.links.get(number, ())
+        gutter = ",".join(map(str, cell_lines(origins)))
+        shown = line_spans if number else f"{len(text)}c"
+        yield code_row(clip(gutter, 5), text, shown, _colour(origins, colours))
+    yield from _cut(more, "more line")
+
+
+def _colour(origins: Iterable[Origin], colours: Colours) -> str | None:
+    return next((colours[origin.places[-1]] for origin in origins if origin.places), None)
+
+
+def _section(title: str, rows: Iterable[str]) -> str:
+    return f"<details open><summary>{escape(title)}</summary>{pre(rows)}</details>"
+
+
+def _cut(n: int, noun: str) -> list[str]:
+    return [f"<i>… {count(n, noun)}: run the cell to see everything</i>"] if n > 0 else []

@@ -1,0 +1,116 @@
+"""A trace as plain text, for a terminal and for `--text`."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from kernelext.model import Finding, Kernel, Trace
+from kernelext.model.source import CELL, cell_lines
+from kernelext.model.stage import Listing
+from kernelext.support.wording import count
+from kernelext.views.boilerplate import abridged
+from kernelext.views.findings import finding_text
+from kernelext.views.trace.opening import first_graph, opening_tab, shown_findings, shown_targets
+
+MOST_LINES = 400  # of generated code: a terminal's scrollback must keep the source above it
+
+
+def trace_text(trace: Trace) -> str:
+    shown = shown_targets(trace)
+    lines = [heading(trace), *(target_summary(each) for each in shown if not each.attached)]
+    lines += _sources(trace)
+    tabs = [opening_tab(each) for each in shown]
+    graph = first_graph(trace).name
+    room = MOST_LINES // len(shown)
+    for each, tab in zip(shown, tabs, strict=True):
+        whose = f" for {each.target}" * (len(shown) > 1)
+        if tab == "kernels":
+            lines += _kernels(each, whose, room)
+        elif tab != graph:
+            lines += _stage(each, tab, whose, room)
+    if graph in tabs:  # the same for every target
+        lines += _stage(trace, graph, "", MOST_LINES)
+    others = [name for name in trace.stages if name not in tabs]
+    hints = [f"Other stages: {', '.join(others)}."] if others else []
+    kernels = ", or t.kernels" * (trace.target != "lazy")
+    hints.append(f"With -o t: print(t.stages[{(others or [graph])[-1]!r}].text){kernels}.")
+    hints += [f"For {each.target}: t.on({each.target!r})." for each in trace.beside[:1]]
+    return "\n".join([*lines, "", " ".join(hints)])
+
+
+def heading(trace: Trace) -> str:
+    return f"{trace.framework} for {', '.join(each.target for each in shown_targets(trace))}"
+
+
+def target_summary(trace: Trace) -> str:
+    notes = [trace.target_title] * (trace.target_title.lower() != trace.target)
+    notes += ["generated without this device"] * (not trace.attached)
+    return f"{trace.target}: {', '.join(notes)}" if notes else trace.target
+
+
+def kernel_summary(kernel: Kernel) -> str:
+    parts = [kernel.name, kernel.language]
+    if kernel.lines:
+        parts.append(f"line{'s' * (len(kernel.lines) > 1)} {', '.join(map(str, kernel.lines))}")
+    if kernel.launch:
+        parts.append(str(kernel.launch))
+    if kernel.calls > 1:
+        parts.append(f"{kernel.calls} calls")
+    if kernel.backward:
+        parts.append("backward")
+    return " · ".join(parts)
+
+
+def unplaced_findings(trace: Trace) -> list[Finding]:
+    """Those with no line of the cell to sit at."""
+    numbers = dict(trace.sources[CELL].lines)
+    return [finding for finding in shown_findings(trace) if finding.line not in numbers]
+
+
+def _sources(trace: Trace) -> Iterator[str]:
+    findings = shown_findings(trace)
+    yield from map(finding_text, unplaced_findings(trace))
+    for index, source in enumerate(trace.sources):
+        yield ""
+        if source.label:
+            yield source.label
+        for number, text in source.lines:
+            yield f"{number:4} | {text}".rstrip()
+            if index == CELL:
+                yield from (f"     ! {f.kind}: {f.message}" for f in findings if f.line == number)
+
+
+def _stage(trace: Trace, name: str, whose: str, room: int) -> Iterator[str]:
+    yield f"\n{name}{whose} (left: the cell's line)"
+    yield from _listing(trace.stages.computed[name], room)
+
+
+def _kernels(trace: Trace, whose: str, room: int) -> Iterator[str]:
+    yield f"\n{count(len(trace.kernels), 'kernel')}{whose} (left: the cell's line)"
+    for index, kernel in enumerate(trace.kernels):
+        if room <= 0:
+            yield f"\n… {count(len(trace.kernels) - index, 'more kernel')}"
+            return
+        yield f"\n[{index}] {kernel_summary(kernel)}"
+        yield from (rows := list(_listing(kernel, room)))
+        room -= len(rows) + 2
+
+
+def excerpt(listing: Listing, room: int) -> tuple[list[tuple[int, str]], int]:
+    """Numbered lines, and how many more didn't fit. A kernel's boilerplate is a line numbered 0."""
+    lines = listing.text.rstrip().split("\n")
+    rows = abridged(listing) if isinstance(listing, Kernel) else enumerate(lines, 1)
+    shown, covered = [], 0
+    for row in islice(rows, room):
+        shown.append((0, f"⋯ {count(row, 'line')}") if isinstance(row, int) else row)
+        covered += row if isinstance(row, int) else 1
+    return shown, len(lines) - covered
+
+
+def _listing(listing: Listing, room: int) -> Iterator[str]:
+    rows, more = excerpt(listing, room)
+    gutters = [",".join(map(str, cell_lines(listing.links.get(n, ())))) for n, _ in rows]
+    width = max([4, *map(len, gutters)])
+    for gutter, (_, text) in zip(gutters, rows, strict=True):
+        yield f"{gutter:>{width}} | {text}".rstrip()
+    if more:
+        yield f"… {count(more, 'more line')}"
