@@ -8,10 +8,10 @@ import types
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
-from kernelext.cell import files
 from kernelext.cell.sources import Frame
 from kernelext.model.recompiles import Change
 from kernelext.support.errors import first_line
+from kernelext.support.users_code import is_users
 
 _REPR = reprlib.Repr()
 _REPR.maxstring = _REPR.maxother = 80
@@ -67,12 +67,12 @@ def stack() -> Iterator[types.FrameType]:
 
 def user_frames() -> tuple[Frame, ...]:
     frames = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in stack()]
-    return tuple(frame for frame in reversed(frames) if files.is_users(frame[0]))
+    return tuple(frame for frame in reversed(frames) if is_users(frame[0]))
 
 
 def variable_for(matches: Callable[[object], bool]) -> str | None:
     """What the caller's globals call a compiled function that has no name of its own."""
-    scope = next((f.f_globals for f in stack() if files.is_users(f.f_code.co_filename)), {})
+    scope = next((f.f_globals for f in stack() if is_users(f.f_code.co_filename)), {})
     return next((k for k, v in list(scope.items()) if not k.startswith("_") and matches(v)), None)
 
 

@@ -1,23 +1,19 @@
-"""Tells the user's code from a library's, and finds the notebook cell that a file stands for."""
+"""This module gives a cell's code a file name, and finds the cell that such a name stands for."""
 
 import ast
 import functools
 import hashlib
 import inspect
 import linecache
-import os
 import re
 import sys
-import sysconfig
 import types
-from pathlib import Path
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 
 from kernelext.cell.text import leading_blanks
 
-_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _first_names: dict[str, str] = {}
 
 
@@ -93,22 +89,3 @@ def _functions_of(filename: str) -> list[types.CodeType]:
     found += [inspect.getattr_static(v, "__wrapped__", None) for v in found if callable(v)]
     codes = (f.__code__ for f in found if type(f) is types.FunctionType)
     return [code for code in codes if code.co_filename == filename]
-
-
-@functools.lru_cache(maxsize=4096)
-def is_users(filename: str) -> bool:
-    """Whether this is a cell or a file of the user's own, rather than an installed package."""
-    if filename.startswith("<"):
-        return not filename.startswith(("<frozen", "<string>", "<eval_with_key>", "<decorator"))
-    packages = [sys.modules.get(name) for name in ("kernelext", "torch", "jax")]
-    roots = [sysconfig.get_path("stdlib")]
-    roots += [str(Path(p.__file__).parent) for p in packages if p and p.__file__]
-    return not (_LIBRARY.search(filename) or filename.startswith(tuple(r + os.sep for r in roots)))
-
-
-def is_users_module(name: str | None) -> bool:
-    module = sys.modules.get(name or "")
-    if module is None or name == "__main__":
-        return name != "builtins"
-    filename = vars(module).get("__file__")
-    return isinstance(filename, str) and is_users(filename)

@@ -1,7 +1,9 @@
 """Decides whether a cell is JAX or PyTorch, and imports that framework."""
 
+import functools
 import importlib
 import importlib.util
+import re
 import sys
 import types
 from typing import Any
@@ -11,6 +13,7 @@ from kernelext.cell.reach import Reach
 from kernelext.support.errors import Unavailable, UsageError, at_line
 
 TITLES = {"jax": "JAX", "torch": "PyTorch"}
+TESTED = {"jax": ("0.10", "0.12"), "torch": ("2.11", "2.16")}  # the oldest and newest release
 _PACKAGES = {"jax": "jax", "jaxlib": "jax", "torch": "torch"}
 _MAGICS = {"jax": "%%jaxpr", "torch": "%%fx"}
 
@@ -25,6 +28,37 @@ def missing(framework: str) -> str:
     return (
         f"{TITLES[framework]} isn't installed in this kernel. Get it with: %pip install {framework}"
     )
+
+
+def backend(framework: str, module: str) -> Any:
+    """Import one module of a framework's back end. Code that serves both frameworks calls this."""
+    return importlib.import_module(f"kernelext.backends.{framework}.{module}")
+
+
+def installed_release(framework: str) -> str:
+    return f"{framework} {importlib.import_module(framework).__version__}"
+
+
+def tested_releases(framework: str) -> str:
+    return f"kernelext is tested with {framework} {' to '.join(TESTED[framework])}."
+
+
+def is_between(framework: str, oldest: str, newest: str) -> bool:
+    """Say whether the installed release is in this range. Only major and minor numbers count."""
+    versions = (oldest, installed_release(framework), newest)
+    low, installed, high = ([*map(int, re.findall(r"\d+", each)[:2])] for each in versions)
+    return low <= installed <= high
+
+
+def note_untested_release(framework: str) -> None:
+    if not is_between(framework, *TESTED[framework]):
+        release = installed_release(framework)
+        _say_once(f"{tested_releases(framework)} This is {release}, so some magics may fail.")
+
+
+@functools.cache
+def _say_once(line: str) -> None:
+    print(line, file=sys.stderr)
 
 
 def choose(program: Program, named: str | None = None) -> str:
@@ -53,7 +87,7 @@ def choose(program: Program, named: str | None = None) -> str:
         )
     if not is_installed(framework):
         raise Unavailable(f"Line {evidence[framework][1]}: {missing(framework)}")
-    importlib.import_module(framework)
+    note_untested_release(framework)
     return framework
 
 

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelext.cell import files, holders, syntax
+from kernelext.cell import holders, syntax
 from kernelext.cell.arrays import array_types
 from kernelext.cell.program import Program
 from kernelext.support.garbage import uncollected
+from kernelext.support.users_code import is_users, is_users_module
 
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, slice})
 _ATOMS |= {
@@ -267,12 +268,12 @@ class Reach:
             self._last.append((f"{label}.grad", tensor.grad, _item))
 
     def _class(self, kind: type) -> None:
-        if self._through_code and files.is_users_module(kind.__module__):
+        if self._through_code and is_users_module(kind.__module__):
             self._hold(holders.ClassAttributes(kind), kind.__name__, _attribute)
             self._queue.extend((base.__name__, base, _item) for base in kind.__bases__)
 
     def _module(self, label: str, module: types.ModuleType) -> None:
-        if self._through_code and files.is_users_module(vars(module).get("__name__")):
+        if self._through_code and is_users_module(vars(module).get("__name__")):
             self._modules.append(Found(label, module))
 
     def _follow_modules(self) -> bool:
@@ -286,7 +287,7 @@ class Reach:
 
     def _function(self, label: str, function: types.FunctionType) -> None:
         code = function.__code__
-        users = files.is_users(code.co_filename)
+        users = is_users(code.co_filename)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self._queue.append((name, cell, _item))
         if function.__defaults__ or function.__kwdefaults__:
@@ -332,7 +333,7 @@ def is_opaque_iterator(value: Any) -> bool:
     return (
         issubclass(kind, Iterator)
         and not _is_outside(kind)
-        and not files.is_users_module(kind.__module__)
+        and not is_users_module(kind.__module__)
     )
 
 

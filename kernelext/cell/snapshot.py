@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 import psutil
 
-from kernelext.cell import files
+from kernelext.cell.framework import backend
 from kernelext.cell.reach import Reach, is_opaque_iterator
 from kernelext.support.errors import Unavailable, UsageError
 from kernelext.support.interrupts import deferred_interrupts
+from kernelext.support.users_code import is_users_module
 
 Undo = Callable[[], object]
 
@@ -35,7 +36,7 @@ class Snapshot:
         self._tensors: Any = None
         self._has_values = False
         if sys.modules.get("torch"):
-            from kernelext.backends.torch import state
+            state = backend("torch", "state")
 
             self._tensors = state.Tensors(reach)
             self._undo += [self._tensors.restore, *state.settings(reach)]
@@ -81,7 +82,7 @@ def fresh_caches(reach: Reach) -> dict[int, Any]:
     return {
         key: functools.lru_cache(**value.cache_parameters())(value.__wrapped__)
         for key, (_, value) in reach.objects.items()
-        if type(value) is functools._lru_cache_wrapper and files.is_users_module(value.__module__)
+        if type(value) is functools._lru_cache_wrapper and is_users_module(value.__module__)
     }
 
 

@@ -13,6 +13,7 @@ from kernelext.cell.program import Program
 from kernelext.cell.text import split_lines
 from kernelext.model import Origin, Place, Source
 from kernelext.model.source import CELL
+from kernelext.support.users_code import is_users
 
 Frame = tuple[str, int]  # file name and line
 _DEFINITIONS = ast.FunctionDef | ast.ClassDef
@@ -64,7 +65,7 @@ class Sources:
     def _identify(self, filename: str) -> tuple[int, int] | None:
         if filename == self._program.filename:
             return (CELL, 0) if filename == self._main else None
-        if not files.is_users(filename):
+        if not is_users(filename):
             return None
         linecache.checkcache(filename)  # a module may have been edited and reloaded
         if not linecache.getlines(filename):
@@ -117,6 +118,6 @@ def _label(filename: str) -> str:
 def _defining_file(function: object) -> str | None:
     function = getattr(function, "forward", function)
     code = getattr(inspect.unwrap(function), "__code__", None) if callable(function) else None
-    if code and files.is_users(code.co_filename) and linecache.getlines(code.co_filename):
+    if code and is_users(code.co_filename) and linecache.getlines(code.co_filename):
         return str(code.co_filename)
     return None

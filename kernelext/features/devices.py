@@ -3,11 +3,11 @@
 import importlib.metadata
 import sys
 
-from kernelext.cell.framework import TITLES, is_installed, missing
+from kernelext.cell.framework import TITLES, backend, is_installed, missing
 from kernelext.model import Device, Devices
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable
-from kernelext.targets import devices, needs
+from kernelext.targets import needs
 from kernelext.worker import Worker
 
 
@@ -23,7 +23,7 @@ def survey() -> Devices:
             notes.append((framework, missing(framework)))
             continue
         version = importlib.metadata.version(framework)
-        module = devices.module_for(framework) if framework in sys.modules else None
+        module = backend(framework, "devices") if framework in sys.modules else None
         if module and module.is_started():
             rows += module.describe()
             notes.append((framework, version))
@@ -32,7 +32,7 @@ def survey() -> Devices:
         environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         probe = Worker(environment | (module.environment() if module else {}))
         try:
-            rows += probe.call(f"kernelext.backends.{framework}.{framework}_devices:probe")
+            rows += probe.call(f"kernelext.backends.{framework}.devices:probe")
             notes.append((framework, f"{version}, not started in this kernel"))
         except Unavailable as error:
             notes.append((framework, f"{version}, which could not list its devices. {error}"))

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
-from kernelext.cell import files
+from kernelext.support.users_code import is_users
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -72,7 +72,7 @@ def _shorten(interrupt: KeyboardInterrupt) -> None:
     entry, last = interrupt.__traceback__, None
     while entry and (following := entry.tb_next):
         file = following.tb_frame.f_code.co_filename
-        if files.is_users(file):
+        if is_users(file):
             last = None
         elif file.startswith(_PACKAGE):
             last = last or entry
@@ -159,7 +159,7 @@ def _our_frames(innermost: FrameType | None) -> list[FrameType]:
     found, ours = [], False
     for frame, _ in reversed(list(traceback.walk_stack(innermost))) if innermost else ():
         file = frame.f_code.co_filename
-        ours = file.startswith(_PACKAGE) or (ours and not files.is_users(file))
+        ours = file.startswith(_PACKAGE) or (ours and not is_users(file))
         found += [frame] * ours
     return found
 

@@ -1,23 +1,17 @@
 """Device names, and which of them are here."""
 
-import importlib
 import re
-from types import ModuleType
 
-from kernelext.cell.framework import TITLES
+from kernelext.cell.framework import TITLES, backend
 from kernelext.support.errors import Unavailable, unknown
 from kernelext.targets.card import Card
 
 KINDS = ("cuda", "mps", "cpu", "lazy")  # the best first
 
 
-def module_for(framework: str) -> ModuleType:
-    return importlib.import_module(f"kernelext.backends.{framework}.{framework}_devices")
-
-
 def names(framework: str) -> list[str]:
     """Such as "cpu:0". For JAX, this starts its back ends."""
-    return list(module_for(framework).names())
+    return list(backend(framework, "devices").names())
 
 
 def kinds(framework: str) -> set[str]:
@@ -25,7 +19,7 @@ def kinds(framework: str) -> set[str]:
 
 
 def card(name: str, framework: str) -> Card:
-    result: Card = module_for(framework).card(name)
+    result: Card = backend(framework, "devices").card(name)
     return result
 
 

@@ -6,7 +6,7 @@ from IPython.core.error import UsageError
 from torch._C import _lazy
 
 from kernelext import Unavailable
-from kernelext.backends.torch import torch_devices
+from kernelext.backends.torch import devices as torch_devices
 
 CELL = """%%lazy
 y = x * 2 + x

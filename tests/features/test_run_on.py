@@ -84,7 +84,7 @@ def test_a_missing_device_lists_those_that_are_there(either_nb):
 @pytest.mark.parametrize("eager", ["", "--eager"])
 @pytest.mark.parametrize("device", JAX_DEVICES)
 def test_jax_placement(jax_nb, device, eager):
-    from kernelext.backends.jax import jax_devices
+    from kernelext.backends.jax import devices as jax_devices
     from kernelext.targets import devices
 
     jax_nb(
@@ -103,7 +103,7 @@ def test_jax_placement(jax_nb, device, eager):
 
 @pytest.mark.parametrize("platform", ["METAL", "mps", "MTL", "mlx"])
 def test_apple_plugins_are_found_by_any_of_their_names(monkeypatch, platform):
-    from kernelext.backends.jax import jax_devices
+    from kernelext.backends.jax import devices as jax_devices
     from kernelext.targets import devices
 
     client = jax.devices("cpu")[0].client

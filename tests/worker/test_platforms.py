@@ -13,7 +13,7 @@ from magics.test_magics import in_fresh_shell
 
 from kernelext import Unavailable
 from kernelext.backends.jax.xla.dumps import Dumps
-from kernelext.backends.torch import torch_devices
+from kernelext.backends.torch import devices as torch_devices
 from kernelext.backends.torch.helper.generate import Lowered
 from kernelext.backends.torch.inductor.recipe import Generated
 from kernelext.features.check.torch import reference

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from kernelext.backends.jax.xla.program import TAG
-from kernelext.cell import files
+from kernelext.support.users_code import is_users
 
 
 class UserFrame(NamedTuple):
@@ -158,7 +158,7 @@ def user_frames(eqn: Any) -> list[UserFrame]:
     return [
         _frame(code, code.co_filename, offset, type(traceback).code_addr2line)
         for code, offset in frames
-        if files.is_users(code.co_filename)
+        if is_users(code.co_filename)
     ][::-1]
 
 

@@ -13,15 +13,15 @@ from unittest import mock
 
 import jax
 
-from kernelext.cell import files
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
 from kernelext.cell.request import Request, is_within
-from kernelext.features.sparse import readers
 from kernelext.model import Finding
+from kernelext.model.sparse.host import Host
 from kernelext.model.sparse.layout import Layout
 from kernelext.model.trace import Layouts
 from kernelext.support.errors import Unavailable, UsageError
+from kernelext.support.users_code import is_users
 
 _BUFFERS = ("data", "indices", "indptr", "row", "col")
 _FROM_NOTHING = re.compile("fromdense|from_scipy|empty|eye|random|extract|sampled")
@@ -81,7 +81,7 @@ def watching_growth(program: Program, reach: Reach, findings: list[Finding]) -> 
             return
         # Above this call are the array's constructor and then whatever asked for it.
         stack = [(f.f_code, line) for f, line in traceback.walk_stack(sys._getframe(2))]
-        inside = list(itertools.takewhile(lambda at: not files.is_users(at[0].co_filename), stack))
+        inside = list(itertools.takewhile(lambda at: not is_users(at[0].co_filename), stack))
         line = next((n for code, n in stack if code.co_filename == program.filename), None)
         if before and inside and not any(_FROM_NOTHING.search(c.co_name) for c, _ in inside):
             message = (
@@ -120,9 +120,13 @@ def _later(label: str, value: Any) -> Callable[[], Layout]:
     reference = weakref.ref(value)
 
     def read() -> Layout:
+        from kernelext.backends.jax.sparse_buffers import read_jax
+
         if (array := reference()) is None:
             raise Unavailable(f"The array that `{label}` named is gone. Run the cell again.")
-        return Layout(readers.read(array, copy=True), label)
+        storage = read_jax(array, Host(copy=True))
+        assert storage is not None
+        return Layout(storage, label)
 
     return read
 

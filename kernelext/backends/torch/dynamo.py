@@ -21,10 +21,10 @@ from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX as _RES
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
 
 from kernelext.backends.torch.inductor.inference import as_no_grad
-from kernelext.cell import files
 from kernelext.cell.sources import Frame, Sources
 from kernelext.model import Finding
 from kernelext.support.errors import Unavailable, first_line
+from kernelext.support.users_code import is_users
 
 # Far above Dynamo's own limits, past which it would quietly stop compiling.
 _LIMITS = {"recompile_limit": 256, "accumulated_recompile_limit": 4096}
@@ -65,7 +65,7 @@ class Watch:
         while frame is not None and not self._is_cell(callee):
             code = frame.f_code
             # The rest of a function is called by its first part, which isn't a caller of its own.
-            if files.is_users(code.co_filename) or self._is_cell(code):
+            if is_users(code.co_filename) or self._is_cell(code):
                 if not (callee.co_name.startswith(_RESUME) and _same_function(callee, code)):
                     frames.append((code.co_filename, frame.f_lineno))
                 callee = code
@@ -152,7 +152,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         if threading.get_ident() != thread:
             return convert(wrapper, frame, *args)
         code = watch.converting = frame.f_code
-        users = code is watch.cell or files.is_users(code.co_filename)
+        users = code is watch.cell or is_users(code.co_filename)
         watch.has_run |= users and code is not watch.cell  # whose code came from Dynamo's cache
         if id(frame.f_globals) not in watch.namespaces:
             watch.namespaces[id(frame.f_globals)] = frame.f_globals, set(frame.f_globals)
@@ -199,8 +199,8 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         except (exc.Unsupported, exc.UserError) as error:
             # Dynamo gives up on the whole function, and tells no one.
             code = frame.f_code
-            is_users = files.is_users(code.co_filename) and not code.co_flags & CO_GENERATOR
-            if threading.get_ident() == thread and is_users:
+            is_reported = is_users(code.co_filename) and not code.co_flags & CO_GENERATOR
+            if threading.get_ident() == thread and is_reported:
                 watch.abandoned |= code is watch.cell
                 whole = "the cell" if _same_function(code, watch.cell) else "this function"
                 note = f"Dynamo can't resume here, so {whole} runs eagerly. {break_reason(error)}"
@@ -235,7 +235,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
 
     def worth_tracing(frame: Any) -> bool:
         # Dynamo would skip a function whose tensors are all globals, as a notebook's are.
-        return files.is_users(frame.f_code.co_filename) or bool(has_tensor(frame))
+        return is_users(frame.f_code.co_filename) or bool(has_tensor(frame))
 
     def install(scope: dict[str, Any], name: str, value: Any) -> Callable[[], object]:
         # Dynamo's own hook fails noisily if the name has gone, as it has after %reset or at exit.

@@ -14,8 +14,8 @@ from torch._dynamo import convert_frame, pgo, utils
 from torch.utils import _triton
 
 from kernelext.backends.torch.dynamo import Watch, watching
-from kernelext.cell import files
 from kernelext.cell.holders import is_dynamos
+from kernelext.support.users_code import is_users
 
 _backends: list[Callable[..., Any]] = []
 
@@ -77,7 +77,7 @@ def apart(watch: Watch) -> Iterator[None]:
 
 
 def _holds_users_work(code: types.CodeType) -> bool:
-    return files.is_users(code.co_filename) or bool(eval_frame._debug_get_cache_entry_list(code))
+    return is_users(code.co_filename) or bool(eval_frame._debug_get_cache_entry_list(code))
 
 
 def _copy(code: types.CodeType) -> types.CodeType:

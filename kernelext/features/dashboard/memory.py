@@ -46,7 +46,7 @@ def _nvidia() -> Iterator[Memory]:
 def _jax() -> Iterator[Memory]:
     if not (jax := sys.modules.get("jax")):
         return
-    from kernelext.backends.jax import jax_devices
+    from kernelext.backends.jax import devices as jax_devices
 
     attached = jax_devices.attached() if jax_devices.is_started() else {}
     for name, (description, platform, device) in attached.items():

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from kernelext.backends.torch import gradients, placement, torch_devices
+from kernelext.backends.torch import devices as torch_devices
+from kernelext.backends.torch import gradients, placement
 from kernelext.backends.torch.lazy_watch import Site, Step, Watch
 from kernelext.cell.framework import no_arrays
 from kernelext.cell.program import Program

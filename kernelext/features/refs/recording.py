@@ -2,7 +2,7 @@
 
 import jax
 
-from kernelext.backends.jax import jax_devices
+from kernelext.backends.jax import devices as jax_devices
 from kernelext.backends.jax.capture import capture
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request

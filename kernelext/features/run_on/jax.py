@@ -13,17 +13,17 @@ import jax
 from jax._src import core
 
 from kernelext.backends.jax import sharding, sparse
+from kernelext.backends.jax.devices import attached, name_of
 from kernelext.backends.jax.executable import compiled
-from kernelext.backends.jax.jax_devices import attached, name_of
 from kernelext.backends.jax.staging import NEEDS_VALUE, is_alive, stage
 from kernelext.backends.jax.xla.placement import Placement
-from kernelext.cell import files
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
 from kernelext.cell.snapshot import Snapshot, fresh_caches
 from kernelext.model import Run
 from kernelext.support.errors import UsageError, at_line, first_line
 from kernelext.support.interrupts import deferred_interrupts
+from kernelext.support.users_code import is_users
 from kernelext.targets import devices
 
 
@@ -179,7 +179,7 @@ def _refusing_values(program: Program, trace: Any) -> Iterator[None]:
     def guarded(method: Any) -> Any:
         def guard(tracer: Any, *args: Any) -> Any:
             caller = sys._getframe(1).f_code.co_filename
-            if tracer._trace is trace and (files.is_users(caller) or "/IPython/" in caller):
+            if tracer._trace is trace and (is_users(caller) or "/IPython/" in caller):
                 raise _NeedsText
             return method(tracer, *args)
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from kernelext.backends.torch import dynamo, torch_devices
+from kernelext.backends.torch import devices as torch_devices
+from kernelext.backends.torch import dynamo
 from kernelext.backends.torch.placement import Placement
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach

@@ -18,8 +18,8 @@ from jax._src.lib import jax_jit
 from kernelext.backends.compile_log import Compiled, Log, stack, user_frames, variable_for
 from kernelext.backends.jax.recompiles import signatures
 from kernelext.backends.jax.recompiles.signatures import Signature
-from kernelext.cell import files
 from kernelext.model.recompiles import Change
+from kernelext.support.users_code import is_users
 from kernelext.support.wording import array_type
 
 _JAX = str(Path(jax.__file__).parent) + os.sep
@@ -161,7 +161,7 @@ def _call() -> _Call:
     call = _Call()
     for frame in stack():
         code = frame.f_code
-        if files.is_users(code.co_filename):
+        if is_users(code.co_filename):
             call.site = frame.f_lasti
             break
         if code.co_filename != pjit.__file__ or call.fun is not None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from kernelext.backends.jax import jax_devices
+from kernelext.backends.jax import devices as jax_devices
 from kernelext.backends.jax.xla import custom_calls
 from kernelext.backends.jax.xla.direct import Compiled, compile_on, output_specs
 from kernelext.backends.jax.xla.dumps import Dumps, compiler_options

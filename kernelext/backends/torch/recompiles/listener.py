@@ -18,6 +18,7 @@ from kernelext.backends.compile_log import Compiled, Log, Remark, brief, stack, 
 from kernelext.backends.torch.recompiles import guards
 from kernelext.cell import files
 from kernelext.cell.sources import Frame
+from kernelext.support.users_code import is_users
 from kernelext.support.wording import array_type
 
 _RESUMED = re.compile(rf"{TORCH_DYNAMO_RESUME_IN_PREFIX}_(.*)_at_(\d+)")
@@ -156,7 +157,7 @@ def _callers(callee: types.CodeType | None) -> tuple[Frame, ...]:
     frames = []
     for frame in stack():
         code = frame.f_code
-        if files.is_users(code.co_filename):
+        if is_users(code.co_filename):
             resumed = callee and _RESUMED.match(callee.co_name)
             if not (resumed and callee and _base_name(callee) == _base_name(code)):
                 frames.append((code.co_filename, frame.f_lineno or 0))

@@ -10,7 +10,8 @@ from typing import Any
 
 import jax
 
-from kernelext.backends.jax import jax_devices, user_caches
+from kernelext.backends.jax import devices as jax_devices
+from kernelext.backends.jax import user_caches
 from kernelext.backends.jax.capture import capture, unless_ref
 from kernelext.backends.jax.staging import NEEDS_VALUE, Staged, is_alive
 from kernelext.backends.jax.xla.program import frozen_inputs

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from kernelext.backends.torch import dynamo, gradients, torch_devices, user_caches
+from kernelext.backends.torch import devices as torch_devices
+from kernelext.backends.torch import dynamo, gradients, user_caches
 from kernelext.backends.torch.placement import Placement, check
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from kernelext.backends.torch.devices import synchronize
 from kernelext.backends.torch.state import matmul_precision
-from kernelext.backends.torch.torch_devices import synchronize
 from kernelext.features.bench.sampling import STREAM_BYTES, fastest, matrix_size
 from kernelext.model.bench import Peaks
 

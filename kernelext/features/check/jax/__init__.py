@@ -9,7 +9,8 @@ import jax
 from jax._src import core
 
 from kernelext.analysis.compare import ROUNDING, Tolerance, Verdict, compare
-from kernelext.backends.jax import graph, jax_devices
+from kernelext.backends.jax import devices as jax_devices
+from kernelext.backends.jax import graph
 from kernelext.backends.jax.capture import capture
 from kernelext.backends.jax.executable import compiled
 from kernelext.backends.jax.staging import Staged, restage

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from kernelext.backends.jax import jax_devices
+from kernelext.backends.jax import devices as jax_devices
 from kernelext.cell.program import from_call
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import untouched

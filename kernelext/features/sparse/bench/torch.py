@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import torch
 
-from kernelext.backends.torch.torch_devices import synchronize
+from kernelext.backends.torch.devices import synchronize
 from kernelext.support.wording import count
 
 
