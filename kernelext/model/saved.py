@@ -2,17 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from kernelext.model.graph import Edge, Node
 from kernelext.model.source import Origin, cell_lines
 from kernelext.model.stage import Stage
-from kernelext.support.wording import array_type
-
-IsView = Callable[[str], bool]  # of an operation's name
-
-_BAR = 12  # characters
 
 
 @dataclass(frozen=True)
@@ -40,54 +33,3 @@ class Saved:
 @dataclass(frozen=True, repr=False)
 class SavedStage(Stage):
     values: tuple[Saved, ...] = ()
-
-
-def within(stage: Stage, is_view: IsView = lambda op: False) -> SavedStage:
-    """From a graph that holds both passes: what crosses from the one to the other."""
-    nodes = {node.id: node for node in (*stage.nodes, *stage.terminals)}
-    uses = ((edge, node) for node in nodes.values() if node.backward for edge in node.inputs)
-    needed: dict[Edge, dict[Origin, None]] = {}
-    for edge, user in uses:
-        if nodes[edge.node].backward:
-            continue
-        while is_view(nodes[edge.node].op):  # what stays in memory is its base
-            edge = nodes[edge.node].inputs[0]
-        # An input has no line of its own, so it links to the operations that need it.
-        needed.setdefault(edge, {}).update(dict.fromkeys(nodes[edge.node].origins or user.origins))
-    return _table(
-        described(nodes[at], output, tuple(origins))
-        for (at, output), origins in needed.items()
-        if output < len(nodes[at].outputs)
-    )
-
-
-def described(node: Node, output: int, origins: tuple[Origin, ...]) -> Saved:
-    name = f"output {output}" if node.origins and len(node.outputs) > 1 else node.name
-    return Saved(name, node.op, *node.outputs[output], origins)
-
-
-def _table(values: Iterable[Saved]) -> SavedStage:
-    ordered = sorted(values, key=lambda value: -(value.nbytes or 0))
-    given = [value for value in ordered if value.op in ("input", "constant")]
-    computed = [value for value in ordered if value.op not in ("input", "constant")]
-    largest = max((value.nbytes or 0 for value in ordered), default=0)
-    types = {value: array_type(value.dtype, value.shape) for value in ordered}
-    width = max(map(len, types.values()), default=0)
-    lines: list[str] = []
-    links = {}
-    for title, part in (
-        ("Computed, and kept for the backward pass", computed),
-        ("Inputs that it reads again, at no further memory", given),
-    ):
-        longest = max((value.nbytes or 0 for value in part), default=0)
-        total = sum(value.nbytes or 0 for value in part)
-        count = f"{len(part)} value{'s' * (len(part) != 1)}, {total:,} bytes"
-        lines += [""] * bool(lines) + [f"# {title}: {count if part else 'none'}"]
-        for value in part:
-            size = "?" if value.nbytes is None else f"{value.nbytes:,}"
-            bar = "█" * round(_BAR * (value.nbytes or 0) / max(longest, 1))
-            what = value.name if part is given else f"{value.name} = {value.op}"
-            size = size.rjust(len(f"{largest:,}"))
-            lines.append(f"{size} B  {bar:{_BAR}}  {types[value]:{width}}  {what}")
-            links[len(lines)] = value.origins
-    return SavedStage("saved", "table", "\n".join(lines), links, values=tuple(ordered))

@@ -2,12 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
-from kernelext.model import advice
 from kernelext.model.costs import Costs
 from kernelext.model.saved import Saved, SavedStage
 from kernelext.model.source import Finding, Origin, Source
@@ -83,6 +82,8 @@ class Capture:
     layouts: Layouts = field(default_factory=Layouts)
     derived: Mapping[str, Callable[[], Stage]] = field(default_factory=dict)  # further stages
     costs: Callable[[Any], Costs] | None = None  # from a target's recipe
+    # This makes findings from a target's kernels, and a function that returns their graph.
+    advice: Callable[[Sequence[Kernel], Callable[[], Stage]], Iterable[Finding]] = lambda *_: ()
 
 
 class Trace:
@@ -127,9 +128,7 @@ class Trace:
             )
             raise
         self._failures = ()
-        if any((kernel.bytes_written or 0) >= advice.LARGE_INTERMEDIATE for kernel in kernels):
-            with contextlib.suppress(Unavailable):  # where only library calls are known
-                self._advice = tuple(advice.intermediates(self.kernel_graph, kernels))
+        self._advice = tuple(self._capture.advice(kernels, lambda: self.kernel_graph))
         return kernels
 
     @cached_property

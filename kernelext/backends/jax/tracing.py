@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from kernelext.analysis import advice, costs, saved
 from kernelext.backends.jax import graph, refs, sparse
 from kernelext.backends.jax.capture import capture
 from kernelext.backends.jax.costs import promotions
@@ -13,7 +14,7 @@ from kernelext.backends.jax.xla.recipe import XlaRecipe
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
-from kernelext.model import Capture, Finding, Node, Stage, Trace, advice, costs, saved
+from kernelext.model import Capture, Finding, Node, Stage, Trace
 from kernelext.model.source import innermost_line
 from kernelext.support import progress
 from kernelext.targets import table
@@ -45,6 +46,7 @@ def trace(program: Program, request: Request) -> Trace:
         sparse.layouts(staged.sparse_inputs),
         derived,
         lambda _: costs.of(stage, inputs, lambda op: False),
+        advice=advice.on_kernels,
     )
     return Trace(seen, XlaRecipe(abstract, target))
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from kernelext.model import Finding, Stage, Value, advice
+from kernelext.analysis import advice
+from kernelext.model import Finding, Stage, Value
 from kernelext.model.source import innermost_line
 
 _SYNCS = "item|tolist|numpy|cpu"

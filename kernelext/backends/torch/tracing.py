@@ -2,11 +2,13 @@
 
 import functools
 
+from kernelext.analysis import costs, saved
+from kernelext.analysis.advice import on_kernels
 from kernelext.backends.torch import advice
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
-from kernelext.model import Capture, Trace, costs, saved
+from kernelext.model import Capture, Trace
 from kernelext.support import progress
 from kernelext.targets import table
 from kernelext.worker import helper
@@ -37,5 +39,6 @@ def trace(program: Program, request: Request) -> Trace:
         table.names("torch"),
         derived={"saved": functools.partial(saved.within, fx, is_view)} if holds_backward else {},
         costs=lambda recipe: costs.of(recipe.whole(), captured.inputs, is_view, is_whole),
+        advice=on_kernels,
     )
     return Trace(seen, InductorRecipe(captured.graphs, target))

@@ -2,11 +2,12 @@
 
 from functools import cached_property
 
+from kernelext.analysis.collectives import findings, table
 from kernelext.backends.jax.xla import collectives, hlo, hlo_graph, kernels, sparse, stablehlo
 from kernelext.backends.jax.xla.lowering import CODE_STAGES, Lowering, lowering
 from kernelext.backends.jax.xla.program import AbstractProgram
 from kernelext.model import Finding, Kernel, Stage
-from kernelext.model.collectives import Collective, findings, table
+from kernelext.model.collectives import Collective
 from kernelext.support.errors import Unavailable
 from kernelext.targets.table import Target, resolve
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from kernelext.analysis import saved
 from kernelext.backends.torch.inductor import listing
 from kernelext.backends.torch.inductor.package import Package
-from kernelext.model import Edge, Finding, Kernel, Links, Node, Origin, Stage, Stages, saved
+from kernelext.model import Edge, Finding, Kernel, Links, Node, Origin, Stage, Stages
 from kernelext.model.source import cell_lines
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable

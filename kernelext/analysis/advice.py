@@ -1,13 +1,15 @@
 """What a performance engineer would raise about a graph, whichever framework made it."""
 
 import collections
+import contextlib
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
-from kernelext.model.graph import Edge, Node
-from kernelext.model.saved import Saved, described
-from kernelext.model.source import Finding, innermost_line
-from kernelext.model.stage import Kernel, Stage
+from kernelext.analysis.saved import described
+from kernelext.model import Edge, Finding, Kernel, Node, Stage
+from kernelext.model.saved import Saved
+from kernelext.model.source import innermost_line
+from kernelext.support.errors import Unavailable
 
 LARGE_CONSTANT = 2**20  # bytes
 LARGE_INTERMEDIATE = 2**24  # beyond most caches
@@ -45,7 +47,14 @@ def large_constants(stage: Stage) -> Iterator[Finding]:
             )
 
 
-def intermediates(graph: Stage, kernels: Iterable[Kernel]) -> Iterator[Finding]:
+def on_kernels(kernels: Sequence[Kernel], graph: Callable[[], Stage]) -> Iterator[Finding]:
+    """Yield findings about generated kernels. Their graph is computed only if it is needed."""
+    if any((kernel.bytes_written or 0) >= LARGE_INTERMEDIATE for kernel in kernels):
+        with contextlib.suppress(Unavailable):  # there is no graph if only library calls are known
+            yield from _intermediates(graph(), kernels)
+
+
+def _intermediates(graph: Stage, kernels: Iterable[Kernel]) -> Iterator[Finding]:
     """From a graph of kernels: the largest arrays that one writes and just one other reads."""
     names = {kernel.name for kernel in kernels}
     nodes = {node.id: node for node in (*graph.nodes, *graph.terminals)}

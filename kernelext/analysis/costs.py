@@ -1,0 +1,116 @@
+"""This module adds up a graph's FLOPs and bytes by line, and finds its peak of memory."""
+
+import collections
+import itertools
+from collections.abc import Iterator
+
+from kernelext.analysis.saved import IsView, described
+from kernelext.model import Edge, Node, Stage
+from kernelext.model.costs import Costs, LineCost, Memory
+from kernelext.model.source import innermost_line
+
+_FLOPS_PER_BYTE = 10  # about how many FLOPs a processor does while it moves one byte
+
+
+def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView, is_whole: bool = True) -> Costs:
+    nodes = _without_cheaper_branches(stage.nodes)
+    by_line = collections.defaultdict(list)
+    for node in nodes:
+        by_line[innermost_line(node.origins)].append(node)
+    lines = tuple(
+        LineCost(
+            line,
+            sum(node.flops or 0 for node in each),
+            sum(node.nbytes for node in each),
+            tuple(dict.fromkeys(origin for node in each for origin in node.origins)),
+        )
+        for line, each in sorted(by_line.items(), key=lambda entry: entry[0] or 0)
+    )
+    uncounted = [node.op for node in nodes if node.flops is None]
+    uncounted += ["a loop's trips after the first"] * any(node.runs is None for node in nodes)
+    uncounted += ["what ran eagerly"] * (not is_whole)
+    work: dict[int, float] = collections.defaultdict(float)
+    for node in stage.nodes:
+        for origin in node.origins:
+            work[origin.id] += node.nbytes + (node.flops or 0) / _FLOPS_PER_BYTE
+    return Costs(
+        sum(line.flops for line in lines),
+        sum(line.nbytes for line in lines),
+        lines,
+        tuple(dict.fromkeys(uncounted)),
+        _memory(stage, inputs, is_view),
+        dict(work),
+    )
+
+
+def _without_cheaper_branches(nodes: tuple[Node, ...]) -> list[Node]:
+    kept: list[Node] = []
+    for node in nodes:
+        if node.op == "cond" and node.opens:  # its bodies are just before it
+            depth, inside = len(node.group) + 1, []
+            while kept and node.opens in kept[-1].group[depth - 1 : depth]:
+                inside.append(kept.pop())
+            branches = collections.defaultdict(list)
+            for each in reversed(inside):
+                branches[each.group[: depth + 1]].append(each)
+            kept += max(
+                branches.values(), key=lambda b: sum(each.flops or 0 for each in b), default=[]
+            )
+        kept.append(node)
+    return kept
+
+
+def _lives(stage: Stage, is_view: IsView) -> Iterator[tuple[Node, int, int, int]]:
+    """Each computed array's node and output, and the first and last step of its life."""
+    step = {node.id: at for at, node in enumerate(stage.nodes)}
+    ends = {(*node.group, node.opens): step[node.id] for node in stage.nodes if node.opens}
+    base: dict[Edge, Edge] = {}
+    last: dict[Edge, int] = {}
+    refs: dict[str, Edge] = {}
+    for node in sorted((*stage.nodes, *stage.terminals), key=lambda each: each.id):
+        sources = [base.get(edge, edge) for edge in node.inputs]
+        if node.id in step:
+            # A call's results are its body's, so they aren't there twice.
+            until = step[node.id] - bool(node.opens)
+        else:  # an output lasts, and a loop needs its arguments until it ends
+            enclosing = (ends.get(node.group[:depth]) for depth in range(len(node.group), 0, -1))
+            until = next(filter(None, enclosing), len(step))
+        if node.effect == "create" and node.ref:
+            refs[node.ref] = Edge(node.id, 0)
+        sources += [refs[node.ref]] if node.ref in refs and node.ref else []
+        last |= {source: max(until, last.get(source, 0)) for source in sources}
+        if sources and (is_view(node.op) or node.op == "getitem" or node.effect == "free"):
+            base |= {Edge(node.id, at): sources[0] for at in range(len(node.outputs))}
+    for node in stage.nodes:
+        for output in range(len(node.outputs)):
+            if (edge := Edge(node.id, output)) not in base:
+                yield node, output, step[node.id], max(last.get(edge, 0), step[node.id])
+
+
+def _memory(stage: Stage, inputs: tuple[str, ...], is_view: IsView) -> Memory:
+    ends = {node.name: node for node in stage.terminals if node.op == "input"}
+    held = [
+        described(node, output, ())
+        for node in (*map(ends.get, inputs), *(n for n in stage.terminals if n.op == "constant"))
+        if node
+        for output in range(len(node.outputs))
+    ]
+    lives = [(described(n, at, n.origins), a, b) for n, at, a, b in _lives(stage, is_view)]
+    changes = [0] * (len(stage.nodes) + 2)
+    changes[0] = floor = sum(value.nbytes or 0 for value in held)
+    for value, first, last in lives:
+        changes[first] += value.nbytes or 0
+        changes[last + 1] -= value.nbytes or 0
+    curve = tuple(itertools.accumulate(changes[: len(stage.nodes)]))
+    peak = max(curve, default=floor)
+    at = curve.index(peak) if curve else 0
+    alive = [*held, *(value for value, first, last in lives if first <= at <= last)]
+    origins = tuple(node.origins for node in stage.nodes)
+    return Memory(
+        peak,
+        innermost_line(origins[at]) if origins else None,
+        floor,
+        tuple(sorted(alive, key=lambda value: -(value.nbytes or 0))),
+        curve,
+        origins,
+    )
