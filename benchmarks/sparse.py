@@ -72,7 +72,7 @@ def main():
     page = (
         len(sent)
         + len(layout_html(layout))
-        + sum(f.stat().st_size for f in STATIC.glob("layout.*"))
+        + sum(f.stat().st_size for f in STATIC.glob("sparse.*"))
     )
     whole, peak = median(lambda: validated(matrix)), peak_bytes(matrix)
     vast = scipy.sparse.coo_array(([1, 2, 3], ([0, 5, 10**9 - 1],) * 2), shape=(10**9, 10**9))

@@ -209,7 +209,7 @@ def test_a_notebook_reopened_with_no_kernel_is_readable(lab, trusted):
     lab.explore(CELL.replace("%%trace", "%%kernels"))
     saved = nbformat.reads(lab.page.evaluate("panel.model.toString()"), as_version=4)
     assert "widgets" not in saved.metadata
-    lab.clear()  # or the live twin's <style> would apply to the whole page
+    lab.clear()  # or the live static view's <style> would apply to the whole page
     with lab.reopened(saved, trusted=trusted) as notebook:
         expect(notebook.locator(".kx-static")).to_be_visible()
         expect(notebook.locator(".kx-static")).to_contain_text(

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 pytestmark = pytest.mark.browser
 NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "10_dashboard.ipynb"
-OUTPUTS = 5  # with a twin: two traces, their difference, the box and the dashboard
+OUTPUTS = 5  # with a static view: two traces, their difference, the box and the dashboard
 # Voila's and nbconvert's own templates ask CDNs for these, whatever a notebook holds.
 THEIRS = re.compile(r"/(@fortawesome|mathjax|require\.js|mermaid|@jupyter-widgets/html-manager)")
 
@@ -24,12 +24,12 @@ def templated(lab):
 
 
 def works(page):
-    twins, views = page.locator("[data-kx-static]"), page.locator(".kx-explorer")
+    static_views, views = page.locator("[data-kx-static]"), page.locator(".kx-explorer")
     board = page.locator(".kx-live-card .kx-dash")
     expect(board).to_contain_text("6 results")
-    expect(twins).to_have_count(OUTPUTS)
+    expect(static_views).to_have_count(OUTPUTS)
     expect(views.locator("visible=true")).to_have_count(OUTPUTS + 1)  # the box shows two
-    expect(twins.locator("visible=true")).to_have_count(0)
+    expect(static_views.locator("visible=true")).to_have_count(0)
 
     views.first.get_by_role("tab", name="llvm", exact=True).first.click()  # computed on demand
     expect(views.first).to_contain_text("getelementptr")
@@ -72,7 +72,7 @@ def test_nbconvert_shows_static_views_offline(templated, tmp_path, state):
     [file] = tmp_path.glob("*.html")
     assert ('"application/vnd.jupyter.widget-state+json"' in file.read_text("utf-8")) == state
     with templated.visiting(file.as_uri()) as page:
-        twins = page.locator("[data-kx-static]:visible")
+        static_views = page.locator("[data-kx-static]:visible")
         expected = ["jnp.sqrt", "jax.lax.rsqrt", "rsqrt", "The same as eager", "6 results"]
-        expect(twins).to_contain_text(expected)
+        expect(static_views).to_contain_text(expected)
         expect(page.locator("body")).not_to_contain_text("model not found")

@@ -49,7 +49,7 @@ def test_a_node_of_the_explorer_opens_its_page(lab):
     expect(explorer.locator(".kx-op")).to_have_count(0)
 
 
-def test_the_users_text_stays_text_and_the_twin_outlives_the_widget(lab):
+def test_the_users_text_stays_text_and_the_static_view_outlives_the_widget(lab):
     lab.run(
         "from jax.extend.core import Primitive\nodd_p = Primitive('odd')\n"
         "@odd_p.def_impl\ndef odd(x):\n    'Is `<img src=x>` odd?'"

@@ -70,7 +70,7 @@ def test_keys_and_the_slider_step_through_many_events(lab, show):
     expect(view.locator(".kx-source")).to_contain_text("<b>twice</b>")
 
 
-def test_a_kernels_blocks_show_and_the_twin_outlives_the_widget(lab, show):
+def test_a_kernels_blocks_show_and_the_static_view_outlives_the_widget(lab, show):
     view = show(KERNEL)
     view.get_by_role("slider").fill("3")
     blocks = at(view, 3).locator(".kx-block")
@@ -78,11 +78,11 @@ def test_a_kernels_blocks_show_and_the_twin_outlives_the_widget(lab, show):
     expect(touched(view, "after").first).to_have_text("400")
     view.locator(".kx-map").click(position={"x": 2, "y": 2})
     expect(view.locator("[data-side=after] td").nth(1)).to_have_text("2")
-    twin = lab.page.locator(".kx-static-refs")
-    expect(twin).to_be_hidden()
+    static_view = lab.page.locator(".kx-static-refs")
+    expect(static_view).to_be_hidden()
     lab.run("from kernelext import views; views.close_all()")
-    expect(twin).to_be_visible()
-    expect(twin).to_contain_text("[0:10, 10:20]")
+    expect(static_view).to_be_visible()
+    expect(static_view).to_contain_text("[0:10, 10:20]")
 
 
 def test_early_events_show_while_the_kernel_is_busy(lab, show):

@@ -27,7 +27,7 @@ def show(lab):
     lab.run(SETUP)
 
     def run(cell):
-        view = lab.explore(cell).locator(".kx-layout")
+        view = lab.explore(cell).locator(".kx-sparse")
         expect(view.locator(".kx-chart").first).to_be_visible()
         return view
 
@@ -115,12 +115,12 @@ def test_a_vast_matrix_and_a_label_with_markup(show):
 
 def test_the_explorer_opens_a_sparse_input(lab, show):
     explorer = lab.explore("%jaxpr batched.todense()")
-    # The static twin shares class names with the explorer, and must not restyle it.
+    # The static view shares class names with the explorer, and must not restyle it.
     expect(explorer.locator(".kx-box", has_text="bcsr_todense")).to_have_css("display", "flex")
     explorer.get_by_label("Show the layout of batched").click()
     expect(rows(explorer, "indices", ".kx-is-padding")).to_have_count(2)
     explorer.get_by_label("Close this layout").click()
-    expect(explorer.locator(".kx-layout")).to_have_count(0)
+    expect(explorer.locator(".kx-sparse")).to_have_count(0)
 
 
 def test_a_saved_notebook_shows_the_picture_and_the_findings(lab, show):

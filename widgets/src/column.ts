@@ -2,10 +2,10 @@
 
 import { onDemand } from "./demand";
 import { button, el, menu } from "./dom";
+import type { Target, Trace } from "./messages";
 import { type Context, Deck, type Spot } from "./pane";
 import { splitter } from "./splitter";
 import { TargetPane, type View } from "./target";
-import type { Target, Trace } from "./wire";
 
 /** What a column needs from the explorer around it. */
 export interface Frame {

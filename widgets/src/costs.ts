@@ -3,8 +3,8 @@
 import { el } from "./dom";
 import { bytes, count, metric, operation, value } from "./format";
 import type { Origins } from "./links";
+import type { Value } from "./messages";
 import type { Context, Pane } from "./pane";
-import type { Value } from "./wire";
 
 export interface Costs {
   flops: number;

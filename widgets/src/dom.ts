@@ -25,10 +25,10 @@ export function frame(...children: Child[]): HTMLElement {
   return element;
 }
 
-/** In JupyterLab the twin's own CSS hides it, by position. This is for other front ends. */
+/** In JupyterLab the static view's own CSS hides it, by position. This is for other front ends. */
 export function staticHider(mark: string): HTMLElement {
-  const twin = `[data-kx-static="${CSS.escape(mark)}"]:not(.jp-OutputArea *)`;
-  return el("style", "", `${twin} { display: none; }`);
+  const selector = `[data-kx-static="${CSS.escape(mark)}"]:not(.jp-OutputArea *)`;
+  return el("style", "", `${selector} { display: none; }`);
 }
 
 export function svg(tag: string, attributes: Record<string, string | number> = {}): SVGElement {

@@ -4,17 +4,17 @@ import { Column, type Frame } from "./column";
 import { button, el, frame } from "./dom";
 import { Footer } from "./footer";
 import { clamp } from "./format";
-import { LayoutView } from "./layout/view";
-import type { Ask, Layout } from "./layout/wire";
 import { Links, type Selection } from "./links";
+import type { Place, Target, Trace } from "./messages";
 import { OpPanel } from "./op/panel";
 import type { Context } from "./pane";
 import type { Requests } from "./requests";
 import { Search } from "./search/view";
 import { SourcePane } from "./source";
+import type { Ask, Layout } from "./sparse/messages";
+import { LayoutView } from "./sparse/view";
 import { splitter } from "./splitter";
 import type { View } from "./target";
-import type { Place, Target, Trace } from "./wire";
 
 // Pixels of a column, until the user drags the corner. It leaves room for JupyterLab's own bars.
 const TALLEST = clamp(innerHeight - 200, 690, 820);

@@ -1,6 +1,6 @@
 // Numbers, shapes and names as they are written on screen.
 
-import type { Value } from "./wire";
+import type { Value } from "./messages";
 
 export const number: (n: number) => string = new Intl.NumberFormat("en").format;
 

@@ -3,9 +3,9 @@
 import type { RenderProps } from "@anywidget/types";
 import { staticHider } from "./dom";
 import { Explorer } from "./explorer";
+import { type Trace, unpack } from "./messages";
 import { Requests } from "./requests";
 import { synced } from "./synced";
-import { type Trace, unpack } from "./wire";
 
 async function render({ model, el: output }: RenderProps): Promise<() => void> {
   const explorer = new Explorer(await unpack<Trace>(model.get("payload")), new Requests(model));

@@ -3,11 +3,11 @@
 import { onDemand } from "./demand";
 import { el, scrollWithin, Tabs } from "./dom";
 import { count } from "./format";
+import type { Kernel } from "./messages";
 import { type Context, Deck, type Pane, type Spot } from "./pane";
 import { splitter } from "./splitter";
 import { cells, facts, headings, name, resources } from "./table";
 import { TextPane } from "./text";
-import type { Kernel } from "./wire";
 
 const ROW = 22; // pixels, of the table
 const MOST_ROWS = 6.5; // half a row shows that there are more

@@ -2,7 +2,7 @@
 
 import { el } from "./dom";
 import { duration, percent } from "./format";
-import type { Place, Trace } from "./wire";
+import type { Place, Trace } from "./messages";
 
 export type Origins = readonly number[];
 

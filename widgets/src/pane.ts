@@ -2,8 +2,8 @@
 
 import { el } from "./dom";
 import type { Links, Selection } from "./links";
+import type { Stage } from "./messages";
 import type { Requests } from "./requests";
-import type { Stage } from "./wire";
 
 /** A place that a search found: a node, a line of text or both, in a tab or in a kernel. */
 export interface Spot {

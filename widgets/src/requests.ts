@@ -1,7 +1,7 @@
 // Asks the kernel, over the widget's comm, for what the first view didn't include.
 
 import type { AnyModel } from "@anywidget/types";
-import { type Finding, unpack } from "./wire";
+import { type Finding, unpack } from "./messages";
 
 /** In the explorer, one that starts with a target's name brings back that target's findings. */
 export type Path = (string | number)[];

@@ -2,8 +2,8 @@
 
 import { code, el, prose, scrollWithin } from "./dom";
 import type { Links } from "./links";
+import type { Finding, Target, Trace } from "./messages";
 import { takeaway } from "./takeaway";
-import type { Finding, Target, Trace } from "./wire";
 
 interface Row {
   element: HTMLElement;

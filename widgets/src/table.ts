@@ -3,7 +3,7 @@
 import { el } from "./dom";
 import { bytes, count, duration, metric, operation, tally } from "./format";
 import type { Links } from "./links";
-import type { Kernel, Resources } from "./wire";
+import type { Kernel, Resources } from "./messages";
 
 interface TableColumn {
   title: string;

@@ -5,10 +5,10 @@ import { onDemand } from "./demand";
 import { Tabs } from "./dom";
 import { GraphPane } from "./graph/view";
 import { KernelsPane } from "./kernels";
+import type { Stage, Target } from "./messages";
 import { type Context, Deck, notice, type Pane } from "./pane";
 import { type Form, StagePane } from "./stage";
 import { TextPane } from "./text";
-import type { Stage, Target } from "./wire";
 
 /** What a column is looking at, which it carries from one target to the next. */
 export interface View {

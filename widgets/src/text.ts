@@ -2,9 +2,9 @@
 
 import { button, code, el } from "./dom";
 import { count } from "./format";
+import type { Listing } from "./messages";
 import type { Context, Pane, Spot } from "./pane";
 import { takeaway } from "./takeaway";
-import type { Listing } from "./wire";
 
 const ROW = 18; // pixels; the same as --kx-row
 const MARKER = 12; // the height of a fold

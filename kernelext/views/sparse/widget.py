@@ -14,8 +14,8 @@ from kernelext.views.widget import check_index
 
 
 class LayoutView(Answering):
-    _esm = STATIC / "layout.js"
-    _css = STATIC / "layout.css"
+    _esm = STATIC / "sparse.js"
+    _css = STATIC / "sparse.css"
 
     summary = traitlets.Bytes().tag(sync=True)
 

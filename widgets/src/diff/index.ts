@@ -2,11 +2,11 @@
 
 import type { RenderProps } from "@anywidget/types";
 import { staticHider } from "../dom";
+import { unpack } from "../messages";
 import { Requests } from "../requests";
 import { synced } from "../synced";
-import { unpack } from "../wire";
+import type { Comparison, Selection } from "./messages";
 import { DiffView } from "./view";
-import type { Comparison, Selection } from "./wire";
 
 async function render({ model, el: output }: RenderProps): Promise<void> {
   const comparison = await unpack<Comparison>(model.get("payload"));

@@ -3,8 +3,8 @@
 import { el } from "../dom";
 import { count, number } from "../format";
 import type { Path, Requests } from "../requests";
+import type { Fold, Item, ListName, Pair, Row } from "./messages";
 import { codeRow, pairRow, sourceRow } from "./rows";
-import type { Fold, Item, ListName, Pair, Row } from "./wire";
 
 export class List {
   readonly el = el("div", "kx-pairs");

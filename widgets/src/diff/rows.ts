@@ -2,7 +2,7 @@
 
 import { code, el } from "../dom";
 import { operation } from "../format";
-import { type CodePair, type Item, MARKS, type Pair, type Status } from "./wire";
+import { type CodePair, type Item, MARKS, type Pair, type Status } from "./messages";
 
 function row(className: string, status: Status, cells: (HTMLElement | null)[]): HTMLElement {
   const element = el("div", `kx-pair ${className}`, ...cells.map((c) => c ?? el("div", "kx-void")));

@@ -4,7 +4,7 @@ import { button, el, frame, prose, scrollWithin } from "../dom";
 import { number } from "../format";
 import type { Requests } from "../requests";
 import { List } from "./list";
-import type { Comparison, Listing, Selection } from "./wire";
+import type { Comparison, Listing, Selection } from "./messages";
 
 const HINT = "↑ ↓ rows · N P differences · ← → tabs · Enter selects or opens";
 const DIFFERENT = ".kx-pair:not([data-status='same'], .kx-kernel-code *)";

@@ -1,7 +1,7 @@
 // What a box says, and the size that it needs for that.
 
 import { count, number, operation, tally, value } from "../format";
-import type { GraphNode } from "../wire";
+import type { GraphNode } from "../messages";
 import type { Size } from "./layout";
 import { type Group, isGroup, launchesIn } from "./members";
 import type { Box } from "./scene";

@@ -1,6 +1,6 @@
 // Dynamo's graphs know modules, but not plain functions. Their calls are read from the lines.
 
-import type { GraphNode, Place, Trace } from "../wire";
+import type { GraphNode, Place, Trace } from "../messages";
 import { context, placesOf, statement } from "./code";
 
 interface Call {

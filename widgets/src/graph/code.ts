@@ -1,6 +1,6 @@
 // What the source says about a line: its statement, its function, and the name that it assigns.
 
-import type { GraphNode, Place, Source, Trace } from "../wire";
+import type { GraphNode, Place, Source, Trace } from "../messages";
 
 const ASSIGNED = /^\s*([\p{L}_][\p{L}\w, .[\]'"]*?)\s*(?::[^=]+|[-+*/@])?=(?!=)/u;
 

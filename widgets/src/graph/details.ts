@@ -3,7 +3,7 @@
 import { button, el } from "../dom";
 import { bytes, number, operation, value } from "../format";
 import type { Links } from "../links";
-import type { GraphNode } from "../wire";
+import type { GraphNode } from "../messages";
 import type { Tree } from "./tree";
 
 const MOST = 24; // neighbours listed

@@ -3,7 +3,7 @@
 import { button, el, svg } from "../dom";
 import { count, operation, tally } from "../format";
 import type { Links } from "../links";
-import type { GraphNode } from "../wire";
+import type { GraphNode } from "../messages";
 import { drawArrows } from "./arrows";
 import { type Face, times, tuckedIn } from "./boxes";
 import type { Rect } from "./layout";

@@ -1,6 +1,6 @@
 // Draws each input, constant and output beside what uses it, or tucks it into that box.
 
-import type { GraphNode, Trace } from "../wire";
+import type { GraphNode, Trace } from "../messages";
 import { isGroup, type Leaf } from "./members";
 import type { Box, Frame, Scene } from "./scene";
 import type { Tree } from "./tree";

@@ -1,6 +1,6 @@
 // Groups a long function's operations by the line that wrote them, under the name that it assigns.
 
-import type { GraphNode, Place, Trace } from "../wire";
+import type { GraphNode, Place, Trace } from "../messages";
 import { assigned, context, placesOf, statement } from "./code";
 import { type Group, group, isGroup, type Member, operationsOf, runs } from "./members";
 

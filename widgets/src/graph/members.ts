@@ -1,6 +1,6 @@
 // What a graph's hierarchy is made of: operations, and groups of them.
 
-import type { GraphNode } from "../wire";
+import type { GraphNode } from "../messages";
 
 export interface Leaf {
   node: GraphNode;

@@ -1,6 +1,6 @@
 // Sets a gradient's passes side by side: forward, backward, and whatever uses the gradients.
 
-import type { GraphNode, Trace } from "../wire";
+import type { GraphNode, Trace } from "../messages";
 import { type Group, group, isGroup, type Member } from "./members";
 
 const gradients = new WeakMap<Trace, boolean>();

@@ -1,7 +1,7 @@
 // Finds layers and unrolled loops: neighbours that do nearly the same, which fold into one ×12.
 
 import { operation } from "../format";
-import type { GraphNode, Trace } from "../wire";
+import type { GraphNode, Trace } from "../messages";
 import { placesOf } from "./code";
 import { sharedFrames } from "./lines";
 import {

@@ -1,6 +1,6 @@
 // What is visible for a given set of open groups: boxes, frames, and the arrows between boxes.
 
-import type { GraphNode, Value } from "../wire";
+import type { GraphNode, Value } from "../messages";
 import { placeEnds } from "./ends";
 import { contains, type Group, idsOf, isGroup, type Member, originsOf } from "./members";
 import { roleOf } from "./repeats";

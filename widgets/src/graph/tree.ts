@@ -1,6 +1,6 @@
 // Turns each node's group path into a tree that folds well.
 
-import type { GraphNode, Stage, Trace } from "../wire";
+import type { GraphNode, Stage, Trace } from "../messages";
 import { withCalls } from "./calls";
 import { givenEnds } from "./ends";
 import { byLine } from "./lines";

@@ -2,8 +2,8 @@
 
 import { button, el } from "../dom";
 import { count, number, operation } from "../format";
+import type { GraphNode, Stage } from "../messages";
 import type { Context, Pane, Spot } from "../pane";
-import type { GraphNode, Stage } from "../wire";
 import { Camera } from "./camera";
 import { details, producers, users } from "./details";
 import { type Actions, draw, type Stop } from "./drawing";

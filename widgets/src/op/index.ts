@@ -2,12 +2,12 @@
 
 import type { RenderProps } from "@anywidget/types";
 import { frame, staticHider } from "../dom";
+import { unpack } from "../messages";
 import { Requests } from "../requests";
 import { synced } from "../synced";
-import { unpack } from "../wire";
+import type { Entry, Page } from "./messages";
 import { type Chosen, OpPanel } from "./panel";
 import { Search } from "./search";
-import type { Entry, Page } from "./wire";
 
 async function render({ model, el: output }: RenderProps): Promise<() => void> {
   const { page, entries } = await unpack<{ page?: Page; entries?: Entry[] }>(model.get("payload"));

@@ -2,10 +2,10 @@
 
 import { onDemand } from "../demand";
 import { button, code, el, prose, Tabs } from "../dom";
+import type { Listing } from "../messages";
 import { type Context, Deck, type Pane } from "../pane";
 import { TextPane } from "../text";
-import type { Listing } from "../wire";
-import type { Handling, Page, Shown, Sourced } from "./wire";
+import type { Handling, Page, Shown, Sourced } from "./messages";
 
 export class PageView {
   readonly el: HTMLElement;

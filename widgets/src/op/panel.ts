@@ -2,11 +2,11 @@
 
 import { button, el } from "../dom";
 import { Links } from "../links";
+import type { Trace } from "../messages";
 import type { Context } from "../pane";
 import type { Path, Requests } from "../requests";
-import type { Trace } from "../wire";
+import type { Page } from "./messages";
 import { PageView } from "./page";
-import type { Page } from "./wire";
 
 /** The page and tab in view, for Python. */
 export interface Chosen {

@@ -2,7 +2,7 @@
 
 import { button, el, Tabs } from "../dom";
 import { count } from "../format";
-import type { Entry } from "./wire";
+import type { Entry } from "./messages";
 
 const TITLES: Record<string, string> = { jax: "JAX", torch: "PyTorch" };
 const BATCH = 100; // rows added at a time, as the list is scrolled

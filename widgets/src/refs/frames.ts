@@ -1,7 +1,7 @@
 // Gets events' values from the kernel: one request at a time, so that a drag builds no queue.
 
 import type { Requests } from "../requests";
-import type { Frame, Timeline } from "./wire";
+import type { Frame, Timeline } from "./messages";
 
 const MOST_KEPT = 1000;
 const LEAD = 12; // events that are to be ready ahead of someone who is stepping

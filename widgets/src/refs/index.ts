@@ -2,11 +2,11 @@
 
 import type { RenderProps } from "@anywidget/types";
 import { staticHider } from "../dom";
+import { unpack } from "../messages";
 import { Requests } from "../requests";
 import { synced } from "../synced";
-import { unpack } from "../wire";
+import type { Timeline } from "./messages";
 import { type Current, TimelineView } from "./view";
-import type { Timeline } from "./wire";
 
 async function render({ model, el: output }: RenderProps): Promise<() => void> {
   const view = new TimelineView(await unpack<Timeline>(model.get("payload")), new Requests(model));

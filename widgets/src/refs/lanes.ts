@@ -3,7 +3,7 @@
 import { el, scrollWithin } from "../dom";
 import { clamp, number } from "../format";
 import type { Links } from "../links";
-import { KINDS, type Timeline, turnText } from "./wire";
+import { KINDS, type Timeline, turnText } from "./messages";
 
 const NARROWEST = 13; // pixels for an event
 const WIDEST = 44;

@@ -2,7 +2,7 @@
 
 import { el } from "../dom";
 import { clamp, number } from "../format";
-import type { Bins, Block, Frame, Lane } from "./wire";
+import type { Bins, Block, Frame, Lane } from "./messages";
 
 const MAP = 132; // pixels along the longer side
 const BLOCK = 44;

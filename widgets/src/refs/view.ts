@@ -3,13 +3,13 @@
 import { button, el, frame, scrollWithin } from "../dom";
 import { clamp, count, number } from "../format";
 import { Links } from "../links";
+import type { Trace } from "../messages";
 import type { Requests } from "../requests";
 import { SourcePane } from "../source";
-import type { Trace } from "../wire";
 import { Frames } from "./frames";
 import { Lanes, mark } from "./lanes";
+import { type Frame, KINDS, type Timeline, turnText } from "./messages";
 import { block, map, tables } from "./values";
-import { type Frame, KINDS, type Timeline, turnText } from "./wire";
 
 const HINT =
   "← → step · Shift+← → by iteration · ↑ ↓ within a Ref · click a line to step through it";

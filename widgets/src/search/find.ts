@@ -2,8 +2,8 @@
 
 import { operation, shortType, value } from "../format";
 import { assigned, placesOf, statement } from "../graph/code";
+import type { GraphNode, Kernel, Listing, Stage, Trace } from "../messages";
 import type { Spot } from "../pane";
-import type { GraphNode, Kernel, Listing, Stage, Trace } from "../wire";
 
 export type Query = (text: string) => boolean;
 

@@ -2,8 +2,8 @@
 
 import { button, el, scrollWithin } from "../dom";
 import { number } from "../format";
+import type { Stage, Target } from "../messages";
 import type { Context, Spot } from "../pane";
-import type { Stage, Target } from "../wire";
 import { type Hit, inKernels, inStage, parse } from "./find";
 
 const PAGE = 100; // results drawn at a time

@@ -4,7 +4,6 @@ import { el } from "../dom";
 import { clamp, count, number } from "../format";
 import { chart, finding, legend, table, WORDS } from "./figures";
 import { List } from "./list";
-import { Pattern, type Spot } from "./pattern";
 import {
   type Ask,
   type Item,
@@ -14,7 +13,8 @@ import {
   type Tile,
   unravel,
   type Window,
-} from "./wire";
+} from "./messages";
+import { Pattern, type Spot } from "./pattern";
 
 const HINT = "Point at an entry or a slot. Click to go to it.";
 
@@ -86,10 +86,10 @@ export class LayoutView {
     const buffers = el("div", "kx-buffers", this.pointers?.el, this.slots.el);
     this.el = el(
       "div",
-      "kx-layout",
+      "kx-sparse",
       el(
         "div",
-        "kx-toolbar kx-layout-header",
+        "kx-toolbar kx-sparse-header",
         title,
         batch,
         this.goTo(),
@@ -97,7 +97,7 @@ export class LayoutView {
         ...tools,
       ),
       this.findings,
-      el("div", "kx-layout-body", this.pattern.el, buffers),
+      el("div", "kx-sparse-body", this.pattern.el, buffers),
       el("div", "kx-legend", this.pattern.scale, ...legend()),
       el("div", "kx-footer", this.status),
       this.charts,

@@ -1,12 +1,12 @@
 // Draws a tile on the canvas: a density map from afar, and each entry with its value close up.
 
 import type { Camera } from "./camera";
-import type { Cell, Tile } from "./wire";
+import type { Cell, Tile } from "./messages";
 
 type Pen = CanvasRenderingContext2D;
 type Box = [x: number, y: number, width: number, height: number];
 
-// As in the matplotlib figure, and in layout.css.
+// As in the matplotlib figure, and in sparse.css.
 const SCALE = [
   [125, 184, 240],
   [61, 127, 224],

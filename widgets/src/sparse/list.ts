@@ -2,7 +2,7 @@
 
 import { el } from "../dom";
 import { clamp } from "../format";
-import { type Item, PAGE } from "./wire";
+import { type Item, PAGE } from "./messages";
 
 const ROW = 18; // pixels
 const MOST_ROWS = 22;

@@ -2,11 +2,11 @@
 
 import type { RenderProps } from "@anywidget/types";
 import { frame, staticHider } from "../dom";
+import { unpack } from "../messages";
 import { Requests } from "../requests";
 import { synced } from "../synced";
-import { unpack } from "../wire";
+import type { Layout, Summary } from "./messages";
 import { LayoutView, type Pinned } from "./view";
-import type { Layout, Summary } from "./wire";
 
 async function render({ model, el: output }: RenderProps): Promise<() => void> {
   const requests = new Requests(model);

@@ -1,6 +1,6 @@
 // What kernelext/views/op sends. Null stands for what the kernel has yet to compute.
 
-import type { Finding, Listing } from "../wire";
+import type { Finding, Listing } from "../messages";
 
 export interface Sourced {
   note: string;

@@ -1,7 +1,7 @@
 // A layout's charts, findings and legend.
 
 import { button, el, prose } from "../dom";
-import type { Chart, State, Summary } from "./wire";
+import type { Chart, State, Summary } from "./messages";
 
 export const WORDS: Record<State, string> = {
   padding: "padding",

@@ -1,6 +1,6 @@
 // What kernelext/views/refs sends.
 
-import type { Finding, Place, Source } from "../wire";
+import type { Finding, Place, Source } from "../messages";
 
 export interface Lane {
   name: string;

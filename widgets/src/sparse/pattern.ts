@@ -3,8 +3,8 @@
 import { button, el } from "../dom";
 import { number } from "../format";
 import { Camera, type Pair } from "./camera";
+import { type Ask, CELLS, type Cell, CLOSE, type Layout, type Tile, type Window } from "./messages";
 import { atLeast, box, densityOf, paintCells, paintDensity, paintGrid } from "./paint";
-import { type Ask, CELLS, type Cell, CLOSE, type Layout, type Tile, type Window } from "./wire";
 
 const KEYS: Record<string, Pair> = {
   ArrowUp: [-80, 0],
