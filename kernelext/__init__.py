@@ -1,29 +1,15 @@
 """See the graph and kernels that a JAX or PyTorch cell becomes: `%load_ext kernelext`."""
 
+# ruff: noqa: F403, F405 - `__getattr__` supplies the names that type checkers get from `import *`
 import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
+from kernelext.support import slots
+from kernelext.support.version import __version__ as __version__
+
 if TYPE_CHECKING:
-    from kernelext.api import (
-        bench,
-        check,
-        clear_caches,
-        fx,
-        irdiff,
-        jaxpr,
-        kernels,
-        lazy,
-        load,
-        metal,
-        op,
-        recompiles,
-        refs,
-        run_on,
-        sparse,
-        trace,
-    )
-    from kernelext.features.flags import devices
+    from kernelext.api import *
     from kernelext.model import Check, Finding, Kernel, Node, Run, Stage, Trace
     from kernelext.model.bench import Bench
     from kernelext.model.diff import Diff
@@ -31,10 +17,7 @@ if TYPE_CHECKING:
     from kernelext.model.refs import Refs
     from kernelext.model.sparse.layout import Layout
     from kernelext.support.errors import Unavailable
-    from kernelext.views.composed import show
-    from kernelext.views.dashboard import dashboard
 
-__version__ = "0.1.0"
 __all__ = [
     "Bench",
     "Check",
@@ -69,26 +52,26 @@ __all__ = [
     "sparse",
     "trace",
 ]
-# Any other type is in `model`, and any other function in `api`.
-_HOMES = {
+# Any other class is in `model`, and every function is in `api`.
+_MODULES = {
     "Bench": "model.bench",
     "Diff": "model.diff",
     "Layout": "model.sparse.layout",
     "Op": "model.op",
     "Refs": "model.refs",
     "Unavailable": "support.errors",
-    "dashboard": "views.dashboard",
-    "devices": "features.flags",
-    "show": "views.composed",
 }
 
 
+slots.views = lambda: importlib.import_module("kernelext.views.registry")
+
+
 def __getattr__(name: str) -> Any:
-    # On first use, so that loading the extension and starting the helper stay quick.
+    """Import a public name on first use, so that `%load_ext` and the helper process start fast."""
     if name not in __all__:
         raise AttributeError(f"module 'kernelext' has no attribute {name!r}")
-    home = _HOMES.get(name, "model" if name[0].isupper() else "api")
-    return getattr(importlib.import_module(f"kernelext.{home}"), name)
+    module = _MODULES.get(name, "model" if name[0].isupper() else "api")
+    return getattr(importlib.import_module(f"kernelext.{module}"), name)
 
 
 def __dir__() -> list[str]:
@@ -104,10 +87,10 @@ def load_ipython_extension(shell: Any) -> None:
 def unload_ipython_extension(shell: Any) -> None:
     from kernelext import magics
     from kernelext.features.dashboard.history import history
+    from kernelext.views import live
 
     magics.unregister(shell)
-    if views := sys.modules.get("kernelext.views"):
-        views.close_all()
-    history.clear()  # after that, so that a dashboard's static twin keeps what it listed
+    live.close_all()
+    history.clear()  # after the widgets close, so that a dashboard's static view keeps its list
     if worker := sys.modules.get("kernelext.worker"):
         worker.helper.stop()

@@ -8,13 +8,15 @@ from kernelext import saving
 from kernelext.analysis import diff
 from kernelext.cell.program import from_call
 from kernelext.cell.text import CellText
+from kernelext.features.dashboard.board import Dashboard
 from kernelext.features.dashboard.history import history, recorded
-from kernelext.features.flags import bench_program, check_program, inspect, record_refs
+from kernelext.features.devices import survey
+from kernelext.features.flags import FEATURES
 from kernelext.features.op import op as operator_page
 from kernelext.features.recompiles import run as run_listening
 from kernelext.features.run_on import run
 from kernelext.features.sparse import read as read_layout
-from kernelext.model import Check, Trace
+from kernelext.model import Check, Devices, Trace
 from kernelext.model.bench import Bench
 from kernelext.model.recompiles import Recompiles
 from kernelext.model.refs import Refs
@@ -22,6 +24,7 @@ from kernelext.model.sparse.layout import Layout
 from kernelext.support import caches
 from kernelext.support.errors import UsageError
 from kernelext.support.interrupts import interrupted_safely
+from kernelext.views.registry import display
 
 op = recorded(operator_page)
 irdiff = recorded(diff.irdiff)
@@ -31,43 +34,43 @@ load = recorded(saving.load)
 @recorded
 def trace(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
     """`%%trace` for the call `fn(*args)`. Flags are keywords: `grad=True, wrt="w"`."""
-    return inspect(from_call(fn, args), **flags)
+    return FEATURES["trace"](from_call(fn, args), **flags)
 
 
 @recorded
 def jaxpr(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
     """`%%jaxpr` for the call `fn(*args)`."""
-    return inspect(from_call(fn, args), "jax", **flags)
+    return FEATURES["jaxpr"](from_call(fn, args), **flags)
 
 
 @recorded
 def fx(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
     """`%%fx` for the call `fn(*args)`."""
-    return inspect(from_call(fn, args), "torch", **flags)
+    return FEATURES["fx"](from_call(fn, args), **flags)
 
 
 @recorded
 def lazy(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
     """`%%lazy` for the call `fn(*args)`."""
-    return inspect(from_call(fn, args), "lazy", **flags)
+    return FEATURES["lazy"](from_call(fn, args), **flags)
 
 
 @recorded
 def kernels(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
     """`%%kernels` for the call `fn(*args)`: `kernelext.kernels(f, x, target="cpu")`."""
-    return inspect(from_call(fn, args), None, True, **flags)
+    return FEATURES["kernels"](from_call(fn, args), **flags)
 
 
 @recorded
 def check(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Check:
     """`%%check` for the call `fn(*args)`: `kernelext.check(f, x, target="metal").ok`."""
-    return check_program(from_call(fn, args), **flags)
+    return FEATURES["check"](from_call(fn, args), **flags)
 
 
 @recorded
 def refs(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Refs:
     """`%%refs` for the call `fn(*args)`."""
-    return record_refs(from_call(fn, args), **flags)
+    return FEATURES["refs"](from_call(fn, args), **flags)
 
 
 @recorded
@@ -106,7 +109,7 @@ def run_on(
 @recorded
 def bench(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Bench:
     """`%%bench` for the call `fn(*args)`: `kernelext.bench(f, x, device="cpu", grad=True)`."""
-    return bench_program(from_call(fn, args), **flags)
+    return FEATURES["bench"](from_call(fn, args), **flags)
 
 
 def recompiles(
@@ -117,17 +120,32 @@ def recompiles(
     With `receipt`, it shows nothing and returns `(value, report)`.
     """
     __tracebackhide__ = True
-    from kernelext.views.recompiles import show_recompiles
-
     reports: list[Recompiles] = []
 
     def deliver(report: Recompiles) -> None:
         reports.append(history.record(report, "recompiles"))
         if not receipt or report.stopped_by:  # after an exception it can't be returned
-            show_recompiles(report)
+            display(report)
 
     value = run_listening(from_call(fn, args), deliver, text)
     return (value, *reports) if receipt else value
+
+
+def devices(*, text: bool = False) -> Devices:
+    """List the devices that JAX and PyTorch can run on, as `%devices` does. It starts neither."""
+    return survey(text)
+
+
+def dashboard(*, text: bool = False) -> Dashboard:
+    """Return this notebook's results and its devices' memory, as `%dashboard` does."""
+    return Dashboard(text)
+
+
+def show(widget: Any) -> None:
+    """Display a result's widget, or a box of them, so that a saved notebook still shows them."""
+    from kernelext.views import composed
+
+    composed.show(widget)
 
 
 def clear_caches() -> None:

@@ -11,7 +11,7 @@ from kernelext.targets import needs
 from kernelext.worker import Worker
 
 
-def survey() -> Devices:
+def survey(as_text: bool = False) -> Devices:
     """A framework that hasn't started its devices is asked in another process.
 
     Starting them here would fix JAX's device count, and claim GPU memory.
@@ -38,4 +38,4 @@ def survey() -> Devices:
             notes.append((framework, f"{version}, which could not list its devices. {error}"))
         finally:
             probe.stop()
-    return Devices(tuple(rows), (*notes, *needs.versions()), targets=(*needs.targets(rows),))
+    return Devices(tuple(rows), (*notes, *needs.versions()), (), as_text, (*needs.targets(rows),))

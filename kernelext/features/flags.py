@@ -1,31 +1,30 @@
-"""What a magic and its twin share: checks their flags, and hands the Program on."""
+"""This module checks the flags that a magic and its Python function share, and runs the feature."""
 
 import contextlib
 import dataclasses
+import functools
 import numbers
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request, Transform
 from kernelext.features import check
-from kernelext.features.devices import survey
 from kernelext.features.trace import trace_program
-from kernelext.model import Check, Devices, Trace
+from kernelext.model import Check, Trace
+from kernelext.model.bench import Bench
+from kernelext.model.refs import Refs
 from kernelext.support.errors import Unavailable, UsageError, unknown
 from kernelext.targets import table
-
-if TYPE_CHECKING:
-    from kernelext.model.bench import Bench
-    from kernelext.model.refs import Refs
 
 Names = str | Iterable[str]
 
 
-def inspect(
+def _trace(
+    frontend: str | None,
+    wants_kernels: bool,
     program: Program,
-    frontend: str | None = None,
-    wants_kernels: bool = False,
+    /,
     *,
     target: Names | None = None,
     text: bool = False,
@@ -49,7 +48,7 @@ def inspect(
     return result
 
 
-def check_program(
+def _check(
     program: Program,
     *,
     target: Names | None = None,
@@ -69,25 +68,38 @@ def check_program(
     return check.check(program, asked, plan, text)
 
 
-def bench_program(
+def _bench(
     program: Program,
     *,
     device: Names | None = None,
     sweep: str | dict[str, Any] | None = None,
     text: bool = False,
     **flags: Any,
-) -> "Bench":
+) -> Bench:
     __tracebackhide__ = True
     from kernelext.features import bench
 
     return bench.bench(program, _request(program, flags, "device", "sweep"), device, sweep, text)
 
 
-def record_refs(program: Program, *, text: bool = False, **flags: Any) -> "Refs":
+def _refs(program: Program, *, text: bool = False, **flags: Any) -> Refs:
     __tracebackhide__ = True
     from kernelext.features import refs
 
     return refs.record(program, _request(program, flags), text)
+
+
+# Each of these magics calls its function with a Program, and with its flags as keywords.
+FEATURES: dict[str, Callable[..., Any]] = {
+    "trace": functools.partial(_trace, None, False),
+    "jaxpr": functools.partial(_trace, "jax", False),
+    "fx": functools.partial(_trace, "torch", False),
+    "lazy": functools.partial(_trace, "lazy", False),
+    "kernels": functools.partial(_trace, None, True),
+    "check": _check,
+    "bench": _bench,
+    "refs": _refs,
+}
 
 
 def _targets(target: Names | None) -> tuple[str, ...]:
@@ -126,8 +138,3 @@ def _names(names: Names) -> tuple[str, ...]:
         raise UsageError(f"Expected a name or a list of names, not {names!r}.")
     lists = [names] if isinstance(names, str) else names
     return tuple(name.strip() for each in lists for name in each.split(",") if name.strip())
-
-
-def devices(*, text: bool = False) -> Devices:
-    """`%devices`: what can run here. It starts no framework."""
-    return dataclasses.replace(survey(), as_text=text)

@@ -13,6 +13,7 @@ from kernelext.features.dashboard.history import history
 from kernelext.magics import flags, stacking
 from kernelext.support.errors import UsageError
 from kernelext.support.interrupts import interrupted_safely
+from kernelext.views.ticker import progress_line
 
 if TYPE_CHECKING:
     from kernelext.cell.program import Program
@@ -89,21 +90,35 @@ class Base(Magics):
             raise UsageError(f"-o needs a variable's name, not {options.o!r}.")
         return options, code
 
+    def _run_feature(self, name: str, line: str, cell: str | None, local_ns: Scope) -> Any:
+        """Carry out a magic that hands its code and its flags to one of `FEATURES`."""
+        __tracebackhide__ = True
+        from kernelext.features.flags import FEATURES
+
+        options, program = self._read(name, line, cell, local_ns)
+        with progress_line():
+            result = FEATURES[name](program, **self._keywords(options))
+        return self._bind(options, result)
+
     def _read(
         self, name: str, line: str, cell: str | None, local_ns: Scope
     ) -> tuple[argparse.Namespace, "Program"]:
+        """Return a magic's flags, and its code as a Program."""
         __tracebackhide__ = True
-        from kernelext.cell.program import from_cell
-
         options, code = self._flags(name, line, has_code=cell is None)
-        located = self._locate(name, line, cell, code)
-        namespace = self.shell.user_global_ns
-        local = {} if local_ns is None or local_ns is namespace else local_ns
         plain = name == "recompiles" or getattr(options, "eager", False)
-        program = from_cell(located, namespace, local, traced=not plain)
+        program = self._program(self._locate(name, line, cell, code), local_ns, traced=not plain)
         if name in stacking.RUNNING:
             self.shell.compile.flags |= program.flags  # a `__future__` import holds from here on
         return options, program
+
+    def _program(self, code: text.CellText, local_ns: Scope, traced: bool = True) -> "Program":
+        __tracebackhide__ = True
+        from kernelext.cell.program import from_cell
+
+        namespace = self.shell.user_global_ns
+        local = {} if local_ns is None or local_ns is namespace else local_ns
+        return from_cell(code, namespace, local, traced=traced)
 
     def _locate(self, name: str, line: str, cell: str | None, code: str) -> text.CellText:
         if cell is None:

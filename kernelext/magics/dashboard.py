@@ -28,7 +28,7 @@ class DashboardMagics(Base):
 
             %dashboard -o board --text
         """
-        from kernelext.views.dashboard import dashboard
+        from kernelext.features.dashboard.board import Dashboard
 
         options, _ = self._flags("dashboard", line.rstrip("; "), has_code=False)
-        return self._bind(options, dashboard(text=options.text))
+        return self._bind(options, Dashboard(options.text))

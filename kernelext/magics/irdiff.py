@@ -12,6 +12,7 @@ from IPython.core.magic import line_magic, magics_class
 
 from kernelext.magics.base import BIND, TEXT, Base, Scope, takes_code
 from kernelext.support.errors import UsageError, unknown
+from kernelext.views.ticker import progress_line
 
 _PATH = re.compile(r"""[^\s'"]+\.(json|html)""", re.IGNORECASE)
 _LAST_FLAGS = re.compile(r"(\s+(--text|--no-kernels|(-o|--stage)[ =]\s*\w+))+$")
@@ -47,7 +48,6 @@ class DiffMagics(Base):
             %irdiff --stage hlo monday.json runs[-1]
         """
         __tracebackhide__ = True
-        from kernelext import views
         from kernelext.analysis.diff import irdiff
 
         line = line.rstrip("; ")
@@ -63,7 +63,7 @@ class DiffMagics(Base):
         both = next(_splits(code), None)
         if both is None:
             raise UsageError(_NEEDS_TWO)
-        with views.progress_line():
+        with progress_line():
             values = [_value(each, names) for each in both]
             labels = [
                 Path(value).name if isinstance(value, str | Path) else typed

@@ -8,6 +8,7 @@ from IPython.core.magic import line_magic, magics_class
 
 from kernelext.magics.base import BIND, TEXT, Base, Scope, takes_code
 from kernelext.support.errors import UsageError
+from kernelext.views.ticker import progress_line
 
 _TYPING_A_NAME = re.compile(r"(?:^|=)\s*%op\s+(?:(?:--text|-o\s+\w+|--)\s+)*(\w[\w.:-]*|)$")
 
@@ -30,7 +31,6 @@ class OperatorMagics(Base):
             %op lax.cumsum(x, axis=0)
         """
         __tracebackhide__ = True
-        from kernelext import views
         from kernelext.cell.arrays import array_types
         from kernelext.features import op
         from kernelext.features.op import names
@@ -41,7 +41,7 @@ class OperatorMagics(Base):
         name = code.partition("#")[0].strip("; \t").strip("'\"")
         variables = {**self.shell.user_ns, **(local_ns or {})}
         root = variables.get(name.partition(".")[0]) if "." in name else None
-        with views.progress_line():
+        with progress_line():
             if not name:
                 result = op.op()
             elif names.NAME.fullmatch(name) and not isinstance(root, (*array_types().values(),)):

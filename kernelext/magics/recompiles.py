@@ -29,9 +29,9 @@ class RecompileMagics(Base):
         """
         __tracebackhide__ = True
         from kernelext.features import recompiles
-        from kernelext.views.recompiles import show_recompiles
+        from kernelext.views.registry import display
 
         options, program = self._read("recompiles", line, cell, local_ns)
         return recompiles.run(
-            program, lambda report: show_recompiles(self._bind(options, report)), options.text
+            program, lambda report: display(self._bind(options, report)), options.text
         )

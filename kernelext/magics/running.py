@@ -7,6 +7,7 @@ from IPython.core.magic import line_cell_magic, line_magic, magics_class, output
 
 from kernelext.magics.base import BIND, OUTPUTS, TEXT, Base, Scope, takes_code
 from kernelext.support.interrupts import interrupted_safely
+from kernelext.views.ticker import progress_line
 
 
 @magics_class
@@ -33,13 +34,13 @@ class RunningMagics(Base):
             y = %run_on cpu:1 jnp.tanh(x @ w)
         """
         __tracebackhide__ = True
-        from kernelext import views
         from kernelext.features.run_on import run
+        from kernelext.views.registry import display
 
         options, program = self._read("run_on", line, cell, local_ns)
-        with views.progress_line():
+        with progress_line():
             value, receipt = run(program, options.device, options.eager)
-        views.show_run(receipt, options.text)
+        display(receipt, options.text)
         self._bind(options, receipt)
         return value
 
@@ -75,13 +76,7 @@ class RunningMagics(Base):
             F.layer_norm(x, x.shape[-1:]) @ w
         """
         __tracebackhide__ = True
-        from kernelext import views
-        from kernelext.features import flags
-
-        options, program = self._read("check", line, cell, local_ns)
-        with views.progress_line():
-            result = flags.check_program(program, **self._keywords(options))
-        return self._bind(options, result)
+        return self._run_feature("check", line, cell, local_ns)
 
     @line_cell_magic
     @takes_code(
@@ -111,13 +106,7 @@ class RunningMagics(Base):
             %bench --sweep n=256,512,1024 jnp.tanh(x[:n] @ w)
         """
         __tracebackhide__ = True
-        from kernelext import views
-        from kernelext.features import flags
-
-        options, program = self._read("bench", line, cell, local_ns)
-        with views.progress_line():
-            result = flags.bench_program(program, **self._keywords(options))
-        return self._bind(options, result)
+        return self._run_feature("bench", line, cell, local_ns)
 
     @line_cell_magic
     @takes_code(BIND, TEXT)
@@ -135,11 +124,10 @@ class RunningMagics(Base):
             }
         """
         __tracebackhide__ = True
-        from kernelext import views
         from kernelext.features.metal import compile_shader
 
         options, code = self._flags("metal", line, has_code=cell is None)
-        with views.progress_line():
+        with progress_line():
             result = compile_shader(self._locate("metal", line, cell, code), options.text)
         self.shell.user_ns.update(result.functions)
         return self._bind(options, result)
@@ -157,10 +145,9 @@ class RunningMagics(Base):
 
             %devices
         """
-        from kernelext import views
-        from kernelext.features import flags
+        from kernelext.features.devices import survey
 
         options, _ = self._flags("devices", line.rstrip("; "), has_code=False)
-        with views.progress_line():
-            result = flags.devices(text=options.text)
+        with progress_line():
+            result = survey(options.text)
         return self._bind(options, result)

@@ -8,6 +8,7 @@ from IPython.core.magic import line_magic, magics_class
 
 from kernelext.magics.base import BIND, TEXT, Base, Scope, takes_code
 from kernelext.support.errors import UsageError
+from kernelext.views.ticker import progress_line
 
 _LAST_FLAGS = re.compile(r"(\s+(--formats|--bench|--text|-o \w+))+$")
 
@@ -41,8 +42,6 @@ class SparseMagics(Base):
             %sparse data/bus.mtx.gz
         """
         __tracebackhide__ = True
-        from kernelext import views
-        from kernelext.cell.program import from_cell
         from kernelext.features import sparse
         from kernelext.features.sparse import expression
         from kernelext.model.sparse.layout import Layout
@@ -60,12 +59,10 @@ class SparseMagics(Base):
         def read(array: Any, copy: bool = False) -> Layout:
             return sparse.read(array, code, options.formats, options.text, options.bench, copy)
 
-        with views.progress_line():
+        with progress_line():
             if path := expression.bare_path(code, {*self.shell.user_ns, *(local_ns or ())}):
                 layout = read(path)
             else:
-                names = self.shell.user_global_ns
-                local = {} if local_ns is None or local_ns is names else local_ns
-                program = from_cell(self._locate("sparse", line, None, code), names, local)
+                program = self._program(self._locate("sparse", line, None, code), local_ns)
                 layout = expression.evaluate(program, read)
         return self._bind(options, layout)

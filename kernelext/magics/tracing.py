@@ -37,7 +37,7 @@ class TracingMagics(Base):
             t = %trace model(x)
         """
         __tracebackhide__ = True
-        return self._inspect("trace", line, cell, local_ns, None)
+        return self._run_feature("trace", line, cell, local_ns)
 
     @line_cell_magic
     @takes_code(*_TRACING)
@@ -50,7 +50,7 @@ class TracingMagics(Base):
             jax.grad(loss)(params, x)
         """
         __tracebackhide__ = True
-        return self._inspect("jaxpr", line, cell, local_ns, "jax")
+        return self._run_feature("jaxpr", line, cell, local_ns)
 
     @line_cell_magic
     @takes_code(*_TRACING)
@@ -63,7 +63,7 @@ class TracingMagics(Base):
             F.cross_entropy(model(x), labels)
         """
         __tracebackhide__ = True
-        return self._inspect("fx", line, cell, local_ns, "torch")
+        return self._run_feature("fx", line, cell, local_ns)
 
     @line_cell_magic
     @takes_code(*OUTPUTS, BIND, TEXT)
@@ -78,7 +78,7 @@ class TracingMagics(Base):
             F.gelu(x @ w).sum()
         """
         __tracebackhide__ = True
-        return self._inspect("lazy", line, cell, local_ns, "lazy")
+        return self._run_feature("lazy", line, cell, local_ns)
 
     @line_cell_magic
     @takes_code(*_TRACING)
@@ -92,7 +92,7 @@ class TracingMagics(Base):
             x * torch.rsqrt(v + 1e-6)
         """
         __tracebackhide__ = True
-        return self._inspect("kernels", line, cell, local_ns, None)
+        return self._run_feature("kernels", line, cell, local_ns)
 
     @line_cell_magic
     @takes_code(*OUTPUTS, BIND, TEXT)
@@ -109,22 +109,4 @@ class TracingMagics(Base):
             jax.freeze(total)
         """
         __tracebackhide__ = True
-        from kernelext import views
-        from kernelext.features import flags
-
-        options, program = self._read("refs", line, cell, local_ns)
-        with views.progress_line():
-            result = flags.record_refs(program, **self._keywords(options))
-        return self._bind(options, result)
-
-    def _inspect(
-        self, name: str, line: str, cell: str | None, local_ns: Scope, frontend: str | None
-    ) -> Any:
-        __tracebackhide__ = True
-        from kernelext import views
-        from kernelext.features import flags
-
-        options, program = self._read(name, line, cell, local_ns)
-        with views.progress_line():
-            result = flags.inspect(program, frontend, name == "kernels", **self._keywords(options))
-        return self._bind(options, result)
+        return self._run_feature("refs", line, cell, local_ns)

@@ -4,10 +4,12 @@ import collections
 from dataclasses import dataclass, field
 from typing import Any
 
+from kernelext.model.result import Result
 from kernelext.model.source import Finding, innermost_line
 from kernelext.model.stage import Kernel
 from kernelext.model.times import Times
 from kernelext.model.trace import Trace
+from kernelext.support import slots
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,16 +111,14 @@ class Profile:
 
     def plot(self, ax: Any = None) -> Any:
         """The roofline, as a matplotlib figure."""
-        from kernelext.views.bench.plots import roofline
-
-        return roofline(self, ax)
+        return slots.views().plot(self, ax)
 
     def __repr__(self) -> str:
         return f"Profile({self.device})"
 
 
 @dataclass(frozen=True, repr=False)
-class Bench:
+class Bench(Result):
     framework: str
     rows: tuple[BenchRow, ...]
     findings: tuple[Finding, ...]
@@ -138,15 +138,7 @@ class Bench:
 
     def plot(self, ax: Any = None) -> Any:
         """A sweep's curves, as a matplotlib figure."""
-        from kernelext.views.bench.plots import curves
-
-        return curves(self, ax)
-
-    def widget(self) -> Any:
-        """An ipywidget, whose `selection` is `{"row": n}` for `rows[n]`."""
-        from kernelext.views.bench import bench_widget
-
-        return bench_widget(self)
+        return slots.views().plot(self, ax)
 
     def __repr__(self) -> str:
         modes = " and ".join(dict.fromkeys(row.mode for row in self.rows))
@@ -154,8 +146,3 @@ class Bench:
         values = ", ".join(dict.fromkeys(repr(row.value) for row in self.rows))
         swept = f"; {self.swept} = {values}" * bool(self.swept)
         return f"Bench({self.framework}: {modes} on {devices}{swept})"
-
-    def _ipython_display_(self) -> None:
-        from kernelext.views.bench import show_bench
-
-        show_bench(self)

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from kernelext.model.result import Result
 from kernelext.model.source import Finding, Source
 from kernelext.model.stage import Kernel
+from kernelext.support import slots
 
 Number = bool | int | float | complex
 
@@ -28,9 +30,7 @@ class Mismatch:
 
     def plot(self, ax: Any = None) -> Any:
         """Where the errors lie, as a matplotlib figure."""
-        from kernelext.views.mismatches import plot
-
-        return plot(self, ax)
+        return slots.views().plot(self, ax)
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,7 +57,7 @@ class CheckRow:
 
 
 @dataclass(frozen=True, repr=False)
-class Check:
+class Check(Result):
     framework: str
     rows: tuple[CheckRow, ...]
     findings: tuple[Finding, ...]
@@ -69,17 +69,5 @@ class Check:
         """Every row that ran matches, and one did."""
         return {row.status for row in self.rows} - {"unavailable"} == {"match"}
 
-    def widget(self) -> Any:
-        """An ipywidget, whose `selection` is `{"row": n}` for `rows[n]`."""
-        from kernelext.views import card_widget
-        from kernelext.views.check import check_html
-
-        return card_widget(check_html(self), len(self.rows))
-
     def __repr__(self) -> str:
         return f"Check({', '.join(f'{row.target}: {row.status}' for row in self.rows)})"
-
-    def _ipython_display_(self) -> None:
-        from kernelext.views import show_check
-
-        show_check(self)

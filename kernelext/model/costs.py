@@ -5,6 +5,7 @@ from typing import Any
 
 from kernelext.model.saved import Saved
 from kernelext.model.source import Origin
+from kernelext.support import slots
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,7 @@ class Memory:
 
     def plot(self, ax: Any = None) -> Any:
         """The curve, on matplotlib axes."""
-        from kernelext.views.memory import plot
-
-        return plot(self, ax)
+        return slots.views().plot(self, ax)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from kernelext.model.graph import Node
+from kernelext.model.result import Result
 from kernelext.model.source import Finding, Source
 from kernelext.model.stage import Kernel, Stage
 
@@ -124,7 +125,7 @@ class Side:
 
 
 @dataclass(repr=False)
-class Diff:
+class Diff(Result):
     before: Side
     after: Side
     stages: tuple[str, ...]  # whose operations were compared
@@ -171,12 +172,6 @@ class Diff:
     def seconds(self) -> float | None:
         return self._change("seconds")
 
-    def widget(self) -> Any:
-        """An ipywidget. Its `selection` trait describes the chosen row."""
-        from kernelext.views.diff.widget import DiffView
-
-        return DiffView(self)
-
     def _operations(self, status: Status) -> tuple[OperationPair, ...]:
         return tuple(pair for pair in self.operations if pair.status == status)
 
@@ -194,8 +189,3 @@ class Diff:
         more = [f"… {len(pairs) - _MOST_LISTED:,} more"] * (len(pairs) > _MOST_LISTED)
         rows = "".join(f"  {row}\n" for row in [*map(repr, pairs[:_MOST_LISTED]), *more])
         return f"Diff(\n{rows})"
-
-    def _ipython_display_(self) -> None:
-        from kernelext.views.diff import show_diff
-
-        show_diff(self)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from kernelext.model.result import Result
 from kernelext.model.source import Finding
 from kernelext.model.stage import Stages
 
@@ -34,7 +35,7 @@ class Handling(NamedTuple):
 
 
 @dataclass(repr=False, eq=False)
-class Op:
+class Op(Result):
     """What a JAX primitive or a PyTorch operator is, and what one call of it turns into."""
 
     name: str
@@ -73,19 +74,8 @@ class Op:
         """Which of `sample` and `inductor` have yet to be computed."""
         return tuple(name for name in ("sample", "inductor") if callable(vars(self)[f"_{name}"]))
 
-    def widget(self) -> Any:
-        """An ipywidget, whose `selection` has the `op` and the `tab` that were chosen."""
-        from kernelext.views.op import op_widget
-
-        return op_widget(self)
-
     def __repr__(self) -> str:
         return f"Op({self.framework} {self.name}; stages: {', '.join(self.stages)})"
-
-    def _ipython_display_(self) -> None:
-        from kernelext.views.op import show_op
-
-        show_op(self)
 
 
 def _resolved(value: Any) -> Any:
@@ -99,7 +89,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(repr=False, eq=False)
-class Index:
+class Index(Result):
     """Every operator that has a page."""
 
     entries: tuple[Entry, ...]
@@ -115,17 +105,6 @@ class Index:
             if all(word in f"{entry.name} {entry.summary}".lower() for word in words)
         ]
 
-    def widget(self) -> Any:
-        """An ipywidget, whose `selection` has the `op` and the `tab` that were chosen."""
-        from kernelext.views.op import op_widget
-
-        return op_widget(self)
-
     def __repr__(self) -> str:
         counts = collections.Counter(entry.framework for entry in self.entries)
         return f"Index({', '.join(f'{n} {framework}' for framework, n in counts.items())})"
-
-    def _ipython_display_(self) -> None:
-        from kernelext.views.op import show_index
-
-        show_index(self)

@@ -1,7 +1,7 @@
 """What a cell compiled while it ran, and why any of it was compiled again."""
 
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from kernelext.model.source import Finding, Source
 from kernelext.model.stage import Stage
@@ -83,21 +83,9 @@ class Recompiles(Trace):
         listing = Stage("compilations", "text", text, {})
         super().__init__(Capture(framework, (), sources, (), listing, causes, ()), _AsItRan())
 
-    def widget(self) -> Any:
-        """An ipywidget, whose `selection` is `{"row": n}` for `compilations[n]`."""
-        from kernelext.views import card_widget
-        from kernelext.views.recompiles import recompiles_html
-
-        return card_widget(recompiles_html(self), len(self.compilations))
-
     def __repr__(self) -> str:
         again = sum(bool(each.changes) for each in self.compilations)
         return (
             f"Recompiles({len(self.compilations)} compiled, {again} of them again; "
             f"findings: {len(self.findings)})"
         )
-
-    def _ipython_display_(self) -> None:
-        from kernelext.views.recompiles import show_recompiles
-
-        show_recompiles(self)

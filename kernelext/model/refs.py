@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelext.model.result import Result
 from kernelext.model.source import Finding, Origin, Source, innermost_line
 from kernelext.model.versions import History, Selection
 from kernelext.support.wording import count
@@ -109,7 +110,7 @@ class Event:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Refs:
+class Refs(Result):
     lanes: dict[str, Lane]
     events: tuple[Event, ...]
     findings: tuple[Finding, ...]
@@ -123,19 +124,8 @@ class Refs:
         lives = (life for lane in self.lanes.values() for life in lane._lives)
         return sum(values.nbytes for life in lives for _, values in (*life._copies, *life._writes))
 
-    def widget(self) -> Any:
-        """An ipywidget, whose `selection` has the `event` that was stepped to."""
-        from kernelext.views.refs import refs_widget
-
-        return refs_widget(self)
-
     def __repr__(self) -> str:
         names = ", ".join([*self.lanes][:8] + ["..."] * (len(self.lanes) > 8)) or "no Refs"
         counts = {"event": len(self.events), "finding": len(self.findings)}
         parts = [count(n, noun) for noun, n in counts.items() if n]
         return f"Refs({names}{': ' * bool(parts)}{', '.join(parts)})"
-
-    def _ipython_display_(self) -> None:
-        from kernelext.views.refs import show_refs
-
-        show_refs(self)

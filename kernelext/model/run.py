@@ -1,13 +1,14 @@
 """The devices that can run a cell, and the receipt of one run."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
+from kernelext.model.result import Result
 from kernelext.model.source import Finding
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Result):
     """What `%%run_on` did. Times are wall-clock, and `run_seconds` waits for the device."""
 
     framework: str
@@ -17,12 +18,8 @@ class Run:
     run_seconds: float = field(repr=False)
     findings: tuple[Finding, ...] = ()
 
-    def widget(self) -> Any:
-        """An ipywidget, in which there is nothing to select."""
-        from kernelext.views import card_widget
-        from kernelext.views.receipts import run_html
-
-        return card_widget(run_html(self))
+    # `%%run_on` displays its receipt itself. As a cell's value, a Run shows its repr.
+    _ipython_display_: ClassVar[Any] = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class Support:
 
 
 @dataclass(frozen=True)
-class Devices:
+class Devices(Result):
     """What can run here."""
 
     rows: tuple[Device, ...]
@@ -71,15 +68,3 @@ class Devices:
     findings: tuple[Finding, ...] = ()
     as_text: bool = field(default=False, repr=False, compare=False)
     targets: tuple[Support, ...] = ()
-
-    def widget(self) -> Any:
-        """An ipywidget, whose `selection` is `{"row": n}` for `rows[n]`."""
-        from kernelext.views import card_widget
-        from kernelext.views.receipts import devices_html
-
-        return card_widget(devices_html(self), len(self.rows))
-
-    def _ipython_display_(self) -> None:
-        from kernelext.views import show_devices
-
-        show_devices(self)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kernelext.model.source import CELL, Finding, Origin, Place, Source
 from kernelext.model.stage import Kernel, Stage
@@ -84,13 +84,6 @@ class Shader(Trace):
         )
         self.kernels = kernels
 
-    def widget(self) -> Any:
-        """An ipywidget, whose `selection` is `{"row": n}` for `definitions[n]`."""
-        from kernelext.views import card_widget
-        from kernelext.views.shader import shader_html
-
-        return card_widget(shader_html(self), len(self.definitions))
-
     def __getattr__(self, name: str) -> Callable[..., None]:
         functions: dict[str, Callable[..., None]] = vars(self).get("functions", {})
         if name not in functions:
@@ -102,8 +95,3 @@ class Shader(Trace):
 
     def __repr__(self) -> str:
         return f"Shader({', '.join(self.functions)}{'; emulated on the CPU' * self.emulated})"
-
-    def _ipython_display_(self) -> None:
-        from kernelext.views.shader import show_shader
-
-        show_shader(self)

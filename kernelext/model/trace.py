@@ -8,10 +8,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from kernelext.model.costs import Costs
+from kernelext.model.result import Result
 from kernelext.model.saved import Saved, SavedStage
 from kernelext.model.source import Finding, Origin, Source
 from kernelext.model.stage import Kernel, OnDemand, Stage, Stages
 from kernelext.model.times import Times
+from kernelext.support import slots
 from kernelext.support.errors import Unavailable
 
 if TYPE_CHECKING:
@@ -86,7 +88,7 @@ class Capture:
     advice: Callable[[Sequence[Kernel], Callable[[], Stage]], Iterable[Finding]] = lambda *_: ()
 
 
-class Trace:
+class Trace(Result):
     """A cell's graph, its later stages and its kernels, linked to the lines that were typed."""
 
     def __init__(self, capture: Capture, recipe: Recipe) -> None:
@@ -200,16 +202,7 @@ class Trace:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write what is computed so far: `.json` for `kernelext.load`, or `.html` for a browser."""
-        from kernelext.saving import save
-        from kernelext.views.trace.export import trace_page
-
-        save(self, path, trace_page)
-
-    def widget(self) -> Any:
-        """The explorer as an ipywidget."""
-        from kernelext.views import trace_widget
-
-        return trace_widget(self)
+        slots.views().save(self, path)
 
     def __repr__(self) -> str:
         shown = [*self.inputs[:6], *([f"+{len(self.inputs) - 6} more"] * (len(self.inputs) > 6))]
@@ -217,8 +210,3 @@ class Trace:
             f"Trace({self.framework} for {self.target}; inputs: {', '.join(shown) or 'none'}; "
             f"stages: {', '.join(self.stages)})"
         )
-
-    def _ipython_display_(self) -> None:
-        from kernelext.views import show_trace
-
-        show_trace(self)

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-import kernelext
 from kernelext.model import Kernel, Stage, Trace
 from kernelext.model.collectives import CollectivesStage
 from kernelext.model.costs import Costs
@@ -15,6 +14,7 @@ from kernelext.model.saved import SavedStage
 from kernelext.model.source import origin_ids
 from kernelext.model.stage import Links
 from kernelext.saving import schema
+from kernelext.support.version import __version__
 
 
 def trace_json(trace: Trace) -> str:
@@ -23,7 +23,7 @@ def trace_json(trace: Trace) -> str:
     file = schema.File(
         format=schema.FORMAT,
         version=schema.VERSION,
-        written_by=kernelext.__version__,
+        written_by=__version__,
         framework=trace.framework,
         inputs=trace.inputs,
         sparse_inputs=tuple(trace.layouts),

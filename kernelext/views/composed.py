@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets
 
 from kernelext.support.errors import UsageError
-from kernelext.views import display, live
+from kernelext.views import live, outputs
 from kernelext.views.markup import style
 from kernelext.views.widget import View
 
@@ -23,14 +23,14 @@ def show(widget: Any) -> None:
         )
     text = f"{type(widget).__name__}({', '.join(type(view).__name__ for view in views)})"
     if live.jupyter_kernel() is None:
-        display.show(text)
+        outputs.show(text)
         return
     parts = "".join(view.static() if view.static else escape(_WITHOUT) for view in views)
     html = f'{style("static.css")}{parts}<span class="kx-static" hidden></span>'
     # A view that is shown again keeps its mark, or its first twin would come back.
-    mark = views[0].mark = views[0].mark or display.mark_of(html)
-    display.show(text, display.marked(html, mark))
-    display.publish_widget(widget, "view")
+    mark = views[0].mark = views[0].mark or outputs.mark_of(html)
+    outputs.show(text, outputs.marked(html, mark))
+    outputs.publish_widget(widget, "view")
 
 
 def _views(widget: Any) -> Iterator[View]:

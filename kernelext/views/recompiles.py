@@ -9,7 +9,6 @@ from kernelext.model.recompiles import Cause, Compilation, Recompiles
 from kernelext.model.source import CELL
 from kernelext.support.wording import aligned, clip, count, duration
 from kernelext.views.code import code_row, pre
-from kernelext.views.display import show
 from kernelext.views.findings import finding_text
 from kernelext.views.highlight import source_spans
 from kernelext.views.markup import prose, selectable, style
@@ -18,10 +17,6 @@ _COLOURS = {"recompile": "#e69f00", "recompile_limit": "#e5484d", "graph_break":
 _HEAD = ("line", "function", "arguments", "why", "time")
 _AROUND, _MOST_ROWS, _MOST_OPEN = 3, 40, 8
 _took = functools.partial(duration, rough=True)
-
-
-def show_recompiles(report: Recompiles) -> None:
-    show(recompiles_text(report), None if report.as_text else recompiles_html(report))
 
 
 def recompiles_text(report: Recompiles) -> str:

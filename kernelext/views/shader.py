@@ -4,16 +4,11 @@ from html import escape
 
 from kernelext.model.shader import Definition, Shader
 from kernelext.support.wording import count
-from kernelext.views.display import show
 from kernelext.views.findings import finding_text, findings_html
 from kernelext.views.markup import SMALL, selectable
 
 # No colours of its own, so that it suits any theme.
 _ROW = "font:13px/20px var(--jp-code-font-family,monospace);padding-left:4ch;text-indent:-4ch"
-
-
-def show_shader(shader: Shader) -> None:
-    show(shader_text(shader), None if shader.as_text else shader_html(shader))
 
 
 def shader_text(shader: Shader) -> str:

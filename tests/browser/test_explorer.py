@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 pytestmark = pytest.mark.browser
 
 SETUP = """%load_ext kernelext
-import threading, jax, jax.numpy as jnp, kernelext.views
+import threading, jax, jax.numpy as jnp, kernelext.views.ticker
 x = jnp.ones((8, 8))
 def wave(a):
     return jnp.cos(a) * 2"""
@@ -136,7 +136,7 @@ t.stages._compute = endless_at_first"""
 def test_the_progress_line_ticks_and_then_leaves(lab):
     cell = lab.start(
         """import pathlib, time
-with kernelext.views.progress_line():
+with kernelext.views.ticker.progress_line():
     kernelext.support.progress.step("Pondering")
     while not pathlib.Path("done").exists():
         time.sleep(0.05)"""
@@ -192,7 +192,7 @@ def test_the_wheel_is_the_notebooks_until_the_graph_is_clicked(lab):
 
 def test_rerunning_a_cell_leaves_one_live_widget(lab):
     # Those that other tests made by `.widget()` are their callers' to close.
-    lab.run("import ipywidgets\nkernelext.views.close_all()\nipywidgets.Widget.close_all()")
+    lab.run("import ipywidgets\nkernelext.views.live.close_all()\nipywidgets.Widget.close_all()")
     cell = lab.run(CELL)
     for _ in range(49):
         lab.run(CELL, index=2)
@@ -200,7 +200,7 @@ def test_rerunning_a_cell_leaves_one_live_widget(lab):
     expect(cell.locator(".kx-static")).to_be_hidden()
     live = lab.run("sorted(type(w).__name__ for w in ipywidgets.widget._instances.values())")
     expect(live.locator(".jp-OutputArea")).to_contain_text("['Explorer', 'Layout']")
-    lab.run("kernelext.views.close_all()")
+    lab.run("kernelext.views.live.close_all()")
     expect(cell.locator(".kx-static")).to_be_visible()
 
 

@@ -57,7 +57,7 @@ def test_the_users_text_stays_text_and_the_static_view_outlives_the_widget(lab):
     cell = lab.run("%op odd")
     expect(cell.locator(".kx-op-doc")).to_contain_text("Is <img src=x> odd?")
     expect(cell.locator(".kx-static")).to_be_hidden()
-    lab.run("import kernelext.views\nkernelext.views.close_all()")
+    lab.run("import kernelext.views.live\nkernelext.views.live.close_all()")
     expect(cell.locator(".kx-static")).to_be_visible()
     expect(cell.locator(".kx-static")).to_contain_text("Is <img src=x> odd?")
     expect(cell.locator("img")).to_have_count(0)

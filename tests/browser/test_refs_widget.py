@@ -80,7 +80,7 @@ def test_a_kernels_blocks_show_and_the_static_view_outlives_the_widget(lab, show
     expect(view.locator("[data-side=after] td").nth(1)).to_have_text("2")
     static_view = lab.page.locator(".kx-static-refs")
     expect(static_view).to_be_hidden()
-    lab.run("from kernelext import views; views.close_all()")
+    lab.run("from kernelext.views import live; live.close_all()")
     expect(static_view).to_be_visible()
     expect(static_view).to_contain_text("[0:10, 10:20]")
 

@@ -18,17 +18,10 @@ from kernelext.model import (
     Run,
 )
 from kernelext.support import progress
-from kernelext.views import (
-    close_all,
-    display,
-    highlight,
-    live,
-    progress_line,
-    show_devices,
-    show_run,
-    show_trace,
-    ticker,
-)
+from kernelext.views import highlight, live, outputs, registry, ticker
+from kernelext.views.live import close_all
+from kernelext.views.registry import display
+from kernelext.views.ticker import progress_line
 from kernelext.views.trace.payload import trace_payload
 from kernelext.views.trace.static import static_html
 from kernelext.views.trace.text import trace_text
@@ -45,7 +38,7 @@ def notebook(monkeypatch):
         state.published.release()
 
     monkeypatch.setattr(live, "get_ipython", lambda: shell)
-    monkeypatch.setattr(display, "publish_display_data", publish)
+    monkeypatch.setattr(outputs, "publish_display_data", publish)
     monkeypatch.setattr(ticker, "publish_display_data", publish)
     yield state
     close_all()
@@ -53,12 +46,22 @@ def notebook(monkeypatch):
 
 def test_importing_views_loads_no_widget_stack_or_framework():
     heavy = {"anywidget", "ipywidgets", "jax", "torch", "kernelext.views.highlight"}
-    code = f"import sys, kernelext.views; print(sorted({heavy} & set(sys.modules)))"
+    code = f"import sys, kernelext.views.registry; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
+def test_every_name_in_the_registry_can_be_loaded():
+    names = [name for view in registry.VIEWS.values() for name in view if name and ":" in name]
+    assert all(callable(registry.load(name)) for name in [*names, *registry.PLOTS.values()])
+
+
+def test_a_receipt_as_a_cells_value_shows_its_repr(nb):
+    run = Run("jax", "cpu:0", "eager", 0, 1)
+    assert nb.shell.display_formatter.format(run)[0] == {"text/plain": repr(run)}
+
+
 def test_text_puts_findings_at_their_lines_and_cell_lines_in_the_gutter(capsys):
-    show_trace(make_trace())
+    display(make_trace())
     assert capsys.readouterr().out.splitlines()[:16] == [
         "jax for cpu",
         "! approximate: mind this",
@@ -85,7 +88,7 @@ def test_kernels_open_only_once_computed(capsys):
     assert trace_payload(trace)["columns"][0]["opens_on"] == "jaxpr"
     assert len(trace.kernels) == 1
     assert trace_payload(trace)["columns"][0]["opens_on"] == "kernels"
-    show_trace(trace)
+    display(trace)
     assert " 2,4 |   y = sin(x) + 1;" in capsys.readouterr().out
 
 
@@ -104,14 +107,14 @@ def test_the_first_view_has_every_target_and_the_first_stage_once():
     assert json.dumps(payload).count("b = sin a") == 1
 
 
-def test_a_notebook_gets_the_twin_then_the_widget_and_no_stage_is_computed(notebook):
+def test_a_notebook_gets_the_static_view_then_the_widget_and_no_stage_is_computed(notebook):
     compiler = Compiler()
     trace = make_trace(compiler)
-    show_trace(trace)
-    show_trace(trace)
-    twin, widget, twin_again, widget_again = (data for data, _ in notebook.outputs)
-    assert twin["text/plain"] == repr(trace)
-    assert twin == twin_again
+    display(trace)
+    display(trace)
+    static, widget, static_again, widget_again = (data for data, _ in notebook.outputs)
+    assert static["text/plain"] == repr(trace)
+    assert static == static_again
     assert widget["text/plain"] == widget_again["text/plain"]
     assert widget[WIDGET] != widget_again[WIDGET]
     assert compiler.asked == []
@@ -120,16 +123,16 @@ def test_a_notebook_gets_the_twin_then_the_widget_and_no_stage_is_computed(noteb
 def test_as_text_in_a_notebook_is_one_plain_output(notebook):
     trace = make_trace()
     trace.as_text = True
-    show_trace(trace)
+    display(trace)
     [(data, _)] = notebook.outputs
     assert list(data) == ["text/plain"]
 
 
-def test_without_its_bundle_the_twin_still_shows(notebook, monkeypatch, tmp_path):
-    monkeypatch.setattr(display, "BUNDLE", tmp_path / "explorer.js")
-    show_trace(make_trace())
-    (twin, _), (note, _) = notebook.outputs
-    assert "text/html" in twin
+def test_without_its_bundle_the_static_view_still_shows(notebook, monkeypatch, tmp_path):
+    monkeypatch.setattr(outputs, "BUNDLE", tmp_path / "explorer.js")
+    display(make_trace())
+    (static, _), (note, _) = notebook.outputs
+    assert "text/html" in static
     assert "npm run build" in note["text/plain"]
 
 
@@ -158,9 +161,9 @@ def test_only_lines_that_wrote_an_operation_get_a_colour():
 
 def test_markup_stays_text_in_static_html(notebook):
     findings = (Finding("fallback", 1, MARKUP),)
-    show_trace(make_trace(text=MARKUP, note=MARKUP))
-    show_run(Run("jax", MARKUP, "jax.jit", 1, 1, findings))
-    show_devices(Devices((Device("jax", "cpu:0", MARKUP),), (("jax", MARKUP),), findings))
+    display(make_trace(text=MARKUP, note=MARKUP))
+    display(Run("jax", MARKUP, "jax.jit", 1, 1, findings))
+    display(Devices((Device("jax", "cpu:0", MARKUP),), (("jax", MARKUP),), findings))
     pages = [data["text/html"] for data, _ in notebook.outputs if "text/html" in data]
     assert len(pages) == 3
     for page in pages:
@@ -169,7 +172,7 @@ def test_markup_stays_text_in_static_html(notebook):
         assert MARKUP in html.unescape(re.sub("<[^>]*>", "", page))
 
 
-def test_the_twin_is_bounded_and_says_what_it_cut():
+def test_the_static_view_is_bounded_and_says_what_it_cut():
     page = static_html(make_trace(text="b:f32[2] = sin a\n" * 100_000))
     assert len(page) < 50_000
     assert "99,880 more lines" in page
@@ -203,7 +206,7 @@ def test_highlighting(language, line, style, word):
 
 def test_devices_align(capsys):
     rows = (Device("jax", "cpu:0", "CPU"), Device("torch", "cuda:10", "H100"))
-    show_devices(Devices(rows, (("jax", "0.10.2"),)))
+    display(Devices(rows, (("jax", "0.10.2"),)))
     assert capsys.readouterr().out.splitlines() == [
         "framework  device   description",
         "jax        cpu:0    CPU",

@@ -9,11 +9,9 @@ from kernelext.model import (
     Run,
     Stage,
 )
-from kernelext.views import (
-    highlight,
-    show_run,
-)
+from kernelext.views import highlight
 from kernelext.views.boilerplate import folds
+from kernelext.views.registry import display
 from kernelext.views.trace.launches import group_launches
 from kernelext.views.trace.regroup import MANY
 from kernelext.views.trace.text import excerpt
@@ -161,5 +159,5 @@ def test_a_docstring_is_a_string_on_every_line():
     ],
 )
 def test_receipts(run, receipt, capsys):
-    show_run(run)
+    display(run)
     assert capsys.readouterr().out == receipt + "\n"

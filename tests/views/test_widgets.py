@@ -13,7 +13,7 @@ from kernelext.model import Check, CheckRow, Device, Devices, Run, Source
 from kernelext.model.bench import Bench, BenchRow
 from kernelext.model.shader import Definition, Shader
 from kernelext.support.errors import UsageError
-from kernelext.views import display, live
+from kernelext.views import live
 
 CHECK = Check("jax", (CheckRow("cpu", "match"), CheckRow(MARKUP, "unavailable")), (), ())
 TIMES = tuple(BenchRow(mode, "cpu:0", 1, (1, 1), 5, 0) for mode in ("eager", "compiled"))
@@ -26,7 +26,9 @@ def outputs(monkeypatch):
     sent = []
     shell = SimpleNamespace(kernel=SimpleNamespace(get_parent=dict))
     monkeypatch.setattr(live, "get_ipython", lambda: shell)
-    monkeypatch.setattr(display, "publish_display_data", lambda data, **_: sent.append(data))
+    monkeypatch.setattr(
+        "kernelext.views.outputs.publish_display_data", lambda data, **_: sent.append(data)
+    )
     yield sent
     live.close_all()
 
@@ -93,8 +95,8 @@ def test_later_results_close_neither_your_widget_nor_the_dashboard(outputs):
 def test_show_puts_each_views_static_form_before_the_box(outputs):
     box = ipywidgets.Tab([ipywidgets.HBox([make_trace().widget(), CHECK.widget()])])
     kernelext.show(box)
-    twin, widget = outputs
-    assert "bump" in twin["text/html"] and "The same as eager" in twin["text/html"]
+    static, widget = outputs
+    assert "bump" in static["text/html"] and "The same as eager" in static["text/html"]
     assert widget[WIDGET]["model_id"] == box.model_id
     with pytest.raises(UsageError, match=r"Expected a result's .widget\(\)"):
         kernelext.show(CHECK)

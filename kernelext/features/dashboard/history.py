@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 from IPython.core.getipython import get_ipython
 
 from kernelext.support.interrupts import interrupted_safely
+from kernelext.support.wording import count
 
 MOST_ENTRIES = 100
 MOST_OF_A_CELL = 20  # so that one loop doesn't push out every other cell
@@ -62,6 +63,10 @@ class History:
         elif self.watchers and self._after_cell not in shell.events.callbacks["post_run_cell"]:
             shell.events.register("post_run_cell", self._after_cell)  # once, even for a loop
         return result
+
+    def tally(self) -> str:
+        cells = {entry.cell for entry in self.entries}
+        return f"{count(len(self.entries), 'result')} from {count(len(cells), 'cell')}"
 
     def clear(self) -> None:
         self.entries, self.dropped, self._numbers = (), 0, itertools.count(1)

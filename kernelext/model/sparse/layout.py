@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from kernelext.model import Finding
+from kernelext.model.result import Result
+from kernelext.model.source import Finding
 from kernelext.model.sparse import figures, findings, picture
 from kernelext.model.sparse.direct import Dense
 from kernelext.model.sparse.figures import Bar, Chart, Format
 from kernelext.model.sparse.storage import Problem, Storage
 from kernelext.model.sparse.survey import Survey
 from kernelext.model.sparse.timings import Measured, Recommendation, Table, Timing
-from kernelext.support import progress
+from kernelext.support import progress, slots
 from kernelext.support.errors import Unavailable, UsageError
 
 _MOST_BINS = 8192
 Batch = int | tuple[int, ...]
 
 
-class Layout:
+class Layout(Result):
     """A sparse array's pattern and storage. The array is validated when a count is first read."""
 
     def __init__(
@@ -99,25 +100,10 @@ class Layout:
 
     def plot(self, ax: Any = None, batch: Batch | None = None) -> Any:
         """The pattern as a matplotlib figure: the first batch's, unless another is named."""
-        from kernelext.views.sparse.plot import plot
-
-        return plot(self, ax, 0 if batch is None else self._plane(batch))
-
-    def widget(self) -> Any:
-        """An ipywidget, whose `selection` has the pinned `slot` and its `index`."""
-        from kernelext.views.sparse.widget import LayoutView
-
-        view = LayoutView(self)
-        view.validate()
-        return view
+        return slots.views().plot(self, ax, 0 if batch is None else self._plane(batch))
 
     def __repr__(self) -> str:
         return f"Layout({self.format}, shape={self.shape}, {self.dtype}, stored={self.stored})"
-
-    def _ipython_display_(self) -> None:
-        from kernelext.views import show_layout
-
-        show_layout(self)
 
     @cached_property
     def _survey(self) -> Survey:

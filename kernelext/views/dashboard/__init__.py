@@ -1,58 +1,24 @@
-"""The dashboard: the devices' memory, and the notebook's results by cell."""
+"""These modules show the `Dashboard` as text, static HTML and a widget."""
 
-import uuid
-from dataclasses import dataclass
 from typing import Any
 
-from kernelext.features.dashboard import memory
-from kernelext.features.dashboard.history import Entry, history
-from kernelext.model import Finding
-from kernelext.model.run import Memory
-from kernelext.views import display, live
-from kernelext.views.dashboard import static, words
+from kernelext.features.dashboard.board import Dashboard
+from kernelext.views import outputs
+from kernelext.views.dashboard.static import dashboard_html
 
 
-@dataclass(frozen=True, repr=False)
-class Dashboard:
-    """A window on the notebook: it always reads as things are now."""
+def dashboard_widget(_board: Dashboard, mark: str) -> Any:
+    from kernelext.views.dashboard.widget import DashboardView
 
-    as_text: bool = False
-    findings: tuple[Finding, ...] = ()
-
-    @property
-    def entries(self) -> tuple[Entry, ...]:
-        """The oldest first. Each has a `number`, a `magic`, its `cell` and its `result`."""
-        return history.entries
-
-    @property
-    def devices(self) -> tuple[Memory, ...]:
-        return memory.survey()
-
-    def widget(self, mark: str = "") -> Any:
-        """An ipywidget. Its `selection` is `{"entries": [n]}`, or two numbers to compare."""
-        from kernelext.views.dashboard.widget import DashboardView
-
-        return DashboardView(mark)
-
-    def __repr__(self) -> str:
-        return f"Dashboard({words.tally(self.entries)})"
-
-    def _ipython_display_(self) -> None:
-        if self.as_text or live.jupyter_kernel() is None:
-            display.show(static.dashboard_text(self.devices))
-            return
-        mark, output = display.mark_of("dashboard"), uuid.uuid4().hex
-        widget = self.widget(mark) if display.is_built() else None
-
-        def twin(html: str, update: bool = True) -> None:
-            display.show(repr(self), display.marked(html, mark), output, update)
-
-        twin(widget.static() if widget else static.static_html(self.devices), update=False)
-        if widget:
-            widget.on_news = lambda: twin(widget.static())  # so that what is saved is current
-            display.show_widget(widget, "dashboard", lasting=True)
+    return DashboardView(mark)
 
 
-def dashboard(*, text: bool = False) -> Dashboard:
-    """`%dashboard`: this notebook's results, and its devices' memory."""
-    return Dashboard(text)
+def show(board: Dashboard, noun: str) -> None:
+    """Send the static view and the widget, and keep the static view current for saving."""
+    mark = outputs.mark_of("dashboard")
+    widget = dashboard_widget(board, mark) if outputs.check_built() else None
+    html = widget.static() if widget else dashboard_html(board)
+    update = outputs.show_updatable(board, html, mark)
+    if widget:
+        widget.on_news = lambda: update(widget.static())
+        outputs.show_widget(widget, noun, lasting=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from html import escape
 
+from kernelext.features.dashboard.board import Dashboard
 from kernelext.features.dashboard.history import Entry, history
 from kernelext.model.run import Memory
 from kernelext.support.wording import clip
@@ -20,9 +21,9 @@ _HINTS = (
 )
 
 
-def dashboard_text(devices: Sequence[Memory]) -> str:
-    lines = [f"{each.name} ({each.description}): {words.usage(each)}" for each in devices]
-    lines += ["", words.tally(history.entries) if history.entries else words.EMPTY]
+def dashboard_text(board: Dashboard) -> str:
+    lines = [f"{each.name} ({each.description}): {words.usage(each)}" for each in board.devices]
+    lines += ["", history.tally() if history.entries else words.EMPTY]
     for runs in words.cells(history.entries):
         lines += ["", *(f"{n:>4} | {text}" for n, text in _excerpt(runs[0]))]
         for entry in runs:
@@ -30,6 +31,10 @@ def dashboard_text(devices: Sequence[Memory]) -> str:
             lines.append(f"  {' · '.join(filter(None, parts))}")
             lines += [f"      {edit}" for edit in [words.edit(entry, runs)] if edit]
     return "\n".join([*lines, words.dropped(history.dropped)]).rstrip()
+
+
+def dashboard_html(board: Dashboard) -> str:
+    return static_html(board.devices)
 
 
 def static_html(devices: Sequence[Memory]) -> str:
@@ -48,7 +53,7 @@ def _card(kind: str, tools: str, devices: Sequence[Memory], chosen: Sequence[int
     body += f"<p>{words.dropped(history.dropped)}</p>" * bool(history.dropped)
     return (
         f'{style("static.css", "dashboard/dashboard.css")}<div class="kx-card kx-dash {kind}">'
-        f'<div class="kx-dash-head"><b>{words.tally(history.entries)}</b> {tools}</div>'
+        f'<div class="kx-dash-head"><b>{history.tally()}</b> {tools}</div>'
         f'<div class="kx-dash-devices">{"".join(map(_device, devices))}</div>'
         f'<div class="kx-dash-history" data-scrolls>{body}</div></div>'
     )

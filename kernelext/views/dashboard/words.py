@@ -21,7 +21,7 @@ from kernelext.views.sparse.static import heading as layout_heading
 from kernelext.views.trace.opening import first_graph
 from kernelext.views.trace.text import heading
 
-EMPTY = "No results yet. Run %%trace, or any other magic or its twin, and it appears here."
+EMPTY = "No results yet. Run %%trace, or any other magic or its function, and it appears here."
 
 
 def cells(entries: Sequence[Entry]) -> list[list[Entry]]:
@@ -30,10 +30,6 @@ def cells(entries: Sequence[Entry]) -> list[list[Entry]]:
     for entry in reversed(entries):
         found.setdefault(entry.cell, []).append(entry)
     return list(found.values())
-
-
-def tally(entries: Sequence[Entry]) -> str:
-    return f"{count(len(entries), 'result')} from {count(len(cells(entries)), 'cell')}"
 
 
 def dropped(n: int) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from kernelext.model import Trace
 from kernelext.saving import unsaved
 from kernelext.support.errors import Unavailable
-from kernelext.views.display import BUNDLE, NOT_BUILT
+from kernelext.views.outputs import BUNDLE, NOT_BUILT
 from kernelext.views.trace import payload
 from kernelext.views.trace.messages import pack
 from kernelext.views.trace.opening import shown_targets
