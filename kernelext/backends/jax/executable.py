@@ -1,4 +1,4 @@
-"""Compiles a staged cell for a device, once."""
+"""This module compiles a staged cell for a device, for `%%run_on`, `%%check` and `%%bench`."""
 
 import time
 from typing import Any
@@ -6,46 +6,82 @@ from typing import Any
 import jax
 
 from kernelext.backends.jax import sharding
-from kernelext.backends.jax.xla.fingerprint import CALLBACKS, fingerprint
-from kernelext.backends.jax.xla.program import map_equations
+from kernelext.backends.jax.xla.fingerprint import CALLBACKS
+from kernelext.backends.jax.xla.lowering import Lowering
+from kernelext.backends.jax.xla.program import AbstractProgram, map_equations
+from kernelext.backends.jax.xla.recipe import XlaRecipe
 from kernelext.support import progress
 from kernelext.support.caches import Recent
+from kernelext.targets.table import Target
 
 _on_one: Any = getattr(jax.sharding, "make_single_device_sharding", None)  # its name from jax 0.12
 _on_one = _on_one or jax.sharding.SingleDeviceSharding
-_executables: Recent[tuple[Any, list[Any]]] = Recent(64)
+
+# JAX's executable, the code that XLA dumped for it, and the list of host callbacks that it calls.
+Cache = Recent[tuple[Any, Lowering | None, list[Any]]]
 
 
-def compiled(jaxpr: Any, device: Any, arguments: list[Any]) -> tuple[Any, float]:
-    """An executable of the constants and then the inputs, and the seconds that it took to make.
+class Executable:
+    """An Executable is a compiled program, to be called with arrays like `arguments`.
 
-    With no `device`, the arguments' shardings and the current mesh say where it runs.
+    With no `device`, the arguments' shardings and the current mesh say where it runs. Given the
+    device's `target`, XLA also dumps its code as it compiles, for `recipe`. Given a `cache`, an
+    equal program that was compiled earlier is used again, and `compile_seconds` is zero.
     """
-    where = device or (sharding.context(), tuple(map(_committed, arguments)))
-    callbacks: list[Any] = []
-    key = (fingerprint(jaxpr, callbacks), where, repr(jax.config.values))
-    start = time.perf_counter()
-    executable, called = _executables.get(
-        key, lambda: (_compile(jaxpr, device, arguments, callbacks), callbacks)
-    )
-    called[:] = callbacks
-    return executable, time.perf_counter() - start if called is callbacks else 0.0
 
+    def __init__(
+        self,
+        program: AbstractProgram,
+        arguments: list[Any],
+        device: Any,
+        target: Target | None = None,
+        cache: Cache | None = None,
+    ) -> None:
+        self._program, self._target, self.compile_seconds = program, target, 0.0
+        callbacks: list[Any] = []
+        where = device or (sharding.context(), tuple(map(_committed, arguments)))
+        key = program.key(callbacks), where, target
 
-def _compile(jaxpr: Any, device: Any, arguments: list[Any], callbacks: list[Any]) -> Any:
-    jaxpr = _calling_through(jaxpr, callbacks) if callbacks else jaxpr
+        def make() -> tuple[Any, Lowering | None, list[Any]]:
+            return *self._compile(arguments, device, callbacks), callbacks
 
-    def cell(*arrays: Any) -> Any:
-        count = len(jaxpr.constvars)
-        return jax.core.eval_jaxpr(jaxpr, arrays[:count], *arrays[count:])
+        self._compiled, self._lowering, called = make() if cache is None else cache.get(key, make)
+        called[:] = callbacks
 
-    progress.step("Compiling with XLA")
-    lowered = jax.jit(cell, out_shardings=device and _on_one(device)).lower(*arguments)
-    return progress.interruptibly(lowered.compile)
+    def __call__(self, *arguments: Any) -> Any:
+        return self._compiled(*arguments)
+
+    def recipe(self) -> XlaRecipe:
+        """Return this compilation's stages and kernels. The recipe keeps no executable alive."""
+        assert self._target, "XLA's code is kept only if there is a target"
+        return XlaRecipe(self._program, self._target, self._lowering)
+
+    def planned_bytes(self) -> int | None:
+        """Return the memory that XLA plans to use beyond the inputs, if the device reports it."""
+        if (plan := self._compiled.memory_analysis()) is None:
+            return None
+        return int(plan.temp_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes)
+
+    def _compile(
+        self, arguments: list[Any], device: Any, callbacks: list[Any]
+    ) -> tuple[Any, Lowering | None]:
+        program, target = self._program, self._target
+        jaxpr = program.tagged() if target else program.jaxpr
+        jaxpr = _calling_through(jaxpr, callbacks) if callbacks else jaxpr
+        # Apple's plugins run a program, but don't show its code.
+        lowering = Lowering(program, target) if target and target.kind != "metal" else None
+        progress.step("Compiling with XLA")
+        start = time.perf_counter()
+        lowered = program.trace(jaxpr, arguments, out_shardings=device and _on_one(device)).lower()
+        compiled = progress.interruptibly(
+            lambda: lowering.compile(lowered) if lowering else lowered.compile()
+        )
+        self.compile_seconds = time.perf_counter() - start
+        return compiled, lowering
 
 
 def _calling_through(jaxpr: Any, callbacks: list[Any]) -> Any:
-    """Each host callback is looked up when it is called, so that a later run can bring its own."""
+    """Make the jaxpr look up each host callback in the list, so a later run can supply its own."""
     positions = {id(callback): at for at, callback in enumerate(callbacks)}
 
     def indirect(eqn: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from kernelext.backends.jax import sharding, user_caches
 from kernelext.backends.jax.jaxprs import ClosedJaxpr
 from kernelext.backends.jax.xla.placement import Placement
 from kernelext.cell.reach import Found, Reach
+from kernelext.support.errors import UsageError
 
 NEEDS_VALUE = (
     jax.errors.ConcretizationTypeError,
@@ -38,6 +39,15 @@ class Staged:
     @property
     def placement(self) -> Placement | None:
         return sharding.placement(self.jaxpr, self.inputs, self.mesh)
+
+    def evaluate(self, *inputs: Any) -> list[Any]:
+        return list(jax.core.eval_jaxpr(self.jaxpr, self.consts, *inputs))
+
+    def evaluate_purely(self, *arrays: Any) -> list[Any]:
+        """Evaluate with an array in place of each Ref. The Refs' last contents end the outputs."""
+        refs = [at for at, found in enumerate(self.inputs) if isinstance(found.value, jax.Ref)]
+        inputs = [jax.new_ref(array) if at in refs else array for at, array in enumerate(arrays)]
+        return [*self.evaluate(*inputs), *(jax.freeze(inputs[at]) for at in refs)]
 
 
 def stage(
@@ -92,6 +102,19 @@ def restage(function: Callable[..., Any], inputs: list[Found], outputs: list[str
     return Staged(
         _without_values(closed.jaxpr, closed.jaxpr.constvars), list(closed.consts), inputs, outputs
     )
+
+
+def refuse_abstract(inputs: list[Found], message: str) -> None:
+    """Raise the message, with the input's label for `{}`, if an input is only a shape."""
+    for label, value in inputs:
+        if isinstance(value, jax.ShapeDtypeStruct):
+            raise UsageError(message.format(label))
+
+
+def living_arrays(reach: Reach) -> list[Any]:
+    """Return the arrays and Refs that the cell can reach and that have values."""
+    values = (found.value for found in reach.arrays["jax"].values())
+    return [v for v in values if is_alive(v) and not isinstance(v, jax.ShapeDtypeStruct)]
 
 
 def is_alive(array: Any) -> bool:

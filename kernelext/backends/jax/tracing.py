@@ -9,7 +9,9 @@ from kernelext.backends.jax import graph, refs, sparse
 from kernelext.backends.jax.capture import capture
 from kernelext.backends.jax.costs import promotions
 from kernelext.backends.jax.groups import is_transposed, user_frames
+from kernelext.backends.jax.staging import Staged
 from kernelext.backends.jax.xla import sparse as operations
+from kernelext.backends.jax.xla.program import AbstractProgram
 from kernelext.backends.jax.xla.recipe import XlaRecipe
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
@@ -23,7 +25,14 @@ from kernelext.targets import table
 def trace(program: Program, request: Request) -> Trace:
     progress.step("Tracing")
     target = table.resolve(request.target, "jax")
-    staged, findings = capture(program, request)
+    seen, abstract = read(program, *capture(program, request))
+    return Trace(seen, XlaRecipe(abstract, target))
+
+
+def read(
+    program: Program, staged: Staged, findings: tuple[Finding, ...]
+) -> tuple[Capture, AbstractProgram]:
+    """Return what a trace shows for every target, and the program for XLA that links to that."""
     sources = Sources(program)
     stage, abstract = graph.read(staged, sources)
     inputs = tuple(node.name for node in stage.terminals if node.op == "input")
@@ -48,7 +57,7 @@ def trace(program: Program, request: Request) -> Trace:
         lambda _: costs.of(stage, inputs, lambda op: False),
         advice=advice.on_kernels,
     )
-    return Trace(seen, XlaRecipe(abstract, target))
+    return seen, abstract
 
 
 def _raises_error(callback: Node) -> bool:

@@ -1,6 +1,5 @@
 """Applies `--grad`, `--jvp` and `--vmap` to a staged cell."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from jax._src import core
 from kernelext.backends.jax import sharding, sparse
 from kernelext.backends.jax.jaxprs import is_floating, of_some
 from kernelext.backends.jax.staging import Staged, restage
+from kernelext.backends.jax.xla.placement import entered
 from kernelext.backends.jax.xla.program import frozen_inputs
 from kernelext.cell.reach import Found, Reach
 from kernelext.cell.request import Request
@@ -57,7 +57,7 @@ def apply(staged: Staged, request: Request, levels: Axes, with_outputs: bool) ->
         for at in sorted(made):
             with jax.named_scope(chosen[at]):
                 inputs[at] = jax.new_ref(arrays[at])
-        outputs = jax.core.eval_jaxpr(staged.jaxpr, staged.consts, *inputs)
+        outputs = staged.evaluate(*inputs)
         for at in sorted(made - frozen):
             with jax.named_scope(chosen[at]):
                 jax.freeze(inputs[at])
@@ -78,8 +78,7 @@ def apply(staged: Staged, request: Request, levels: Axes, with_outputs: bool) ->
     inputs = [
         Found(f.label, f.value[...]) if at in made else f for at, f in enumerate(staged.inputs)
     ]
-    placement = staged.placement
-    with placement.entered() if placement else contextlib.nullcontext():
+    with entered(staged.placement):
         result = restage(_unlabelled(transformed, labels), inputs, labels)
     return dataclasses.replace(result, mesh=staged.mesh)
 

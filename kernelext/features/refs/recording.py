@@ -4,6 +4,7 @@ import jax
 
 from kernelext.backends.jax import devices as jax_devices
 from kernelext.backends.jax.capture import capture
+from kernelext.backends.jax.staging import refuse_abstract
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
@@ -14,7 +15,6 @@ from kernelext.model import Finding
 from kernelext.model.refs import Refs
 from kernelext.model.source import CELL
 from kernelext.support import progress
-from kernelext.support.errors import UsageError
 
 _RULES = accesses.RULES | control.RULES | pallas.RULES
 
@@ -28,10 +28,8 @@ def record_jax(program: Program, request: Request, as_text: bool) -> Refs:
     # What follows the last use of a Ref can't show in the timeline, so it isn't run.
     uses = [at for at, eqn in enumerate(staged.jaxpr.eqns) if machine.uses_refs(eqn)]
     findings = [finding for finding in traced if finding.kind != "no_outputs"]
-    for label, value in staged.inputs if uses else ():
-        if isinstance(value, jax.ShapeDtypeStruct):
-            raise UsageError(f"%%refs needs values, and `{label}` is a ShapeDtypeStruct.")
     if uses:
+        refuse_abstract(staged.inputs, "%%refs needs values, and `{}` is a ShapeDtypeStruct.")
         progress.step("Running the cell on copies")
         labelled = [*(("ref", const) for const in staged.consts), *staged.inputs]
         try:

@@ -14,9 +14,16 @@ from jax._src import core
 
 from kernelext.backends.jax import sharding, sparse
 from kernelext.backends.jax.devices import attached, name_of
-from kernelext.backends.jax.executable import compiled
-from kernelext.backends.jax.staging import NEEDS_VALUE, is_alive, stage
-from kernelext.backends.jax.xla.placement import Placement
+from kernelext.backends.jax.executable import Cache, Executable
+from kernelext.backends.jax.staging import (
+    NEEDS_VALUE,
+    is_alive,
+    living_arrays,
+    refuse_abstract,
+    stage,
+)
+from kernelext.backends.jax.xla.placement import Placement, entered
+from kernelext.backends.jax.xla.program import AbstractProgram
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
 from kernelext.cell.snapshot import Snapshot, fresh_caches
@@ -25,6 +32,8 @@ from kernelext.support.errors import UsageError, at_line, first_line
 from kernelext.support.interrupts import deferred_interrupts
 from kernelext.support.users_code import is_users
 from kernelext.targets import devices
+
+_compiled = Cache(64)
 
 
 class _NeedsText(BaseException):
@@ -86,13 +95,14 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
     # A step may give its dictionaries back in another order, which is no reason to compile again.
     reach.arrays["jax"] = dict(sorted(reach.arrays["jax"].items(), key=lambda item: item[1].label))
     staged = stage(reach, body)
-    _refuse_abstract(staged.inputs)
+    refuse_abstract(staged.inputs, "`{}` is a ShapeDtypeStruct, with no values to run on.")
     name, device = _where(asked, placement := staged.placement)
     values = [*staged.consts, *(found.value for found in staged.inputs)]
     arguments = _moved(values, device)
-    with placement.entered() if placement else contextlib.nullcontext(), _refusing_two_places():
+    with entered(placement), _refusing_two_places():
         jaxpr = sharding.with_puts_honoured(staged.jaxpr) if placement else staged.jaxpr
-        executable, compile_seconds = compiled(jaxpr, device, arguments)
+        # The constants are arguments, so that new values for them need no compiling.
+        executable = Executable(AbstractProgram(jaxpr, []), arguments, device, cache=_compiled)
     jax.block_until_ready([a for a in arguments if not _is_ref(a)])
     start = time.perf_counter()
     outputs = jax.block_until_ready(executable(*arguments))
@@ -103,12 +113,11 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
         for tracer, output in zip(made, outputs, strict=True):
             final[id(tracer)] = jax.new_ref(output) if _is_ref(tracer) else output
         after.replace(final)
-    return result[0], Run("jax", name, "jax.jit", compile_seconds, run_seconds)
+    return result[0], Run("jax", name, "jax.jit", executable.compile_seconds, run_seconds)
 
 
 def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
-    values = [found.value for found in reach.arrays["jax"].values() if is_alive(found.value)]
-    values = [value for value in values if not isinstance(value, jax.ShapeDtypeStruct)]
+    values = living_arrays(reach)
     meshes = [each.mesh for each in map(sharding.of_array, values) if each and each.mesh.size > 1]
     mesh = next(iter(meshes), sharding.context())
     name, device = _where(asked, Placement(mesh, None, ()) if mesh is not None else None)
@@ -151,12 +160,6 @@ def _write_back(values: list[Any], copies: list[Any]) -> None:
     for value, copy in zip(values, copies, strict=True):
         if _is_ref(value) and copy is not value:
             value[...] = jax.device_put(copy[...], value[...].sharding)
-
-
-def _refuse_abstract(inputs: list[Found]) -> None:
-    for label, value in inputs:
-        if isinstance(value, jax.ShapeDtypeStruct):
-            raise UsageError(f"`{label}` is a ShapeDtypeStruct, with no values to run on.")
 
 
 @contextlib.contextmanager

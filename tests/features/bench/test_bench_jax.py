@@ -54,7 +54,7 @@ def test_refs_donations_and_containers_start_afresh(jax_nb, capsys):
         print("once")
     """)
     assert [row.mode for row in bench.rows] == ["eager", "compiled"]
-    assert capsys.readouterr().out.count("once\n") == 3  # traced twice, and its first run
+    assert capsys.readouterr().out.count("once\n") == 2  # its tracing, and its first run
     assert jax_nb["queue"] == [1.0] and jax_nb["x"].tolist() == [1, 2, 3, 4]
     assert jax_nb("state[...].tolist()") == [0] * 4
     assert jax_nb("count(x); state[...].tolist()") == [1, 2, 3, 4]

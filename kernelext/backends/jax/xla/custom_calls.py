@@ -47,7 +47,7 @@ class Call:
         )
 
 
-def read(module: Any) -> list[Call]:
+def read(stablehlo_text: str) -> list[Call]:
     calls = []
 
     def visit(op: Any) -> Any:
@@ -59,7 +59,8 @@ def read(module: Any) -> list[Call]:
                 calls.append(Call(name, language, text, str(op.location), *sizes, launch))
         return ir.WalkResult.ADVANCE
 
-    module.operation.walk(visit)
+    with mlir.make_ir_context():
+        ir.Module.parse(stablehlo_text).operation.walk(visit)
     return calls
 
 

@@ -45,12 +45,13 @@ def compile_on(
             build.allow_spmd_sharding_propagation_to_parameters = [True] * len(main.inputs)
             build.allow_spmd_sharding_propagation_to_output = [True] * len(main.results)
         executable = compile(module, xla_client.DeviceList(tuple(devices)), options)
-        hlo = executable.hlo_modules()[0]
-        outputs = output_specs(executable, axes) if axes else ()
-        return Compiled(hlo.to_string(), Dumps(Path(folder), stage_names), outputs)
+        hlo = executable.hlo_modules()[0].to_string()
+        return Compiled(hlo, Dumps(Path(folder), stage_names), output_specs(executable, axes))
 
 
 def output_specs(executable: Any, axes: Axes) -> tuple[Any, ...]:
+    if not axes:
+        return ()
     names, sizes = zip(*axes, strict=True)
     mesh = jax.sharding.AbstractMesh(sizes, names)
 

@@ -20,9 +20,9 @@ _JAXPRS = (core.Jaxpr, ClosedJaxpr)
 
 
 @uncollected()
-def fingerprint(jaxpr: Any, callbacks: list[Any] | None = None) -> Hashable:
+def fingerprint(jaxpr: Any, callbacks: list[Any]) -> Hashable:
     """Host callbacks are often new closures. They count by their position in `callbacks`."""
-    known: dict[Any, Any] = {"callbacks": [] if callbacks is None else callbacks}
+    known: dict[Any, Any] = {"callbacks": callbacks}
     return _jaxpr(getattr(jaxpr, "jaxpr", jaxpr), known)  # its own constants are arguments
 
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,7 +28,7 @@ _kept: "Recent[Lowering]" = Recent(8)
 
 
 def lowering(program: AbstractProgram, target: Target) -> "Lowering":
-    return _kept.get((program.key, target), lambda: Lowering(program, target))
+    return _kept.get((program.key([]), target), lambda: Lowering(program, target))
 
 
 def _obstacle(target: Target) -> str | None:
@@ -49,9 +49,27 @@ def _lacks_plugin(target: Target) -> bool:
 class Lowering:
     def __init__(self, program: AbstractProgram, target: Target) -> None:
         self._program, self._target = program, target
+        self._axes = program.placement.mesh.shape_tuple if program.placement else ()
+        self._stage_names = CODE_STAGES.get(target.kind, ())
         self._attached = (
             jax_devices.attached()[f"{target.device_type}:0"] if target.attached else None
         )
+
+    def compile(self, lowered: Any) -> Any:
+        """Compile for an attached device, set `stablehlo` and `compiled`, and return the result.
+
+        Only text is kept, because `Out` keeps each trace, and JAX keeps an executable for as long
+        as its lowered module lives.
+        """
+        self.stablehlo = str(lowered.as_text(debug_info=True))
+        vars(self).pop("_lowered", None)
+        with self._program.as_traced(), tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
+            executable = lowered.compile(compiler_options=compiler_options(folder))
+            # `output_shardings` raises for a program that takes a Ref.
+            specs = output_specs(executable.runtime_executable(), self._axes)
+            dumps = Dumps(Path(folder), self._stage_names)
+        self.compiled = Compiled(executable.as_text(), dumps, specs)
+        return executable
 
     @cached_property
     def stablehlo(self) -> str:
@@ -60,18 +78,16 @@ class Lowering:
 
     @cached_property
     def custom_calls(self) -> list[custom_calls.Call]:
-        module = self._lowered.compiler_ir()
-        return self._slowly("Reading Pallas kernels", lambda: custom_calls.read(module))
+        text = self.stablehlo
+        return self._slowly("Reading Pallas kernels", lambda: custom_calls.read(text))
 
     @cached_property
     def compiled(self) -> Compiled:
         """Optimized HLO, and the code under it."""
         if reason := _obstacle(self._target):
             raise Unavailable(reason)
-        placement, names = self._program.placement, CODE_STAGES.get(self._target.kind, ())
-        axes = placement.mesh.shape_tuple if placement else ()
+        placement, axes, text = self._program.placement, self._axes, self.stablehlo
         if not self._attached:
-            text = self.stablehlo
             progress.step(f"Compiling with XLA for {self._target.name}")
             result: Compiled = helper.call(
                 "kernelext.backends.jax.helper.absent_device:compile_for", text, self._target, axes
@@ -79,7 +95,7 @@ class Lowering:
             return result
         client = self._attached.device.client
         if placement and not any(device.client is client for device in placement.devices):
-            text, count, devices = self.stablehlo, placement.mesh.size, client.devices()
+            count, devices = placement.mesh.size, client.devices()
             if len(devices) < count:
                 fix = f" Before JAX starts, set `jax_num_cpu_devices` to {count}."
                 raise Unavailable(
@@ -88,20 +104,10 @@ class Lowering:
                 )
             return self._slowly(
                 "Compiling with XLA",
-                lambda: compile_on(text, devices[:count], axes, names, attached=True),
+                lambda: compile_on(text, devices[:count], axes, self._stage_names, attached=True),
             )
-        lowered, _ = self._lowered, self.stablehlo
-        # JAX keeps an executable for as long as its module, and `Out` keeps each trace.
-        vars(self).pop("_lowered", None)
-
-        def compile_and_dump() -> Compiled:
-            with tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
-                executable = lowered.compile(compiler_options=compiler_options(folder))
-                # `output_shardings` raises for a program that takes a Ref.
-                specs = output_specs(executable.runtime_executable(), axes) if axes else ()
-                return Compiled(executable.as_text(), Dumps(Path(folder), names), specs)
-
-        return self._slowly("Compiling with XLA", compile_and_dump)
+        self._slowly("Compiling with XLA", partial(self.compile, self._lowered))
+        return self.compiled
 
     @cached_property
     def _lowered(self) -> Any:

@@ -18,15 +18,17 @@ class Placement:
     def devices(self) -> tuple[Any, ...]:
         return tuple(self.mesh.devices.flat) if isinstance(self.mesh, jax.sharding.Mesh) else ()
 
-    def entered(self) -> contextlib.AbstractContextManager[Any]:
-        if self.context is None:
-            return contextlib.nullcontext()
-        is_concrete = isinstance(self.context, jax.sharding.Mesh)
-        return (set_mesh if is_concrete else jax.sharding.use_abstract_mesh)(self.context)
-
     def examples(self, avals: list[Any]) -> list[Any]:
         """An Auto axis is no part of an array's type, so the types alone would lose it."""
         return [_example(aval, given) for aval, given in zip(avals, self.inputs, strict=True)]
+
+
+def entered(placement: Placement | None) -> contextlib.AbstractContextManager[Any]:
+    """Set the mesh that the program was traced under, if any, for the length of a `with` block."""
+    if placement is None or (mesh := placement.context) is None:
+        return contextlib.nullcontext()
+    is_concrete = isinstance(mesh, jax.sharding.Mesh)
+    return (set_mesh if is_concrete else jax.sharding.use_abstract_mesh)(mesh)
 
 
 def _example(aval: Any, sharding: Any) -> Any:

@@ -6,9 +6,8 @@ import inspect
 import keyword
 import re
 import uuid
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 from unittest import mock
 
@@ -19,7 +18,7 @@ from jax._src.interpreters import mlir
 
 from kernelext.backends.jax.jaxprs import ClosedJaxpr
 from kernelext.backends.jax.xla.fingerprint import contents, fingerprint
-from kernelext.backends.jax.xla.placement import Placement
+from kernelext.backends.jax.xla.placement import Placement, entered
 from kernelext.model import Origin
 from kernelext.support.errors import Unavailable
 
@@ -63,11 +62,16 @@ class Tags:
 
 @dataclass(frozen=True)
 class AbstractProgram:
+    """An AbstractProgram is what XLA compiles: a jaxpr without its inputs' values.
+
+    One that is only run needs no labels or tags.
+    """
+
     jaxpr: Any
-    consts: list[Any]
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    tags: Tags
+    consts: list[Any]  # compiled in; if there are none, the constants are the first arguments
+    inputs: tuple[str, ...] = ()  # labels, as are the outputs
+    outputs: tuple[str, ...] = ()
+    tags: Tags = field(default_factory=Tags)
     settings: dict[str, Any] = field(default_factory=lambda: dict(jax.config.values))
     placement: Placement | None = None  # of a sharded program
 
@@ -92,16 +96,17 @@ class AbstractProgram:
             for name, state in config_states.items():
                 if name in settings and state.value != settings[name]:
                     stack.enter_context(state(settings[name]))
-            if self.placement:
-                stack.enter_context(self.placement.entered())
+            stack.enter_context(entered(self.placement))
             yield
 
-    @cached_property
-    def key(self) -> Hashable:
-        """Equal for programs that lower to the same text, tags included."""
+    def key(self, callbacks: list[Any]) -> Hashable:
+        """Return a key that is equal for programs that lower to the same text, tags included.
+
+        The program's host callbacks are no part of it. They are appended to `callbacks`.
+        """
         consts = tuple(map(contents, self.consts))
         around = self.inputs, self.tags.paths, repr(self.settings), self.placement
-        return fingerprint(self.jaxpr), consts, around
+        return fingerprint(self.jaxpr, callbacks), consts, around
 
     def tagged(self, device_kind: str | None = None, keep_frames: bool = False) -> Any:
         """The jaxpr with each equation in the name scope of its tag."""
@@ -121,21 +126,27 @@ class AbstractProgram:
 
         return map_equations(self.jaxpr, scoped)
 
-    def lower(self, platform: str, device_kind: str | None) -> Any:
-        """`device_kind` names an absent GPU for Pallas, which would ask the real one."""
-        jaxpr = self.tagged(device_kind)
-        # A hit in the persistent cache would skip the compiler, and so its dumps.
-        scope = uuid.uuid4().hex if self.settings["jax_compilation_cache_dir"] else "cell"
+    def trace(self, jaxpr: Any, arguments: Sequence[Any], **options: Any) -> Any:
+        """Trace the jaxpr, or a tagged copy, under a `jax.jit` with these options, for lowering."""
+        # A hit in the persistent cache would skip the compiler, and so the dumps that are shown.
+        must_miss = self.settings["jax_compilation_cache_dir"] and self.tags.paths
+        scope, count = uuid.uuid4().hex if must_miss else "cell", len(jaxpr.constvars)
 
         def cell(*arrays: Any) -> Any:
+            values = [*self.consts, *arrays]
             with jax.named_scope(scope):
-                return jax.core.eval_jaxpr(jaxpr, self.consts, *arrays)
+                return jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:])
 
         kind = inspect.Parameter.POSITIONAL_ONLY
-        signature = inspect.Signature([inspect.Parameter(name, kind) for name in self.parameters])
-        cell.__signature__ = signature  # type: ignore[attr-defined]
-        avals = [var.aval for var in jaxpr.invars]
-        traced = jax.jit(cell).trace(*(self.placement.examples(avals) if self.placement else avals))
+        if named := [inspect.Parameter(name, kind) for name in self.parameters]:
+            cell.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
+        return jax.jit(cell, **options).trace(*arguments)
+
+    def lower(self, platform: str, device_kind: str | None) -> Any:
+        """Lower from the inputs' types alone. `device_kind` tells Pallas about an absent GPU."""
+        avals = [var.aval for var in self.jaxpr.invars]
+        examples = self.placement.examples(avals) if self.placement else avals
+        traced = self.trace(self.tagged(device_kind), examples)
         with _without_a_client():
             return traced.lower(lowering_platforms=(platform,))
 

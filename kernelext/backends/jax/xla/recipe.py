@@ -16,8 +16,12 @@ _ONE_HOST = "The cards are taken to be in one host. Across hosts, collectives ca
 
 
 class XlaRecipe:
-    def __init__(self, program: AbstractProgram, target: Target) -> None:
-        self._program, self.target = program, target
+    """An XlaRecipe compiles when it is first asked, unless an Executable gives it a Lowering."""
+
+    def __init__(
+        self, program: AbstractProgram, target: Target, given: Lowering | None = None
+    ) -> None:
+        self._program, self.target, self._given = program, target, given
         sharded = ["collectives"] * bool(program.placement)
         self.stage_names = ("stablehlo", "hlo", *sharded, *CODE_STAGES.get(target.kind, ()))
         self.findings: list[Finding] = []
@@ -32,7 +36,7 @@ class XlaRecipe:
             terminals, mesh = self.stage("hlo").terminals, placement.mesh
             axes = ", ".join(f"{axis!r}: {size}" for axis, size in mesh.shape_tuple)
             return table(self._collectives, f"{mesh.size} devices ({axes})", terminals)
-        return self._lowering.compiled[1].whole(name, self.kernels())
+        return self._lowering.compiled.dumps.whole(name, self.kernels())
 
     def kernels(self) -> tuple[Kernel, ...]:
         tags = self._program.tags
@@ -47,7 +51,7 @@ class XlaRecipe:
             return tuple(known)
         # In HLO a Pallas kernel is an opaque call.
         pallas = {k.origins[0]: k for k in known if k.language != "library" and k.origins}
-        compiled = kernels.read(module, tags, self._lowering.compiled[1])
+        compiled = kernels.read(module, tags, self._lowering.compiled.dumps)
         return tuple(
             pallas.get(k.origins[0], k) if k.origins and "custom-call(" in k.text else k
             for k in compiled
@@ -61,7 +65,7 @@ class XlaRecipe:
 
     @cached_property
     def _lowering(self) -> Lowering:
-        lowered = lowering(self._program, self.target)
+        lowered = self._given or lowering(self._program, self.target)
         if equations := sparse.equations(self._program):
             found = sparse.products(equations, lowered, self._program, self.target)
             self.findings += dict.fromkeys(found)
@@ -69,7 +73,7 @@ class XlaRecipe:
 
     @cached_property
     def _module(self) -> hlo.Module:
-        text = self._lowering.compiled[0]
+        text = self._lowering.compiled.hlo
         if not self.target.attached and any(
             word in text for word in ("__triton", "__cublas", "__cudnn")
         ):

@@ -1,32 +1,36 @@
 """Readies a JAX cell for timing: as it is written, and as one XLA executable."""
 
 import contextlib
-import dataclasses
 import functools
 import math
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 
 from kernelext.backends.jax import devices as jax_devices
-from kernelext.backends.jax import user_caches
+from kernelext.backends.jax import tracing, user_caches
 from kernelext.backends.jax.capture import capture, unless_ref
-from kernelext.backends.jax.staging import NEEDS_VALUE, Staged, is_alive
-from kernelext.backends.jax.xla.program import frozen_inputs
+from kernelext.backends.jax.executable import Executable
+from kernelext.backends.jax.staging import (
+    NEEDS_VALUE,
+    Staged,
+    is_alive,
+    living_arrays,
+    refuse_abstract,
+)
+from kernelext.backends.jax.xla.placement import entered
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.request import Request
 from kernelext.cell.snapshot import untouched
 from kernelext.features.bench.jax import fairness, peaks, profiler
 from kernelext.features.bench.subject import Subject, starting, target_of
-from kernelext.features.trace import trace_program
 from kernelext.model import Finding, Trace
 from kernelext.model.bench import Peaks
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable, UsageError
-from kernelext.targets import devices
+from kernelext.targets import devices, table
 
 
 class Cell:
@@ -38,6 +42,7 @@ class Cell:
         try:
             self._staged, found = capture(program, request)
             self.findings += found
+            self._seen, self._abstract = tracing.read(program, self._staged, found)
             if self._staged.outputs and not request.transforms:  # else both modes run one jaxpr
                 self.findings += fairness.unused(self._staged, program)
                 self.findings += fairness.numpy_calls(program)
@@ -47,12 +52,10 @@ class Cell:
             self._obstacle = f"line {program.line_of(error)} can't be traced. {error}"
         reached = list(Reach.of(program).arrays["jax"].values())
         inputs = self._staged.inputs if self._staged else reached
-        for label, value in inputs:
-            if isinstance(value, jax.ShapeDtypeStruct):
-                raise UsageError(f"Timing needs values, and `{label}` is a ShapeDtypeStruct.")
+        refuse_abstract(inputs, "Timing needs values, and `{}` is a ShapeDtypeStruct.")
         arrays = [f for f in inputs if isinstance(f.value, jax.Array) and is_alive(f.value)]
         self._dtype = peaks.main_dtype(found.value for found in arrays)
-        self._placement = self._staged and self._staged.placement
+        self._placement = self._staged.placement if self._staged else None
         used = set().union(*(f.value.devices() for f in arrays if len(f.value.devices()) > 1))
         used |= set(self._placement.devices if self._placement else ())
         if self._placement and not self._placement.devices:
@@ -76,28 +79,23 @@ class Cell:
             jax.default_device(self._device) if self._moves else contextlib.nullcontext(),
         ):
             if mode == "compiled":
-                with self._mesh():
+                with entered(self._placement):
                     yield self._compiled()
             elif self._staged and self._request.transforms:
-                evaluate = functools.partial(_evaluate, self._staged)
-                with self._mesh(), _compile_clock() as clock:
-                    yield self._of_inputs(self._staged, lambda arguments: evaluate, clock)
+                with entered(self._placement), _compile_clock() as clock:
+                    yield self._of_inputs(self._staged.evaluate, self._inputs(), clock)
             else:
                 with _compile_clock() as clock, self._as_written(clock) as subject:
                     yield subject
 
     def trace(self) -> Trace:
-        request = dataclasses.replace(self._request, target=self._target, wants_kernels=True)
-        return trace_program(self.program, request)
+        return Trace(self._seen, self._recipe)
 
     def launch_order(self, trace: Trace) -> dict[str, list[int]]:
         return {profiler.key(kernel.name): [at] for at, kernel in enumerate(trace.kernels)}
 
     def peaks(self) -> Peaks | None:
         return None if self._is_sharded else peaks.of(self._device, self._dtype)
-
-    def _mesh(self) -> contextlib.AbstractContextManager[Any]:
-        return self._placement.entered() if self._placement else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _as_written(self, compiling: Callable[[], float]) -> Iterator[Subject]:
@@ -106,8 +104,7 @@ class Cell:
             function = program.for_inspection(
                 self._request.returns, start.reach.helpers_use, unless_ref
             )
-            values = [found.value for found in start.reach.arrays["jax"].values()]
-            values = [v for v in values if is_alive(v) and not isinstance(v, jax.ShapeDtypeStruct)]
+            values = living_arrays(start.reach)
             arguments: list[Any] = []
             lent: list[Any] = []
 
@@ -133,38 +130,29 @@ class Cell:
             yield subject
 
     def _compiled(self) -> Subject:
-        if (staged := self._staged) is None:
+        if self._staged is None:
             raise Unavailable(self._obstacle)
-        if frozen_inputs(staged.jaxpr):
-            raise Unavailable("compiled code can freeze only a Ref that it made.")
-        progress.step("Compiling with XLA")
-        seconds, memory = 0.0, None
-
-        def compile_for(arguments: list[Any]) -> Any:
-            nonlocal seconds, memory
-            start = time.perf_counter()
-            lowered = jax.jit(lambda *arrays: _evaluate(staged, *arrays)).lower(*arguments)
-            executable = progress.interruptibly(lowered.compile)
-            seconds, memory = time.perf_counter() - start, executable.memory_analysis()
-            return executable
-
-        subject = self._of_inputs(staged, compile_for, lambda: seconds)
+        arguments, target = self._inputs(), table.resolve(self._target, "jax")
+        device = self._device if self._moves else None
+        executable = Executable(self._abstract, arguments, device, target)
+        self._recipe = executable.recipe()
+        subject = self._of_inputs(executable, arguments, lambda: executable.compile_seconds)
         if self._target != "metal":
             subject.profile = functools.partial(profiler.profile, self._target == "cuda")
-        subject.peak_bytes = lambda _: _planned_bytes(memory)
+        subject.peak_bytes = lambda _: executable.planned_bytes()
         return subject
 
+    def _inputs(self) -> list[Any]:
+        assert self._staged
+        return self._lent([found.value for found in self._staged.inputs])
+
     def _of_inputs(
-        self, staged: Staged, make: Callable[[list[Any]], Any], compiling: Callable[[], float]
+        self, function: Callable[..., Any], arguments: list[Any], compiling: Callable[[], float]
     ) -> Subject:
-        arguments: list[Any] = []
-
         def reset() -> None:
-            arguments[:] = self._lent([found.value for found in staged.inputs])
+            arguments[:] = self._inputs()
 
-        reset()
-        function = make(arguments)
-        has_effects = bool(staged.jaxpr.effects)
+        has_effects = bool(self._abstract.jaxpr.effects)
         return Subject(
             lambda: function(*arguments),
             lambda outputs: _wait(outputs, has_effects),
@@ -209,10 +197,6 @@ def _compile_clock() -> Iterator[Callable[[], float]]:
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
-def _evaluate(staged: Staged, *arrays: Any) -> Any:
-    return jax.core.eval_jaxpr(staged.jaxpr, staged.consts, *arrays)
-
-
 def _are_used_up(values: list[Any]) -> bool:
     return any(isinstance(value, jax.Ref) or not is_alive(value) for value in values)
 
@@ -227,9 +211,3 @@ def _wait(outputs: Any, everything: bool) -> None:
     if everything:
         jax.block_until_ready(jax_devices.live_arrays())
         jax.effects_barrier()
-
-
-def _planned_bytes(memory: Any) -> int | None:
-    if memory is None:
-        return None
-    return int(memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes)

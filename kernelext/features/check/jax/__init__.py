@@ -12,10 +12,9 @@ from kernelext.analysis.compare import ROUNDING, Tolerance, Verdict, compare
 from kernelext.backends.jax import devices as jax_devices
 from kernelext.backends.jax import graph
 from kernelext.backends.jax.capture import capture
-from kernelext.backends.jax.executable import compiled
-from kernelext.backends.jax.staging import Staged, restage
+from kernelext.backends.jax.executable import Cache, Executable
+from kernelext.backends.jax.staging import Staged, refuse_abstract, restage
 from kernelext.backends.jax.xla.program import AbstractProgram, map_equations
-from kernelext.backends.jax.xla.recipe import XlaRecipe
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found
 from kernelext.cell.request import Request
@@ -31,21 +30,22 @@ from kernelext.targets import table
 if TYPE_CHECKING:
     from kernelext.features.check import Plan
 
+_compiled = Cache(8)
+
 
 def check(
     program: Program, request: Request, plan: "Plan", sources: Sources
 ) -> tuple[list[CheckRow], list[Finding]]:
     progress.step("Tracing")
     staged, findings = capture(program, request, with_outputs=True)
-    for label, value in staged.inputs:
-        if isinstance(value, jax.ShapeDtypeStruct):
-            raise UsageError(f"A check needs values, and `{label}` is a ShapeDtypeStruct.")
+    refuse_abstract(staged.inputs, "A check needs values, and `{}` is a ShapeDtypeStruct.")
     if (placement := staged.placement) and placement.mesh.size > 1:
         raise UsageError(
             f"This cell is sharded over {placement.mesh.size} devices, and a check's reference "
             "runs on one. Check it unsharded, or compare `%%run_on` with `%%run_on --eager`."
         )
-    abstract = graph.read(staged := _without_refs(staged), sources)[1]
+    staged = _without_refs(staged)
+    abstract = graph.read(dataclasses.replace(staged, jaxpr=_precise(staged.jaxpr)), sources)[1]
     table.resolve("cpu", "jax")  # the reference needs it, and JAX_PLATFORMS may leave it out
     cpu = jax_devices.attached()["cpu:0"].device
     arguments = jax.device_put([*staged.consts, *(found.value for found in staged.inputs)], cpu)
@@ -73,18 +73,11 @@ def _without_refs(staged: Staged) -> Staged:
     refs = {at: f.label for at, f in enumerate(staged.inputs) if isinstance(f.value, jax.Ref)}
     if not refs:
         return staged
-
-    def pure(*values: Any) -> list[Any]:
-        inputs = [jax.new_ref(value) if at in refs else value for at, value in enumerate(values)]
-        outputs = jax.core.eval_jaxpr(staged.jaxpr, staged.consts, *inputs)
-        return [*outputs, *(jax.freeze(inputs[at]) for at in refs)]
-
     inputs = [
         Found(f.label, f.value[...]) if at in refs else f for at, f in enumerate(staged.inputs)
     ]
-    return restage(
-        pure, inputs, [*staged.outputs, *(f"{label} (in place)" for label in refs.values())]
-    )
+    changed = [f"{label} (in place)" for label in refs.values()]
+    return restage(staged.evaluate_purely, inputs, [*staged.outputs, *changed])
 
 
 def _row(
@@ -95,9 +88,11 @@ def _row(
     tolerance: Tolerance,
 ) -> CheckRow:
     device = jax_devices.attached()[f"{target.device_type}:0"].device
-    verdicts = _verdicts(program.jaxpr, arguments, eager, program.outputs, device, tolerance)
+    inputs = jax.device_put(arguments[len(program.consts) :], device)
+    executable = Executable(program, inputs, device, target, _compiled)
+    verdicts = _verdicts(executable, inputs, eager, program.outputs, tolerance)
     # Apple's plugins run a program, but don't show its kernels.
-    kernels = () if target.kind == "metal" else XlaRecipe(program, target).kernels()
+    kernels = () if target.kind == "metal" else executable.recipe().kernels()
     calls = sum(kernel.calls for kernel in kernels if kernel.language == "library")
     row = CheckRow(
         target.name,
@@ -131,17 +126,14 @@ def _row(
         kernel=kernel,
         kernel_lines=tuple(sorted(lines)),
     )
-    text = script.write(program, arguments, eager, row, target, tolerance)
+    text = script.write(program, inputs, eager, row, target, tolerance)
     return dataclasses.replace(row, script=text)
 
 
 def _verdicts(
-    jaxpr: Any, arguments: list[Any], eager: Eager, labels: Any, device: Any, tolerance: Tolerance
+    executable: Executable, inputs: list[Any], eager: Eager, labels: Any, tolerance: Tolerance
 ) -> list[Verdict]:
-    there = jax.device_put(arguments, device)
-    # A GPU's default for a product is TF32, which is no fault of a kernel.
-    executable = compiled(_precise(jaxpr), device, there)[0]
-    outputs = progress.interruptibly(lambda: jax.block_until_ready(executable(*there)))
+    outputs = progress.interruptibly(lambda: jax.block_until_ready(executable(*inputs)))
     return [
         compare(label, to_array(value), at, eager, tolerance)
         for at, (label, value) in enumerate(zip(labels, outputs, strict=True))
@@ -152,6 +144,8 @@ def _first_wrong(jaxpr: Any, arguments: list[Any], device: Any, tolerance: Toler
     """The equation with which a prefix of the program goes wrong, after the calls that hold it."""
     used = {a: at for at, e in enumerate(jaxpr.eqns) for a in e.invars if isinstance(a, core.Var)}
     used |= {atom: len(jaxpr.eqns) for atom in jaxpr.outvars if isinstance(atom, core.Var)}
+    consts = jax.device_get(arguments[: len(jaxpr.constvars)])
+    there = jax.device_put(arguments[len(consts) :], device)
 
     def prefix(count: int, outputs: list[Any]) -> Any:
         names = jaxpr.debug_info.with_unknown_names()
@@ -163,9 +157,8 @@ def _first_wrong(jaxpr: Any, arguments: list[Any], device: Any, tolerance: Toler
             v for v in made if used.get(v, -1) > at and isinstance(v.aval, jax.core.ShapedArray)
         ]
         cut = prefix(at + 1, live)
-        verdicts = _verdicts(
-            cut, arguments, Eager(cut, arguments), [""] * len(live), device, tolerance
-        )
+        executable = Executable(AbstractProgram(cut, consts), there, device)
+        verdicts = _verdicts(executable, there, Eager(cut, arguments), [""] * len(live), tolerance)
         return any(verdict.message for verdict in verdicts)
 
     at = bisect.bisect_left(range(len(jaxpr.eqns)), True, key=is_wrong)
@@ -181,6 +174,7 @@ def _first_wrong(jaxpr: Any, arguments: list[Any], device: Any, tolerance: Toler
 
 
 def _precise(jaxpr: Any) -> Any:
+    """Ask for full precision in products. A GPU's default is TF32, which is no kernel's fault."""
     highest = (jax.lax.Precision.HIGHEST,) * 2
 
     def changes(eqn: Any) -> dict[str, Any]:

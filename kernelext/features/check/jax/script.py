@@ -40,15 +40,9 @@ def write(
     target: Target,
     given: Tolerance,
 ) -> str:
-    count = len(program.consts)
-
-    def cell(*arrays: Any) -> Any:
-        return jax.core.eval_jaxpr(program.jaxpr, arrays[:count], *arrays[count:])
-
     platform = {"rocm": "rocm", "metal": jax.default_backend()}.get(target.kind, target.kind)
-    lowered = (
-        jax.jit(cell, keep_unused=True).trace(*arguments).lower(lowering_platforms=(platform,))
-    )
+    traced = program.trace(program.jaxpr, arguments, keep_unused=True)
+    lowered = traced.lower(lowering_platforms=(platform,))
     inputs, outputs = list(map(to_array, arguments)), list(map(to_array, eager.values))
     # There is no eager run of StableHLO, so the script needs the real values, whatever their size.
     arrays: dict[str, Any] = {f"input{at}": each.values for at, each in enumerate(inputs)}

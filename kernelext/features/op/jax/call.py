@@ -29,20 +29,14 @@ def page(program: Program, called: str) -> Op:
     name = called.rpartition(".")[2]
     primitive = max(reversed(bound), key=lambda p: (p.name == name, p.name not in _GLUE))
     variables = staged.jaxpr.invars
-    are_refs = [isinstance(found.value, jax.Ref) for found in staged.inputs]
     shapes = [_shape(var.aval) for var in variables]
     platform = default_platform()
-
-    def call(*arrays: Any) -> Any:
-        """A Ref is made inside and read at the end, so that every transformation applies."""
-        inputs = [jax.new_ref(a) if r else a for a, r in zip(arrays, are_refs, strict=True)]
-        outputs = jax.core.eval_jaxpr(staged.jaxpr, staged.consts, *inputs)
-        return [*outputs, *(jax.freeze(a) for a, r in zip(inputs, are_refs, strict=True) if r)]
 
     def compute(stage: str) -> Stage:
         if stage == "jaxpr":
             return stages.printed(stage, staged.jaxpr)
-        return stages.compute(stage, call, shapes, platform)
+        # Every transformation applies to a function that makes its own Refs.
+        return stages.compute(stage, staged.evaluate_purely, shapes, platform)
 
     comments = [
         f"# {found.label}: {var.aval.str_short(short_dtypes=True)}"
