@@ -96,6 +96,13 @@ class Group:
 
         return self.replacing({n: wrapped(n, w) for n, w in wrappers.items()} if self else {})
 
+    def adding(
+        self, name: str, attribute: str, value: Any
+    ) -> contextlib.AbstractContextManager[Any]:
+        """Give a hook's value, such as a class, one more attribute during a `with` block."""
+        owner = getattr(*self.hooks[name].locate())
+        return mock.patch.object(owner, attribute, value, create=True)
+
 
 class Hooks:
     """All the hooks of one framework."""
