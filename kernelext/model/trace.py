@@ -91,6 +91,10 @@ class Capture:
 class Trace(Result):
     """A cell's graph, its later stages and its kernels, linked to the lines that were typed."""
 
+    # An attribute that is annotated here is saved and loaded, as a dataclass's field is.
+    opens_on: str  # the tab that its view opens on
+    times: Times | None = None  # `%%bench` measures them
+
     def __init__(self, capture: Capture, recipe: Recipe) -> None:
         self.framework = capture.framework
         self.target = recipe.target.name
@@ -108,13 +112,11 @@ class Trace(Result):
             ready=[graph],
         )
         self._capture, self._recipe = capture, recipe
-        self.times: Times | None = None  # `%%bench` measures them
         self._failures: tuple[Finding, ...] = ()
         self._advice: tuple[Finding, ...] = ()
         self._family = {self.target: self}
-        # How it displays: the first tab, the other targets at its side, and whether as plain text.
         self.opens_on = graph.name
-        self.beside: tuple[Trace, ...] = ()
+        self.beside: tuple[Trace, ...] = ()  # the other targets that are displayed with it
         self.as_text = False
 
     @cached_property

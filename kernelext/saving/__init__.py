@@ -11,8 +11,7 @@ import msgspec
 from kernelext.model import Trace
 from kernelext.saving import atomic, reading, schema, writing
 from kernelext.support.errors import UsageError
-
-__all__ = ["load", "save"]
+from kernelext.support.garbage import uncollected
 
 LIMIT = 200_000_000  # bytes: loading takes over ten times a file's size in memory
 
@@ -37,6 +36,7 @@ def save(trace: Trace, path: str | os.PathLike[str], page: Callable[[Trace, str]
         raise UsageError(f"Can't save {path}: {error.strerror or error}.") from None
 
 
+@uncollected()
 def load(path: str | os.PathLike[str]) -> Trace:
     """Open a trace that `Trace.save` wrote as JSON. It needs no framework, and runs no code."""
     file = _path(path)
@@ -79,7 +79,7 @@ def _parse(data: bytes) -> Any:
         raise ValueError("it is not a kernelext trace: it isn't readable as JSON") from None
 
 
-def _records(document: Any) -> schema.File:
+def _records(document: Any) -> Any:
     if isinstance(document, dict) and "nbformat" in document:
         raise ValueError("it is a notebook, not a kernelext trace. Write one with Trace.save")
     if not isinstance(document, dict) or document.get("format") != schema.FORMAT:
@@ -92,4 +92,4 @@ def _records(document: Any) -> schema.File:
             f"it is in a newer format, version {version}, and this kernelext reads up to version "
             f"{schema.VERSION}. Upgrade kernelext"
         )
-    return msgspec.convert(document, schema.File)
+    return schema.validate(document)

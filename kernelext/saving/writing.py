@@ -1,126 +1,104 @@
-"""What a trace has computed so far, as the records of a file."""
+"""This module writes what a trace has computed so far as JSON, in the form that `schema` gives."""
 
+import dataclasses
 import json
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
-from kernelext.model import Kernel, Stage, Trace
-from kernelext.model.collectives import CollectivesStage
-from kernelext.model.costs import Costs
-from kernelext.model.lazy import LazyStage
-from kernelext.model.saved import SavedStage
-from kernelext.model.source import origin_ids
-from kernelext.model.stage import Links
+from kernelext.model import Capture, Finding, Kernel, Links, Origin, Stage, Stages, Trace
+from kernelext.model.costs import Costs, Memory
 from kernelext.saving import schema
 from kernelext.support.version import __version__
 
 
 def trace_json(trace: Trace) -> str:
-    reached = trace.reached
-    keys = {each: key for key, each in reached.items()}
-    file = schema.File(
+    keys = {each: key for key, each in trace.reached.items()}
+    file = _record(
+        Capture,
+        trace._capture,
         format=schema.FORMAT,
         version=schema.VERSION,
         written_by=__version__,
-        framework=trace.framework,
-        inputs=trace.inputs,
         sparse_inputs=tuple(trace.layouts),
-        sources=tuple(schema.Source(**vars(source)) for source in trace.sources),
-        origins=tuple(origin.places for origin in trace.origins),
-        first_stage=_stage(trace.stages[next(iter(trace.stages))]),
+        origins=[origin.places for origin in trace.origins],
+        first_stage=trace.stages[next(iter(trace.stages))],
         target_names=trace.targets,
         target=keys[trace],
-        targets={key: _target(each, keys) for key, each in reached.items()},
+        targets={key: _target(each, keys) for each, key in keys.items()},
     )
-    return json.dumps(msgspec.to_builtins(file), separators=(",", ":")) + "\n"
+    file = {name: file[name] for name in ("format", "version")} | file  # first, for a reader
+    return json.dumps(file, default=_encode, separators=(",", ":")) + "\n"
 
 
-def _target(trace: Trace, keys: dict[Trace, str]) -> schema.Target:
+def _target(trace: Trace, keys: dict[Trace, str]) -> dict[str, Any]:
     _, *names = trace.stages
-    stages = {name: trace.stages[name] for name in names if name in trace.stages.computed}
-    graph: schema.Stage | str | None = None
+    stages = _computed(trace.stages, names)
+    graph: Stage | str | None = None
     if trace.has_kernel_graph:
         same = (name for name, stage in stages.items() if stage == trace.kernel_graph)
-        graph = next(same, None) or _stage(trace.kernel_graph)
-    costs = trace.ready_costs()
-    return schema.Target(
+        graph = next(same, trace.kernel_graph)
+    return _record(
+        Trace,
+        trace,
         name=trace.target,
         title=trace.target_title,
-        attached=trace.attached,
-        opens_on=trace.opens_on,
-        beside=tuple(keys[each] for each in trace.beside),
-        findings=tuple(schema.Finding(f.kind, f.line, f.message) for f in trace.findings),
-        stage_names=tuple(names),
-        stages={name: _stage(stage) for name, stage in stages.items()},
-        kernels=tuple(map(_kernel, trace.kernels)) if trace.has_kernels else None,
+        beside=[keys[each] for each in trace.beside],
+        stage_names=names,
+        stages=stages,
+        kernels=trace.kernels if trace.has_kernels else None,
         kernel_graph=graph,
-        costs=_costs(costs) if costs else None,
-        times=schema.Times(**vars(trace.times)) if trace.times else None,
+        costs=trace.ready_costs(),
     )
 
 
-def _stage(stage: Stage) -> schema.Stage:
-    record = schema.Stage(
-        name=stage.name,
-        language=stage.language,
-        text=stage.text,
-        links=_runs(stage.links),
-        nodes=_each(schema.Node, stage.nodes),
-        terminals=_each(schema.Node, stage.terminals),
-        resources=schema.Resources(**vars(stage.resources)) if stage.resources else None,
-    )
-    if isinstance(stage, SavedStage):
-        record.saved = _each(schema.Array, stage.values)
-    elif isinstance(stage, CollectivesStage):
-        record.collectives = _each(schema.Collective, stage.values)
-    elif isinstance(stage, LazyStage):
-        record.lazy_graphs = tuple(schema.LazyGraph(**vars(graph)) for graph in stage.graphs)
+def _encode(value: Any) -> Any:
+    """Return the stored form of a value that `json` can't write by itself."""
+    match value:
+        case Origin():
+            return value.id
+        case Stage():
+            added = {
+                key: getattr(value, attribute)
+                for key, (subclass, attribute) in schema.STAGE_KINDS.items()
+                if isinstance(value, subclass)
+            }
+            return _record(Stage, value, links=_runs(value.links), **added)
+        case Kernel():
+            names = list(value.stages)
+            stages = _computed(value.stages, names)
+            return _record(
+                Kernel, value, links=_runs(value.links), stage_names=names, stages=stages
+            )
+        case Costs():
+            return _record(Costs, value, work=list(value.work.items()))
+        case Memory():
+            return _record(Memory, value, curve=list(zip(value.curve, value.origins, strict=True)))
+        case Finding():  # a subclass is saved as a plain Finding
+            return _record(Finding, value)
+    if dataclasses.is_dataclass(value):
+        return _record(type(value), value)
+    return msgspec.to_builtins(value)
+
+
+def _record(kind: type, value: Any, /, **given: Any) -> dict[str, Any]:
+    """Return the stored fields, from `given` or else from `value`, less those at their default."""
+    record = {}
+    for name, (_, default) in schema.fields(kind).items():
+        each = given[name] if name in given else getattr(value, name, default)
+        if each != default:
+            record[name] = each
     return record
 
 
-def _kernel(kernel: Kernel) -> schema.Kernel:
-    stages = kernel.stages
-    changed: dict[str, Any] = {
-        "links": _runs(kernel.links),
-        "origins": origin_ids(kernel.origins),
-        "launch": kernel.launch and schema.Launch(**vars(kernel.launch)),
-        "stage_names": tuple(stages),
-        "stages": {name: _stage(stages[name]) for name in stages if name in stages.computed},
-    }
-    return schema.Kernel(**vars(kernel) | changed)
+def _computed(stages: Stages, names: list[str]) -> dict[str, Stage]:
+    return {name: stages[name] for name in names if name in stages.computed}
 
 
-def _costs(costs: Costs) -> schema.Costs:
-    memory = costs.memory
-    return schema.Costs(
-        flops=costs.flops,
-        nbytes=costs.nbytes,
-        lines=_each(schema.LineCost, costs.lines),
-        uncounted=costs.uncounted,
-        memory=schema.Memory(
-            peak=memory.peak,
-            line=memory.line,
-            inputs=memory.inputs,
-            alive=_each(schema.Array, memory.alive),
-            curve=tuple(zip(memory.curve, map(origin_ids, memory.origins), strict=True)),
-        ),
-        work=tuple(costs.work.items()),
-    )
-
-
-def _runs(links: Links) -> tuple[tuple[int, int, schema.Origins], ...]:
-    """Machine code has thousands of lines in a row with the same origins."""
-    runs: list[tuple[int, int, schema.Origins]] = []
+def _runs(links: Links) -> schema.Runs:
+    """Merge consecutive lines that have the same origins, as thousands do in machine code."""
+    runs: list[tuple[int, int, tuple[Origin, ...]]] = []
     for line in sorted(links):
-        if links.get(line - 1) == links[line]:
-            runs[-1] = runs[-1][0], line, runs[-1][2]
-        else:
-            runs.append((line, line, origin_ids(links[line])))
+        first = runs.pop()[0] if links.get(line - 1) == links[line] else line
+        runs.append((first, line, links[line]))
     return tuple(runs)
-
-
-def _each(record: type, values: Iterable[Any]) -> tuple[Any, ...]:
-    """For values whose fields are named as the record's are, and include `origins`."""
-    return tuple(record(**vars(value) | {"origins": origin_ids(value.origins)}) for value in values)

@@ -13,6 +13,7 @@ from kernelext import saving
 from kernelext.support.errors import UsageError
 
 GOOD = Path(__file__).with_name("version1") / "jax.json"
+STAGE = {"name": "x", "language": "", "text": "", "links": [], "nodes": [], "terminals": []}
 both_forms = pytest.mark.parametrize("name", ["x.json", "x.html"])
 
 
@@ -162,7 +163,12 @@ def test_our_own_page(tmp_path):
             7,
             r"Expected `str`, got `int` - at `\$.first_stage.nodes\[1\].op",
         ),
-        ("first_stage nodes 1 opp", "sin", "unknown field `opp`"),
+        ("first_stage nodes 1", {"id": 9, "opp": "sin"}, "missing required field `op`"),
+        ("first_stage nodes 1 id", -1, ">= 0"),
+        ("first_stage nodes 1 origins", [True], "Expected `int`"),
+        ("first_stage nodes 1 inputs", [[0, -1]], "a negative output"),
+        ("targets cpu costs lines 0 origins", [99], "a cost refers to origin 99"),
+        ("targets cpu kernels 0 stages", {"x": STAGE}, "refers to stage name 'x'"),
         ("first_stage nodes 1 origins", [99], "stage 'jaxpr' refers to origin 99"),
         ("first_stage nodes 1 origins", [-1], ">= 0"),
         ("first_stage nodes 1 inputs", [[99, 0]], "refers to node 99"),
