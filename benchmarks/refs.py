@@ -16,8 +16,8 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 
 import kernelext
+from kernelext.views.messages import pack
 from kernelext.views.refs import static, widget
-from kernelext.views.trace.messages import pack
 
 CELL = """%%refs
 counts = jax.new_ref(jnp.zeros((1000, 1000), int))

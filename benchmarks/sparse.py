@@ -15,9 +15,9 @@ import scipy.sparse
 
 import kernelext
 from kernelext.views.answering import STATIC
+from kernelext.views.messages import pack
 from kernelext.views.sparse import answers
 from kernelext.views.sparse.static import layout_html
-from kernelext.views.trace.messages import pack
 
 
 def banded(n):

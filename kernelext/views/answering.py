@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import msgspec
 import traitlets
 
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable
-from kernelext.views.trace.messages import Json, pack
+from kernelext.views.messages import Reply, pack
 from kernelext.views.widget import STATIC, View
 
 __all__ = ["STATIC", "Answering"]
@@ -19,13 +21,13 @@ class Answering(View):
 
     payload = traitlets.Bytes().tag(sync=True)
 
-    def __init__(self, payload: Json, mark: str) -> None:
+    def __init__(self, payload: object, mark: str) -> None:
         self._pending: dict[str, threading.Event] = {}
         super().__init__(payload=pack(payload), mark=mark)
         self.on_msg(self._receive)
 
-    def compute(self, want: Sequence[Any], extras: Json) -> Any:
-        """What it puts in `extras` goes with the reply, even with an error."""
+    def compute(self, want: Sequence[Any], reply: Reply) -> object:
+        """Return the answer to a request. What this sets on `reply` is sent even if it raises."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -33,11 +35,11 @@ class Answering(View):
             cancelled.set()
         super().close()
 
-    def _receive(self, _widget: object, message: Json, _buffers: object) -> None:
+    def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
         request = message["id"]
         if "want" in message:
             self._pending[request] = threading.Event()
-            self.send({"id": request, "step": "Starting"})
+            self._report(request, "Starting")
             # On a thread, so that the kernel stays free to hear Stop and to run cells.
             work = threading.Thread(target=self._answer, args=(request, message["want"]))
             work.daemon = True
@@ -45,21 +47,20 @@ class Answering(View):
         elif cancelled := self._pending.get(request):
             cancelled.set()
 
-    def _answer(self, request: str, want: Sequence[Any]) -> None:
-        def on_step(step: str) -> None:
-            self.send({"id": request, "step": step})
+    def _report(self, request: str, step: str) -> None:
+        self.send(msgspec.to_builtins(Reply(request, step)))
 
-        buffers = []
-        extras: Json = {}
-        outcome: Json = {"done": True}
+    def _answer(self, request: str, want: Sequence[Any]) -> None:
+        reply, buffers = Reply(request), []
         try:
-            with progress.watching(on_step, self._pending[request]):
-                buffers.append(pack(self.compute(want, extras)))
+            with progress.watching(partial(self._report, request), self._pending[request]):
+                buffers.append(pack(self.compute(want, reply)))
+            reply.done = True
         except KeyboardInterrupt:
-            outcome = {"error": "Stopped."}
+            reply.error = "Stopped."
         except Unavailable as error:
-            outcome = {"error": str(error)}
+            reply.error = str(error)
         except Exception as error:
-            outcome = {"error": f"{type(error).__name__}: {error}"}
+            reply.error = f"{type(error).__name__}: {error}"
         del self._pending[request]
-        self.send({"id": request, **outcome, **extras}, buffers)
+        self.send(msgspec.to_builtins(reply), buffers)

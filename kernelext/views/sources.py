@@ -1,24 +1,24 @@
 """The user's code, with each line in its colour: for a widget, and as static HTML."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
 from html import escape
 
 from kernelext.model import Place, Source
 from kernelext.model.source import CELL
+from kernelext.views import messages
 from kernelext.views.code import code_row
 from kernelext.views.colours import Colours
 from kernelext.views.highlight import source_spans
-from kernelext.views.trace.messages import Json
 
 
-def sources_payload(sources: Iterable[Source], colours: Colours) -> list[Json]:
+def sources_payload(sources: Iterable[Source], colours: Colours) -> list[messages.Source]:
     return [
-        {
-            **asdict(source),
-            "spans": source_spans(text for _, text in source.lines),
-            "colours": [colours.get(Place(index, number)) for number, _ in source.lines],
-        }
+        messages.Source(
+            source.label,
+            source.lines,
+            source_spans(text for _, text in source.lines),
+            [colours.get(Place(index, number)) for number, _ in source.lines],
+        )
         for index, source in enumerate(sources)
     ]
 

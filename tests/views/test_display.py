@@ -1,7 +1,7 @@
 """What a result shows in a terminal and in a notebook."""
 
+import gzip
 import html
-import json
 import re
 import subprocess
 import sys
@@ -20,6 +20,7 @@ from kernelext.model import (
 from kernelext.support import progress
 from kernelext.views import highlight, live, outputs, registry, ticker
 from kernelext.views.live import close_all
+from kernelext.views.messages import pack
 from kernelext.views.registry import display
 from kernelext.views.ticker import progress_line
 from kernelext.views.trace.payload import trace_payload
@@ -85,9 +86,9 @@ def test_text_puts_findings_at_their_lines_and_cell_lines_in_the_gutter(capsys):
 def test_kernels_open_only_once_computed(capsys):
     trace = make_trace()
     trace.opens_on = "kernels"
-    assert trace_payload(trace)["columns"][0]["opens_on"] == "jaxpr"
+    assert trace_payload(trace).columns[0].opens_on == "jaxpr"
     assert len(trace.kernels) == 1
-    assert trace_payload(trace)["columns"][0]["opens_on"] == "kernels"
+    assert trace_payload(trace).columns[0].opens_on == "kernels"
     display(trace)
     assert " 2,4 |   y = sin(x) + 1;" in capsys.readouterr().out
 
@@ -102,9 +103,9 @@ def test_static_forms_show_every_target_and_each_finding_once(form):
 
 def test_the_first_view_has_every_target_and_the_first_stage_once():
     payload = trace_payload(side_by_side())
-    columns = [(c["name"], c["attached"], len(c["kernels"])) for c in payload["columns"]]
+    columns = [(c.name, c.attached, len(c.kernels)) for c in payload.columns]
     assert columns == [("cpu", True, 1), ("h100", False, 1)]
-    assert json.dumps(payload).count("b = sin a") == 1
+    assert gzip.decompress(pack(payload)).count(b"b = sin a") == 1
 
 
 def test_a_notebook_gets_the_static_view_then_the_widget_and_no_stage_is_computed(notebook):
@@ -154,7 +155,7 @@ def test_without_cell_ids_the_oldest_widgets_close(notebook):
 
 
 def test_only_lines_that_wrote_an_operation_get_a_colour():
-    cell, helper = (source["colours"] for source in trace_payload(make_trace())["sources"])
+    cell, helper = (source.colours for source in trace_payload(make_trace()).sources)
     assert [bool(colour) for colour in cell + helper] == [True, False, False, False, True]
     assert cell[0] != helper[1]
 

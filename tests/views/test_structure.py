@@ -1,5 +1,7 @@
 """What the views make of a model's hierarchy, on real traces."""
 
+import gzip
+import json
 import re
 
 import jax
@@ -9,9 +11,10 @@ import workloads
 from made_up import make_trace
 
 import kernelext
+from kernelext.views.messages import pack
 from kernelext.views.trace import payload
 from kernelext.views.trace.outline import outline
-from kernelext.views.trace.regroup import rehomed
+from kernelext.views.trace.regroup import regrouped
 from kernelext.views.trace.static import static_html
 
 
@@ -93,7 +96,7 @@ def test_the_outline_folds_only_what_is_alike():
 
 def test_hlo_is_sorted_into_the_users_layers(gradient):
     hlo = gradient.stages["hlo"]
-    moved = rehomed(hlo, gradient.stages["jaxpr"])
+    moved = regrouped(hlo, gradient.stages["jaxpr"])
     layers = {o.id: layer_of(node) for node in gradient.stages["jaxpr"].nodes for o in node.origins}
     products = [node for node in moved.nodes if node.op == "dot"]
     assert {layer_of(node) for node in products} == {"block", "block #2", "block #3"}
@@ -128,7 +131,7 @@ def test_the_outline_keeps_markup_as_text():
 
 def test_a_graph_past_the_limit_is_sent_as_text_alone(monkeypatch):
     monkeypatch.setattr(payload, "MOST_NODES", 1)
-    graph = payload.trace_payload(make_trace())["graph"]
+    graph = json.loads(gzip.decompress(pack(payload.trace_payload(make_trace()))))["graph"]
     assert graph["refused"].startswith("2 operations are too many to draw: the limit is 1.")
     assert (graph["nodes"], graph["links"]) == ([], {"1": [0], "2": [1]})
 

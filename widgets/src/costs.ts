@@ -3,21 +3,8 @@
 import { el } from "./dom";
 import { bytes, count, metric, operation, value } from "./format";
 import type { Origins } from "./links";
-import type { Value } from "./messages";
+import type { Costs } from "./messages";
 import type { Context, Pane } from "./pane";
-
-export interface Costs {
-  flops: number;
-  nbytes: number;
-  uncounted: string[];
-  lines: [line: number | null, flops: number, nbytes: number, origins: Origins][];
-  peak: number;
-  line: number | null;
-  inputs: number;
-  curve: [nbytes: number, origins: Origins][];
-  arrays: number;
-  alive: [name: string, type: Value, nbytes: number | null, origins: Origins][];
-}
 
 export function costsPane({ links }: Context, costs: Costs): Pane {
   const linked = new Map<HTMLElement, Origins>();

@@ -1,7 +1,21 @@
-// What kernelext/views/payload.py sends for a trace.
+// Generated from kernelext/views/messages.py and kernelext/views/trace/messages.py.
+// Don't edit this file. To renew it, run: python scripts/generate_messages.py
 
-export type Place = [source: number, line: number];
-export type Value = [shape: (number | string)[], dtype: string];
+export type Links = Record<number, number[]>;
+
+export interface Finding {
+  kind: string;
+  line: number | null;
+  message: string;
+}
+
+export interface Reply {
+  id: string;
+  step?: string;
+  done?: boolean;
+  error?: string;
+  findings?: Finding[];
+}
 
 export interface Source {
   label: string;
@@ -10,47 +24,40 @@ export interface Source {
   colours: (string | null)[];
 }
 
-export interface Finding {
-  kind: string;
-  line: number | null;
-  message: string;
+export interface Listing {
+  name: string;
+  language: string;
+  text: string;
+  links: Links;
+  spans: string[];
+  folds: [number, number][];
 }
+
+export type Edge = [node: number, output: number];
+
+export type Value = [shape: (number | string)[], dtype: string];
 
 export interface GraphNode {
   id: number;
   op: string;
   name?: string;
-  inputs?: [node: number, output: number][];
+  inputs?: Edge[];
   outputs?: Value[];
   group?: string[];
   origins?: number[];
   text_line?: number;
   details?: [string, string][];
   opens?: string;
-  /** A sparse input's format. Its outputs are its buffers. */
   layout?: string;
   sharding?: string;
   flops?: number;
   nbytes?: number;
-  /** How often the loops around it run it, if that is known and isn't once. */
   runs?: number;
   backward?: boolean;
-  /** What it does to `ref` at `index`, or else to the outside world. */
   effect?: string;
   ref?: string;
   index?: string;
-  /** The nodes whose effects must come first. */
   after?: number[];
-}
-
-export interface Listing {
-  name: string;
-  language: string;
-  text: string;
-  spans: string[];
-  links: Record<string, number[]>;
-  /** Runs of boilerplate, as the first and last line. */
-  folds: [number, number][];
 }
 
 export interface Resources {
@@ -59,6 +66,22 @@ export interface Resources {
   shared_bytes: number;
 }
 
+export interface Stage {
+  name: string;
+  language: string;
+  text: string;
+  links: Links;
+  spans: string[];
+  folds: [number, number][];
+  nodes: GraphNode[];
+  terminals: GraphNode[];
+  resources: Resources | null;
+  refused?: string;
+  launches?: [string[], number][];
+}
+
+export type Stages = Record<string, Stage | null>;
+
 export interface Launch {
   grid: number[];
   group: number[] | null;
@@ -66,20 +89,13 @@ export interface Launch {
   candidates: number;
 }
 
-export interface Stage extends Listing {
-  nodes: GraphNode[];
-  terminals: GraphNode[];
-  resources: Resources | null;
-  /** Why its nodes were left out. */
-  refused?: string;
-  /** In a kernel graph: the group of each launch, and its kernel's index. */
-  launches?: [group: string[], kernel: number][];
-}
-
-/** In order, with null for a stage that the kernel has yet to compute. */
-export type Stages = Record<string, Stage | null>;
-
-export interface Kernel extends Listing {
+export interface Kernel {
+  name: string;
+  language: string;
+  text: string;
+  links: Links;
+  spans: string[];
+  folds: [number, number][];
   origins: number[];
   ops: string[];
   backward: boolean;
@@ -87,37 +103,47 @@ export interface Kernel extends Listing {
   bytes_read: number | null;
   bytes_written: number | null;
   flops: number | null;
-  /** Measured, for all of its calls. */
-  seconds?: number;
   launch: Launch | null;
   stages: Stages;
 }
 
-/** All that differs between targets. Answers from the kernel are kept here as they arrive. */
+export interface Times {
+  kernels: number[];
+  unattributed: number;
+}
+
 export interface Target {
   name: string;
   title: string;
   attached: boolean;
   opens_on: string;
   findings: Finding[];
-  stages: Stages;
   kernels: Kernel[] | null;
-  kernelGraph?: Stage;
-  times: { kernels: number[]; unattributed: number } | null;
+  stages: Stages;
+  times: Times | null;
 }
+
+export type Place = [source: number, line: number];
 
 export interface Trace {
   framework: string;
   targets: string[];
   sources: Source[];
-  origins: Place[][];
-  /** Measured seconds, by origin. */
   heat: Record<number, number> | null;
+  origins: Place[][];
   graph: Stage;
   columns: Target[];
 }
 
-export function unpack<T>(gzipped: DataView): Promise<T> {
-  const stream = new Blob([gzipped as DataView<ArrayBuffer>]).stream();
-  return new Response(stream.pipeThrough(new DecompressionStream("gzip"))).json();
+export interface Costs {
+  flops: number;
+  nbytes: number;
+  uncounted: string[];
+  lines: [number | null, number, number, number[]][];
+  peak: number;
+  line: number | null;
+  inputs: number;
+  curve: [number, number[]][];
+  arrays: number;
+  alive: [string, Value, number | null, number[]][];
 }

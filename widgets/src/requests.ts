@@ -1,17 +1,11 @@
 // Asks the kernel, over the widget's comm, for what the first view didn't include.
 
 import type { AnyModel } from "@anywidget/types";
-import { type Finding, unpack } from "./messages";
+import type { Finding, Reply } from "./messages";
+import { unpack } from "./unpack";
 
 /** In the explorer, one that starts with a target's name brings back that target's findings. */
 export type Path = (string | number)[];
-
-interface Reply {
-  id: string;
-  step?: string;
-  error?: string;
-  findings?: Finding[];
-}
 
 const NO_KERNEL = "The kernel that made this trace is gone. Run the cell again to compute this.";
 

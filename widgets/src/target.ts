@@ -1,14 +1,25 @@
 // One target's tabs, and the pane behind each.
 
-import { type Costs, costsPane } from "./costs";
+import { costsPane } from "./costs";
 import { onDemand } from "./demand";
 import { Tabs } from "./dom";
 import { GraphPane } from "./graph/view";
 import { KernelsPane } from "./kernels";
-import type { Stage, Target } from "./messages";
+import type { Costs, Stage, Target } from "./messages";
 import { type Context, Deck, notice, type Pane } from "./pane";
 import { type Form, StagePane } from "./stage";
 import { TextPane } from "./text";
+
+// What the browser adds to the messages that it keeps.
+declare module "./messages" {
+  interface Kernel {
+    /** The measured time of all of its calls. */
+    seconds?: number;
+  }
+  interface Target {
+    kernelGraph?: Stage;
+  }
+}
 
 /** What a column is looking at, which it carries from one target to the next. */
 export interface View {

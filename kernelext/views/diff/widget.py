@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import traitlets
@@ -10,20 +9,21 @@ import traitlets
 from kernelext.analysis.diff.operands import result_text
 from kernelext.analysis.diff.text import Span, compare_text, edited_words
 from kernelext.model import Kernel, Node
-from kernelext.model.diff import Diff, LinePair
+from kernelext.model.diff import Diff, Difference, LinePair
 from kernelext.support.wording import clip
 from kernelext.views.answering import STATIC, Answering
 from kernelext.views.diff import folds, words
+from kernelext.views.diff.messages import CodeLine, CodePair, Comparison, Item, Pair, Row, Tab
 from kernelext.views.diff.static import diff_html
 from kernelext.views.highlight import Highlighter, language_of
-from kernelext.views.trace.messages import Json
+from kernelext.views.messages import Reply
 from kernelext.views.widget import check_index
 
 MOST_ROWS = 200  # in one answer
 _FEW, _FEW_KERNELS = 24, 8  # a list this short fits the view, so it isn't folded
 _MOST_COLUMNS = 400
 
-Rows = tuple[Sequence[Any], Callable[[Any], Json]]  # pairs, and how one is sent
+Rows = tuple[Sequence[Any], Callable[[int, Any], Row]]  # pairs, and what makes a row of one
 
 
 class DiffView(Answering):
@@ -35,7 +35,7 @@ class DiffView(Answering):
         self.static = lambda: diff_html(diff)
         super().__init__(self._lists.opening(), mark)
 
-    def check(self, selection: Json) -> None:
+    def check(self, selection: dict[str, Any]) -> None:
         pairs = {"operation": self._diff.operations, "kernel": self._diff.kernels or ()}
         if selection.get("kind") not in [*pairs]:
             raise traitlets.TraitError(
@@ -43,7 +43,7 @@ class DiffView(Answering):
             )
         check_index(selection, "index", len(pairs[selection["kind"]]))
 
-    def compute(self, want: Sequence[Any], extras: Json) -> Any:
+    def compute(self, want: Sequence[Any], reply: Reply) -> list[Row]:
         """`[list]` for its first view, or `[list, start, stop]` to open a fold."""
         name, *span = want
         return self._lists.rows(name, range(*span) if span else None)
@@ -58,28 +58,19 @@ class _Lists:
         self._highlighter = Highlighter()
         self._list = functools.lru_cache(8)(self._named)
 
-    def opening(self) -> Json:
+    def opening(self) -> Comparison:
         diff = self._diff
         lists = [("operation", "Operations"), *[("kernel", "Kernels")] * (diff.kernels is not None)]
         lists += [("stage", diff.text.after.name)] if diff.text else []
-        return {
-            "sides": [[side.label, words.target(side)] for side in (diff.before, diff.after)],
-            "stages": diff.stages,
-            "figures": words.figures(diff),
-            "findings": list(map(asdict, diff.findings)),
-            "lists": [
-                {
-                    "name": name,
-                    "title": title,
-                    "counts": words.counts(self._list(name)[0]),
-                    "rows": self.rows(name, None),
-                }
-                for name, title in lists
-            ],
-        }
+        tabs = [
+            Tab(name, title, words.counts(self._list(name)[0]), self.rows(name, None))
+            for name, title in lists
+        ]
+        sides = [(side.label, words.target(side)) for side in (diff.before, diff.after)]
+        return Comparison(sides, diff.stages, words.figures(diff), diff.findings, tabs)
 
-    def rows(self, name: str | int, span: range | None) -> list[Json]:
-        pairs, send = self._list(name)
+    def rows(self, name: str | int, span: range | None) -> list[Row]:
+        pairs, row = self._list(name)
         everything = range(len(pairs))
         if len(pairs) <= (_FEW_KERNELS if name == "kernel" else _FEW):
             chosen: Iterable[int | folds.Fold] = everything
@@ -87,12 +78,7 @@ class _Lists:
             chosen = folds.folded(pairs, everything, MOST_ROWS)
         else:
             chosen = folds.opened(pairs, span or everything, MOST_ROWS)
-        return [
-            {"fold": at}
-            if isinstance(at, folds.Fold)
-            else {"index": at, "status": pairs[at].status, **send(pairs[at])}
-            for at in chosen
-        ]
+        return [at if isinstance(at, folds.Fold) else row(at, pairs[at]) for at in chosen]
 
     def _named(self, name: str | int) -> Rows:
         diff = self._diff
@@ -106,47 +92,41 @@ class _Lists:
         assert diff.text
         return diff.text.lines, _code(diff.text.before, diff.text.after)
 
-    def _pair(self, describe: Callable[[Any, int], Json], pair: Any) -> Json:
-        return {
-            "sides": [
-                each and describe(each, at) for at, each in enumerate((pair.before, pair.after))
-            ],
-            "differences": [[clip(part, _MOST_COLUMNS) for part in d] for d in pair.differences],
-            "lines": pair.lines,
-        }
+    def _pair(self, describe: Callable[[Any, int], Item], index: int, pair: Any) -> Pair:
+        sides = [each and describe(each, at) for at, each in enumerate((pair.before, pair.after))]
+        clipped = [Difference(*(clip(part, _MOST_COLUMNS) for part in d)) for d in pair.differences]
+        return Pair(index, pair.status, sides, clipped, pair.lines)
 
-    def _operation(self, node: Node, side: int) -> Json:
-        described = {"name": node.op, "note": clip(result_text(node.outputs), _MOST_COLUMNS)}
+    def _operation(self, node: Node, side: int) -> Item:
+        note = clip(result_text(node.outputs), _MOST_COLUMNS)
         where, line = self._sources[side].at(at) if (at := words.place(node)) else ("", "")
         line = clip(line, _MOST_COLUMNS)
-        return described | {
-            "source": [where, line, *self._highlighter.spans("python", [line])],
-            "path": words.path(node),
-        }
+        [spans] = self._highlighter.spans("python", [line])
+        return Item(node.op, note, source=(where, line, spans), path=words.path(node))
 
-    def _kernel(self, kernel: Kernel, side: int) -> Json:
+    def _kernel(self, kernel: Kernel, side: int) -> Item:
         tags = [kernel.language, *["backward"] * kernel.backward]
         tags += [f"×{kernel.calls}"] * (kernel.calls > 1)  # noqa: RUF001
         lines = f"line {', '.join(map(str, kernel.lines))}" * bool(kernel.lines)
         note = " · ".join(filter(None, [lines, ", ".join(kernel.ops)]))
-        return {"name": kernel.name, "note": clip(note, _MOST_COLUMNS), "tags": tags}
+        return Item(kernel.name, clip(note, _MOST_COLUMNS), tags)
 
 
-def _code(*listings: Any) -> Callable[[LinePair], Json]:
+def _code(*listings: Any) -> Callable[[int, LinePair], CodePair]:
+    """Return a function that makes a row from a pair of lines of these two listings."""
     highlighter = Highlighter()
 
-    def line(side: int, number: int, shown: str, edits: list[Span]) -> list[Any]:
-        return [number, shown, *highlighter.spans(language_of(listings[side]), [shown]), edits]
+    def line(side: int, number: int, shown: str, edits: list[Span]) -> CodeLine:
+        [spans] = highlighter.spans(language_of(listings[side]), [shown])
+        return number, shown, spans, edits
 
-    def send(pair: LinePair) -> Json:
+    def row(index: int, pair: LinePair) -> CodePair:
         lines = pair.before, pair.after
         texts = [clip(each.text, _MOST_COLUMNS) if each else "" for each in lines]
         edits = edited_words(*texts) if pair.status == "changed" else ([], [])
-        return {
-            "code": [
-                each and line(side, each.number, texts[side], edits[side])
-                for side, each in enumerate(lines)
-            ]
-        }
+        code = [
+            each and line(at, each.number, texts[at], edits[at]) for at, each in enumerate(lines)
+        ]
+        return CodePair(index, pair.status, code)
 
-    return send
+    return row

@@ -2,16 +2,16 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 
 from kernelext.model import Stage, Trace
 from kernelext.model.op import Op
 from kernelext.views.boilerplate import folds
 from kernelext.views.highlight import Highlighter, source_spans
+from kernelext.views.messages import Listing
+from kernelext.views.op.messages import Handling, Page, Rule, Sample, Shown
 from kernelext.views.op.prose import blocks
 from kernelext.views.op.text import kind_of
-from kernelext.views.trace.messages import Json
 
 
 class Pages:
@@ -20,7 +20,7 @@ class Pages:
     def __init__(self) -> None:
         self._opened: dict[str, Op] = {}
 
-    def keep(self, op: Op) -> Json:
+    def keep(self, op: Op) -> Page:
         self._opened[op.name] = op
         return _page(op)
 
@@ -31,12 +31,12 @@ class Pages:
         inductor = ["Inductor"] * bool("inductor" in op.pending or op.inductor)
         return ["overview"] * bool(op.rules) + [*op.rules, *inductor, *op.stages]
 
-    def of_node(self, trace: Trace, op: str, stage: str, origins: Sequence[int]) -> Json:
+    def of_node(self, trace: Trace, op: str, stage: str, origins: Sequence[int]) -> Page:
         from kernelext.features.op import nodes, notebook
 
         return self.keep(nodes.page(trace, op, stage, origins, notebook()))
 
-    def answer(self, want: Sequence[Any]) -> Any:
+    def answer(self, want: Sequence[Any]) -> object:
         """A page's name, alone or followed by `"sample"`, `"inductor"` or `"stages", name`."""
         from kernelext.features.op import names, notebook
 
@@ -48,7 +48,7 @@ class Pages:
             case []:
                 return _page(op)
             case ["sample"]:
-                return _sample(op)
+                return Sample(_python(op.sample))
             case ["inductor"]:
                 return _inductor(op)
             case ["stages", stage]:
@@ -56,62 +56,44 @@ class Pages:
         raise ValueError(f"expected the path of a part of a page, got {path!r}")
 
 
-def _page(op: Op) -> Json:
-    """What is still to be computed is null."""
+def _page(op: Op) -> Page:
     computed = op.stages.computed
-    return {
-        "name": op.name,
-        "kind": kind_of(op),
-        "schema": op.schema,
-        "overloads": list(op.overloads.items()),
-        "facts": [(k, v) for k, v in (("Tags", op.tags), ("Dispatch keys", op.dispatch)) if v],
-        "doc": blocks(op.doc),
-        "doc_of": op.doc_of,
-        "findings": [asdict(finding) for finding in op.findings],
-        "opens_on": op.opens_on,
-        "own_call": op.own_call,
-        "sample": None if "sample" in op.pending else _sample(op),
-        "inductor": None if "inductor" in op.pending else _inductor(op),
-        "rules": [
-            {"name": r.name, "present": r.present, "note": r.note, "listing": python(r.source)}
-            for r in op.rules.values()
-        ],
-        "stages": [
+    return Page(
+        name=op.name,
+        kind=kind_of(op),
+        schema=op.schema,
+        overloads=list(op.overloads.items()),
+        facts=[(k, v) for k, v in (("Tags", op.tags), ("Dispatch keys", op.dispatch)) if v],
+        doc=blocks(op.doc),
+        doc_of=op.doc_of,
+        findings=op.findings,
+        opens_on=op.opens_on,
+        own_call=op.own_call,
+        sample=None if "sample" in op.pending else Sample(_python(op.sample)),
+        inductor=None if "inductor" in op.pending else _inductor(op),
+        rules=[Rule(r.name, r.present, r.note, _python(r.source)) for r in op.rules.values()],
+        stages=[
             (name, op.captions[name], _stage(op, computed[name]) if name in computed else None)
             for name in op.stages
         ],
-    }
+    )
 
 
-def _sample(op: Op) -> Json:
-    return {"listing": python(op.sample or "")}
-
-
-def _inductor(op: Op) -> Json | bool:
+def _inductor(op: Op) -> Handling | Literal[False]:
     if not (handling := op.inductor):
         return False
-    return {"kind": handling.kind, "note": handling.message, "listing": python(handling.source)}
+    return Handling(handling.kind, handling.message, _python(handling.source))
 
 
-def _stage(op: Op, stage: Stage) -> Json:
+def _stage(op: Op, stage: Stage) -> Shown:
     spans = Highlighter().spans(stage.language, stage.text.split("\n"))
-    if stage.name == "lazy_ir":  # of no call, and too shallow to have its indentation halved
-        return {"listing": _listing("", stage.text, spans), "call": None}
-    listing = _listing(stage.language, stage.text, spans) | {"folds": folds(stage)}
-    return {"listing": listing, "call": _sample(op)["listing"]}
+    # This stage comes from no call. With no language, the browser doesn't halve its indentation.
+    if stage.name == "lazy_ir":
+        return Shown(Listing("", "", stage.text, {}, spans, []), None)
+    listing = Listing("", stage.language, stage.text, {}, spans, folds(stage))
+    return Shown(listing, _python(op.sample))
 
 
 @functools.lru_cache(maxsize=32)  # platforms often share one lowering rule
-def python(text: str) -> Json | None:
-    return _listing("python", text, source_spans(text.split("\n"))) if text else None
-
-
-def _listing(language: str, text: str, spans: list[str]) -> Json:
-    return {
-        "name": "",
-        "language": language,
-        "text": text,
-        "spans": spans,
-        "links": {},
-        "folds": [],
-    }
+def _python(text: str | None) -> Listing | None:
+    return Listing("", "python", text, {}, source_spans(text.split("\n")), []) if text else None

@@ -7,9 +7,9 @@ import traitlets
 
 from kernelext.model.op import Index, Op
 from kernelext.views.answering import STATIC, Answering
+from kernelext.views.messages import Reply
 from kernelext.views.op import static
 from kernelext.views.op.answers import Pages
-from kernelext.views.trace.messages import Json
 
 
 class OpView(Answering):
@@ -23,12 +23,12 @@ class OpView(Answering):
         self._first = "" if isinstance(result, Index) else result.name
         if isinstance(result, Index):
             self.static = lambda: static.index_html(result)
-            super().__init__({"entries": result.entries}, mark)
+            super().__init__(result.entries, mark)
         else:
             self.static = lambda: static.op_html(result)
-            super().__init__({"page": self._pages.keep(result)}, mark)
+            super().__init__(self._pages.keep(result), mark)
 
-    def check(self, selection: Json) -> None:
+    def check(self, selection: dict[str, Any]) -> None:
         if selection.keys() - {"op", "tab"} or {*map(type, selection.values())} != {str}:
             expected = "names for 'op', 'tab' or both"
             raise traitlets.TraitError(f"The selection has {expected}, not {selection!r}.")
@@ -36,5 +36,5 @@ class OpView(Answering):
         if tabs and selection.get("tab", tabs[0]) not in tabs:
             raise traitlets.TraitError(f"The selection's tab is one of: {', '.join(tabs)}.")
 
-    def compute(self, want: Sequence[Any], extras: Json) -> Any:
+    def compute(self, want: Sequence[Any], reply: Reply) -> object:
         return self._pages.answer(want[1:])

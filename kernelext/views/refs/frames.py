@@ -12,14 +12,14 @@ import numpy as np
 
 from kernelext.model.refs import Event, Refs
 from kernelext.views.refs import words
-from kernelext.views.trace.messages import Json
+from kernelext.views.refs.messages import Bins, Frame
 
 ROWS, COLUMNS, VECTOR = 6, 8, 12  # the most in a window
 WHOLE = 8  # rows: a Ref with no more shows them all
 BINS = 64  # along each side of the map
 
 
-def frame(refs: Refs, number: int, corner: Sequence[int] = ()) -> Json:
+def frame(refs: Refs, number: int, corner: Sequence[int] = ()) -> Frame:
     """The window holds what was touched, or else starts at `corner`."""
     event = refs.events[number]
     shape = refs.lanes[event.ref].shape
@@ -35,21 +35,21 @@ def frame(refs: Refs, number: int, corner: Sequence[int] = ()) -> Json:
     counts = collections.Counter(elements[np.isin(elements, window)].tolist())
     sides = [_pick(event, shape, rows, columns, after) for after in (False, True)]
     fits = (len(rows), len(columns)) == size or not all(size)
-    return {
-        "index": event.index,
-        "touched": len(elements if event._selection.strided else np.unique(elements)),
-        "size": size,
-        "rows": rows.tolist(),
-        "labels": [", ".join(map(str, np.unravel_index(row, shape[:-1]))) for row in rows],
-        "columns": columns.tolist(),
-        "counts": [[counts[element] for element in row] for row in window],
-        "values": [
-            [[[words.brief(value), words.full(value)] for value in row] for row in side]
+    return Frame(
+        index=event.index,
+        touched=len(elements if event._selection.strided else np.unique(elements)),
+        size=size,
+        rows=rows.tolist(),
+        labels=[", ".join(map(str, np.unravel_index(row, shape[:-1]))) for row in rows],
+        columns=columns.tolist(),
+        counts=[[counts[element] for element in row] for row in window],
+        values=[
+            [[(words.brief(value), words.full(value)) for value in row] for row in side]
             for side in sides[: 1 + (event.kind != "read")]
         ],
-        "map": None if fits else _map(event, shape, size, places),
-        "blocks": list(event.turn.blocks.items()) if event.grid else [],
-    }
+        map=None if fits else _map(event, shape, size, places),
+        blocks=list(event.turn.blocks.items()) if event.grid else [],
+    )
 
 
 def _window(touched: np.ndarray, size: int, room: int, start: int | None) -> np.ndarray:
@@ -74,7 +74,7 @@ def _pick(event: Event, shape: tuple[int, ...], rows: Any, columns: Any, after: 
     return event.values((*leading, columns[None]) if shape else (None, None), after=after)
 
 
-def _map(event: Event, shape: tuple[int, ...], size: tuple[int, int], places: Any) -> Json:
+def _map(event: Event, shape: tuple[int, ...], size: tuple[int, int], places: Any) -> Bins:
     """For each bin, whether any of it was touched, and its first value as a level from 0 to 9."""
     bins = [min(length, BINS if size[0] > 1 else 4 * BINS) for length in size]
     rows, columns = (-(-np.arange(n) * length // n) for n, length in zip(bins, size, strict=True))
@@ -88,8 +88,4 @@ def _map(event: Event, shape: tuple[int, ...], size: tuple[int, int], places: An
         finite = np.isfinite(sizes)
         levels = np.ceil(9 * sizes / (sizes[finite].max(initial=0) or 1))
     codes = np.where(finite, levels + ord("0"), ord("?")).astype(np.uint8)
-    return {
-        "bins": bins,
-        "levels": codes.tobytes().decode(),
-        "touched": (hit + np.uint8(ord("0"))).tobytes().decode(),
-    }
+    return Bins(bins, codes.tobytes().decode(), (hit + np.uint8(ord("0"))).tobytes().decode())

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from kernelext.model.refs import Refs
 from kernelext.views.answering import STATIC, Answering
 from kernelext.views.colours import line_colours
+from kernelext.views.messages import Reply
 from kernelext.views.refs import words
 from kernelext.views.refs.frames import frame
+from kernelext.views.refs.messages import Frame, Lane, Timeline, Turn
 from kernelext.views.refs.static import refs_html
 from kernelext.views.sources import sources_payload
-from kernelext.views.trace.messages import Json
 from kernelext.views.widget import check_index
 
 # The first events' values go with the widget, so that they show while the kernel is busy.
@@ -30,10 +30,10 @@ class TimelineView(Answering):
         self.static = lambda: refs_html(refs)
         super().__init__(opening(refs), mark)
 
-    def check(self, selection: Json) -> None:
+    def check(self, selection: dict[str, Any]) -> None:
         check_index(selection, "event", len(self._result.events))
 
-    def compute(self, want: Sequence[Any], extras: Json) -> Any:
+    def compute(self, want: Sequence[Any], reply: Reply) -> Frame | list[Frame]:
         """`["frame", event, *corner]`, or `["ahead", event, direction]` for a run of them."""
         what, number, *rest = want
         if what == "frame":
@@ -42,32 +42,31 @@ class TimelineView(Answering):
         return _frames(self._result, range(number, end, rest[0])[:_MOST_AHEAD])
 
 
-def opening(refs: Refs) -> Json:
+def opening(refs: Refs) -> Timeline:
     events = refs.events
     lanes = {name: at for at, name in enumerate(refs.lanes)}
-    turns: dict[tuple[Any, ...], int] = {}
-    return {
-        "heading": words.heading(refs),
-        "sources": sources_payload(refs.sources, line_colours(refs.origins)),
-        "origins": [origin.places for origin in refs.origins],
-        "findings": list(map(asdict, refs.findings)),
-        "lanes": [
-            {"name": name, "shape": x.shape, "type": words.lane_type(x), "role": words.lane_role(x)}
-            for name, x in refs.lanes.items()
+    turns: dict[Turn, int] = {}
+    turn = [turns.setdefault((e.grid or (), e.iteration, e.backward), len(turns)) for e in events]
+    return Timeline(
+        heading=words.heading(refs),
+        sources=sources_payload(refs.sources, line_colours(refs.origins)),
+        origins=[origin.places for origin in refs.origins],
+        findings=refs.findings,
+        lanes=[
+            Lane(name, lane.shape, words.lane_type(lane), words.lane_role(lane))
+            for name, lane in refs.lanes.items()
         ],
-        "lane": [lanes[event.ref] for event in events],
-        "kind": "".join(event.kind[0] for event in events),
-        "origin": [event.origin.id for event in events],
-        "turn": [
-            turns.setdefault((e.grid or (), e.iteration, e.backward), len(turns)) for e in events
-        ],
-        "turns": list(turns),
-        "problems": {at: event.problems for at, event in enumerate(events) if event.problems},
-        "frames": _frames(refs, range(len(events))[:_MOST_SENT]),
-    }
+        lane=[lanes[event.ref] for event in events],
+        kind="".join(event.kind[0] for event in events),
+        origin=[event.origin.id for event in events],
+        turn=turn,
+        turns=list(turns),
+        problems={at: event.problems for at, event in enumerate(events) if event.problems},
+        frames=_frames(refs, range(len(events))[:_MOST_SENT]),
+    )
 
 
-def _frames(refs: Refs, numbers: range) -> list[Json]:
+def _frames(refs: Refs, numbers: range) -> list[Frame]:
     frames, spent = [], 0
     for number in numbers:
         frames.append(frame(refs, number))

@@ -7,9 +7,9 @@ import traitlets
 
 from kernelext.model.sparse.layout import Layout
 from kernelext.views.answering import STATIC, Answering
+from kernelext.views.messages import Reply, pack
 from kernelext.views.sparse import answers
 from kernelext.views.sparse.static import layout_html
-from kernelext.views.trace.messages import Json, pack
 from kernelext.views.widget import check_index
 
 
@@ -28,9 +28,9 @@ class LayoutView(Answering):
         """The picture is on the page while this runs."""
         self.summary = pack(answers.summary(self._result))
 
-    def check(self, selection: Json) -> None:
+    def check(self, selection: dict[str, Any]) -> None:
         if "slot" in selection or "label" not in selection:  # a pointer, say, has no slot
             check_index(selection, "slot", self._result.stored)
 
-    def compute(self, want: Sequence[Any], extras: Json) -> Any:
+    def compute(self, want: Sequence[Any], reply: Reply) -> object:
         return answers.answer(self._result, want)

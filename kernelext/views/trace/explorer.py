@@ -10,9 +10,9 @@ from kernelext.model import Trace
 from kernelext.model.source import CELL
 from kernelext.support import progress
 from kernelext.views.answering import STATIC, Answering
+from kernelext.views.messages import Reply
 from kernelext.views.op.answers import Pages
 from kernelext.views.trace import payload as payloads
-from kernelext.views.trace.messages import Json
 from kernelext.views.trace.opening import first_graph
 
 _compiling = threading.Lock()  # one request at a time, across all explorers
@@ -47,7 +47,7 @@ class Explorer(Answering):
             if type(each) is not int or each not in known[key]:
                 raise traitlets.TraitError(f"The cell has no {key[:-1]} {each!r}.")
 
-    def compute(self, want: Sequence[Any], extras: Json) -> Any:
+    def compute(self, want: Sequence[Any], reply: Reply) -> object:
         if want[0] == "layout":
             from kernelext.views.sparse.answers import answer
 
@@ -60,10 +60,10 @@ class Explorer(Answering):
         try:
             return _compute_in_turn(trace, want[1:])
         finally:
-            extras["findings"] = payloads.findings_payload(trace)
+            reply.findings = trace.findings
 
 
-def _compute_in_turn(trace: Trace, path: Sequence[Any]) -> Any:
+def _compute_in_turn(trace: Trace, path: Sequence[Any]) -> object:
     if not path:
         return payloads.target_payload(trace)
     if _compiling.locked():

@@ -10,9 +10,9 @@ from typing import Any
 from kernelext.model import Trace
 from kernelext.saving import unsaved
 from kernelext.support.errors import Unavailable
+from kernelext.views.messages import pack
 from kernelext.views.outputs import BUNDLE, NOT_BUILT
 from kernelext.views.trace import payload
-from kernelext.views.trace.messages import pack
 from kernelext.views.trace.opening import shown_targets
 from kernelext.views.trace.static import static_html
 from kernelext.views.trace.text import heading

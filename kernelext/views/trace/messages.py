@@ -1,59 +1,67 @@
-"""What travels to the browser: stages and kernels as JSON, and any JSON compressed."""
+"""These are the messages that the explorer is sent. payload.py builds them from a trace."""
 
-import gzip
-import json
-from dataclasses import asdict
-from typing import Any
+from msgspec import UNSET, Struct, UnsetType
 
-from kernelext.model.graph import Node
-from kernelext.model.source import origin_ids
-from kernelext.model.stage import Kernel, Listing, Stage
-
-Json = dict[str, Any]
+from kernelext.model import Finding, Launch, Node, Origin, Place, Resources, Value
+from kernelext.model.times import Times
+from kernelext.views.messages import Listing, Source
 
 
-def pack(payload: Any) -> bytes:
-    """Compiler output shrinks about tenfold, which counts when the kernel is far away."""
-    text = json.dumps(payload, separators=(",", ":"), check_circular=False)
-    return gzip.compress(text.encode(), compresslevel=3, mtime=0)
+class Stage(Listing):
+    nodes: tuple[Node, ...]
+    terminals: tuple[Node, ...]
+    resources: Resources | None
+    refused: str | UnsetType = UNSET  # why its nodes were left out
+    # In a kernel graph: the group that stands for each launch, and the index of its kernel.
+    launches: list[tuple[tuple[str, ...], int]] | UnsetType = UNSET
 
 
-def stage_json(stage: Stage) -> Json:
-    return {
-        **_listing_json(stage),
-        "nodes": [_node_json(node) for node in stage.nodes],
-        "terminals": [_node_json(node) for node in stage.terminals],
-        "resources": stage.resources and asdict(stage.resources),
-    }
+Stages = dict[str, Stage | None]  # in order, with None for one that is yet to be computed
 
 
-def kernel_json(kernel: Kernel) -> Json:
-    return {
-        **_listing_json(kernel),
-        "origins": origin_ids(kernel.origins),
-        "ops": kernel.ops,
-        "backward": kernel.backward,
-        "calls": kernel.calls,
-        "bytes_read": kernel.bytes_read,
-        "bytes_written": kernel.bytes_written,
-        "flops": kernel.flops,
-        "launch": kernel.launch and asdict(kernel.launch),
-    }
+class Kernel(Listing):
+    origins: tuple[Origin, ...]
+    ops: tuple[str, ...]
+    backward: bool
+    calls: int
+    bytes_read: int | None
+    bytes_written: int | None
+    flops: int | None
+    launch: Launch | None
+    stages: Stages
 
 
-def _listing_json(listing: Listing) -> Json:
-    return {
-        "name": listing.name,
-        "language": listing.language,
-        "text": listing.text,
-        "links": {str(line): list(origin_ids(origins)) for line, origins in listing.links.items()},
-    }
+class Target(Struct):
+    """A Target holds all that differs between one target's column and another's."""
+
+    name: str
+    title: str
+    attached: bool
+    opens_on: str
+    findings: tuple[Finding, ...]
+    kernels: list[Kernel] | None
+    stages: Stages
+    times: Times | None
 
 
-def _node_json(node: Node) -> Json:
-    fields = {
-        **vars(node),
-        "origins": origin_ids(node.origins),
-        "runs": node.runs != 1 and node.runs,
-    }
-    return {name: value for name, value in fields.items() if value or name == "id"}
+class Trace(Struct):
+    framework: str
+    targets: tuple[str, ...]
+    sources: list[Source]
+    heat: dict[int, float] | None  # measured seconds, by the id of an origin
+    origins: list[tuple[Place, ...]]
+    graph: Stage
+    columns: list[Target]
+
+
+class Costs(Struct):
+    flops: int
+    nbytes: int
+    uncounted: tuple[str, ...]
+    lines: list[tuple[int | None, int, int, tuple[Origin, ...]]]  # line, FLOPs, bytes, origins
+    peak: int
+    line: int | None
+    inputs: int
+    curve: list[tuple[int, tuple[Origin, ...]]]  # the bytes that are alive at an operation
+    arrays: int  # how many are alive at the peak; `alive` has the name, type and bytes of a few
+    alive: list[tuple[str, Value, int | None, tuple[Origin, ...]]]

@@ -31,7 +31,7 @@ class Homes:
         return home
 
 
-def rehomed(graph: Stage, first: Stage) -> Stage:
+def regrouped(graph: Stage, first: Stage) -> Stage:
     """Each of HLO's outermost instructions moves with its body, such as a fusion's."""
 
     def part(node: Node) -> str | int:

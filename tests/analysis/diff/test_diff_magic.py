@@ -146,8 +146,8 @@ def test_a_long_diff_is_sent_and_printed_in_part(jax_nb):
     assert repr(found).endswith("… 300 more\n)") and "440 more" in diff_html(found)
     widget = found.widget()
     rows = json.loads(gzip.decompress(widget.payload))["lists"][0]["rows"]
-    assert len(rows) == 201 and rows[-1] == {"fold": [200, 500, 300]}
-    assert widget.compute(["operation", 200, 500], {})[0]["index"] == 200
+    assert len(rows) == 201 and rows[-1] == [200, 500, 300]
+    assert widget.compute(["operation", 200, 500], None)[0].index == 200
     assert widget.selection == {}
     with pytest.raises(traitlets.TraitError, match="0 to 499"):
         widget.selection = {"kind": "operation", "index": 500}

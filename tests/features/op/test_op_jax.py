@@ -172,7 +172,7 @@ def test_a_primitive_of_the_notebook(jax_nb):
 def test_a_widgets_request_never_runs_the_users_rules(jax_nb):
     jax_nb(OWN)
     page = Pages().answer(["jax::twice"])
-    assert jax_nb["seen"] == [] and "run `%op twice`" in page["findings"][0]["message"]
+    assert jax_nb["seen"] == [] and "run `%op twice`" in page.findings[0].message
 
 
 def test_each_node_of_a_trace_opens_its_primitive(jax_nb):
@@ -181,10 +181,10 @@ def test_each_node_of_a_trace_opens_its_primitive(jax_nb):
 
     def opened(stage, op):
         node = next(node for node in trace.stages[stage].nodes if node.op == op)
-        return pages.of_node(trace, op, stage, [origin.id for origin in node.origins])["name"]
+        return pages.of_node(trace, op, stage, [origin.id for origin in node.origins]).name
 
     assert opened("jaxpr", "tanh") == "tanh"
     assert opened("hlo", "multiply") == "mul"
-    assert "= mul" in pages.answer(["mul", "stages", "vjp"])["listing"]["text"]
+    assert "= mul" in pages.answer(["mul", "stages", "vjp"]).listing.text
     with pytest.raises(Unavailable, match="which equation"):
         pages.of_node(trace, "copy", "hlo", [])

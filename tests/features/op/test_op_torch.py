@@ -184,25 +184,22 @@ def test_each_node_of_a_trace_opens_its_operator(torch_nb):
     trace = torch_nb("%%fx\ny = F.linear(x, w) ** 2 / 3\ny += 1\ny.softmax(0)[0]")
     pages = Pages()
     *ops, last = [node.op for node in trace.stages["fx"].nodes]
-    opened = [pages.of_node(trace, op, "fx", [])["name"].split(".")[1] for op in ops]
+    opened = [pages.of_node(trace, op, "fx", []).name.split(".")[1] for op in ops]
     assert opened == ["linear", "pow", "div", "add_", "softmax"]
     with pytest.raises(Unavailable, match="getitem isn't an operator"):
         pages.of_node(trace, last, "fx", [])
     with pytest.raises(Unavailable, match="This fuses pow, div"):
         pages.of_node(trace, "pow, div", "kernels", [])
     assert "special node" in kernelext.op("aten.expand").captions["lazy_ir"]
-    assert pages.of_node(trace, "aten.pow.Scalar", "aten", [])["name"] == "aten.pow.Scalar"
+    assert pages.of_node(trace, "aten.pow.Scalar", "aten", []).name == "aten.pow.Scalar"
     for kind, node in {
         "aten::mul": "MulTensor",
         "prim::Constant": "Scalar",
         "lazy_tensors::device_data": "DeviceData",
     }.items():
         page = pages.of_node(trace, kind, "lazy", [])
-        assert page["opens_on"] == "lazy_ir"
-        assert (
-            f"{node} : public"
-            in pages.answer([page["name"], "stages", "lazy_ir"])["listing"]["text"]
-        )
+        assert page.opens_on == "lazy_ir"
+        assert f"{node} : public" in pages.answer([page.name, "stages", "lazy_ir"]).listing.text
 
 
 def test_an_attribute_of_a_tensor_is_a_call(torch_nb):

@@ -296,7 +296,7 @@ def test_any_dtype_is_kept_and_shown(jax_nb, dtype):
     [event] = refs.events
     assert event.after.dtype.name == dtype
     assert_array_equal(event.after.astype(bool), event.touched)
-    assert event.touched.sum() == frames.frame(refs, 0)["touched"] == 28 * 20
+    assert event.touched.sum() == frames.frame(refs, 0).touched == 28 * 20
 
 
 def test_the_python_twin(jax_nb):

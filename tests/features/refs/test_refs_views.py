@@ -1,5 +1,6 @@
 """A timeline as text, as static HTML, and as what its widget is sent."""
 
+import gzip
 import json
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import kernelext
+from kernelext.views.messages import pack
 from kernelext.views.refs import static, widget
 from kernelext.views.refs.frames import frame
 
@@ -43,25 +45,25 @@ def test_a_users_text_stays_text(jax_nb):
 
 def test_a_window_holds_scattered_elements_with_their_counts():
     shown = frame(written((5, 20, 30), (3, np.array([2, 17, 17]), slice(10, 12))), 1)
-    rows = dict(zip(shown["labels"], shown["values"][1], strict=True))
-    column = shown["columns"].index(11)
+    rows = dict(zip(shown.labels, shown.values[1], strict=True))
+    column = shown.columns.index(11)
     assert rows["3, 17"][column][1] == str(-(3 * 600 + 17 * 30 + 11))
-    assert shown["counts"][shown["labels"].index("3, 17")][column] == 2
+    assert shown.counts[shown.labels.index("3, 17")][column] == 2
     assert "3, 2" in rows
-    assert shown["touched"] == 4
-    hit = np.array(list(shown["map"]["touched"]), int).reshape(shown["map"]["bins"])
+    assert shown.touched == 4
+    hit = np.array(list(shown.map.touched), int).reshape(shown.map.bins)
     assert np.argwhere(hit).tolist() == [[r * 64 // 100, c] for r in (62, 77) for c in (10, 11)]
 
 
 def test_a_window_moves_and_stays_inside():
     shown = frame(written((1000,), 5), 1, (0, 995))
-    assert shown["columns"] == list(range(988, 1000))
-    assert shown["values"][0][0][-1][1] == "999"
+    assert shown.columns == list(range(988, 1000))
+    assert shown.values[0][0][-1][1] == "999"
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (0, 3), (3, 0), (1, 1, 1)])
 def test_odd_shapes_show(shape):
     refs = written(shape, ...)
-    [_, shown] = json.loads(json.dumps(widget.opening(refs)))["frames"]
+    [_, shown] = json.loads(gzip.decompress(pack(widget.opening(refs))))["frames"]
     assert shown["touched"] == np.prod(shape)
     assert "write r[...]" in static.refs_html(refs)

@@ -77,7 +77,7 @@ def assert_shows(array, expected, n_dense=0, exact=True):
         last = inner.whole._replace(plane=max(0, inner.planes - 1))
         counts = layout._picture.tile(last, 400).counts
         np.testing.assert_array_equal(counts, seen[(-1,) * (seen.ndim - 2)])
-        assert answers.answer(layout, [])["summary"]["charts"]
+        assert answers.answer(layout, []).summary.charts
     return layout
 
 
@@ -165,10 +165,10 @@ def test_any_coordinates_at_all(slots):
         }
         kinds = {finding.kind for finding in layout.findings} - {"padding"}
         assert kinds == {kind for kind, holds in expected.items() if holds}
-        page = [item for item in answers.answer(layout, ["slots", 0]) if item["place"]]
+        page = [item for item in answers.answer(layout, ["slots", 0]) if item.place]
     for at, item in enumerate(page):
-        assert ("duplicate" in item["states"]) == (inside.count(inside[at]) > 1)
-        assert ("unsorted" in item["states"]) == (at > 0 and inside[at] < inside[at - 1])
+        assert ("duplicate" in item.states) == (inside.count(inside[at]) > 1)
+        assert ("unsorted" in item.states) == (at > 0 and inside[at] < inside[at - 1])
 
 
 @pytest.mark.parametrize("batch", [(), (1,)])
@@ -186,8 +186,8 @@ def test_any_pointers_at_all(batch, pointers, columns):
     valid = len(pointers) == 4 and pointers == sorted(pointers)
     valid = valid and (pointers[0], pointers[-1]) == (0, len(columns))
     assert ("invalid" in {finding.kind for finding in layout.findings}) != valid
-    shown = answers.answer(layout, [])["summary"]
-    assert (len(shown["slots"]), len(shown["pointers"])) == (len(columns), len(pointers))
+    shown = answers.answer(layout, []).summary
+    assert (len(shown.slots), len(shown.pointers)) == (len(columns), len(pointers))
     assert layout.density(2).sum() == layout.nnz + layout.duplicates
 
 

@@ -53,8 +53,8 @@ def test_duplicates_add_up():
     layout = sparse(tensor)
     assert found(tensor).keys() == {"duplicate", "unsorted"}
     assert (layout.stored, layout.nnz, layout.duplicates) == (3, 2, 1)
-    cells = {(c["row"], c["column"]): c for c in answer(layout, ["tile", 0, 0, 2, 0, 3])["cells"]}
-    assert (cells[0, 2]["text"], cells[0, 2]["slots"]) == ("1 + 6", [0, 2])
+    cells = {(c.row, c.column): c for c in answer(layout, ["tile", 0, 0, 2, 0, 3]).cells}
+    assert (cells[0, 2].text, cells[0, 2].slots) == ("1 + 6", [0, 2])
     assert "1 + 6" in [text.get_text() for text in layout.plot().axes[0].texts]
 
 
@@ -121,7 +121,7 @@ def test_dtypes(name):
         assert (layout.dtype, layout.nnz - layout.explicit_zeros) == (name, 2)
         assert layout.buffers[-1].nbytes == values.nbytes
         text = {"bool": "True", "complex64": "1+0j"}.get(name, "1")
-        assert answer(layout, [])["summary"]["slots"][0]["texts"][-1] == text
+        assert answer(layout, []).summary.slots[0].texts[-1] == text
         assert name in layout_text(layout)
 
 
@@ -153,7 +153,7 @@ def test_small_and_empty_arrays(make, nnz):
     assert layout.nnz == layout.density(3).sum() == nnz
     assert f"entries {nnz}," in " ".join(layout_text(layout).split())
     assert "<img" in layout_html(layout)
-    assert sum(answer(layout, [])["tile"]["counts"]) <= nnz
+    assert sum(answer(layout, []).tile.counts) <= nnz
 
 
 @pytest.mark.parametrize("side", [10**9, 10**15])

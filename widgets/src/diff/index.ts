@@ -2,11 +2,11 @@
 
 import type { RenderProps } from "@anywidget/types";
 import { staticHider } from "../dom";
-import { unpack } from "../messages";
 import { Requests } from "../requests";
 import { synced } from "../synced";
-import type { Comparison, Selection } from "./messages";
-import { DiffView } from "./view";
+import { unpack } from "../unpack";
+import type { Comparison } from "./messages";
+import { DiffView, type Selection } from "./view";
 
 async function render({ model, el: output }: RenderProps): Promise<void> {
   const comparison = await unpack<Comparison>(model.get("payload"));

@@ -34,7 +34,7 @@ export class List {
     const shown: Item[] = [];
     return rows.flatMap((row) => {
       if ("code" in row) return codeRow(row);
-      if ("fold" in row) {
+      if (Array.isArray(row)) {
         shown.length = 0;
         return this.fold(row);
       }
@@ -46,7 +46,7 @@ export class List {
     });
   }
 
-  private fold({ fold: [start, stop, differing] }: Fold): HTMLElement {
+  private fold([start, stop, differing]: Fold): HTMLElement {
     const noun = this.name === "operation" || this.name === "kernel" ? this.name : "line";
     const label = differing
       ? `${count(stop - start, `more ${noun}`)}, of which ${number(differing)} differ`

@@ -1,57 +1,55 @@
-// What the kernel sends for a diff. See kernelext/views/diff/widget.py.
+// Generated from kernelext/views/diff/messages.py.
+// Don't edit this file. To renew it, run: python scripts/generate_messages.py
+
+import type { Finding } from "../messages";
 
 export type Status = "same" | "added" | "removed" | "changed";
-export type ListName = "operation" | "kernel" | "stage" | number; // a number is a kernel's code
+
+export type ListName = string | number;
+
+export type CodeLine = [number, string, string, [number, number][]];
 
 export interface Item {
   name: string;
   note: string;
   tags?: string[];
-  source?: [where: string, text: string, spans: string];
+  source?: [string, string, string];
   path?: string;
 }
+
+export type Difference = [name: string, before: string, after: string];
 
 export interface Pair {
   index: number;
   status: Status;
   sides: (Item | null)[];
-  differences: [name: string, before: string, after: string][];
+  differences: Difference[];
   lines: number[];
 }
 
 export interface CodePair {
   index: number;
   status: Status;
-  code: ([number: number, text: string, spans: string, edits: [number, number][]] | null)[];
+  code: (CodeLine | null)[];
 }
 
-export interface Fold {
-  fold: [start: number, stop: number, differing: number];
-}
+export type Fold = [start: number, stop: number, differing: number];
 
 export type Row = Pair | CodePair | Fold;
 
-export interface Listing {
+export interface Tab {
   name: ListName;
   title: string;
-  counts: Partial<Record<Status, number>>;
+  counts: Record<string, number>;
   rows: Row[];
 }
 
+export type Figure = [name: string, before: string, after: string, change: string];
+
 export interface Comparison {
-  sides: [label: string, target: string][];
+  sides: [string, string][];
   stages: string[];
-  figures: [name: string, before: string, after: string, change: string][];
-  findings: { kind: string; message: string }[];
-  lists: Listing[];
+  figures: Figure[];
+  findings: Finding[];
+  lists: Tab[];
 }
-
-export interface Selection {
-  kind?: ListName;
-  index?: number;
-  status?: Status;
-  name?: string;
-  lines?: number[];
-}
-
-export const MARKS = { same: "", added: "+", removed: "−", changed: "~" };

@@ -2,7 +2,9 @@
 
 import { code, el } from "../dom";
 import { operation } from "../format";
-import { type CodePair, type Item, MARKS, type Pair, type Status } from "./messages";
+import type { CodePair, Item, Pair, Status } from "./messages";
+
+const MARKS = { same: "", added: "+", removed: "−", changed: "~" };
 
 function row(className: string, status: Status, cells: (HTMLElement | null)[]): HTMLElement {
   const element = el("div", `kx-pair ${className}`, ...cells.map((c) => c ?? el("div", "kx-void")));

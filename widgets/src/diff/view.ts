@@ -4,10 +4,19 @@ import { button, el, frame, prose, scrollWithin } from "../dom";
 import { number } from "../format";
 import type { Requests } from "../requests";
 import { List } from "./list";
-import type { Comparison, Listing, Selection } from "./messages";
+import type { Comparison, ListName, Status, Tab } from "./messages";
 
 const HINT = "↑ ↓ rows · N P differences · ← → tabs · Enter selects or opens";
 const DIFFERENT = ".kx-pair:not([data-status='same'], .kx-kernel-code *)";
+
+/** The chosen row, as Python sees it. */
+export interface Selection {
+  kind?: ListName;
+  index?: number;
+  status?: Status;
+  name?: string;
+  lines?: number[];
+}
 
 export class DiffView {
   readonly el: HTMLElement;
@@ -132,7 +141,7 @@ export class DiffView {
   }
 }
 
-function tab({ title, counts }: Listing, onChoose: () => void): HTMLElement {
+function tab({ title, counts }: Tab, onChoose: () => void): HTMLElement {
   const element = button(title, onChoose);
   element.role = "tab";
   const badges = Object.entries(counts).map(([status, n]) => {

@@ -1,6 +1,6 @@
 // Stands in for the widget's model where there is no kernel, answering from what the file holds.
 
-import { unpack } from "../messages";
+import { unpack } from "../unpack";
 
 /** Each string is gzipped JSON in base64, and each key is a request's path as JSON. */
 export interface Saved {

@@ -2,22 +2,23 @@
 
 import type { RenderProps } from "@anywidget/types";
 import { frame, staticHider } from "../dom";
-import { unpack } from "../messages";
 import { Requests } from "../requests";
 import { synced } from "../synced";
-import type { Entry, Page } from "./messages";
+import { unpack } from "../unpack";
+import type { Opening } from "./messages";
 import { type Chosen, OpPanel } from "./panel";
 import { Search } from "./search";
 
 async function render({ model, el: output }: RenderProps): Promise<() => void> {
-  const { page, entries } = await unpack<{ page?: Page; entries?: Entry[] }>(model.get("payload"));
-  const panel = new OpPanel(new Requests(model), !page);
+  const opening = await unpack<Opening>(model.get("payload"));
+  const isIndex = Array.isArray(opening);
+  const panel = new OpPanel(new Requests(model), isIndex);
   const open = (name: string) => {
     whole.append(panel.el);
     panel.open(["op", name]);
   };
-  const whole = frame(entries ? new Search(entries, open).el : panel.el);
-  if (page) panel.show(page);
+  const whole = frame(isIndex ? new Search(opening, open).el : panel.el);
+  if (!isIndex) panel.show(opening);
   panel.onChoose = synced<Chosen>(model, (chosen) => {
     if (chosen.op && !whole.contains(panel.el)) whole.append(panel.el);
     panel.follow(chosen);

@@ -1,14 +1,23 @@
-// What kernelext/views/op sends. Null stands for what the kernel has yet to compute.
+// Generated from kernelext/views/op/messages.py.
+// Don't edit this file. To renew it, run: python scripts/generate_messages.py
 
 import type { Finding, Listing } from "../messages";
 
-export interface Sourced {
+export interface Sample {
+  listing: Listing | null;
+}
+
+export interface Handling {
+  kind: string;
   note: string;
   listing: Listing | null;
 }
 
-export interface Handling extends Sourced {
-  kind: string;
+export interface Rule {
+  name: string;
+  present: boolean;
+  note: string;
+  listing: Listing | null;
 }
 
 export interface Shown {
@@ -20,18 +29,19 @@ export interface Page {
   name: string;
   kind: string;
   schema: string;
-  overloads: [name: string, schema: string][];
+  overloads: [string, string][];
   facts: [string, string[]][];
-  doc: [kind: "prose" | "code", text: string][];
+  doc: [string, string][];
   doc_of: string;
   findings: Finding[];
   opens_on: string;
   own_call: boolean;
-  sample: { listing: Listing | null } | null;
-  /** False for what Inductor never sees. */
+  sample: Sample | null;
   inductor: Handling | false | null;
-  rules: (Sourced & { name: string; present: boolean })[];
-  stages: [name: string, caption: string, shown: Shown | null][];
+  rules: Rule[];
+  stages: [string, string, Shown | null][];
 }
 
 export type Entry = [name: string, framework: string, summary: string];
+
+export type Opening = Page | Entry[];

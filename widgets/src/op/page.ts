@@ -5,7 +5,7 @@ import { button, code, el, prose, Tabs } from "../dom";
 import type { Listing } from "../messages";
 import { type Context, Deck, type Pane } from "../pane";
 import { TextPane } from "../text";
-import type { Handling, Page, Shown, Sourced } from "./messages";
+import type { Handling, Page, Shown } from "./messages";
 
 export class PageView {
   readonly el: HTMLElement;
@@ -65,7 +65,7 @@ export class PageView {
   }
 
   /** A sentence, then the call if there is one, then code. */
-  private sourced({ note, listing }: Sourced, call?: Listing | null): Pane {
+  private sourced({ note, listing }: Omit<Handling, "kind">, call?: Listing | null): Pane {
     const text = listing && new TextPane(this.context, listing, "");
     const caption = note && el("p", "", note);
     const element = el("div", "kx-op-sourced", caption, call && lines(call), text?.el);

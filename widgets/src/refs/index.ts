@@ -2,9 +2,9 @@
 
 import type { RenderProps } from "@anywidget/types";
 import { staticHider } from "../dom";
-import { unpack } from "../messages";
 import { Requests } from "../requests";
 import { synced } from "../synced";
+import { unpack } from "../unpack";
 import type { Timeline } from "./messages";
 import { type Current, TimelineView } from "./view";
 

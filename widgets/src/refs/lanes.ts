@@ -3,7 +3,8 @@
 import { el, scrollWithin } from "../dom";
 import { clamp, number } from "../format";
 import type { Links } from "../links";
-import { KINDS, type Timeline, turnText } from "./messages";
+import type { Timeline } from "./messages";
+import { KINDS, turnText } from "./words";
 
 const NARROWEST = 13; // pixels for an event
 const WIDEST = 44;

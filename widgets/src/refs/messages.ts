@@ -1,6 +1,11 @@
-// What kernelext/views/refs sends.
+// Generated from kernelext/views/refs/messages.py.
+// Don't edit this file. To renew it, run: python scripts/generate_messages.py
 
 import type { Finding, Place, Source } from "../messages";
+
+export type Block = [number, number][];
+
+export type Turn = [number[], number[], boolean];
 
 export interface Lane {
   name: string;
@@ -9,30 +14,23 @@ export interface Lane {
   role: string;
 }
 
-export type Block = [start: number, stop: number][];
-export type Turn = [grid: number[], iteration: number[], backward: boolean];
-export type Cell = [brief: string, full: string];
-
-/** A Ref in bins, row by row: one character each. */
 export interface Bins {
-  bins: [rows: number, columns: number];
+  bins: number[];
   levels: string;
   touched: string;
 }
 
-/** One event's window on its Ref, which is drawn as a matrix of `size`. */
 export interface Frame {
   index: string;
   touched: number;
-  size: [rows: number, columns: number];
+  size: [number, number];
   rows: number[];
   labels: string[];
   columns: number[];
   counts: number[][];
-  /** Before and after. A read has only the first. */
-  values: Cell[][][];
+  values: [string, string][][][];
   map: Bins | null;
-  blocks: [ref: string, Block][];
+  blocks: [string, Block][];
 }
 
 export interface Timeline {
@@ -41,7 +39,6 @@ export interface Timeline {
   origins: Place[][];
   findings: Finding[];
   lanes: Lane[];
-  /** These four have an entry for each event. */
   lane: number[];
   kind: string;
   origin: number[];
@@ -49,15 +46,4 @@ export interface Timeline {
   turns: Turn[];
   problems: Record<number, string[]>;
   frames: Frame[];
-}
-
-export const KINDS: Record<string, string> = { r: "read", w: "write", a: "accumulate" };
-
-export function turnText([grid, iteration, backward]: Turn): string {
-  const parts = [
-    backward && "backward",
-    grid.length && `grid (${grid.join(", ")})`,
-    iteration.length && `iteration ${iteration.join(", ")}`,
-  ];
-  return parts.filter(Boolean).join(" · ");
 }

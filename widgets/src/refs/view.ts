@@ -8,8 +8,9 @@ import type { Requests } from "../requests";
 import { SourcePane } from "../source";
 import { Frames } from "./frames";
 import { Lanes, mark } from "./lanes";
-import { type Frame, KINDS, type Timeline, turnText } from "./messages";
+import type { Frame, Timeline } from "./messages";
 import { block, map, tables } from "./values";
+import { KINDS, turnText } from "./words";
 
 const HINT =
   "← → step · Shift+← → by iteration · ↑ ↓ within a Ref · click a line to step through it";

@@ -1,7 +1,7 @@
 // A layout's charts, findings and legend.
 
 import { button, el, prose } from "../dom";
-import type { Chart, State, Summary } from "./messages";
+import type { Bar, Chart, Problem, State, Table } from "./messages";
 
 export const WORDS: Record<State, string> = {
   padding: "padding",
@@ -17,14 +17,14 @@ export function legend(): HTMLElement[] {
   return states.map((state) => el("span", "kx-key", el("i", `kx-is-${state}`), WORDS[state]));
 }
 
-function cell([, length, text]: Chart[1][number], className: string): HTMLElement {
+function cell([, length, text]: Bar, className: string): HTMLElement {
   const bar = length !== null && el("i", length > 1 ? "kx-off" : "");
   if (bar) bar.style.setProperty("--kx-length", `${100 * length}%`);
   return el("span", className, bar, text);
 }
 
 /** The measured times. A cell's label is its role: "best", "skipped" or none. */
-export function table([title, head, rows, notes]: NonNullable<Summary["times"]>): HTMLElement {
+export function table([title, head, rows, notes]: Table): HTMLElement {
   return el(
     "div",
     "kx-chart kx-format-times",
@@ -35,15 +35,12 @@ export function table([title, head, rows, notes]: NonNullable<Summary["times"]>)
   );
 }
 
-export function chart({ 0: title, 1: bars }: Chart): HTMLElement {
+export function chart([title, bars]: Chart): HTMLElement {
   const rows = bars.flatMap((bar) => [el("span", "kx-dim", bar[0]), cell(bar, "")]);
   return el("div", "kx-chart", el("b", "", title), ...rows);
 }
 
-export function finding(
-  { kind, message, slot }: Summary["findings"][number],
-  show: (slot: number) => void,
-): HTMLElement {
+export function finding([kind, message, slot]: Problem, show: (slot: number) => void): HTMLElement {
   const title = el("b", "", kind === "two_four" ? "2:4" : kind.replaceAll("_", " "));
   const text = el("span", "", title, " ", ...prose(message));
   const note = el("div", "kx-finding", text, slot !== null && button("Show", () => show(slot)));

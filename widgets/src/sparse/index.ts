@@ -2,9 +2,9 @@
 
 import type { RenderProps } from "@anywidget/types";
 import { frame, staticHider } from "../dom";
-import { unpack } from "../messages";
 import { Requests } from "../requests";
 import { synced } from "../synced";
+import { unpack } from "../unpack";
 import type { Layout, Summary } from "./messages";
 import { LayoutView, type Pinned } from "./view";
 

@@ -1,13 +1,15 @@
-// What kernelext/views/layout/answers.py sends.
+// Generated from kernelext/views/sparse/messages.py.
+// Don't edit this file. To renew it, run: python scripts/generate_messages.py
+
+export const CELLS = 400;
+export const CLOSE = 72;
+export const PAGE = 128;
 
 export type State = "padding" | "zero" | "duplicate" | "unsorted" | "out_of_range" | "invalid";
-export type Place = [plane: number, row: number, column: number];
-export type Window = [plane: number, top: number, bottom: number, left: number, right: number];
-export type Ask = <T>(...want: (string | number)[]) => Promise<T>;
 
-export const CELLS = 400; // along a side of a tile
-export const CLOSE = 72; // a window no larger than this has its entries listed
-export const PAGE = 128;
+export type Axes = "both" | "row" | "column" | "none";
+
+export type Position = [number, number, number];
 
 export interface Cell {
   row: number;
@@ -23,8 +25,8 @@ export interface Tile {
   plane: number;
   top: number;
   left: number;
-  cell: [height: number, width: number];
-  shape: [rows: number, columns: number];
+  cell: [number, number];
+  shape: [number, number];
   counts: number[];
   cells: Cell[] | null;
 }
@@ -32,21 +34,29 @@ export interface Tile {
 export interface Item {
   texts: string[];
   states: State[];
-  /** A slot's. */
-  place?: Place | null;
-  /** A pointer's: the first slot of its line, and the next line's. */
-  slots?: [number, number] | null;
+  place?: Position | null;
+  slots?: number[] | null;
 }
 
-export interface Chart {
-  0: string;
-  1: [label: string, length: number | null, text: string][];
+export interface Pointers {
+  name: string;
+  line: string;
+  each: number;
+  count: number;
 }
+
+export type Problem = [kind: string, message: string, slot: number | null];
+
+export type Bar = [label: string, length: number | null, text: string];
+
+export type Chart = [title: string, bars: Bar[]];
+
+export type Table = [title: string, head: string[], rows: Bar[][], notes: string[]];
 
 export interface Summary {
-  findings: { kind: string; message: string; slot: number | null }[];
+  findings: Problem[];
   charts: Chart[];
-  times: [title: string, head: string[], rows: Chart[1][], notes: string[]] | null;
+  times: Table | null;
   slots: Item[];
   pointers: Item[];
 }
@@ -57,22 +67,14 @@ export interface Layout {
   rows: number;
   columns: number;
   planes: number[];
-  /** Which of the picture's axes the array has. */
-  axes: "both" | "row" | "column" | "none";
-  /** If not, entries are coloured by magnitude. */
+  axes: Axes;
   signed: boolean;
   block: [number, number];
-  byColumn: boolean;
-  slotShape: number[];
-  batchAxes: number;
+  by_column: boolean;
+  slot_shape: number[];
+  batch_axes: number;
   buffers: string[];
-  pointers: { name: string; line: string; each: number; count: number } | null;
+  pointers: Pointers | null;
   tile: Tile;
   summary?: Summary;
-}
-
-export const product = (sizes: number[]): number => sizes.reduce((a, b) => a * b, 1);
-
-export function unravel(flat: number, shape: number[]): number[] {
-  return shape.map((size, axis) => Math.floor(flat / product(shape.slice(axis + 1))) % (size || 1));
 }

@@ -3,8 +3,11 @@
 import { button, el } from "../dom";
 import { number } from "../format";
 import { Camera, type Pair } from "./camera";
-import { type Ask, CELLS, type Cell, CLOSE, type Layout, type Tile, type Window } from "./messages";
+import { CELLS, type Cell, CLOSE, type Layout, type Tile } from "./messages";
 import { atLeast, box, densityOf, paintCells, paintDensity, paintGrid } from "./paint";
+
+export type Window = [plane: number, top: number, bottom: number, left: number, right: number];
+export type Ask = <T>(...want: (string | number)[]) => Promise<T>;
 
 const KEYS: Record<string, Pair> = {
   ArrowUp: [-80, 0],

@@ -4,19 +4,16 @@ import { el } from "../dom";
 import { clamp, count, number } from "../format";
 import { chart, finding, legend, table, WORDS } from "./figures";
 import { List } from "./list";
-import {
-  type Ask,
-  type Item,
-  type Layout,
-  product,
-  type Summary,
-  type Tile,
-  unravel,
-  type Window,
-} from "./messages";
-import { Pattern, type Spot } from "./pattern";
+import type { Item, Layout, Summary, Tile } from "./messages";
+import { type Ask, Pattern, type Spot, type Window } from "./pattern";
 
 const HINT = "Point at an entry or a slot. Click to go to it.";
+
+const product = (sizes: number[]): number => sizes.reduce((a, b) => a * b, 1);
+
+function unravel(flat: number, shape: number[]): number[] {
+  return shape.map((size, axis) => Math.floor(flat / product(shape.slice(axis + 1))) % (size || 1));
+}
 
 const tuple = (index: number[]) => `(${index.join(", ")})`;
 
@@ -63,12 +60,12 @@ export class LayoutView {
         this.status.replaceChildren(el("span", "kx-alarm", error.message));
         throw error.message;
       });
-    const { slotShape, pointers } = layout;
+    const { slot_shape, pointers } = layout;
     this.pattern = new Pattern(layout, this.ask);
     this.slots = new List(
       ["slot", ...layout.buffers],
-      product(slotShape),
-      (at) => unravel(at, slotShape).join(", "),
+      product(slot_shape),
+      (at) => unravel(at, slot_shape).join(", "),
       (page) => this.ask("slots", page),
     );
     if (pointers) {
@@ -182,10 +179,10 @@ export class LayoutView {
     if (!item || this.wanted !== at) return;
     this.pin(this.ofSlot(at, item), tell);
     this.reveal(at, this.pinned);
-    const { slotShape, batchAxes } = this.layout;
+    const { slot_shape, batch_axes } = this.layout;
     if (item.place) this.showPlane(item.place[0], item.place.slice(1));
-    else if (batchAxes === this.batch.length) {
-      this.showPlane(Math.floor(at / product(slotShape.slice(batchAxes))));
+    else if (batch_axes === this.batch.length) {
+      this.showPlane(Math.floor(at / product(slot_shape.slice(batch_axes))));
     }
   }
 
@@ -202,13 +199,13 @@ export class LayoutView {
     input.style.width = `${`${size}`.length + 6}ch`;
     input.onchange = () => this.showPlane(this.pattern.plane);
     input.oninput = () => {
-      const { planes, batchAxes, slotShape, pointers } = this.layout;
+      const { planes, batch_axes, slot_shape, pointers } = this.layout;
       const index = this.batch.map(({ value }, i) => clamp(Math.floor(+value), 0, planes[i] - 1));
       const flat = (axes: number) =>
         index.slice(0, axes).reduce((n, at, i) => n * planes[i] + at, 0);
-      const stored = Math.min(batchAxes, planes.length);
+      const stored = Math.min(batch_axes, planes.length);
       this.pattern.show(flat(planes.length));
-      if (stored) this.slots.scrollTo(flat(stored) * product(slotShape.slice(stored)));
+      if (stored) this.slots.scrollTo(flat(stored) * product(slot_shape.slice(stored)));
       this.pointers?.scrollTo(flat(stored) * (pointers?.each ?? 0));
     };
     return input;
@@ -278,21 +275,21 @@ export class LayoutView {
   }
 
   private ofPointer(pointer: number, { slots, states }: Item): Focus {
-    const { pointers, block, byColumn, rows, columns } = this.layout;
+    const { pointers, block, by_column, rows, columns } = this.layout;
     const [plane, line] = unravel(pointer, [Infinity, pointers?.each ?? 1]);
     const broken = states.map((state) => ` · ${WORDS[state]}`).join("");
     if (!slots)
       return { text: `The end of the last ${pointers?.line}${broken}`, window: null, pointer };
-    const band = [line, line + 1].map((at) => at * block[+byColumn]);
-    const window = [plane, ...(byColumn ? [0, rows, ...band] : [...band, 0, columns])] as Window;
+    const band = [line, line + 1].map((at) => at * block[+by_column]);
+    const window = [plane, ...(by_column ? [0, rows, ...band] : [...band, 0, columns])] as Window;
     const from = slots[1] > slots[0] ? `, from ${this.slotName(slots[0])}` : "";
     const text = `${pointers?.line} ${line}: ${count(slots[1] - slots[0], "slot")}${from}${broken}`;
     return { text, window, pointer, has: (at) => slots[0] <= at && at < slots[1] };
   }
 
   private pointerTo(plane: number, row: number, column: number): number | undefined {
-    const { pointers, block, byColumn } = this.layout;
-    const line = Math.floor((byColumn ? column : row) / block[+byColumn]);
+    const { pointers, block, by_column } = this.layout;
+    const line = Math.floor((by_column ? column : row) / block[+by_column]);
     return pointers ? plane * pointers.each + line : undefined;
   }
 
@@ -303,7 +300,7 @@ export class LayoutView {
   }
 
   private slotName(slot: number): string {
-    return `[${unravel(slot, this.layout.slotShape).join(", ")}]`;
+    return `[${unravel(slot, this.layout.slot_shape).join(", ")}]`;
   }
 
   private reveal(slot: number | undefined, focus: Focus | null): void {
