@@ -52,7 +52,7 @@ __all__ = [
     "sparse",
     "trace",
 ]
-# Any other class is in `model`, and every function is in `api`.
+# Any other public class is in `model`, and every function is in `api`.
 _MODULES = {
     "Bench": "model.bench",
     "Diff": "model.diff",

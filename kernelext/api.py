@@ -1,4 +1,4 @@
-"""The public functions. Most are magics' twins, whose results join the history too."""
+"""This module holds the public functions. Most do for one call what a magic does for a cell."""
 
 import sys
 from collections.abc import Callable
@@ -33,49 +33,49 @@ load = recorded(saving.load)
 
 @recorded
 def trace(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
-    """`%%trace` for the call `fn(*args)`. Flags are keywords: `grad=True, wrt="w"`."""
+    """Trace the call `fn(*args)`, as `%%trace` does. Flags are keywords: `grad=True, wrt="w"`."""
     return FEATURES["trace"](from_call(fn, args), **flags)
 
 
 @recorded
 def jaxpr(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
-    """`%%jaxpr` for the call `fn(*args)`."""
+    """Trace the JAX call `fn(*args)`, as `%%jaxpr` does."""
     return FEATURES["jaxpr"](from_call(fn, args), **flags)
 
 
 @recorded
 def fx(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
-    """`%%fx` for the call `fn(*args)`."""
+    """Trace the PyTorch call `fn(*args)`, as `%%fx` does."""
     return FEATURES["fx"](from_call(fn, args), **flags)
 
 
 @recorded
 def lazy(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
-    """`%%lazy` for the call `fn(*args)`."""
+    """Run the call `fn(*args)` on PyTorch's lazy tensors, as `%%lazy` does."""
     return FEATURES["lazy"](from_call(fn, args), **flags)
 
 
 @recorded
 def kernels(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Trace:
-    """`%%kernels` for the call `fn(*args)`: `kernelext.kernels(f, x, target="cpu")`."""
+    """Generate the kernels of `fn(*args)`, as `%%kernels` does: `kernels(f, x, target="cpu")`."""
     return FEATURES["kernels"](from_call(fn, args), **flags)
 
 
 @recorded
 def check(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Check:
-    """`%%check` for the call `fn(*args)`: `kernelext.check(f, x, target="metal").ok`."""
+    """Compare the kernels of `fn(*args)` with eager, as `%%check` does: `check(f, x).ok`."""
     return FEATURES["check"](from_call(fn, args), **flags)
 
 
 @recorded
 def refs(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Refs:
-    """`%%refs` for the call `fn(*args)`."""
+    """Record how the call `fn(*args)` reads and writes JAX's Refs, as `%%refs` does."""
     return FEATURES["refs"](from_call(fn, args), **flags)
 
 
 @recorded
 def metal(source: str, *, text: bool = False) -> Trace:
-    """`%%metal` for a string. It binds no name: each kernel is an attribute of the result."""
+    """Compile a string as `%%metal` does. Bind no name: each kernel is the result's attribute."""
     from kernelext.features.metal import compile_shader
 
     if not isinstance(source, str):
@@ -87,7 +87,7 @@ def metal(source: str, *, text: bool = False) -> Trace:
 def sparse(
     array: Any, /, *, formats: bool = False, bench: bool = False, text: bool = False
 ) -> Layout:
-    """`%sparse` for an array, or the path of a .mtx, .mtx.gz or .npz file."""
+    """Read an array's layout, as `%sparse` does. It may be a .mtx, .mtx.gz or .npz file's path."""
     return read_layout(array, "", formats, text, bench)
 
 
@@ -100,7 +100,7 @@ def run_on(
     eager: bool = False,
     receipt: bool = False,
 ) -> Any:
-    """`%%run_on` for the call `fn(*args)`: its value or, with `receipt`, `(value, Run)`."""
+    """Run `fn(*args)` as `%%run_on` does. Return its value or, with `receipt`, `(value, Run)`."""
     value, done = run(from_call(fn, args), device, eager)
     history.record(done, "run_on")
     return (value, done) if receipt else value
@@ -108,23 +108,23 @@ def run_on(
 
 @recorded
 def bench(fn: Callable[..., Any], /, *args: Any, **flags: Any) -> Bench:
-    """`%%bench` for the call `fn(*args)`: `kernelext.bench(f, x, device="cpu", grad=True)`."""
+    """Time the call `fn(*args)`, as `%%bench` does: `bench(f, x, device="cpu", grad=True)`."""
     return FEATURES["bench"](from_call(fn, args), **flags)
 
 
 def recompiles(
     fn: Callable[..., Any], /, *args: Any, receipt: bool = False, text: bool = False
 ) -> Any:
-    """`%%recompiles` for the call `fn(*args)`: shows the report, and returns the call's value.
+    """Run `fn(*args)` as `%%recompiles` does: show the report, and return the call's value.
 
-    With `receipt`, it shows nothing and returns `(value, report)`.
+    With `receipt`, show nothing and return `(value, report)`.
     """
     __tracebackhide__ = True
     reports: list[Recompiles] = []
 
     def deliver(report: Recompiles) -> None:
         reports.append(history.record(report, "recompiles"))
-        if not receipt or report.stopped_by:  # after an exception it can't be returned
+        if not receipt or report.stopped_by:  # after an exception, it can only be shown
             display(report)
 
     value = run_listening(from_call(fn, args), deliver, text)

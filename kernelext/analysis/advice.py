@@ -1,4 +1,4 @@
-"""What a performance engineer would raise about a graph, whichever framework made it."""
+"""This module makes findings about what may be slow in a graph, whichever framework made it."""
 
 import collections
 import contextlib
@@ -12,7 +12,7 @@ from kernelext.model.source import innermost_line
 from kernelext.support.errors import Unavailable
 
 LARGE_CONSTANT = 2**20  # bytes
-LARGE_INTERMEDIATE = 2**24  # beyond most caches
+LARGE_INTERMEDIATE = 2**24  # bytes, which is more than most caches hold
 _MOST_INTERMEDIATES = 3
 _RENAMES = {"bitcast", "get-tuple-element"}
 
@@ -55,7 +55,7 @@ def on_kernels(kernels: Sequence[Kernel], graph: Callable[[], Stage]) -> Iterato
 
 
 def _intermediates(graph: Stage, kernels: Iterable[Kernel]) -> Iterator[Finding]:
-    """From a graph of kernels: the largest arrays that one writes and just one other reads."""
+    """Report the largest arrays that one kernel writes and only one other kernel reads."""
     names = {kernel.name for kernel in kernels}
     nodes = {node.id: node for node in (*graph.nodes, *graph.terminals)}
 

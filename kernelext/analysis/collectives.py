@@ -11,7 +11,7 @@ _BAR = 12  # characters
 
 
 def findings(values: Sequence[Collective]) -> Iterator[Finding]:
-    """One for each kind on a line, since a deep model has hundreds that are alike."""
+    """Yield one finding for each kind on a line, since a deep model has hundreds that are alike."""
     alike = collections.defaultdict(list)
     for value in values:
         alike[value.line, value.kind, value.group_size].append(value)
@@ -29,7 +29,7 @@ def findings(values: Sequence[Collective]) -> Iterator[Finding]:
 def table(
     values: Sequence[Collective], mesh: str, terminals: Sequence[Node] = ()
 ) -> CollectivesStage:
-    """`terminals` are the partitioned program's, so their shapes are one device's."""
+    """Make the `collectives` stage. Each of `terminals` has the shape of one device's piece."""
     total = sum(value.nbytes * (1 if value.runs is None else value.runs) for value in values)
     bound = "at least " * any(value.runs is None for value in values)
     count = f"{len(values)} collective{'s' * (len(values) != 1)}, {bound}{total:,} bytes per device"

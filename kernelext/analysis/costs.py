@@ -13,6 +13,7 @@ _FLOPS_PER_BYTE = 10  # about how many FLOPs a processor does while it moves one
 
 
 def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView, is_whole: bool = True) -> Costs:
+    """Return a stage's costs. `is_whole` is false if part of the cell ran eagerly, uncounted."""
     nodes = _without_cheaper_branches(stage.nodes)
     by_line = collections.defaultdict(list)
     for node in nodes:
@@ -61,7 +62,7 @@ def _without_cheaper_branches(nodes: tuple[Node, ...]) -> list[Node]:
 
 
 def _lives(stage: Stage, is_view: IsView) -> Iterator[tuple[Node, int, int, int]]:
-    """Each computed array's node and output, and the first and last step of its life."""
+    """Yield each computed array's node and output, and the first and last step of its life."""
     step = {node.id: at for at, node in enumerate(stage.nodes)}
     ends = {(*node.group, node.opens): step[node.id] for node in stage.nodes if node.opens}
     base: dict[Edge, Edge] = {}

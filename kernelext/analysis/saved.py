@@ -6,13 +6,13 @@ from kernelext.model import Edge, Node, Origin, Stage
 from kernelext.model.saved import Saved, SavedStage
 from kernelext.support.wording import array_type
 
-IsView = Callable[[str], bool]  # of an operation's name
+IsView = Callable[[str], bool]  # says, from an operation's name, whether it returns a view
 
 _BAR = 12  # characters
 
 
 def within(stage: Stage, is_view: IsView = lambda op: False) -> SavedStage:
-    """From a graph that holds both passes: what crosses from the one to the other."""
+    """Return the values that cross from the forward to the backward pass of a graph with both."""
     nodes = {node.id: node for node in (*stage.nodes, *stage.terminals)}
     uses = ((edge, node) for node in nodes.values() if node.backward for edge in node.inputs)
     needed: dict[Edge, dict[Origin, None]] = {}

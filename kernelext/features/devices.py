@@ -1,4 +1,4 @@
-"""`%devices`: what can run here."""
+"""This module finds the devices that `%devices` lists."""
 
 import importlib.metadata
 import sys
@@ -12,9 +12,9 @@ from kernelext.worker import Worker
 
 
 def survey(as_text: bool = False) -> Devices:
-    """A framework that hasn't started its devices is asked in another process.
+    """List what can run here, asking in another process if a framework hasn't started its devices.
 
-    Starting them here would fix JAX's device count, and claim GPU memory.
+    Starting them in the notebook's kernel would fix JAX's device count, and claim GPU memory.
     """
     rows: list[Device] = []
     notes = []

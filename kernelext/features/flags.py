@@ -110,7 +110,7 @@ def _targets(target: Names | None) -> tuple[str, ...]:
 
 
 def _request(program: Program, flags: dict[str, Any], *also: str) -> Request:
-    """Transformations apply in the order of their keywords."""
+    """Return the Request that the flags make. Transformations apply in their keywords' order."""
     known = ("returns", "grad", "jvp", "vmap", "transforms", "wrt", "text", *also)
     steps: list[str] = []
     for name, value in flags.items():

@@ -1,4 +1,4 @@
-"""The magics: flags in, result out."""
+"""These modules define the magics. Each reads its flags, calls a feature and returns a result."""
 
 from typing import Any
 
@@ -39,5 +39,5 @@ def unregister(shell: Any) -> None:
         shell.configurables.remove(magics)
         for kind, table in magics.magics.items():
             for name, function in table.items():
-                if manager.magics[kind].get(name) == function:  # else another extension's by now
+                if manager.magics[kind].get(name) == function:  # another extension may own it
                     del manager.magics[kind][name]

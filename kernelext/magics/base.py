@@ -1,4 +1,4 @@
-"""What the magics share: their common flags, and reading a magic's line and cell."""
+"""This module holds what the magics share: common flags, and reading a magic's line and cell."""
 
 import argparse
 import sys
@@ -23,11 +23,15 @@ Scope = dict[str, Any] | None
 
 BIND = arguments.argument("-o", metavar="NAME", help="Also bind the result to NAME.")
 TEXT = arguments.argument("--text", action="store_true", help="Display plain text.")
-_UNRECORDED = ("devices", "dashboard")  # the dashboard shows both anyway
+_UNRECORDED = ("devices", "dashboard")  # kept out of the history: the dashboard shows both
 _IN_ORDER: dict[str, Any] = {"dest": "transforms", "default": []}
 OUTPUTS = (
     arguments.argument(
-        "--returns", metavar="NAME,...", action="append", default=[], help="The cell's outputs."
+        "--returns",
+        metavar="NAME,...",
+        action="append",
+        default=[],
+        help="Use these variables as the outputs, in place of the last expression.",
     ),
     arguments.argument(
         "--grad",
@@ -40,7 +44,7 @@ OUTPUTS = (
         "--jvp",
         action="append_const",
         const="jvp",
-        help="Forward mode, with tangents of ones.",
+        help="Differentiate in forward mode, with tangents of ones.",
         **_IN_ORDER,
     ),
     arguments.argument(
@@ -48,7 +52,7 @@ OUTPUTS = (
         metavar="NAME[:AXIS],...",
         action="append",
         type="vmap {}".format,
-        help="Map the cell over that input's axis. These three apply left to right.",
+        help="Map the cell over that input's axis. --grad, --jvp and --vmap apply left to right.",
         **_IN_ORDER,
     ),
     arguments.argument(
@@ -62,6 +66,8 @@ OUTPUTS = (
 
 
 def takes_code(*options: Decorator) -> Decorator:
+    """Declare a magic's flags, and have IPython pass it its code as typed, with any locals."""
+
     def decorate(method: Any) -> Any:
         method = interrupted_safely(stacking.stackable(method))
         for option in reversed(options):
@@ -77,13 +83,15 @@ class Base(Magics):
     _typed = ""
 
     def remember(self, info: Any) -> None:
-        """Only this event sees the cell as typed: IPython strips it before a magic does."""
+        """Keep the cell as it was typed, since IPython strips it before a magic sees it."""
         nested = not info.store_history and self.shell.displayhook.exec_result is not None
         last = text.split_lines(info.raw_cell)[-1]
-        if not (nested and self._typed.rstrip().endswith(last)):  # `%%capture` runs its body so
+        # `%%capture` runs its body as a nested cell, which must not replace the whole.
+        if not (nested and self._typed.rstrip().endswith(last)):
             self._typed = info.raw_cell
 
     def _flags(self, name: str, line: str, has_code: bool) -> tuple[argparse.Namespace, str]:
+        """Return the flags on a magic's line, and the code that follows them."""
         options, code = flags.parse(getattr(self, name).parser, line, has_code)
         options.magic = name
         if options.o is not None and not options.o.isidentifier():
@@ -121,21 +129,24 @@ class Base(Magics):
         return from_cell(code, namespace, local, traced=traced)
 
     def _locate(self, name: str, line: str, cell: str | None, code: str) -> text.CellText:
+        """Return a magic's code, with the line numbers that it has in the editor."""
         if cell is None:
             return text.of_line_magic(self._typed, name, line, code, _calling_line())
         return text.of_cell_magic(self._typed, f"%%{name} {line}", cell)
 
     def _keywords(self, options: argparse.Namespace) -> dict[str, Any]:
-        """The flags, as a Python twin takes them."""
+        """Return the flags as the keywords that the magic's Python function takes."""
         return {key: value for key, value in vars(options).items() if key not in ("o", "magic")}
 
     def _bind(self, options: argparse.Namespace, result: Any) -> Any:
+        """Bind the result to the name after `-o`, add it to the history, and return it."""
         if options.o is not None:
             self.shell.user_ns[options.o] = result
         return result if options.magic in _UNRECORDED else history.record(result, options.magic)
 
 
 def _calling_line() -> int:
+    """Return the number of the line that called the running line magic."""
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_name != "run_line_magic":
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""The magic that shows all of a notebook's results."""
+"""This module defines `%dashboard`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Splits a magic's line into flags and, for a line magic, verbatim Python."""
+"""This module splits a magic's line into flags and, for a line magic, verbatim Python."""
 
 import argparse
 import ast
@@ -7,14 +7,14 @@ import warnings
 
 from kernelext.support.errors import UsageError, unknown
 
-# A word, in which quotes and brackets may hold spaces: --wrt params['a b']
+# This matches one word, in which quotes may hold spaces: --wrt params['a b']
 _WORD = re.compile(r"""\s*((?:[^\s'"]|'[^']*'|"[^"]*")+)""")
 
 
 def parse(
     parser: argparse.ArgumentParser, line: str, has_code: bool
 ) -> tuple[argparse.Namespace, str]:
-    """The flags, and the code after them."""
+    """Return the parsed flags, and the code after them."""
     actions = {flag: action for action in parser._actions for flag in action.option_strings}
     positional = next((a for a in parser._actions if not a.option_strings), None)
     words: list[str] = []
@@ -45,6 +45,7 @@ def parse(
 
 
 def _value(flag: str, rest: str) -> tuple[str, str]:
+    """Return the flag's value, which `rest` starts with, and what follows it."""
     value = ""
     while not value or value.endswith(","):  # people write `--wrt x, w`
         match = _WORD.match(rest)
@@ -55,7 +56,7 @@ def _value(flag: str, rest: str) -> tuple[str, str]:
 
 
 def _names_a_device(word: str, after: str, whole: str) -> bool:
-    """In `%run_on cpu -x`, "cpu" is the device, though the whole would be Python too."""
+    """Say whether a word is a device, as in `%run_on cpu -x`, whose whole line is Python too."""
     if re.fullmatch(r"(cpu|cuda|mps|lazy)(:\d+)?", word):
         return True
     could_be = re.fullmatch(r"\w+(:\w+)?", word) and after

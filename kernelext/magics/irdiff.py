@@ -1,4 +1,4 @@
-"""The magic that compares two traces."""
+"""This module defines `%irdiff`, which compares two traces."""
 
 import ast
 import re
@@ -36,8 +36,8 @@ class DiffMagics(Base):
     def irdiff(self, line: str, local_ns: Scope = None) -> Any:
         """Compare two traces: their operations, kernels, FLOPs, bytes and measured time.
 
-        Each is a trace, the result of %%bench, or a saved .json file. Names and the order of
-        independent statements are no difference.
+        Each is a trace, the result of %%bench, or a saved .json file. Renaming a variable or
+        reordering independent statements doesn't count as a difference.
 
         Examples::
 
@@ -80,7 +80,7 @@ def _without_comment(code: str) -> str:
 
 
 def _splits(code: str) -> Iterator[tuple[str, str]]:
-    """Each way to read it as two expressions or paths."""
+    """Yield each way to read the code as two expressions or paths."""
     for gap in re.finditer(r"\s*,\s*|\s+", code):
         both = code[: gap.start()], code[gap.end() :]
         if all(_PATH.fullmatch(each) or _parsed(each) for each in both):
@@ -97,6 +97,7 @@ def _parsed(code: str) -> ast.Expression | None:
 
 
 def _value(code: str, names: dict[str, Any]) -> Any:
+    """Return the value of one of the two arguments, or its Path if it names a file."""
     __tracebackhide__ = True
     tree = _parsed(code)
     # `run.json` could be an attribute, if there is such a variable and no such file.

@@ -1,4 +1,4 @@
-"""The magic that shows an operator's page, and the completion of its argument."""
+"""This module defines `%op`, and the Tab completion of an operator's name."""
 
 import re
 from typing import Any
@@ -20,7 +20,8 @@ class OperatorMagics(Base):
     def op(self, line: str, local_ns: Scope = None) -> Any:
         """Show what a JAX primitive or a PyTorch operator is, and what a call of it turns into.
 
-        Give it a name, or a call of your own, which changes nothing. Alone, it lists all names.
+        Give it a name, or a call of your own, which leaves your variables as they were. With no
+        argument, it lists every name.
 
         Examples::
 

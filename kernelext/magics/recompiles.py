@@ -1,4 +1,4 @@
-"""The magic that watches a plain cell compile."""
+"""This module defines `%%recompiles`."""
 
 from typing import Any
 

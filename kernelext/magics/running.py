@@ -1,4 +1,4 @@
-"""The magics that run code on a device, real or emulated."""
+"""This module defines the magics that run code on a device, real or emulated."""
 
 from typing import Any
 
@@ -19,12 +19,12 @@ class RunningMagics(Base):
             nargs="?",
             help="cpu, cuda, mps or lazy, with an optional :N. Default: the best.",
         ),
-        arguments.argument("--eager", action="store_true", help="Run it there without compiling."),
+        arguments.argument("--eager", action="store_true", help="Run the cell without compiling."),
         arguments.argument("-o", metavar="NAME", help="Bind the receipt, a Run, to NAME."),
         TEXT,
     )
     def run_on(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
-        """Run the cell, compiled, on a device. It binds what the plain cell would.
+        """Run the cell, compiled, on a device. It sets variables as the plain cell would.
 
         Examples::
 
@@ -68,7 +68,7 @@ class RunningMagics(Base):
     def check(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
         """Run each target's kernels on the cell's inputs, and compare with eager on the CPU.
 
-        A device that isn't attached is emulated. It changes nothing.
+        A device that isn't attached is emulated. Your variables are left as they were.
 
         Example::
 
@@ -96,7 +96,7 @@ class RunningMagics(Base):
     def bench(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
         """Time the cell, eager against compiled, and each of its kernels and lines.
 
-        It warms up and waits for the device. It changes nothing.
+        It warms up first, and waits for the device. Your variables are left as they were.
 
         Examples::
 
@@ -113,8 +113,8 @@ class RunningMagics(Base):
     def metal(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
         """Compile Metal, and bind each kernel's name to a function of torch tensors.
 
-        They are called as those of `torch.mps.compile_shader` are. With no Apple GPU, they are
-        emulated on CPU tensors.
+        Call them as you would the functions from `torch.mps.compile_shader`. With no Apple GPU,
+        they are emulated on CPU tensors.
 
         Example::
 

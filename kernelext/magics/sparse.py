@@ -1,4 +1,4 @@
-"""The magic that shows a sparse array."""
+"""This module defines `%sparse`."""
 
 import re
 from typing import Any
@@ -31,7 +31,7 @@ class SparseMagics(Base):
     def sparse(self, line: str, local_ns: Scope = None) -> Any:
         """Show a sparse array's pattern and the buffers behind it, and validate them.
 
-        It takes JAX's, PyTorch's and SciPy's formats, a dense array, or a file. It changes nothing.
+        It takes JAX's, PyTorch's and SciPy's formats, a dense array, or a file, and modifies none.
 
         Examples::
 
@@ -49,7 +49,7 @@ class SparseMagics(Base):
         options, code = self._flags("sparse", line, has_code=True)
         if not code:
             raise UsageError("%sparse needs an array or a file's path: %sparse weights")
-        # After `--`, or in a comment, they are Python.
+        # Flags may also follow the array, except after `--` or in a comment, where they are Python.
         late = None if re.search(r"(^|\s)--\s|#[^'\"]*$", line) else _LAST_FLAGS.search(code)
         if late:
             code = code[: late.start()]

@@ -1,4 +1,4 @@
-"""What IPython's own syntax means around our magics: `%%time` or `%%capture` below, and `;`."""
+"""This module makes our magics work with `%%time` or `%%capture` below them, and a final `;`."""
 
 import functools
 import re
@@ -29,11 +29,11 @@ def stackable(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _swapped(shell: Any, name: str, line: str, other: str, flags: str, code: str) -> Any:
-    """The other magic goes around ours, as inside it would hide the code in a string."""
+    """Run the other magic around ours. Inside ours, it would hide the code in a string."""
     __tracebackhide__ = True
     if other == "time" or name in RUNNING:
         return shell.run_cell_magic(other, flags.strip(), f"%%{name} {line}\n{code}")
-    # It is the cell's output that is to be hidden, not what we have to show about the cell.
+    # `%%capture` should hide the cell's own output, but not our result.
     shown = parse_argstring(shell.find_cell_magic(other), flags)
     with capture_output(not shown.no_stdout, not shown.no_stderr, not shown.no_display):
         return shell.run_cell_magic(name, line, code)

@@ -1,4 +1,4 @@
-"""The magics that show what a cell becomes."""
+"""This module defines the magics that show what a cell becomes."""
 
 from typing import Any
 
@@ -26,7 +26,9 @@ class TracingMagics(Base):
     @line_cell_magic
     @takes_code(*_TRACING)
     def trace(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
-        """Show a JAX or PyTorch cell's graph and IR, linked to its lines. It changes nothing.
+        """Show a JAX or PyTorch cell's graph and IR, linked to its lines.
+
+        Your variables are left as they were.
 
         Examples::
 
@@ -42,7 +44,9 @@ class TracingMagics(Base):
     @line_cell_magic
     @takes_code(*_TRACING)
     def jaxpr(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
-        """Show a JAX cell's jaxpr, StableHLO and HLO, linked to its lines. It changes nothing.
+        """Show a JAX cell's jaxpr, StableHLO and HLO, linked to its lines.
+
+        Your variables are left as they were.
 
         Example::
 
@@ -55,7 +59,9 @@ class TracingMagics(Base):
     @line_cell_magic
     @takes_code(*_TRACING)
     def fx(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
-        """Show a PyTorch cell's FX and ATen graphs, linked to its lines. It changes nothing.
+        """Show a PyTorch cell's FX and ATen graphs, linked to its lines.
+
+        Your variables are left as they were.
 
         Example::
 
@@ -83,7 +89,9 @@ class TracingMagics(Base):
     @line_cell_magic
     @takes_code(*_TRACING)
     def kernels(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
-        """Show the kernels that a cell compiles to, linked to its lines. It changes nothing.
+        """Show the kernels that a cell compiles to, linked to its lines.
+
+        Your variables are left as they were.
 
         Example::
 
@@ -99,7 +107,7 @@ class TracingMagics(Base):
     def refs(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
         """Run a JAX cell on copies, and step through its reads and writes of Refs.
 
-        It follows a Pallas kernel through its grid. It changes nothing.
+        It follows a Pallas kernel through its grid. Your variables are left as they were.
 
         Example::
 

@@ -1,4 +1,4 @@
-"""Results as plain data. Nothing here imports a framework."""
+"""These modules define results as plain data. They import no framework, and no view."""
 
 from kernelext.model.check import Check, CheckRow, Mismatch
 from kernelext.model.graph import Edge, Node, Value

@@ -1,4 +1,4 @@
-"""The result of timing a cell, eager against compiled. Times are in seconds."""
+"""This module defines the result of `%%bench`. Times are in seconds."""
 
 import collections
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from kernelext.support import slots
 
 @dataclass(frozen=True, repr=False)
 class BenchRow:
-    """One way to run the cell. `mode` is "eager" or "compiled"."""
+    """A BenchRow is the timing of one way to run the cell. `mode` is "eager" or "compiled"."""
 
     mode: str
     device: str
@@ -22,15 +22,15 @@ class BenchRow:
     quartiles: tuple[float, float]  # the lower and the upper
     runs: int
     compile_seconds: float
-    dispatch: float | None = None  # until the call returns, where the device works on after that
-    execution: float | None = None  # between two CUDA events, or the kernels' share
+    dispatch: float | None = None  # until the call returns, if the device then goes on working
+    execution: float | None = None  # between two CUDA events, or the kernels' share of `median`
     peak_bytes: int | None = None  # beyond the inputs
     threads: int | None = None
     value: Any = None  # of the swept variable
 
     @property
     def spread(self) -> float:
-        """The interquartile range."""
+        """Return the interquartile range."""
         return self.quartiles[1] - self.quartiles[0]
 
     def __repr__(self) -> str:
@@ -40,21 +40,21 @@ class BenchRow:
 
 @dataclass(frozen=True)
 class Peaks:
-    """The best that a device was measured to do, per second."""
+    """Peaks are the most FLOPs and bytes per second that a device was measured to reach."""
 
     flops: float
     bytes: float
-    dtype: str  # of the matrix product
+    dtype: str  # of the matrix product that measured `flops`
 
     @property
     def ridge(self) -> float:
-        """The FLOPs per byte below which memory is the limit."""
+        """Return the FLOPs per byte below which memory is the limit."""
         return self.flops / self.bytes
 
 
 @dataclass(frozen=True)
 class KernelTime:
-    """All of one kernel's launches in one run."""
+    """A KernelTime is the time that all of one kernel's launches took in one run."""
 
     kernel: Kernel
     seconds: float
@@ -62,7 +62,7 @@ class KernelTime:
 
     @property
     def intensity(self) -> float | None:
-        """FLOPs per byte moved."""
+        """Return the kernel's FLOPs per byte moved."""
         moved = (self.kernel.bytes_read or 0) + (self.kernel.bytes_written or 0)
         return self.kernel.flops / moved if moved and self.kernel.flops is not None else None
 
@@ -78,7 +78,7 @@ class KernelTime:
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """Where a compiled run's time went on one device."""
+    """A Profile says where a compiled run's time went on one device."""
 
     device: str
     trace: Trace
@@ -92,7 +92,7 @@ class Profile:
 
     @property
     def lines(self) -> dict[int | None, float]:
-        """By the cell's line, or None. A kernel's operations share its time by their work."""
+        """Return seconds by the cell's line, or None. A kernel's time is shared out by work."""
         kernels = [each.kernel for each in self.kernels]
         times = Times(tuple(each.seconds for each in self.kernels), self.unattributed)
         origins = {origin.id: origin for kernel in kernels for origin in kernel.origins}
@@ -104,13 +104,13 @@ class Profile:
         return dict(sorted(lines.items(), key=lambda item: (item[0] is None, item[0])))
 
     def bound(self, timed: KernelTime) -> str | None:
-        """Which roof the kernel is under: "memory" or "arithmetic"."""
+        """Return what limits a kernel's speed on the roofline: "memory" or "arithmetic"."""
         if self.peaks is None or timed.intensity is None:
             return None
         return "memory" if timed.intensity < self.peaks.ridge else "arithmetic"
 
     def plot(self, ax: Any = None) -> Any:
-        """The roofline, as a matplotlib figure."""
+        """Draw the roofline, and return the matplotlib figure."""
         return slots.views().plot(self, ax)
 
     def __repr__(self) -> str:
@@ -124,12 +124,12 @@ class Bench(Result):
     findings: tuple[Finding, ...]
     traces: tuple[Trace, ...] = ()  # one for each device on which the cell compiled
     profiles: tuple[Profile, ...] = ()
-    swept: str | None = None  # the variable's name
+    swept: str | None = None  # the name of the variable that --sweep varied
     as_text: bool = field(default=False, compare=False)
 
     @property
     def trace(self) -> Trace | None:
-        """For the first device and, in a sweep, the last value."""
+        """Return the trace for the first device and, in a sweep, the last value."""
         return next(iter(self.traces), None)
 
     @property
@@ -137,7 +137,7 @@ class Bench(Result):
         return next(iter(self.profiles), None)
 
     def plot(self, ax: Any = None) -> Any:
-        """A sweep's curves, as a matplotlib figure."""
+        """Draw a sweep's curves, and return the matplotlib figure."""
         return slots.views().plot(self, ax)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""The result of comparing each target's kernels with eager execution."""
+"""This module defines the result of `%%check`, which compares targets' kernels with eager."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +15,7 @@ Number = bool | int | float | complex
 
 @dataclass(frozen=True)
 class Mismatch:
-    """How one array differs from eager's, with its worst element."""
+    """A Mismatch says how one array differs from eager's, and gives its worst element."""
 
     output: str  # "y", "grad w", "x (in place)"
     shape: tuple[int, ...]
@@ -24,18 +24,18 @@ class Mismatch:
     index: tuple[int, ...]
     got: Number
     expected: Number  # eager's
-    exact: Number | None  # in float64, if the program can run so
-    # The largest error of a wrong element in each bin, else 0. Columns are the last axis.
+    exact: Number | None  # eager's in float64, if the program can run in that
+    # The array in bins, its last axis across: the largest error of a wrong element in each, or 0.
     errors: np.ndarray = field(repr=False, compare=False)
 
     def plot(self, ax: Any = None) -> Any:
-        """Where the errors lie, as a matplotlib figure."""
+        """Draw where the errors lie, and return the matplotlib figure."""
         return slots.views().plot(self, ax)
 
 
 @dataclass(frozen=True, repr=False)
 class CheckRow:
-    """One target. `status` is "match", "mismatch", "undefined" or "unavailable"."""
+    """A CheckRow is one target. `status` is "match", "mismatch", "undefined" or "unavailable"."""
 
     target: str
     status: str
@@ -47,9 +47,9 @@ class CheckRow:
     library_calls: int = 0  # under emulation, the CPU's operators stand in for these
     compared: tuple[str, ...] = ()  # the arrays' labels
     kernel: Kernel | None = None  # the first that diverges
-    kernel_lines: tuple[int, ...] = ()  # those of its text that are at fault
+    kernel_lines: tuple[int, ...] = ()  # the lines of that kernel's text that are at fault
     mismatch: Mismatch | None = None
-    script: str | None = None  # reproduces it with the framework alone
+    script: str | None = None  # reproduces the fault with the framework alone
 
     def __repr__(self) -> str:
         emulated, line = ", emulated" * self.emulated, f", line {self.line}" * bool(self.line)
@@ -66,7 +66,7 @@ class Check(Result):
 
     @property
     def ok(self) -> bool:
-        """Every row that ran matches, and one did."""
+        """Say whether at least one target ran, and every one that ran matches."""
         return {row.status for row in self.rows} - {"unavailable"} == {"match"}
 
     def __repr__(self) -> str:

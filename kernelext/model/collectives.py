@@ -1,4 +1,4 @@
-"""The communication between devices in a sharded program."""
+"""This module describes the communication between devices in a sharded program."""
 
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ from kernelext.model.stage import Stage
 class Collective:
     kind: str  # "all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute"
     nbytes: int  # on one device, in one run: its operands or its results, whichever are larger
-    group_size: int  # devices that communicate with each other
+    group_size: int  # how many devices communicate with each other
     cause: str  # what XLA says it is for, such as "dot_general, psum" or "input x"; or ""
     runs: int | None = 1  # the trip counts of the loops around it; None if XLA doesn't know
     name: str = field(default="", repr=False)  # in the `hlo` stage

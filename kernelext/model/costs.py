@@ -1,4 +1,4 @@
-"""A program's arithmetic and traffic by line, and the arrays that are alive as it runs."""
+"""This module describes a program's FLOPs and bytes by line, and its memory as it runs."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,13 +12,13 @@ from kernelext.support import slots
 class LineCost:
     line: int | None
     flops: int
-    nbytes: int  # read and written, were each operation a kernel of its own
+    nbytes: int  # read and written, if each operation were a kernel of its own
     origins: tuple[Origin, ...] = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Memory:
-    """With operations in their order, nothing fused, and each array freed after its last use."""
+    """Memory is what is alive if nothing is fused, and each array is freed after its last use."""
 
     peak: int
     line: int | None  # of the peak
@@ -28,7 +28,7 @@ class Memory:
     origins: tuple[tuple[Origin, ...], ...] = field(repr=False)  # of each operation
 
     def plot(self, ax: Any = None) -> Any:
-        """The curve, on matplotlib axes."""
+        """Draw the bytes that are alive at each operation, and return the matplotlib axes."""
         return slots.views().plot(self, ax)
 
 
@@ -39,4 +39,4 @@ class Costs:
     lines: tuple[LineCost, ...] = field(repr=False)
     uncounted: tuple[str, ...]  # what makes `flops` a lower bound
     memory: Memory
-    work: dict[int, float] = field(repr=False)  # by origin: bytes, and FLOPs as so many bytes
+    work: dict[int, float] = field(repr=False)  # by origin id: bytes, plus FLOPs scaled to bytes

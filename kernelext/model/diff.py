@@ -1,4 +1,4 @@
-"""Two traces compared."""
+"""This module defines the result of `%irdiff`, which compares two traces."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True, repr=False, slots=True)
 class Pair(Generic[Item]):
-    """An operation or a kernel, and its counterpart if it has one."""
+    """A Pair is an operation or a kernel, with its counterpart in the other trace if it has one."""
 
     before: Item | None
     after: Item | None
@@ -42,7 +42,7 @@ class Pair(Generic[Item]):
 
     @property
     def latest(self) -> Item:
-        """As it is after, unless it was removed."""
+        """Return the item from the later trace or, if it was removed, from the earlier."""
         item = self.after or self.before
         assert item
         return item
@@ -100,7 +100,7 @@ class LinePair(NamedTuple):
 
 
 class Text(NamedTuple):
-    """A stage that has no graph, line by line."""
+    """A Text compares a stage that has no graph, line by line."""
 
     before: Stage
     after: Stage
@@ -109,7 +109,7 @@ class Text(NamedTuple):
 
 @dataclass(frozen=True)
 class Side:
-    """One of the two traces. A figure is None where it wasn't had."""
+    """A Side sums up one of the two traces. A figure is None if it wasn't available."""
 
     label: str
     target: str
@@ -117,7 +117,7 @@ class Side:
     attached: bool
     operations: int
     flops: int | None
-    nbytes: int | None  # read and written, were nothing fused
+    nbytes: int | None  # read and written, if nothing were fused
     launches: int | None
     kernel_bytes: int | None  # read and written by the kernels
     seconds: float | None
@@ -128,11 +128,11 @@ class Side:
 class Diff(Result):
     before: Side
     after: Side
-    stages: tuple[str, ...]  # whose operations were compared
+    stages: tuple[str, ...]  # the names of the stages whose operations were compared
     operations: tuple[OperationPair, ...]  # all of them, in the later program's order
     kernels: tuple[KernelPair, ...] | None  # None if a finding says why not
     findings: tuple[Finding, ...]
-    text: Text | None = None  # if such a stage was asked for
+    text: Text | None = None  # if --stage named a stage that has no graph
     as_text: bool = False
 
     @cached_property
@@ -161,7 +161,7 @@ class Diff(Result):
 
     @property
     def flops(self) -> int | None:
-        """After, less before. So are `nbytes` and `seconds`."""
+        """Return the later trace's FLOPs less the earlier's. `nbytes` and `seconds` are alike."""
         return self._change("flops")
 
     @property

@@ -1,4 +1,4 @@
-"""One node type for every graph: jaxpr equations, FX nodes and HLO instructions."""
+"""This module defines one type of node for jaxpr equations, FX nodes and HLO instructions."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Edge(NamedTuple):
 
 @dataclass(frozen=True)
 class Node:
-    """An operation or, among a stage's `terminals`, a point where values enter or leave."""
+    """A Node is an operation or, in a stage's `terminals`, a point where values enter or leave."""
 
     id: int  # unique among a stage's nodes and terminals; producers come before their users
     op: str
@@ -33,13 +33,13 @@ class Node:
     layout: str | None = field(default=None, repr=False)  # a sparse input's format and shape
     sharding: str | None = field(default=None, repr=False)  # of its first output
     flops: int | None = field(default=0, repr=False)  # in all of its runs; None if unknown
-    nbytes: int = field(default=0, repr=False)  # read and written, likewise, were it not fused
+    nbytes: int = field(default=0, repr=False)  # read and written in all of its runs, unfused
     runs: int | None = field(default=1, repr=False)  # the trip counts of the loops around it
     backward: bool = field(default=False, repr=False)
-    # "read", "write", "accumulate", "create" or "free" of a Ref; else such as "print"
+    # For a Ref: "read", "write", "accumulate", "create" or "free". Else an effect such as "print".
     effect: str | None = field(default=None, repr=False)
     ref: str | None = field(default=None, repr=False)  # that Ref's name
-    index: str | None = field(default=None, repr=False)  # what of it is touched: "[1:3, i]"
+    index: str | None = field(default=None, repr=False)  # the part that is touched: "[1:3, i]"
     after: tuple[int, ...] = field(default=(), repr=False)  # nodes whose effects must come first
 
     @property

@@ -1,4 +1,4 @@
-"""The graphs that lazy tensors compile for one run of a cell."""
+"""This module describes the graphs that lazy tensors compile for one run of a cell."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from kernelext.model.stage import Stage
 @dataclass(frozen=True)
 class LazyGraph:
     hash: str
-    line: int | None  # where it was cut; None at the end of the cell
+    line: int | None  # where the graph was ended; None at the end of the cell
     reason: str
     reused: bool | None  # whether a second step runs it from the cache; None if that step failed
 

@@ -1,4 +1,4 @@
-"""An operator's page, and the index of all pages."""
+"""This module defines the results of `%op`: an operator's page, and the index of all pages."""
 
 import collections
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from kernelext.model.stage import Stages
 
 @dataclass(frozen=True, repr=False)
 class Rule:
-    """What the framework has registered for one purpose, such as batching. False if nothing."""
+    """A Rule is what a framework registers for a purpose such as batching. It's false if absent."""
 
     name: str
     present: bool
@@ -27,7 +27,7 @@ class Rule:
 
 
 class Handling(NamedTuple):
-    """What Inductor does with an operator."""
+    """A Handling says what Inductor does with an operator."""
 
     kind: str  # "lowered", "decomposed" or "fallback"
     message: str
@@ -36,7 +36,7 @@ class Handling(NamedTuple):
 
 @dataclass(repr=False, eq=False)
 class Op(Result):
-    """What a JAX primitive or a PyTorch operator is, and what one call of it turns into."""
+    """An Op says what a JAX primitive or a PyTorch operator is, and what a call of it becomes."""
 
     name: str
     framework: str
@@ -52,7 +52,7 @@ class Op(Result):
     dispatch: tuple[str, ...] = ()  # the dispatch keys that have a kernel
     findings: tuple[Finding, ...] = ()
     own_call: bool = False  # whether `sample` is the user's
-    # A function stands for what only the helper process can tell.
+    # If one of these is a function, it asks the helper process for the value on first use.
     _sample: str | Callable[[], str | None] | None = None
     _inductor: Handling | Callable[[], Handling] | None = None
     opens_on: str = "overview"
@@ -60,7 +60,7 @@ class Op(Result):
 
     @property
     def sample(self) -> str | None:
-        """The call that the stages are of, as code. None if no call was found."""
+        """Return the code of the call that the stages show, or None if no call was found."""
         self._sample = known = _resolved(self._sample)
         return known
 
@@ -71,7 +71,7 @@ class Op(Result):
 
     @property
     def pending(self) -> tuple[str, ...]:
-        """Which of `sample` and `inductor` have yet to be computed."""
+        """Return which of `sample` and `inductor` have yet to be computed."""
         return tuple(name for name in ("sample", "inductor") if callable(vars(self)[f"_{name}"]))
 
     def __repr__(self) -> str:
@@ -90,14 +90,14 @@ class Entry(NamedTuple):
 
 @dataclass(repr=False, eq=False)
 class Index(Result):
-    """Every operator that has a page."""
+    """An Index lists every operator that has a page."""
 
     entries: tuple[Entry, ...]
     findings: tuple[Finding, ...] = ()
     as_text: bool = False
 
     def search(self, text: str) -> list[str]:
-        """The names whose entries hold every word of `text`."""
+        """Return the names of the entries that hold every word of `text`."""
         words = text.lower().split()
         return [
             entry.name

@@ -1,4 +1,4 @@
-"""What a cell compiled while it ran, and why any of it was compiled again."""
+"""This module defines the result of `%%recompiles`: what a cell compiled, and why."""
 
 from dataclasses import dataclass, field
 from typing import NoReturn
@@ -11,7 +11,7 @@ from kernelext.support.errors import Unavailable
 
 @dataclass(frozen=True)
 class Change:
-    """One difference between a call and the nearest one that was already compiled."""
+    """A Change is one difference between a call and the nearest one that was already compiled."""
 
     what: str  # "shape", "dtype", "weak type", "static value", ...
     name: str  # the argument, attribute or setting as the user writes it, if there is one
@@ -32,12 +32,12 @@ class Compilation:
 
 @dataclass(frozen=True)
 class Cause(Finding):
-    """A finding with its parts. The time is kept out of `message`, so that it is reproducible."""
+    """A Cause is a finding with its parts. `message` has no time in it, so it is reproducible."""
 
     summary: str = field(default="", repr=False)
     fix: str = field(default="", repr=False)
     details: str = field(default="", repr=False)  # the compiler's own words
-    count: int = field(default=0, repr=False)  # the parts around a graph break count as one
+    count: int = field(default=0, repr=False)  # recompiles; a graph break's parts are one
     compilations: tuple[Compilation, ...] = field(default=(), repr=False)
 
     @property
@@ -46,7 +46,7 @@ class Cause(Finding):
 
 
 class _AsItRan:
-    """The recipe of a cell that was run, not traced."""
+    """This stands in for a recipe, since a cell that was run and not traced has no graphs."""
 
     name, title, attached = "notebook", "the cell as it ran", True
     stage_names = ()
@@ -63,7 +63,7 @@ class _AsItRan:
 
 
 class Recompiles(Trace):
-    """`compilations` are of the user's functions, and `operations` of JAX's own."""
+    """Recompiles lists `compilations` of the user's functions, and `operations` of JAX's own."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class Recompiles(Trace):
     ) -> None:
         self.compilations = tuple(each for each in compiled if not each.internal)
         self.operations = tuple(each for each in compiled if each.internal)
-        self.causes = causes  # the findings, by their own type
+        self.causes = causes  # the same as `findings`, but typed as Cause
         self.seconds = seconds  # of the whole cell
         self.stopped_by = stopped_by  # the name of the exception, if the cell didn't finish
         framework = "+".join(sorted({each.framework for each in compiled})) or "none"

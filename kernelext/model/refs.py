@@ -1,4 +1,4 @@
-"""A cell's reads and writes of Refs, in the order that they ran."""
+"""This module defines the result of `%%refs`: a cell's reads and writes of Refs, in order."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +15,7 @@ Block = tuple[tuple[int, int], ...]  # start and stop along each axis
 
 @dataclass(frozen=True)
 class Lane:
-    """A Ref. One that a loop makes anew in each iteration is still one lane."""
+    """A Lane is one Ref's row of the timeline. A Ref that a loop makes anew is still one lane."""
 
     name: str
     shape: tuple[int, ...]
@@ -34,7 +34,7 @@ class Lane:
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """Where in its loops a program is. The events of one iteration share it."""
+    """A Turn is a position in a program's loops and grid. The events of one iteration share it."""
 
     iteration: tuple[int, ...] = ()
     grid: tuple[int, ...] | None = None
@@ -48,7 +48,7 @@ class Turn:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Event:
-    """One access. Its arrays are rebuilt each time that they are asked for."""
+    """An Event is one access to a Ref. Its arrays are rebuilt each time that they are asked for."""
 
     ref: str
     kind: str  # "read", "write" or "accumulate"
@@ -58,7 +58,7 @@ class Event:
     backward: bool
     swaps: bool  # it writes, and the values that it replaces are used
     _history: History
-    _version: int  # before it
+    _version: int  # of the Ref before this event
     _selection: Selection
     problems: tuple[str, ...] = ()  # the kinds of the findings that it is part of
 
@@ -68,7 +68,7 @@ class Event:
 
     @property
     def iteration(self) -> tuple[int, ...]:
-        """Of each enclosing loop, outermost first."""
+        """Return the iteration of each enclosing loop, outermost first."""
         return self.turn.iteration
 
     @property
@@ -77,7 +77,7 @@ class Event:
 
     @property
     def block(self) -> Block | None:
-        """The part of the whole array that a kernel's Ref stands for in this grid step."""
+        """Return the part of the whole array that a Pallas kernel's Ref is in this grid step."""
         return self.turn.blocks.get(self.ref)
 
     @property
@@ -90,18 +90,18 @@ class Event:
 
     @property
     def elements(self) -> np.ndarray:
-        """Flat indices of what it touched, in order and with repeats."""
+        """Return the flat indices of the elements that it touched, in order and with repeats."""
         return self._history.elements(self._selection)
 
     @property
     def touched(self) -> np.ndarray:
-        """A mask in the Ref's shape."""
+        """Return a mask, in the Ref's shape, of the elements that it touched."""
         mask = np.zeros(self._history.shape, bool)
         mask.reshape(-1)[self.elements] = True
         return mask
 
     def values(self, index: Any = ..., *, after: bool) -> np.ndarray:
-        """`before[index]` or `after[index]`, without a copy of the rest."""
+        """Return `before[index]` or `after[index]`, without copying the rest."""
         return self._history.contents(self._version + (after and self.kind != "read"), index)
 
     def __repr__(self) -> str:
@@ -120,7 +120,7 @@ class Refs(Result):
 
     @property
     def nbytes(self) -> int:
-        """Of the values that it keeps."""
+        """Return the size of the values that this result keeps."""
         lives = (life for lane in self.lanes.values() for life in lane._lives)
         return sum(values.nbytes for life in lives for _, values in (*life._copies, *life._writes))
 

@@ -1,4 +1,4 @@
-"""The devices that can run a cell, and the receipt of one run."""
+"""This module defines the results of `%devices` and `%%run_on`, and a device's memory in use."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -9,7 +9,7 @@ from kernelext.model.source import Finding
 
 @dataclass(frozen=True)
 class Run(Result):
-    """What `%%run_on` did. Times are wall-clock, and `run_seconds` waits for the device."""
+    """A Run says what `%%run_on` did. Times are wall-clock; `run_seconds` waits for the device."""
 
     framework: str
     device: str
@@ -24,7 +24,7 @@ class Run(Result):
 
 @dataclass(frozen=True)
 class Memory:
-    """How full a device is, in bytes. None is what nothing reports."""
+    """Memory says how full a device is, in bytes. A figure is None if nothing reports it."""
 
     name: str
     description: str
@@ -43,7 +43,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Need:
-    """A part of a target that can't be had here."""
+    """A Need is a part of a target that can't be had on this machine."""
 
     part: str
     reason: str
@@ -52,7 +52,7 @@ class Need:
 
 @dataclass(frozen=True)
 class Support:
-    """A framework's target, which is complete here if it has no needs."""
+    """Support says what one framework's target lacks here. With no needs, it is complete."""
 
     framework: str
     target: str
@@ -61,7 +61,7 @@ class Support:
 
 @dataclass(frozen=True)
 class Devices(Result):
-    """What can run here."""
+    """Devices lists the devices and targets that can be used on this machine."""
 
     rows: tuple[Device, ...]
     notes: tuple[tuple[str, str], ...]  # each framework and tool, with its version and state

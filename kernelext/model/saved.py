@@ -1,4 +1,4 @@
-"""The values that a forward pass keeps for its backward pass."""
+"""This module describes the values that a forward pass keeps for its backward pass."""
 
 import math
 import re
@@ -22,7 +22,7 @@ class Saved:
 
     @property
     def nbytes(self) -> int | None:
-        """None where a size is symbolic, or the dtype doesn't say, as a random key's doesn't."""
+        """Return the size, or None if a length is symbolic or the dtype (a key's) has no width."""
         bits = re.search(r"\d+", "8" if self.dtype == "bool" else self.dtype)
         sizes = [size for size in self.shape if isinstance(size, int)]
         if not bits or len(sizes) < len(self.shape):

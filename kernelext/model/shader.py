@@ -1,4 +1,4 @@
-"""A cell of hand-written Metal, compiled."""
+"""This module defines the result of `%%metal`: a cell of hand-written Metal, compiled."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from kernelext.support.errors import Unavailable
 
 @dataclass(frozen=True)
 class Definition:
-    """One kernel of the cell."""
+    """A Definition is one kernel of the cell."""
 
     name: str
-    # The type and name of each, in a call's order. None where only Apple's compiler has seen them.
+    # Each argument's type and name, in a call's order. None if only Apple's compiler has seen them.
     arguments: tuple[tuple[str, str], ...] | None
     lines: range
     template: str | None = None  # such as "scale<half>"
@@ -29,7 +29,7 @@ class _Target(NamedTuple):
 
 @dataclass(frozen=True)
 class _Written:
-    """The recipe of a program that has no later stages, and no other targets."""
+    """This is the recipe of hand-written code, which has no later stages and no other targets."""
 
     target: _Target
     written: tuple[Kernel, ...]
@@ -50,7 +50,7 @@ class _Written:
 
 
 class Shader(Trace):
-    """Each kernel's callable is in `functions`, and is an attribute too."""
+    """A Shader holds each kernel's callable in `functions`, and as an attribute too."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The user's code, and the places in it that operations and findings point to."""
+"""This module describes the user's code, and the places that operations and findings point to."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ CELL = 0  # the index of the traced cell among a trace's sources
 
 @dataclass(frozen=True)
 class Source:
-    """The traced cell, or the definitions that it uses from another cell or file."""
+    """A Source is the traced cell, or the definitions that it uses from another cell or file."""
 
     label: str  # "" for the traced cell, else "In [3]" or "model.py"
     lines: tuple[tuple[int, str], ...]  # the editor's line number, and the text
@@ -22,7 +22,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Origin:
-    """One operation of the first stage. Whatever a compiler makes from it points back here."""
+    """An Origin is one operation of the first stage. What is compiled from it points back to it."""
 
     id: int
     places: tuple[Place, ...]  # the user's frames, outermost first
@@ -37,14 +37,14 @@ def cell_lines(origins: Iterable[Origin]) -> tuple[int, ...]:
 
 
 def innermost_line(origins: Iterable[Origin]) -> int | None:
-    """Of the first of these that has a line in the cell."""
+    """Return the innermost line of the cell in the first of these origins that has one."""
     places = (place for origin in origins for place in reversed(origin.places))
     return next((place.line for place in places if place.source == CELL), None)
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Something the user should know, at a line of the cell if it has one."""
+    """A Finding is something that the user should know, at a line of the cell if it has one."""
 
     kind: str
     line: int | None

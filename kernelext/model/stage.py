@@ -1,4 +1,4 @@
-"""A compiler's text with each line's origins: a whole program's stage, or one kernel."""
+"""This module defines stages and kernels, which are a compiler's text with each line's origins."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,13 +19,13 @@ class Listing:
     links: Links
 
     def lines_for(self, cell_line: int) -> list[int]:
-        """The 1-based lines of `text` that came from that line of the cell."""
+        """Return the 1-based lines of `text` that came from that line of the cell."""
         return sorted(n for n, origins in self.links.items() if cell_line in cell_lines(origins))
 
 
 @dataclass(frozen=True)
 class Resources:
-    """What one thread and one block of a compiled GPU kernel take."""
+    """Resources are what one thread and one block of a compiled GPU kernel take."""
 
     registers: int
     spills: int  # 32-bit registers spilled to memory
@@ -34,12 +34,12 @@ class Resources:
 
 @dataclass(frozen=True)
 class Launch:
-    """Triton's grid counts programs of `group` threads. Metal's counts threads."""
+    """A Launch has a `grid` that counts programs of `group` threads, or in Metal just threads."""
 
     grid: tuple[int, ...]
     group: tuple[int, ...] | None = None  # None where the runtime picks
     shared_bytes: int | None = None
-    candidates: int = 1  # configurations that the device would time; this is the first
+    candidates: int = 1  # how many configurations the GPU would autotune over; this is the first
 
     def __str__(self) -> str:
         parts = [f"grid {'x'.join(map(str, self.grid))}"]
@@ -50,7 +50,7 @@ class Launch:
 
 @dataclass(frozen=True, repr=False)
 class Stage(Listing):
-    """The program at one step of its compilation. `nodes` is empty for a text-only stage."""
+    """A Stage is the program at one step of compilation. If it is only text, `nodes` is empty."""
 
     nodes: tuple[Node, ...] = ()
     terminals: tuple[Node, ...] = ()  # op is "input", "constant", "argument" or "output"
@@ -61,7 +61,7 @@ class Stage(Listing):
 
 
 class OnDemand(Mapping[str, T]):
-    """Values by name, each computed on first use. Listing them computes none."""
+    """This maps names to values that are computed on first use. Listing them computes none."""
 
     _noun: ClassVar[str]
 
@@ -108,7 +108,7 @@ class Stages(OnDemand[Stage]):
 
 @dataclass(frozen=True, repr=False)
 class Kernel(Listing):
-    """Code that the compiler generated or, with language "library", a call that it left to one."""
+    """A Kernel is code that a compiler generated or, with language "library", a library call."""
 
     origins: tuple[Origin, ...] = ()
     ops: tuple[str, ...] = ()  # the operations fused into it
@@ -122,7 +122,7 @@ class Kernel(Listing):
 
     @property
     def resources(self) -> Resources | None:
-        """Registers, spills and shared memory. For a Triton kernel, this compiles it."""
+        """Return its registers, spills and shared memory. For a Triton kernel, this compiles it."""
         return self.stages[list(self.stages)[-1]].resources if self.stages else None
 
     @property

@@ -1,4 +1,4 @@
-"""Where a profiler saw the time of one compiled run go."""
+"""This module describes where a profiler saw the time of one compiled run go, in seconds."""
 
 import collections
 from collections.abc import Iterable, Mapping
@@ -9,8 +9,6 @@ from kernelext.model.stage import Kernel
 
 @dataclass(frozen=True)
 class Times:
-    """In seconds."""
-
     kernels: tuple[float, ...]  # for each of a trace's kernels, all of its calls together
     unattributed: float  # the rest of the run
 
@@ -19,7 +17,7 @@ class Times:
         return sum(self.kernels) + self.unattributed
 
     def by_origin(self, kernels: Iterable[Kernel], work: Mapping[int, float]) -> dict[int, float]:
-        """A profiler can't see inside a kernel, so its operations share its time by their work."""
+        """Share each kernel's time among its operations by work, as no profiler sees inside it."""
         seconds: dict[int, float] = collections.defaultdict(float)
         for kernel, time in zip(kernels, self.kernels, strict=True):
             weights = {origin.id: work.get(origin.id, 0) + 1 for origin in kernel.origins}

@@ -1,4 +1,4 @@
-"""The result of inspecting a cell."""
+"""This module defines `Trace`, the result of tracing a cell, and what a back end makes it from."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class NotSaved(Unavailable):
-    """What a saved trace's file doesn't hold."""
+    """A loaded trace raises this when it is asked for something that its file doesn't hold."""
 
 
 class TargetInfo(Protocol):
@@ -30,26 +30,26 @@ class TargetInfo(Protocol):
 
     @property
     def title(self) -> str:
-        """Such as "NVIDIA H100"."""
+        """Return the device's full name, such as "NVIDIA H100"."""
 
     @property
     def attached(self) -> bool:
-        """False if the code was generated without that device."""
+        """Return False if the code was generated without that device."""
 
 
 class Recipe(Protocol):
-    """An abstract program and its compiler's settings, bound for one target."""
+    """A Recipe compiles an abstract program for one target, with the settings of trace time."""
 
     @property
     def target(self) -> TargetInfo: ...
 
     @property
     def stage_names(self) -> tuple[str, ...]:
-        """The stages after the front end's own."""
+        """Return the names of the stages that follow those of the Capture."""
 
     @property
     def findings(self) -> Sequence[Finding]:
-        """What lowering has found so far."""
+        """Return what lowering has found so far."""
 
     def stage(self, name: str) -> Stage: ...
 
@@ -61,7 +61,7 @@ class Recipe(Protocol):
 
 
 class Layouts(OnDemand["Layout"]):
-    """A trace's sparse inputs, by label."""
+    """Layouts maps the label of each sparse input of a trace to its Layout."""
 
     _noun = "sparse input"
 
@@ -72,7 +72,7 @@ class Layouts(OnDemand["Layout"]):
 
 @dataclass(frozen=True)
 class Capture:
-    """What the front end saw, which is the same for every target."""
+    """A Capture is what tracing a cell found, which is the same for every target."""
 
     framework: str
     inputs: tuple[str, ...]
@@ -89,7 +89,7 @@ class Capture:
 
 
 class Trace(Result):
-    """A cell's graph, its later stages and its kernels, linked to the lines that were typed."""
+    """A Trace is a cell's graph, later stages and kernels, linked to the lines that were typed."""
 
     # An attribute that is annotated here is saved and loaded, as a dataclass's field is.
     opens_on: str  # the tab that its view opens on
@@ -100,7 +100,7 @@ class Trace(Result):
         self.target = recipe.target.name
         self.target_title = recipe.target.title
         self.attached = recipe.target.attached
-        self.targets = capture.targets  # what `on` takes
+        self.targets = capture.targets  # the names that `on` accepts
         self.inputs = capture.inputs
         self.layouts = capture.layouts
         self.sources = capture.sources
@@ -121,11 +121,11 @@ class Trace(Result):
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
-        """In launch order, forward before backward. Generated on first use."""
+        """Generate the kernels on first use. They are in launch order, forward before backward."""
         try:
             kernels = self._recipe.kernels()
         except NotSaved:
-            raise  # which is no finding about the program
+            raise  # a gap in a saved file is not a finding about the program
         except Unavailable as error:
             self._failures = (
                 Finding("unavailable", None, f"No kernels for {self.target}. {error}"),
@@ -137,13 +137,13 @@ class Trace(Result):
 
     @cached_property
     def costs(self) -> Costs:
-        """FLOPs and bytes by line, and the memory that is alive. PyTorch's need the ATen graphs."""
+        """Count FLOPs and bytes by line, and live memory. For PyTorch, this lowers to ATen."""
         if not self._capture.costs:
             raise Unavailable("This trace has no counts of FLOPs or bytes. Use %%trace.")
         return self._capture.costs(self._recipe)
 
     def ready_costs(self) -> Costs | None:
-        """`costs`, if this trace has any and they need no compiling."""
+        """Return `costs` if this trace has any and they need no compiling, or else None."""
         lowered = self.has_kernels or self.stages.computed.keys() & self._recipe.stage_names
         if lowered or self.framework == "jax" or "costs" in vars(self):
             with contextlib.suppress(Unavailable):
@@ -156,33 +156,33 @@ class Trace(Result):
 
     @property
     def heat(self) -> dict[int, float]:
-        """Measured seconds, by the id of an origin. Empty unless `%%bench` made this trace."""
+        """Return measured seconds by origin id. It is empty unless `%%bench` made this trace."""
         return self.times.by_origin(self.kernels, self.costs.work) if self.times else {}
 
     @property
     def has_kernels(self) -> bool:
-        """Whether `kernels` has been computed."""
+        """Say whether `kernels` has been computed."""
         return "kernels" in vars(self)
 
     @cached_property
     def kernel_graph(self) -> Stage:
-        """The program grouped by kernel: an edge between two groups is a buffer in memory."""
+        """Return the program grouped by kernel. An edge between groups is a buffer in memory."""
         return self._recipe.kernel_graph()
 
     @property
     def has_kernel_graph(self) -> bool:
-        """Whether `kernel_graph` has been computed."""
+        """Say whether `kernel_graph` has been computed."""
         return "kernel_graph" in vars(self)
 
     @property
     def saved(self) -> tuple[Saved, ...]:
-        """The values that the backward pass takes from the forward pass, largest first."""
+        """Return the values that the backward pass takes from the forward pass, largest first."""
         stage = self.stages.get("saved")
         return stage.values if isinstance(stage, SavedStage) else ()
 
     @property
     def collectives(self) -> tuple[Any, ...]:
-        """The communication between devices in a sharded program."""
+        """Return the communication between devices in a sharded program."""
         return getattr(self.stages.get("collectives"), "values", ())
 
     @property
@@ -190,7 +190,7 @@ class Trace(Result):
         return (*self._capture.findings, *self._recipe.findings, *self._advice, *self._failures)
 
     def on(self, target: str) -> "Trace":
-        """The same program for another target. Nothing is traced again, or lowered yet."""
+        """Return the same program for another target. Nothing is traced again, or lowered yet."""
         if target not in self._family:
             other = Trace(self._capture, self._recipe.on(target))
             other._family, other.as_text = self._family, self.as_text
@@ -199,7 +199,7 @@ class Trace(Result):
 
     @property
     def reached(self) -> dict[str, "Trace"]:
-        """This trace and those that `on` has made so far, by the name that each was asked for."""
+        """Return this trace and those that `on` has made so far, by the name given to `on`."""
         return dict(self._family)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -1,4 +1,4 @@
-"""What a Ref has held, kept as the values written and an occasional copy of the whole."""
+"""This module keeps all that a Ref has held, as the values written and an occasional whole copy."""
 
 import bisect
 import math
@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 NOWHERE = -1  # the position of an element that is masked out or dropped
-_REPLAY_COST = 512  # of one write, in elements, besides its own
+_REPLAY_COST = 512  # the fixed cost of replaying one write, counted in elements copied
 _cursor_lock = threading.Lock()  # the widget asks from threads
 
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """Positions in a Ref's flat memory, in the shape of the value that is read or written."""
+    """A Selection is positions in a Ref's flat memory, in the shape of the value accessed."""
 
     positions: np.ndarray
-    strided: bool  # they are a view of 0, 1, 2, ...: all different, and free to keep
+    strided: bool  # if so they are a view of an `arange`: all different, and taking no memory
 
     def take(self, memory: np.ndarray) -> np.ndarray:
         if self._is_large_slice():
@@ -42,10 +42,10 @@ class Selection:
 
 
 class History:
-    """Version n is the Ref after its nth write.
+    """A History holds every version of a Ref. Version n is the Ref after its nth write.
 
-    Its memory is the Ref with `padding` around it, for Pallas blocks that overhang, and then one
-    more element, which is NOWHERE.
+    Its flat memory is the Ref with `padding` around it, for Pallas blocks that overhang, and then
+    one more element, whose position is NOWHERE.
     """
 
     def __init__(self, shape: tuple[int, ...], padding: tuple[tuple[int, int], ...]) -> None:
@@ -62,13 +62,13 @@ class History:
         return len(self._writes)
 
     def keep(self, memory: np.ndarray) -> int:
-        """Copy the newest version whole. Returns the bytes that this takes."""
+        """Copy the newest version whole, and return the bytes that this takes."""
         self._copies.append((self.version, memory.copy()))
         self._cost = 0
         return memory.nbytes
 
     def add(self, selection: Selection, memory: np.ndarray) -> int:
-        """Note a write that `memory` has just had. Returns the bytes that this takes."""
+        """Record a write that was just made to `memory`, and return the bytes that this takes."""
         values = selection.take(memory)
         self._writes.append((selection, values))
         self._cost += values.size + _REPLAY_COST
@@ -84,7 +84,7 @@ class History:
         return np.asarray(memory[:-1].reshape(self.padded)[index])
 
     def elements(self, selection: Selection) -> np.ndarray:
-        """Flat indices into the Ref itself, in order and with repeats."""
+        """Return a selection as flat indices into the unpadded Ref, in order and with repeats."""
         at = selection.positions.ravel()
         at = at if selection.strided else at[at != NOWHERE]
         if self.padded == self.shape:
@@ -97,7 +97,7 @@ class History:
         return np.asarray(np.ravel_multi_index(tuple(axes[:, within]), self.shape))
 
     def _seek(self, version: int) -> np.ndarray:
-        """Going on from the last version asked for makes a walk through the events linear."""
+        """Rebuild a version, going on from the last one so that stepping takes linear time."""
         nearest = bisect.bisect_right(self._copies, version, key=lambda copy: copy[0]) - 1
         start, memory = self._copies[nearest]
         cursor, self._cursor = self._cursor, None  # an interrupt must not leave it half moved

@@ -1,4 +1,4 @@
-"""Traces as files: JSON that `load` opens with neither framework, or one HTML page."""
+"""These modules save a trace as one HTML page, or as JSON that loads with neither framework."""
 
 import json
 import os
@@ -17,7 +17,7 @@ LIMIT = 200_000_000  # bytes: loading takes over ten times a file's size in memo
 
 
 def save(trace: Trace, path: str | os.PathLike[str], page: Callable[[Trace, str], str]) -> None:
-    """`page` makes the HTML, from the trace and a title."""
+    """Write a trace atomically. For an .html file, `page(trace, title)` makes the text."""
     file = _path(path)
     suffix = file.suffix.lower()
     if suffix == ".json":

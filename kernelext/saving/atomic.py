@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""This module writes a file whole or not at all."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 
 def write(path: Path, data: bytes) -> None:
     path = Path(os.path.realpath(path))  # a link stays a link
-    # Not from `tempfile`, whose files only their owner can read.
+    # `tempfile` isn't used, because only their owner can read its files.
     draft = path.with_name(f".kernelext-{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:

@@ -1,4 +1,4 @@
-"""What a saved trace says when it is asked for something that its file doesn't hold."""
+"""This module makes the errors that a loaded trace raises for what its file doesn't hold."""
 
 from collections.abc import Iterable
 

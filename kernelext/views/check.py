@@ -1,4 +1,4 @@
-"""A check as text and as static HTML, which needs no kernel behind it."""
+"""This module shows a `Check` as text and as static HTML."""
 
 import base64
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _COLOURS = {"match": "#12a884", "mismatch": "#e5484d", "undefined": "#e69f00"}
 _WRONG = {"mismatch": "Not the same as eager", "undefined": "Right only by luck, if at all"}
 _HEAD = ("target", "result", "run", "launched", "largest error")
 _AROUND, _MOST_LINES = 3, 16
-_LARGEST_LINK = 100_000  # a script in a link is saved with the notebook
+_LARGEST_LINK = 100_000  # characters: a script in a link is saved with the notebook
 
 
 def check_text(check: Check) -> str:
@@ -132,7 +132,7 @@ def _kernel_title(row: CheckRow) -> str:
 
 
 def _kernel(row: CheckRow) -> Iterator[tuple[int, str]]:
-    """The lines at fault among their neighbours, with a line numbered 0 for each gap."""
+    """Yield the kernel's faulty lines and their neighbours, with a line numbered 0 for each gap."""
     assert row.kernel
     lines = row.kernel.text.split("\n")
     marked = row.kernel_lines or sorted(row.kernel.links)[:1] or [1]
@@ -179,5 +179,5 @@ def _script(row: CheckRow, at: int) -> str:
 
 
 def _others(check: Check) -> list[Finding]:
-    """The rows have said the rest."""
+    """Return the findings that no row of the table has already reported."""
     return [finding for finding in check.findings if finding.kind not in _MARKS]

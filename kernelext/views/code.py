@@ -1,4 +1,4 @@
-"""Highlighted code as static HTML."""
+"""This module renders highlighted code as static HTML."""
 
 from collections.abc import Iterable
 from html import escape

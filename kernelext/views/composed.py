@@ -1,4 +1,4 @@
-"""Shows a box of views with their static forms, which a bare ipywidget lacks once it is saved."""
+"""This module shows a box of widgets with their static views, which a saved notebook can show."""
 
 from collections.abc import Iterator
 from html import escape
@@ -15,7 +15,6 @@ _WITHOUT = "Run the cell to see this view."
 
 
 def show(widget: Any) -> None:
-    """Display a widget that holds views, so that they can still be read with no kernel."""
     views = list(_views(widget)) if isinstance(widget, ipywidgets.Widget) else []
     if not views:
         raise UsageError(
@@ -27,7 +26,7 @@ def show(widget: Any) -> None:
         return
     parts = "".join(view.static() if view.static else escape(_WITHOUT) for view in views)
     html = f'{style("static.css")}{parts}<span class="kx-static" hidden></span>'
-    # A view that is shown again keeps its mark, or its first twin would come back.
+    # A widget that is shown again keeps its mark, or its first static view would reappear.
     mark = views[0].mark = views[0].mark or outputs.mark_of(html)
     outputs.show(text, outputs.marked(html, mark))
     outputs.publish_widget(widget, "view")

@@ -1,4 +1,4 @@
-"""A finding as a line of text or of HTML."""
+"""This module renders a finding as a line of text or of HTML."""
 
 from collections.abc import Iterable
 from html import escape
@@ -18,7 +18,7 @@ def paragraphs(findings: Iterable[Finding], css_class: str) -> str:
 
 
 def findings_html(findings: Iterable[Finding]) -> str:
-    """For a view that has no style sheet."""
+    """Render findings with inline styles, for a view that has no style sheet."""
     return "".join(f'<div style="{_BARRED}">{escape(_sentence(each))}</div>' for each in findings)
 
 

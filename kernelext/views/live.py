@@ -1,10 +1,10 @@
-"""Keeps the live widgets few: each holds a trace, and a copy of the bundle in the browser."""
+"""This module closes old widgets, as each holds a result, and our JavaScript in the browser."""
 
 from typing import Any, NamedTuple, Protocol
 
 from IPython.core.getipython import get_ipython
 
-MOST_LIVE = 32  # beyond this the oldest closes, and its static twin shows again
+MOST_LIVE = 32  # beyond this the oldest closes, and its static view shows again
 
 
 class Widget(Protocol):
@@ -22,14 +22,14 @@ _shown: list[_Shown] = []
 
 
 def jupyter_kernel() -> Any:
-    """The kernel that this code runs in, or None in a terminal or a script."""
+    """Return the Jupyter kernel that this code runs in, or None in a terminal or a script."""
     return getattr(get_ipython(), "kernel", None)
 
 
 def keep(widget: Widget, lasting: bool = False) -> None:
     """Record a widget of the running cell, and close those of its earlier runs.
 
-    Lasting widgets are counted apart, so that the results that a dashboard lists can't close it.
+    A dashboard is `lasting`. Those are counted apart, so that the results it lists can't close it.
     """
     request = jupyter_kernel().get_parent()
     cell = request.get("metadata", {}).get("cellId")

@@ -1,4 +1,4 @@
-"""The parts that static views are made of: style sheets, prose, pictures and rows to select."""
+"""This module makes the parts of static views: styles, prose, pictures and selectable rows."""
 
 import base64
 import functools
@@ -9,14 +9,14 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-# With no colour of its own, it suits any theme, and an untrusted notebook.
+# This inline style sets no colour, so it suits any theme, and works in an untrusted notebook.
 SMALL = "font-size:12px;opacity:0.75"
 _COMMENTS_AND_INDENTS = re.compile(r"/\*.*?\*/|\n\s*", re.DOTALL)
 
 
 @functools.cache
 def style(*sheets: str) -> str:
-    """For an element of class `kx-card`, with a view's own style sheets."""
+    """Return a <style> for an element of class `kx-card`, with a view's own style sheets added."""
     folder = Path(__file__).parent
     css = "".join((folder / name).read_text("utf-8") for name in ("code.css", *sheets))
     return f"<style>{_COMMENTS_AND_INDENTS.sub('', css)}</style>"
@@ -34,5 +34,5 @@ def image(figure: Any, description: str, width: int = 400, dpi: int = 160) -> st
 
 
 def selectable(**selection: object) -> str:
-    """The attribute with which a click in a `Card` selects an element."""
+    """Return the HTML attribute that makes an element in a `Card` selectable by a click."""
     return f' data-select="{escape(json.dumps(selection))}"'

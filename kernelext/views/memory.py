@@ -1,4 +1,4 @@
-"""A picture of the memory that is alive at each operation."""
+"""This module plots the memory that is alive at each operation."""
 
 from typing import Any
 

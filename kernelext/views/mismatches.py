@@ -1,4 +1,4 @@
-"""A picture of where in an array the wrong elements lie."""
+"""This module draws where in an array the wrong elements lie."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from kernelext.model import Mismatch
 from kernelext.views.colours import INK
 
-# Legible on a light page and on a dark one.
+# These colours are legible on a light page and on a dark one.
 RIGHT, NOT_FINITE = "#8b949e33", "#a371f7"
 
 
@@ -57,7 +57,7 @@ def plot(mismatch: Mismatch, ax: Any = None) -> Any:
 
 
 def sketch(mismatch: Mismatch) -> list[str]:
-    """The same in characters: `#` where an element is wrong."""
+    """Draw the errors in characters, with `#` where an element is wrong."""
     wrong = mismatch.errors > 0
     for axis, most in enumerate((8, 64)):
         bins = min(wrong.shape[axis], most)

@@ -1,4 +1,4 @@
-"""The small results, as text and HTML: a run's receipt, and the table of devices."""
+"""This module shows two small results as text and HTML: a run's receipt, and the devices."""
 
 import collections
 from collections.abc import Iterable
@@ -61,7 +61,7 @@ def receipt(run: Run) -> str:
 
 
 def _tables(devices: Devices) -> list[list[Row]]:
-    """The devices, and the targets. Targets in the same state share a row."""
+    """Return the table of devices and that of targets, where targets in one state share a row."""
     attached = [(row.framework, row.name, row.description) for row in devices.rows]
     alike = collections.defaultdict(list)
     for each in devices.targets:

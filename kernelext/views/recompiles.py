@@ -1,4 +1,4 @@
-"""What a cell compiled, as text and as static HTML with the findings at the cell's lines."""
+"""This module shows a `Recompiles` as text, and as HTML with the findings at the cell's lines."""
 
 import functools
 from collections import Counter
@@ -102,7 +102,7 @@ def _table(report: Recompiles) -> str:
 
 
 def _source(report: Recompiles) -> Iterator[str]:
-    """The lines near a finding, with each finding below its own."""
+    """Yield the HTML of the lines that are near a finding, with each finding below its line."""
     lines = report.sources[CELL].lines
     numbers = {number for number, _ in lines}
     yield from (_finding(cause) for cause in report.causes if cause.line not in numbers)

@@ -1,4 +1,4 @@
-"""A cell of Metal as text and HTML: how to call each kernel, and where it will run."""
+"""This module shows a `Shader` as text and HTML: how to call each kernel, and where it will run."""
 
 from html import escape
 
@@ -7,7 +7,7 @@ from kernelext.support.wording import count
 from kernelext.views.findings import finding_text, findings_html
 from kernelext.views.markup import SMALL, selectable
 
-# No colours of its own, so that it suits any theme.
+# This sets no colour, so that it suits any theme.
 _ROW = "font:13px/20px var(--jp-code-font-family,monospace);padding-left:4ch;text-indent:-4ch"
 
 

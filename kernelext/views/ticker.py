@@ -1,4 +1,4 @@
-"""One transient line that says what a slow magic is doing, and for how long."""
+"""This module shows one transient line that says what a slow magic is doing, and for how long."""
 
 import contextlib
 import contextvars
@@ -52,7 +52,7 @@ def progress_line() -> Iterator[None]:
 
 
 def _notebook_line() -> Callable[[str], None]:
-    """An output that starts and ends empty, so what a notebook saves never depends on timing."""
+    """Make an output that starts and ends empty, so a saved notebook never depends on timing."""
     transient = {"display_id": uuid.uuid4().hex}
     publish_display_data(_NOTHING, transient=transient)
     return lambda text: publish_display_data(

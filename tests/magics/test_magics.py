@@ -46,7 +46,7 @@ def test_load_and_unload_can_be_repeated(nb):
 
 
 @pytest.mark.parametrize("name", [*CODE_MAGICS, "devices"])
-def test_each_magic_has_help_with_an_example_and_a_twin(nb, name):
+def test_each_magic_has_help_with_an_example_and_a_function(nb, name):
     text = nb.shell.find_line_magic(name).__doc__
     assert f"%{name}" in text.partition("Example")[2]
     assert "--text" in text

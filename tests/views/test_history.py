@@ -50,7 +50,7 @@ def words(page):
     return html.unescape(re.sub("<style>.*?</style>|<[^>]*>", "", page, flags=re.DOTALL))
 
 
-def test_magics_and_twins_are_recorded_once_whether_shown_or_bound(jax_nb):
+def test_magics_and_functions_are_recorded_once_whether_shown_or_bound(jax_nb):
     jax_nb("%%trace\nx + 1")
     jax_nb("t = %jaxpr x @ w\n%run_on -o r cpu x + 1\n%op -o o add\n%dashboard -o d")
     jax_nb("k = kernelext.trace(jnp.sin, x); kernelext.run_on(jnp.sin, x); kernelext.op('sin')")

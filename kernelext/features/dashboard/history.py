@@ -1,4 +1,4 @@
-"""The notebook's latest results, by the cell that made them. The dashboard shows these."""
+"""This module keeps the notebook's latest results, by the cell that made them, for `%dashboard`."""
 
 import difflib
 import functools
@@ -16,8 +16,8 @@ from kernelext.support.wording import count
 
 MOST_ENTRIES = 100
 MOST_OF_A_CELL = 20  # so that one loop doesn't push out every other cell
-MOST_BYTES = 2**24  # of arrays in one result. Up to this size, a layout has copies of its own.
-_ALIKE = 0.6  # the share of two cells' tokens, above which one is taken for an edit of the other
+MOST_BYTES = 2**24  # a result with more in arrays is held weakly, as a Layout then borrows them
+_ALIKE = 0.6  # a cell that shares more than this of another's tokens is taken for an edit of it
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -25,11 +25,11 @@ R = TypeVar("R")
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One result. Those with the same `cell` are that cell's history."""
+    """An Entry is one result. The entries with the same `cell` are that cell's history."""
 
     number: int
-    magic: str  # or the twin's name
-    cell: str | int = field(repr=False)  # the front end's id, else its first entry's number
+    magic: str  # or the name of its Python function
+    cell: str | int = field(repr=False)  # Jupyter's id, or else its first entry's number
     execution: int | None = field(repr=False)  # the n of `In [n]`
     code: str = field(repr=False)  # the whole cell, as typed
     summary: str  # the result's repr, which outlives it
@@ -37,7 +37,7 @@ class Entry:
 
     @property
     def result(self) -> Any:
-        """None for one with large arrays, once the notebook itself has let go of it."""
+        """Return the result, or None if it held large arrays and the notebook has let go of it."""
         return self._result()
 
 
@@ -49,7 +49,7 @@ class History:
         self._numbers = itertools.count(1)
 
     def record(self, result: R, magic: str) -> R:
-        """Outside IPython there is no notebook, and nothing is kept."""
+        """Add a result to the history, and return it. Outside IPython, nothing is kept."""
         if (shell := get_ipython()) is None or any(e.result is result for e in self.entries[-1:]):
             return result
         running = shell.displayhook.exec_result  # None in a widget's callback
@@ -81,7 +81,7 @@ class History:
         self.entries = tuple(entries)
 
     def _edited_from(self, code: str, magic: str) -> str | int | None:
-        """A terminal, Voila and nbconvert send no cell ids, so the most similar cell stands in."""
+        """Find the cell most like this code, as a terminal, Voila and nbconvert send no ids."""
         latest = {each.cell: each for each in self.entries if isinstance(each.cell, int)}.values()
         if same := [each for each in latest if each.code == code]:
             return same[0].cell
@@ -102,27 +102,27 @@ class History:
 history = History()
 
 
-def recorded(twin: Callable[P, R]) -> Callable[P, R]:
-    """For a magic's plain-Python twin."""
+def recorded(function: Callable[P, R]) -> Callable[P, R]:
+    """Wrap a magic's Python function so that its results join the history, as the magic's do."""
 
-    @functools.wraps(twin)
+    @functools.wraps(function)
     def recording(*args: P.args, **flags: P.kwargs) -> R:
         __tracebackhide__ = True
-        return history.record(twin(*args, **flags), twin.__name__)
+        return history.record(function(*args, **flags), function.__name__)
 
     return interrupted_safely(recording)
 
 
 def _is_large(result: object) -> bool:
-    """A layout and a timeline hold arrays. A diff's `nbytes` is only a figure."""
-    from kernelext.model.diff import Diff  # which imports NumPy, as loading the extension needn't
+    """Say whether a result holds large arrays. A Diff's `nbytes` is only a figure about others."""
+    from kernelext.model.diff import Diff  # here, so that `%load_ext` doesn't import NumPy
 
     size = None if isinstance(result, Diff) else getattr(result, "nbytes", None)
     return isinstance(size, int) and size > MOST_BYTES
 
 
 def _likeness(first: str, second: str) -> float:
-    # Without the magic's name, which would make any two short cells alike.
+    # The magic's name is left out, as it would make any two short cells alike.
     a, b = (re.findall(r"\w+|\S", re.sub(r"%%?\w+", "", code))[:300] for code in (first, second))
     matcher = difflib.SequenceMatcher(None, a, b, autojunk=False)
     return matcher.ratio() if matcher.quick_ratio() > _ALIKE else 0

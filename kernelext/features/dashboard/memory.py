@@ -1,4 +1,4 @@
-"""How full each device is, found without importing a framework or starting a GPU."""
+"""This module finds how full each device is, without importing a framework or starting a GPU."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ _QUERY = ("--query-gpu=index,memory.used,memory.total,name", "--format=csv,nohea
 
 
 def survey() -> tuple[Memory, ...]:
-    """The machine's devices, then what each started framework holds on them."""
+    """Return the machine's devices, and then what each started framework holds on them."""
     rows: list[Memory] = []
     for name, read in {"host": _host, "NVIDIA": _nvidia, "JAX": _jax, "PyTorch": _torch}.items():
         try:
@@ -31,7 +31,7 @@ def _host() -> Iterator[Memory]:
 
 
 def _nvidia() -> Iterator[Memory]:
-    """The driver's own tool makes no CUDA context. It counts every process, and every card."""
+    """Ask nvidia-smi, which makes no CUDA context and counts every process and every card."""
     if not (tool := shutil.which("nvidia-smi")):
         return
     done = subprocess.run([tool, *_QUERY], capture_output=True, text=True, timeout=5)

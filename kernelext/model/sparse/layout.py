@@ -1,4 +1,4 @@
-"""The result of `%sparse`."""
+"""This module defines the result of `%sparse`."""
 
 import operator
 import zlib
@@ -23,7 +23,7 @@ Batch = int | tuple[int, ...]
 
 
 class Layout(Result):
-    """A sparse array's pattern and storage. The array is validated when a count is first read."""
+    """A Layout is a sparse array's pattern and storage. Reading a count validates the array."""
 
     def __init__(
         self, storage: Storage, label: str = "", formats: bool = False, text: bool = False
@@ -40,17 +40,17 @@ class Layout(Result):
 
     @property
     def timings(self) -> tuple[Timing, ...]:
-        """With `--bench`, one for each format, starting with the array as given."""
+        """Return what `--bench` measured for each format, starting with the array as given."""
         return self._measured.timings if self._measured else ()
 
     @property
     def recommendations(self) -> tuple[Recommendation, ...]:
-        """With `--bench`, the format to use for each kind of product."""
+        """Return the format that `--bench` found best for each kind of product."""
         return self._measured.recommendations if self._measured else ()
 
     @property
     def nnz(self) -> int:
-        """Distinct positions in range that have a slot, even one that holds zero."""
+        """Count the distinct positions in range that have a slot, even one that holds zero."""
         return self._survey.nnz
 
     @property
@@ -63,7 +63,7 @@ class Layout(Result):
 
     @property
     def duplicates(self) -> int:
-        """Slots beyond a position's first."""
+        """Count the slots whose position an earlier slot already has."""
         return self._survey.placed - self.nnz
 
     @property
@@ -72,12 +72,12 @@ class Layout(Result):
 
     @property
     def bandwidth(self) -> tuple[int, int] | None:
-        """How far the entries reach below and above the diagonal, if there are two sparse axes."""
+        """Return how far entries reach below and above the diagonal, given two sparse axes."""
         return (self._survey.below, self._survey.above) if len(self._storage.axes) > 1 else None
 
     @property
     def two_four(self) -> bool | None:
-        """For a dense array: whether each aligned four along the last axis has two zeros."""
+        """Say, for a dense array, whether each aligned four along the last axis has two zeros."""
         if not isinstance(self._storage, Dense):
             return None
         return self._fours is not None and self._fours[0] == 0
@@ -92,14 +92,14 @@ class Layout(Result):
         return tuple(Finding(kind, None, message) for kind, message, _ in self._problems)
 
     def density(self, bins: int = 256, batch: Batch | None = None) -> np.ndarray:
-        """How many slots fall in each of `bins` x `bins` cells, in one batch or in all."""
+        """Count the slots in each of `bins` x `bins` cells, in one batch or in all."""
         if not (isinstance(bins, int | np.integer) and 1 <= bins <= _MOST_BINS):
             raise UsageError(f"bins is a whole number from 1 to {_MOST_BINS}, not {bins!r}.")
         plane = None if batch is None else self._plane(batch)
         return picture.density(self._unchanged(), int(bins), plane)
 
     def plot(self, ax: Any = None, batch: Batch | None = None) -> Any:
-        """The pattern as a matplotlib figure: the first batch's, unless another is named."""
+        """Draw one batch's pattern, by default the first's, and return the matplotlib figure."""
         return slots.views().plot(self, ax, 0 if batch is None else self._plane(batch))
 
     def __repr__(self) -> str:
@@ -152,7 +152,7 @@ class Layout(Result):
             raise UsageError(f"There is no batch {batch!r}: the batches are {shape}.") from None
 
     def _unchanged(self) -> Storage:
-        """Large buffers are borrowed from the user's array, which may be changed in place."""
+        """Return the storage, unless the user's array, whose buffers it may borrow, has changed."""
         if self._checksum() != self._as_read:
             raise Unavailable("The array has changed in place since it was read. Read it again.")
         return self._storage

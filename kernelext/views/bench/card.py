@@ -1,4 +1,4 @@
-"""A benchmark as static HTML, which needs no kernel behind it."""
+"""This module shows a `Bench` as static HTML."""
 
 from collections.abc import Iterable
 from html import escape

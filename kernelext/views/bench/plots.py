@@ -1,4 +1,4 @@
-"""A roofline and a sweep's curves, in colours that suit a light page and a dark one."""
+"""This module draws a roofline and a sweep's curves, in colours for light and dark pages."""
 
 import itertools
 import numbers
@@ -18,7 +18,7 @@ _GRID = "#8b949e2e"
 
 
 def on_roofline(profile: Profile) -> list[tuple[int, KernelTime]]:
-    """With each one's rank. A kernel that only moves data has no place on these axes."""
+    """Return the kernels that can be plotted, with their ranks. One that only moves data can't."""
     return [(at, k) for at, k in enumerate(profile.kernels, 1) if k.intensity and profile.peaks]
 
 
@@ -54,7 +54,7 @@ def roofline(profile: Profile, ax: Any = None) -> Any:
 
 
 def _number(ax: Any, points: list[tuple[int, KernelTime]]) -> None:
-    """As in the table. Kernels that lie close together share a label, below them."""
+    """Label the points with their ranks in the table. Those that lie close share one label."""
     to_axes = ax.transData + ax.transAxes.inverted()
     places = {rank: to_axes.transform((k.intensity, k.flops_per_second)) for rank, k in points}
     groups: list[list[int]] = []

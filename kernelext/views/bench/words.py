@@ -1,4 +1,4 @@
-"""A benchmark's tables as strings, and its plain-text form."""
+"""This module words a `Bench`'s verdict and tables, and shows it as plain text."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ UNATTRIBUTED = "not attributed"
 
 
 class Share(NamedTuple):
-    """A row of a table of kernels or of lines."""
+    """A Share is a row of a table of kernels or of lines."""
 
     name: str
     place: str
@@ -27,7 +27,7 @@ def percent(part: float, whole: float) -> str:
 
 
 def verdict(bench: Bench) -> str:
-    """For each device, at a sweep's last value."""
+    """Say which of eager and compiled is faster on each device, at a sweep's last value."""
     if any(finding.kind == "no_outputs" for finding in bench.findings):
         return "No comparison: compiling drops work that no output needs"
     last = {(row.device, row.mode): row for row in bench.rows}
@@ -40,7 +40,7 @@ def verdict(bench: Bench) -> str:
             continue
         ratio = eager.median / compiled.median
         where = f"on {device}" + f" at {bench.swept}={eager.value!r}" * bool(bench.swept)
-        # About two standard errors of each median. Neighbouring runs aren't independent.
+        # This is about two standard errors of each median. Runs aren't independent, hence the cap.
         errors = sum(2 * row.spread / min(row.runs, 25) ** 0.5 for row in (eager, compiled))
         margin = max(errors, 0.05 * min(eager.median, compiled.median))
         if abs(eager.median - compiled.median) <= margin:
@@ -61,7 +61,7 @@ def setting(bench: Bench) -> str:
 
 
 def columns(bench: Bench) -> dict[str, list[str]]:
-    """Those that have anything to say."""
+    """Return the cells of the main table by column, leaving out any column that is empty."""
 
     def cells(row: BenchRow) -> dict[str, str]:
         return {
@@ -107,7 +107,7 @@ def kernel_shares(profile: Profile) -> list[Share]:
 
 
 def line_shares(profile: Profile) -> list[Share]:
-    """The slowest lines, in the cell's order. A line of the cell has its number as its place."""
+    """Return the slowest lines, in the cell's order. A line's `place` is its number."""
     lines, texts = profile.lines, dict(profile.trace.sources[CELL].lines)
     unplaced = lines.pop(None, 0.0)
     slowest = sorted(lines, key=lambda line: -lines[line])[:MOST_LINES]

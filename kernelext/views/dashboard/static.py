@@ -1,4 +1,4 @@
-"""The dashboard as text, and as the HTML that both its widget and its static twin show."""
+"""This module shows the dashboard as text, and as the HTML of its widget and its static view."""
 
 import re
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ def live_html(devices: Sequence[Memory], chosen: Sequence[int], busy: bool) -> s
 
 
 def _card(kind: str, tools: str, devices: Sequence[Memory], chosen: Sequence[int] | None) -> str:
-    """`chosen` is None where nothing can be clicked."""
+    """Return the dashboard's HTML. `chosen` is the selected entries, or None in the static view."""
     rows = "".join(_cell(runs, chosen) for runs in words.cells(history.entries))
     body = f"<table>{rows}</table>" if rows else f"<p>{escape(words.EMPTY)}</p>"
     body += f"<p>{words.dropped(history.dropped)}</p>" * bool(history.dropped)
@@ -70,7 +70,7 @@ def _device(device: Memory) -> str:
 
 
 def _excerpt(entry: Entry) -> list[tuple[str, str]]:
-    """A long cell's lines from the one that made the result, each with its gutter."""
+    """Return a few numbered lines of an entry's cell, from the one that made the result."""
     lines = [(str(n), clip(text, 100)) for n, text in words.lines(entry)]
     if len(lines) <= _MOST_LINES:
         return lines

@@ -1,4 +1,4 @@
-"""What the dashboard says of each result and device. None of it computes a stage."""
+"""This module words what the dashboard says of each result and device. It computes no stage."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +25,7 @@ EMPTY = "No results yet. Run %%trace, or any other magic or its function, and it
 
 
 def cells(entries: Sequence[Entry]) -> list[list[Entry]]:
-    """Each cell's history. The latest cell and result come first."""
+    """Group the entries by cell, with the latest cell and the latest result first."""
     found: dict[str | int, list[Entry]] = {}
     for entry in reversed(entries):
         found.setdefault(entry.cell, []).append(entry)
@@ -51,7 +51,7 @@ def lines(entry: Entry) -> list[tuple[int, str]]:
 
 
 def edit(entry: Entry, runs: Sequence[Entry]) -> str:
-    """The first line that tells a run from the one before it."""
+    """Describe the first line that differs between a run of a cell and the run before it."""
     before = next((each for each in runs if each.number < entry.number), entry)
     old, new = ({text: n for n, text in lines(each)} for each in (before, entry))
     # A new name after -o is rarely the point of an edit.
@@ -94,7 +94,7 @@ def facts(entry: Entry) -> str:
 
 def findings(entry: Entry) -> str:
     result: Any = entry.result
-    # A layout's findings would validate its array.
+    # A Layout is left out, as reading its findings would validate its array.
     found = result.findings if isinstance(result, Trace | Check | Bench | Run) else ()
     return count(len(found), "finding") if found else ""
 
@@ -115,7 +115,7 @@ def _of_trace(trace: Trace) -> list[str]:
 
 
 def _of_bench(bench: Bench) -> str:
-    """At a sweep's last value."""
+    """Give the median times on each device, at a sweep's last value."""
     times: dict[str, dict[str, str]] = {}
     for row in bench.rows:
         times.setdefault(row.device, {})[row.mode] = f"{row.mode} {duration(row.median)}"

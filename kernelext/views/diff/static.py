@@ -1,4 +1,4 @@
-"""A diff as text, and as the static HTML that a saved notebook shows."""
+"""This module shows a `Diff` as text, and as the static HTML that a saved notebook shows."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
@@ -30,7 +30,7 @@ def diff_text(diff: Diff) -> str:
 
 
 def diff_html(diff: Diff) -> str:
-    """Tables with marks in them, since GitHub drops the styles."""
+    """Return tables that mark each row with a character, since GitHub drops the styles."""
     findings = "".join(
         f'<p class="kx-static-finding">{prose(finding_text(each))}</p>' for each in diff.findings
     )
@@ -58,7 +58,7 @@ def _figures(diff: Diff) -> list[Row]:
 
 
 def _tables(diff: Diff) -> Iterator[tuple[str, list[Row]]]:
-    """Each row starts with its status, which isn't shown."""
+    """Yield each table's title and rows. A row starts with its status, which isn't shown."""
     sources = [words.SourceLines(side) for side in (diff.before, diff.after)]
     written: list[Row] = []  # a run of operations from one place names it once
 
@@ -90,7 +90,7 @@ def _tables(diff: Diff) -> Iterator[tuple[str, list[Row]]]:
 
 
 def _listing(diff: Diff) -> tuple[str, list[tuple[str, str]]]:
-    """A stage with no graph, as a unified diff."""
+    """Return the title and lines of a unified diff, for a stage that has no graph."""
     assert diff.text
     pairs, lines = diff.text.lines, []
     for at in folded(pairs, range(len(pairs)), MOST_ROWS):

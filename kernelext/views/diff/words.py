@@ -1,4 +1,4 @@
-"""What every view of a diff says: its figures, its counts and where a row came from."""
+"""This module words what every view of a `Diff` says: figures, counts and each row's source."""
 
 import collections
 from collections.abc import Callable, Iterable
@@ -28,7 +28,7 @@ class Figure(NamedTuple):
 
 
 def figures(diff: Diff) -> list[Figure]:
-    """Those that both traces have."""
+    """Return the figures that both traces have."""
     found = []
     for field, (name, spell) in _FIGURES.items():
         old, new = getattr(diff.before, field), getattr(diff.after, field)
@@ -60,7 +60,7 @@ def path(node: Node) -> str:
 
 
 def place(item: Node | Kernel) -> Place | None:
-    """The innermost line of the user's that wrote it."""
+    """Return the innermost line of the user's code that an operation or a kernel came from."""
     return next((origin.places[-1] for origin in item.origins if origin.places), None)
 
 
@@ -70,7 +70,7 @@ class SourceLines:
         self._texts = [dict(source.lines) for source in side.sources]
 
     def at(self, place: Place) -> tuple[str, str]:
-        """Such as "In [3]:7", and that line's text."""
+        """Return a place's label, such as "In [3]:7", and the text of that line."""
         label = self._labels[place.source]
         where = f"{label}:{place.line}" if label else f"line {place.line}"
         return where, self._texts[place.source].get(place.line, "").strip()

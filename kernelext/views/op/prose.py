@@ -1,4 +1,4 @@
-"""Makes a framework's reStructuredText docstring readable without Sphinx."""
+"""This module makes a framework's reStructuredText docstring readable without Sphinx."""
 
 import re
 import textwrap
@@ -39,7 +39,7 @@ def _add_code(found: list[Block], text: str) -> None:
 
 
 def _prose(text: str) -> str:
-    """Lines are joined, so that the page can wrap them. An argument or list item keeps its own."""
+    """Join lines so that the page can wrap them, except where an argument or a list item starts."""
     text = _DIRECTIVE.sub(lambda match: f"{match[1].capitalize()}: ", textwrap.dedent(text))
     lines: list[str] = []
     for line in text.rstrip().split("\n"):

@@ -1,4 +1,4 @@
-"""The static twins of an operator's page and of the index, for a notebook with no kernel."""
+"""This module shows an operator's page and the index as static HTML, for a saved notebook."""
 
 from html import escape
 

@@ -1,4 +1,4 @@
-"""An operator's page and the index as plain text. They compute nothing."""
+"""This module shows an operator's page and the index as plain text. It computes no stage."""
 
 import textwrap
 
@@ -15,7 +15,7 @@ def kind_of(op: Op) -> str:
 
 
 def summary(op: Op) -> str:
-    """The docstring's first paragraph, after the signature that PyTorch's start with."""
+    """Return the docstring's first paragraph, skipping the signature that PyTorch's start with."""
     paragraphs = (text for kind, text in blocks(op.doc) if kind == "prose")
     return next((text for text in paragraphs if " -> " not in text), "")
 

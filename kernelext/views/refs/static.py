@@ -1,4 +1,4 @@
-"""A timeline as text, and as the static HTML that a saved notebook shows."""
+"""This module shows a `Refs` as text, and as the static HTML that a saved notebook shows."""
 
 from collections.abc import Iterator
 from html import escape
@@ -74,7 +74,7 @@ def _lanes(refs: Refs) -> Iterator[tuple[str, list[tuple[str, Event | None]]]]:
 
 
 def _table(refs: Refs) -> list[tuple[str, ...]]:
-    """With a row of titles, and without columns that are empty."""
+    """Return the table of events, with a row of titles and without the columns that are empty."""
     rows = [
         (
             str(number),
@@ -91,7 +91,7 @@ def _table(refs: Refs) -> list[tuple[str, ...]]:
 
 
 def _values(event: Event) -> str:
-    """The first few that it touched."""
+    """Spell the first few values that an event touched and, for a write, what they became."""
     elements, shape = event.elements, event._history.shape
     if not elements.size:
         return "nothing"

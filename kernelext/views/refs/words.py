@@ -1,4 +1,4 @@
-"""What every view of a timeline calls things."""
+"""This module words the headings, types and values that every view of a `Refs` shows."""
 
 import re
 from typing import Any

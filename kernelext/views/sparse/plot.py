@@ -1,4 +1,4 @@
-"""A layout's pattern as a matplotlib figure."""
+"""This module draws a `Layout`'s pattern as a matplotlib figure."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from kernelext.model.sparse.storage import bracketed
 from kernelext.model.sparse.values import brief
 from kernelext.views.colours import INK
 
-# The widget's colours. They show on a light page and on a dark one.
+# These are the widget's colours, which show on a light page and on a dark one.
 SCALE = ("#7db8f0", "#3d7fe0", "#7a4fd6", "#d6409f")
 _CELLS = 400
 _MOST_LABELLED = 12  # rows or columns
@@ -41,7 +41,7 @@ def plot(layout: Layout, ax: Any, plane: int) -> Any:
             interpolation="nearest",
             aspect="auto",
         )
-        if max(counts.shape) > 100 and np.count_nonzero(counts) < 200:  # a pixel would be missed
+        if max(counts.shape) > 100 and np.count_nonzero(counts) < 200:  # one pixel is easy to miss
             down, across = np.nonzero(counts)
             centres = ((at + 0.5) * step - 0.5 for at, step in ((across, width), (down, height)))
             ax.scatter(

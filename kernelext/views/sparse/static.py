@@ -1,4 +1,4 @@
-"""A layout as text, and as the static HTML that a saved notebook shows."""
+"""This module shows a `Layout` as text, and as the static HTML that a saved notebook shows."""
 
 import math
 from html import escape
@@ -97,7 +97,7 @@ def _ticks(bar: Bar) -> str:
 
 
 def _sketch(layout: Layout) -> list[str]:
-    """The first batch: its values if they fit, and else its density."""
+    """Draw the first batch in characters: its values if they fit, or else its density."""
     storage = layout._unchanged()
     if not math.prod(storage.axes):
         return []

@@ -1,4 +1,4 @@
-"""A trace as one offline page: the explorer, with every answer that needs no compiling."""
+"""This module makes a trace one offline page: the explorer, and each answer that is computed."""
 
 import base64
 import hashlib
@@ -29,13 +29,13 @@ _PAGE = """\
 </head>
 <body>
 <main></main>
-<div data-kx-static="page">{twin}</div>
+<div data-kx-static="page">{static}</div>
 <script type="application/json" id="kx-saved">{saved}</script>
 <script type="module">{script}</script>
 </body>
 </html>
 """
-# The graph is laid out in a worker made from a blob, and the twin's colours are inline.
+# The graph is laid out in a worker made from a blob, and the static view's colours are inline.
 _POLICY = (
     "default-src 'none'; script-src 'sha256-{digest}'; worker-src blob:; "
     "style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
@@ -55,14 +55,14 @@ def trace_page(trace: Trace, name: str) -> str:
         policy=_POLICY.format(digest=_base64(hashlib.sha256(script.encode()).digest())),
         title=escape(f"{name} · {heading(trace)} · kernelext"),
         css="".join(sheets),
-        twin=static_html(trace),
+        static=static_html(trace),
         saved=json.dumps(_saved(trace)).replace("<", r"\u003c"),
         script=script,
     )
 
 
 def _saved(trace: Trace) -> dict[str, Any]:
-    """The form is `Saved`, in the stand-in for the widget's model."""
+    """Return what the page reads in place of a notebook's kernel: the TypeScript type `Saved`."""
     shown = {each.target: each for each in shown_targets(trace)}
     targets = {each.target: each for each in trace.reached.values()} | shown
     outcomes: dict[tuple[Any, ...], Any] = {
@@ -71,12 +71,12 @@ def _saved(trace: Trace) -> dict[str, Any]:
     }
     for name, each in targets.items():
         outcomes |= {(name, *path): outcome for path, outcome in _outcomes(each)}
-        if name not in shown:  # those come with the first view
+        if name not in shown:  # a shown target is in the opening message
             outcomes[name,] = payload.target_payload(each)
     answers, refusals = {}, {"": "This wasn't computed when this file was saved."}
     refusals |= {"node": _NO_PAGES, "op": _NO_PAGES}
     for path, outcome in outcomes.items():
-        key = json.dumps(path, separators=(",", ":"), ensure_ascii=False)  # as the browser's
+        key = json.dumps(path, separators=(",", ":"), ensure_ascii=False)  # as JSON.stringify does
         if isinstance(outcome, Unavailable):
             refusals[key] = str(outcome)
         else:
@@ -86,7 +86,7 @@ def _saved(trace: Trace) -> dict[str, Any]:
 
 
 def _outcomes(trace: Trace) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """For each request that a target's own payload leaves open: the answer, or why there's none."""
+    """Yield each request that the explorer may make of a target, with its answer or its error."""
     target = trace.target
     for name in trace.stages:
         if name not in trace.stages.computed:
@@ -99,7 +99,7 @@ def _outcomes(trace: Trace) -> Iterator[tuple[tuple[Any, ...], Any]]:
                 yield ("kernels", index, name), unsaved.kernel_stage(target, index, name)
     if not trace.has_kernel_graph:
         yield ("kernel graph",), unsaved.kernel_graph(target)
-    elif not trace.has_kernels:  # which its launches are matched with
+    elif not trace.has_kernels:  # the graph is drawn by matching it with them
         yield ("kernel graph",), unsaved.kernels(target, trace.findings)
     else:
         yield ("kernel graph",), payload.kernel_graph_payload(trace)

@@ -1,4 +1,4 @@
-"""Chooses what a view shows first, from what is already computed."""
+"""This module chooses what a trace's view shows first, from what is already computed."""
 
 import dataclasses
 
@@ -6,7 +6,7 @@ from kernelext.model import Finding, Stage, Trace
 
 
 def opening_tab(trace: Trace) -> str:
-    """A stage's name or "kernels". If that one failed to compile, the first graph's name."""
+    """Return a stage's name or "kernels" or, if that failed to compile, the first graph's name."""
     tab = trace.opens_on
     ready = trace.has_kernels if tab == "kernels" else tab in trace.stages.computed
     return tab if ready else first_graph(trace).name
@@ -21,7 +21,7 @@ def shown_targets(trace: Trace) -> tuple[Trace, ...]:
 
 
 def shown_findings(trace: Trace) -> list[Finding]:
-    """Each finding once. One that holds for only some of the shown targets names them."""
+    """Return each finding once. One that holds for only some of the shown targets names them."""
     shown = shown_targets(trace)
     holders: dict[Finding, dict[str, None]] = {}
     for each in shown:

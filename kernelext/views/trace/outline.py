@@ -1,4 +1,4 @@
-"""A large graph's groups as a short indented list, for the views that can't draw it."""
+"""This module lists a large graph's groups, indented, for the views that can't draw the graph."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from kernelext.model import Node, Stage
 from kernelext.support.wording import count
 
-SMALL = 60  # operations: so few read as well in the text
+SMALL = 60  # a graph with no more operations than this needs no outline
 MOST_ROWS = 24
-_ALIKE, _LEAST = 0.7, 3  # as for the explorer's repeats
+_ALIKE, _LEAST = 0.7, 3  # as in the explorer, a repeat is 3 groups that are 70% alike
 _NUMBER = re.compile(r"(\[\d+\]|[_.]?\d+)?( #\d+)?$")
 
 
@@ -25,7 +25,7 @@ def outline(graph: Stage) -> list[str]:
 
 
 def _rows(nodes: Sequence[Node], depth: int, times: int) -> Iterator[tuple[str, str, int]]:
-    """Each with its weight: its operations in all the layers that it stands for."""
+    """Yield each group's title, size and weight: its operations in all the layers it stands for."""
     groups = defaultdict(list)
     for node in nodes:
         if len(node.group) > depth:

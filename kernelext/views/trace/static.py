@@ -1,4 +1,4 @@
-"""The explorer's static twin: what a saved notebook shows when no kernel is behind it.
+"""This module shows a `Trace` as static HTML, for a notebook that has no kernel running.
 
 An untrusted notebook and GitHub strip <style>, so structure comes from plain tags, and the colours
 that link code to source are inline.
@@ -58,7 +58,7 @@ def static_html(trace: Trace) -> str:
 
 
 def _code(trace: Trace, colours: Colours) -> Iterator[str]:
-    """What a target opens on, unless that is the first stage, which all of them share."""
+    """Yield what a target opens on, unless that is the first stage, which all targets share."""
     tab = opening_tab(trace)
     if tab == "kernels":
         yield from _kernels(trace, colours)
@@ -100,7 +100,7 @@ def _kernels(trace: Trace, colours: Colours) -> Iterator[str]:
 
 
 def _listing(listing: Listing, colours: Colours, room: int) -> Iterator[str]:
-    """Each line beside the cell line that it came from."""
+    """Yield each line of generated code beside the number of the cell line that it came from."""
     rows, more = excerpt(listing, room)
     spans = Highlighter().spans(language_of(listing), (text for _, text in rows))
     for (number, text), line_spans in zip(rows, spans, strict=True):

@@ -1,4 +1,4 @@
-"""A trace as plain text, for a terminal and for `--text`."""
+"""This module shows a `Trace` as plain text, for a terminal and for `--text`."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -61,7 +61,7 @@ def kernel_summary(kernel: Kernel) -> str:
 
 
 def unplaced_findings(trace: Trace) -> list[Finding]:
-    """Those with no line of the cell to sit at."""
+    """Return the findings that have no line of the cell to be shown at."""
     numbers = dict(trace.sources[CELL].lines)
     return [finding for finding in shown_findings(trace) if finding.line not in numbers]
 
@@ -96,7 +96,7 @@ def _kernels(trace: Trace, whose: str, room: int) -> Iterator[str]:
 
 
 def excerpt(listing: Listing, room: int) -> tuple[list[tuple[int, str]], int]:
-    """Numbered lines, and how many more didn't fit. A kernel's boilerplate is a line numbered 0."""
+    """Return numbered lines, and how many didn't fit. Folded boilerplate is a line numbered 0."""
     lines = listing.text.rstrip().split("\n")
     rows = abridged(listing) if isinstance(listing, Kernel) else enumerate(lines, 1)
     shown, covered = [], 0
