@@ -1,4 +1,4 @@
-"""A real IPython shell with the extension loaded, and the marks for hardware."""
+"""This module gives tests an IPython shell with kernelext loaded, and acts on their marks."""
 
 import importlib.util
 import signal
@@ -8,6 +8,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+FRAMEWORKS = ["jax", "torch"]
 JAX = """
 import jax, jax.numpy as jnp, numpy as np
 from jax import lax
@@ -29,6 +30,15 @@ def pytest_configure():
     jax.config.update("jax_num_cpu_devices", 8)  # to test placement and sharding for real
     # A shell's background job ignores interrupts, and some tests send one.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_itemcollected(item):
+    """Turn `release` into the mark of the framework whose notebook a test uses, or into both."""
+    if item.get_closest_marker("release"):
+        either = item.callspec.params.get("either_nb") if hasattr(item, "callspec") else None
+        used = [name for name in FRAMEWORKS if name == either or f"{name}_nb" in item.fixturenames]
+        for name in used or FRAMEWORKS:
+            item.add_marker(f"{name}_release")
 
 
 def pytest_runtest_setup(item):
@@ -89,8 +99,8 @@ def torch_nb(nb):
     return nb
 
 
-@pytest.fixture(params=["jax", "torch"])
+@pytest.fixture(params=FRAMEWORKS)
 def either_nb(request, nb):
-    """`xp` is the framework's array module."""
+    """Run the test once for each framework, with its array module bound to `xp`."""
     nb(JAX + "xp = jnp" if request.param == "jax" else TORCH + "xp = torch")
     return nb

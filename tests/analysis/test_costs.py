@@ -7,6 +7,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from kernelext import Unavailable
 from kernelext.model.times import Times
 
+pytestmark = pytest.mark.release
+
 
 def found(trace, kind):
     return [finding.line for finding in trace.findings if finding.kind == kind]

@@ -10,6 +10,8 @@ from jax._src.ad_checkpoint import saved_residuals
 from kernelext.backends.jax import graph
 from kernelext.backends.torch import transforms
 
+pytestmark = pytest.mark.release
+
 CELL = "\nh = xp.tanh(x @ w)\nxp.sin(h) * x"
 ORDERS = [
     "--jvp",

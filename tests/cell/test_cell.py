@@ -4,6 +4,8 @@ import pytest
 
 import kernelext
 
+pytestmark = pytest.mark.release
+
 
 def graph(trace):
     return next(iter(trace.stages.values()))

@@ -12,6 +12,8 @@ from IPython.core.error import UsageError
 from kernelext.cell import snapshot
 from kernelext.support.interrupts import deferred_interrupts
 
+pytestmark = pytest.mark.release
+
 ENDINGS = pytest.mark.parametrize(
     "ending", ["x + 1", "raise ValueError", "signal.raise_signal(signal.SIGINT)"]
 )

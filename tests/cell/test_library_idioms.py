@@ -5,6 +5,8 @@ import pytest
 from kernelext import Unavailable
 from kernelext.targets import needs
 
+pytestmark = pytest.mark.release
+
 
 def ends(stage):
     return [end.name for end in stage.terminals if end.op == "output"]

@@ -205,6 +205,7 @@ def test_mathematical_functions(headers):
 
 
 @pytest.mark.parametrize("name", TYPES)
+@pytest.mark.torch_release
 def test_torchs_reductions(headers, name):
     x = torch.randint(-90, 90, (3, 1024))
     x[[0, 1, 2], [5, 700, 1023]] = 100
@@ -214,12 +215,14 @@ def test_torchs_reductions(headers, name):
 
 
 @pytest.mark.parametrize("name", TYPES)
+@pytest.mark.torch_release
 def test_torchs_atomic_addition(headers, name):
     x, out = torch.randint(-1, 2, (1000, 3)), torch.zeros(3, dtype=TYPES[name])
     getattr(headers, f"scatter_{name}")(x.to(out.dtype), out)
     assert out.tolist() == x.sum(0).tolist()
 
 
+@pytest.mark.torch_release
 def test_torchs_random_numbers(headers):
     bits = torch.zeros(4, dtype=torch.uint32)
     headers.philox(bits, threads=1)
@@ -233,6 +236,7 @@ def test_torchs_random_numbers(headers):
     assert_close(moments[:sound], torch.tensor([1 / 2, 1 / 12, 0, 1])[:sound], rtol=0, atol=0.015)
 
 
+@pytest.mark.torch_release
 def test_torchs_error_buffer(headers):
     x = torch.tensor([3, -12])
     with pytest.raises(Fault, match=r"^Index -12 is negative$") as caught:

@@ -127,6 +127,7 @@ def test_other_ways_to_index(option):
 
 
 @pytest.mark.parametrize("target", ["t4", "a100", "b200", "mi300x"])
+@pytest.mark.torch_release
 def test_every_card(target):
     def block(x, w):
         return F.gelu(F.layer_norm(x, w.shape, w), approximate="tanh").softmax(0) * x
@@ -182,6 +183,7 @@ def test_sizes_that_depend_on_data():
         ("store(out_ptr0 + (x0)", "atomic_add(out_ptr0 - 1 + x0", "atomic", "updates out_ptr0[-1]"),
     ],
 )
+@pytest.mark.torch_release
 def test_an_access_out_of_bounds(right, wrong, call, message):
     kernel = kernel_of(lambda x: x.sin(), randn(100))
     fault, line = fault_of(kernel.text.replace(right, wrong), randn(100), torch.empty(100), 100)
@@ -240,6 +242,7 @@ def matmul(a, b, out, n, scale, SIDE: tl.constexpr):
     tl.store(out + rows * n + columns, sums, (rows < n) & (columns < n))
 
 
+@pytest.mark.torch_release
 def test_a_hand_written_kernel():
     def launches(a, b):
         out = torch.empty_like(a)
@@ -272,6 +275,7 @@ def _leaves_triton_alone(text, args):
     return _patchable() == before
 
 
+@pytest.mark.torch_release
 def test_triton_still_compiles_afterwards():
     x = randn(7, 33)
     kernel = kernel_of(lambda x: x.tanh().amax(1), x)

@@ -8,6 +8,8 @@ from torch._C import _lazy
 from kernelext import Unavailable
 from kernelext.backends.torch import devices as torch_devices
 
+pytestmark = pytest.mark.torch_release
+
 CELL = """%%lazy
 y = x * 2 + x
 z = torch.zeros(2, 2).view(4) + y.erf()

@@ -8,6 +8,8 @@ from IPython.core.error import UsageError
 
 from kernelext import Unavailable
 
+pytestmark = pytest.mark.release
+
 JAX_DEVICES = [
     "cpu:1",
     pytest.param("cuda", marks=pytest.mark.cuda),

@@ -7,7 +7,7 @@ from real_programs import DIFFRAX, EQUINOX, FLAX
 
 from kernelext import Unavailable
 
-pytestmark = pytest.mark.models
+pytestmark = [pytest.mark.models, pytest.mark.jax_release]
 
 PROGRAMS = {"flax": FLAX, "equinox": EQUINOX, "diffrax": DIFFRAX}
 # An input and an output of each.

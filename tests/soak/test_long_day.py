@@ -158,6 +158,7 @@ def test_the_users_code_gets_an_interrupt_at_once_and_may_catch_it(either_nb):
     assert either_nb["y"].tolist() == [2, 3, 4, 5]
 
 
+@pytest.mark.torch_release
 def test_edits_never_reach_the_recompile_limit(torch_nb, monkeypatch):
     monkeypatch.setattr(dynamo, "_MOST_ENTRIES", 2)
     monkeypatch.setitem(dynamo._LIMITS, "recompile_limit", 4)
@@ -169,6 +170,7 @@ def test_edits_never_reach_the_recompile_limit(torch_nb, monkeypatch):
             assert torch_nb["run"].compile_seconds and not torch_nb["run"].findings
 
 
+@pytest.mark.jax_release
 def test_a_trace_leaves_nothing_in_jaxs_caches(jax_nb):
     jax_nb("f = jax.jit(lambda a: jnp.sin(a @ w))\n%jaxpr f(x)")
     caches = partial_eval.trace_to_jaxpr, pjit._infer_params_cached
@@ -177,6 +179,7 @@ def test_a_trace_leaves_nothing_in_jaxs_caches(jax_nb):
     assert [each.cache_info().misses for each in caches] == before
 
 
+@pytest.mark.jax_release
 def test_the_first_trace_recompiles_nothing_of_the_users():
     script = (
         "import jax, kernelext; traces = []; f = jax.jit(lambda a: traces.append(a) or a)\n"

@@ -9,6 +9,8 @@ import pytest
 
 from kernelext import Unavailable
 
+pytestmark = pytest.mark.jax_release
+
 
 def ops(stage):
     return [node.op for node in stage.nodes]

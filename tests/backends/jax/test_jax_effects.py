@@ -3,6 +3,8 @@
 import pytest
 from IPython.core.error import UsageError
 
+pytestmark = pytest.mark.jax_release
+
 CELL = """%%jaxpr
 acc = jax.new_ref(x)
 acc[1:3] = x[:2]

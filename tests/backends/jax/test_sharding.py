@@ -12,6 +12,8 @@ from kernelext.backends.jax.xla import collectives, hlo
 from kernelext.backends.jax.xla.program import Tags
 from kernelext.support.errors import Unavailable, UsageError
 
+pytestmark = pytest.mark.jax_release
+
 SETUP = """
 from jax import P
 kind = getattr(jax.sharding.AxisType, {kind!r})

@@ -9,6 +9,8 @@ from test_jax import linked
 from kernelext import Unavailable
 from kernelext.backends.jax.xla import lowering
 
+pytestmark = pytest.mark.jax_release
+
 HAS_PLUGIN = any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
 plugin = pytest.mark.skipif(not HAS_PLUGIN, reason="needs JAX's CUDA plugin")
 PALLAS = """

@@ -6,6 +6,8 @@ import pytest
 from test_targets_torch import generated
 from test_torch import linked
 
+pytestmark = pytest.mark.torch_release
+
 
 @pytest.mark.parametrize(
     ("expression", "expected"),

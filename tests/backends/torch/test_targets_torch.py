@@ -9,6 +9,8 @@ from test_torch import ARRAYS, EXAMPLE, linked
 from kernelext import Unavailable
 from kernelext.worker import Worker, helper
 
+pytestmark = pytest.mark.torch_release
+
 triton = pytest.mark.triton
 GPUS = [pytest.param(name, marks=triton) for name in ("t4", "a100", "h100", "b200", "mi300x")]
 

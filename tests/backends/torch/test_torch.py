@@ -8,6 +8,8 @@ from torch._inductor.graph import GraphLowering
 
 from kernelext import Unavailable
 
+pytestmark = pytest.mark.torch_release
+
 EXAMPLE = """
 v = x.pow(2).mean(-1, keepdim=True)
 h = x * torch.rsqrt(v + 1e-6) * g

@@ -6,6 +6,8 @@ from test_torch import linked
 
 from kernelext import Unavailable
 
+pytestmark = pytest.mark.torch_release
+
 KERNEL = """
 import triton
 import triton.language as tl

@@ -10,6 +10,8 @@ from kernelext.features.bench import sampling
 from kernelext.support.errors import Unavailable, UsageError
 from kernelext.views.bench.card import bench_html
 
+pytestmark = pytest.mark.jax_release
+
 
 def kinds(bench):
     return {finding.kind for finding in bench.findings}

@@ -8,6 +8,7 @@ import kernelext
 from kernelext.support.errors import Unavailable, UsageError
 
 
+@pytest.mark.torch_release
 def test_kernels_forward_and_backward(torch_nb, capfd):
     torch_nb("a, u, v = torch.randn(256, 128), torch.randn(128, 512), torch.randn(512, 2)")
     threads = torch.get_num_threads()

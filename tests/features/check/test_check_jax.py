@@ -10,6 +10,8 @@ from IPython.core.error import UsageError
 
 import kernelext
 
+pytestmark = pytest.mark.jax_release
+
 
 @pytest.mark.parametrize(
     "cell",

@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 
+import pytest
 import torch
 
 from kernelext.worker import helper
+
+pytestmark = pytest.mark.torch_release
 
 VERSION = tuple(map(int, torch.__version__.split(".")[:2]))
 

@@ -23,6 +23,7 @@ def matched(nb, cell, flags=""):
     return check
 
 
+@pytest.mark.torch_release
 def test_outputs_changes_and_gradients_are_compared(torch_nb):
     torch_nb("m = torch.randn(5, 4); total = torch.zeros(4); w.requires_grad_()")
     check = matched(
@@ -73,6 +74,7 @@ def test_cells_that_match(torch_nb, cell):
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.torch_release
 def test_dynamic_shapes(torch_nb):
     torch_nb("m = torch.randn(6, 50); torch._dynamo.mark_dynamic(m, 0)")
     matched(torch_nb, "(m * m.shape[0]).sum(1)")
@@ -89,6 +91,7 @@ def test_a_training_step_leaves_the_model_alone(torch_nb):
     assert torch_nb["net"].weight.grad is None and not torch_nb["opt"].state
 
 
+@pytest.mark.torch_release
 def test_a_custom_operator_runs_in_the_notebook(torch_nb):
     torch_nb("""
         @torch.library.custom_op("checked::twice", mutates_args=())
@@ -129,6 +132,7 @@ class TestACorruptedKernel:
         torch_nb("m = torch.randn(16, 32); v = torch.randn(32, 32)")
 
     @pytest.mark.parametrize("target", TARGETS)
+    @pytest.mark.torch_release
     def test_is_named_with_its_line(self, torch_nb, target):
         check = torch_nb(f"%%check -t {target}{CELL}")
         (row,) = check.rows

@@ -17,6 +17,8 @@ from kernelext.support.errors import Unavailable, UsageError
 from kernelext.views.op.answers import Pages
 from kernelext.views.op.static import op_html
 
+pytestmark = pytest.mark.jax_release
+
 REFS = {"new_ref", "empty_ref", "get", "swap", "addupdate", "freeze", "free_ref"}
 OWN = """
 from jax.extend.core import Primitive

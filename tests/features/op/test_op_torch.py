@@ -12,6 +12,8 @@ import kernelext
 from kernelext.support.errors import Unavailable, UsageError
 from kernelext.views.op.answers import Pages
 
+pytestmark = pytest.mark.torch_release
+
 CUSTOM = """
 calls = []
 @torch.library.custom_op("atlas::scale", mutates_args=())

@@ -12,6 +12,8 @@ import pytest
 import kernelext
 from kernelext.views.recompiles import recompiles_html
 
+pytestmark = pytest.mark.release
+
 
 def hooks():
     from jax._src import monitoring

@@ -4,6 +4,8 @@ import pytest
 
 from kernelext.model.recompiles import Change
 
+pytestmark = pytest.mark.jax_release
+
 DEFINE = """
 def step(p, n=1):
     return jax.tree.map(lambda a: a * 2, p)

@@ -5,6 +5,8 @@ import pytest
 from kernelext.model.recompiles import Change
 from kernelext.views.recompiles import recompiles_html
 
+pytestmark = pytest.mark.torch_release
+
 DEFINE = """
 scale = 2
 @torch.compile(backend="eager")

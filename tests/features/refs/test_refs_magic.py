@@ -13,6 +13,8 @@ from kernelext.features.refs import control, tape
 from kernelext.support.errors import UsageError
 from kernelext.views.refs import frames
 
+pytestmark = pytest.mark.jax_release
+
 
 def accesses(refs):
     return [(e.kind, e.ref + e.index, e.line) for e in refs.events]

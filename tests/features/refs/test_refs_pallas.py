@@ -13,6 +13,8 @@ from numpy.testing import assert_array_equal
 
 import kernelext
 
+pytestmark = pytest.mark.jax_release
+
 
 def numbers(*shape):
     return jnp.arange(np.prod(shape), dtype="float32").reshape(shape) % 7

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.experimental.pallas import ds
@@ -108,6 +109,7 @@ def test_indices_out_of_range_go_where_jax_puts_them(program):
 
 @settings(quick, max_examples=6)
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=12), st.booleans(), st.integers(0, 3))
+@pytest.mark.jax_release
 def test_loops_branches_and_views_reach_jaxs_values(picks, reverse, row):
     def program(picks):
         r = jax.new_ref(jnp.arange(24).reshape(4, 6))

@@ -11,7 +11,7 @@ import torch
 from kernelext import Unavailable
 from kernelext.support.errors import UsageError
 
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
+pytestmark = [pytest.mark.filterwarnings("ignore:Sparse"), pytest.mark.release]
 
 
 @pytest.fixture
