@@ -1,21 +1,33 @@
 PYTHON ?= python3
 # Further requirements for the environment, such as PINS="torch==2.13.0".
 PINS ?=
+# The tests to run, as pytest's arguments, and the number of processes that share them.
+TESTS ?= tests notebooks
+WORKERS ?= auto
 BENCH ?= overhead pictures explorer speed links emulator sparse refs op flops timing diff models soak
 
 BIN := .venv/bin
 BUNDLE := kernelext/views/static/explorer.js
 NBVAL := --nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
+# An editable install would build the bundle again, although the rules below keep it current.
+INSTALL := SKIP_JUPYTER_BUILDER=1 $(BIN)/uv pip install --quiet --python $(BIN)/python $(PINS)
 export PYTHON
+# uv leaves it to the first import to write bytecode. Without any, each new process would spend
+# most of its time compiling PyTorch's and JAX's source, and the tests start about a hundred.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test lint bench notebooks prerequisites
+.PHONY: lab test test-all lint bench notebooks prerequisites
 
 lab: .venv/lab
 	$(BIN)/jupyter lab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01_tour.ipynb
 
 test: .venv/dev
 	@scripts/require chromium
-	$(BIN)/pytest tests notebooks $(NBVAL)
+	$(BIN)/pytest --numprocesses $(WORKERS) $(NBVAL) $(TESTS)
+
+# Run every test on every release that CI covers. Do this when a supported range changes.
+test-all:
+	.ci/run --all
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -24,7 +36,7 @@ lint: .venv/dev
 	cd widgets && npm run check
 
 bench: .venv/dev
-	$(BIN)/pip install --quiet $(PINS) --editable ".[bench]"
+	$(INSTALL) --editable ".[bench]"
 	failed=0; for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py || failed=1; done; exit $$failed
 
 # Run the notebooks and keep their outputs. A saved widget would add its whole bundle to each.
@@ -35,13 +47,16 @@ notebooks: .venv/dev
 prerequisites:
 	@scripts/require python node c++
 
-.venv/lab: pyproject.toml $(BUNDLE)
+$(BIN)/uv: | prerequisites
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PINS) --editable ".[all]"
+	$(BIN)/pip install --quiet uv
+
+.venv/lab: pyproject.toml $(BUNDLE) | $(BIN)/uv
+	$(INSTALL) --editable ".[all]"
 	@touch $@
 
 .venv/dev: .venv/lab
-	$(BIN)/pip install --quiet $(PINS) --editable ".[all,test,lint]"
+	$(INSTALL) --editable ".[all,test,lint]"
 	@touch $@
 
 $(BUNDLE): widgets/node_modules/.package-lock.json $(shell find widgets/src -type f)

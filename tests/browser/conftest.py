@@ -216,7 +216,7 @@ def running_lab(home, **page_options):
         assert not blocked
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def session_lab(tmp_path_factory):
     with running_lab(tmp_path_factory.mktemp("lab")) as lab:
         yield lab

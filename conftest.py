@@ -1,0 +1,58 @@
+"""This module decides how pytest-xdist shares the tests and the notebooks between processes."""
+
+import os
+
+import psutil
+import pytest
+from xdist.scheduler import LoadFileScheduling
+
+# A worker grows to 4 GiB, and beside it run the helper process, compilers and Jupyter's kernels.
+MEMORY_PER_WORKER = 7 * 2**30
+MOST_WORKERS = 6  # the browser tests take about a sixth of the time, and can't be divided
+BROWSER = "tests/browser/"
+# These start first, so that the workers end together. `--durations=0` shows what belongs here.
+LONGEST = [
+    BROWSER,
+    "tests/programs/",
+    "tests/soak/",
+    "tests/features/check/",
+    "tests/cell/test_generated_cells.py",
+    "tests/emulators/",
+    "notebooks/",
+]
+
+
+def pytest_configure():
+    # OpenMP's idle threads would otherwise spin on the cores that other workers need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+def pytest_xdist_auto_num_workers():
+    """Give each core a worker, as far as the memory allows."""
+    affordable = psutil.virtual_memory().total // MEMORY_PER_WORKER
+    return max(1, min(len(usable_cores()), affordable, MOST_WORKERS))
+
+
+def usable_cores():
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count())
+
+
+class ByFile(LoadFileScheduling):
+    """One worker runs a whole file, and one runs all the browser tests, which share a server."""
+
+    def _split_scope(self, nodeid):
+        return BROWSER if nodeid.startswith(BROWSER) else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    config.option.loadscopereorder = False  # or the files with the most tests would come first
+    return ByFile(config, log)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    def place(item):
+        places = (n for n, path in enumerate(LONGEST) if item.nodeid.startswith(path))
+        return next(places, len(LONGEST))
+
+    items.sort(key=place)
