@@ -105,13 +105,10 @@ def test_jax_placement(jax_nb, device, eager):
 
 @pytest.mark.parametrize("platform", ["METAL", "mps", "MTL", "mlx"])
 def test_apple_plugins_are_found_by_any_of_their_names(monkeypatch, platform):
-    from kernelext.backends.jax import devices as jax_devices
     from kernelext.targets import devices
 
     client = jax.devices("cpu")[0].client
-    monkeypatch.setattr(
-        jax_devices.xla_bridge, "backends", lambda: {"cpu": client, platform: client}
-    )
+    monkeypatch.setattr("jax._src.xla_bridge.backends", lambda: {"cpu": client, platform: client})
     assert devices.resolve(None, "jax") == "mps:0"
 
 

@@ -4,17 +4,16 @@ import dataclasses
 from typing import Any
 
 import jax
-from jax._src import core
 
-from kernelext.backends.jax import refs, sharding, sparse, transforms
-from kernelext.backends.jax.groups import user_frames
+from kernelext.backends.jax import hooks, refs, sharding, sparse, staging, transforms
+from kernelext.backends.jax.groups import cell_line
+from kernelext.backends.jax.jaxprs import used_variables
 from kernelext.backends.jax.staging import NEEDS_VALUE, Staged, stage
 from kernelext.cell.framework import no_arrays
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
 from kernelext.cell.request import Request
 from kernelext.cell.snapshot import untouched
-from kernelext.cell.sources import Sources
 from kernelext.model import Finding
 from kernelext.support.errors import at_line
 
@@ -67,11 +66,11 @@ def capture(
         has_jvp = any(each.kind == "jvp" for each in request.transforms)
         for eqn in transforms.without_forward_rule(staged.jaxpr) if has_jvp else ():
             message = "--jvp can't go through a `custom_vjp` function, which has no forward rule."
-            raise at_line(_line(eqn, program), message)
-    findings = [*dict.fromkeys(grown), *stopped]
+            raise at_line(cell_line(eqn, program), message)
+    findings = [*staging.findings(), *dict.fromkeys(grown), *stopped]
     if not (stopped or staged.outputs or staged.jaxpr.effects):
         findings.append(Finding("no_outputs", program.body[-1].lineno, _NO_OUTPUTS))
-    puts = (_line(eqn, program) for eqn in staged.jaxpr.eqns if sharding.ignored_puts(eqn))
+    puts = (cell_line(eqn, program) for eqn in staged.jaxpr.eqns if sharding.ignored_puts(eqn))
     findings += (Finding("sharding", line, _IGNORED_PUT) for line in dict.fromkeys(puts))
     used = sparse.among(reach, staged.inputs)
     return dataclasses.replace(staged, sparse_inputs=used), tuple(findings)
@@ -113,37 +112,32 @@ def _arrays_in(outputs: dict[str, Any], stand_ins: dict[int, Any]) -> list[Found
 
 def _stored(reach: Reach, known: list[Any]) -> list[Found]:
     """What the cell put in the notebook's objects, as a Flax step does. XLA would drop it."""
-    trace, seen = core.find_top_trace(()), set(map(id, known))
+    is_ours, seen = staging.tracer_test(), set(map(id, known))
     return [
         Found(f"new {label}", value)
         for key, (label, value) in reach.newcomers().arrays["jax"].items()
-        if key not in seen and isinstance(value, jax.core.Tracer) and value._trace is trace
-        if not isinstance(value, jax.Ref)
+        if key not in seen and is_ours(value) and not isinstance(value, jax.Ref)
     ]
 
 
 def _with_loose_ends(staged: Staged) -> Staged:
     """Output what a stopped trace had computed and not yet used."""
     jaxpr = staged.jaxpr
-    used = {atom for eqn in jaxpr.eqns for atom in eqn.invars if isinstance(atom, core.Var)}
+    used, dropped = used_variables(jaxpr), hooks.DropVar
     eqns, ends = [], []
     for eqn in jaxpr.eqns:
-        outvars = [core.Var(v.aval) if isinstance(v, core.DropVar) else v for v in eqn.outvars]
+        outvars = [hooks.Var(v.aval) if isinstance(v, dropped) else v for v in eqn.outvars]
         eqns.append(eqn.replace(outvars=outvars))
         ends += [v for v in outvars if v not in used and isinstance(v.aval, jax.core.ShapedArray)]
     jaxpr = jaxpr.replace(eqns=eqns, outvars=ends)
     return dataclasses.replace(staged, jaxpr=jaxpr, outputs=["unfinished"] * len(ends))
 
 
-def _line(eqn: Any, program: Program) -> int | None:
-    return Sources(program).cell_line((f.filename, f.line) for f in user_frames(eqn))
-
-
 def _refuse_frozen(staged: Staged, program: Program) -> None:
     for use, freeze in refs.uses_after_freeze(staged.jaxpr):
-        where = f" on line {line}" if (line := _line(freeze, program)) else ""
+        where = f" on line {line}" if (line := cell_line(freeze, program)) else ""
         raise at_line(
-            _line(use, program),
+            cell_line(use, program),
             f"this uses a Ref that was frozen{where}, which leaves it undefined. "
             "Use the array that `jax.freeze` returned.",
         )

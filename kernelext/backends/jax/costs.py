@@ -6,8 +6,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-import jax.numpy as jnp
-from jax._src import core
+from kernelext.backends.jax.jaxprs import bodies_of, is_floating, variables
 
 _EACH = re.compile(
     "add|add_any|sub|mul|div|rem|neg|abs|max|min|clamp|sign|floor|ceil|round|.*square|(integer_)?pow"
@@ -28,7 +27,7 @@ _READS_WHAT_IT_GIVES = {"slice", "dynamic_slice", "gather", "get"}
 
 
 def _is_floating(atom: Any) -> bool:
-    return hasattr(atom.aval, "dtype") and bool(jnp.issubdtype(atom.aval.dtype, jnp.inexact))
+    return is_floating(atom.aval)
 
 
 def _size(atom: Any) -> int:
@@ -71,8 +70,8 @@ def nbytes(eqn: Any) -> int:
         moved = eqn.outvars * 2
     elif name.startswith(("scatter", "maybe_set")) or name in _UPDATES:  # in place
         moved = [eqn.invars[1 if name in _UPDATES else 2]] * 2
-    arrays = [atom for atom in moved if hasattr(atom.aval, "dtype")]
-    return sum(_size(a) * a.aval.dtype.itemsize for a in arrays if isinstance(a, core.Var))
+    arrays = [atom for atom in variables(moved) if hasattr(atom.aval, "dtype")]
+    return sum(_size(a) * a.aval.dtype.itemsize for a in arrays)
 
 
 def trips(eqn: Any) -> int | None:
@@ -106,13 +105,13 @@ def promotions(jaxpr: Any, site: Callable[[Any], Hashable]) -> Iterator[tuple[An
             atom.aval
             for eqn in eqns
             for atom in filter(_is_floating, eqn.invars)
-            if (atom not in inner if isinstance(atom, core.Var) else not folds)
+            if (atom not in inner if variables([atom]) else not folds)
         ]
         for result in (var.aval.dtype for var in filter(_is_floating, eqns[-1].outvars[:1])):
             narrow = (a.dtype for a in taken if a.shape and a.dtype.itemsize < result.itemsize)
             # A body is looked at in its own right, unless it is one of jax.numpy's helpers.
             is_helper = str(eqns[-1].params.get("name")).startswith("_where")
-            has_body = any(core.jaxprs_in_params(eqns[-1].params)) and not is_helper
+            has_body = bodies_of(eqns[-1]) and not is_helper
             if (
                 not has_body
                 and result in {a.dtype for a in taken}
@@ -120,5 +119,5 @@ def promotions(jaxpr: Any, site: Callable[[Any], Hashable]) -> Iterator[tuple[An
             ):
                 yield eqns[-1], str(dtype), str(result)
     for eqn in jaxpr.eqns:
-        for body in core.jaxprs_in_params(eqn.params):
+        for body in bodies_of(eqn):
             yield from promotions(body, site)

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
-from jax._src import xla_bridge
 
+from kernelext.backends.jax import hooks
 from kernelext.model import Device
 from kernelext.targets.card import Card
 
@@ -24,7 +24,7 @@ def attached() -> dict[str, Attached]:
     """Every back end is asked, as a plugin may leave the CPU as the default."""
     return {
         f"{_KINDS[platform.lower()]}:{index}": Attached(device.device_kind, platform, device)
-        for platform, client in xla_bridge.backends().items()
+        for platform, client in hooks.backends().items()
         if platform.lower() in _KINDS
         for index, device in enumerate(client.local_devices())
     }
@@ -45,7 +45,7 @@ def name_of(devices: Collection[Any]) -> str:
 
 def live_arrays() -> list[Any]:
     """On every back end: `jax.live_arrays()` has only those of the default one."""
-    return [array for client in xla_bridge.backends().values() for array in client.live_arrays()]
+    return [array for client in hooks.backends().values() for array in client.live_arrays()]
 
 
 def describe() -> list[Device]:
@@ -61,7 +61,7 @@ def card(name: str) -> Card:
 
 
 def is_started() -> bool:
-    return bool(xla_bridge.backends_are_initialized())
+    return bool(hooks.backends_are_initialized())
 
 
 def environment() -> dict[str, str]:
@@ -72,5 +72,5 @@ def environment() -> dict[str, str]:
 
 def probe() -> list[Device]:
     # Only one process may hold a TPU, and its library calls out to the network as it loads.
-    xla_bridge._backend_factories.pop("tpu", None)
+    hooks._backend_factories.pop("tpu", None)
     return describe()

@@ -9,12 +9,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core
-from jax._src.state.discharge import discharge_state
 
-from kernelext.backends.jax import refs, sharding, sparse
+from kernelext.backends.jax import hooks, refs, sharding, sparse
 from kernelext.backends.jax.groups import UserFrame, user_frames
-from kernelext.backends.jax.jaxprs import ClosedJaxpr
+from kernelext.backends.jax.jaxprs import ClosedJaxpr, variables
 from kernelext.backends.jax.reader import Reader
 from kernelext.backends.jax.staging import Staged
 from kernelext.backends.jax.xla.program import AbstractProgram, Tags
@@ -83,9 +81,8 @@ def _by_variable(jaxpr: Any) -> dict[Any, list[Any]]:
     """The equation that makes each variable, and then those that use it."""
     touching = collections.defaultdict(list)
     for eqn in jaxpr.eqns:
-        for atom in (*eqn.outvars, *eqn.invars):
-            if isinstance(atom, core.Var):
-                touching[atom].append(eqn)
+        for variable in variables((*eqn.outvars, *eqn.invars)):
+            touching[variable].append(eqn)
     return touching
 
 
@@ -93,8 +90,8 @@ def _nearest(eqn: Any, touching: dict[Any, list[Any]]) -> Iterator[Any]:
     found, seen = [eqn], {id(eqn)}
     for each in found:
         yield each
-        for atom in (*each.invars, *each.outvars):
-            beside = touching.get(atom, ()) if isinstance(atom, core.Var) else ()
+        for variable in variables((*each.invars, *each.outvars)):
+            beside = touching.get(variable, ())
             found += [other for other in beside if id(other) not in seen]
             seen.update(map(id, beside))
 
@@ -114,7 +111,9 @@ def discharged(program: AbstractProgram, inputs: list[sparse.Input]) -> Stage:
     tagged = program.tagged(keep_frames=True)
     try:
         with program.as_traced():
-            pure = discharge_state(ClosedJaxpr(tagged, program.consts)).jaxpr
+            pure = hooks.discharge_state(ClosedJaxpr(tagged, program.consts)).jaxpr
+    except Unavailable:
+        raise
     except Exception as error:
         raise Unavailable(f"JAX can't discharge these Refs. {first_line(error)}") from error
     changed = (

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from kernelext.backends.jax.xla.program import TAG
+from kernelext.cell.program import Program
+from kernelext.cell.sources import Sources
 from kernelext.support.users_code import is_users
 
 
@@ -149,6 +151,10 @@ def scopes(eqn: Any) -> list[str]:
 
 def _entries(eqn: Any, kind: str) -> list[Any]:
     return [entry for entry in eqn.source_info.name_stack.stack if type(entry).__name__ == kind]
+
+
+def cell_line(eqn: Any, program: Program) -> int | None:
+    return Sources(program).cell_line((frame.filename, frame.line) for frame in user_frames(eqn))
 
 
 def user_frames(eqn: Any) -> list[UserFrame]:

@@ -1,18 +1,53 @@
 """What all that reads or transforms a jaxpr needs, in each supported release's form."""
 
-from collections.abc import Callable, Collection, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax._src import core
+
+from kernelext.backends.jax import hooks
 
 T = TypeVar("T")
-ClosedJaxpr: Any = getattr(core, "ClosedJaxpr", core.Jaxpr)  # one class from jax 0.12
+_EMPTY = jax.make_jaxpr(lambda: ())()
+ClosedJaxpr: Any = type(_EMPTY)
+Jaxpr: Any = type(_EMPTY.jaxpr)  # the same class, from jax 0.12
+_UNNAMED = _EMPTY.jaxpr.debug_info.with_unknown_names()
 
-UNNAMED = jax.make_jaxpr(lambda: ())().jaxpr.debug_info.with_unknown_names()
 _CALLS = {"jit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call"}
 _CALLS |= {"checkpoint", "remat", "remat2", "eval_jaxpr", "custom_vmap_call"}
+
+
+def variables(atoms: Iterable[Any]) -> list[Any]:
+    """Return the operands that are variables, and so leave out the literals."""
+    kind = hooks.Var
+    return [atom for atom in atoms if isinstance(atom, kind)]
+
+
+def used_variables(jaxpr: Any) -> set[Any]:
+    """Return the variables that an equation reads or that the jaxpr outputs."""
+    return set(variables(itertools.chain(jaxpr.outvars, *(eqn.invars for eqn in jaxpr.eqns))))
+
+
+def bodies_of(eqn: Any) -> list[Any]:
+    """Return every jaxpr that is nested directly in an equation."""
+    return list(hooks.jaxprs_in_params(eqn.params))
+
+
+def all_equations(jaxpr: Any) -> Iterator[Any]:
+    """Yield the jaxpr's equations, and then those of its bodies. A shared body is visited once."""
+    pending, seen, bodies_in = [jaxpr], set[int](), hooks.jaxprs_in_params
+    while pending:
+        for eqn in pending.pop().eqns:
+            bodies = [body for body in bodies_in(eqn.params) if id(body) not in seen]
+            seen.update(map(id, bodies))
+            pending += bodies
+            yield eqn
+
+
+def from_equations(eqns: list[Any], inputs: list[Any], outputs: list[Any]) -> Any:
+    return Jaxpr((), inputs, outputs, eqns, debug_info=_UNNAMED)
 
 
 def body_of(eqn: Any) -> Any:

@@ -2,17 +2,14 @@
 
 import collections
 import functools
-import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jax._src import core
-
-from kernelext.backends.jax import costs as costs
-from kernelext.backends.jax import refs, sharding
+from kernelext.backends.jax import costs, hooks, refs, sharding
 from kernelext.backends.jax.groups import Call, Groups, is_transposed, scopes, user_frames
+from kernelext.backends.jax.jaxprs import bodies_of, used_variables
 from kernelext.backends.jax.sparse import Input
 from kernelext.backends.jax.xla.program import map_equations
 from kernelext.model import Edge, Node, Origin, Stage, Value
@@ -61,11 +58,11 @@ class _Scope:
 
     @functools.cached_property
     def used(self) -> set[Any]:
-        atoms = itertools.chain(self.jaxpr.outvars, *(eqn.invars for eqn in self.jaxpr.eqns))
-        return {atom for atom in atoms if isinstance(atom, core.Var)}
+        return used_variables(self.jaxpr)
 
     def operands(self, atoms: list[Any]) -> list[Operand]:
-        return [self.env.get(atom) if isinstance(atom, core.Var) else None for atom in atoms]
+        kind = hooks.Var
+        return [self.env.get(atom) if isinstance(atom, kind) else None for atom in atoms]
 
 
 class Reader:
@@ -268,24 +265,21 @@ def _bodies(eqn: Any) -> Iterator[tuple[tuple[str, ...], Any, Sequence[int]]]:
         yield ("condition",), params["cond_jaxpr"].jaxpr, [*every[:own], *carry]
         yield ("body",), params["body_jaxpr"].jaxpr, every[own:]
     elif not name.startswith("scatter"):  # whose combiner is just its name again
-        bodies = list(core.jaxprs_in_params(params))
+        bodies = bodies_of(eqn)
         for index, body in enumerate(bodies):
             yield (f"part {index}",) * (len(bodies) > 1), body, every
 
 
 def _function_name(eqn: Any) -> str:
-    body = next(core.jaxprs_in_params(eqn.params))
-    return str(eqn.params.get("name") or body.debug_info.func_name)
+    return str(eqn.params.get("name") or bodies_of(eqn)[0].debug_info.func_name)
 
 
 def _details(eqn: Any) -> tuple[tuple[str, str], ...]:
-    literals = [
-        (i, atom.val) for i, atom in enumerate(eqn.invars) if isinstance(atom, core.Literal)
-    ]
-    details = [(f"operand {index}", str(value)) for index, value in literals]
-    has_bodies = any(core.jaxprs_in_params(eqn.params))
+    literal, has_bodies = hooks.Literal, bodies_of(eqn)
+    operands = enumerate(eqn.invars)
+    details = [(f"operand {at}", str(a.val)) for at, a in operands if isinstance(a, literal)]
     for key, value in eqn.params.items():
-        if value is None or (has_bodies and any(core.jaxprs_in_params({key: value}))):
+        if value is None or (has_bodies and any(hooks.jaxprs_in_params({key: value}))):
             continue
         if " at 0x" not in (shown := str(value)):
             details.append((key, shown[:200]))

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-from jax._src import core, effects
 
+from kernelext.backends.jax import hooks
 from kernelext.backends.jax.groups import UserFrame, is_transposed, scopes, user_frames
+from kernelext.backends.jax.jaxprs import bodies_of, variables
 from kernelext.backends.jax.xla.program import PALLAS
 
 _KINDS = {"get": "read", "swap": "write", "addupdate": "accumulate", "freeze": "free"}
@@ -29,12 +30,7 @@ def is_ref(atom: Any) -> bool:
 
 def has_any(jaxpr: Any) -> bool:
     """Outside Pallas kernels, which stay as they are when the rest is made pure."""
-    inner = (
-        body
-        for eqn in jaxpr.eqns
-        if eqn.primitive.name not in PALLAS
-        for body in core.jaxprs_in_params(eqn.params)
-    )
+    inner = (b for eqn in jaxpr.eqns if eqn.primitive.name not in PALLAS for b in bodies_of(eqn))
     made = any(_KINDS.get(eqn.primitive.name) == "create" for eqn in jaxpr.eqns)
     return made or any(map(is_ref, jaxpr.invars)) or any(map(has_any, inner))
 
@@ -48,7 +44,7 @@ def effect(eqn: Any) -> str | None:
 
 
 def is_ordered(eqn: Any) -> bool:
-    return any(map(effects.ordered_effects.contains, eqn.effects))
+    return any(map(hooks.ordered_effects.contains, eqn.effects))
 
 
 def index(eqn: Any, printed: str, names: dict[Any, str]) -> str | None:
@@ -57,8 +53,8 @@ def index(eqn: Any, printed: str, names: dict[Any, str]) -> str | None:
         return None
     letters = list(dict.fromkeys(_VARIABLE.findall(match[1])))
     operands = eqn.invars[1 if eqn.primitive.name == "get" else 2 :]
-    variables = list(dict.fromkeys(atom for atom in operands if isinstance(atom, core.Var)))
-    known = dict(zip(letters, variables, strict=True)) if len(letters) == len(variables) else {}
+    indices = list(dict.fromkeys(variables(operands)))
+    known = dict(zip(letters, indices, strict=True)) if len(letters) == len(indices) else {}
     return _VARIABLE.sub(lambda found: names.get(known.get(found[0]), found[0]), match[1])
 
 
@@ -108,10 +104,9 @@ def _used(frame: UserFrame) -> str | None:
 
 def _holds(node: Any, frame: UserFrame) -> bool:
     at = (frame.line, frame.columns[0] or 0)
-    return bool(node) and (node.lineno, node.col_offset) <= at < (
-        node.end_lineno,
-        node.end_col_offset,
-    )
+    if not node:
+        return False
+    return bool((node.lineno, node.col_offset) <= at < (node.end_lineno, node.end_col_offset))
 
 
 def _enclosing(frame: UserFrame) -> list[Any]:
@@ -176,5 +171,5 @@ def uses_after_freeze(jaxpr: Any) -> Iterator[tuple[Any, Any]]:
         yield from ((eqn, frozen[a]) for a in eqn.invars if is_ref(a) and a in frozen)
         if effect(eqn) == "free":
             frozen[eqn.invars[0]] = eqn
-        for body in core.jaxprs_in_params(eqn.params):
+        for body in bodies_of(eqn):
             yield from uses_after_freeze(body)

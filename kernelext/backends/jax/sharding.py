@@ -5,12 +5,11 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import jax
-from jax._src import core
-from jax._src.mesh import get_concrete_mesh
 
+from kernelext.backends.jax import hooks
+from kernelext.backends.jax.jaxprs import all_equations
 from kernelext.backends.jax.xla.placement import Placement, spelled
 from kernelext.cell.reach import Found
 from kernelext.model import Stage
@@ -26,7 +25,7 @@ def of_array(value: Any) -> Any:
 
 def context() -> Any:
     """The mesh that the notebook has set, or None."""
-    meshes = (get_concrete_mesh(), jax.sharding.get_abstract_mesh())
+    meshes = (hooks.get_concrete_mesh(), jax.sharding.get_abstract_mesh())
     return next((mesh for mesh in meshes if not mesh.empty), None)
 
 
@@ -49,10 +48,7 @@ def watching_set_mesh() -> Iterator[list[Any]]:
         called.append(mesh)
         return block(mesh)
 
-    with (
-        mock.patch.object(jax, "set_mesh", set_mesh),
-        mock.patch.object(jax.sharding, "set_mesh", set_mesh),
-    ):
+    with hooks.STAGING.replacing({"set_mesh": set_mesh, "sharding_set_mesh": set_mesh}):
         try:
             yield entered
         finally:  # also in place of the error that the missing mesh led to
@@ -74,18 +70,13 @@ def placement(jaxpr: Any, inputs: Sequence[Found], context: Any) -> Placement | 
 
 
 def _meshes(jaxpr: Any) -> Iterator[Any]:
-    pending, seen = [jaxpr], set[int]()
-    while pending:
-        for eqn in pending.pop().eqns:
-            bodies = [b for b in core.jaxprs_in_params(eqn.params) if id(b) not in seen]
-            seen.update(map(id, bodies))
-            pending += bodies
-            for value in eqn.params.values():
-                for each in value if type(value) is tuple else [value]:
-                    mesh = each.mesh if isinstance(each, jax.NamedSharding) else each
-                    is_mesh = isinstance(mesh, jax.sharding.Mesh | jax.sharding.AbstractMesh)
-                    if is_mesh and not mesh.empty:
-                        yield mesh
+    for eqn in all_equations(jaxpr):
+        for value in eqn.params.values():
+            for each in value if type(value) is tuple else [value]:
+                mesh = each.mesh if isinstance(each, jax.NamedSharding) else each
+                is_mesh = isinstance(mesh, jax.sharding.Mesh | jax.sharding.AbstractMesh)
+                if is_mesh and not mesh.empty:
+                    yield mesh
 
 
 def ignored_puts(eqn: Any) -> dict[int, Any]:
@@ -104,7 +95,7 @@ def with_puts_honoured(jaxpr: Any) -> Any:
     for eqn in jaxpr.eqns:
         outvars, constraints = list(eqn.outvars), []
         for at, asked in ignored_puts(eqn).items():
-            put = outvars[at] = core.Var(eqn.outvars[at].aval)
+            put = outvars[at] = hooks.Var(eqn.outvars[at].aval)
             constrain = functools.partial(jax.lax.with_sharding_constraint, shardings=asked)
             (constraint,) = jax.make_jaxpr(constrain)(put.aval).eqns
             constraints.append(constraint.replace(invars=[put], outvars=[eqn.outvars[at]]))

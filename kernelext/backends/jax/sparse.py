@@ -9,10 +9,10 @@ import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import jax
 
+from kernelext.backends.jax import hooks
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
 from kernelext.cell.request import Request, is_within
@@ -66,21 +66,21 @@ def drop_mapped_axes(reach: Reach, request: Request) -> None:
 @contextlib.contextmanager
 def watching_growth(program: Program, reach: Reach, findings: list[Finding]) -> Iterator[None]:
     """Most operations that multiply the stored values have no primitive, so watch the results."""
-    if not (module := sys.modules.get("jax.experimental.sparse")):
+    if "jax.experimental.sparse" not in sys.modules:
         yield
         return
-    create = module.JAXSparse.__init__
+    findings += hooks.SPARSE_GROWTH.findings()
     largest = max((found.value.data.size for found in found_in(reach)), default=0)
 
-    def created(array: Any, buffers: Any, **rest: Any) -> None:
+    def created(create: Any, array: Any, buffers: Any, **rest: Any) -> None:
         nonlocal largest
         create(array, buffers, **rest)
         size, before = getattr(buffers[0], "size", 0), largest
         largest = max(size, before)
         if size <= 2 * before:
             return
-        # Above this call are the array's constructor and then whatever asked for it.
-        stack = [(f.f_code, line) for f, line in traceback.walk_stack(sys._getframe(2))]
+        # Above this call are the patch, the array's constructor and then whatever asked for it.
+        stack = [(f.f_code, line) for f, line in traceback.walk_stack(sys._getframe(3))]
         inside = list(itertools.takewhile(lambda at: not is_users(at[0].co_filename), stack))
         line = next((n for code, n in stack if code.co_filename == program.filename), None)
         if before and inside and not any(_FROM_NOTHING.search(c.co_name) for c, _ in inside):
@@ -91,7 +91,7 @@ def watching_growth(program: Program, reach: Reach, findings: list[Finding]) -> 
                 Finding("growth", line, message + " `sum_duplicates(nse=...)` may shrink it.")
             )
 
-    with mock.patch.object(module.JAXSparse, "__init__", created):
+    with hooks.SPARSE_GROWTH.wrapping({"JAXSparse.__init__": created}):
         yield
 
 
@@ -132,9 +132,8 @@ def _later(label: str, value: Any) -> Callable[[], Layout]:
 
 
 def missing_nse(error: Exception) -> str | None:
-    if not isinstance(error, jax.errors.ConcretizationTypeError) or "nse argument" not in str(
-        error
-    ):
+    needs_value = isinstance(error, jax.errors.ConcretizationTypeError)
+    if not needs_value or "nse argument" not in str(error):
         return None
     return (
         "The number of stored entries is part of a sparse array's shape, and values can't be "

@@ -2,22 +2,21 @@
 
 import contextlib
 import dataclasses
-import itertools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
-from jax._src import core
 
-from kernelext.backends.jax import sharding, user_caches
-from kernelext.backends.jax.jaxprs import ClosedJaxpr
+from kernelext.backends.jax import hooks, sharding, user_caches
+from kernelext.backends.jax.jaxprs import ClosedJaxpr, used_variables
 from kernelext.backends.jax.xla.placement import Placement
 from kernelext.cell.reach import Found, Reach
+from kernelext.model import Finding
 from kernelext.support.errors import UsageError
+from kernelext.support.users_code import is_users
 
 NEEDS_VALUE = (
     jax.errors.ConcretizationTypeError,
@@ -25,6 +24,10 @@ NEEDS_VALUE = (
     jax.errors.TracerIntegerConversionError,
     jax.errors.NonConcreteBooleanIndexError,
 )
+
+
+class NeedsText(BaseException):
+    """The cell printed an array, which has no value yet. `display` would catch an Exception."""
 
 
 @dataclass(frozen=True)
@@ -63,37 +66,62 @@ def stage(
     types |= {id(found.value): (found, aval) for found, aval in retyped}
     arrays = [found for found, _ in types.values()]
     labels: list[str] = []
-    top_level = core.get_opaque_trace_state()
+    top_level = hooks.get_opaque_trace_state() if _may_use_flax() and hooks.FLAX else None
 
     def cell(*tracers: Any) -> list[Any]:
         stand_ins = {id(found.value): t for found, t in zip(arrays, tracers, strict=True)}
         reach.replace(stand_ins)
-        with _passing_for(top_level):
+        with _passing_for(top_level) if top_level else contextlib.nullcontext():
             outputs = body(stand_ins)
         labels.extend(found.label for found in outputs)
         return [found.value for found in outputs]
 
     # The whole program is waited for, if it runs at all.
-    no_wait = mock.patch.object(jax.core.Tracer, "block_until_ready", lambda t: t, create=True)
+    no_wait = hooks.STAGING.adding("Tracer", "block_until_ready", lambda tracer: tracer)
     with user_caches.apart(), no_wait, sharding.watching_set_mesh() as meshes:
         closed = jax.make_jaxpr(cell)(*(example for _, example in types.values()))
     staged = _only_what_is_read(closed, arrays, reach, labels)
     return dataclasses.replace(staged, mesh=meshes[0]) if meshes else staged
 
 
-def _passing_for(outer: Any) -> contextlib.AbstractContextManager[Any]:
-    """Flax lets an object change only under the trace that made it, and ours isn't the user's."""
-    ask = core.get_opaque_trace_state
-    ours = ask()
+def findings() -> list[Finding]:
+    """Return what a staging does without, because this release of JAX lacks an optional hook."""
+    return hooks.TRACE_CACHES.findings() + (hooks.FLAX.findings() if _may_use_flax() else [])
 
-    def answer(*args: Any, **kwargs: Any) -> Any:
+
+def _may_use_flax() -> bool:
+    # Never import it: from jax 0.12 that changes jit's key, and the user's functions compile again.
+    return "jax.extend.core" in sys.modules
+
+
+def _passing_for(outer: Any) -> contextlib.AbstractContextManager[Any]:
+    """Make our trace pass for `outer`: Flax lets an object change only under its own trace."""
+    ours = hooks.get_opaque_trace_state()
+
+    def answer(ask: Any, *args: Any, **kwargs: Any) -> Any:
         state = ask(*args, **kwargs)
         return outer if state == ours else state
 
-    # Never import it: from jax 0.12 that changes jit's key, and the user's functions compile again.
-    if (public := sys.modules.get("jax.extend.core")) is None:
-        return contextlib.nullcontext()
-    return mock.patch.object(public, "get_opaque_trace_state", answer)
+    return hooks.FLAX.wrapping({"get_opaque_trace_state": answer})
+
+
+def tracer_test() -> Callable[[Any], bool]:
+    """Return a function that says whether a value is a tracer of the trace that is running."""
+    trace = hooks.find_top_trace(())
+    return lambda value: issubclass(type(value), jax.core.Tracer) and value._trace is trace
+
+
+def refusing_text() -> contextlib.AbstractContextManager[None]:
+    """Raise NeedsText where the user's `print(y)` would show a tracer in place of numbers."""
+    is_ours = tracer_test()
+
+    def guard(method: Any, tracer: Any, *args: Any) -> Any:
+        caller = sys._getframe(2).f_code.co_filename  # frame 1 is the patch
+        if is_ours(tracer) and (is_users(caller) or "/IPython/" in caller):
+            raise NeedsText
+        return method(tracer, *args)
+
+    return hooks.TRACER_TEXT.wrapping(dict.fromkeys(hooks.TRACER_TEXT.hooks, guard))
 
 
 def restage(function: Callable[..., Any], inputs: list[Found], outputs: list[str]) -> Staged:
@@ -125,9 +153,7 @@ def is_alive(array: Any) -> bool:
 
 
 def _only_what_is_read(closed: Any, arrays: list[Found], reach: Reach, labels: list[str]) -> Staged:
-    jaxpr = closed.jaxpr
-    atoms = itertools.chain(jaxpr.outvars, *(eqn.invars for eqn in jaxpr.eqns))
-    read = {atom for atom in atoms if isinstance(atom, core.Var)}
+    jaxpr, read = closed.jaxpr, used_variables(closed.jaxpr)
     inputs = {var: found for var, found in zip(jaxpr.invars, arrays, strict=True) if var in read}
     consts = {}
     for var, const in zip(jaxpr.constvars, closed.consts, strict=True):

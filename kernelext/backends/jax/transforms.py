@@ -6,10 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax._src import core
 
 from kernelext.backends.jax import sharding, sparse
-from kernelext.backends.jax.jaxprs import is_floating, of_some
+from kernelext.backends.jax.jaxprs import bodies_of, is_floating, of_some
 from kernelext.backends.jax.staging import Staged, restage
 from kernelext.backends.jax.xla.placement import entered
 from kernelext.backends.jax.xla.program import frozen_inputs
@@ -86,7 +85,7 @@ def apply(staged: Staged, request: Request, levels: Axes, with_outputs: bool) ->
 def without_forward_rule(jaxpr: Any) -> Iterator[Any]:
     """What a `custom_vjp` leaves under `--jvp`. JAX objects only once it is run or lowered."""
     for eqn in jaxpr.eqns:
-        inner = (without_forward_rule(body) for body in core.jaxprs_in_params(eqn.params))
+        inner = (without_forward_rule(body) for body in bodies_of(eqn))
         if eqn.primitive.name == "custom_lin" or any(map(list, inner)):
             yield eqn
 
@@ -155,9 +154,8 @@ def _grad(function: Function, chosen: dict[int, str], with_outputs: bool) -> Fun
 
         def total(*some: Any) -> Any:
             outputs = inner(*some)
-            if not (
-                sums := [jnp.sum(o) if jnp.ndim(o) else o for o in filter(_is_floating, outputs)]
-            ):
+            sums = [jnp.sum(o) if jnp.ndim(o) else o for o in filter(_is_floating, outputs)]
+            if not sums:
                 raise UsageError("--grad needs a floating-point output, and this cell has none.")
             return sum(sums[1:], sums[0]), outputs if with_outputs else []
 

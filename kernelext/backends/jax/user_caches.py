@@ -1,34 +1,35 @@
-"""Keeps a staging out of the caches that hold the user's own traces."""
+"""This module keeps a staged cell out of the caches that hold the user's own traces."""
 
 import contextlib
+import functools
 import gc
 import itertools
 from collections.abc import Iterator
-from unittest import mock
+from typing import Any
 
-from jax._src import config, pjit, util
-from jax._src.interpreters import partial_eval
+from kernelext.backends.jax import hooks
 
-# A setting that is in each cache's key, and does nothing below 1. With a new one, as from
-# `jax.make_user_context`, all that the user has jitted would compile again.
-_cache_key, _values = config.pgle_profiling_runs, itertools.count(-1, -1)
 # The first has no bound, and in the second our entries would push out the user's.
-_TRACES = ((partial_eval, "trace_to_jaxpr"), (pjit, "_infer_params_cached"))
-# Such a cache has no `__wrapped__`.
-_FUNCTIONS = [
-    next(f for f in gc.get_referents(getattr(module, name)) if name in getattr(f, "__name__", ""))
-    for module, name in _TRACES
-]
+_CACHES = ("trace_to_jaxpr", "_infer_params_cached")
+_keys = itertools.count(-1, -1)
 
 
 @contextlib.contextmanager
 def apart() -> Iterator[None]:
-    """A jitted helper that reads a global would cache our tracer for the user's next call.
+    """Give the block a cache key of its own, and drop what it traces when it ends.
 
-    So the block has a cache key of its own, and what it traces is gone after it.
+    Otherwise a jitted function that reads a global would cache our tracer for the user's next call.
     """
-    with _cache_key(next(_values)), contextlib.ExitStack() as stack:
-        for (module, name), function in zip(_TRACES, _FUNCTIONS, strict=True):
-            fresh = util.weakref_lru_cache(function, maxsize=None)
-            stack.enter_context(mock.patch.object(module, name, fresh))
+    names = _CACHES if hooks.TRACE_CACHES else ()
+    fresh = {name: hooks.weakref_lru_cache(_uncached(name), maxsize=None) for name in names}
+    # This setting is in each cache's key, and does nothing below 1. With a new setting, as from
+    # `jax.make_user_context`, all that the user has jitted would compile again.
+    with hooks.pgle_profiling_runs(next(_keys)), hooks.TRACE_CACHES.replacing(fresh):
         yield
+
+
+@functools.cache
+def _uncached(name: str) -> Any:
+    """Return the function that one of JAX's caches wraps. Such a cache has no `__wrapped__`."""
+    held = gc.get_referents(getattr(hooks, name))
+    return next(each for each in held if name in getattr(each, "__name__", ""))

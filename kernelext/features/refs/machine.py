@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core
 
+from kernelext.backends.jax import hooks
 from kernelext.backends.jax.groups import is_transposed, user_frames
-from kernelext.backends.jax.jaxprs import UNNAMED, body_of
+from kernelext.backends.jax.jaxprs import bodies_of, body_of, from_equations, variables
 from kernelext.backends.jax.refs import is_ref
 from kernelext.features.refs import values
 from kernelext.features.refs.tape import Site, Stop, Tape, View
@@ -91,7 +91,7 @@ class Machine:
         if any(map(is_ref, (*eqn.invars, *eqn.outvars))):
             return True
         if (id(eqn), or_rule) not in self._answers:
-            inner = (e for body in core.jaxprs_in_params(eqn.params) for e in body.eqns)
+            inner = (e for body in bodies_of(eqn) for e in body.eqns)
             self._answers[id(eqn), or_rule] = any(self._involves(e, or_rule) for e in inner)
         return self._answers[id(eqn), or_rule]
 
@@ -103,8 +103,8 @@ class Machine:
         return self._rules.get(eqn.primitive.name, _opaque if self.uses_refs(eqn) else None)
 
     def _plan(self, outer: Site, jaxpr: Any, count: int) -> list[_Step]:
-        last_use = {v: at for at, eqn in enumerate(jaxpr.eqns) for v in _variables(eqn.invars)}
-        last_use |= dict.fromkeys(_variables(jaxpr.outvars), len(jaxpr.eqns))
+        last_use = {v: at for at, eqn in enumerate(jaxpr.eqns) for v in variables(eqn.invars)}
+        last_use |= dict.fromkeys(variables(jaxpr.outvars), len(jaxpr.eqns))
         steps, end = [], 0
         ruled = ((self._rule(eqn), eqn) for eqn in jaxpr.eqns[:count])
         for _, group in itertools.groupby(ruled, lambda pair: pair[0] and id(pair[1])):
@@ -118,9 +118,7 @@ class Machine:
                 outputs = [v for eqn in eqns for v in eqn.outvars if last_use.get(v, -1) >= end]
                 inputs, rule = self.compile(eqns, outputs)
                 step = _Step(site, rule, inputs, outputs)
-            step.last_uses = [
-                v for v in dict.fromkeys(_variables(step.inputs)) if last_use[v] < end
-            ]
+            step.last_uses = [v for v in dict.fromkeys(variables(step.inputs)) if last_use[v] < end]
             step.last_uses += [v for v in dict.fromkeys(step.outputs) if v not in last_use]
             steps.append(step)
         return steps
@@ -134,8 +132,9 @@ class Machine:
         operands, inputs, renamed = [], [], []
         numbers: dict[Any, int] = {}
         key: list[Any] = []
+        kind = hooks.Var
         for eqn in eqns:
-            invars = [a if isinstance(a, core.Var) else core.Var(a.aval) for a in eqn.invars]
+            invars = [a if isinstance(a, kind) else kind(a.aval) for a in eqn.invars]
             for atom, variable in zip(eqn.invars, invars, strict=True):
                 if variable not in numbers:
                     numbers[variable] = len(numbers)
@@ -147,7 +146,7 @@ class Machine:
             key.append((eqn.primitive, tuple(eqn.params.items()), *map(numbers.get, invars)))
         key += [tuple(v.aval for v in inputs), tuple(map(numbers.get, outputs))]
         if (signature := tuple(key)) not in self._compiled:
-            jaxpr = core.Jaxpr((), inputs, outputs, renamed, debug_info=UNNAMED)
+            jaxpr = from_equations(renamed, inputs, outputs)
             wide = any(str(v.aval.dtype).endswith(("t64", "x128")) for v in numbers if _is_array(v))
             self._compiled[signature] = _compiled(jaxpr, wide and not jax.config.jax_enable_x64)
         return operands, self._compiled[signature]
@@ -180,8 +179,8 @@ def _opaque(machine: Machine, site: Site, operands: list[Any]) -> Sequence[Any]:
     if takes_refs or any(map(is_ref, eqn.outvars)):
         raise Stop(f"{reason}, and it works on a Ref.")
     if 0 not in site.plans:
-        variables = [core.Var(atom.aval) for atom in eqn.invars]
-        site.plans[0] = machine.compile([eqn.replace(invars=variables)], eqn.outvars)[1]
+        inputs = [hooks.Var(atom.aval) for atom in eqn.invars]
+        site.plans[0] = machine.compile([eqn.replace(invars=inputs)], eqn.outvars)[1]
     try:
         results = site.plans[0](machine, site, [_uncommitted(value) for value in operands])
     except ValueError as error:  # as from a kernel within that needs its accelerator
@@ -198,13 +197,9 @@ def _parameters(jaxpr: Any) -> list[Any]:
     return [*jaxpr.constvars, *jaxpr.invars]
 
 
-def _variables(atoms: Sequence[Any]) -> list[Any]:
-    return [atom for atom in atoms if isinstance(atom, core.Var)]
-
-
 def _is_array(variable: Any) -> bool:
     return isinstance(variable.aval, jax.core.ShapedArray)
 
 
 def _operand(atom: Any) -> Any:
-    return atom if isinstance(atom, core.Var) else np.array(atom.val, atom.aval.dtype)
+    return atom if isinstance(atom, hooks.Var) else np.array(atom.val, atom.aval.dtype)

@@ -19,7 +19,7 @@ def stored(value: Any) -> np.ndarray:
 
 
 def loaded(array: np.ndarray, dtype: Any) -> Any:
-    return jax.random.wrap_key_data(array["key"], impl=dtype._impl) if is_key(dtype) else array
+    return jax.random.wrap_key_data(array["key"], dtype=dtype) if is_key(dtype) else array
 
 
 def blank(dtype: Any) -> np.ndarray:

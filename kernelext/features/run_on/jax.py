@@ -2,26 +2,16 @@
 
 import contextlib
 import gc
-import sys
 import time
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import jax
-from jax._src import core
 
-from kernelext.backends.jax import sharding, sparse
+from kernelext.backends.jax import sharding, sparse, staging
 from kernelext.backends.jax.devices import attached, name_of
 from kernelext.backends.jax.executable import Cache, Executable
-from kernelext.backends.jax.staging import (
-    NEEDS_VALUE,
-    is_alive,
-    living_arrays,
-    refuse_abstract,
-    stage,
-)
 from kernelext.backends.jax.xla.placement import Placement, entered
 from kernelext.backends.jax.xla.program import AbstractProgram
 from kernelext.cell.program import Program
@@ -30,14 +20,9 @@ from kernelext.cell.snapshot import Snapshot, fresh_caches
 from kernelext.model import Run
 from kernelext.support.errors import UsageError, at_line, first_line
 from kernelext.support.interrupts import deferred_interrupts
-from kernelext.support.users_code import is_users
 from kernelext.targets import devices
 
 _compiled = Cache(64)
-
-
-class _NeedsText(BaseException):
-    """The cell printed an array, which has no value yet. `display` would catch an Exception."""
 
 
 def run(program: Program, asked: str | None, eager: bool) -> tuple[Any, Run]:
@@ -82,20 +67,20 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
     def body(tracers: dict[int, Any]) -> list[Found]:
         nonlocal after
         final.update({id(t): reach.arrays["jax"][key].value for key, t in tracers.items()})
-        trace = core.find_top_trace(())
-        with _refusing_values(program, trace):
+        is_ours = staging.tracer_test()
+        with _refusing_values(program):
             result.append(program.execute())
         after = reach.afterwards(program, result)
-        _refuse_stranded(after, trace)
+        _refuse_stranded(after, is_ours)
         found = [f for f in after.arrays["jax"].values() if id(f.value) not in final]
-        found = sorted((f for f in found if _belongs_to(f.value, trace)), key=lambda f: f.label)
+        found = sorted((f for f in found if is_ours(f.value)), key=lambda f: f.label)
         made.extend(f.value for f in found)
         return [Found(f.label, f.value[...] if _is_ref(f.value) else f.value) for f in found]
 
     # A step may give its dictionaries back in another order, which is no reason to compile again.
     reach.arrays["jax"] = dict(sorted(reach.arrays["jax"].items(), key=lambda item: item[1].label))
-    staged = stage(reach, body)
-    refuse_abstract(staged.inputs, "`{}` is a ShapeDtypeStruct, with no values to run on.")
+    staged = staging.stage(reach, body)
+    staging.refuse_abstract(staged.inputs, "`{}` is a ShapeDtypeStruct, with no values to run on.")
     name, device = _where(asked, placement := staged.placement)
     values = [*staged.consts, *(found.value for found in staged.inputs)]
     arguments = _moved(values, device)
@@ -113,11 +98,12 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
         for tracer, output in zip(made, outputs, strict=True):
             final[id(tracer)] = jax.new_ref(output) if _is_ref(tracer) else output
         after.replace(final)
-    return result[0], Run("jax", name, "jax.jit", executable.compile_seconds, run_seconds)
+    seconds = executable.compile_seconds, run_seconds
+    return result[0], Run("jax", name, "jax.jit", *seconds, tuple(staging.findings()))
 
 
 def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
-    values = living_arrays(reach)
+    values = staging.living_arrays(reach)
     meshes = [each.mesh for each in map(sharding.of_array, values) if each and each.mesh.size > 1]
     mesh = next(iter(meshes), sharding.context())
     name, device = _where(asked, Placement(mesh, None, ()) if mesh is not None else None)
@@ -128,7 +114,7 @@ def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Ru
         result = [program.execute()]
     after = reach.afterwards(program, result)
     arrays = [found.value for found in after.arrays["jax"].values()]
-    jax.block_until_ready([a for a in arrays if isinstance(a, jax.Array) and is_alive(a)])
+    jax.block_until_ready([a for a in arrays if isinstance(a, jax.Array) and staging.is_alive(a)])
     run_seconds = time.perf_counter() - start
     with deferred_interrupts():
         _write_back(values, copies)
@@ -138,10 +124,6 @@ def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Ru
 
 def _is_ref(value: Any) -> bool:
     return isinstance(value, jax.Ref)
-
-
-def _belongs_to(value: Any, trace: Any) -> bool:
-    return isinstance(value, jax.core.Tracer) and value._trace is trace
 
 
 def _moved(values: list[Any], device: Any) -> list[Any]:
@@ -176,24 +158,11 @@ def _refusing_two_places() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _refusing_values(program: Program, trace: Any) -> Iterator[None]:
-    """Under a trace, `print(y)` would show a tracer where the plain cell shows numbers."""
-
-    def guarded(method: Any) -> Any:
-        def guard(tracer: Any, *args: Any) -> Any:
-            caller = sys._getframe(1).f_code.co_filename
-            if tracer._trace is trace and (is_users(caller) or "/IPython/" in caller):
-                raise _NeedsText
-            return method(tracer, *args)
-
-        return guard
-
-    kind = jax.interpreters.partial_eval.DynamicJaxprTracer
-    methods = {name: guarded(getattr(kind, name)) for name in ("__str__", "__repr__", "__format__")}
+def _refusing_values(program: Program) -> Iterator[None]:
     try:
-        with mock.patch.multiple(kind, **methods):
+        with staging.refusing_text():
             yield
-    except (*NEEDS_VALUE, _NeedsText) as error:
+    except (*staging.NEEDS_VALUE, staging.NeedsText) as error:
         if isinstance(error, Exception) and (advice := sparse.missing_nse(error)):
             raise at_line(program.line_of(error), f"{advice} Or use --eager.") from None
         branches = isinstance(error, jax.errors.TracerBoolConversionError)
@@ -205,7 +174,7 @@ def _refusing_values(program: Program, trace: Any) -> Iterator[None]:
         ) from None
 
 
-def _refuse_stranded(after: Reach, trace: Any) -> None:
+def _refuse_stranded(after: Reach, is_ours: Callable[[Any], bool]) -> None:
     """A tracer inside a generator or an extension's object can't be swapped for its array."""
     walked = after.objects.keys() | after.namespaces
     for label, value in after.opaque:
@@ -217,7 +186,7 @@ def _refuse_stranded(after: Reach, trace: Any) -> None:
                 if id(item) not in walked or type(item) in (tuple, frozenset)
                 if not issubclass(type(item), type | types.ModuleType | types.FunctionType)
             ]
-            if any(issubclass(type(i), jax.core.Tracer) and i._trace is trace for i in level):
+            if any(map(is_ours, level)):
                 raise UsageError(
                     f"`{label}` ({type(value).__name__}) holds an array in a place that can't be "
                     "filled in after compiling. Nothing was changed. Use --eager, or a list."

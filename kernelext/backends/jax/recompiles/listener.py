@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jax._src import config, core, dispatch, pjit, tree_util
-from jax._src.lib import jax_jit
 
 from kernelext.backends.compile_log import Compiled, Log, stack, user_frames, variable_for
+from kernelext.backends.jax import hooks
 from kernelext.backends.jax.recompiles import signatures
 from kernelext.backends.jax.recompiles.signatures import Signature
 from kernelext.model.recompiles import Change
@@ -24,17 +23,13 @@ from kernelext.support.wording import array_type
 
 _JAX = str(Path(jax.__file__).parent) + os.sep
 _RULES = {"_pjit_linearize": "grad", "_pjit_jvp": "jvp", "_pjit_batcher": "vmap"}
-_RULES |= {"_pjit_transpose": "backward", "_pjit_transpose_fancy": "backward"}
+_RULES |= {"_pjit_transpose_fancy": "backward"}
 _AHEAD = ("jit_trace", "jit_lower")
-_PHASES = (
-    dispatch.JAXPR_TRACE_EVENT,
-    dispatch.JAXPR_TO_MLIR_MODULE_EVENT,
-    dispatch.BACKEND_COMPILE_EVENT,
-)
 
 
 @contextlib.contextmanager
 def listening(log: Log) -> Iterator[None]:
+    hooks.RECOMPILES.require()
     listener = _Listener(log)
     jax.monitoring.register_event_duration_secs_listener(listener)
     try:
@@ -61,12 +56,13 @@ class _Call:
 class _Listener:
     def __init__(self, log: Log) -> None:
         self.log = log
+        self.tracing, self.lowering = hooks.JAXPR_TRACE_EVENT, hooks.JAXPR_TO_MLIR_MODULE_EVENT
         # What was cached before the cell, since a call enters these before it is compiled.
         self.traced: dict[tuple[int, ...], list[Any]] = defaultdict(list)
-        for function, context, key, _ in pjit._infer_params_cached.cache_keys():
+        for function, context, key, _ in hooks.traced_keys():
             self.traced[_lineage(function())].append((function, context, *key))
         self.lowered: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
-        for jaxpr, _, key, named in pjit._pjit_lower.cache_keys():
+        for jaxpr, _, key, named in hooks.lowered_keys():
             if (program := jaxpr()) is not None:
                 shardings = tuple(map(_specified, key[0] if key else named["in_shardings"]))
                 source = getattr(program, "jaxpr", program).debug_info.func_src_info
@@ -78,13 +74,13 @@ class _Listener:
         self.forward: dict[str, Compiled] = {}
 
     def __call__(self, event: str, duration_secs: float, **about: Any) -> None:
-        if event not in _PHASES:
+        if event not in (self.tracing, self.lowering, hooks.BACKEND_COMPILE_EVENT):
             return
         name = str(about.get("fun_name")).removeprefix("jit(").removesuffix(")")
         with self.log.shielded():
-            if event == dispatch.JAXPR_TRACE_EVENT:
+            if event == self.tracing:
                 self.spent[name] = duration_secs
-            elif event == dispatch.JAXPR_TO_MLIR_MODULE_EVENT:
+            elif event == self.lowering:
                 self.spent[name] = self.spent.get(name, 0) + duration_secs
             else:
                 self._compiled(name, self.spent.pop(name, 0) + duration_secs)
@@ -122,7 +118,7 @@ class _Listener:
 
     def _users(self) -> Iterator[str]:
         """Where the jitted functions that aren't JAX's own were defined."""
-        keys = pjit._infer_params_cached.cache_keys()
+        keys = hooks.traced_keys()
         return (info.fun_sourceinfo for _, _, (info, *_), _ in keys if _is_foreign(info))
 
     def _explain(self, entry: Compiled, call: _Call) -> None:
@@ -158,13 +154,13 @@ class _Listener:
 
 
 def _call() -> _Call:
-    call = _Call()
+    call, pjit_file = _Call(), hooks.pjit_file
     for frame in stack():
         code = frame.f_code
         if is_users(code.co_filename):
             call.site = frame.f_lasti
             break
-        if code.co_filename != pjit.__file__ or call.fun is not None:
+        if code.co_filename != pjit_file or call.fun is not None:
             continue
         if code.co_name in _RULES:
             call.under += (_RULES[code.co_name],)
@@ -172,7 +168,7 @@ def _call() -> _Call:
             local = frame.f_locals
             call.avals = tuple(local["jaxpr"].in_avals)
             call.shardings = tuple(
-                _specified(given) or (arg.sharding if getattr(arg, "_committed", False) else None)
+                _specified(given) or (arg.sharding if getattr(arg, "committed", False) else None)
                 for arg, given in zip(local["args"], local["in_shardings"], strict=False)
             )
         elif code.co_name in ("cache_miss", *_AHEAD) and "backward" not in call.under:
@@ -187,16 +183,16 @@ def _call() -> _Call:
 
 def _signature(call: _Call) -> Signature:
     info, kwargs = call.info, call.kwargs
-    parsed, leaves = jax_jit.parse_arguments(
+    parsed, leaves = hooks.parse_arguments(
         call.args,
         tuple(kwargs.values()),
         tuple(kwargs),
         info.static_argnums,
         info.static_argnames,
-        tree_util.tracing_registry,
+        hooks.tracing_registry,
     )
-    avals = call.avals if len(call.avals) == len(leaves) else map(core.shaped_abstractify, leaves)
-    context = config.trace_context()
+    avals = call.avals if len(call.avals) == len(leaves) else map(hooks.shaped_abstractify, leaves)
+    context = hooks.trace_context()
     now = _parsed(weakref.ref(call.fun), context, info, parsed, avals, call.shardings, call.under)
     names = signatures.positional_names(info.fun_signature, len(call.args))
     for name, value in (*zip(names, call.args, strict=True), *kwargs.items()):
@@ -225,7 +221,7 @@ def _parsed(
     avals = tuple(avals)
     placed = shardings if len(shardings) == len(avals) else [signatures.UNKNOWN] * len(avals)
     leaves = zip(avals, placed, strict=True)
-    settings = dict(zip(config.trace_context_names(), context, strict=True))
+    settings = dict(zip(hooks.trace_context_names(), context, strict=True))
     settings.pop("axis_env_state", None)  # it follows from the transformations
     return Signature(
         function,

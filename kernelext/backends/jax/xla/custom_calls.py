@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from jax._src.interpreters import mlir
-from jax._src.lib.mlir import ir, passmanager
+from jax.interpreters import mlir
 
+from kernelext.backends.jax import hooks
 from kernelext.backends.jax.xla import stablehlo
 from kernelext.backends.jax.xla.program import Tags
 from kernelext.model import Kernel, Launch
@@ -48,54 +48,50 @@ class Call:
 
 
 def read(stablehlo_text: str) -> list[Call]:
-    calls = []
+    ops, calls, advance = [], [], hooks.WalkResult.ADVANCE
 
-    def visit(op: Any) -> Any:
-        if op.name == "stablehlo.custom_call":
+    def visit(op: Any) -> Any:  # MLIR would turn an error that is raised here into its own
+        ops.append(op)
+        return advance
+
+    with mlir.make_ir_context():
+        module = hooks.Module.parse(stablehlo_text)
+        module.operation.walk(visit)
+        for op in (op for op in ops if op.name == "stablehlo.custom_call"):
             target = op.attributes["call_target_name"].value
             if not _NO_KERNEL.match(target):
                 name, language, text, launch = _payload(op, target)
                 sizes = _bytes(op.operands), _bytes(op.results)
                 calls.append(Call(name, language, text, str(op.location), *sizes, launch))
-        return ir.WalkResult.ADVANCE
-
-    with mlir.make_ir_context():
-        ir.Module.parse(stablehlo_text).operation.walk(visit)
     return calls
 
 
 def _payload(op: Any, target: str) -> tuple[str, str, str, Launch | None]:
     if target == "__gpu$xla.gpu.triton":
-        from jax._src.lib.triton import dialect
-
         config = op.attributes["mhlo.backend_config"]
         grid = tuple(config[f"grid_{axis}"].value for axis in "xyz")
         launch = Launch(grid, (32 * config["num_warps"].value,))
-        return config["name"].value, "triton", _parse(config["ir"].value_bytes, dialect), launch
+        text = _parse(config["ir"].value_bytes, hooks.register_triton)
+        return config["name"].value, "triton", text, launch
     if target == "tpu_custom_call":
-        from jax._src.lib import tpu
-
         body = json.loads(op.attributes["backend_config"].value)["custom_call_config"]["body"]
-        text = _without_our_scopes(_parse(base64.b64decode(body), tpu, "mosaic-serde"))
-        return op.attributes["kernel_name"].value, "mosaic", text, None
+        text = _parse(base64.b64decode(body), hooks.register_tpu, "mosaic-serde")
+        return op.attributes["kernel_name"].value, "mosaic", _without_our_scopes(text), None
     if target.startswith("mosaic_gpu"):
-        from jax._src.lib import mosaic_gpu_dialect
-
         module = op.attributes["mhlo.backend_config"]["module"].value_bytes
-        return target, "mosaic", _parse(module, mosaic_gpu_dialect, "mosaic_gpu-serde"), None
+        return target, "mosaic", _parse(module, hooks.register_mosaic_gpu, "mosaic_gpu-serde"), None
     return target, "library", op.get_asm(use_local_scope=True).strip(), None
 
 
-def _parse(bytecode: bytes, dialect: Any, serde: str | None = None) -> str:
+def _parse(bytecode: bytes, register_dialect: Any, serde: str | None = None) -> str:
     """Mosaic travels in a versioned form, which its `serde` pass turns back."""
     with mlir.make_ir_context() as context:
         context.allow_unregistered_dialects = True
-        dialect.register_dialect(context)
-        module = ir.Module.parse(bytecode)
+        register_dialect(context)
+        module = hooks.Module.parse(bytecode)
         if serde:
-            passmanager.PassManager.parse(f"builtin.module({serde}{{serialize=false}})").run(
-                module.operation
-            )
+            passes = hooks.PassManager.parse(f"builtin.module({serde}{{serialize=false}})")
+            passes.run(module.operation)
         return str(module.operation.get_asm(enable_debug_info=True))
 
 
@@ -117,13 +113,10 @@ def _without_our_scopes(text: str) -> str:
 
 
 def _bytes(values: Any) -> int:
-    tensors = [value.type for value in values if isinstance(value.type, ir.RankedTensorType)]
+    tensors = [value.type for value in values if isinstance(value.type, hooks.RankedTensorType)]
 
     def size(element: Any) -> int:
-        return (
-            2 * size(element.element_type)
-            if isinstance(element, ir.ComplexType)
-            else -(-element.width // 8)
-        )
+        is_complex = isinstance(element, hooks.ComplexType)
+        return 2 * size(element.element_type) if is_complex else -(-element.width // 8)
 
     return sum(math.prod(tensor.shape) * size(tensor.element_type) for tensor in tensors)

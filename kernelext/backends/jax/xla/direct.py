@@ -6,12 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-from jax._src import compiler
-from jax._src.interpreters import mlir
-from jax._src.lib import xla_client
-from jax._src.lib.mlir import ir
-from jax._src.sharding_impls import parse_flatten_op_sharding
+from jax.interpreters import mlir
 
+from kernelext.backends.jax import hooks
 from kernelext.backends.jax.xla.dumps import Dumps, compiler_options
 
 Axes = tuple[tuple[str, int], ...]  # of a mesh; empty for one device
@@ -30,34 +27,34 @@ def compile_on(
     # The CPU's client can't compile without loading, and an absent card's can't load.
     compile = client.compile_and_load if attached else client.compile
     with tempfile.TemporaryDirectory(prefix="kernelext-") as folder, mlir.make_ir_context():
-        options = compiler.get_compile_options(
+        options = hooks.get_compile_options(
             1,
             len(devices),
             [[device.id for device in devices]],
             env_options_overrides=compiler_options(folder),
             backend=client,
         )
-        module = ir.Module.parse(stablehlo)
+        module = hooks.Module.parse(stablehlo)
         if axes:  # as jax.jit does: XLA chooses what the program leaves open
-            main = ir.SymbolTable(module.operation)["main"].type
+            main = hooks.SymbolTable(module.operation)["main"].type
             build = options.executable_build_options
             build.use_spmd_partitioning, build.use_shardy_partitioner = True, "sdy." in stablehlo
             build.allow_spmd_sharding_propagation_to_parameters = [True] * len(main.inputs)
             build.allow_spmd_sharding_propagation_to_output = [True] * len(main.results)
-        executable = compile(module, xla_client.DeviceList(tuple(devices)), options)
+        executable = compile(module, hooks.DeviceList(tuple(devices)), options)
         hlo = executable.hlo_modules()[0].to_string()
         return Compiled(hlo, Dumps(Path(folder), stage_names), output_specs(executable, axes))
 
 
 def output_specs(executable: Any, axes: Axes) -> tuple[Any, ...]:
-    if not axes:
+    if not (axes and hooks.OUTPUT_SHARDINGS):
         return ()
     names, sizes = zip(*axes, strict=True)
     mesh = jax.sharding.AbstractMesh(sizes, names)
 
     def spec(each: Any) -> Any:
         try:
-            return parse_flatten_op_sharding(each, mesh)[0]
+            return hooks.parse_flatten_op_sharding(each, mesh)[0]
         except (AssertionError, ValueError, KeyError):  # XLA split it in a way that no axes name
             return None
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core
 
-from kernelext.backends.jax.jaxprs import ClosedJaxpr
+from kernelext.backends.jax import hooks
+from kernelext.backends.jax.jaxprs import ClosedJaxpr, Jaxpr
 from kernelext.support.garbage import uncollected
 
 # Derivative rules are new closures in every trace, and no part of the compiled program.
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 CALLBACKS = {"pure_callback", "io_callback", "debug_callback"}
-_JAXPRS = (core.Jaxpr, ClosedJaxpr)
+_JAXPRS = (Jaxpr, ClosedJaxpr)
 
 
 @uncollected()
@@ -43,9 +43,10 @@ def _fingerprint(value: Any, known: dict[Any, Any]) -> Hashable:
 
 def _jaxpr(jaxpr: Any, known: dict[Any, Any]) -> Hashable:
     numbers: dict[Any, int] = {}
+    literal = hooks.Literal
 
     def atom(atom: Any) -> Hashable:
-        if isinstance(atom, core.Literal):
+        if isinstance(atom, literal):
             return atom.aval, contents(atom.val)
         return numbers.setdefault(atom, len(numbers))
 

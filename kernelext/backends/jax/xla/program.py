@@ -9,14 +9,11 @@ import uuid
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import jax
-from jax._src import core
-from jax._src.config import config_states
-from jax._src.interpreters import mlir
 
-from kernelext.backends.jax.jaxprs import ClosedJaxpr
+from kernelext.backends.jax import hooks
+from kernelext.backends.jax.jaxprs import ClosedJaxpr, Jaxpr
 from kernelext.backends.jax.xla.fingerprint import contents, fingerprint
 from kernelext.backends.jax.xla.placement import Placement, entered
 from kernelext.model import Origin
@@ -24,7 +21,6 @@ from kernelext.support.errors import Unavailable
 
 PALLAS = {"pallas_call", "core_map", "mpmd_map"}
 TAG = re.compile(r"kx(\d+)x")
-_client_of = mlir.ModuleContext.get_backend
 
 
 class Tags:
@@ -93,7 +89,7 @@ class AbstractProgram:
             "jax_persistent_cache_min_compile_time_secs": float("inf"),
         }
         with contextlib.ExitStack() as stack:
-            for name, state in config_states.items():
+            for name, state in hooks.config_states.items():
                 if name in settings and state.value != settings[name]:
                     stack.enter_context(state(settings[name]))
             stack.enter_context(entered(self.placement))
@@ -147,7 +143,7 @@ class AbstractProgram:
         avals = [var.aval for var in self.jaxpr.invars]
         examples = self.placement.examples(avals) if self.placement else avals
         traced = self.trace(self.tagged(device_kind), examples)
-        with _without_a_client():
+        with hooks.CALLBACK_CLIENT.wrapping({"ModuleContext.get_backend": _any_client}):
             return traced.lower(lowering_platforms=(platform,))
 
 
@@ -156,13 +152,9 @@ class _NoClient:
         return callback
 
 
-def _without_a_client() -> contextlib.AbstractContextManager[Any]:
-    """A host callback asks for the target's client, which it needs only in order to run."""
-
-    def client(context: Any, optional: bool = False) -> Any:
-        return _client_of(context, optional=True) or (None if optional else _NoClient())
-
-    return mock.patch.object(mlir.ModuleContext, "get_backend", client)
+def _any_client(client_of: Any, context: Any, optional: bool = False) -> Any:
+    """Stand in for an absent device's client, which a host callback needs only in order to run."""
+    return client_of(context, optional=True) or (None if optional else _NoClient())
 
 
 def frozen_inputs(jaxpr: Any) -> set[int]:
@@ -183,12 +175,12 @@ def map_equations(jaxpr: Any, changes: Callable[[Any], dict[str, Any]]) -> Any:
     def copy(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(copy, value))
-        if isinstance(value, tuple) and any(core.jaxprs_in_params({"": value})):
+        if isinstance(value, tuple) and any(hooks.jaxprs_in_params({"": value})):
             return type(value)(*map(copy, value))  # a linear solve names its bodies
-        if not isinstance(value, core.Jaxpr | ClosedJaxpr):
+        if not isinstance(value, Jaxpr | ClosedJaxpr):
             return value
         if id(value) not in copies:
-            if isinstance(value, core.Jaxpr):
+            if isinstance(value, Jaxpr):
                 copies[id(value)] = value.replace(eqns=[equation(eqn) for eqn in value.eqns])
             else:
                 copies[id(value)] = value.replace(jaxpr=copy(value.jaxpr))

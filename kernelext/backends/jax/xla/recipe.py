@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from kernelext.analysis.collectives import findings, table
+from kernelext.backends.jax import hooks
 from kernelext.backends.jax.xla import collectives, hlo, hlo_graph, kernels, sparse, stablehlo
 from kernelext.backends.jax.xla.lowering import CODE_STAGES, Lowering, lowering
 from kernelext.backends.jax.xla.program import AbstractProgram
@@ -24,7 +25,7 @@ class XlaRecipe:
         self._program, self.target, self._given = program, target, given
         sharded = ["collectives"] * bool(program.placement)
         self.stage_names = ("stablehlo", "hlo", *sharded, *CODE_STAGES.get(target.kind, ()))
-        self.findings: list[Finding] = []
+        self.findings = [] if target.attached else hooks.CALLBACK_CLIENT.findings()
         self._collectives: list[Collective] = []
 
     def stage(self, name: str) -> Stage:
@@ -82,7 +83,7 @@ class XlaRecipe:
         if placement := self._program.placement:
             inputs = collectives.inputs_of(self._program)
             self._collectives = collectives.read(module, placement.mesh.size, inputs)
-            self.findings += findings(self._collectives)
+            self.findings += [*findings(self._collectives), *hooks.OUTPUT_SHARDINGS.findings()]
             if self._collectives and not self.target.attached:
                 self._find(_ONE_HOST)
         return module

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax._src import core
 
+from kernelext.backends.jax.jaxprs import all_equations
 from kernelext.backends.jax.xla import stablehlo
 from kernelext.backends.jax.xla.lowering import Lowering
 from kernelext.backends.jax.xla.program import AbstractProgram
@@ -23,16 +23,9 @@ _Equations = list[tuple[Any, list[Origin]]]
 
 
 def equations(program: AbstractProgram) -> _Equations:
-    found, seen = [], set()
-    pending = [program.jaxpr] if "jax.experimental.sparse" in sys.modules else []
-    while pending:
-        for eqn in pending.pop().eqns:
-            if id(eqn) not in seen:
-                seen.add(id(eqn))
-                pending += core.jaxprs_in_params(eqn.params)
-                if _SPARSE.fullmatch(eqn.primitive.name):
-                    found.append((eqn, program.tags.occurrences[program.tags.of(eqn)]))
-    return found
+    every = all_equations(program.jaxpr) if "jax.experimental.sparse" in sys.modules else ()
+    sparse = (eqn for eqn in every if _SPARSE.fullmatch(eqn.primitive.name))
+    return [(eqn, program.tags.occurrences[program.tags.of(eqn)]) for eqn in sparse]
 
 
 def densified(sparse: _Equations) -> Iterator[Finding]:

@@ -4,13 +4,11 @@ import ast
 import sys
 from collections.abc import Iterator
 
-from jax._src import core
-
 from kernelext.backends.jax.costs import nbytes
-from kernelext.backends.jax.groups import user_frames
+from kernelext.backends.jax.groups import cell_line
+from kernelext.backends.jax.jaxprs import variables
 from kernelext.backends.jax.staging import Staged
 from kernelext.cell.program import Program
-from kernelext.cell.sources import Sources
 from kernelext.model import Finding
 
 _NEGLIGIBLE = 0.1  # of the bytes that the cell moves
@@ -18,18 +16,17 @@ _NEGLIGIBLE = 0.1  # of the bytes that the cell moves
 
 def unused(staged: Staged, program: Program) -> Iterator[Finding]:
     jaxpr = staged.jaxpr
-    needed = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
+    needed = set(variables(jaxpr.outvars))
     dropped = []
     for eqn in reversed(jaxpr.eqns):
         if eqn.effects or not needed.isdisjoint(eqn.outvars):
-            needed.update(atom for atom in eqn.invars if isinstance(atom, core.Var))
+            needed.update(variables(eqn.invars))
         else:
             dropped.append(eqn)
     if sum(map(nbytes, dropped)) > _NEGLIGIBLE * sum(map(nbytes, jaxpr.eqns)):
-        frames = user_frames(max(dropped, key=nbytes))
         yield Finding(
             "no_outputs",
-            Sources(program).cell_line((frame.filename, frame.line) for frame in frames),
+            cell_line(max(dropped, key=nbytes), program),
             "No output needs this, so XLA drops it and only eager runs it. Name it with --returns.",
         )
 

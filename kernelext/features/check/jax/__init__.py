@@ -6,13 +6,13 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
-from jax._src import core
 
 from kernelext.analysis.compare import ROUNDING, Tolerance, Verdict, compare
 from kernelext.backends.jax import devices as jax_devices
 from kernelext.backends.jax import graph
 from kernelext.backends.jax.capture import capture
 from kernelext.backends.jax.executable import Cache, Executable
+from kernelext.backends.jax.jaxprs import body_of, variables
 from kernelext.backends.jax.staging import Staged, refuse_abstract, restage
 from kernelext.backends.jax.xla.program import AbstractProgram, map_equations
 from kernelext.cell.program import Program
@@ -20,7 +20,7 @@ from kernelext.cell.reach import Found
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
 from kernelext.features.check.jax import script
-from kernelext.features.check.jax.eager import Eager, body_of, evaluate, to_array
+from kernelext.features.check.jax.eager import Eager, evaluate, to_array
 from kernelext.model import CheckRow, Finding
 from kernelext.model.source import innermost_line
 from kernelext.support import progress
@@ -142,8 +142,8 @@ def _verdicts(
 
 def _first_wrong(jaxpr: Any, arguments: list[Any], device: Any, tolerance: Tolerance) -> list[Any]:
     """The equation with which a prefix of the program goes wrong, after the calls that hold it."""
-    used = {a: at for at, e in enumerate(jaxpr.eqns) for a in e.invars if isinstance(a, core.Var)}
-    used |= {atom: len(jaxpr.eqns) for atom in jaxpr.outvars if isinstance(atom, core.Var)}
+    used = {var: at for at, eqn in enumerate(jaxpr.eqns) for var in variables(eqn.invars)}
+    used |= dict.fromkeys(variables(jaxpr.outvars), len(jaxpr.eqns))
     consts = jax.device_get(arguments[: len(jaxpr.constvars)])
     there = jax.device_put(arguments[len(consts) :], device)
 

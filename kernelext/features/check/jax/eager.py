@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src import core
 
 from kernelext.analysis import compare
-from kernelext.backends.jax.jaxprs import UNNAMED, body_of, scan_arity
+from kernelext.backends.jax import hooks
+from kernelext.backends.jax.jaxprs import bodies_of, body_of, from_equations, scan_arity, variables
 
 Convert = Callable[[Any], Any]
 
@@ -72,19 +72,19 @@ def to_array(value: Any) -> compare.Array:
 def evaluate(jaxpr: Any, arguments: Sequence[Any], wide: Convert | None = None) -> list[Any]:
     """`arguments` are its constants, and then its inputs. `wide` makes each value a float64."""
     env = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
-    last_use = {a: eqn for eqn in jaxpr.eqns for a in eqn.invars if isinstance(a, core.Var)}
-    kept = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
+    last_use = {var: eqn for eqn in jaxpr.eqns for var in variables(eqn.invars)}
+    kept, literal = set(variables(jaxpr.outvars)), hooks.Literal
 
     def read(atom: Any) -> Any:
-        if isinstance(atom, core.Var):
+        if not isinstance(atom, literal):
             return env[atom]
         return _widen(jnp.asarray(atom.val, atom.aval.dtype)) if wide else atom.val
 
     for eqn in jaxpr.eqns:
         env.update(zip(eqn.outvars, _apply(eqn, list(map(read, eqn.invars)), wide), strict=True))
-        for atom in eqn.invars:
-            if isinstance(atom, core.Var) and last_use[atom] is eqn and atom not in kept:
-                env.pop(atom, None)
+        for var in variables(eqn.invars):
+            if last_use[var] is eqn and var not in kept:
+                env.pop(var, None)
     return list(map(read, jaxpr.outvars))
 
 
@@ -109,16 +109,14 @@ def _apply(eqn: Any, values: list[Any], wide: Convert | None) -> Sequence[Any]:
         return carry
     if name == "scan" and params["length"]:
         return _scan(eqn, values, call)
-    fixed = any(word in name for word in _FIXED) or any(core.jaxprs_in_params(params))
+    fixed = any(word in name for word in _FIXED) or bodies_of(eqn)
     if wide and fixed:
         values = [_like(value, atom.aval) for value, atom in zip(values, eqn.invars, strict=True)]
     elif wide:
         params = {key: _widen(v) if isinstance(v, np.dtype) else v for key, v in params.items()}
     # A jaxpr of just this equation, as each release has its own way to bind one.
-    inputs = [core.Var(jax.typeof(value)) for value in values]
-    alone = core.Jaxpr(
-        (), inputs, eqn.outvars, [eqn.replace(invars=inputs, params=params)], debug_info=UNNAMED
-    )
+    inputs = [hooks.Var(jax.typeof(value)) for value in values]
+    alone = from_equations([eqn.replace(invars=inputs, params=params)], inputs, eqn.outvars)
     results = jax.core.eval_jaxpr(alone, (), *values)
     return list(map(wide, results)) if wide else results
 

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jax._src import core
-from jax._src.interpreters import ad, batching, mlir
-from jax._src.state import discharge
+import jax
 
+from kernelext.backends.jax import hooks
+from kernelext.backends.jax.jaxprs import bodies_of
 from kernelext.features.op import docstrings, installed, source
 from kernelext.model.op import Rule
 
-Primitive = core.Primitive
+Primitive: Any = type(jax.lax.sin_p)
 SPARSE = "jax.experimental.sparse"
 # Where public functions live, and what a sample call names each module.
 PUBLIC = {
@@ -27,7 +27,7 @@ PUBLIC = {
 
 def primitives(namespace: Mapping[str, Any]) -> dict[str, Any]:
     """By name. Of two with one name, a public one wins, and then the notebook's latest."""
-    tables = (mlir._lowerings, ad.primitive_jvps, *mlir._platform_specific_lowerings.values())
+    tables = (hooks._lowerings, hooks.primitive_jvps, *hooks._platform_specific_lowerings.values())
     registered = [primitive for table in tables for primitive in list(table)]
     homes = _homes()
     public = [primitive for primitive, (module, _) in homes.items() if module in PUBLIC]
@@ -96,14 +96,15 @@ def registered(primitive: Any) -> dict[str, Any]:
     evaluation = vars(primitive).get("abstract_eval")
     if evaluation is None and type(primitive).abstract_eval is not Primitive.abstract_eval:
         evaluation = primitive.abstract_eval
-    general = mlir._lowerings.get(primitive)
-    rare = {"linearization": ad.primitive_linearizations, "discharge": discharge._discharge_rules}
-    platforms = sorted(mlir._platform_specific_lowerings.items())
+    transpose = hooks.fancy_transposes.get(primitive) or hooks.primitive_transposes.get(primitive)
+    general = hooks._lowerings.get(primitive)
+    rare = {"linearization": hooks.primitive_linearizations, "discharge": hooks._discharge_rules}
+    platforms = sorted(hooks._platform_specific_lowerings.items())
     return {
         "abstract evaluation": evaluation,
-        "JVP": ad.primitive_jvps.get(primitive),
-        "transpose": ad.fancy_transposes.get(primitive) or ad.primitive_transposes.get(primitive),
-        "batching": batching.fancy_primitive_batchers.get(primitive),
+        "JVP": hooks.primitive_jvps.get(primitive),
+        "transpose": transpose,
+        "batching": hooks.fancy_primitive_batchers.get(primitive),
         **{title: table[primitive] for title, table in rare.items() if primitive in table},
         "lowering": general and general.rule,
         **{f"lowering for {name}": t[primitive].rule for name, t in platforms if primitive in t},
@@ -133,6 +134,6 @@ def rules(primitive: Any) -> dict[str, Rule]:
 def equations(jaxpr: Any) -> Iterator[Any]:
     """Bodies come before the equation that holds them."""
     for eqn in jaxpr.eqns:
-        for body in core.jaxprs_in_params(eqn.params):
+        for body in bodies_of(eqn):
             yield from equations(body)
         yield eqn

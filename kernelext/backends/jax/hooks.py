@@ -1,0 +1,104 @@
+"""This module declares every private name of JAX that kernelext reads, and all that it patches."""
+
+from kernelext.backends.hooks import Hooks
+
+HOOKS = Hooks("jax")
+__getattr__ = HOOKS.get
+
+# No class has these, so they can't be looked up. Each is given with the module that sets it.
+INSTANCE_ATTRIBUTES = {
+    "_fun": "jax._src.pjit",
+    "_jit_info": "jax._src.pjit",
+    "_cols_sorted": "jax.experimental.sparse.coo",
+}
+
+DEVICES = HOOKS.declare(
+    "JAX's devices can't be listed",
+    "jax._src.xla_bridge: backends backends_are_initialized _backend_factories",
+)
+# jax.extend has some of these, but on jax 0.12 importing it makes the user's functions recompile.
+JAXPRS = HOOKS.declare(
+    "A jaxpr can't be read",
+    "jax._src.core: Var DropVar Literal jaxprs_in_params",
+    "jax._src.effects: ordered_effects",
+)
+STAGING = HOOKS.declare(
+    "A JAX cell can't be traced",
+    "jax._src.core: find_top_trace Tracer Tracer._trace",
+    "jax._src.config: pgle_profiling_runs",
+    "jax._src.mesh: get_concrete_mesh",
+    "jax: set_mesh",
+    "jax.sharding: sharding_set_mesh=set_mesh",
+)
+TRACE_CACHES = HOOKS.declare(
+    "This cell's traces stay in JAX's caches, where they can push out your own",
+    "jax._src.interpreters.partial_eval: trace_to_jaxpr",
+    "jax._src.pjit: _infer_params_cached",
+    "jax._src.util: weakref_lru_cache",
+    required=False,
+)
+FLAX = HOOKS.declare(
+    "A traced cell can't change a Flax object that was made outside it",
+    "jax.extend.core: get_opaque_trace_state",
+    required=False,
+)
+SPARSE_GROWTH = HOOKS.declare(
+    "Sparse arrays whose stored values multiply aren't reported",
+    "jax.experimental.sparse: JAXSparse.__init__",
+    required=False,
+)
+TRACER_TEXT = HOOKS.declare(
+    "%%run_on can't tell whether the cell prints an array, and works only with --eager",
+    "jax._src.interpreters.partial_eval: DynamicJaxprTracer.__str__ DynamicJaxprTracer.__repr__"
+    " DynamicJaxprTracer.__format__",
+)
+DISCHARGE = HOOKS.declare(
+    "There is no `discharged` stage", "jax._src.state.discharge: discharge_state"
+)
+SETTINGS = HOOKS.declare(
+    "XLA's stages and kernels can't be shown", "jax._src.config: config_states"
+)
+CALLBACK_CLIENT = HOOKS.declare(
+    "A print or a callback can't be lowered for an absent device",
+    "jax.interpreters.mlir: ModuleContext.get_backend",
+    required=False,
+)
+OUTPUT_SHARDINGS = HOOKS.declare(
+    "The `hlo` stage doesn't say how the outputs are sharded",
+    "jax._src.sharding_impls: parse_flatten_op_sharding",
+    required=False,
+)
+OTHER_DEVICES = HOOKS.declare(
+    "XLA can't compile for other devices than the cell's own",
+    "jax._src.compiler: get_compile_options",
+    "jax._src.lib: DeviceList=xla_client.DeviceList",
+)
+MLIR = HOOKS.declare(
+    "StableHLO can't be parsed, to list its library calls and Pallas kernels or to compile it",
+    "jaxlib.mlir.ir: Module SymbolTable WalkResult RankedTensorType ComplexType",
+    "jaxlib.mlir.passmanager: PassManager",
+    "jax._src.lib.triton: register_triton=dialect.register_dialect",
+    "jax._src.lib: register_tpu=tpu.register_dialect",
+    "jax._src.lib: register_mosaic_gpu=mosaic_gpu_dialect.register_dialect",
+)
+RECOMPILES = HOOKS.declare(
+    "%%recompiles can't watch JAX",
+    "jax._src.config: trace_context trace_context_names",
+    "jax._src.core: shaped_abstractify",
+    "jax._src.dispatch: JAXPR_TRACE_EVENT JAXPR_TO_MLIR_MODULE_EVENT BACKEND_COMPILE_EVENT",
+    "jax._src.lib: parse_arguments=jax_jit.parse_arguments",
+    "jax._src.tree_util: tracing_registry",
+    "jax._src.pjit: pjit_file=__file__ traced_keys=_infer_params_cached.cache_keys",
+    "jax._src.pjit: lowered_keys=_pjit_lower.cache_keys",
+    # These functions are recognized by name on the stack.
+    "jax._src.pjit: _pjit_linearize _pjit_jvp _pjit_batcher _pjit_transpose_fancy",
+    "jax._src.pjit: _pjit_call_impl_python jit_trace jit_lower",
+)
+RULES = HOOKS.declare(
+    "%op can't read JAX's rules",
+    "jax._src.interpreters.ad: primitive_jvps primitive_linearizations",
+    "jax._src.interpreters.ad: primitive_transposes fancy_transposes",
+    "jax._src.interpreters.batching: fancy_primitive_batchers",
+    "jax._src.interpreters.mlir: _lowerings _platform_specific_lowerings",
+    "jax._src.state.discharge: _discharge_rules",
+)
