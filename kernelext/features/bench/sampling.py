@@ -4,10 +4,9 @@ import contextlib
 import math
 import os
 import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,18 +15,13 @@ from kernelext.model import Finding
 from kernelext.model.bench import BenchRow
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable
+from kernelext.support.timer import Sample, Timer
 
 WARM_SECONDS, SAMPLE_SECONDS, PROFILE_SECONDS = 0.1, 0.5, 0.2
 LONG_SECONDS = 10.0  # no more is spent on reaching the fewest runs
 FEWEST_RUNS, MOST_PROFILED = 5, 9
 STREAM_BYTES = 2**28  # more than a cache holds
 NOISY = 0.1  # the interquartile range over the median, as in torch.utils.benchmark
-
-
-class _Sample(NamedTuple):
-    total: float
-    dispatch: float
-    device: float
 
 
 def describe(mode: str, device: str, swept: str | None, value: Any) -> str:
@@ -38,19 +32,20 @@ def measure(
     subject: Subject, mode: str, device: str, what: str, findings: list[Finding]
 ) -> BenchRow:
     progress.step(f"First run, {what}")
+    timer = Timer(subject.call, subject.wait, subject.prepare, subject.device_seconds)
     before = subject.compiling()
-    first = _sample(subject)
+    first = timer.once()
     compile_seconds, peak = subject.compiling(), None
     subject.in_place = subject.has_changed()
     compiled = compile_seconds - before
     if first.total - compiled > LONG_SECONDS:
-        samples = [_Sample(first.total - compiled, max(first.dispatch - compiled, 0), first.device)]
+        samples = [Sample(first.total - compiled, max(first.dispatch - compiled, 0), first.device)]
     else:
         progress.step(f"Timing {what}")
         with _repeating():
-            _repeat(subject, WARM_SECONDS, 1)
+            timer.warm_up(WARM_SECONDS)
             warm = subject.compiling()
-            samples = _repeat(subject, SAMPLE_SECONDS, FEWEST_RUNS)
+            samples = timer.repeat(SAMPLE_SECONDS, FEWEST_RUNS, LONG_SECONDS)
             if again := subject.compiling() - warm:
                 message = (
                     f"{what} went on compiling, for {again / sum(s.total for s in samples):.0%} "
@@ -115,45 +110,18 @@ def matrix_size(on_cpu: bool, itemsize: int) -> int:
 
 
 def fastest(launch: Callable[[], Any], wait: Callable[[Any], object]) -> float:
-    """The seconds of the best of a few runs."""
+    """Return the seconds that the best of a few runs took."""
 
-    def seconds(runs: int) -> float:
-        start = time.perf_counter()
-        for _ in range(runs):
+    def several() -> Any:
+        for _ in range(queued):
             result = launch()
-        wait(result)
-        return time.perf_counter() - start
+        return result
 
-    seconds(1)
+    timer = Timer(launch, wait)
+    timer.warm_up()
     # A fast GPU's run is little longer than a wait for it, so several share one wait.
-    queued = min(math.ceil(0.005 / seconds(1)), 10)
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < 0.1:
-        times.append(seconds(queued))
-    return min(times) / queued
-
-
-def _sample(subject: Subject) -> _Sample:
-    subject.prepare()
-    start = time.perf_counter()
-    outputs = subject.call()
-    returned = time.perf_counter()
-    subject.wait(outputs)
-    del outputs  # freeing is part of a run, as it is for timeit
-    end = time.perf_counter()
-    on_device = subject.device_seconds() if subject.device_seconds else 0.0
-    return _Sample(end - start, returned - start, on_device)
-
-
-def _repeat(subject: Subject, seconds: float, fewest: int) -> list[_Sample]:
-    start = time.perf_counter()
-    samples: list[_Sample] = []
-    while True:
-        progress.stop_if_cancelled()
-        samples.append(_sample(subject))
-        spent = time.perf_counter() - start
-        if spent >= seconds and (len(samples) >= fewest or spent >= LONG_SECONDS):
-            return samples
+    queued = min(math.ceil(0.005 / timer.once().total), 10)
+    return min(each.total for each in Timer(several, wait).repeat(0.1, fewest=3)) / queued
 
 
 @contextlib.contextmanager

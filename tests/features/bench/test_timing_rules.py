@@ -9,14 +9,14 @@ from kernelext.features.bench.subject import Subject
 from kernelext.model import Kernel, Origin
 from kernelext.model.bench import Bench, BenchRow, KernelTime, Peaks, Profile
 from kernelext.model.source import Place
-from kernelext.support import wording
+from kernelext.support import timer, wording
 from kernelext.views.bench import words
 
 
 def measured(monkeypatch, call, wait=0.0, compiles=0.0):
     """On a clock that only the subject moves. The first call also compiles."""
     clock = types.SimpleNamespace(now=0.0, calls=0, compiled=0.0)
-    monkeypatch.setattr(sampling, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(timer, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))
 
     def run():
         clock.now += call + compiles - clock.compiled

@@ -46,14 +46,14 @@ def by_format(layout):
 @pytest.mark.parametrize("name", ARRAYS)
 def test_what_is_timed_is_the_same_matrix(name):
     array = ARRAYS[name]()
-    subject = bench.subject_of(array, sparse(array))
+    timed = bench.timed_matrix(array, sparse(array))
     expected = DENSE[::-1] if name == "jax padded coo" else DENSE
-    for format in set(subject.formats) - {sparse(array).format} | {"csr"}:
-        converted = subject.converter(format, 2 * (format in ("bsr", "bsc")))()
+    for format in set(timed.formats) - {sparse(array).format} | {"csr"}:
+        converted = timed.converter(format, 2 * (format in ("bsr", "bsc")))()
         if name.startswith("torch"):  # it can't multiply every layout
             product = converted.to_dense()
         else:
-            product = subject.multiply(converted, subject.dense(np.eye(6)))
+            product = timed.multiply(converted, timed.dense(np.eye(6)))
         np.testing.assert_array_equal(product, expected, format)
 
 
@@ -122,7 +122,7 @@ def _torch_csr(pointers, columns):
     ],
 )
 def test_an_unfit_array_never_reaches_its_framework(make, words, monkeypatch):
-    monkeypatch.delattr(bench, "subject_of")
+    monkeypatch.delattr(bench, "timed_matrix")
     layout = sparse(make(), bench=True)
     assert layout.timings == layout.recommendations == ()
     assert layout.findings[-1].kind == "unavailable"

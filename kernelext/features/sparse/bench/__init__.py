@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelext.features.sparse.bench.subject import Subject
+from kernelext.features.sparse.bench.matrix import TimedMatrix
 from kernelext.model.sparse.figures import size_text
 from kernelext.model.sparse.layout import Layout
 from kernelext.model.sparse.timings import PRODUCTS, Measured, Timing
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable, first_line
+from kernelext.support.timer import Timer
 from kernelext.support.wording import clip
 
 SECONDS = 5.0  # after which no call is started, except on the array as given
@@ -37,43 +38,43 @@ def measure(array: Any, layout: Layout) -> Measured:
     _refuse_unfit(layout)
     deadline = time.perf_counter() + SECONDS
     storage = layout._storage
-    subject = subject_of(array, layout)
-    room = subject.free_bytes() // 4
+    timed = timed_matrix(array, layout)
+    room = timed.free_bytes() // 4
     # A product may gather a row of the dense matrix for each entry.
     per_column = (sum(layout.shape) + layout.nnz) * max(4, storage.data.itemsize)
     if 2 * per_column > room:
         raise Unavailable(f"A product could take {size_text(2 * per_column)}, too much to spare.")
     columns = max(2, min(_COLUMNS, min(room, _MOST_BYTES) // per_column))
     values = np.random.default_rng(0).random((storage.columns, columns), np.float32) + 1
-    operands = [subject.dense(values[:, 0].copy()), subject.dense(values)]
+    operands = [timed.dense(values[:, 0].copy()), timed.dense(values)]
     own = layout.format + " {}x{}".format(*storage.block) * (layout.format in ("bsr", "bsc"))
     limit = min(room, max(_MOST_BYTES, 4 * layout.nbytes))
     # Such as that DIA suits this matrix badly, which the times will say.
     with warnings.catch_warnings(action="ignore"):
-        timings = [_timing(subject, own, None, operands, math.inf)]
-        for each in _candidates(subject, layout):
+        timings = [_timing(timed, own, None, operands, math.inf)]
+        for each in _candidates(timed, layout):
             if each.name == own:
                 continue
             if reason := _obstacle(each, layout, limit):
                 timings.append(Timing(each.name, skipped=reason))
             else:
-                convert = subject.converter(each.format, each.block)
-                timings.append(_timing(subject, each.name, convert, operands, deadline))
-    return Measured(subject.where, columns, tuple(timings))
+                convert = timed.converter(each.format, each.block)
+                timings.append(_timing(timed, each.name, convert, operands, deadline))
+    return Measured(timed.where, columns, tuple(timings))
 
 
-def subject_of(array: Any, layout: Layout) -> Subject:
+def timed_matrix(array: Any, layout: Layout) -> TimedMatrix:
     if layout._storage.kind.startswith("torch"):
-        from kernelext.features.sparse.bench.torch import TorchSubject
+        from kernelext.features.sparse.bench.torch import TorchMatrix
 
-        return TorchSubject(array)
+        return TorchMatrix(array)
     if layout._storage.kind.startswith("jax"):
-        from kernelext.features.sparse.bench.jax import JaxSubject
+        from kernelext.features.sparse.bench.jax import JaxMatrix
 
-        return JaxSubject(array, layout.nnz, layout.padding > 0)
-    from kernelext.features.sparse.bench.scipy import ScipySubject
+        return JaxMatrix(array, layout.nnz, layout.padding > 0)
+    from kernelext.features.sparse.bench.scipy import ScipyMatrix
 
-    return ScipySubject(array)
+    return ScipyMatrix(array)
 
 
 def _refuse_unfit(layout: Layout) -> None:
@@ -89,11 +90,11 @@ def _refuse_unfit(layout: Layout) -> None:
         raise Unavailable("The matrix has no entries.")
 
 
-def _candidates(subject: Subject, layout: Layout) -> Iterator[_Candidate]:
+def _candidates(timed: TimedMatrix, layout: Layout) -> Iterator[_Candidate]:
     sizes = {each.name: each.nbytes for each in layout.formats}
     blocks = {int(name.rpartition("x")[2]): n for name, n in sizes.items() if "x" in name}
     fitting = [side for side in blocks if not any(size % side for size in layout.shape)]
-    for format in subject.formats:
+    for format in timed.formats:
         if format in ("bsr", "bsc"):  # with the block that takes the fewest bytes
             side = min(fitting, key=blocks.__getitem__, default=0)
             name = format + f" {side}x{side}" * bool(side)
@@ -124,49 +125,40 @@ def _obstacle(candidate: _Candidate, layout: Layout, limit: int) -> str | None:
     return None
 
 
-class _OutOfTimeError(Exception):
-    pass
-
-
 def _timing(
-    subject: Subject,
+    timed: TimedMatrix,
     name: str,
     convert: Callable[[], Any] | None,
     operands: list[Any],
     deadline: float,
 ) -> Timing:
     progress.step(f"Timing {name}")
-    times: dict[str, Any] = {}
-    skipped = ""
+    out_of_time = f"the {SECONDS:g} s for timing ran out"
+    if time.perf_counter() >= deadline:
+        return Timing(name, skipped=out_of_time)
     try:
+        # The conversion whose result is kept also warms up the ones that are timed.
+        matrix = convert() if convert else timed.original
+        timed.wait(matrix)
+        times = {"conversion": _median(Timer(convert, timed.wait), deadline) if convert else 0.0}
+    except timed.refusals as error:
+        return Timing(name, skipped=f"can't convert: {clip(first_line(error), 120)}")
+    skipped = ""
+    for product, operand in zip(PRODUCTS, operands, strict=True):
+        timer = Timer(functools.partial(timed.multiply, matrix, operand), timed.wait)
         try:
-            matrix, seconds = _median(convert, deadline) if convert else (subject.matrix, 0.0)
-        except subject.refusals as error:
-            return Timing(name, skipped=f"can't convert: {clip(first_line(error), 120)}")
-        times["conversion"] = seconds
-        for product, operand in zip(PRODUCTS, operands, strict=True):
-            try:
-                multiply = functools.partial(subject.multiply, matrix, operand)
-                times[product] = _median(multiply, deadline)[1]
-            except subject.refusals as error:
-                skipped = skipped or f"can't multiply: {clip(first_line(error), 120)}"
-    except _OutOfTimeError:
-        skipped = f"the {SECONDS:g} s for timing ran out"
-    return Timing(name, **times, skipped=skipped)
+            if time.perf_counter() < deadline:
+                timer.warm_up()
+            times[product] = _median(timer, deadline)
+        except timed.refusals as error:
+            skipped = skipped or f"can't multiply: {clip(first_line(error), 120)}"
+    return Timing(name, **times, skipped=out_of_time if None in times.values() else skipped)
 
 
-def _median(work: Callable[[], Any], deadline: float) -> tuple[Any, float]:
-    """The first call, which compiles and fills caches, isn't counted."""
-    times, total = list[float](), 0.0
-    result = work() if time.perf_counter() < deadline else None
-    while (start := time.perf_counter()) < deadline:
-        progress.stop_if_cancelled()
-        work()
-        times.append(time.perf_counter() - start)
-        total += times[-1]
-        # Slow work gets fewer runs, so that other formats have their turn.
-        if total > (_SECONDS_EACH if len(times) >= 5 else 5 * _SECONDS_EACH):
-            break
-    if not times:
-        raise _OutOfTimeError
-    return result, statistics.median(times)
+def _median(timer: Timer, deadline: float) -> float | None:
+    """Return the median seconds of a call, or None if the deadline has passed."""
+    if (left := deadline - time.perf_counter()) <= 0:
+        return None
+    # Slow work gets fewer runs, so that other formats have their turn.
+    samples = timer.repeat(_SECONDS_EACH, 5, min(5 * _SECONDS_EACH, left))
+    return statistics.median(each.total for each in samples)

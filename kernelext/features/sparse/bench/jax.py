@@ -6,16 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax.experimental import sparse
 
+from kernelext.features.sparse.bench.matrix import TimedMatrix
 
-class JaxSubject:
-    formats: tuple[str, ...] = ("bcsr", "bcoo", "dense", "csr", "coo", "csc")
-    refusals: tuple[type[Exception], ...] = (RuntimeError, TypeError, ValueError)
+
+class JaxMatrix(TimedMatrix):
+    formats = ("bcsr", "bcoo", "dense", "csr", "coo", "csc")
+    refusals = (RuntimeError, TypeError, ValueError)
 
     def __init__(self, matrix: Any, nnz: int, is_padded: bool) -> None:
-        self.matrix, self._nnz, self._is_padded = matrix, nnz, is_padded
+        self.original, self._nnz, self._is_padded = matrix, nnz, is_padded
         devices = jnp.asarray(jax.tree.leaves(matrix)[0]).devices()
         self._device = min(devices, key=lambda device: device.id)
         self._put = self._device if len(devices) == 1 else None
@@ -26,17 +27,20 @@ class JaxSubject:
     def free_bytes(self) -> int:
         if (stats := self._device.memory_stats()) and "bytes_limit" in stats:
             return int(stats["bytes_limit"] - stats["bytes_in_use"])
-        return int(psutil.virtual_memory().available)
+        return super().free_bytes()
 
     def dense(self, values: np.ndarray) -> Any:
-        return jax.block_until_ready(jax.device_put(values.astype(self.matrix.dtype), self._put))
+        return jax.device_put(super().dense(values), self._put)
 
     def converter(self, format: str, block: int) -> Callable[[], Any]:
         convert = jax.jit(lambda matrix: self._converted(matrix, format))
-        return lambda: jax.block_until_ready(convert(self.matrix))
+        return lambda: convert(self.original)
 
     def multiply(self, matrix: Any, operand: Any) -> Any:
-        return self._product(matrix, operand).block_until_ready()
+        return self._product(matrix, operand)
+
+    def wait(self, result: Any) -> None:
+        jax.block_until_ready(result)
 
     def _converted(self, matrix: Any, format: str) -> Any:
         if format == "dense":

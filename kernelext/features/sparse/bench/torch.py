@@ -4,38 +4,38 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
 from kernelext.backends.torch.devices import synchronize
+from kernelext.features.sparse.bench.matrix import TimedMatrix
 from kernelext.support.wording import count
 
 
-class TorchSubject:
-    formats: tuple[str, ...] = ("csr", "coo", "dense", "bsr", "csc", "bsc")
-    refusals: tuple[type[Exception], ...] = (RuntimeError,)
+class TorchMatrix(TimedMatrix):
+    formats = ("csr", "coo", "dense", "bsr", "csc", "bsc")
+    refusals = (RuntimeError,)
 
     def __init__(self, tensor: Any) -> None:
-        self.matrix, self._device = tensor.detach(), tensor.device
+        self.original, self._device = tensor.detach(), tensor.device
         threads = f"the CPU, with {count(torch.get_num_threads(), 'thread')}"
         self.where = f"PyTorch on {threads if self._device.type == 'cpu' else self._device}"
 
     def free_bytes(self) -> int:
         if self._device.type == "cuda":
             return int(torch.cuda.mem_get_info(self._device)[0])
-        return int(psutil.virtual_memory().available)
+        return super().free_bytes()
 
     def dense(self, values: np.ndarray) -> Any:
-        return self._finished(torch.from_numpy(values).to(self._device, self.matrix.dtype))
+        return torch.from_numpy(values).to(self._device, self.original.dtype)
 
     def converter(self, format: str, block: int) -> Callable[[], Any]:
-        return lambda: self._finished(self._converted(format, block))
+        return lambda: self._converted(format, block)
 
-    def multiply(self, matrix: Any, operand: Any) -> Any:
-        return self._finished(matrix @ operand)
+    def wait(self, result: Any) -> None:
+        synchronize(self._device)
 
     def _converted(self, format: str, block: int) -> Any:
-        matrix = self.matrix
+        matrix = self.original
         if format == "dense":
             return matrix.to_dense()
         # PyTorch takes blocks apart only on the way to COO.
@@ -43,7 +43,3 @@ class TorchSubject:
             matrix = matrix.to_sparse().coalesce()
         size = (block, block) if block else None
         return matrix.to_sparse(layout=getattr(torch, f"sparse_{format}"), blocksize=size)
-
-    def _finished(self, result: Any) -> Any:
-        synchronize(self._device)
-        return result
