@@ -8,11 +8,13 @@ import types
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
+from kernelext.backends.hooks import MissingHook
 from kernelext.cell.sources import Frame
 from kernelext.model.recompiles import Change
 from kernelext.support.errors import first_line
 from kernelext.support.users_code import is_users
 
+_RUNS_THE_CELL = "kernelext.features.recompiles"  # the module whose frame is just outside the cell
 _REPR = reprlib.Repr()
 _REPR.maxstring = _REPR.maxother = 80
 
@@ -52,6 +54,8 @@ class Log:
         """A failure to explain becomes a finding: raised, it would end the user's cell."""
         try:
             yield
+        except MissingHook as error:
+            self.remarks.append(Remark("missing_hook", (), str(error)))
         except Exception as error:
             note = f"This report is incomplete. {first_line(error)}"
             self.remarks.append(Remark("unavailable", user_frames(), note))
@@ -60,7 +64,7 @@ class Log:
 def stack() -> Iterator[types.FrameType]:
     """Innermost first, as far as the cell."""
     frame = sys._getframe().f_back
-    while frame is not None and frame.f_globals.get("__name__") != __package__:
+    while frame is not None and frame.f_globals.get("__name__") != _RUNS_THE_CELL:
         yield frame
         frame = frame.f_back
 

@@ -10,6 +10,8 @@ import traceback
 import pytest
 
 import kernelext
+from kernelext.backends.hooks import MissingHook
+from kernelext.cell import framework
 from kernelext.views.recompiles import recompiles_html
 
 pytestmark = pytest.mark.release
@@ -38,6 +40,37 @@ def test_it_is_the_plain_cell_run_once(nb, capsys):
     assert repr(nb["r"]) == "Recompiles(0 compiled, 0 of them again; findings: 0)"
     with pytest.raises(kernelext.Unavailable, match="%%kernels"):
         nb["r"].on("cpu")
+
+
+def test_an_earlier_cells_future_import_holds(nb, monkeypatch):
+    monkeypatch.setattr(nb.shell.compile, "flags", nb.shell.compile.flags)
+    nb("from __future__ import annotations")
+    assert nb("%%recompiles\ndef f(v: Later) -> Later:\n    return v\nf(2)") == 2
+
+
+def test_the_code_that_asked_for_the_report_is_no_part_of_it(jax_nb):
+    jax_nb("f = jax.jit(lambda v: v + 1)\ndef call(a):\n    return f(a)\ncall(x)")
+    jax_nb("import kernelext\n_, r = kernelext.recompiles(call, w, receipt=True)")
+    assert [source.label for source in jax_nb["r"].sources] == [""]
+
+
+@pytest.mark.parametrize("broken", ["jax", "torch"])
+def test_a_missing_hook_matters_only_to_a_cell_of_its_framework(nb, monkeypatch, broken):
+    def listening(log):
+        raise MissingHook("A hook has gone.")
+
+    hooks()  # imports both compilers
+    monkeypatch.setattr(framework.backend(broken, "recompiles.listener"), "listening", listening)
+    nb("import jax, torch")
+    cells = {
+        "jax": "jax.jit(lambda v: v + 1)(1)",
+        "torch": "torch.compile(lambda v: v + 1, backend='eager')(torch.ones(()))",
+    }
+    for name, cell in cells.items():
+        assert nb(f"%%recompiles -o r\n{cell}") == 2
+        found = [(each.kind, each.message) for each in nb["r"].findings]
+        assert found == ([("missing_hook", "A hook has gone.")] if name == broken else [])
+        assert len(nb["r"].compilations) == (name != broken)
 
 
 def test_on_a_line_in_a_function(jax_nb):
