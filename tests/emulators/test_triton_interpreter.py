@@ -283,6 +283,30 @@ def test_triton_still_compiles_afterwards():
     assert "ld.global" in kernel.stages["ptx"].text
 
 
+def _remove_from_triton(name):
+    from triton.runtime import interpreter
+
+    import kernelext.emulators.triton.language
+
+    delattr(interpreter, name)
+    if name == "InterpreterBuilder":  # which is needed as our modules load
+        for module in ("arithmetic", "builder", "language"):
+            del sys.modules[f"kernelext.emulators.triton.{module}"]
+            delattr(kernelext.emulators.triton, module)
+
+
+@pytest.mark.parametrize("name", ["_patch_lang", "interpreter_semantic", "InterpreterBuilder"])
+def test_a_private_name_that_has_gone_makes_a_check_unavailable(name):
+    helper.call(f"{__name__}:_remove_from_triton", name)
+    try:
+        (row,) = kernelext.check(lambda x: x.sin() + len(name), randn(8), target="h100").rows
+    finally:
+        helper.stop()
+    assert row.status == "unavailable"
+    for words in (name, f"triton {triton.__version__}", "tested with torch 2.", "and triton 3."):
+        assert words in row.message
+
+
 def test_blocks_grow_as_far_as_the_text_allows():
     def grown(length):
         text = kernel_of(lambda x: x.sin(), torch.empty(length, device="meta")).text

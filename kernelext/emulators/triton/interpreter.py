@@ -1,16 +1,22 @@
 """In the helper: launches one of Inductor's Triton kernels on CPU tensors."""
 
+import contextlib
 import itertools
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import torch
+import triton
 
 from kernelext.backends.torch.triton import source
 from kernelext.backends.torch.triton.locations import FILENAME
+from kernelext.cell import framework
 from kernelext.emulators.fault import Fault
-from kernelext.emulators.triton import blocks, language
+from kernelext.emulators.triton import blocks
 from kernelext.support.errors import first_line
+
+_TESTED = "3.6 to 3.9"  # the releases of Triton that come with the tested releases of torch
 
 
 class Interpreted:
@@ -19,16 +25,18 @@ class Interpreted:
     def __init__(self, text: str) -> None:
         self._text = text
         try:
-            self._tuner = source.autotuner(text)
+            with _private_names():
+                self._tuner = source.autotuner(text)
+                self.name: str = self._tuner.inductor_meta["kernel_name"]
         except SyntaxError as error:
             raise Fault("invalid", error.msg, error.lineno) from error
-        self.name: str = self._tuner.inductor_meta["kernel_name"]
 
     def run(self, *args: Any, stream: Any = None) -> None:
         try:
-            self._launch(args)
+            with _private_names():
+                self._launch(args)
         except Fault as fault:
-            raise Fault(fault.kind, fault.message, _line(fault), self.name) from None
+            raise Fault(fault.kind, fault.message, fault.line or _line(fault), self.name) from None
         except Exception as error:
             if _line(error) is None and not isinstance(error, NotImplementedError):
                 raise
@@ -38,13 +46,15 @@ class Interpreted:
             raise Fault("unsupported", message, _line(error), self.name) from error
 
     def _launch(self, args: tuple[Any, ...]) -> None:
+        # Imported here, so that a private name that it fails to import is reported like any other.
+        from kernelext.emulators.triton import language
+
         values, grid = self._bind(args)
         rules = language.Language()
         with rules.interpreting():
             kernel = rules.callee(self._tuner.fn)
             arguments = {
-                name: self._argument(name, values[name], rules.builder.memory)
-                for name in self._tuner.fn.arg_names
+                name: self._argument(name, values[name], rules) for name in self._tuner.fn.arg_names
             }
             rules.builder.set_grid_dim(*grid)
             # x runs fastest, so a split scan finds the programs before it finished.
@@ -69,7 +79,7 @@ class Interpreted:
         grid = source.GridExpr.from_meta(tuner.inductor_meta, settings | sizes)
         return given | constants | sizes, grid.eval_slow(given)
 
-    def _argument(self, name: str, value: Any, memory: Any) -> Any:
+    def _argument(self, name: str, value: Any, rules: Any) -> Any:
         kind = self._tuner.triton_meta["signature"].get(name, "constexpr")
         if kind == "constexpr" or name in self._tuner.triton_meta["constants"]:
             return value
@@ -78,8 +88,22 @@ class Interpreted:
         if kind.startswith("*"):
             if not isinstance(value, torch.Tensor) or value.device.type != "cpu":
                 raise TypeError(f"{name} of {self.name} must be a CPU tensor")
-            return language.scalar(memory.add(name, value), kind)
-        return language.scalar(value.item() if isinstance(value, torch.Tensor) else value, kind)
+            return rules.scalar(rules.builder.memory.add(name, value), kind)
+        return rules.scalar(value.item() if isinstance(value, torch.Tensor) else value, kind)
+
+
+@contextlib.contextmanager
+def _private_names() -> Iterator[None]:
+    """Report a private name that Triton or Inductor has dropped as a limit of the emulator."""
+    try:
+        yield
+    except (AttributeError, ImportError) as error:
+        message = (
+            f"Triton's interpreter can't run this: {first_line(error).rstrip('.')}. This is triton "
+            f"{triton.__version__} with {framework.installed_release('torch')}. "
+            f"{framework.tested_releases('torch').rstrip('.')} and triton {_TESTED}."
+        )
+        raise Fault("unsupported", message, _line(error)) from error
 
 
 def _line(error: Exception) -> int | None:

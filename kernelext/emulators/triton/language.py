@@ -27,14 +27,6 @@ def _tensor(data: np.ndarray, dtype: Any) -> Any:
     return tl.tensor(handle, tl.block_type(dtype, list(data.shape)) if data.ndim else dtype)
 
 
-def scalar(value: Any, type_name: str) -> Any:
-    """A kernel's argument, of the type that its signature names. A pointer is an address."""
-    dtype = tl.str_to_ty(type_name, None)
-    if dtype.is_ptr():
-        return _tensor(np.array(value, np.uint64), dtype)
-    return _tensor(formats.encode(np.array([value]), dtype).reshape(()), dtype)
-
-
 class _Semantic(TritonSemantic):
     def broadcast_impl_value(self, lhs: Any, rhs: Any) -> tuple[Any, Any]:
         """Triton builds new types even for blocks of one shape, which is a third of its time."""
@@ -56,8 +48,8 @@ class Language:
 
     @contextlib.contextmanager
     def interpreting(self) -> Iterator[None]:
-        ours = {"interpreter_builder": self.builder, "interpreter_semantic": self._semantic}
-        with mock.patch.dict(vars(interpreter), ours), np.errstate(all="ignore"):
+        ours: Any = {"interpreter_builder": self.builder, "interpreter_semantic": self._semantic}
+        with mock.patch.multiple(interpreter, **ours), np.errstate(all="ignore"):
             scope = interpreter._patch_lang(types.SimpleNamespace(__globals__={0: tl, 1: tl.core}))
             try:
                 for module in (tl, tl.core):
@@ -72,6 +64,13 @@ class Language:
                 yield
             finally:
                 scope.restore()
+
+    def scalar(self, value: Any, type_name: str) -> Any:
+        """Return a kernel's argument as the type that its signature names. A pointer is an int."""
+        dtype = tl.str_to_ty(type_name, None)
+        if dtype.is_ptr():
+            return _tensor(np.array(value, np.uint64), dtype)
+        return _tensor(formats.encode(np.array([value]), dtype).reshape(()), dtype)
 
     def assigned(self, value: Any) -> Any:
         value = _plain(value)
