@@ -1,6 +1,7 @@
 """Recognises each framework's arrays without importing a framework."""
 
 import sys
+from operator import attrgetter
 
 _ARRAY_TYPES = {
     "torch": ("Tensor",),
@@ -11,9 +12,8 @@ _ARRAY_TYPES = {
 
 def array_types() -> dict[str, tuple[type, ...]]:
     """By package, for those that the user has imported."""
-    found = {}
-    for package, names in _ARRAY_TYPES.items():
-        if sys.modules.get(package) is not None:
-            paths = [f"{package}.{name}".rpartition(".") for name in names]
-            found[package] = tuple(getattr(sys.modules[module], name) for module, _, name in paths)
-    return found
+    return {
+        package: tuple(attrgetter(name)(module) for name in names)
+        for package, names in _ARRAY_TYPES.items()
+        if (module := sys.modules.get(package))
+    }

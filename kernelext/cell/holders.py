@@ -26,8 +26,16 @@ class Holder:
     def put(self, key: Any, value: Any) -> None:
         raise NotImplementedError
 
-    def restore(self) -> None:
+    def delete(self, key: Any) -> None:
         raise NotImplementedError
+
+    def restore(self) -> None:
+        now = self.read()
+        for key in now.keys() - self.saved.keys():
+            self.delete(key)
+        for key, value in self.saved.items():
+            if now.get(key, _MISSING) is not value:
+                self.put(key, value)
 
 
 def _identical(a: Any, b: Any) -> bool:
@@ -182,19 +190,8 @@ class Slots(Holder):
     def delete(self, key: str) -> None:
         self._descriptors[key].__delete__(self.owner)
 
-    def restore(self) -> None:
-        now = self.read()
-        for name in now.keys() - self.saved.keys():
-            self.delete(name)
-        for name, value in self.saved.items():
-            if now.get(name, _MISSING) is not value:
-                self.put(name, value)
 
-
-class ClassAttributes(Slots):
-    def __init__(self, owner: type) -> None:
-        super().__init__(owner, {})
-
+class ClassAttributes(Holder):
     def read(self) -> dict[str, Any]:
         return dict(vars(self.owner))
 
@@ -214,7 +211,3 @@ class PartialArguments(Holder):
     def put(self, key: str, value: Any) -> None:
         partial = self.owner
         partial.__setstate__((partial.func, value, partial.keywords, vars(partial)))
-
-    def restore(self) -> None:
-        if self.owner.args is not self.saved["args"]:
-            self.put("args", self.saved["args"])

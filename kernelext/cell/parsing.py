@@ -6,6 +6,7 @@ from typing import Any
 
 from IPython.core.inputtransformer2 import TransformerManager
 
+from kernelext.cell.syntax import expression_at, statements_at
 from kernelext.cell.text import CellText, leading_blanks
 from kernelext.support.errors import at_line
 
@@ -46,7 +47,7 @@ def split_prelude(body: list[ast.stmt]) -> tuple[list[ast.stmt], list[ast.stmt]]
     for count, statement in enumerate(body, 1):
         if isinstance(statement, ast.ImportFrom):
             end = count if _is_star(statement) or statement.module == "__future__" else end
-        elif not isinstance(statement, ast.Import) and not (count == 1 and _is_text(statement)):
+        elif not isinstance(statement, ast.Import) and not (count == 1 and _is_string(statement)):
             break
     return body[:end], body[end:]
 
@@ -88,21 +89,21 @@ def on_globals(body: list[ast.stmt], shadowed: Container[str]) -> list[ast.stmt]
         def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.stmt:
             if not _is_star(node):
                 return node
-            return _parse(f"{_BUILTINS}.exec({ast.unparse(node)!r}, {_GLOBALS})", node)[0]
+            return statements_at(f"{_BUILTINS}.exec({ast.unparse(node)!r}, {_GLOBALS})", node)[0]
 
         def visit_Call(self, node: ast.Call) -> ast.AST:
             if _magic(node):
-                return _expression(f"{_BUILTINS}.eval({ast.unparse(node)!r}, {_GLOBALS})", node)
+                return expression_at(f"{_BUILTINS}.eval({ast.unparse(node)!r}, {_GLOBALS})", node)
             self.generic_visit(node)
             match node:
                 case ast.Call(ast.Name(name)) if name in shadowed:
                     pass
                 case ast.Call(ast.Name("locals" | "vars"), [], []):
-                    return _expression(_GLOBALS, node)
+                    return expression_at(_GLOBALS, node)
                 case ast.Call(ast.Name("dir"), [], []):
-                    return _expression(f"{_BUILTINS}.sorted({_GLOBALS})", node)
+                    return expression_at(f"{_BUILTINS}.sorted({_GLOBALS})", node)
                 case ast.Call(ast.Name("exec" | "eval"), [code], []):
-                    node.args += [_expression(_GLOBALS, node)] * (type(code) is not ast.Starred)
+                    node.args += [expression_at(_GLOBALS, node)] * (type(code) is not ast.Starred)
             return node
 
     return [Rewrite().visit(statement) for statement in body]
@@ -128,7 +129,7 @@ def _timed(node: ast.expr) -> list[ast.stmt]:
     match _magic(node):
         case ["time", str(code)]:
             try:
-                return _parse(code, node)
+                return statements_at(code, node)
             except SyntaxError:  # flags, another magic or a mistake, all of which %time knows
                 return []
     return []
@@ -138,18 +139,5 @@ def _is_star(statement: ast.ImportFrom) -> bool:
     return statement.names[0].name == "*"
 
 
-def _is_text(statement: ast.stmt) -> bool:
+def _is_string(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-
-
-def _parse(code: str, at: ast.AST) -> list[ast.stmt]:
-    module = ast.parse(code)
-    for node in ast.walk(module):
-        ast.copy_location(node, at)
-    return module.body
-
-
-def _expression(code: str, at: ast.AST) -> ast.expr:
-    (statement,) = _parse(code, at)
-    assert isinstance(statement, ast.Expr)
-    return statement.value

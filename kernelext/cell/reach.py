@@ -299,8 +299,8 @@ class Reach:
             self.helpers_use.update(names.loaded, names.stored)
             self.mentions |= names.attributes
             used = self._use(function.__globals__, [*names.loaded, *names.stored])
-            home = function.__globals__.get("__name__", "__main__")
-            prefix = "" if home.startswith("__") else f"{home}."
+            module = function.__globals__.get("__name__", "__main__")
+            prefix = "" if module.startswith("__") else f"{module}."
             self._later.extend((prefix + name, value, _item) for name, value in used)
 
     def _use(self, namespace: dict[str, Any], names: list[str]) -> list[tuple[str, Any]]:

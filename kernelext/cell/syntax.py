@@ -133,10 +133,10 @@ def with_outputs(body: list[ast.stmt], returns: tuple[str, ...], wraps: bool) ->
     body = [*body[:-1], copy.deepcopy(body[-1])]
     last = body[-1]
     if returns:
-        outputs = {name: _parse(name, last) for name in returns}
+        outputs = {name: expression_at(name, last) for name in returns}
         return [*body, ast.copy_location(ast.Return(_dict(outputs, last)), last)]
     _keep_outputs(body, wraps)
-    return [_assign(_dict({}, last), body[0]), *body, _return(_RESULT, last)]
+    return [_assign(_dict({}, last), body[0]), *body, *statements_at(f"return {_RESULT}", last)]
 
 
 def _keep_outputs(block: list[ast.stmt], wraps: bool) -> None:
@@ -145,11 +145,11 @@ def _keep_outputs(block: list[ast.stmt], wraps: bool) -> None:
     if isinstance(last, ast.Expr):
         block[-1] = _assign(_dict({"": last.value}, last), last)
     elif targets := _targets(last):
-        once = _Once()
-        outputs = {ast.unparse(target): once.read_back(target) for target in targets}
+        calls = _CallsOnce()
+        outputs = {ast.unparse(target): calls.read_back(target) for target in targets}
         for item in outputs.values():
             if wraps and isinstance(item, ast.Subscript):
-                item.value = _parse(f"{CONTAINER}({ast.unparse(item.value)})", last)
+                item.value = expression_at(f"{CONTAINER}({ast.unparse(item.value)})", last)
         block.append(_assign(_dict(outputs, last), last))
     elif isinstance(last, ast.Match):
         for case in last.cases:
@@ -160,7 +160,7 @@ def _keep_outputs(block: list[ast.stmt], wraps: bool) -> None:
             _keep_outputs(inner, wraps)
 
 
-class _Once(ast.NodeTransformer):
+class _CallsOnce(ast.NodeTransformer):
     """To read back the target `rows[next(ids)]` must not call anything again."""
 
     def __init__(self) -> None:
@@ -181,7 +181,7 @@ class _Once(ast.NodeTransformer):
         text = ast.unparse(self.visit(target))
         for call in self._calls:
             text = text.replace(ast.unparse(call)[1:-1], call.target.id)
-        return _parse(text, target)
+        return expression_at(text, target)
 
 
 def with_value(body: list[ast.stmt]) -> list[ast.stmt]:
@@ -241,11 +241,18 @@ def _without_annotations(block: list[ast.stmt]) -> list[ast.stmt]:
     return result
 
 
-def _parse(expression: str, at: ast.AST) -> ast.expr:
-    tree = ast.parse(expression, mode="eval").body
-    for node in ast.walk(tree):
+def statements_at(code: str, at: ast.AST) -> list[ast.stmt]:
+    """Parse code that we add to a cell, giving all of it the position of the node `at`."""
+    module = ast.parse(code)
+    for node in ast.walk(module):
         ast.copy_location(node, at)
-    return tree
+    return module.body
+
+
+def expression_at(code: str, at: ast.AST) -> ast.expr:
+    (statement,) = statements_at(code, at)
+    assert isinstance(statement, ast.Expr)
+    return statement.value
 
 
 def _dict(outputs: dict[str, ast.expr], at: ast.stmt) -> ast.expr:
@@ -255,7 +262,3 @@ def _dict(outputs: dict[str, ast.expr], at: ast.stmt) -> ast.expr:
 
 def _assign(value: ast.expr, at: ast.stmt) -> ast.stmt:
     return ast.copy_location(ast.Assign([ast.Name(_RESULT, ast.Store())], value), at)
-
-
-def _return(name: str, at: ast.stmt) -> ast.stmt:
-    return ast.copy_location(ast.Return(ast.Name(name, ast.Load())), at)

@@ -15,8 +15,5 @@ class Fault(UsageError):
     line: int | None = None  # of the kernel's text
     kernel: str | None = None
 
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Fault, (self.kind, self.message, self.line, self.kernel)
-
     def __str__(self) -> str:
         return self.message

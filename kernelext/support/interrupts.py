@@ -24,8 +24,8 @@ _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _RETRY_SECONDS = 0.005
 # The most seconds that an interrupt waits for one call. A framework whose import is cut short
 # can't be imported again, and a patch or a mode that is half undone stays for good.
-_IMPORTING, _TIDYING = 60.0, 1.0
-_TIDIERS = {"__enter__", "enter_context", "__exit__"}
+_IMPORTING, _CLEANING_UP = 60.0, 1.0
+_CLEANUP_METHODS = {"__enter__", "enter_context", "__exit__"}
 
 
 @contextlib.contextmanager
@@ -48,19 +48,19 @@ def interrupted_safely(function: Callable[P, R]) -> Callable[P, R]:
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
         __tracebackhide__ = True
         usual = signal.getsignal(signal.SIGINT)
-        if not (callable(usual) and _is_main_thread()) or isinstance(usual, _Patient):
+        if not (callable(usual) and _is_main_thread()) or isinstance(usual, _Deferring):
             return function(*args, **kwargs)
-        patient = _Patient(usual)
+        handler = _Deferring(usual)
         try:
-            with _handled_by(patient), patient:
+            with _handled_by(handler), handler:
                 result = function(*args, **kwargs)
         except KeyboardInterrupt as interrupt:
             _shorten(interrupt)
             raise
         except Exception:
-            if not patient.is_owed:
+            if not handler.is_pending:
                 raise
-        if patient.is_owed:  # it never got its moment, or a library made something else of it
+        if handler.is_pending:  # it never got its moment, or a library made something else of it
             raise KeyboardInterrupt
         return result
 
@@ -98,11 +98,11 @@ def _handled_by(handler: Handler) -> Iterator[None]:
             signal.signal(signal.SIGINT, before)
 
 
-class _Patient:
+class _Deferring:
     """A handler that, at a bad moment, has the signal sent again a little later."""
 
     def __init__(self, usual: Handler) -> None:
-        self.is_owed = False  # whether our work has been asked to stop
+        self.is_pending = False  # whether our work has been asked to stop
         self._usual, self._is_open = usual, False
         self._first_seen: dict[FrameType, float] = {}
         self._retry: threading.Timer | None = None
@@ -125,7 +125,7 @@ class _Patient:
             self._again()
         else:
             # The user's own code may catch it, and their own handler may not raise it.
-            self.is_owed = frame in ours and self._usual is signal.default_int_handler
+            self.is_pending = frame in ours and self._usual is signal.default_int_handler
             self._usual(number, frame)
 
     def _unraisable(self, event: Any) -> None:
@@ -136,7 +136,7 @@ class _Patient:
             self._report(event)
 
     def _again(self) -> None:
-        self.is_owed = True
+        self.is_pending = True
         if self._is_open:
             main = threading.get_ident()
             retry = threading.Timer(_RETRY_SECONDS, signal.pthread_kill, (main, signal.SIGINT))
@@ -150,7 +150,7 @@ class _Patient:
             retry.join()
 
     def _needs_time(self, frame: FrameType) -> bool:
-        now, seconds = time.monotonic(), _patience(frame)
+        now, seconds = time.monotonic(), _longest_wait(frame)
         return bool(seconds) and now < self._first_seen.setdefault(frame, now) + seconds
 
 
@@ -164,10 +164,10 @@ def _our_frames(innermost: FrameType | None) -> list[FrameType]:
     return found
 
 
-def _patience(frame: FrameType) -> float:
+def _longest_wait(frame: FrameType) -> float:
     if frame.f_code.co_name == "_find_and_load":
         return _IMPORTING
-    return _TIDYING * (frame.f_code.co_name in _TIDIERS or _is_in_finally(frame))
+    return _CLEANING_UP * (frame.f_code.co_name in _CLEANUP_METHODS or _is_in_finally(frame))
 
 
 def _is_in_finally(frame: FrameType) -> bool:

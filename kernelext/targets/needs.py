@@ -1,7 +1,6 @@
 """What each target lacks on this machine, and the command that gets it. It imports no framework."""
 
 import importlib.metadata
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -51,7 +50,7 @@ def versions() -> Iterator[tuple[str, str]]:
 
 
 def has_plugin() -> bool:
-    return _has("jax_cuda12_plugin") or _has("jax_cuda13_plugin")
+    return is_installed("jax_cuda12_plugin") or is_installed("jax_cuda13_plugin")
 
 
 def _of_torch(name: str, attached: set[str]) -> Iterator[Need]:
@@ -65,7 +64,7 @@ def _of_torch(name: str, attached: set[str]) -> Iterator[Need]:
             yield _a_compiler("emulation")
     elif name == "cuda" and "cuda" not in attached:
         yield _a_card("torch")
-    elif not _has("triton"):
+    elif not is_installed("triton"):
         yield _for_linux("kernels", "Triton", "%pip install triton")
     elif name == "cuda":  # Triton builds its launcher
         if not any(map(_version, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
@@ -148,7 +147,3 @@ def _version(program: str) -> str:
         return ""
     done = subprocess.run([program, "--version"], capture_output=True, text=True)
     return "" if done.returncode else done.stdout.strip().partition("\n")[0]
-
-
-def _has(module: str) -> bool:
-    return importlib.util.find_spec(module) is not None

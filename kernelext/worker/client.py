@@ -58,7 +58,7 @@ class Worker:
                 process.channel.send((function, args, True))
                 kind, result = _reply(process.channel)
             except (EOFError, ConnectionError):
-                message = process.obituary()
+                message = process.describe_exit()
                 self.stop()
                 raise Unavailable(message) from None
             except BaseException:

@@ -68,7 +68,7 @@ class Process:
                 self._child.kill()
             self._child.communicate()
 
-    def obituary(self) -> str:
+    def describe_exit(self) -> str:
         code, log = self._child.wait(), self._log
         killed = code < 0 and f"was killed by {signal.Signals(-code).name}"
         how = killed or f"exited with code {code}"

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
 
-from kernelext.analysis.diff.context import DEPTH, DOWN, UP, Context, Numbers
+from kernelext.analysis.diff.context import DEPTH, DOWN, UP, Context
 from kernelext.analysis.diff.dataflow import Graph
 from kernelext.support import progress
 
@@ -41,10 +41,10 @@ def align(before: Graph, after: Graph) -> tuple[Partners, Partners]:
 class _Alignment:
     def __init__(self, before: Graph, after: Graph) -> None:
         self.graphs = (before, after)
-        shared = {v.name for v in before if v.name} & {v.name for v in after if v.name}
-        numbers = Numbers()
-        self.a, self.b = Context(before, numbers, shared), Context(after, numbers, shared)
-        self.shared = shared
+        self.shared = {v.name for v in before if v.name} & {v.name for v in after if v.name}
+        # Labels are numbered as they come, as Python's hash of a string differs from run to run.
+        numbers: dict[Hashable, int] = collections.defaultdict(itertools.count().__next__)
+        self.a, self.b = (Context(graph, numbers, self.shared) for graph in self.graphs)
         self.partners: tuple[Partners, Partners] = ([None] * len(before), [None] * len(after))
         # Whether it waits for surer ones, its score negated, the pair, its direction and distance.
         self.queue: list[tuple[bool, float, int, int, int, int]] = []
@@ -185,7 +185,7 @@ class _Alignment:
         score += _SKIPPED * min(skipped, 2 * DEPTH)
         score += _SAME_LABEL * (self.a.labels[a] == self.b.labels[b])
         score += _SAME_SOURCE * self._same_source(a, b)
-        estranged = 0
+        conflicts = 0
         for way in (UP, DOWN):
             score += _SAME_WHOLE * (self.a.whole[way][a] == self.b.whole[way][b])
             ours, theirs = self.a.links[way][a], self.b.links[way][b]
@@ -199,10 +199,9 @@ class _Alignment:
                 only, others_only = {v for v, _ in left - right}, {v for v, _ in right - left}
                 score += _OTHER_SLOT * len(only & others_only)
                 score += _STRANGER * len(only ^ others_only)
-                estranged += bool(only and others_only) and not {v for v, _ in left} & {
-                    v for v, _ in right
-                }
-        return 0 if estranged == 2 else score  # the same operation, but somewhere else
+                common = {v for v, _ in left} & {v for v, _ in right}
+                conflicts += bool(only and others_only and not common)
+        return 0 if conflicts == 2 else score  # the same operation, but somewhere else
 
     def _same_source(self, a: int, b: int) -> bool:
         return self.graphs[0][a].source == self.graphs[1][b].source

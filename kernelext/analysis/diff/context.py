@@ -1,6 +1,6 @@
 """Hashes of what lies upstream and downstream of each vertex."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -10,20 +10,11 @@ DEPTH = 4
 UP, DOWN = 0, 1
 
 
-class Numbers(dict[Hashable, int]):
-    """Numbers things as they come. Python's own hash of a string differs from run to run."""
-
-    def __missing__(self, key: Hashable) -> int:
-        self[key] = len(self)
-        return self[key]
-
-
 class Context:
     """A `kind` is an operation. A `label` adds its settings, its result and a shared name."""
 
-    def __init__(self, graph: Graph, numbers: Numbers, shared: Iterable[str]) -> None:
-        names = set(shared)
-        own = [vertex.name if vertex.name in names else None for vertex in graph]
+    def __init__(self, graph: Graph, numbers: Mapping[Hashable, int], shared: set[str]) -> None:
+        own = [vertex.name if vertex.name in shared else None for vertex in graph]
         self.kinds = [
             numbers[v.node.op, v.node.backward and v.is_operation, name]
             for v, name in zip(graph, own, strict=True)

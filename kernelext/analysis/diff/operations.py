@@ -75,7 +75,7 @@ class Comparison:
             f"{each.before} → {each.after}"
             for a, b in kept
             if a.node.op == "output"
-            for each in self._wiring(a, b)
+            for each in self._operand_changes(a, b)
         ]:
             yield Finding("outputs", None, f"Another value is returned: {_some(moved)}.")
 
@@ -89,7 +89,7 @@ class Comparison:
                     yield Difference(name, ours.get(name, NOTHING), theirs.get(name, NOTHING))
         partners = self.partners[0]
         if [(partners[v], slot, output) for v, slot, output in old.inputs] != new.inputs:
-            yield from self._wiring(old, new)
+            yield from self._operand_changes(old, new)
         if old.result == new.result:  # as when a product's inner dimension grows
             yield from self._operand_types(old, new)
 
@@ -104,7 +104,7 @@ class Comparison:
                 if types[0] != types[1]:
                     yield Difference(f"operand {at if slot == ANY else slot}", *types)
 
-    def _wiring(self, old: Vertex, new: Vertex) -> Iterator[Difference]:
+    def _operand_changes(self, old: Vertex, new: Vertex) -> Iterator[Difference]:
         slots: dict[int, tuple[list[Link], list[Link]]] = collections.defaultdict(lambda: ([], []))
         unused = collections.Counter(new.inputs)
         for link in old.inputs:

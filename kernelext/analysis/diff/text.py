@@ -61,8 +61,8 @@ def compare_text(before: Listing | None, after: Listing | None) -> list[LinePair
     old, new = Code(before), Code(after)
     if before.language != after.language:  # side by side, since every line would differ
         return [LinePair(a, b, "same") for a, b in zip_longest(old.lines, new.lines)]
-    rewired = old.blanked == new.blanked
-    keys = (list(old.renamed), list(new.renamed)) if rewired else (old.blanked, new.blanked)
+    only_names = old.blanked == new.blanked
+    keys = (list(old.renamed), list(new.renamed)) if only_names else (old.blanked, new.blanked)
     pairs = []
     for same, ours, theirs in _stretches(*keys):
         for a, b in zip_longest(old.lines[ours], new.lines[theirs]):

@@ -8,6 +8,7 @@ import numpy as np
 from kernelext.emulators.metal.arguments import Buffer, Call
 from kernelext.emulators.metal.translate import Signature
 from kernelext.support.errors import UsageError
+from kernelext.support.wording import count
 
 MOST_MEMORIES = 128
 # c10::metal::ErrorMessages: a count, then 30 of a file, a function, a message and a line.
@@ -38,13 +39,11 @@ class Binding:
             for at, (name, index, _) in enumerate(signature.parameters)
             if isinstance(index, int)
         }
-        count = max(buffers, default=-1) + 1
-        if len(arguments) != count:
-            names = ", ".join(buffers[i][0] if i in buffers else "_" for i in range(count))
-            raise UsageError(
-                f"{signature.name}({names}) takes {count} argument{'s' * (count != 1)}, "
-                f"and got {len(arguments)}."
-            )
+        expected = max(buffers, default=-1) + 1
+        if len(arguments) != expected:
+            names = ", ".join(buffers[i][0] if i in buffers else "_" for i in range(expected))
+            takes = f"{signature.name}({names}) takes {count(expected, 'argument')}"
+            raise UsageError(f"{takes}, and got {len(arguments)}.")
         for index, (name, parameter) in buffers.items():
             argument = arguments[index]
             if isinstance(argument, list):

@@ -29,11 +29,9 @@ def handle(result: np.ndarray, dtype: Any) -> Any:
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Towards zero. Indices, which are nearly all that is divided, take the fast way."""
-    return (
-        a // b
-        if a.min() >= 0 and b.flat[0] > 0 and not any(b.strides)
-        else (a - np.fmod(a, b)) // b
-    )
+    if a.min() >= 0 and b.flat[0] > 0 and not any(b.strides):
+        return a // b
+    return (a - np.fmod(a, b)) // b
 
 
 def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:

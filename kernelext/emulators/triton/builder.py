@@ -12,7 +12,7 @@ from kernelext.emulators.triton.arithmetic import Arithmetic
 from kernelext.emulators.triton.memory import Memory
 
 # A program that polls this often in one `while` waits for another, which has yet to start.
-_PATIENCE = 5000
+_MOST_POLLS = 5000
 
 
 def _lanes(mask: Any) -> Any:
@@ -41,7 +41,7 @@ class Builder(Arithmetic):
     def _poll(self, addresses: np.ndarray, found: np.ndarray) -> None:
         polled = addresses.tobytes() + found.tobytes()
         self._polled, self._polls = polled, self._polls + 1 if polled == self._polled else 0
-        if self._polls > _PATIENCE:
+        if self._polls > _MOST_POLLS:
             raise NotImplementedError("programs that wait for later ones")
 
     def create_int_to_ptr(self, src: Any, dst_type: Any) -> Any:

@@ -3,7 +3,6 @@
 import ast
 import math
 import re
-from collections.abc import Iterator
 
 from kernelext.emulators.triton import blocks
 from kernelext.model import Kernel
@@ -93,17 +92,14 @@ class _Program:
         self._reduced = {axis for axis in sizes if axis.startswith("r")}
 
     def seconds(self, body: list[ast.stmt]) -> float:
-        return sum(self._statements(body))
-
-    def _statements(self, body: list[ast.stmt]) -> Iterator[float]:
-        side = self._count(self._reduced)
+        total, side = 0.0, self._count(self._reduced)
         for statement in body:
             if isinstance(statement, ast.For):
                 nested = any(isinstance(inner, ast.For) for inner in statement.body)
-                yield self.seconds(statement.body) * (1 if nested else self._turns)
+                total += self.seconds(statement.body) * (1 if nested else self._turns)
                 continue
             nodes = list(ast.walk(statement))
-            yield sum(_operation(node, self._count(self._spans(node)), side) for node in nodes)
+            total += sum(_operation(node, self._count(self._spans(node)), side) for node in nodes)
             if isinstance(statement, ast.Assign):
                 spans = self._spans(statement.value)
                 if any(_weights(_TREES, node) and "scan" not in _name(node) for node in nodes):
@@ -111,6 +107,7 @@ class _Program:
                 for target in ast.walk(statement.targets[0]):
                     if isinstance(target, ast.Name):
                         self._axes[target.id] = spans
+        return total
 
     def _spans(self, node: ast.AST) -> set[str]:
         names = (each.id for each in ast.walk(node) if isinstance(each, ast.Name))
@@ -125,12 +122,12 @@ def _operation(node: ast.AST, elements: int, side: int) -> float:
     if not isinstance(node, ast.Call | ast.BinOp | ast.Compare | ast.Subscript):
         return 0
     halvings = math.log2(side)
-    python, passes = _weights(_CALLS, node) or (1, 1)
     if tree := _weights(_TREES, node):
         return tree[0] * (1 + halvings) * _OPERATION + tree[1] * elements * _ELEMENT
-    repeats = halvings * (halvings + 1) / 2 if _name(node).startswith("sort") else None
-    if repeats is not None:
+    if _name(node).startswith("sort"):
+        repeats = halvings * (halvings + 1) / 2
         return repeats * (_SORT[0] * _OPERATION + _SORT[1] * elements * _ELEMENT)
+    python, passes = _weights(_CALLS, node) or (1, 1)
     return python * _OPERATION + passes * elements * _ELEMENT
 
 

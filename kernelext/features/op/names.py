@@ -25,17 +25,17 @@ def page(name: str, namespace: Mapping[str, Any], run_users_code: bool = True) -
     value = None if "::" in name else _variable(parts, namespace)
     if found := of_object(value, namespace, run_users_code):
         return found
-    home = _package(namespace.get(parts[0]))
+    package = _package(namespace.get(parts[0]))
     if len(parts) == 1:
         found = _bare(name, namespace, run_users_code)
-    elif parts[0] in _JAX_MODULES or home == "jax":
+    elif parts[0] in _JAX_MODULES or package == "jax":
         # jax.numpy's `max` is another operation than the primitive of that name.
         if parts[0] == "jnp" or "numpy" in (getattr(value, "__module__", None) or ""):
             raise _needs_arguments(name)
         found = _primitive(parts[-1], namespace, run_users_code)
     elif parts[:2] == ["torch", "ops"]:
         found = _operator(".".join(parts[2:]))
-    elif parts[0] == "torch" or (home == "torch" and parts[0] != "aten"):
+    elif parts[0] == "torch" or (package == "torch" and parts[0] != "aten"):
         module = "".join(f"{part}_" for part in parts[1:-1] if part in ("linalg", "fft", "special"))
         found = _operator(f"aten.{module}{parts[-1]}")
     elif sys.modules.get("torch") or parts[0] in ("aten", "prims", "prim", "lazy_tensors"):

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from kernelext.features.sparse import readers
+from kernelext.features.sparse.bench import measure
 from kernelext.model.sparse.layout import Layout
 from kernelext.model.sparse.storage import Problem
 from kernelext.support.errors import Unavailable
@@ -21,8 +22,6 @@ def read(
         storage = readers.read(array, copy)
     layout = Layout(storage, label, formats or bench, text)
     if bench:
-        from kernelext.features.sparse.bench import measure
-
         try:
             layout._measured = measure(array, layout)
         except Unavailable as reason:

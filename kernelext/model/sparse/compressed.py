@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernelext.model.sparse.storage import Entries, Problem, Storage, bracketed
+from kernelext.model.sparse.storage import Entries, Problem, Storage, and_more, bracketed
 
 
 @dataclass(eq=False, kw_only=True)
@@ -88,7 +88,7 @@ class Compressed(Storage):
         name = self.pointers.name if self.pointers else ""
         message = (
             f"In `{name}`, {where} {what.format(start=start, stop=stop)}"
-            f"{f' (and {count - 1:,} more)' * (count > 1)}. Don't compute with this array."
+            f"{and_more(count)}. Don't compute with this array."
         )
         slot = batch * self.each + max(0, min(int(start), self.each - 1))
         self.problems.append(Problem("invalid", message, slot * self.area if self.slots else None))

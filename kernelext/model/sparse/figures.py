@@ -51,7 +51,7 @@ def charts(survey: Survey, facts: list[Bar], options: tuple[Format, ...]) -> lis
         Chart("Structure", [*_structure(survey), *facts]),
         Chart("Bytes", _scaled([(name, n, size_text(n)) for name, n in sizes], total)),
         Chart(f"{line.title()}s by their entries", _histogram(survey)),
-        _formats(options) if options else Chart(f"Fill of the blocks in use{sampled}", blocks),
+        _format_chart(options) if options else Chart(f"Fill of the blocks in use{sampled}", blocks),
         _padding(survey),
     ]
     return [chart for chart in every if chart.bars]
@@ -80,7 +80,7 @@ def formats(survey: Survey) -> tuple[Format, ...]:
     )
 
 
-def _formats(options: tuple[Format, ...]) -> Chart:
+def _format_chart(options: tuple[Format, ...]) -> Chart:
     rows = [(f.name, f.nbytes, f"{size_text(f.nbytes)}, {share(f.fill)} full") for f in options]
     return Chart("The nonzeros in other formats", _scaled(rows, min(f.nbytes for f in options)))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelext.model.sparse.compressed import Compressed
-from kernelext.model.sparse.storage import Problem, Storage, Window, bracketed
+from kernelext.model.sparse.storage import Problem, Storage, Window, and_more, bracketed
 from kernelext.model.sparse.survey import Survey
 from kernelext.model.sparse.values import full
 
@@ -21,7 +21,7 @@ def problems(survey: Survey) -> Iterator[Problem]:
         place = storage.index(*(axis[0] for axis in storage.entries(slot, slot + 1)[1:]))
         message = (
             f"The entry at {place}, in slot {bracketed(storage.slot_index(slot))}, is stored after "
-            f"one that it should precede{_more(survey.unsorted.count)}.{_rule(storage)}"
+            f"one that it should precede{and_more(survey.unsorted.count)}.{_rule(storage)}"
         )
         yield from _with_claim(storage, Problem("unsorted", message, slot))
     if (padding := int(survey.padding.sum())) > storage.slots / 2:
@@ -33,7 +33,7 @@ def problems(survey: Survey) -> Iterator[Problem]:
 def crowded(storage: Storage, count: int, slot: int) -> Problem:
     message = (
         f"This is sparse enough for 2:4, but the four elements from {storage.slot_index(slot)} "
-        f"have more than two entries{_more(count)}."
+        f"have more than two entries{and_more(count)}."
     )
     return Problem("two_four", message, slot)
 
@@ -47,7 +47,7 @@ def _out_of_range(storage: Storage, slot: int, count: int) -> str:
             reason = f"it is after the last {storage.line}"
     return (
         f"Slot {bracketed(storage.slot_index(slot))} holds {full(storage.data.items[slot])}, but "
-        f"{reason}{_more(count)}." + " With a zero it would be padding." * storage.pads
+        f"{reason}{and_more(count)}." + " With a zero it would be padding." * storage.pads
     )
 
 
@@ -61,7 +61,7 @@ def _duplicates(survey: Survey) -> Problem:
     terms = [full(value) for value in storage.data.items[slots[:4]]] + ["…"] * (len(slots) > 4)
     message = (
         f"{storage.index(plane, row, column)} has {len(slots):,} slots, which add up: "
-        f"{' + '.join(terms)}{_more(len(survey.shared))}.{_rule(storage)}"
+        f"{' + '.join(terms)}{and_more(len(survey.shared))}.{_rule(storage)}"
     )
     return Problem("duplicate", message, int(slots[0]))
 
@@ -77,7 +77,3 @@ def _with_claim(storage: Storage, problem: Problem) -> Iterator[Problem]:
 def _rule(storage: Storage) -> str:
     strict = isinstance(storage, Compressed) and storage.kind.startswith("torch")
     return " PyTorch's operators assume sorted, distinct indices." * strict
-
-
-def _more(count: int) -> str:
-    return f" (and {count - 1:,} more)" * (count > 1)

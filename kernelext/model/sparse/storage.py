@@ -126,22 +126,17 @@ class Storage:
             if not (box := self.box(start, stop, entries)):
                 continue
             first, last, high, low, west, east = box
-            if (
-                first <= plane <= last
-                and top <= low
-                and high < bottom
-                and left <= east
-                and west < right
-            ):
-                e = entries or self.entries(start, stop)
-                e = e if first == last else e.where(e.plane == plane)
-                e = (
-                    e
-                    if top <= high and low < bottom
-                    else e.where((top <= e.row) & (e.row < bottom))
-                )
-                inside = left <= west and east < right
-                yield e if inside else e.where((left <= e.column) & (e.column < right))
+            overlaps = top <= low and high < bottom and left <= east and west < right
+            if not (overlaps and first <= plane <= last):
+                continue
+            e = entries or self.entries(start, stop)
+            if first != last:
+                e = e.where(e.plane == plane)
+            if high < top or bottom <= low:
+                e = e.where((top <= e.row) & (e.row < bottom))
+            if west < left or right <= east:
+                e = e.where((left <= e.column) & (e.column < right))
+            yield e
 
     def box(self, start: int, stop: int, known: Entries | None = None) -> tuple[int, ...] | None:
         """The least and greatest plane, row and column of a chunk."""
@@ -179,6 +174,10 @@ class Storage:
             return []
         each = math.prod(self.slot_shape[self.n_batch :])
         return list(np.unravel_index(slot // each, self.slot_shape[: self.n_batch]))
+
+
+def and_more(count: int) -> str:
+    return f" (and {count - 1:,} more)" * (count > 1)
 
 
 def bracketed(index: tuple[int, ...]) -> str:
