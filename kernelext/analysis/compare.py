@@ -1,4 +1,4 @@
-"""Decides whether an array differs from eager's by rounding or by error."""
+"""This module decides whether an array differs from eager's by rounding or by a real error."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelext.model import Mismatch
 
-# Relative and absolute. A dtype that isn't here and isn't a float must be equal.
+# Each pair is relative, then absolute. A dtype that isn't a float must match exactly.
 TOLERANCES = {
     "float64": (1e-9, 1e-10),
     "complex128": (1e-9, 1e-10),
@@ -32,38 +32,39 @@ class Array(NamedTuple):
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The user's. With either one given, nothing beyond it is excused as rounding."""
+    """These are the user's tolerances. If either is given, no excess is excused as rounding."""
 
     rtol: float | None = None
     atol: float | None = None
 
 
 class Reference(Protocol):
-    """Eager's values by key. All but `expected` are asked for only once something differs."""
+    """A Reference gives eager's values by key. Only `expected` is called until they differ."""
 
     def expected(self, key: Any) -> Array: ...
 
     def exact(self, key: Any) -> np.ndarray | None:
-        """Computed in float64, if it can be."""
+        """Return the value computed in float64, if that is possible."""
 
     def nearby(self, key: Any) -> list[np.ndarray]:
-        """The same, with each of `roundings` after every operation."""
+        """Return the float64 value again for each of `roundings`, applied after every operation."""
 
     def unset(self, key: Any) -> np.ndarray | bool:
-        """Which elements come from uninitialized memory."""
+        """Return a mask of the elements that come from uninitialized memory."""
 
 
 class Verdict(NamedTuple):
-    error: float = 0.0  # the largest absolute one
+    error: float = 0.0  # the largest absolute error
     rounded: bool = False  # some elements were past the tolerance, but only by rounding
     mismatch: Mismatch | None = None
-    message: str = ""  # if it is wrong
+    message: str = ""  # empty unless the array is wrong
 
 
 def roundings(dtype: str) -> list[Callable[[np.ndarray], np.ndarray]]:
-    """Ways to round each float64 operation, a little worse than a kernel for this result would.
+    """Return ways to round each float64 operation, a little worse than a kernel would.
 
-    To even and to odd, one of which tips a near tie. Down and up, so that errors don't cancel.
+    Two round to even and to odd, so that one of them tips a near tie. The others round down and up,
+    so that errors don't cancel.
     """
     bits = 50 if dtype in ("float64", "complex128") else 21
     ways: list[Callable[[np.ndarray], Any]] = [lambda k: k & 1, lambda k: ~k & 1]
@@ -72,7 +73,7 @@ def roundings(dtype: str) -> list[Callable[[np.ndarray], np.ndarray]]:
 
 
 def _rounded(bits: int, up: Callable[[np.ndarray], Any], values: np.ndarray) -> np.ndarray:
-    """A second rounding changes nothing, so ties hold."""
+    """Round to `bits` bits. An already rounded value is unchanged, so equal values stay equal."""
     if values.dtype.kind == "c":
         parts = np.stack([values.real, values.imag], -1)
         return _rounded(bits, up, parts).view(np.complex128)[..., 0]
@@ -131,7 +132,7 @@ def _is_float(values: np.ndarray) -> bool:
 
 
 def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Infinite where only one is a NaN, or their infinities differ."""
+    """Return absolute differences, infinite where only one is a NaN or their infinities differ."""
     if not _is_float(a):
         # Large integers that differ may be the same float.
         return np.maximum(np.abs(a.astype(np.float64) - b), a != b)
@@ -150,14 +151,14 @@ def _allowed(eager: np.ndarray, dtype: str, given: Tolerance) -> np.ndarray | fl
         return 0.0
     rtol, atol = TOLERANCES.get(dtype, _NARROWER)
     size = _finite(np.abs(eager))
-    # Else any two arrays of tiny numbers, such as gradients, would be equal.
+    # Without this scaling, any two arrays of tiny numbers, such as gradients, would match.
     atol *= min(1.0, float(size.max(initial=0)) or 1.0)
     relative = rtol if given.rtol is None else given.rtol
     return (atol if given.atol is None else given.atol) + relative * size
 
 
 def _noise(sample: np.ndarray, exact: np.ndarray, margin: int) -> np.ndarray | float:
-    """What rounding may cost a kernel, going by what it cost a sample there and along each axis."""
+    """Estimate a kernel's rounding error from a sample's, at each element and along each axis."""
     if not _is_float(sample):
         return 0.0
     own = _finite(_distance(sample, exact))

@@ -1,4 +1,4 @@
-"""What the listeners note while the cell runs, in words that are the same for both frameworks."""
+"""The `%%recompiles` listeners of both frameworks record what they see in this module's Log."""
 
 import contextlib
 import re
@@ -23,19 +23,19 @@ _REPR.maxstring = _REPR.maxother = 80
 class Compiled:
     framework: str
     function: str
-    identity: Hashable  # tells functions of one name apart; for an operation, its call sites
+    identity: Hashable  # tells functions of one name apart; for a JAX operation, its call site
     frames: tuple[Frame, ...]  # the user's, outermost first
     arguments: str = ""
     changes: tuple[Change, ...] = ()
     internal: bool = False
     seconds: float = 0.0
     details: str = ""
-    follows: "Compiled | None" = None  # the part before a graph break, recompiled for one reason
+    follows: "Compiled | None" = None  # the part before a graph break, if it had the same cause
 
 
 @dataclass(frozen=True)
 class Remark:
-    """A finding that isn't about one compilation."""
+    """A Remark is a finding that isn't about one compilation."""
 
     kind: str
     frames: tuple[Frame, ...]
@@ -51,7 +51,7 @@ class Log:
 
     @contextlib.contextmanager
     def shielded(self) -> Iterator[None]:
-        """A failure to explain becomes a finding: raised, it would end the user's cell."""
+        """Turn a listener's exception into a finding, since raising it would end the cell."""
         try:
             yield
         except MissingHook as error:
@@ -62,7 +62,7 @@ class Log:
 
 
 def stack() -> Iterator[types.FrameType]:
-    """Innermost first, as far as the cell."""
+    """Yield the frames of the current stack, from the innermost out to the cell."""
     frame = sys._getframe().f_back
     while frame is not None and frame.f_globals.get("__name__") != _RUNS_THE_CELL:
         yield frame
@@ -75,13 +75,13 @@ def user_frames() -> tuple[Frame, ...]:
 
 
 def variable_for(matches: Callable[[object], bool]) -> str | None:
-    """What the caller's globals call a compiled function that has no name of its own."""
+    """Return the name of the user's global that holds a compiled function, such as a lambda."""
     scope = next((f.f_globals for f in stack() if is_users(f.f_code.co_filename)), {})
     return next((k for k, v in list(scope.items()) if not k.startswith("_") and matches(v)), None)
 
 
 def brief(value: object) -> str:
-    """A short `repr` with no address."""
+    """Return a short `repr` that contains no address."""
     if isinstance(value, types.FunctionType | type):
         return value.__name__
     if type(value).__repr__ is object.__repr__:

@@ -1,1 +1,1 @@
-"""From a cell's text to a Program: a function, what it reaches, and its source."""
+"""These modules turn a cell's text into a Program, find what it reaches, and restore that."""

@@ -1,4 +1,4 @@
-"""Recognises each framework's arrays without importing a framework."""
+"""This module recognises each framework's arrays without importing a framework."""
 
 import sys
 from operator import attrgetter
@@ -11,7 +11,7 @@ _ARRAY_TYPES = {
 
 
 def array_types() -> dict[str, tuple[type, ...]]:
-    """By package, for those that the user has imported."""
+    """Return the array classes of each package that the user has already imported."""
     return {
         package: tuple(attrgetter(name)(module) for name in names)
         for package, names in _ARRAY_TYPES.items()

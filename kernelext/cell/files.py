@@ -18,13 +18,13 @@ _first_names: dict[str, str] = {}
 
 
 def register(code: str) -> str:
-    """A file name for this code, under which tracebacks and `inspect` find its source."""
+    """Return a file name for this code, under which tracebacks and `inspect` find its source."""
     shell: Any = get_ipython()
     if shell is not None and shell.history_manager is not None:
         number = len(shell.history_manager.input_hist_raw) - 1
         # The comment keeps the name apart from that of a plain cell with the same text.
         name = shell.compile.cache(code, number, raw_code=f"{code}# kernelext")
-        # A terminal names each run anew, and Dynamo would compile each anew.
+        # IPython in a terminal gives each run a new name, which would make Dynamo compile again.
         return _first_names.setdefault(code, name)
     name = f"<cell-{hashlib.sha1(code.encode()).hexdigest()[:12]}>"
     linecache.cache[name] = (len(code), None, code.splitlines(keepends=True), name)
@@ -38,7 +38,7 @@ def cell_number(filename: str) -> int | None:
 
 
 def stripped_lines(filename: str) -> int:
-    """How many blank lines IPython took from the top of the cell that this file stands for."""
+    """Count the blank lines that IPython removed from the top of the cell with this file name."""
     shell: Any = get_ipython()
     number = cell_number(filename)
     history = shell.history_manager.input_hist_raw if number and shell.history_manager else []
@@ -49,7 +49,7 @@ def stripped_lines(filename: str) -> int:
 
 
 def misplaced_lines(filename: str) -> set[int]:
-    """The lines that a module's functions claim to be on, where its file has something else.
+    """Return the line numbers of a module's functions that don't match the file on disk.
 
     The file may have been edited, and `%autoreload` numbers a function that it patches from 1.
     """

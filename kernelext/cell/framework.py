@@ -1,4 +1,4 @@
-"""Decides whether a cell is JAX or PyTorch, and imports that framework."""
+"""This module decides whether a cell is JAX or PyTorch, and loads that framework's back end."""
 
 import functools
 import importlib
@@ -62,7 +62,7 @@ def _say_once(line: str) -> None:
 
 
 def choose(program: Program, named: str | None = None) -> str:
-    """The names that the cell itself uses decide. Failing that, what they lead to does."""
+    """Return the cell's framework, judging by the names that it uses or else by what they reach."""
     if named and not is_installed(named):
         raise Unavailable(missing(named))
     evidence = _direct(program) or _indirect(program, named)
@@ -96,7 +96,7 @@ def no_arrays(program: Program) -> UsageError:
 
 
 def _direct(program: Program) -> dict[str, tuple[str, int]]:
-    """By framework: the first name of the cell that belongs to it, and its line."""
+    """Return, for each framework, the first name in the cell that belongs to it, and its line."""
     imports = program.names.imported.items()
     evidence = {_PACKAGES[name]: (name, line) for name, line in imports if name in _PACKAGES}
     # A name that the cell assigns may be left from an earlier run, so it counts last.

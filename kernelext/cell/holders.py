@@ -1,4 +1,4 @@
-"""The mutable things that hold references, behind one interface: read, write, put back."""
+"""This module reads, writes and restores each kind of mutable container in the same way."""
 
 import collections
 import operator
@@ -6,18 +6,18 @@ from collections.abc import Iterable
 from typing import Any
 
 _MISSING = object()
-_FREED = ("__compiled_fn", "__resume_at", "__builtins_dict")  # along with their code
+_FREED = ("__compiled_fn", "__resume_at", "__builtins_dict")  # Dynamo frees these with its code
 
 
 class Holder:
-    """Remembers what an object held when it was first seen."""
+    """A Holder remembers what an object held when it was first seen, and can put that back."""
 
     def __init__(self, owner: Any) -> None:
         self.owner = owner
         self.saved = self.read()
 
     def read(self) -> Any:
-        """A shallow copy of the contents."""
+        """Return a shallow copy of the contents. Unless it is a dict, override `restore` too."""
         raise NotImplementedError
 
     def items(self) -> Iterable[tuple[Any, Any]]:
@@ -43,7 +43,7 @@ def _identical(a: Any, b: Any) -> bool:
 
 
 class Entries(Holder):
-    """A dictionary or an instance's `__dict__`. Subclasses' overrides are bypassed."""
+    """This holds a dictionary or an instance's `__dict__`, bypassing any subclass's overrides."""
 
     def __init__(self, owner: dict[Any, Any]) -> None:
         ordered = isinstance(owner, collections.OrderedDict)
@@ -51,7 +51,7 @@ class Entries(Holder):
         super().__init__(owner)
 
     def read(self) -> list[tuple[Any, Any]]:
-        # Pairs, not a dictionary: copying must not call a key's __hash__ or __eq__.
+        # A list of pairs is used because copying must not call a key's __hash__ or __eq__.
         return list(self._base.items(self.owner))
 
     def items(self) -> list[tuple[Any, Any]]:
@@ -76,7 +76,7 @@ class Entries(Holder):
 
 
 class Globals(Holder):
-    """A namespace. All of it is put back, but only the names in `used` are followed."""
+    """This holds a namespace. All of it is restored, but only the names in `used` are followed."""
 
     def __init__(self, owner: dict[str, Any]) -> None:
         super().__init__(owner)
@@ -102,12 +102,12 @@ class Globals(Holder):
 
 
 def is_dynamos(name: str) -> bool:
-    """Of a name that has appeared while it was at work. Guards read `__import___main__`."""
+    """Say whether Dynamo added this new global. Its guards read some, such as `__import_x`."""
     return name.startswith("__import_") or (name.startswith("__") and not name.endswith("__"))
 
 
 class Elements(Holder):
-    """A list or a deque."""
+    """This holds a list or a deque."""
 
     def read(self) -> list[Any]:
         return list(self.owner)
@@ -125,7 +125,7 @@ class Elements(Holder):
 
 
 class Members(Holder):
-    """A set. A member is its own key."""
+    """This holds a set. Each member is its own key."""
 
     def read(self) -> list[Any]:
         return list(self.owner)
@@ -146,7 +146,7 @@ class Members(Holder):
 
 
 class Empties(Holder):
-    """Containers with nothing in them, all in one: each `nn.Module` has a dozen, for hooks."""
+    """One of these holds all the empty containers, since each `nn.Module` has a dozen for hooks."""
 
     def read(self) -> None:
         return None
@@ -169,7 +169,7 @@ class Empties(Holder):
 
 
 class Slots(Holder):
-    """Attributes behind descriptors: `__slots__`, a closure's cell, a function's defaults."""
+    """This holds attributes behind descriptors: `__slots__`, a closure cell, default arguments."""
 
     def __init__(self, owner: Any, descriptors: dict[str, Any]) -> None:
         self._descriptors = descriptors
@@ -203,7 +203,7 @@ class ClassAttributes(Holder):
 
 
 class PartialArguments(Holder):
-    """The positional arguments of a `functools.partial`, which has no setter for them."""
+    """This holds the positional arguments of a `functools.partial`, which has no setter."""
 
     def read(self) -> dict[str, Any]:
         return {"args": self.owner.args}

@@ -1,4 +1,4 @@
-"""From IPython's syntax to statements that mean the same at the top level and in a function."""
+"""This module turns IPython's syntax into statements that mean the same inside a function."""
 
 import ast
 from collections.abc import Container, Iterator
@@ -22,7 +22,7 @@ _UNTRACEABLE = dict.fromkeys(
 
 class _KeepingLines(TransformerManager):
     def do_one_token_transform(self, lines: list[str]) -> tuple[bool, list[str]]:
-        """IPython joins a magic's continued lines, which would move up all that follows."""
+        """Pad with blank lines where IPython joins a magic's continued lines into one."""
         changed, new = super().do_one_token_transform(lines)
         if lost := len(lines) - len(new):
             after = next(n for n, line in enumerate(new) if line != lines[n]) + 1
@@ -31,7 +31,7 @@ class _KeepingLines(TransformerManager):
 
 
 def python_source(text: CellText, shell: Any) -> str:
-    """The code as Python, on the editor's lines, as the shell's extensions would have it."""
+    """Return the code as plain Python with the editor's line numbers, transformed by the shell."""
     manager = _KeepingLines()
     if shell is not None:
         manager.cleanup_transforms = shell.input_transformers_cleanup
@@ -42,7 +42,7 @@ def python_source(text: CellText, shell: Any) -> str:
 
 
 def split_prelude(body: list[ast.stmt]) -> tuple[list[ast.stmt], list[ast.stmt]]:
-    """The opening imports, as far as the last that no function may hold, and the rest."""
+    """Split off the opening imports, up to the last one that Python forbids in a function."""
     end = 0
     for count, statement in enumerate(body, 1):
         if isinstance(statement, ast.ImportFrom):
@@ -53,7 +53,7 @@ def split_prelude(body: list[ast.stmt]) -> tuple[list[ast.stmt], list[ast.stmt]]
 
 
 def without_time(body: list[ast.stmt]) -> list[ast.stmt]:
-    """`%time` would hide its statement from Dynamo, and time only the tracing of it."""
+    """Unwrap `%time`, which would hide its statement from Dynamo and time only the tracing."""
 
     class Rewrite(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> Any:
@@ -79,7 +79,7 @@ def refuse_untraceable(body: list[ast.stmt]) -> None:
 
 
 def on_globals(body: list[ast.stmt], shadowed: Container[str]) -> list[ast.stmt]:
-    """What acts on its caller's variables gets the notebook's, as it does in a plain cell."""
+    """Make `locals()`, `exec`, magics and the like use the notebook's variables, as in a cell."""
 
     class Rewrite(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> Any:
@@ -117,7 +117,7 @@ def _top_level(nodes: Any) -> Iterator[Any]:
 
 
 def _magic(node: ast.AST) -> list[Any]:
-    """The name, line and any body of a magic's call, as IPython writes it."""
+    """Return the name, line and any body of the magic that this node calls, or an empty list."""
     match node:
         case ast.Call(ast.Attribute(ast.Call(ast.Name("get_ipython")), method), arguments):
             if method in ("run_line_magic", "run_cell_magic"):
@@ -130,7 +130,7 @@ def _timed(node: ast.expr) -> list[ast.stmt]:
         case ["time", str(code)]:
             try:
                 return statements_at(code, node)
-            except SyntaxError:  # flags, another magic or a mistake, all of which %time knows
+            except SyntaxError:  # %time itself deals with flags, another magic or a mistake
                 return []
     return []
 

@@ -1,4 +1,4 @@
-"""A cell, or a call of a function, as something that a compiler can trace."""
+"""A Program is a cell, or a call of a function, in a form that a compiler can trace."""
 
 import __future__
 
@@ -21,7 +21,7 @@ from kernelext.support.errors import UsageError, at_line, unknown
 
 # Code that calls one of these reaches names that its syntax tree doesn't show.
 _REFLECTIVE = {"eval", "exec", "globals", "locals", "vars", "dir", "get_ipython", "__import__"}
-# The Python twins' namespace.
+# This stands for the notebook's namespace in a call such as `kernelext.trace(f, x)`.
 _CALLS: dict[str, Any] = {"__name__": "__kernelext_call__", "__builtins__": builtins}
 
 
@@ -32,10 +32,10 @@ class Program:
     body: list[ast.stmt]
     names: syntax.GlobalNames
     namespace: dict[str, Any]
-    local: dict[str, Any] = field(default_factory=dict)  # a calling function's variables
-    callee: Callable[..., Any] | None = None  # the function given to a Python twin
-    star_imports: types.CodeType | None = None  # opening ones, which no function may hold
-    flags: int = 0  # the compiler's, from `__future__` imports
+    local: dict[str, Any] = field(default_factory=dict)  # the variables of a calling function
+    callee: Callable[..., Any] | None = None  # the `f` of `kernelext.trace(f, x)`
+    star_imports: types.CodeType | None = None  # the opening imports that no function may hold
+    flags: int = 0  # for `compile`, from `__future__` imports
 
     @functools.cached_property
     def reflective(self) -> bool:
@@ -43,14 +43,14 @@ class Program:
 
     @functools.cached_property
     def reads(self) -> dict[str, int]:
-        """The names that the cell may take from the notebook, each with its first line."""
+        """Return the names that the cell may take from the notebook, each with its first line."""
         early = syntax.read_before_assigned(self.body)
         reads = {name: line for name, line in self.names.loaded.items() if name in early}
         return dict.fromkeys(filter(self.defines, self.words), self.text.first_line) | reads
 
     @property
     def words(self) -> list[str]:
-        """Any of these may be a name that `eval` or a magic inside the cell uses."""
+        """Return every word of the cell if `eval` or a magic in it could use one as a name."""
         return re.findall(r"\w+", self.text.code) if self.reflective else []
 
     @property
@@ -72,10 +72,10 @@ class Program:
         helpers_use: set[str],
         container: Callable[[Any], Any] | None = None,
     ) -> types.FunctionType:
-        """A function that returns `{label: output}` and keeps its variables to itself.
+        """Return the cell as a function that returns `{label: output}` and binds locally.
 
-        A variable stays global where a helper reads it, or where reading it is a NameError.
-        If the cell ends in `a[i] = ...`, its output is `container(a)[i]`.
+        A variable stays global if one of the user's functions reads it, or if reading it is a
+        NameError. If the cell ends in `a[i] = ...`, its output is `container(a)[i]`.
         """
         for name in returns:
             if name not in self.names.stored and name not in self.reads:
@@ -92,7 +92,7 @@ class Program:
         return types.FunctionType(code, self.namespace, None, container and (container,))
 
     def for_running(self) -> types.FunctionType:
-        """A function that does just what the plain cell does, and returns its value."""
+        """Return a function that does just what the plain cell does, and returns its value."""
         parameters = [name for name in self.reads if name in self.local]
         shared = set(self.names.stored) - set(parameters)
         body = syntax.with_value(self.body)
@@ -100,7 +100,7 @@ class Program:
         return types.FunctionType(code, self.namespace)
 
     def execute(self) -> Any:
-        """Run it as the plain cell runs, for whatever needs no function, and return its value."""
+        """Run the code at the top level, as a plain cell runs, and return its value."""
         __tracebackhide__ = True
         if self.local:
             function = self.for_running()
@@ -119,26 +119,26 @@ class Program:
         return eval(code.replace(co_name=syntax.FUNCTION_NAME), self.namespace)
 
     def arguments(self, function: types.FunctionType) -> list[Any]:
-        """What to call one of the functions above with. Star imports take effect here."""
+        """Return the arguments for a function made above, and run the cell's star imports."""
         if self.star_imports:
             exec(self.star_imports, self.namespace)
         names = function.__code__.co_varnames[: function.__code__.co_argcount]
         return [self.lookup(name) for name in names if name != syntax.CONTAINER]
 
     def raise_name_error(self, name: str) -> None:
-        """Let Python itself raise it, from the line that reads the name."""
+        """Have Python itself raise the NameError, from the line that reads the name."""
         nodes = (node for statement in self.body for node in ast.walk(statement))
         read = next(n for n in nodes if isinstance(n, ast.Name) and n.id == name)
         expression = ast.Expression(ast.copy_location(ast.Name(name, ast.Load()), read))
         eval(compile(expression, self.filename, "eval"), self.namespace)
 
     def line_of(self, error: BaseException) -> int | None:
-        """The innermost line of this cell that an exception passed through."""
+        """Return the innermost line of this cell that an exception passed through."""
         lines = [tb.tb_lineno for tb in self._own_tracebacks(error)]
         return lines[-1] if lines else None
 
     def trim_traceback(self, error: BaseException) -> None:
-        """Start it at the cell, past our frames and the compiler's."""
+        """Start the traceback at the cell, past kernelext's frames and the compiler's."""
         error.__traceback__ = next(self._own_tracebacks(error), error.__traceback__)
 
     def _own_tracebacks(self, error: BaseException) -> Iterator[types.TracebackType]:
@@ -152,7 +152,7 @@ class Program:
 def from_cell(
     text: CellText, namespace: dict[str, Any], local: Mapping[str, Any], traced: bool = True
 ) -> Program:
-    """`traced` is whether a compiler is to see it."""
+    """Parse a cell into a Program. `traced` says whether a compiler is going to trace it."""
     __tracebackhide__ = True
     shell: Any = get_ipython()
     shell = shell if shell is not None and shell.user_global_ns is namespace else None
@@ -178,7 +178,7 @@ def from_cell(
 
 
 def _as_module(body: list[ast.stmt], filename: str, flags: int) -> types.CodeType:
-    """In a function, `return` and `yield` wouldn't be the errors that they are in a plain cell."""
+    """Compile at the top level, where `return` and `yield` are errors, as in a plain cell."""
     __tracebackhide__ = True
     try:
         return compile(ast.Module(body, []), filename, "exec", flags, dont_inherit=True)
@@ -191,7 +191,7 @@ def _as_module(body: list[ast.stmt], filename: str, flags: int) -> types.CodeTyp
 
 
 def from_call(function: Callable[..., Any], args: tuple[Any, ...]) -> Program:
-    """The cell `function(x, y)`, with the arguments named as the function names them."""
+    """Make a Program of the cell `function(x, y)`, naming arguments as the function does."""
     if not callable(function):
         raise UsageError(f"Expected a function and its arguments, not {type(function).__name__}.")
     name = getattr(function, "__name__", "model" if hasattr(function, "forward") else "fn")

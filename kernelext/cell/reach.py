@@ -1,4 +1,4 @@
-"""Everything that a cell can reach from the names it reads, labelled as the user would write it."""
+"""This module finds every object that a cell can reach, and labels it as the user would."""
 
 import collections
 import dataclasses
@@ -20,7 +20,7 @@ _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, sl
 _ATOMS |= {
     np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
 }
-# Objects of these packages stand for the outside world, or belong to other threads.
+# The walk skips these packages' objects, which stand for the outside world or for other threads.
 _OUTSIDE = {"IPython", "comm", "ipykernel", "kernelext", "traitlets", "typing", "zmq"}
 _OUTSIDE |= {"asyncio", "concurrent", "multiprocessing", "queue", "socket", "subprocess"}
 _OUTSIDE |= {"logging", "matplotlib", "tensorboard", "threading", "tqdm", "wandb"}
@@ -29,9 +29,9 @@ _TRANSPARENT = (dict, list, set, tuple, collections.deque, types.CellType, types
 _PLAIN = (collections.OrderedDict, dict, set, list)
 _BARE = (*_PLAIN, tuple)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")  # how nn.Module stores its attributes
-# What these attributes hold passes for its owner: a compiled module's, a Flax variable's.
+# What these attributes hold takes its owner's label, as in a compiled module or a Flax variable.
 _WRAPPED = ("_orig_mod", "_raw_value")
-_BACKING = ("data", "_dict", "_mapping")  # a UserDict's, and Flax's mappings'
+_BACKING = ("data", "_dict", "_mapping")  # where a UserDict or a Flax mapping keeps its items
 
 
 class Found(NamedTuple):
@@ -40,9 +40,9 @@ class Found(NamedTuple):
 
 
 class _Traits(NamedTuple):
-    """What a walk asks of a class, once."""
+    """These are the facts that a walk needs about a class, and works out only once."""
 
-    package: str | None  # if it is an array
+    package: str | None  # the package, if this is an array class
     is_optimizer: bool
     is_outside: bool
 
@@ -51,7 +51,7 @@ Step = Callable[[str, Any], str]
 
 
 def _is_atom(value: Any) -> bool:
-    """It can't change and leads nowhere. A large dictionary has millions of these."""
+    """Say whether a value is immutable and refers to nothing. A dictionary may hold millions."""
     kind = type(value)
     return kind in _ATOMS or (kind is tuple and _ATOMS.issuperset(map(type, value)))
 
@@ -69,15 +69,15 @@ def _mapping_attribute(label: str, key: Any) -> str:
 
 
 class Reach:
-    """A walk of the object graph. It runs none of the user's code, not even a property."""
+    """A Reach is a walk of the object graph. It runs none of the user's code, even a property."""
 
     def __init__(self, through_code: bool = True) -> None:
-        """Without `through_code` it keeps out of classes, modules and functions' globals."""
+        """Without `through_code`, the walk skips classes, modules and functions' globals."""
         self._through_code = through_code
         self._held: list[tuple[holders.Holder, str, Step]] = []
         self.arrays: dict[str, dict[int, Found]] = {p: {} for p in ("torch", "jax", "numpy")}
         self.objects: dict[int, Found] = {}  # everything else that was walked
-        self.opaque: list[Found] = []  # those of them whose insides it couldn't see
+        self.opaque: list[Found] = []  # the objects whose contents the walk couldn't see
         self._empties = holders.Empties([])
         self.holders: list[holders.Holder] = [self._empties]
         self.helpers_use: set[str] = set()  # the global names that the user's functions use
@@ -102,14 +102,14 @@ class Reach:
         return reach
 
     def afterwards(self, program: Program, result: list[Any]) -> "Reach":
-        """All that may hold an array once the cell has run, and its value in `result`."""
+        """Walk again after the cell has run, to find all that may hold an array or `result`."""
         after = Reach.of(program, also=[*program.names.stored, *program.words])
         filled = [Found("a container", each) for each in self._empties.filled()]
         after.add([Found("the cell's value", result), *self.objects.values(), *filled])
         return after
 
     def newcomers(self) -> "Reach":
-        """What has been put in its objects and containers since the walk."""
+        """Walk only what has been put into the objects and containers since the first walk."""
         new = Reach(through_code=False)
         for holder, label, step in self._held:
             new._follow(label, [kv for kv in holder.items() if id(kv[1]) not in self.objects], step)
@@ -138,7 +138,7 @@ class Reach:
                     arrays[id(value)] = Found(label, value)
 
     def replace(self, stand_ins: dict[int, Any]) -> None:
-        """Wherever an object with one of these ids is held, hold its stand-in instead."""
+        """Wherever an object with one of these ids is held, put its stand-in there instead."""
         for holder in self.holders if stand_ins else ():
             items = list(holder.items())
             for key, value in items:
@@ -248,7 +248,7 @@ class Reach:
         attributes = _instance_dict(value)
         is_data = "_modules" in attributes or dataclasses.is_dataclass(kind)
         if str(kind.__module__).startswith(_INTERNAL) and not is_data:
-            # A framework's wrapper, such as jax.jit's: only the functions inside matter.
+            # This is a framework's wrapper, such as jax.jit's. Only the functions inside matter.
             self.opaque.append(Found(label, value))
             self._follow(label, [kv for kv in attributes.items() if callable(kv[1])], _attribute)
             return
@@ -316,7 +316,7 @@ _DEFAULTS = {name: vars(types.FunctionType)[name] for name in ("__defaults__", "
 
 
 def substitute(value: Any, stand_ins: dict[int, Any]) -> Any:
-    """The value's stand-in. A tuple that holds one is rebuilt."""
+    """Return the value's stand-in, or else the value. A tuple that holds one is rebuilt."""
     if id(value) in stand_ins:
         return stand_ins[id(value)]
     if issubclass(type(value), tuple):
@@ -328,7 +328,7 @@ def substitute(value: Any, stand_ins: dict[int, Any]) -> Any:
 
 
 def is_opaque_iterator(value: Any) -> bool:
-    """An iterator whose position isn't just in attributes that the user's own class keeps."""
+    """Say whether this is a library's iterator, whose position can't be saved and restored."""
     kind = type(value)
     return (
         issubclass(kind, Iterator)

@@ -1,4 +1,4 @@
-"""What the tracing magics' flags ask for."""
+"""A Request holds what the flags of a tracing magic ask for."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ class Transform:
 
     @classmethod
     def parse(cls, text: str) -> "Transform":
-        """From "grad", "jvp" or "vmap x,w:1"."""
+        """Read a transformation from text such as "grad", "jvp" or "vmap x,w:1"."""
         kind, _, names = text.strip().partition(" ")
         if kind not in ("grad", "jvp", "vmap") or (kind == "vmap") != bool(names):
             raise UsageError(f"Expected 'grad', 'jvp' or 'vmap NAME[:AXIS]', not {text!r}.")
@@ -38,19 +38,19 @@ class Request:
 
     @property
     def grad(self) -> bool:
-        """Whether `--grad` stands alone. In PyTorch that is autograd, and not `torch.func`."""
+        """Say whether `--grad` stands alone. PyTorch then uses autograd, and not `torch.func`."""
         return self.transforms == (Transform("grad"),)
 
     def chosen(self, floating: Iterable[Found]) -> list[Found]:
-        """The inputs that `--wrt` names."""
+        """Return the inputs that `--wrt` names."""
         floating = list(floating)
         named = {id(f) for name in self.wrt for f in _named(name, floating, "floating-point input")}
         return [found for found in floating if id(found) in named]
 
     def mapped(self, arrays: Sequence[Found]) -> list[dict[int, int]]:
-        """For each transformation, the axis that it maps, by the id of the array.
+        """Return, for each transformation, the axis that it maps in each array, by its id.
 
-        An axis counts among those that the transformations further out have left.
+        An axis is numbered among those that the transformations further out have left.
         """
         shapes = {id(found.value): list(found.value.shape) for found in arrays}
         levels = []
@@ -73,7 +73,7 @@ class Request:
 
 
 def is_within(label: str, name: str) -> bool:
-    """A pytree's or module's name stands for all within it."""
+    """Say whether a label is this name, or a part of the pytree or module that has this name."""
     label, name = label.replace('"', "'"), name.replace('"', "'")
     return label == name or label.startswith((f"{name}[", f"{name}."))
 

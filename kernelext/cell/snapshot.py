@@ -1,4 +1,4 @@
-"""Puts back all that a cell reached, whether the cell finished, failed or was interrupted."""
+"""This module restores all that a cell reached, whether it finished, failed or was stopped."""
 
 import array
 import contextlib
@@ -23,7 +23,7 @@ Undo = Callable[[], object]
 
 
 class Snapshot:
-    """Names and containers are remembered by `reach`. This adds what they don't show."""
+    """A Snapshot restores the containers in a Reach, and also settings, seeds and array values."""
 
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
@@ -68,7 +68,7 @@ class Snapshot:
 
 @contextlib.contextmanager
 def untouched(reach: Reach) -> Iterator[Snapshot]:
-    """Whatever this block does to what the cell reaches is undone."""
+    """Undo, when the block ends, whatever it has done to the objects that the cell reaches."""
     snapshot = Snapshot(reach)
     try:
         reach.replace(_stand_ins(reach))
@@ -78,7 +78,7 @@ def untouched(reach: Reach) -> Iterator[Snapshot]:
 
 
 def fresh_caches(reach: Reach) -> dict[int, Any]:
-    """Stand-ins for the user's `functools.cache`s, which would otherwise keep a tracer."""
+    """Return empty stand-ins for the user's `functools.cache`s, which would keep a tracer."""
     return {
         key: functools.lru_cache(**value.cache_parameters())(value.__wrapped__)
         for key, (_, value) in reach.objects.items()
@@ -87,7 +87,7 @@ def fresh_caches(reach: Reach) -> dict[int, Any]:
 
 
 def _stand_ins(reach: Reach) -> dict[int, Any]:
-    """For objects whose state can't be written back, the cell gets something else to change."""
+    """Return a substitute for each object whose state can't be written back, by its id."""
     stand_ins = fresh_caches(reach)
     for key, (label, value) in reach.objects.items():
         kind = type(value)
@@ -122,7 +122,7 @@ def _print_options() -> Undo:
 
 
 def _classes(reach: Reach) -> Undo:
-    """A lazy module changes its class on first use."""
+    """Save each object's class, because a lazy `nn.Module` changes its class on first use."""
     values = [found.value for found in reach.objects.values()]
     kinds = list(map(type, values))
 

@@ -1,4 +1,4 @@
-"""Turns stack frames into places in the user's code, and collects the code to show."""
+"""This module turns stack frames into places in the user's code, and collects the code to show."""
 
 import ast
 import inspect
@@ -23,7 +23,7 @@ class Sources:
     def __init__(self, program: Program) -> None:
         self.origins: list[Origin] = []
         self._program = program
-        # For a Python twin, the function's own cell or file stands where the traced cell would.
+        # For `kernelext.trace(f, x)`, the cell or file that defines `f` is shown as the cell.
         self._main = _defining_file(program.callee) or program.filename
         self._files = [self._main]
         self._known: dict[str, tuple[int, int] | None] = {}  # source index and line offset
@@ -35,7 +35,7 @@ class Sources:
         return self.origins[-1]
 
     def places(self, frames: Iterable[Frame]) -> tuple[Place, ...]:
-        """The user's frames among these, in the same order."""
+        """Return a Place for each of these frames that is in the user's code, in order."""
         places = []
         for filename, line in frames:
             if filename not in self._known:
@@ -46,11 +46,11 @@ class Sources:
         return tuple(places)
 
     def cell_line(self, frames: Iterable[Frame]) -> int | None:
-        """The innermost line of the traced cell, of frames listed outermost first."""
+        """Return the innermost line of the traced cell. The frames are listed outermost first."""
         return next((p.line for p in reversed(self.places(frames)) if p.source == CELL), None)
 
     def describe(self, frames: Iterable[Frame]) -> str:
-        """Where the innermost frame is, if that's in a helper: " (In [3], line 2)"."""
+        """Return " (In [3], line 2)" or the like if the innermost frame is outside the cell."""
         places = self.places(frames)
         if not places or places[-1].source == CELL:
             return ""
@@ -78,12 +78,12 @@ class Sources:
         return len(self._files) - 1, offset
 
     def _is_this_cell(self, filename: str) -> bool:
-        """A line magic can call a function that its own cell defines."""
+        """Say whether this is the magic's own cell, whose functions a line magic can call."""
         typed = TransformerManager().transform_cell(self._program.text.typed)
         return "".join(linecache.getlines(filename)).strip() == typed.strip()
 
     def _excerpt(self, index: int, filename: str) -> Source:
-        """The functions that hold a linked line."""
+        """Return the definitions in this file that contain a line that something links to."""
         lines, linked = linecache.getlines(filename), self._linked.get(index, set())
         try:
             statements = ast.parse("".join(lines)).body

@@ -1,4 +1,4 @@
-"""What a cell reads, assigns and outputs, and the function that its statements become."""
+"""This module finds what a cell reads, assigns and outputs, and compiles it as a function."""
 
 import ast
 import copy
@@ -17,7 +17,7 @@ _SIMPLE = ast.Assign | ast.AnnAssign | ast.FunctionDef | ast.ClassDef
 
 @dataclass(frozen=True)
 class GlobalNames:
-    """The names that code and the functions inside it use, each with its first line."""
+    """These are the globals that code and its inner functions use, each with its first line."""
 
     loaded: dict[str, int]
     stored: dict[str, int]
@@ -58,14 +58,14 @@ def code_tree(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def read_before_assigned(body: list[ast.stmt]) -> set[str]:
-    """The names whose value from before the cell may be read. It errs towards too many."""
+    """Return the names whose value from before the cell may be read, erring towards too many."""
     read: set[str] = set()
 
     def visit(statements: list[ast.stmt], bound: set[str]) -> None:
         for statement in statements:
             if isinstance(statement, ast.With):
                 read.update(*(_names(item, ast.Load) - bound for item in statement.items))
-                # What follows a swallowed exception is never assigned.
+                # If the block suppresses an exception, its later assignments may never happen.
                 swallows = any("suppress" in ast.unparse(item) for item in statement.items)
                 visit(statement.body, set(bound) if swallows else bound)
             elif isinstance(statement, ast.For) and not statement.orelse:
@@ -81,14 +81,14 @@ def read_before_assigned(body: list[ast.stmt]) -> set[str]:
 
 
 def used_by_triton(body: list[ast.stmt]) -> set[str]:
-    """The names that the cell's `@triton.jit` functions read, which must be true globals."""
+    """Return the names that the cell's `@triton.jit` functions read, which must be globals."""
     functions = (node for node in body if isinstance(node, ast.FunctionDef))
     kernels = [f for f in functions if any("triton" in ast.unparse(d) for d in f.decorator_list)]
     return {name for kernel in kernels for name in _names(kernel, ast.Load) - _own_names(kernel)}
 
 
 def classes(body: list[ast.stmt]) -> set[str]:
-    """`pickle` and string annotations look these up by name, so they must be true globals."""
+    """Return the cell's class names, which `pickle` and string annotations need as globals."""
     return {statement.name for statement in body if isinstance(statement, ast.ClassDef)}
 
 
@@ -126,7 +126,7 @@ def _targets(statement: ast.stmt) -> list[ast.expr]:
 
 
 def with_outputs(body: list[ast.stmt], returns: tuple[str, ...], wraps: bool) -> list[ast.stmt]:
-    """The statements, ending in a return of `{label: output}`. The last expression's is "".
+    """Add a return of `{label: output}` to the statements. A final expression's label is "".
 
     With `wraps`, a target `a[i]` is read back as `CONTAINER(a)[i]`.
     """
@@ -140,7 +140,7 @@ def with_outputs(body: list[ast.stmt], returns: tuple[str, ...], wraps: bool) ->
 
 
 def _keep_outputs(block: list[ast.stmt], wraps: bool) -> None:
-    """A cell that ends in a block outputs what the block's last statement would."""
+    """Record the last statement's outputs. If it has a block, record its last statement's."""
     last = block[-1]
     if isinstance(last, ast.Expr):
         block[-1] = _assign(_dict({"": last.value}, last), last)
@@ -161,7 +161,7 @@ def _keep_outputs(block: list[ast.stmt], wraps: bool) -> None:
 
 
 class _CallsOnce(ast.NodeTransformer):
-    """To read back the target `rows[next(ids)]` must not call anything again."""
+    """This saves the calls in a target like `rows[next(ids)]`, so reading it repeats none."""
 
     def __init__(self) -> None:
         self._calls: list[ast.NamedExpr] = []
@@ -177,7 +177,7 @@ class _CallsOnce(ast.NodeTransformer):
         return self._calls[-1]
 
     def read_back(self, target: ast.expr) -> ast.expr:
-        """The target is changed to keep what it calls for."""
+        """Make the target save its calls' results, and return an expression that reads it."""
         text = ast.unparse(self.visit(target))
         for call in self._calls:
             text = text.replace(ast.unparse(call)[1:-1], call.target.id)
@@ -185,7 +185,7 @@ class _CallsOnce(ast.NodeTransformer):
 
 
 def with_value(body: list[ast.stmt]) -> list[ast.stmt]:
-    """The statements, returning what IPython would show."""
+    """Make the statements return the value that IPython would show."""
     last = body[-1]
     if isinstance(last, ast.Expr):
         return [*body[:-1], ast.copy_location(ast.Return(last.value), last)]
@@ -199,7 +199,7 @@ def function_code(
     shared: Iterable[str],
     flags: int,
 ) -> types.CodeType:
-    """`shared` names are the notebook's globals; the other assigned names are temporaries."""
+    """Compile statements as a function. `shared` names are globals, and the rest are local."""
     declaration = f"global {', '.join(sorted(shared))}" if shared else "pass"
     module = ast.parse(f"def {FUNCTION_NAME}({', '.join(parameters)}): {declaration}")
     function = module.body[0]
@@ -211,7 +211,7 @@ def function_code(
 
 
 def _as_top_level(code: types.CodeType) -> types.CodeType:
-    """What the cell defines is named as in a plain cell."""
+    """Rename the functions and classes that the cell defines, as if it were a plain cell."""
     prefix = f"{FUNCTION_NAME}.<locals>."
 
     def renamed(constant: Any) -> Any:
@@ -225,7 +225,7 @@ def _as_top_level(code: types.CodeType) -> types.CodeType:
 
 
 def _without_annotations(block: list[ast.stmt]) -> list[ast.stmt]:
-    """Python refuses `x: int = 1` for a name that is declared global."""
+    """Drop annotations, because Python refuses `x: int = 1` for a name declared global."""
     result: list[ast.stmt] = []
     for statement in block:
         if isinstance(statement, ast.AnnAssign):

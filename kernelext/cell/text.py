@@ -1,4 +1,4 @@
-"""Finds a magic's code in the cell as typed, so that line numbers are the editor's."""
+"""This module finds a magic's code in the cell as typed, so that line numbers are the editor's."""
 
 import re
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class CellText:
 
 
 def split_lines(text: str) -> list[str]:
-    # Not str.splitlines: Python doesn't end a line at a form feed or U+2028.
+    # Unlike str.splitlines, Python's parser doesn't end a line at a form feed or U+2028.
     return re.split(r"\r\n|\r|\n", text.rstrip())
 
 
@@ -21,17 +21,17 @@ def leading_blanks(text: str) -> int:
 
 
 def of_cell_magic(typed: str, magic_line: str, body: str) -> CellText:
-    """The body is the end of the typed cell, whatever magics stand above it."""
+    """Locate a cell magic's body, which ends the typed cell whatever magics stand above it."""
     lines, wanted = split_lines(typed), split_lines(body)
     above = len(lines) - len(wanted)
     if above < 1 or [line.strip() for line in lines[above:]] != [line.strip() for line in wanted]:
-        # Called by `run_cell_magic`: number the lines as if it had been typed.
+        # The magic came from `run_cell_magic`, so number the lines as if it had been typed.
         return CellText(f"{magic_line}\n{body}", body, 2)
     return CellText(typed, body, above + 1)
 
 
 def of_line_magic(typed: str, name: str, line: str, code: str, near: int) -> CellText:
-    """`near` is the calling frame's line, which tells identical magics in one cell apart."""
+    """Locate a line magic. `near`, the caller's line, tells identical ones in a cell apart."""
     start = re.compile(rf"(?:(?:^|=)\s*%?|\s%){name}\s+(.*?)\s*\\?$")
     found = [
         number

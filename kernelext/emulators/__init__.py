@@ -1,1 +1,1 @@
-"""Metal and Triton kernels on the CPU. Kernels can crash or spin, so this runs in the helper."""
+"""These emulate Metal and Triton kernels in the helper process, as a kernel can crash or spin."""

@@ -1,4 +1,4 @@
-"""What an emulator found wrong with a kernel."""
+"""A Fault is what an emulator found wrong with a kernel."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,11 @@ from kernelext.support.errors import UsageError
 
 @dataclass(eq=False)
 class Fault(UsageError):
-    """`kind` is "undefined" for what a GPU would hide, "invalid" for what Metal would refuse,
-    "assertion" for a kernel's own report, or "unsupported" for a limit of the emulator."""
+    """Its `kind` says who is at fault, and how.
+
+    It is "undefined" for what a GPU would hide, "invalid" for what Metal would refuse, "assertion"
+    for a kernel's own report, or "unsupported" for a limit of the emulator.
+    """
 
     kind: str
     message: str

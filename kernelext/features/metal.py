@@ -1,4 +1,4 @@
-"""Makes callables of a cell of Metal: for the Apple GPU if there is one, else for the emulator."""
+"""`%%metal` compiles a cell to callable kernels, for the Apple GPU or else for the emulator."""
 
 import builtins
 import re
@@ -39,7 +39,7 @@ class _Code:
         return min(line + self.first_line - 1, max(self.lines))
 
     def error(self, message: str, line: int | None, running: str | None = None) -> UsageError:
-        """`line` counts from the top of `text`."""
+        """Return an error that quotes the faulty line. `line` counts from the top of `text`."""
         if line is None:
             return UsageError(f"In {running}: {message}" if running else message)
         line = self.in_cell(line)
@@ -49,10 +49,10 @@ class _Code:
 
 @dataclass(frozen=True)
 class EmulatedKernel:
-    """A Metal kernel, emulated on CPU tensors. Give it one argument for each of its buffers.
+    """This Metal kernel is emulated on CPU tensors. Call it with an argument for each buffer.
 
-    `threads` is the grid, by default the first tensor's number of elements, and `group_size` is a
-    threadgroup's share. If the launch fails, no tensor is changed.
+    `threads` is the size of the grid, by default the first tensor's number of elements, and
+    `group_size` is that of a threadgroup. If the launch fails, no tensor is changed.
     """
 
     name: str
@@ -91,7 +91,7 @@ class EmulatedKernel:
 def compile_shader(
     cell: CellText, as_text: bool = False, namespace: Mapping[str, Any] | None = None
 ) -> Shader:
-    """Binds nothing. With the `namespace` that the kernels are bound for, it guards its names."""
+    """Compile a cell, binding nothing. Refuse a kernel that would hide a `namespace` variable."""
     __tracebackhide__ = True
     code = _Code("\n".join(split_lines(cell.code)), cell.first_line)
     if not code.text:

@@ -1,1 +1,1 @@
-"""Small tools that every other part uses: errors, progress, interrupts and caches."""
+"""These small tools serve every other part: errors, progress, interrupts, caches and timing."""

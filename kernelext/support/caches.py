@@ -1,4 +1,4 @@
-"""What is kept to save work: each cache has a bound, and one call empties them all."""
+"""This module has the caches that save work. Each has a bound, and one call empties them all."""
 
 import threading
 import weakref
@@ -11,7 +11,7 @@ _all: "weakref.WeakSet[Recent[Any]]" = weakref.WeakSet()
 
 
 class Recent(Generic[T]):
-    """The most recently used values. A widget's thread may use it beside the notebook's."""
+    """A Recent keeps the most recently used values. Several threads may use it at once."""
 
     def __init__(self, most: int) -> None:
         self._most, self._lock = most, threading.RLock()

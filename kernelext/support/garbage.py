@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector out of work that makes many objects and no cycle."""
+"""This module keeps Python's cycle collector out of work that makes many objects and no cycle."""
 
 import contextlib
 import gc
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
-    """Each full collection walks all that the frameworks hold, which can double the time."""
+    """Pause the collector, whose walks over the frameworks' objects can double the time."""
     collecting = gc.isenabled()
     try:
         gc.disable()

@@ -1,4 +1,4 @@
-"""Chooses the moment at which an interrupt takes effect, so that nothing is left half done."""
+"""This module chooses when an interrupt takes effect, so that nothing is left half done."""
 
 import contextlib
 import functools
@@ -30,7 +30,7 @@ _CLEANUP_METHODS = {"__enter__", "enter_context", "__exit__"}
 
 @contextlib.contextmanager
 def deferred_interrupts() -> Iterator[None]:
-    """An impatient second interrupt must not leave the notebook half restored."""
+    """Hold interrupts until the block ends, so that one can't leave the notebook half restored."""
     received: list[int] = []
     with _handled_by(lambda number, frame: received.append(number)):
         yield
@@ -39,7 +39,7 @@ def deferred_interrupts() -> Iterator[None]:
 
 
 def interrupted_safely(function: Callable[P, R]) -> Callable[P, R]:
-    """An interrupt waits while our code, or a library on its behalf, imports or tidies up.
+    """Make an interrupt wait while kernelext, or a library that it calls, imports or cleans up.
 
     In the user's own code, and what that calls, it acts at once as it does in a plain cell.
     """
@@ -60,7 +60,7 @@ def interrupted_safely(function: Callable[P, R]) -> Callable[P, R]:
         except Exception:
             if not handler.is_pending:
                 raise
-        if handler.is_pending:  # it never got its moment, or a library made something else of it
+        if handler.is_pending:  # it was still deferred, or a library turned it into another error
             raise KeyboardInterrupt
         return result
 
@@ -68,7 +68,7 @@ def interrupted_safely(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def _shorten(interrupt: KeyboardInterrupt) -> None:
-    """End its traceback where our work began: IPython takes seconds to show a compiler's frames."""
+    """End the traceback where kernelext begins, as a compiler's frames take seconds to show."""
     entry, last = interrupt.__traceback__, None
     while entry and (following := entry.tb_next):
         file = following.tb_frame.f_code.co_filename
@@ -99,10 +99,10 @@ def _handled_by(handler: Handler) -> Iterator[None]:
 
 
 class _Deferring:
-    """A handler that, at a bad moment, has the signal sent again a little later."""
+    """This SIGINT handler has the signal sent again a little later if it comes at a bad moment."""
 
     def __init__(self, usual: Handler) -> None:
-        self.is_pending = False  # whether our work has been asked to stop
+        self.is_pending = False  # whether kernelext's own work has been asked to stop
         self._usual, self._is_open = usual, False
         self._first_seen: dict[FrameType, float] = {}
         self._retry: threading.Timer | None = None
@@ -124,12 +124,12 @@ class _Deferring:
         if not self._is_open or any(map(self._needs_time, ours)):
             self._again()
         else:
-            # The user's own code may catch it, and their own handler may not raise it.
+            # The user's code may catch the interrupt, and their own handler may not raise one.
             self.is_pending = frame in ours and self._usual is signal.default_int_handler
             self._usual(number, frame)
 
     def _unraisable(self, event: Any) -> None:
-        """Python drops what a finalizer or a weak reference's callback raises."""
+        """Resend an interrupt that landed in a finalizer or weakref callback, which drops it."""
         if event.exc_type is KeyboardInterrupt:
             self._again()
         else:
@@ -155,7 +155,7 @@ class _Deferring:
 
 
 def _our_frames(innermost: FrameType | None) -> list[FrameType]:
-    """With those of the libraries that we call."""
+    """Return the frames on the stack that belong to kernelext or to a library that it calls."""
     found, ours = [], False
     for frame, _ in reversed(list(traceback.walk_stack(innermost))) if innermost else ():
         file = frame.f_code.co_filename
@@ -171,7 +171,7 @@ def _longest_wait(frame: FrameType) -> float:
 
 
 def _is_in_finally(frame: FrameType) -> bool:
-    """By indentation, as bytecode doesn't say and parsing a compiler's files takes seconds."""
+    """Judge by indentation, as bytecode doesn't say and parsing a large file takes seconds."""
     code, depth = frame.f_code, sys.maxsize
     lines = linecache.getlines(code.co_filename)[code.co_firstlineno : frame.f_lineno]
     for line in reversed(lines):

@@ -1,4 +1,4 @@
-"""Lets slow work say what it is doing, and be stopped from another thread."""
+"""This module lets slow work say what it is doing, and be stopped from another thread."""
 
 import contextlib
 import contextvars
@@ -17,7 +17,7 @@ _listener = contextvars.ContextVar("listener", default=None)
 def watching(
     on_step: Callable[[str], None], cancelled: threading.Event | None = None
 ) -> Iterator[None]:
-    """Hear each step of the work in this block. Setting `cancelled` acts as an interrupt."""
+    """Call `on_step` at each step of the work in this block. Setting `cancelled` interrupts it."""
     token = _listener.set((on_step, cancelled or threading.Event()))
     try:
         yield
@@ -36,7 +36,7 @@ def stop_if_cancelled() -> None:
 
 
 def interruptibly(work: Callable[[], T]) -> T:
-    """Run native code that ignores signals on a thread that an interrupt can walk away from."""
+    """Run native code that ignores signals on another thread, which an interrupt abandons."""
     future: Future[T] = Future()
 
     def run() -> None:

@@ -12,7 +12,7 @@ _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 @functools.lru_cache(maxsize=4096)
 def is_users(filename: str) -> bool:
-    """Whether this is a cell or a file of the user's own, rather than an installed package."""
+    """Say whether this is a cell or a file of the user's own, and not an installed package's."""
     if filename.startswith("<"):
         return not filename.startswith(("<frozen", "<string>", "<eval_with_key>", "<decorator"))
     packages = [sys.modules.get(name) for name in ("kernelext", "torch", "jax")]

@@ -1,4 +1,4 @@
-"""Numbers, types and tables, as messages and views spell them."""
+"""This module formats numbers, types and tables for messages and views."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,17 +13,17 @@ def clip(text: str, most: int) -> str:
 
 
 def array_type(dtype: object, shape: Iterable[object]) -> str:
-    """Such as "float32[2,3]"."""
+    """Return a type such as "float32[2,3]"."""
     return f"{str(dtype).removeprefix('torch.')}[{','.join(map(str, shape))}]"
 
 
 def short_type(dtype: str, shape: Iterable[object]) -> str:
-    """Such as "f32[2,3]"."""
+    """Return a type such as "f32[2,3]"."""
     return array_type(re.sub(r"^(b?f)loat|^(u)int|^(i)nt|^(c)omplex", r"\1\2\3\4", dtype), shape)
 
 
 def duration(seconds: float, rough: bool = False) -> str:
-    """To three digits. What was timed only once is `rough`: two digits, and never in µs."""
+    """Format a time to three digits. A `rough` one, measured only once, gets two and no µs."""
     if rough:
         value, unit = (seconds, "s") if seconds >= 1 else (seconds * 1e3, "ms")
         return f"{value:.0f} {unit}" if value >= 10 else f"{value:.2g} {unit}"

@@ -1,1 +1,1 @@
-"""From a graph to the kernels of one device."""
+"""These modules describe the devices that kernels can be made for, and find the attached ones."""

@@ -1,4 +1,4 @@
-"""What a compiler needs to know about a GPU."""
+"""A Card holds what a compiler needs to know about a GPU."""
 
 from dataclasses import dataclass
 
@@ -13,13 +13,13 @@ class Card:
     shared_bytes: int = 0  # the most that one block can ask for
     l2_bytes: int = 0
     memory_bytes: int = 0
-    gigabytes_per_second: int = 0  # these last are for XLA's cost model
+    gigabytes_per_second: int = 0  # this field and the next two are for XLA's cost model
     gigahertz: float = 0
     fpus_per_core: int = 0
 
     @property
     def capability(self) -> tuple[int, int]:
-        """As `torch.cuda.get_device_capability` reports it: (9, 4) for gfx942."""
+        """Return what `torch.cuda.get_device_capability` would, such as (9, 4) for gfx942."""
         if self.arch.startswith("gfx"):
             return int(self.arch[3:-2]), int(self.arch[-2], 16)
         return divmod(int(self.arch.removeprefix("sm_")), 10)

@@ -1,4 +1,4 @@
-"""Device names, and which of them are here."""
+"""This module checks device names, and finds the devices that this machine has."""
 
 import re
 
@@ -10,7 +10,7 @@ KINDS = ("cuda", "mps", "cpu", "lazy")  # the best first
 
 
 def names(framework: str) -> list[str]:
-    """Such as "cpu:0". For JAX, this starts its back ends."""
+    """Return the attached devices' names, such as "cpu:0". For JAX, this starts its back ends."""
     return list(backend(framework, "devices").names())
 
 
@@ -31,7 +31,7 @@ def check(name: str) -> None:
 
 
 def resolve(name: str | None, framework: str) -> str:
-    """The named device with its index, or the best one. Never another in its place."""
+    """Return the named device with its index, or by default the best. It never substitutes."""
     present = names(framework)
     if not present:
         raise Unavailable(f"{TITLES[framework]} has no CPU or GPU here. Add cpu to JAX_PLATFORMS.")

@@ -1,4 +1,4 @@
-"""What each target lacks on this machine, and the command that gets it. It imports no framework."""
+"""This module says what each target lacks here and how to get it, importing no framework."""
 
 import importlib.metadata
 import os
@@ -40,7 +40,7 @@ def targets(devices: Sequence[Device]) -> Iterator[Support]:
 
 
 def versions() -> Iterator[tuple[str, str]]:
-    """Of the packages and programs that are here, apart from the frameworks."""
+    """Yield the version of each related package and program here, apart from the frameworks."""
     for package in _PACKAGES:
         if found := next(iter(importlib.metadata.distributions(name=package)), None):
             yield package, found.version
@@ -66,7 +66,7 @@ def _of_torch(name: str, attached: set[str]) -> Iterator[Need]:
         yield _a_card("torch")
     elif not is_installed("triton"):
         yield _for_linux("kernels", "Triton", "%pip install triton")
-    elif name == "cuda":  # Triton builds its launcher
+    elif name == "cuda":  # Triton compiles a launcher in C
         if not any(map(_version, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
             yield Need("running", "no C compiler", _install("gcc"))
         yield from _headers()
@@ -92,7 +92,7 @@ def _of_jax(name: str, attached: set[str]) -> Iterator[Need]:
 
 
 def _a_card(framework: str) -> Need:
-    """Why the framework has no card: there is none, or this build can't use it."""
+    """Say why the framework has no GPU: there is none, or this build can't use it."""
     make = next((m for m, files in _DRIVERS.items() if any(Path(f).exists() for f in files)), None)
     version = importlib.metadata.version(framework)
     if make is None:
@@ -115,7 +115,7 @@ def _a_compiler(part: str) -> Need:
 
 
 def _headers() -> Iterator[Need]:
-    """Inductor and Triton load their kernels as Python extensions."""
+    """Check for Python.h, since Inductor and Triton load their kernels as Python extensions."""
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         yield Need(
             "running", "no Python.h", _install(f"python{sysconfig.get_python_version()}-dev")
@@ -133,7 +133,7 @@ def _install(package: str) -> str:
 
 
 def _compiler() -> str:
-    """The one that Inductor takes. It allows no flags in $CXX."""
+    """Return the C++ compiler that Inductor would use. Inductor allows no flags in $CXX."""
     return os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
 
 
@@ -142,7 +142,7 @@ def _objdump() -> str:
 
 
 def _version(program: str) -> str:
-    """Empty unless it runs: a Mac has stubs for the tools that aren't installed."""
+    """Return a program's version, or "" if it doesn't run, as a Mac's stub for a tool won't."""
     if not shutil.which(program):
         return ""
     done = subprocess.run([program, "--version"], capture_output=True, text=True)

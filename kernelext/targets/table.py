@@ -1,4 +1,4 @@
-"""The devices that kernels can be generated for. A new device is a row here."""
+"""This table lists the devices that kernels can be generated for. A new device is a new row."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Target:
 
     @property
     def device_type(self) -> str:
-        """The frameworks' name for it."""
+        """Return the frameworks' name for this kind of device."""
         return {"metal": "mps", "rocm": "cuda"}.get(self.kind, self.kind)
 
     @property
@@ -27,7 +27,7 @@ class Target:
         return self.card.name if self.card else self.name.upper()
 
 
-# From the makers' data sheets, for the SXM boards. The columns are those of Card.
+# The figures are from the makers' data sheets, for the SXM boards, in the order of Card's fields.
 # fmt: off
 _ROWS = (
     Target("cpu", "cpu", attached=True),
@@ -54,13 +54,13 @@ def check(name: str) -> None:
 
 
 def names(framework: str) -> tuple[str, ...]:
-    """The targets that this framework has kernels or IR for, on this machine."""
+    """Return the targets that this framework has kernels or IR for, on this machine."""
     known = [name for name in TARGETS if (framework, name) != ("torch", "tpu")]
     return (*known, *["cuda"] * ("cuda" in devices.kinds(framework)))
 
 
 def resolve(name: str | None, framework: str) -> Target:
-    """The named target, or that of the best attached device."""
+    """Return the named target, or by default that of the best attached device."""
     attached = devices.kinds(framework)
     name = name or ("cuda" if "cuda" in attached else "metal" if "mps" in attached else "cpu")
     check(name)

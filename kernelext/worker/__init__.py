@@ -1,4 +1,4 @@
-"""The helper process, where work that could crash or patch a compiler is done."""
+"""These modules run the helper process, which does work that could crash or patch a compiler."""
 
 from kernelext.worker.client import Worker, helper
 

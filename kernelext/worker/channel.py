@@ -1,4 +1,4 @@
-"""Pickles over a socket. Arrays go from their own memory to their new one, with no copy between."""
+"""A Channel sends pickles over a socket. Arrays are sent from their own memory, with no copy."""
 
 import pickle
 import selectors
@@ -10,7 +10,7 @@ _MOST_AT_ONCE = 2**30  # macOS refuses a call for 2 GiB or more
 
 class Channel:
     def __init__(self, end: socket.socket) -> None:
-        end.setblocking(True)  # whatever the user's `socket.setdefaulttimeout`
+        end.setblocking(True)  # even if the user called `socket.setdefaulttimeout`
         self._socket = end
 
     def send(self, message: object) -> None:

@@ -1,4 +1,4 @@
-"""The notebook's side of the helper process: start it, ask it, and kill it on an interrupt."""
+"""The notebook uses this module to start the helper process, call it and kill it on interrupt."""
 
 import atexit
 import hashlib
@@ -16,11 +16,11 @@ from kernelext.support.interrupts import deferred_interrupts
 from kernelext.worker.channel import Channel
 from kernelext.worker.process import Process
 
-REVIEW_SECONDS = 60.0  # so that one large job doesn't get a new process for each of its requests
+REVIEW_SECONDS = 60.0  # between checks of its size, so one large job doesn't restart it often
 
 
 class Worker:
-    """Calls `"module:function"` in another process. Every request carries all that it needs."""
+    """A Worker calls `"module:function"` in another process. Each request is self-contained."""
 
     def __init__(self, environment: dict[str, str]) -> None:
         self._environment = environment
@@ -35,7 +35,7 @@ class Worker:
         return self._process.pid if self._process else None
 
     def warm(self, function: str, *args: Any) -> None:
-        """Have it run some preparation while the notebook does something else."""
+        """Have the process prepare for a request, without waiting for it to finish."""
         with deferred_interrupts():  # half a message would garble the next
             if not self._lock.acquire(blocking=False):
                 return
@@ -72,7 +72,7 @@ class Worker:
         return result
 
     def cached(self, function: str, *args: Any) -> Any:
-        """`call`, for a function whose result depends on its arguments alone."""
+        """Like `call`, but reuse the result. The function must depend on its arguments alone."""
         request = io.BytesIO()
         pickler = pickle.Pickler(request)
         pickler.fast = True  # no memo, so equal requests give equal bytes
@@ -114,6 +114,6 @@ def _reply(connection: Channel) -> tuple[str, Any]:
             return kind, content
 
 
-# It sees no GPU, so it can hold none of the user's device memory.
+# The helper process sees no GPU, so it can hold none of the user's device memory.
 helper = Worker({"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"})
 atexit.register(helper.stop)

@@ -1,4 +1,4 @@
-"""In the helper: calls back into the notebook, which is waiting for its request's result."""
+"""This module lets the helper process call a function in the notebook that is waiting for it."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""One helper process, from its start to its end, with the folder that takes all that it writes."""
+"""A Process is one helper process, with the temporary folder that takes all that it writes."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ import psutil
 from kernelext.support.errors import Unavailable
 from kernelext.worker.channel import Channel
 
-# Compilers keep something of every graph, and can't be made to let go but by ending them.
+# Compilers keep something of every graph until they exit, so a process this large is replaced.
 MOST_MEMORY, MOST_ON_DISK = 2 * 2**30, 256 * 2**20
 
 
@@ -35,7 +35,7 @@ class Process:
         self.pid, self.channel = self._child.pid, Channel(ours)
 
     def _spawn(self, end: int, environment: dict[str, str]) -> subprocess.Popen[bytes]:
-        # In the user's own caches, a file that a kill cuts short would break their next compile.
+        # It gets its own caches: a file cut short by a kill would break the user's next compile.
         places = {
             "TMPDIR": str(self.folder),
             "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"),
@@ -44,7 +44,7 @@ class Process:
         }
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "kernelext.worker.server", str(end), self.folder],
-            stdin=subprocess.PIPE,  # its end tells the helper that we're gone
+            stdin=subprocess.PIPE,  # its closing tells the process that the notebook is gone
             stdout=self._log,
             stderr=self._log,
             pass_fds=[end],
@@ -53,7 +53,7 @@ class Process:
         )
 
     def is_usable(self) -> bool:
-        return self._child.poll() is None and self.folder.exists()  # a disk cleaner may take it
+        return self._child.poll() is None and self.folder.exists()  # a disk cleaner may delete it
 
     def has_outgrown(self) -> bool:
         on_disk = sum(path.lstat().st_size for path in self.folder.rglob("*"))
@@ -62,7 +62,7 @@ class Process:
     def end(self) -> None:
         with self._resources:
             if self._child.poll() is None:
-                # A compiler that it has started takes this as its cue to delete what it is writing.
+                # On this signal, a compiler that it has started deletes its unfinished files.
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(self.pid, signal.SIGTERM)
                 self._child.kill()

@@ -1,4 +1,4 @@
-"""The helper process's main loop."""
+"""This module is the main loop of the helper process."""
 
 import contextlib
 import os
@@ -43,7 +43,7 @@ def _die_with_the_notebook(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the notebook may ignore it
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the notebook may have set it to be ignored
     watcher = threading.Thread(target=_die_with_the_notebook, args=[sys.argv[2]], daemon=True)
     watcher.start()
     with contextlib.suppress(EOFError, ConnectionError):

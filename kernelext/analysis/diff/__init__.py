@@ -1,4 +1,4 @@
-"""`%irdiff`: two traces to a `Diff`. Imports no framework."""
+"""`%irdiff` compares two traces and gives a `Diff`. It imports no framework."""
 
 import os
 from collections.abc import Sequence

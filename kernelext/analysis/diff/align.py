@@ -1,6 +1,6 @@
-"""Pairs the vertices of two graphs.
+"""This module pairs the vertices of two graphs.
 
-Those with all the same ancestors or descendants pair first. Pairs then spread along edges, the
+Vertices with all the same ancestors or descendants pair first. Pairs then spread along edges, the
 likeliest first, stepping over what only one graph has. So a place among identical layers is found
 by counting from both ends, and the work at each vertex is bounded.
 """
@@ -24,7 +24,7 @@ _MOST_NEIGHBOURS = 64  # a value with more users says little about any of them
 _TALL = 8
 _MOST_SKIPPED = 48  # vertices searched for the far side of an edit
 
-# What speaks for a pair. Each of the 2 * DEPTH hashes of what lies ahead of it counts 1.
+# These weights add up to a pair's score. Each matching hash of what lies ahead of it adds 1.
 _SAME_LABEL, _SAME_WHOLE, _SAME_SOURCE = 3.0, 1.0, 0.7
 _NEIGHBOUR, _OTHER_SLOT, _STRANGER = 3.0, 1.5, -1.5
 _BEHIND, _SKIPPED = 0.1, -1.0
@@ -32,7 +32,7 @@ _LEAST = 1.5
 
 
 def align(before: Graph, after: Graph) -> tuple[Partners, Partners]:
-    """For each vertex of either graph, its counterpart in the other."""
+    """Return, for each vertex of either graph, its counterpart in the other or None."""
     alignment = _Alignment(before, after)
     alignment.run()
     return alignment.partners
@@ -46,13 +46,13 @@ class _Alignment:
         numbers: dict[Hashable, int] = collections.defaultdict(itertools.count().__next__)
         self.a, self.b = (Context(graph, numbers, self.shared) for graph in self.graphs)
         self.partners: tuple[Partners, Partners] = ([None] * len(before), [None] * len(after))
-        # Whether it waits for surer ones, its score negated, the pair, its direction and distance.
+        # An item is (waits for surer pairs, negated score, a, b, direction, vertices skipped).
         self.queue: list[tuple[bool, float, int, int, int, int]] = []
 
     def run(self) -> None:
         self._anchor()
         self._spread()
-        # What no edge led to, and what is symmetric, from the most context to the least.
+        # Pair what no edge led to, and what is symmetric, by keys with less and less context.
         keys: list[Key] = [
             lambda c, v: (c.whole[UP][v], c.whole[DOWN][v]),
             lambda c, v: c.whole[UP][v],
@@ -72,7 +72,7 @@ class _Alignment:
                     self._spread()
 
     def _anchor(self) -> None:
-        """Pair the inputs that kept their names, and what is certain because no edit is near."""
+        """Pair the inputs that kept their names, and unique vertices that are far from any edit."""
         names = [
             {v.name: at for at, v in enumerate(g) if v.name in self.shared} for g in self.graphs
         ]
@@ -133,7 +133,7 @@ class _Alignment:
     def _unlike(
         self, ours: dict[int, int], theirs: dict[int, int], direction: int
     ) -> tuple[list[int], list[int]]:
-        """Without those that have a match: a search through them would find the next layer."""
+        """Drop the neighbours that have a match, as a search past them finds the next layer."""
         left, right = (
             {v: (c.kinds[v], slot, c.near.item(direction, v, 0)) for v, slot in own.items()}
             for c, own in ((self.a, ours), (self.b, theirs))
@@ -142,7 +142,7 @@ class _Alignment:
         return [v for v in left if left[v] not in both], [v for v in right if right[v] not in both]
 
     def _step_over(self, ours: Iterable[int], theirs: Iterable[int], direction: int) -> None:
-        """Offer the nearest vertices from which both graphs go on alike."""
+        """Offer as pairs the nearest vertices from which both graphs continue alike."""
         nearest: list[dict[Hashable, tuple[int, int]]] = [{}, {}]
         for side, (context, start) in enumerate([(self.a, ours), (self.b, theirs)]):
             found = [(vertex, 0) for vertex in itertools.islice(start, _MOST_SKIPPED)]
@@ -201,13 +201,13 @@ class _Alignment:
                 score += _STRANGER * len(only ^ others_only)
                 common = {v for v, _ in left} & {v for v, _ in right}
                 conflicts += bool(only and others_only and not common)
-        return 0 if conflicts == 2 else score  # the same operation, but somewhere else
+        return 0 if conflicts == 2 else score  # both ends differ, so it is somewhere else
 
     def _same_source(self, a: int, b: int) -> bool:
         return self.graphs[0][a].source == self.graphs[1][b].source
 
     def _next(self, side: int, vertex: int, direction: int) -> dict[int, int]:
-        """Its unpaired neighbours, with their slots."""
+        """Return a vertex's unpaired neighbours, each with its operand's slot."""
         links, partners = (self.a, self.b)[side].links[direction][vertex], self.partners[side]
         return {other: slot for other, slot, _ in links if partners[other] is None}
 

@@ -1,4 +1,4 @@
-"""Hashes of what lies upstream and downstream of each vertex."""
+"""This module hashes what lies upstream and downstream of each vertex."""
 
 from collections.abc import Hashable, Mapping
 
@@ -11,7 +11,7 @@ UP, DOWN = 0, 1
 
 
 class Context:
-    """A `kind` is an operation. A `label` adds its settings, its result and a shared name."""
+    """A vertex's kind is its operation and any shared name. Its label adds settings and type."""
 
     def __init__(self, graph: Graph, numbers: Mapping[Hashable, int], shared: set[str]) -> None:
         own = [vertex.name if vertex.name in shared else None for vertex in graph]
@@ -24,9 +24,9 @@ class Context:
             for v, kind in zip(graph, self.kinds, strict=True)
         ]
         self.links = ([v.inputs for v in graph], [v.users for v in graph])
-        # By direction and vertex: a hash of all that is there, the vertex included.
+        # By direction and vertex, this is a hash of the vertex and all that lies that way.
         self.whole = (self._whole(UP), self._whole(DOWN))
-        # By direction and vertex: the kinds within 1 to DEPTH steps, and then the labels.
+        # By direction and vertex, these hash the kinds within 1 to DEPTH steps, then the labels.
         self.near = self._near()
 
     def _whole(self, direction: int) -> list[int]:
@@ -37,7 +37,7 @@ class Context:
         return hashes
 
     def heights(self, direction: int) -> list[int]:
-        """The longest path from each vertex."""
+        """Return the length of the longest path from each vertex in this direction."""
         links = self.links[direction]
         heights = [0] * len(links)
         for at in range(len(links)) if direction == UP else reversed(range(len(links))):
@@ -61,7 +61,7 @@ class Context:
 
 
 def _mixed(x: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser, so that a sum of hashes stands for their multiset."""
+    """Scramble hashes with SplitMix64's finaliser, so that their sum stands for their multiset."""
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
     x = (x ^ (x >> 27)) * 0x94D049BB133111EB
     return x ^ (x >> 31)

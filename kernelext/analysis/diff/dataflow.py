@@ -1,4 +1,4 @@
-"""Stages as one graph of anonymous vertices, which is all that alignment looks at."""
+"""This module turns stages into one graph of anonymous vertices, which is what is aligned."""
 
 import functools
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from kernelext.analysis.diff.operands import Settings
 from kernelext.model import Edge, Node, Source, Stage
 
 ANY = -1  # the slot of a commutative operation's operands
-AFTER = -2  # that of an effect which must come first
+AFTER = -2  # the slot of an effect that must come first
 
 _TERMINALS = ("input", "argument", "output")
 _SUMS = ("add_any", "aten.add.Tensor")
@@ -31,7 +31,7 @@ class Vertex:
     inputs: list[Link] = field(default_factory=list)
     users: list[Link] = field(default_factory=list)
     name: str | None = None  # the user's own, for an input
-    source: str = ""  # the line that wrote it, which only ever breaks a tie
+    source: str = ""  # the text of its source line, which only ever breaks a tie
 
     @property
     def is_operation(self) -> bool:
@@ -71,7 +71,7 @@ def _add(graph: Graph, stage: Stage, named: dict[str, int | None]) -> None:
             continue
         name = node.name if node.op == "input" and node.name in named else None
         if name and (known := named[name]) is not None and graph[known].result == result:
-            vertices[node.id] = known  # each graph of a broken cell has a terminal for it
+            vertices[node.id] = known  # after a graph break, each graph repeats the input
             continue
         vertex = Vertex(node, result, name=name)
         edges, settings = list(node.inputs), Settings()
@@ -97,15 +97,16 @@ def _add(graph: Graph, stage: Stage, named: dict[str, int | None]) -> None:
 
 
 def _is_in_place(node: Node) -> bool:
-    """Dynamo goes on using the old name for what these change."""
+    """Say whether a node changes its first operand, whose old name Dynamo goes on using."""
     is_method = node.op.endswith("_") and not node.op.endswith("__")
     return node.op in _IN_PLACE or (is_method and not operands.is_commutative(node))
 
 
 def _flatten_sums(graph: Graph) -> None:
-    """A gradient's parts are summed in the order of the statements, which is no difference.
+    """Flatten each gradient's sum, since the order of its terms is no real difference.
 
-    So the last addition takes every part, and the others as operands that take nothing.
+    The last addition takes every term as an operand, and also the other additions, which are left
+    with no operands.
     """
     uses = [0] * len(graph)
     for vertex in graph:

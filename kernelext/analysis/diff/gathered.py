@@ -1,4 +1,4 @@
-"""Collects one trace's kernels and figures for a comparison."""
+"""This module collects one trace's kernels and figures for a comparison."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,14 +13,14 @@ _BACKWARD = "aten_backward"
 
 
 class Gathered:
-    """What a trace has or can compute, with a finding for whatever it can't."""
+    """A Gathered gets what a trace has or can compute, with a finding for whatever it can't."""
 
     def __init__(self, trace: Trace, label: str, generate: bool) -> None:
         self._trace, self._label, self._generate = trace, label, generate
         self.findings: list[Finding] = []
 
     def backward(self) -> list[Stage] | None:
-        """PyTorch's first stage leaves the backward pass out."""
+        """Return the backward pass as extra stages, since PyTorch's first stage leaves it out."""
         stages = self._trace.stages
         if _BACKWARD not in stages:
             return []
@@ -32,7 +32,7 @@ class Gathered:
 
     def costs(self) -> Costs | None:
         trace = self._trace
-        # PyTorch's are counted on the ATen graphs, which come with the kernels.
+        # PyTorch's costs are counted on the ATen graphs, which come with the kernels.
         ready = trace.framework != "torch" or "aten" in trace.stages.computed or trace.has_kernels
         costs = self._get("FLOPs and bytes", ready or "costs" in vars(trace), lambda: trace.costs)
         if costs and costs.uncounted:

@@ -1,4 +1,4 @@
-"""Pairs two traces' kernels by the operations that they stand for."""
+"""This module pairs two traces' kernels by the operations that they stand for."""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ class _Described:
 def compare_kernels(
     before: Sequence[Kernel], after: Sequence[Kernel], operations: Sequence[OperationPair]
 ) -> tuple[KernelPair, ...]:
-    """`operations` are the first stage's, which kernels point back to."""
+    """Pair up the kernels. `operations` pairs the first stage's nodes, which they point to."""
     rows: tuple[dict[int, int], dict[int, int]] = ({}, {})
     for row, pair in enumerate(operations):
         for side, node in enumerate((pair.before, pair.after)):
@@ -54,7 +54,7 @@ def compare_kernels(
 def _candidates(
     old: list[_Described], new: list[_Described], ours: list[int | None], theirs: list[int | None]
 ) -> Iterator[tuple[int, int]]:
-    """The best first: those that share operations, and then those with just the same code."""
+    """Yield possible pairs, best first: those that share operations, then those with equal code."""
     holders = collections.defaultdict(list)
     for b, each in enumerate(new):
         for row in each.rows:

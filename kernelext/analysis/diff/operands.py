@@ -1,4 +1,4 @@
-"""What a node computes, with no name or number that a compiler or the user chose."""
+"""This module says what a node computes, without any name that a compiler or the user chose."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _DEFAULTS = re.compile(r"\(((UnspecifiedValue|None|False),? ?)*\)")  # one for e
 _SYMBOL = re.compile(r"\b[su]\d+\b")  # PyTorch numbers a dynamic size by its input's name
 _PLACE = re.compile(r"\w+ at \S+:\d+")
 _NAMES = {"name", "debug_info", "kernel_idx", "constant_args_idx"}
-_CLIPPED = 200  # where the front ends cut a detail
+_CLIPPED = 200  # the length at which the back ends cut a node's detail
 
 
 def result_text(values: tuple[Value, ...]) -> str:
@@ -33,7 +33,7 @@ def result_text(values: tuple[Value, ...]) -> str:
 
 
 def bare(op: str) -> str:
-    """Both "aten.add.Tensor" and "aten::add" are "add"."""
+    """Strip an operator's namespace and overload: "aten.add.Tensor" and "aten::add" give "add"."""
     return re.sub(r"^\w+(\.|::)", "", op).partition(".")[0]
 
 
@@ -42,7 +42,7 @@ def is_commutative(node: Node) -> bool:
 
 
 def read(node: Node, language: str, line: str) -> tuple[list[Edge], Settings]:
-    """Its operands in order, repeats included, and all else that decides its result."""
+    """Return a node's operands in order, with repeats, and all else that decides its result."""
     settings, names = list(node.details), []
     if language == "python" and line:
         found = _FX_NAME.findall(_STRING.sub("", line.partition(" = ")[2].partition(";")[0]))
@@ -71,12 +71,12 @@ def read(node: Node, language: str, line: str) -> tuple[list[Edge], Settings]:
 
 
 def either_way(settings: Settings) -> Settings:
-    """`2 * x` is `x * 2`."""
+    """Forget which side a literal operand is on, so that `2 * x` equals `x * 2`."""
     return tuple(("operand" if _LITERAL.fullmatch(key) else key, value) for key, value in settings)
 
 
 def _without(names: list[str], value: str) -> str:
-    """FX prints the nodes in a list, a tuple or a slice by their names."""
+    """Blank the node names that FX prints inside a list, a tuple or a slice."""
     if not value.startswith(("[", "(", "{", "slice(")):
         return value
     known = set(names)
@@ -86,7 +86,7 @@ def _without(names: list[str], value: str) -> str:
 
 
 def _attributes(line: str, node: Node) -> Iterator[tuple[str, str]]:
-    """From the line, because a node's own are cut at a length that depends on the names."""
+    """Read HLO attributes from the line, as a node's are cut at a length that names affect."""
     for key, value in _HLO_ATTRIBUTE.findall(line.partition(f" {node.op}(")[2]):
         if "%" not in value:
             yield key, value

@@ -1,4 +1,4 @@
-"""Says what differs between two aligned graphs."""
+"""This module says what differs between two aligned graphs."""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ NOTHING = "none"
 def interleaved(
     before: Sequence[int | None], after: Sequence[int | None]
 ) -> Iterator[tuple[int | None, int | None]]:
-    """Pairs in the later order. What was removed follows what it used to follow."""
+    """Yield pairs in the order of `after`, with each removed item after its old predecessor."""
     removed: dict[int | None, list[int]] = collections.defaultdict(list)
     last = None
     for at, partner in enumerate(before):
@@ -39,7 +39,7 @@ class Comparison:
     def pairs(self) -> tuple[OperationPair, ...]:
         before, after = self.graphs
         pairs = []
-        # A loop's arguments come before it, and what differs in them is the loop's.
+        # A loop's arguments come before it, and their differences are reported on the loop.
         pending: dict[tuple[str, ...], list[Difference]] = collections.defaultdict(list)
         for a, b in interleaved(*self.partners):
             old, new = None if a is None else before[a], None if b is None else after[b]
@@ -59,7 +59,7 @@ class Comparison:
         return tuple(pairs)
 
     def findings(self) -> Iterator[Finding]:
-        """What differs though it is no operation."""
+        """Yield the differences that aren't operations: renamed inputs and changed outputs."""
         before, after = self.graphs
         kept = [(before[a], after[b]) for a, b in enumerate(self.partners[0]) if b is not None]
         names = [
@@ -122,7 +122,7 @@ class Comparison:
                 yield Difference(name, was, "another " * (was == now) + now)
 
     def _is_explained(self, ours: list[Link], theirs: list[Link], slot: int) -> bool:
-        """Whether these are the same values but for operations that were added or removed."""
+        """Say whether these are the same values, but for operations that were added or removed."""
         if slot >= 0 and not (ours and theirs):
             return False
         behind = [self._behind(0, ours), self._behind(1, theirs)]
@@ -139,7 +139,7 @@ class Comparison:
         return True
 
     def _behind(self, side: int, links: list[Link]) -> set[int] | None:
-        """What the unpaired vertices among these are, and are made from. None if unknown."""
+        """Return the unpaired vertices here and what they are made from, or None if unknown."""
         graph, partners = self.graphs[side], self.partners[side]
         found = [v for v, _, _ in links if partners[v] is None and not graph[v].name]
         seen = set(found)

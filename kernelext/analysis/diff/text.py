@@ -1,4 +1,4 @@
-"""Compares generated code, whatever names and numbers its compiler made up."""
+"""This module compares generated code, ignoring the names and numbers that a compiler made up."""
 
 import difflib
 import re
@@ -30,7 +30,7 @@ _LABELS = re.compile(r' ?\{jax\.result_info = "[^"]*"\}| loc\(.*\)$|  # .*$|^ROO
 
 
 class Code:
-    """A listing without its comments and metadata."""
+    """A Code is a listing without its comments and metadata."""
 
     def __init__(self, listing: Listing) -> None:
         numbered = enumerate(listing.text.split("\n"), 1)
@@ -40,12 +40,12 @@ class Code:
 
     @cached_property
     def blanked(self) -> list[str]:
-        """One more temporary renumbers all that follow it, so lines are aligned without names."""
+        """Return the lines without names, since one more temporary renumbers all that follow."""
         return [self._names.sub("_", _LABELS.sub("", text)) for _, text in self.lines]
 
     @cached_property
     def renamed(self) -> tuple[str, ...]:
-        """With names numbered as they come, which keeps the dataflow."""
+        """Return the lines with names numbered in order of appearance, which keeps the dataflow."""
         numbers: dict[str, int] = {}
 
         def number(name: re.Match[str]) -> str:
@@ -74,7 +74,7 @@ def compare_text(before: Listing | None, after: Listing | None) -> list[LinePair
 
 
 def edited_words(before: str, after: str) -> tuple[list[Span], list[Span]]:
-    """Where in each of two lines they differ, made-up names aside."""
+    """Return the spans in which each of two lines differs, ignoring made-up names."""
     old, new = (list(_WORD.finditer(line)) for line in (before, after))
     keys = (["_" if word["name"] else word[0] for word in words] for words in (old, new))
     spans: tuple[list[Span], list[Span]] = ([], [])

@@ -1,1 +1,1 @@
-"""Runs Metal kernels on the CPU. It needs a C++ compiler and NumPy, and doesn't import torch."""
+"""These modules run Metal kernels on the CPU. They need a C++ compiler and NumPy, not torch."""

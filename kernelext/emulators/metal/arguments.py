@@ -1,4 +1,4 @@
-"""A launch's arguments as Metal gets them, by the rules of `torch.mps.compile_shader`."""
+"""This module turns a launch's arguments into buffers, as `torch.mps.compile_shader` does."""
 
 import operator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _CASTS |= {name: name for name in ("int32", "int16", "int8", "uint8")}
 
 @dataclass
 class Buffer:
-    """Bytes `start` to `stop` of one of the launch's memories."""
+    """A Buffer is bytes `start` to `stop` of one of the launch's memories."""
 
     memory: int
     start: int
@@ -41,7 +41,7 @@ def prepare(
     arg_casts: str | dict[int, str] | None = None,
     error_buf_idx: int | None = None,
 ) -> Call:
-    """The memories are views of the tensors, not copies."""
+    """Check a launch's arguments and return its Call, whose memories are views of the tensors."""
     import torch
 
     if not isinstance(arg_casts, str | dict | None):

@@ -1,4 +1,4 @@
-"""Matches a launch's arguments to a kernel's parameters, and refuses those that don't fit."""
+"""This module matches a launch's arguments to a kernel's parameters, and refuses a misfit."""
 
 import ctypes
 from typing import Any
@@ -11,12 +11,12 @@ from kernelext.support.errors import UsageError
 from kernelext.support.wording import count
 
 MOST_MEMORIES = 128
-# c10::metal::ErrorMessages: a count, then 30 of a file, a function, a message and a line.
+# c10::metal::ErrorMessages is a count, then 30 records of a file, function, message and line.
 _ERROR_BYTES, _FIRST_MESSAGE = 4 + 30 * 512, slice(4 + 256, 4 + 256 + 250)
 
 
 class Parameter(ctypes.Structure):
-    """`emu::Parameter`."""
+    """This mirrors the C++ struct `emu::Parameter`."""
 
     _fields_ = tuple(
         (name, ctypes.c_int) for name in ("kind", "scalar_size", "size", "writable", "is_reference")
@@ -70,7 +70,7 @@ class Binding:
             addresses[index] = slots[buffer.memory].ctypes.data + buffer.start
 
     def locate(self, memory: int, byte: int) -> tuple[str, int, int]:
-        """The nearest buffer's name, the byte's index in it, and its length."""
+        """Return the nearest buffer's name, the index of this byte's element, and its length."""
         name, buffer = min(
             self._names.get(memory, [("no buffer", Buffer(0, 0, 0, "uint8", 1))]),
             key=lambda pair: max(pair[1].start - byte, byte - pair[1].stop + 1, 0),
@@ -79,7 +79,7 @@ class Binding:
         return name, (byte - buffer.start) // size, (buffer.stop - buffer.start) // size
 
     def reported(self, slots: list[np.ndarray]) -> str | None:
-        """The first message that the kernel gave to TORCH_REPORT_ERROR."""
+        """Return the first message that the kernel gave to TORCH_REPORT_ERROR, if any."""
         if not (self._errors and slots[self._errors.memory][:4].any()):
             return None
         text = slots[self._errors.memory][_FIRST_MESSAGE].tobytes()
@@ -97,7 +97,7 @@ class Binding:
 
 
 def _check_type(what: str, parameter: Parameter, buffer: Buffer) -> None:
-    """Metal would read the bytes as they are, and compute nonsense."""
+    """Refuse a buffer of the wrong dtype, whose bytes Metal would read as they are."""
     kind, size = chr(parameter.kind), parameter.scalar_size
     if kind == "?" or (kind, size) == ("i", 1) or buffer.dtype == "uint8":
         return  # a struct, or raw bytes

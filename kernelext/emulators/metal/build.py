@@ -1,4 +1,4 @@
-"""Compiles Metal text with the system's C++ compiler."""
+"""This module compiles Metal text with the system's C++ compiler."""
 
 import errno
 import functools
@@ -26,7 +26,7 @@ _KERNEL = [
     *("-O1", "-gdwarf-4", "-fwrapv", "-fsigned-char", "-ffp-contract=off", "-fno-math-errno"),
     *("-fno-exceptions", "-fno-rtti", "-fvisibility=hidden", "-fno-finite-loops"),
     *("-fno-optimize-sibling-calls", "-fno-stack-protector", "-fstack-clash-protection"),
-    # Only for the calls that they insert: `runtime/memory.h` answers them.
+    # The sanitizers are wanted only for the calls that they insert, which runtime/memory.h defines.
     "-fsanitize=thread,integer-divide-by-zero,return,alignment",
 ]
 _GCC = ["-fsanitize=bounds-strict", "--param=tsan-instrument-func-entry-exit=0", "-fno-plt"]
@@ -44,7 +44,7 @@ _STANDARD_HEADER = re.compile(r"^[ \t]*#\s*include\s*<(metal_\w+|simd/simd\.h)>"
 
 
 def toolchain() -> "Toolchain":
-    """By this process's environment. The helper's is fixed at its start, so requests carry this."""
+    """Find the compiler. Requests carry it, as the helper process's environment never changes."""
     named = os.environ.get("CXX", "").strip()  # as Inductor reads it
     for program, *flags in [shlex.split(named)] if named else [["g++"], ["clang++"], ["c++"]]:
         if found := shutil.which(program):
@@ -87,11 +87,11 @@ class Toolchain:
         return built / "a.out", pickle.loads((built / "signatures").read_bytes())
 
     def line_at(self, library: Path, frames: list[int]) -> int | None:
-        """The innermost line of the Metal text among these offsets into its library."""
+        """Return the innermost line of the Metal text among these offsets into its library."""
         if sys.platform == "darwin":
             command = ["atos", "-i", "-l", "0", "-o", f"{library}.dSYM"]
         else:
-            # A conda environment's has a prefix, which its compiler knows.
+            # In a conda environment addr2line has a prefix, which the compiler knows.
             own = self.run("-print-prog-name=addr2line").strip()
             command = [shutil.which(own) or "llvm-addr2line", "-i", "-e", str(library)]
         if not frames or not shutil.which(command[0]):
@@ -128,7 +128,7 @@ class Toolchain:
         search = ["-nostdinc", f"-I{stubs}", f"-I{headers}"]
         text = self.run("-E", "-xc++", *search, "-include", macros, FILENAME, cwd=folder)
         shutil.rmtree(stubs)
-        # Without the marks of entering and leaving a file, which the next pass would check.
+        # Remove the flags for entering and leaving a file, which the next pass would check.
         return re.sub(r'^(# \d+ ".*").*', r"\1", text, flags=re.MULTILINE)
 
 
@@ -153,7 +153,7 @@ def _own_flags(tools: Toolchain) -> list[str]:
 
 @functools.cache
 def _identity(tools: Toolchain) -> str:
-    """All but the source that a build depends on."""
+    """Return a key for everything that a build depends on, apart from the Metal source."""
     files = sorted(p for p in _HERE.rglob("*") if p.suffix in (".h", ".cpp", ".py"))
     ours = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
     machine, torch = os.uname().machine, importlib.metadata.version("torch")

@@ -1,4 +1,4 @@
-"""Keeps builds on disk, where several notebooks may use them at once."""
+"""This module keeps builds on disk, where several notebooks may use them at once."""
 
 import contextlib
 import hashlib
@@ -25,7 +25,7 @@ def location() -> Path:
 
 
 def entry(root: Path, key: str, make: Callable[[Path], None], *files: str) -> Path:
-    """The folder in which `make` has put those files, now or earlier."""
+    """Return the folder that holds these files, calling `make` to build them if need be."""
     built = root / hashlib.sha256(key.encode()).hexdigest()[:32]
     try:
         _make_private(root)
@@ -57,7 +57,7 @@ def clear(root: Path) -> None:
 
 
 def _make_private(root: Path) -> None:
-    """What is found here is loaded and run, so nobody else may write it."""
+    """Let nobody else write to the cache, since what is found there is loaded and run."""
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     if (status := root.stat()).st_uid != os.geteuid():
         raise Unavailable(
@@ -69,7 +69,7 @@ def _make_private(root: Path) -> None:
 
 
 def _prune(root: Path, room: int, kept: Path | None = None) -> None:
-    """The least recently used go first. A build that another notebook is making stays."""
+    """Delete the least recently used builds, but not one that another notebook is making."""
     found = []
     for folder in root.glob("*/"):
         with contextlib.suppress(FileNotFoundError):  # another notebook is pruning too

@@ -1,4 +1,4 @@
-"""Estimates how long the emulator takes over one of Inductor's kernels, without running it."""
+"""This module estimates how long one of Inductor's Metal kernels takes to emulate."""
 
 import math
 import re
@@ -13,7 +13,7 @@ _ALL_PEERS = re.compile(r"threadgroup_welford_(reduce|combine)\(\w+, [^,]*;")
 
 
 def seconds(kernel: Kernel, elements: int = 1) -> float:
-    """`elements` stands for the size of a launch whose sizes are symbolic."""
+    """Estimate one launch. `elements` stands for the size of one whose sizes are symbolic."""
     body = kernel.text[kernel.text.rfind("kernel void") :]
     threads = math.prod(kernel.launch.grid) if kernel.launch else elements
     group = math.prod(kernel.launch.group or (1,)) if kernel.launch else 1024

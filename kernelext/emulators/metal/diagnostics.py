@@ -1,4 +1,4 @@
-"""Finds the error that matters in a compiler's log, and its line of the Metal text."""
+"""This module finds the error that matters in a compiler's log, and its line of Metal."""
 
 import re
 
@@ -7,7 +7,7 @@ from kernelext.emulators.metal.translate import FILENAME
 from kernelext.support.errors import Unavailable
 
 _PLACE = re.compile(rf"^(?:In file included from |\s+from )?{FILENAME}:(\d+)[:,]", re.MULTILINE)
-# What Metal has and `stdlib/` hasn't.
+# Metal has these names, and the emulator's stdlib/ doesn't.
 _LACKING = re.compile(
     r"'(quad_\w+|(?:un)?pack_\w+_to_\w+|texture(?:\dd|cube|_buffer)\w*|sampler|(?:mad|mul)24"
     r"|(?:add|sub|mad)sat|r?hadd|madhi|reflect|refract|faceforward|assert|os_log\w*"
@@ -24,13 +24,13 @@ _NAMES = {
 
 
 def first_error(log: str, compiler: str) -> Fault | Unavailable:
-    """Later errors mostly follow from the first. One inside a header is put at its caller."""
+    """Return the first error, as the rest mostly follow. One in a header is put at its caller."""
     before, *errors = re.split(r"(?m)^(?=\S.*\berror: )", log)
     error = errors[0] if errors else log
     message = error.partition("\n")[0].partition("error: ")[2] or log.strip()[-300:]
     if "poisoned" in message:
         message = "Metal has no double. Use float."
-    # The error's own line, else g++'s "required from here" before it, else clang's note after it.
+    # Take the error's own line, or g++'s "required from here" before it, or clang's note after it.
     lines = _PLACE.findall(error)[:1] if error.startswith(FILENAME) else []
     lines = lines or _PLACE.findall(before)[-1:] or _PLACE.findall(error)[:1]
     if not lines:
@@ -44,7 +44,7 @@ def first_error(log: str, compiler: str) -> Fault | Unavailable:
 
 
 def load_error(error: OSError) -> Fault | Unavailable:
-    """A function that is only declared links, as the runtime's do, and is missed on loading."""
+    """Explain a failure to load, which is when a declared but undefined function is missed."""
     if mangled := re.search(r"symbol.*\b_+ZN?L?(\d+)(\w+)", str(error)):
         return Fault("invalid", f"`{mangled[2][: int(mangled[1])]}` is declared but not defined.")
     return Unavailable(f"The Metal emulator can't load what it built: {error}")

@@ -1,4 +1,4 @@
-"""What the runtime reports of a launch, and those reports in words."""
+"""This module mirrors the runtime's reports of a launch, and puts them into words."""
 
 import ctypes
 import enum
@@ -40,7 +40,7 @@ class Launch(ctypes.Structure):
 
 
 def describe(event: Event, dimensions: int, locate: Locate, array: str | None) -> str:
-    """`array` is the name of the one that a SUBSCRIPT is about, if that is known."""
+    """Put an event into words. For a SUBSCRIPT, `array` is the array's name if that is known."""
     position = tuple(event.position[:dimensions])
     thread = f"Thread {position[0] if dimensions == 1 else position}"
     verb = "writes" if event.writes else "reads"
@@ -93,7 +93,7 @@ def describe(event: Event, dimensions: int, locate: Locate, array: str | None) -
 
 
 def _subscripts(index: int, shape: Sequence[int]) -> str:
-    """Of an element of a threadgroup variable, as it was declared."""
+    """Turn a flat index into a threadgroup variable's subscripts, such as "[1][2]"."""
     inner = ""
     for extent in filter(None, reversed(shape[1:])):
         index, rest = divmod(index, extent)

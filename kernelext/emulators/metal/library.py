@@ -1,4 +1,4 @@
-"""Loads compiled Metal, and launches its kernels on copies of their buffers."""
+"""This module loads compiled Metal, and launches its kernels on copies of their buffers."""
 
 import _ctypes
 import ctypes
@@ -20,7 +20,7 @@ from kernelext.emulators.metal.translate import Signature
 from kernelext.support.errors import Unavailable, UsageError
 
 MOST_THREADS = 2**31 - 1
-# What undefined memory is filled with: zero first, then a huge number of either sign.
+# Undefined memory is zero in the first run. These bytes make it a huge number of either sign.
 _GARBAGE = (0x7B, 0xFB)
 _FAULT_KINDS = {Kind.TOO_MUCH_MEMORY: "invalid", Kind.STACK: "unsupported"}
 
@@ -50,7 +50,7 @@ class Library:
         self.signatures = {signature.name: signature for signature in found}
 
     def launch(self, name: str, call: Call) -> dict[int, np.ndarray]:
-        """The new bytes of each writable memory, valid until the next launch."""
+        """Run a kernel, and return each writable memory's bytes, valid until the next launch."""
         signature = self.signatures[name]
         describe = self._library[f"emu_describe_{name}"]
         describe.restype = ctypes.POINTER(Parameter)
@@ -119,14 +119,14 @@ def signatures(source: str, tools: Toolchain | None = None) -> list[Signature]:
 def launch(
     source: str, name: str, call: Call, tools: Toolchain | None = None
 ) -> dict[int, np.ndarray]:
-    """For a caller in another process: only those of its memories that have changed."""
+    """Run a kernel for a caller in another process, and return only the memories that changed."""
     given = dict(enumerate(call.memories))
     written = load(source, tools).launch(name, call)
     return {i: new for i, new in written.items() if i in given and _differ(new, given[i])}
 
 
 def _differ(a: np.ndarray, b: np.ndarray, step: int = 2**18) -> bool:
-    """A piece at a time, as most outputs differ in the first."""
+    """Compare two arrays a piece at a time, since most outputs differ in the first piece."""
     return any((a[at : at + step] != b[at : at + step]).any() for at in range(0, len(a), step))
 
 
@@ -157,7 +157,7 @@ def _place(slot: int, binding: Binding, call: Call) -> np.ndarray:
 
 
 def _same(a: np.ndarray, b: np.ndarray, buffer: Buffer, used_atomics: bool) -> bool:
-    """Atomic additions round differently in another order, and that is no fault."""
+    """Compare two runs' bytes, allowing for atomic additions that round in another order."""
     if np.array_equal(a, b):
         return True
     if not used_atomics or "float" not in buffer.dtype:

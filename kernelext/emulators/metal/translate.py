@@ -1,4 +1,4 @@
-"""Turns preprocessed Metal into C++, line for line, and reads each kernel's signature."""
+"""This module turns preprocessed Metal into C++, line for line, and reads kernels' signatures."""
 
 import difflib
 import re
@@ -47,13 +47,13 @@ class Signature:
 
     @property
     def buffers(self) -> list[Parameter | None]:
-        """In the order that a call gives them, with None for an index that is skipped."""
+        """Return the buffers in the order that a call gives them, with None for a skipped index."""
         found = {p.source: p for p in self.parameters if isinstance(p.source, int)}
         return [found.get(index) for index in range(max(found, default=-1) + 1)]
 
 
 def signatures(text: str) -> list[Signature]:
-    """Of each `kernel void name`, and each instance of a template that has a `host_name`."""
+    """Find each `kernel void name`, and each instance of a template that has a `host_name`."""
     plain = re.sub(_VERBATIM, _blank, text, flags=re.MULTILINE)
     found, definitions = [], {}
     for match in _KERNEL.finditer(plain):
@@ -76,7 +76,7 @@ def signatures(text: str) -> list[Signature]:
 
 
 def signatures_as_written(source: str) -> list[Signature]:
-    """With no preprocessor, so without those that a macro defines."""
+    """Find the kernels without a preprocessor, so missing any that a macro defines."""
     pattern = r"""("(?:\\.|[^"\\\n])*")|//.*|/\*[\s\S]*?\*/|^[ \t]*#(?:.*\\\n)*.*"""
     text = re.sub(pattern, lambda match: match[1] or _blank(match), source, flags=re.MULTILINE)
     return signatures(f'# 1 "{FILENAME}"\n{text}')
@@ -112,14 +112,14 @@ def to_cpp(text: str, kernels: list[Signature]) -> str:
             text,
             flags=re.MULTILINE,
         )
-    # After a missing brace, the compiler would blame an entry.
+    # If a brace is missing, add no entry points, or the compiler would blame them.
     plain = re.sub(_VERBATIM, "", text, flags=re.MULTILINE)
     entries = map(_entry, kernels) if plain.count("{") == plain.count("}") else ()
     return "\n".join([text.rstrip(), *entries, ""])
 
 
 def array_at(cpp: str, line: int, column: int) -> str | None:
-    """Of a subscript, which clang places at the array's name and g++ at the closing bracket."""
+    """Name a subscript's array. Clang gives the name's column, and g++ the closing bracket's."""
     rows = (
         row
         for start, rows in re.findall(rf'(?m)^# (\d+) "{FILENAME}"\n((?:(?!# ).*\n)*)', cpp)
@@ -142,7 +142,7 @@ def _blank(match: re.Match[str]) -> str:
 
 
 def _literal(match: re.Match[str]) -> str:
-    """Metal reads `0.1` as a float."""
+    """Rewrite a float literal for C++, since Metal reads `0.1` as a float and not a double."""
     kind = {"h": "half", "bf": "bfloat"}.get((match["suffix"] or "").lower())
     return f"{kind}({match['digits']}f)" if kind else f"{match['digits']}f"
 
@@ -219,7 +219,7 @@ def _parameters(text: str) -> tuple[Parameter, ...]:
 
 
 def _split(text: str) -> list[str]:
-    """At the commas outside any brackets."""
+    """Split text at the commas that are outside any brackets."""
     parts, depth, angles = [""], 0, 0
     for character in text:
         depth += (character in "([") - (character in ")]")
@@ -232,7 +232,7 @@ def _split(text: str) -> list[str]:
 
 
 def _closing(text: str, opening: int) -> int:
-    """With no such bracket, the end: the compiler will say what is wrong."""
+    """Find the matching bracket, or else the end, leaving the compiler to report the error."""
     depth = 0
     for match in re.compile(r"[()]" if text[opening] == "(" else "[{}]").finditer(text, opening):
         depth += 1 if match[0] in "({" else -1
@@ -242,7 +242,7 @@ def _closing(text: str, opening: int) -> int:
 
 
 def _line(text: str, offset: int) -> int:
-    """For a place in a header, the line that includes it."""
+    """Return the Metal line at this offset or, inside a header, the line that includes it."""
     *_, marker = re.compile(rf'^# (\d+) "{FILENAME}"', re.MULTILINE).finditer(text, 0, offset)
     header = text.find("\n# ", marker.end(), offset)
     end = offset if header < 0 else header + 1

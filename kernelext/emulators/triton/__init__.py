@@ -1,1 +1,1 @@
-"""Triton kernels on CPU tensors, by Triton's own interpreter with what it lacks filled in."""
+"""These modules run Triton kernels on the CPU, by filling the gaps in Triton's own interpreter."""

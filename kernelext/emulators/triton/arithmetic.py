@@ -1,4 +1,4 @@
-"""Triton's interpreted operations, corrected where NumPy and a GPU differ."""
+"""This module corrects Triton's interpreted operations where NumPy and a GPU differ."""
 
 import types
 from collections.abc import Callable
@@ -28,7 +28,7 @@ def handle(result: np.ndarray, dtype: Any) -> Any:
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Towards zero. Indices, which are nearly all that is divided, take the fast way."""
+    """Divide, rounding towards zero. Indices, the usual operands, take a faster path."""
     if a.min() >= 0 and b.flat[0] > 0 and not any(b.strides):
         return a // b
     return (a - np.fmod(a, b)) // b

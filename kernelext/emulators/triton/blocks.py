@@ -1,10 +1,10 @@
-"""Block sizes for interpretation, where an operation on a small block costs as much as on a big."""
+"""This module enlarges block sizes, as interpreting a small block costs as much as a large one."""
 
 import math
 import re
 
 ELEMENTS = 1 << 18  # in one block; with more, it gets no faster
-# Innermost first. The texts of these grids' kernels hold for any power of two.
+# The axes go innermost first. A kernel with one of these grids is right for any power of two.
 AXES = ("r1_", "r0_", "x", "y", "z")
 _GRIDS = re.compile(r"'grid_type': '(Grid[123]D|Grid2DWithYZOverflow|SplitScanGrid)'")
 _TIED_TO_ITS_SIZES = re.compile(r"tl\.(dot|make_block_ptr|make_tensor_descriptor)\(")
@@ -15,13 +15,13 @@ def can_grow(text: str) -> bool:
 
 
 def fixed(text: str) -> dict[str, int]:
-    """The sizes that the text sets itself."""
+    """Return the block sizes that the kernel's text sets itself."""
     found = re.findall(r"^ +(\w*BLOCK): tl.constexpr = (\d+)$", text, re.MULTILINE)
     return {name: int(size) for name, size in found}
 
 
 def enlarged(text: str, blocks: dict[str, int], lengths: dict[str, int]) -> dict[str, int]:
-    """`blocks` are the card's, such as XBLOCK, and `lengths` those of the axes, such as xnumel.
+    """Grow the GPU's `blocks`, such as XBLOCK, to suit the axes' `lengths`, such as xnumel.
 
     An axis that the card takes in several steps still takes two, so that what one program or
     iteration leaves to the next is checked.

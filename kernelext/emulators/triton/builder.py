@@ -1,4 +1,4 @@
-"""Triton's interpreted loads, stores and atomics, each checked before it touches memory."""
+"""This module checks each interpreted load, store and atomic before it touches memory."""
 
 import dataclasses
 from typing import Any
@@ -16,13 +16,13 @@ _MOST_POLLS = 5000
 
 
 def _lanes(mask: Any) -> Any:
-    """An index that picks the active lanes. Block pointers give their mask as a bare array."""
+    """Return an index that picks the active lanes. A block pointer's mask is a bare array."""
     active = mask if isinstance(mask, np.ndarray) else mask.data
     return ... if active.all() else active
 
 
 class Builder(Arithmetic):
-    """The arguments that differ between Triton's releases are hints for caches, and are ignored."""
+    """The Builder ignores cache hints, the only arguments that differ between Triton releases."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -93,7 +93,7 @@ class Builder(Arithmetic):
         return TensorHandle(old, dtype)
 
     def _add_in_turn(self, addresses: np.ndarray, operand: Any) -> np.ndarray:
-        """Each address's first lane, then each one's second, as every sum is rounded."""
+        """Add each address's first lane, then its second and so on, since every sum is rounded."""
         old, order = np.empty_like(operand.data), np.argsort(addresses, kind="stable")
         _, places, counts = np.unique(addresses[order], return_index=True, return_counts=True)
         while places.size:

@@ -1,4 +1,4 @@
-"""Estimates how long a Triton kernel takes to interpret, from its text alone."""
+"""This module estimates how long a Triton kernel takes to interpret, from its text alone."""
 
 import ast
 import math
@@ -7,10 +7,10 @@ import re
 from kernelext.emulators.triton import blocks
 from kernelext.model import Kernel
 
-# Seconds, fitted to measurements on one x86 core: a launch, an addition, and each of its elements.
+# The seconds for a launch, an addition and each of its elements were fitted on one x86 core.
 _LAUNCH, _OPERATION, _ELEMENT = 5e-3, 3e-5, 4e-10
 
-# By a call's name: how many additions it's worth in Python, and in passes over its elements.
+# Each call costs this many additions' time in Python, and this many passes over its elements.
 _CALLS = {
     r"load|store": (3, 12),
     r"atomic_\w+": (5, 60),
@@ -25,7 +25,7 @@ _CALLS = {
     r"where|maximum|minimum|fma": (3, 4),
     r"broadcast_to|full|float|constexpr|program_id": (1, 0),
 }
-# These take the Python once for each halving of the block.
+# These calls spend their time in Python once for each halving of the block.
 _TREES = {
     r"sum|any|prod|reduce|xor_sum": (2, 3),
     r"f?(max|min)2?(_strict)?|online_softmax_reduce\w*": (5, 12),
@@ -36,7 +36,7 @@ _SORT = (70, 100)  # for each step of the network
 
 
 def seconds(kernel: Kernel, elements: int | None = None) -> float:
-    """For one launch. `elements`, of the largest tensor, stands in for sizes that aren't known."""
+    """Estimate one launch. `elements`, the largest tensor's size, stands for unknown sizes."""
     functions = [node for node in ast.parse(kernel.text).body if isinstance(node, ast.FunctionDef)]
     programs = math.prod(kernel.launch.grid) if kernel.launch else None
     if not blocks.can_grow(kernel.text):
@@ -55,7 +55,7 @@ def seconds(kernel: Kernel, elements: int | None = None) -> float:
 
 
 def _lengths(text: str, elements: int | None) -> dict[str, int]:
-    """Of each axis. The text sets those that are static, and has the others rounded up."""
+    """Return each axis's length. The text sets static ones, and has rounded hints for others."""
     hints = re.search(r"size_hints=(\{.*?\})", text)
     lengths = ast.literal_eval(hints[1]) if hints else {}
     static = {a: int(n) for a, n in re.findall(r"^    (\w+)numel = (\d+)$", text, re.MULTILINE)}
@@ -70,7 +70,7 @@ def _lengths(text: str, elements: int | None) -> dict[str, int]:
 def _as_launched(
     kernel: Kernel, functions: list[ast.FunctionDef], programs: int | None, elements: int | None
 ) -> float:
-    """A kernel of unknown form: all of its text, for as many blocks as it must touch."""
+    """Estimate a kernel of unknown form: all of its text, for each block that it must touch."""
     named = re.findall(r"\b(\w*BLOCK\w*)(?:': | ?: tl.constexpr = )(\d+)", kernel.text)
     sides = sorted({name: int(size) for name, size in reversed(named)}.values())
     block = math.prod(sides[-2:]) if sides else 1024
@@ -84,7 +84,7 @@ def _as_launched(
 
 
 class _Program:
-    """Follows which axes each variable spans, as a value that spans few costs little."""
+    """A _Program follows which axes each variable spans, as a value over few axes costs little."""
 
     def __init__(self, sizes: dict[str, int], turns: int) -> None:
         self._sizes, self._turns = sizes, turns
@@ -118,7 +118,7 @@ class _Program:
 
 
 def _operation(node: ast.AST, elements: int, side: int) -> float:
-    """`side` is the block's length along the axis of a reduction."""
+    """Estimate one operation. `side` is the block's length along the axis of a reduction."""
     if not isinstance(node, ast.Call | ast.BinOp | ast.Compare | ast.Subscript):
         return 0
     halvings = math.log2(side)

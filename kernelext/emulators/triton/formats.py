@@ -1,4 +1,4 @@
-"""Converts between number formats as a GPU does. Those that NumPy lacks are held as their bits."""
+"""This module converts number formats as a GPU does. Those that NumPy lacks are held as bits."""
 
 from typing import Any
 
@@ -16,14 +16,14 @@ _HELD_AS = {"int1": "bool", "bf16": "uint16", "fp16": "f2", "fp32": "f4", "fp64"
 
 
 def held_as(dtype: Any) -> np.dtype:
-    """The NumPy type that holds a scalar of this Triton type."""
+    """Return the NumPy type that holds a scalar of this Triton type."""
     if dtype.is_ptr():
         return np.dtype(np.uint64)
     return np.dtype("uint8" if dtype.name in _FP8 else _HELD_AS.get(dtype.name, dtype.name))
 
 
 def decode(data: np.ndarray, dtype: Any) -> np.ndarray:
-    """Values that NumPy can compute with."""
+    """Convert stored data to values that NumPy can compute with."""
     if dtype.name == "bf16":
         return (data.astype(np.uint32) << 16).view(np.float32)
     if dtype.name in _FP8:
@@ -32,7 +32,7 @@ def decode(data: np.ndarray, dtype: Any) -> np.ndarray:
 
 
 def encode(values: np.ndarray, dtype: Any) -> np.ndarray:
-    """Floats round to nearest even."""
+    """Convert values to a Triton type's storage, rounding floats to the nearest even."""
     if dtype.name == "bf16":
         bits = values.astype(np.float32, copy=False).view(np.uint32)
         rounded = (bits + (((bits >> 16) & 1) + 0x7FFF)) >> 16

@@ -1,4 +1,4 @@
-"""In the helper: launches one of Inductor's Triton kernels on CPU tensors."""
+"""This module launches one of Inductor's Triton kernels on CPU tensors, in the helper process."""
 
 import contextlib
 import itertools
@@ -20,7 +20,7 @@ _TESTED = "3.6 to 3.9"  # the releases of Triton that come with the tested relea
 
 
 class Interpreted:
-    """Stands for the kernel in Inductor's wrapper. Make and run it under `pretend.to_have`."""
+    """This replaces a kernel in Inductor's wrapper. Use it under `absent_device.to_have`."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -40,7 +40,7 @@ class Interpreted:
         except Exception as error:
             if _line(error) is None and not isinstance(error, NotImplementedError):
                 raise
-            # Triton's front end says in the same way that it would not compile a line.
+            # Triton also raises in this way when it would refuse to compile a line.
             what = error if isinstance(error, NotImplementedError) else f"this: {first_line(error)}"
             message = f"Triton's interpreter can't run {what}"
             raise Fault("unsupported", message, _line(error), self.name) from error
@@ -64,7 +64,7 @@ class Interpreted:
                 kernel(**arguments)
 
     def _bind(self, args: tuple[Any, ...]) -> tuple[dict[str, Any], tuple[int, int, int]]:
-        """Each parameter's value, and the grid, as Inductor's launcher works them out."""
+        """Return each parameter's value and the grid, as Inductor's launcher works them out."""
         tuner, config = self._tuner, self._tuner.configs[0]
         settings = {"num_warps": config.num_warps, "num_stages": config.num_stages, **config.kwargs}
         constants = settings | tuner.triton_meta["constants"] | config.kwargs
@@ -107,7 +107,7 @@ def _private_names() -> Iterator[None]:
 
 
 def _line(error: Exception) -> int | None:
-    """The last line of the kernel's own text that ran."""
+    """Return the last line of the kernel's own text that ran."""
     frames = traceback.walk_tb(error.__traceback__)
     lines = [line for frame, line in frames if frame.f_code.co_filename == FILENAME]
     return lines[-1] if lines else None

@@ -1,4 +1,4 @@
-"""Makes `triton.language` compute instead of compile, for the length of one launch."""
+"""This module makes `triton.language` compute instead of compile, for the length of a launch."""
 
 import contextlib
 import functools
@@ -22,14 +22,14 @@ def _plain(value: Any) -> Any:
 
 
 def _tensor(data: np.ndarray, dtype: Any) -> Any:
-    """The interpreter holds a scalar as an array of one."""
+    """Wrap an array as a Triton tensor. The interpreter holds a scalar as an array of one."""
     handle = interpreter.TensorHandle(np.atleast_1d(data), dtype)
     return tl.tensor(handle, tl.block_type(dtype, list(data.shape)) if data.ndim else dtype)
 
 
 class _Semantic(TritonSemantic):
     def broadcast_impl_value(self, lhs: Any, rhs: Any) -> tuple[Any, Any]:
-        """Triton builds new types even for blocks of one shape, which is a third of its time."""
+        """Skip equal shapes, for which Triton spends a third of its time building new types."""
         if (
             lhs.type.is_block() == rhs.type.is_block()
             and lhs.handle.data.shape == rhs.handle.data.shape
@@ -39,7 +39,7 @@ class _Semantic(TritonSemantic):
 
 
 class Language:
-    """What the constructs of a kernel do. `rewrite` sends each of them here."""
+    """A Language carries out a kernel's constructs, which `rewrite` turns into calls to it."""
 
     def __init__(self) -> None:
         self.builder = Builder()
@@ -96,7 +96,7 @@ class Language:
         return self._connect(operands, True, tl.tensor.logical_or)
 
     def _connect(self, operands: Any, decisive: bool, connective: Any) -> Any:
-        """Only a constant cuts it short."""
+        """Evaluate `and` or `or`. As in Triton, only a constant operand cuts it short."""
         tensors = []
         for operand in operands:
             if isinstance(value := operand(), tl.tensor):
@@ -162,7 +162,7 @@ class Language:
         return _tensor(data if any(t.type.is_block() for t in tensors) else data.reshape(()), dtype)
 
     def _along(self, tree: Any, given: Any, axis: int | None, function: Any, finish: Any) -> Any:
-        """Run a tree with `axis` in front, or on flat blocks, and `finish` each of its results."""
+        """Run a reduction or scan with `axis` first, or on flat blocks; `finish` each result."""
         tensors = [given] if isinstance(given, tl.tensor) else list(given)
         dtypes, call = [tensor.dtype for tensor in tensors], self.callee(function)
 

@@ -1,4 +1,4 @@
-"""The GPU's maths library, which Triton's interpreter lacks, on NumPy arrays."""
+"""This module implements the GPU's maths library in NumPy, since Triton's interpreter lacks it."""
 
 import functools
 from collections.abc import Callable
@@ -64,7 +64,7 @@ _FUNCTIONS: dict[str, Function] = {
 
 @functools.cache
 def find(name: str) -> Function:
-    """`fast_tanhf` and the like are as exact here as the plain ones."""
+    """Return a function by name. `fast_tanhf` and the like are as exact as the plain ones."""
     plain = name.removeprefix("fast_")
     for candidate in (plain, plain.removesuffix("f")):
         if candidate in _FUNCTIONS:

@@ -1,4 +1,4 @@
-"""The memory that a launch can reach: its tensor arguments, behind made-up addresses."""
+"""This module gives a launch's tensors made-up addresses, and checks each access to them."""
 
 import ctypes
 from collections.abc import Iterator
@@ -26,9 +26,9 @@ class Memory:
         self._buffers: dict[int, _Buffer] = {}
 
     def add(self, name: str, tensor: Any) -> int:
-        """The address that the kernel gets for this argument."""
+        """Register a tensor argument, and return the address that the kernel gets for it."""
         storage = tensor.untyped_storage()
-        # Not tensor.numpy(), after which the storage could never be resized.
+        # After tensor.numpy(), the storage could never be resized, so use ctypes.
         view = (ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr())
         start = tensor.storage_offset() * tensor.element_size()
         number = len(self._buffers) + 1
@@ -37,13 +37,13 @@ class Memory:
         return base + start
 
     def is_real(self, addresses: np.ndarray) -> bool:
-        """Whether any is an address of this process, as `data_ptr()` gives."""
+        """Say whether any of these is a real address of this process, as `data_ptr()` gives."""
         return bool(((addresses > 0) & (addresses < 1 << _BITS)).any())
 
     def locate(
         self, addresses: np.ndarray, dtype: np.dtype, verb: str
     ) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
-        """For each argument reached: which of the addresses, its elements, and their indices."""
+        """Yield, for each argument reached, which addresses do, its elements and their indices."""
         if not addresses.size:
             return
         low, high = int(addresses.min()), int(addresses.max())
@@ -82,7 +82,7 @@ class Memory:
             elements[indices] = values[which]
 
     def real(self, addresses: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """The checked addresses in this process, for an atomic."""
+        """Check made-up addresses and return the real ones, which Triton's atomics need."""
         real = np.empty(addresses.shape, np.uint64)
         for which, elements, indices in self.locate(addresses, dtype, "atomically updates"):
             real[which] = indices * dtype.itemsize + elements.ctypes.data

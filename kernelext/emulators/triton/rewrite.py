@@ -1,4 +1,4 @@
-"""Turns a `@triton.jit` function into Python that means what Triton's compiler takes it to mean.
+"""This module rewrites a `@triton.jit` function as Python that means what it means to Triton.
 
 Triton's own rewriter leaves `and`, `or` and `not` to Python, which is wrong for blocks, and writes
 into the function's module.
@@ -52,7 +52,7 @@ def _code(source: str, filename: str, first_line: int) -> Any:
 
 
 def rewritten(jit: Any, rules: Any) -> Callable[..., Any]:
-    """`rules` has a function for each construct whose meaning differs."""
+    """Return the function with each construct whose meaning differs made a call to `rules`."""
     scope = {**jit.get_capture_scope(), _RULES: rules}
     exec(_code("".join(jit.raw_src), jit.fn.__code__.co_filename, jit.starting_line_number), scope)
     return scope[jit.fn.__name__]

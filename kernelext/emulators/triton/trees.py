@@ -1,4 +1,4 @@
-"""Reductions and scans that combine whole blocks at once, where Triton's go element by element."""
+"""These reductions and scans combine whole blocks at once, where Triton's go element by element."""
 
 from collections.abc import Callable
 
@@ -13,18 +13,18 @@ def _neighbours(arrays: Arrays, combine: Combine) -> Arrays:
 
 
 def reduce(arrays: Arrays, combine: Combine) -> Arrays:
-    """Along the first axis, whose length is a power of two, and which is kept."""
+    """Reduce along the first axis, whose length is a power of two, and keep that axis."""
     while len(arrays[0]) > 1:
         arrays = _neighbours(arrays, combine)
     return arrays
 
 
 def scan(arrays: Arrays, combine: Combine) -> Arrays:
-    """Inclusive, along the first axis."""
+    """Return the inclusive scan along the first axis."""
     if len(arrays[0]) == 1:
         return arrays
     odds = scan(_neighbours(arrays, combine), combine)
-    # Rolled, not sliced, as a block's sides are powers of two. The first result is thrown away.
+    # Roll instead of slicing, as a block's sides must be powers of two. The first result is unused.
     evens = combine([np.roll(odd, 1, 0) for odd in odds], [array[0::2] for array in arrays])
     results = [np.empty_like(array) for array in arrays]
     for result, array, even, odd in zip(results, arrays, evens, odds, strict=True):

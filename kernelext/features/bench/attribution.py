@@ -1,4 +1,4 @@
-"""Joins the launches that a profiler saw to a trace's kernels."""
+"""This module matches the launches that a profiler saw with a trace's kernels."""
 
 import collections
 import statistics
@@ -15,7 +15,7 @@ Span = tuple[str, float, float]  # a name, its start and its end
 def join(
     trace: Trace, order: dict[str, list[int]], runs: list[ProfiledRun], device: str
 ) -> Profile:
-    """Each figure is the median over the runs. It also sets `trace.times`."""
+    """Return a Profile of each kernel's median time over the runs, and set `trace.times`."""
     assigned = [assign(run.launches, order) for run in runs]
     timed = [
         KernelTime(
@@ -37,7 +37,7 @@ def join(
 def assign(
     launches: Iterable[tuple[str, float]], order: dict[str, list[int]]
 ) -> dict[int, list[float]]:
-    """Kernels that share a name are told apart by their turn, if the counts agree."""
+    """Return each kernel's launch times. Those of one name go by order, if the counts agree."""
     by_name = collections.defaultdict(list)
     for name, seconds in launches:
         by_name[name].append(seconds)
@@ -51,7 +51,7 @@ def assign(
 
 
 def shared(spans: list[Span]) -> list[tuple[str, float]]:
-    """Each span's length, where time that several overlap in is split evenly among them."""
+    """Return each span's length, splitting time evenly among the spans that overlap in it."""
     edges = sorted((time, at) for at, span in enumerate(spans) for time in span[1:])
     lengths = [0.0] * len(spans)
     running: set[int] = set()

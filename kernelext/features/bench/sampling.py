@@ -1,4 +1,4 @@
-"""Decides how often to run a cell, runs it, and says how far the figures can be trusted."""
+"""This module decides how often to run a cell, and says how far the times can be trusted."""
 
 import contextlib
 import math
@@ -18,7 +18,7 @@ from kernelext.support.errors import Unavailable
 from kernelext.support.timer import Sample, Timer
 
 WARM_SECONDS, SAMPLE_SECONDS, PROFILE_SECONDS = 0.1, 0.5, 0.2
-LONG_SECONDS = 10.0  # no more is spent on reaching the fewest runs
+LONG_SECONDS = 10.0  # the most that is spent on reaching FEWEST_RUNS
 FEWEST_RUNS, MOST_PROFILED = 5, 9
 STREAM_BYTES = 2**28  # more than a cache holds
 NOISY = 0.1  # the interquartile range over the median, as in torch.utils.benchmark
@@ -105,7 +105,7 @@ def doubts(rows: Sequence[BenchRow], swept: str | None) -> Iterator[Finding]:
 
 
 def matrix_size(on_cpu: bool, itemsize: int) -> int:
-    """Of the product that finds a device's peak. Many CPUs only emulate 16-bit arithmetic."""
+    """Return the size of the product that measures peak FLOP/s. CPUs may emulate 16-bit floats."""
     return (1024 if itemsize >= 4 else 512) if on_cpu else 4096
 
 
@@ -126,7 +126,7 @@ def fastest(launch: Callable[[], Any], wait: Callable[[Any], object]) -> float:
 
 @contextlib.contextmanager
 def _repeating() -> Iterator[None]:
-    """What the cell prints, it has printed in its first run."""
+    """Silence the cell, which printed in its first run, and explain an error in a later one."""
     try:
         with Path(os.devnull).open("w", encoding="utf-8") as sink, contextlib.redirect_stdout(sink):
             yield

@@ -1,4 +1,4 @@
-"""Gives one Python variable each of several values in turn."""
+"""A Sweep gives one Python variable each of several values in turn."""
 
 import ast
 import contextlib
@@ -11,7 +11,7 @@ from kernelext.cell.reach import Reach
 from kernelext.support.errors import UsageError, unknown
 
 _FORM = "--sweep takes a variable and its values, such as n=256,512,1024"
-_PLAIN = (bool, int, float, str)  # a result keeps them, and must keep no array
+_PLAIN = (bool, int, float, str)  # a result keeps the values, and must not keep an array
 
 
 @dataclass(frozen=True)

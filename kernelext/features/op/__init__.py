@@ -1,4 +1,4 @@
-"""An operator's page, read from the installed framework."""
+"""`%op` builds an operator's page from the installed framework."""
 
 import ast
 import importlib
@@ -15,12 +15,12 @@ from kernelext.features.op import catalogue, names
 from kernelext.model.op import Index, Op
 from kernelext.support.errors import UsageError
 
-# A call may start as a name does, without an import.
+# A call such as `%op lax.cumsum(x)` may use these names without importing them.
 _UNDERSTOOD = {"aten": ("torch", "ops.aten"), "lax": ("jax", "lax")}
 
 
 def op(what: Any = None, /, *args: Any, text: bool = False) -> Any:
-    """`%op` for a name, an operator itself, or the call `what(*args)`. With nothing, the index."""
+    """Return the page for a name, an operator or the call `what(*args)`, or else the index."""
     result: Op | Index | None
     if args:
         result = of_call(from_call(what, args))
@@ -35,13 +35,13 @@ def op(what: Any = None, /, *args: Any, text: bool = False) -> Any:
 
 
 def notebook() -> Mapping[str, Any]:
-    """The user's variables, among which there may be primitives."""
+    """Return the user's variables, among which there may be JAX primitives."""
     shell = get_ipython()
     return dict(shell.user_ns if shell else vars(sys.modules["__main__"]))
 
 
 def of_call(program: Program) -> Op:
-    """The page of the operator that an expression calls, with that call as its sample."""
+    """Return the page of the operator that an expression calls, with that call as its sample."""
     __tracebackhide__ = True
     statement = program.body[0]
     if len(program.body) > 1 or not isinstance(statement, ast.Expr):
@@ -67,7 +67,7 @@ def of_call(program: Program) -> Op:
 
 
 def _of_function(function: Any) -> Op:
-    """`lax.cumsum` stands for the primitive of its name. Any other function is called."""
+    """Return the page of the operator that `lax.cumsum` or the like names. Call any other."""
     package = (getattr(function, "__module__", None) or "").partition(".")[0]
     if package in framework.TITLES and hasattr(function, "__name__"):
         is_numpy = "numpy" in function.__module__

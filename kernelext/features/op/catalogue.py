@@ -1,4 +1,4 @@
-"""All names that `%op` takes: for the index, for completion, and to suggest near ones."""
+"""This module lists the names that `%op` takes, for the index, completion and suggestions."""
 
 import difflib
 import re
@@ -12,7 +12,7 @@ from kernelext.support.errors import UsageError
 
 
 def entries(namespace: Mapping[str, Any]) -> tuple[Entry, ...]:
-    """A framework that is imported is asked. One that isn't is only read."""
+    """List all operators. An imported framework is asked, and another's files are only read."""
     primitives = dict.fromkeys(installed.primitives(), "")
     if sys.modules.get("jax"):
         from kernelext.features.op.jax import registry as jax_registry

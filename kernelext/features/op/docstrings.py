@@ -1,4 +1,4 @@
-"""Operators have no docstrings of their own, so a page borrows a function's."""
+"""Operators have no docstrings of their own, so this module borrows a function's for a page."""
 
 import inspect
 import re
@@ -11,7 +11,7 @@ _LONGEST_ALIAS = 400  # characters: a docstring longer than this says enough its
 
 
 def first(functions: Iterable[tuple[str, Any]]) -> tuple[str, str]:
-    """The name and docstring of the first that has one or, for an alias, of what it stands for."""
+    """Return the name and docstring of the first documented function, following any alias."""
     for name, function in functions:
         if callable(function) and (doc := inspect.getdoc(function)):
             alias = _ALIAS.search(doc) if len(doc) < _LONGEST_ALIAS else None

@@ -1,4 +1,4 @@
-"""Operators' names, read from the frameworks' files so that listing them imports nothing."""
+"""This module reads operators' names from the frameworks' files, so that it imports nothing."""
 
 import functools
 import importlib.util
@@ -19,7 +19,7 @@ def folder(package: str) -> Path:
 
 
 def primitives() -> set[str]:
-    """An exported one goes by its variable's name, less the `_p`."""
+    """Return the names of JAX's primitives. An exported `name_p` is listed as `name`."""
     if not is_installed("jax"):
         return set()
     exported = _found(r"\b(\w+)_p as \1_p\b", *_EXPORTS)
@@ -42,14 +42,14 @@ def native_folder() -> Path:
 
 @functools.cache
 def native_functions() -> dict[str, str]:
-    """Each entry of native_functions.yaml, unparsed, by a name such as "add.Tensor"."""
+    """Return each entry of native_functions.yaml, unparsed, by a name such as "add.Tensor"."""
     text = (native_folder() / "native_functions.yaml").read_text("utf-8")
     entries = text.split("\n- func: ")[1:]
     return {entry.partition("(")[0]: f"- func: {entry}" for entry in entries}
 
 
 def aten() -> dict[str, str]:
-    """The first schema of each ATen operator, by a name such as "add"."""
+    """Return the first schema of each ATen operator, by a name such as "add"."""
     schemas: dict[str, str] = {}
     for name, entry in native_functions().items() if is_installed("torch") else ():
         schemas.setdefault(name.partition(".")[0], entry.partition("\n")[0].partition(": ")[2])

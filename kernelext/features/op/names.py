@@ -1,4 +1,4 @@
-"""Decides which operator a name means, importing only the framework that has it."""
+"""This module decides which operator a name means, importing only the framework that has it."""
 
 import inspect
 import re
@@ -18,7 +18,10 @@ _JAX_MODULES = {"jax", "lax", "jnp"}
 
 
 def page(name: str, namespace: Mapping[str, Any], run_users_code: bool = True) -> Op:
-    """A widget's thread must not `run_users_code`, as a sample call of their primitive would."""
+    """Return a name's page. A widget's thread must turn off `run_users_code`.
+
+    The sample call of a primitive that the user defined would run their code.
+    """
     if not NAME.fullmatch(name):
         raise UsageError(f"Expected an operator's name, such as dot_general, not {name!r}.")
     parts = re.split(r"\.|::", name)
@@ -52,7 +55,7 @@ def _needs_arguments(name: str) -> UsageError:
 
 
 def of_object(value: Any, namespace: Mapping[str, Any], run_users_code: bool = True) -> Op | None:
-    """The page of a primitive or operator itself. None for any other value."""
+    """Return the page of a primitive or an operator itself, or None for any other value."""
     if value is not None and sys.modules.get("jax"):
         from kernelext.features.op.jax import registry as jax_registry
 
@@ -70,7 +73,7 @@ def of_object(value: Any, namespace: Mapping[str, Any], run_users_code: bool = T
 
 
 def _bare(name: str, namespace: Mapping[str, Any], run_users_code: bool) -> Op | None:
-    """A framework that is imported comes before one that isn't, and JAX before PyTorch."""
+    """Look up an undotted name, preferring an imported framework, and then JAX to PyTorch."""
     in_aten = name in installed.aten()
     if in_aten and sys.modules.get("torch") and not sys.modules.get("jax"):
         found = _operator(f"aten.{name}")
@@ -103,7 +106,7 @@ def _operator(name: str) -> Op | None:
 
 
 def _variable(parts: list[str], namespace: Mapping[str, Any]) -> Any:
-    """Looked up without running a property."""
+    """Return the value of a dotted name, without running any property."""
     value = namespace.get(parts[0])
     for part in parts[1:]:
         value = inspect.getattr_static(value, part, None)

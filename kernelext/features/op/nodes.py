@@ -1,4 +1,4 @@
-"""Which page a node of a trace opens."""
+"""This module finds the operator's page that a node of a trace opens."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from kernelext.model import Trace
 from kernelext.model.op import Op
 from kernelext.support.errors import Unavailable
 
-# Python's operators and Tensor's casts, as Dynamo's graph names them.
+# These are ATen's names for Python's operators and Tensor's casts in Dynamo's graph.
 _SPELLINGS = {
     "truediv": "div",
     "floordiv": "floor_divide",
@@ -27,7 +27,7 @@ _SPELLINGS = {
 def page(
     trace: Trace, op: str, stage: str, origins: Sequence[int], namespace: Mapping[str, Any]
 ) -> Op:
-    """It runs none of the user's code, so a widget's thread may call it."""
+    """Return a node's page. This runs none of the user's code, so a widget's thread may call it."""
     if trace.framework == "jax":
         return names.page(f"jax::{_primitive(trace, op, stage, origins)}", namespace, False)
     if not is_installed("torch"):  # as where a saved trace is read
@@ -43,7 +43,7 @@ def page(
 
 
 def _primitive(trace: Trace, op: str, stage: str, origins: Sequence[int]) -> str:
-    """An HLO instruction stands for the equation that it was lowered from."""
+    """Return a node's primitive. An HLO instruction has that of the equation that it came from."""
     if stage in ("jaxpr", "discharged"):
         return op
     graph = next(iter(trace.stages.values()))

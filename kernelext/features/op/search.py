@@ -1,4 +1,4 @@
-"""The order in which candidate arguments are tried."""
+"""This module orders the candidate arguments that are tried for an operator's sample call."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,9 @@ T = TypeVar("T")
 def likeliest_first(
     families: Sequence[Sequence[Sequence[T]]], most_changes: int = 3
 ) -> Iterator[list[T]]:
-    """A family holds each argument's candidates, the likeliest first.
+    """Yield argument lists. Each family lists every argument's candidates, the likeliest first.
 
-    This gives each family's first choices, then every way to change one argument, then two.
+    Each family's first choices come first, then every way to change one argument, then two.
     """
     for count, choices in itertools.product(range(most_changes + 1), families):
         for places in itertools.combinations(range(len(choices)), count):

@@ -1,4 +1,4 @@
-"""Finds the functions behind a registered rule, and their source."""
+"""This module finds the functions behind a registered rule, and their source."""
 
 import contextlib
 import functools
@@ -27,14 +27,14 @@ def rule(name: str, registered: Any, missing: str, note: str = "", wanted: Filte
 
 
 def source(registered: Any, wanted: Filter = None) -> str:
-    """The operator's own functions come first, and the general ones that wrap them last."""
+    """Return a rule's source: the operator's own functions, then the general ones around them."""
     codes = dict.fromkeys(f.__code__ for f in filter(wanted, functions(registered)))
     excerpts = dict.fromkeys(filter(None, map(_excerpt, codes)))
     return "\n\n".join(list(excerpts)[:_MOST_FUNCTIONS])
 
 
 def functions(value: Any, depth: int = 0) -> Iterator[types.FunctionType]:
-    """Rules are mostly partial applications and closures over the functions that matter."""
+    """Yield the functions inside a rule, which is mostly partial applications and closures."""
     if depth > _DEEPEST:
         return
     inner: list[Any] = []

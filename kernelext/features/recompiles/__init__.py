@@ -1,4 +1,4 @@
-"""`%%recompiles`: runs a cell as it is, while listening to the frameworks' compilers."""
+"""`%%recompiles` runs a cell as it is, while it listens to the frameworks' compilers."""
 
 import contextlib
 import time

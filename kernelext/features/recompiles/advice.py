@@ -1,6 +1,6 @@
-"""How each kind of change is put in words, and its usual fix."""
+"""These tables put each cause of a recompile into words, and give its usual fix."""
 
-# By `Change.what`; {} is the name. Any other kind reads as "`x` changed dtype".
+# The keys are values of `Change.what`, and {} is the name. Others read as "`x` changed dtype".
 PHRASES = {
     "static value": "the static value of `{}` changed",
     "static object": "static `{}` is a new object, which is compared by identity",

@@ -1,4 +1,4 @@
-"""Gathers a cell's compilations into one finding for each cause."""
+"""This module gathers a cell's compilations into one finding for each cause."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ from kernelext.cell.sources import Sources
 from kernelext.features.recompiles import advice
 from kernelext.model.recompiles import Cause, Change, Compilation, Recompiles
 
-_AGAIN_AND_AGAIN = 3  # compilations of one of JAX's operations, at one place
+_AGAIN_AND_AGAIN = 3  # this many compilations of a JAX operation at one place are a finding
 _MOST_NAMED = 3
 _CONTROL_FLOW = {"scan", "while", "cond"}
 
@@ -38,7 +38,7 @@ def _recompiles(pairs: Group, sources: Sources) -> Iterator[Cause]:
     for entry, public in pairs:
         if entry.changes:
             lead = entry.follows or entry
-            # By whole argument: the leaves of one pytree, or a tensor's axes, are one cause.
+            # Group by whole argument, so that a pytree's leaves or a tensor's axes are one cause.
             what = frozenset((c.what, _argument(c)) for c in lead.changes)
             groups[lead.identity, lead.function, what].append((entry, public))
     for group in groups.values():
@@ -129,7 +129,7 @@ def _cause(summary: str, fix: str, details: str, group: Group) -> Cause:
 
 
 def _remarks(remarks: list[Remark], sources: Sources) -> Iterator[Cause]:
-    """One for each place: a break in a helper is met again by each caller and compilation."""
+    """Yield one finding per place, since each caller and compilation meets the same break."""
     seen = set()
     for remark in remarks:
         key = remark.kind, sources.places(remark.frames)[-1:], remark.summary

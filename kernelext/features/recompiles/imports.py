@@ -1,4 +1,4 @@
-"""Waits for a cell to import a framework, so that none is imported on its behalf."""
+"""This module waits for a cell to import a framework, so that kernelext needn't import one."""
 
 import contextlib
 import sys
@@ -8,7 +8,7 @@ from typing import Any
 
 @contextlib.contextmanager
 def once_imported(names: Iterable[str], then: Callable[[str], None]) -> Iterator[None]:
-    """Calls `then` with each name: now if that module is loaded, else as soon as it is."""
+    """Call `then` with each module's name: at once if it is loaded, or else as soon as it is."""
     awaited = {name for name in names if sys.modules.get(name) is None}
 
     class Finder:

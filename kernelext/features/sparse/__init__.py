@@ -1,4 +1,4 @@
-"""Sparse arrays, read from their buffers alone: the pattern, the storage and what is wrong."""
+"""`%sparse` reads an array's pattern, its storage and its faults from its buffers alone."""
 
 import os
 from typing import Any
@@ -13,7 +13,7 @@ from kernelext.support.errors import Unavailable
 def read(
     array: Any, label: str, formats: bool, text: bool, bench: bool, copy: bool = False
 ) -> Layout:
-    """Of an array or a path. Times are taken now, as a layout doesn't keep the array."""
+    """Return the Layout of an array or a path. Any timing is done now, as the array isn't kept."""
     if isinstance(array, str | os.PathLike):
         from kernelext.features.sparse.readers.files import read_file
 

@@ -1,4 +1,4 @@
-"""Finds the array that `%sparse EXPR` means, and leaves the notebook as it was."""
+"""This module evaluates the expression of `%sparse EXPR`, and leaves the notebook as it was."""
 
 import ast
 import os
@@ -16,7 +16,7 @@ _PATH = re.compile(r"""[^'"]+\.(mtx|mtx\.gz|npz)""", re.IGNORECASE)
 
 
 def bare_path(code: str, names: set[str]) -> Path | None:
-    """A path needs no quotes, unless it could as well mean one of the user's variables."""
+    """Return the path that unquoted text names, unless it could mean a variable instead."""
     is_file = os.path.isfile(code)  # noqa: PTH113 - Path's own raises if the name is too long
     if re.split(r"[.\[(]", code)[0] in names and not (is_file and _PATH.fullmatch(code)):
         return None
@@ -24,7 +24,7 @@ def bare_path(code: str, names: set[str]) -> Path | None:
 
 
 def evaluate(program: Program, read: Callable[..., Layout]) -> Layout:
-    """`read` gets the value, and `copy=True` if that is about to be put back as it was."""
+    """Call `read` with the expression's value, and `copy=True` if that will be restored."""
     __tracebackhide__ = True
     if len(program.body) > 1 or not isinstance(program.body[0], ast.Expr):
         raise UsageError("%sparse takes one expression, such as a variable's name.")
@@ -37,7 +37,7 @@ def evaluate(program: Program, read: Callable[..., Layout]) -> Layout:
 
 
 def _only_names(node: ast.expr) -> bool:
-    """As `layers[0].weight` does. Even `m != 0` changes a SciPy matrix, by sorting it."""
+    """Say whether this only looks a value up. Even `m != 0` sorts a SciPy matrix in place."""
     if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Constant | ast.Name):
         return False
     if isinstance(node, ast.Subscript | ast.Attribute):

@@ -1,4 +1,4 @@
-"""Counts the square blocks that an array's nonzeros touch."""
+"""This module counts the square blocks that an array's nonzeros touch."""
 
 import math
 
@@ -10,7 +10,7 @@ _SAMPLE = 200_000  # slots whose blocks are counted, unless all are asked for
 
 
 class Blocks:
-    """It is given the nonzeros in order. A sample is of even stripes across the longer axis."""
+    """This takes the nonzeros in order. Unless `exact`, it samples stripes of the longer axis."""
 
     def __init__(self, keys: Keys, exact: bool) -> None:
         self.counts = dict.fromkeys(BLOCKS, 0)

@@ -1,4 +1,4 @@
-"""Formats with a pointer to each row's or column's first slot: CSR, CSC, BSR, BSC and BCSR."""
+"""These formats have a pointer to each row's or column's first slot: CSR, CSC, BSR, BSC, BCSR."""
 
 import math
 from dataclasses import dataclass, field
@@ -46,7 +46,7 @@ class Compressed(Storage):
         return (self.is_zero(slots) & (spare | self.pads)) | (spare & bool(self.problems))
 
     def _lines(self, first: int, last: int) -> np.ndarray:
-        """Which pointer each of these indices falls under, counting through all the batches."""
+        """Return the pointer that each of these indices falls under, counting across batches."""
         ends = np.array([first, last - 1], self.starts.dtype)
         low, high = np.searchsorted(self.starts, ends, "right") - 1
         if high - low > last - first:  # mostly empty rows
@@ -57,7 +57,7 @@ class Compressed(Storage):
         return np.repeat(lines, edges[1:] - edges[:-1])
 
     def _checked(self) -> np.ndarray:
-        """Pointers that are safe to follow. What had to be mended becomes a problem."""
+        """Return pointers that are safe to follow, and record a problem for each repair."""
         offsets, name = self.offsets, self.pointers.name if self.pointers else ""
         if (extra := offsets.shape[1] - self.lines - 1) != 0:
             message = f"`{name}` has {offsets.shape[1]:,} items, and {self.lines:,} {self.line}s"

@@ -1,4 +1,4 @@
-"""Formats with no pointers, where a slot's place follows from its own index or its number."""
+"""These formats have no pointers, so a slot's place follows from its own index or its number."""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ from kernelext.model.sparse.storage import Entries, Storage
 
 @dataclass(eq=False, kw_only=True)
 class Coordinates(Storage):
-    """COO, BCOO and DOK."""
+    """Each slot has its own coordinates, as in COO, BCOO and DOK."""
 
     coordinates: list[np.ndarray] = field(repr=False)  # for each sparse axis
     used: int | None = None  # the slots after these are padding, whatever they say
@@ -21,7 +21,7 @@ class Coordinates(Storage):
 
 
 class Diagonals(Storage):
-    """DIA. Each diagonal has a slot for every column, so its ends hang over the edge."""
+    """In DIA, each diagonal has a slot for every column, so its ends hang over the edge."""
 
     def entries(self, start: int, stop: int) -> Entries:
         slot = np.arange(start, stop)
@@ -42,7 +42,7 @@ class Dense(Storage):
         return Entries(slot, plane, line - plane * self.rows, slot - line * self.columns)
 
     def crowded_fours(self) -> tuple[int, int | None]:
-        """How many aligned runs of four hold more than two entries, and the first one's slot."""
+        """Count the aligned fours that hold over two entries, and give the first one's slot."""
         count, first = 0, None
         for start, stop in self.chunks():
             crowded = np.bitwise_count(self.is_zero(slice(start, stop)).view(np.uint32)) < 2

@@ -1,4 +1,4 @@
-"""A layout's figures, as small bar charts that text, HTML and the widget all draw alike."""
+"""This module turns a layout's figures into small bar charts, which every view draws alike."""
 
 import itertools
 import math
@@ -26,7 +26,7 @@ class Chart(NamedTuple):
 
 
 class Format(NamedTuple):
-    """The array's nonzeros in another format. `fill` is their share of its slots."""
+    """A Format sizes the array's nonzeros in another format. `fill` is their share of its slots."""
 
     name: str
     nbytes: int
@@ -58,7 +58,7 @@ def charts(survey: Survey, facts: list[Bar], options: tuple[Format, ...]) -> lis
 
 
 def formats(survey: Survey) -> tuple[Format, ...]:
-    """Worked out from counts: none is built. Indices take 32 bits where that is enough."""
+    """Work out each format's size without building it. Indices take 32 bits if that is enough."""
     storage, n = survey.storage, survey.nonzeros
     value = _dense_bytes(storage, math.prod(storage.shape[len(storage.axes) :]))
     rows, columns, planes = storage.rows, storage.columns, storage.planes
@@ -142,7 +142,7 @@ def _padding(survey: Survey) -> Chart:
     if not (storage.n_batch and padding.any()):
         return Chart("", [])
     each, several = storage.slots // len(padding), len(padding) > _MOST_BARS
-    # From the emptiest batch to the fullest, at even steps.
+    # The bars go from the emptiest batch to the fullest, at even steps.
     steps = np.linspace(0, len(padding) - 1, min(len(padding), _MOST_BARS)).astype(int)
     bars = []
     for batch in np.argsort(-padding, kind="stable")[steps] if several else steps:
@@ -152,6 +152,6 @@ def _padding(survey: Survey) -> Chart:
 
 
 def _scaled(rows: list[tuple[str, int, str]], usual: float = math.inf) -> list[Bar]:
-    """What is far above `usual` runs off the scale, or it would flatten all the other bars."""
+    """Scale rows to bars. One far above `usual` runs off the scale, so as not to flatten all."""
     most = max([1, *(n for _, n, _ in rows if n <= 10 * usual)])
     return [Bar(label, min(2, n / most), text) for label, n, text in rows]

@@ -1,4 +1,4 @@
-"""What a survey found wrong, in words."""
+"""This module puts into words what a survey found wrong with an array."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Builds a `Storage` from a format's buffers, whose sizes may not even agree."""
+"""This module builds a `Storage` in host memory from a format's buffers, which may disagree."""
 
 import dataclasses
 import math
@@ -27,7 +27,7 @@ class Host:
         return array.copy() if self._copy or array.nbytes <= _MOST_COPIED else array
 
     def buffer(self, named: Named, leading: tuple[int, ...] | None = None, span: int = 1) -> Buffer:
-        """Its `leading` axes become one. One of size 1 may stand for many, as JAX allows."""
+        """Flatten a buffer's `leading` axes into one. One of size 1 is broadcast, as JAX allows."""
         name, original = named
         array = self.array(original)
         leading = array.shape if leading is None else leading
@@ -64,7 +64,7 @@ class Host:
         )
 
     def coordinates(self, indices: list[Named], data: Named, **about: Any) -> Coordinates:
-        """Either a buffer for each axis, or one whose last axis has a slot's coordinates."""
+        """Read COO, whose indices are a buffer for each axis or one buffer with all axes last."""
         n_batch = about.get("n_batch", 0)
         each, problems = _slots([(named, n_batch) for named in (*indices, data)])
         slot_shape = (*about["shape"][:n_batch], each)
@@ -83,7 +83,7 @@ class Host:
 
 
 def described(buffer: Buffer, **facts: Any) -> tuple[Buffer]:
-    """For a buffer that had to be rearranged to be read."""
+    """Give a buffer that was rearranged for reading the shape or size that it really has."""
     return (dataclasses.replace(buffer, **facts),)
 
 

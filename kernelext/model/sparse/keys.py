@@ -1,4 +1,4 @@
-"""A number for each position, and a way to see those in order without holding them all."""
+"""This module numbers each position, and sorts those keys without holding them all at once."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ BAND = math.lcm(*BLOCKS)  # no block crosses a multiple of this
 
 
 class Keys:
-    """They ascend along each line: a row or, for a format that is stored by column, a column."""
+    """Keys ascend along each line, which is a row or, in a format stored by column, a column."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
@@ -35,12 +35,12 @@ class Keys:
         return keys
 
     def of_blocks(self, entries: Entries) -> np.ndarray:
-        """What ascends if the indices are sorted."""
+        """Return the key of each entry's block, which ascends if the indices are sorted."""
         height, width = self.storage.block
         return self.of(entries._replace(row=entries.row // height, column=entries.column // width))
 
     def floor(self, start: int, stop: int) -> int:
-        """No key of this chunk is less."""
+        """Return a lower bound on the keys of this chunk."""
         if not (box := self.storage.box(start, stop)):
             return self.end
         plane, last_plane, *sides = box
@@ -51,9 +51,10 @@ class Keys:
 
 
 class Sorter:
-    """Takes each chunk's doubled keys, and gives them back in order once nothing can precede them.
+    """A Sorter takes each chunk's keys, and yields them in order once nothing can precede them.
 
-    So it holds little of a CSR matrix, and all of a shuffled COO one.
+    So it holds little of a CSR matrix, and all of a shuffled COO one. The keys come doubled,
+    because the survey keeps a flag in their lowest bit.
     """
 
     def __init__(self, keys: Keys) -> None:

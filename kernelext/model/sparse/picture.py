@@ -1,4 +1,4 @@
-"""Counts a window's entries in cells or, close up, lists them."""
+"""This module counts a window's entries in a grid of cells or, close up, lists them."""
 
 import math
 from typing import NamedTuple
@@ -9,11 +9,11 @@ from kernelext.model.sparse.storage import Entries, Storage, Window
 
 _OVERVIEW = 1024  # cells along a side, so that the first zooms read no slot
 _WORTH_AN_OVERVIEW = 1_000_000  # slots
-MOST_SLOTS = 8  # that are listed for one position
+MOST_SLOTS = 8  # the most slots that are listed for one position
 
 
 class Tile(NamedTuple):
-    """Cells are a power of two high and wide, and aligned: equal cells make no false stripes."""
+    """A Tile's cells are aligned and a power of two in size, as unequal ones show false stripes."""
 
     top: int
     left: int
@@ -28,7 +28,7 @@ class Picture:
         self._overview: tuple[int, Tile] | None = None
 
     def tile(self, window: Window, cells: int) -> Tile:
-        """It covers the window with about `cells` along each side, or as few as half that."""
+        """Cover the window with about `cells` cells along each side, or as few as half that."""
         window, height, width = _aligned(window, cells)
         whole = self._storage.whole._replace(plane=window.plane)
         whole, tallest, widest = _aligned(whole, _OVERVIEW)
@@ -45,7 +45,7 @@ class Picture:
         return Tile(top, left, height, width, counts)
 
     def close_up(self, window: Window) -> Entries:
-        """The first few slots of each position, for a small window."""
+        """Return the first few slots of each position in a small window."""
         kept = Entries(*np.zeros((4, 0), np.int64))
         for entries in self._storage.within(window):
             kept = Entries(*map(np.append, kept, entries))
@@ -58,7 +58,7 @@ class Picture:
         return kept
 
     def nearest(self, window: Window) -> int | None:
-        """The slot of the entry that is nearest to the window's middle."""
+        """Return the slot of the entry that is nearest to the window's middle."""
         _, top, bottom, left, right = window
         best, slot = math.inf, None
         for entries in self._storage.within(window):
@@ -81,7 +81,7 @@ class Picture:
 
 
 def density(storage: Storage, bins: int, plane: int | None) -> np.ndarray:
-    """Row `r` is in bin `r * bins // rows`, and likewise for columns."""
+    """Count the slots in each bin. Row `r` is in bin `r * bins // rows`; columns are alike."""
 
     def binned(index: np.ndarray, size: int) -> np.ndarray:
         if size * bins < 2**63:

@@ -1,4 +1,4 @@
-"""What every sparse format comes down to: numbered slots, each with a value and maybe a place.
+"""A Storage describes any sparse format as numbered slots, each with a value and maybe a place.
 
 The picture shows the last two axes that aren't dense. The axes before them select a *plane*.
 """
@@ -18,7 +18,7 @@ _LONGEST_AXIS = 2**53  # beyond this a browser's numbers skip integers
 
 
 class Entries(NamedTuple):
-    """The slots that have a place in the array, in the order of storage."""
+    """Entries are the slots that have a place in the array, in the order of storage."""
 
     slot: np.ndarray
     plane: np.ndarray
@@ -45,7 +45,7 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class Buffer:
-    """One of the format's arrays. `items` has one for each `span` slots, or for each pointer."""
+    """A Buffer is one of a format's arrays. It has an item per `span` slots, or per pointer."""
 
     name: str
     dtype: str
@@ -71,7 +71,7 @@ class Storage:
     by_column: bool = False
     ordered: bool = True  # whether the order of slots means anything
     pads: bool = False  # whether a zero with an index out of range is padding
-    claims: dict[str, str] = field(default_factory=dict)  # by the finding that would refute it
+    claims: dict[str, str] = field(default_factory=dict)  # flags set, by the finding that refutes
     problems: list[Problem] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -89,15 +89,15 @@ class Storage:
         raise NotImplementedError
 
     def is_padding(self, slots: np.ndarray) -> np.ndarray:
-        """For slots that have no place. Those that aren't padding are out of range."""
+        """Say which of these unplaced slots are padding. The others are out of range."""
         return self.is_zero(slots) & self.pads
 
     def in_picture(self, axes: tuple, missing: object) -> tuple:
-        """Sizes or coordinates, with `missing` standing for the axes that a matrix would have."""
+        """Pad sizes or coordinates with `missing`, so that they have a matrix's two axes."""
         return (*axes, missing) if self.upright else (*[missing] * (2 - len(axes)), *axes)
 
     def index(self, plane: int, row: int, column: int) -> tuple[int, ...]:
-        """A place in the picture, as the user would index the array."""
+        """Convert a place in the picture to the index that the user would write."""
         if self.upright:
             return (int(row),)
         leading = np.unravel_index(plane, self.plane_shape)
@@ -119,7 +119,7 @@ class Storage:
         return ((at, min(at + CHUNK, self.slots)) for at in range(0, self.slots, CHUNK))
 
     def within(self, window: Window) -> Iterator[Entries]:
-        """Each chunk remembers the box around its entries, so a zoom reads few of them."""
+        """Yield the entries in a window, skipping each chunk whose bounding box is outside it."""
         plane, top, bottom, left, right = window
         for start, stop in self.chunks():
             entries = None if start in self._boxes else self.entries(start, stop)
@@ -139,7 +139,7 @@ class Storage:
             yield e
 
     def box(self, start: int, stop: int, known: Entries | None = None) -> tuple[int, ...] | None:
-        """The least and greatest plane, row and column of a chunk."""
+        """Return the least and greatest plane, row and column of a chunk, and remember them."""
         if start not in self._boxes:
             slot, *place = known or self.entries(start, stop)
             place[0] = place[0] if self.planes > 1 else place[0][:1]
@@ -152,7 +152,7 @@ class Storage:
         return Window(0, 0, self.rows, 0, self.columns)
 
     def placed(self, slot: np.ndarray, coordinates: list[np.ndarray]) -> Entries:
-        """From a coordinate on each axis, any of which may be out of range."""
+        """Make Entries from a coordinate on each axis, dropping the slots that are out of range."""
         narrow = max(self.axes, default=0) < 2**31  # half the bytes take about half the time
         axes = [
             c if narrow and c.dtype == np.int32 else np.asarray(c, np.int64) for c in coordinates

@@ -1,4 +1,4 @@
-"""One pass over all the slots, which counts everything and trusts nothing."""
+"""A Survey is one pass over all the slots, which counts everything and trusts nothing."""
 
 import collections
 import math
@@ -33,7 +33,7 @@ class Survey:
         self.nnz = 0
         self.nonzeros = 0  # positions that hold something other than zero
         self.below = self.above = 0  # the farthest entries from the diagonal
-        self.lengths: collections.Counter[int] = collections.Counter()  # of rows that have any
+        self.lengths: collections.Counter[int] = collections.Counter()  # of the non-empty rows
         self.blocks = Blocks(self.keys, all_blocks)
         self._shared: list[np.ndarray] = []
         self._descents: dict[int, np.ndarray] = {}  # a bit for each slot, by chunk
@@ -49,12 +49,12 @@ class Survey:
                 for doubled in sorter.add(start, self._in_stored_order(start, stop, entries)):
                     self._in_sorted_order(doubled)
         self.blocks.finish()
-        # The keys of positions that have several slots, in order.
+        # These are the keys of the positions that have several slots, in order.
         self.shared = distinct(np.concatenate(self._shared or [np.zeros(0, self.keys.dtype)]))
         del self._shared
 
     def is_unsorted(self, slots: np.ndarray) -> np.ndarray:
-        """Whether each is stored after an entry that it should precede."""
+        """Say whether each slot is stored after an entry that it should precede."""
 
         def marked(slot: int) -> bool:
             bits = self._descents.get(slot // CHUNK)
@@ -71,7 +71,7 @@ class Survey:
         self.out_of_range.add(slots[~padding])
 
     def _in_stored_order(self, start: int, stop: int, entries: Entries) -> np.ndarray:
-        """Returns twice each key, plus one where the value is zero."""
+        """Tally a chunk's entries, and return twice each key, plus one where the value is zero."""
         keys, slot = self.keys.of(entries), entries.slot
         if self.storage.ordered:
             rank = keys if self.storage.block == (1, 1) else self.keys.of_blocks(entries)
@@ -113,7 +113,7 @@ class Survey:
         ends = np.flatnonzero(lines[1:] != lines[:-1])
         runs = np.diff(ends, prepend=-1, append=len(lines) - 1)
         line, length = self._last_line
-        if line == lines[0]:  # it was counted too soon
+        if line == lines[0]:  # the row goes on, so its earlier count was too short
             self.lengths -= collections.Counter([length])
             runs[0] += length
         self._last_line = lines[-1], int(runs[-1])

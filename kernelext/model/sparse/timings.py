@@ -1,4 +1,4 @@
-"""What `--bench` measured, what follows from it, and the table that shows both."""
+"""This module holds what `%sparse --bench` measured, the advice that follows, and their table."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _NOISE = 1.1  # a smaller gain is no reason to convert
 
 @dataclass(frozen=True)
 class Timing:
-    """Medians in seconds. Where one is None, `skipped` says why."""
+    """A Timing has one format's medians in seconds. Where one is None, `skipped` says why."""
 
     format: str
     conversion: float | None = None  # from the array as given, for which it is 0

@@ -1,4 +1,4 @@
-"""Stored values as text."""
+"""This module formats an array's stored values as text."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ _MOST = 4  # of a vector's elements
 
 
 def full(value: Any) -> str:
-    """Enough digits to tell it from its neighbours in its dtype."""
+    """Format a value with enough digits to tell it from its neighbours in its dtype."""
     if np.ndim(value):
         parts = [full(each) for each in value.flat[:_MOST]] + ["…"] * (value.size > _MOST)
         return f"[{', '.join(parts)}]"
@@ -16,7 +16,7 @@ def full(value: Any) -> str:
 
 
 def brief(value: Any) -> str:
-    """To fit in a cell of the pattern."""
+    """Format a value briefly enough to fit in a cell of the pattern."""
     if np.ndim(value):
         return f"[{brief(value.flat[0])}, …]" if value.size > 1 else full(value)
     if value.dtype.kind in "bc":
@@ -25,7 +25,7 @@ def brief(value: Any) -> str:
 
 
 def strength(values: np.ndarray) -> np.ndarray:
-    """A real number to colour each by: the value, or the largest magnitude where it has no sign."""
+    """Return a real number to colour each value by: itself, or else its largest magnitude."""
     if values.ndim == 1 and values.dtype.kind != "c":
         return values.astype(np.float64)
     sizes = np.abs(values)

@@ -1,4 +1,4 @@
-// Switches between stacks.
+// This file switches between the stacks of fibers, which are the emulated GPU threads.
 #pragma once
 #include <cstddef>
 
@@ -8,7 +8,7 @@
 struct Context {
   void** top;
 };
-// Named outright, as Mach-O would put an underscore first.
+// The symbol is named explicitly, as Mach-O would put an underscore first.
 extern "C" __attribute__((visibility("hidden"))) void emu_switch(Context* from, Context* to)
     __asm__("emu_switch");
 

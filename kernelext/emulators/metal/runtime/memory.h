@@ -1,5 +1,5 @@
-// Checks each access to memory. Kernels are built with the compiler's thread sanitizer, which
-// calls a function before every load and store. These stand in for the sanitizer's own library.
+// This file checks each memory access. Kernels are built with the thread sanitizer, which
+// calls a function before every load and store. The functions here replace its own library.
 #pragma once
 #include "state.h"
 
@@ -29,7 +29,7 @@ inline Event about(Kind kind, const Region& region, uintptr_t address, bool writ
   return event;
 }
 
-// Whether that access is sure to have happened before this thread's.
+// Says whether the earlier access is sure to have happened before this thread's.
 inline bool ordered(const Worker& w, Stamp earlier, unsigned me) {
   uint32_t serial = earlier >> 32, tick = earlier >> TICK_SHIFT & TICK_BITS;
   if (serial != w.serial) return serial < first_serial;
@@ -47,7 +47,7 @@ __attribute__((noinline)) inline void race(Worker& w, const Region& region, uint
   if (!lost && w.hazards[RACE].happened) return;
   Event event = about(lost ? LOST_UPDATE : RACE, region, address, writes);
   event.other_group = (other >> 32) - first_serial;
-  // Run one at a time, `x += 1` adds up in any order, so no second run would show this one.
+  // Threads run one at a time, so `x += 1` adds up in any order and no rerun would show this.
   if (lost) fail(event);
   record(w.hazards[RACE], event);
 }
@@ -75,7 +75,7 @@ inline void track(Worker& w, const Region& region, uintptr_t address, size_t siz
   }
 }
 
-// An atomic update of a threadgroup variable. It leaves a write stamp marked SEVERAL.
+// Tracks an atomic update of a threadgroup variable, leaving a write stamp marked SEVERAL.
 inline void track_update(Worker& w, const Region& region, uintptr_t address) {
   unsigned me = w.current->thread.thread_index_in_threadgroup[0];
   Cell& cell = region.cells[(address - region.start) >> region.shift];
@@ -134,7 +134,7 @@ bool compare_exchange(void* address, void* expected, const void* desired) {
   return done;
 }
 
-// The undefined-behaviour sanitizer's description of a subscript.
+// This is how the undefined-behaviour sanitizer describes a subscript.
 struct Subscript {
   struct Type {
     uint16_t kind, info;
@@ -145,7 +145,7 @@ struct Subscript {
   const Type *array, *index;
 };
 
-// And of an access through a misaligned pointer.
+// This is how it describes an access through a misaligned pointer.
 struct Misuse {
   const char* file;
   uint32_t line, column;
@@ -240,9 +240,9 @@ void* emu_threadgroup(const unsigned* shape, const char* name, unsigned long siz
   return reinterpret_cast<void*>(region->start);
 }
 
-// Room for a buffer of the next launch, or null. A size of zero empties the slot.
+// Returns room for a buffer of the next launch, or null. A size of zero empties the slot.
 void* emu_place(unsigned slot, size_t size, unsigned offset, unsigned element, bool writable) {
-  // What a slot keeps between launches, as touching fresh pages is slow.
+  // A slot keeps up to KEPT bytes between launches, as touching fresh pages is slow.
   constexpr size_t KEPT = 32 << 20, PAGES = 1 << 16;
   for (unsigned shift = 38; !arena && shift >= 28; shift--)
     arena = reinterpret_cast<uintptr_t>(reserve(size_t(SLOTS) << (slot_shift = shift), PROT_NONE));

@@ -1,4 +1,4 @@
-// Runs a kernel's grid: threadgroups across the cores, and a group's threads as fibers on one.
+// This file runs a grid. Threadgroups are spread over cores, and each one's threads are fibers.
 #define _XOPEN_SOURCE 700  // macOS hides ucontext without these
 #define _DARWIN_C_SOURCE
 #include <csignal>
@@ -29,12 +29,12 @@ Worker* make_worker() {
   return w;
 }
 
-// On a stack of its own, as the thread's may be full.
+// This handler runs on a stack of its own, as the thread's may be full.
 void on_crash(int number, siginfo_t* info, void*) {
-  if (!worker) return void(signal(number, SIG_DFL));  // not a kernel's: it will happen again
+  if (!worker) return void(signal(number, SIG_DFL));  // not in a kernel, so crash as usual
   bool on_guard = uintptr_t(info->si_addr) - uintptr_t(worker) < OWN_BYTES;
   record(worker->fault, {.kind = on_guard ? STACK : CRASH, .index = number});
-  // After any other way out, macOS would hold this stack to be still in use at the next crash.
+  // Without siglongjmp, macOS would take this stack to be still in use at the next crash.
   siglongjmp(worker->crashed, 1);
 }
 
@@ -75,14 +75,14 @@ void run_threads() {
   pause_as(DONE);
 }
 
-// False if the launch has failed.
+// Runs a fiber until it pauses. Returns false if the launch has failed.
 bool resume(Worker& w, Fiber& fiber) {
   w.current = &fiber;
   emu_switch(&w.scheduler, &fiber.context);
   return !w.fault.happened;
 }
 
-// Until each lane of one SIMD group is at a barrier or done.
+// Runs one SIMD group until each of its lanes is at a barrier or done.
 bool run_waves(Worker& w, Fiber* begin, Fiber* end) {
   while (true) {
     // Lanes that have diverged meet again further down, so those furthest up go first.
@@ -140,7 +140,7 @@ bool run_group(Worker& w, uint64_t index) {
   for (Fiber* from = end; w.started < w.count; from = end) {
     for (w.startable = w.count; w.started < w.startable;) {
       unsigned i = end - w.fibers;
-      // Staggered, or the tops of all stacks would compete for the same lines of the cache.
+      // Stacks are staggered, or all their tops would compete for the same cache lines.
       prepare(end->context, stack(w, i), STACK_BYTES - i % 128 * 320, run_threads);
       if (!resume(w, *end)) return false;
       if (end->state == DONE) continue;
@@ -194,7 +194,7 @@ void work(Worker& w, std::atomic<uint64_t>& next, uint64_t groups) {
   worker = nullptr;
 }
 
-// The lowest threadgroup's, so that a report doesn't depend on which core was quicker.
+// Keeps the lowest threadgroup's event, so that a report doesn't depend on which core was quicker.
 void keep_first(Event& kept, const Event& other) {
   if (other.happened && (!kept.happened || other.group < kept.group)) kept = other;
 }
@@ -225,7 +225,7 @@ void emu_inactive(void* value, unsigned size, unsigned lane) {
     record(worker->hazards[INACTIVE], {.kind = INACTIVE, .index = lane});
 }
 
-// False if there is no memory for it. The grid has at least one thread, and under 2^31 groups.
+// Runs a launch, or returns false if memory is short. It has 1 or more threads, under 2^31 groups.
 bool emu_dispatch(Launch* request) {
   static std::vector<Worker*> workers;
   launch = request;

@@ -1,4 +1,4 @@
-// The state of a launch, and how what goes wrong in it is recorded.
+// This file holds the state of a launch, and records what goes wrong in it.
 #pragma once
 #include <dlfcn.h>
 #include <setjmp.h>
@@ -20,7 +20,7 @@ constexpr unsigned MOST_THREADS = 1024, SLOTS = 128, MOST_FRAMES = 16;
 constexpr size_t STACK_BYTES = 256 << 10, THREADGROUP_BYTES = 32 << 10;
 constexpr unsigned VARIABLES = 512, VARIABLE_SHIFT = 20;
 
-// `events.py` has the same two definitions. The first three kinds don't stop a launch.
+// events.py mirrors Kind and Event. The first three kinds don't stop a launch.
 enum Kind { RACE, UNINITIALIZED, INACTIVE, LOST_UPDATE, OUTSIDE, SUBSCRIPT, WILD, READ_ONLY,
             MISALIGNED, BARRIER, DIVISION, TOO_MUCH_MEMORY, STACK, CRASH, NO_RETURN };
 struct Event {
@@ -32,7 +32,7 @@ struct Event {
   uint64_t frames[MOST_FRAMES];  // offsets into the kernel's library
 };
 
-// And this one.
+// events.py mirrors this struct too.
 struct Launch {
   Body body;
   void* buffers[32];
@@ -42,13 +42,13 @@ struct Launch {
   Event hazards[3], fault;
 };
 
-// Who last touched an element: the threadgroup's serial number, a tick, and the thread.
+// A Stamp says who last touched an element: a threadgroup's serial number, a tick and a thread.
 using Stamp = uint64_t;
 struct Cell {
   std::atomic<Stamp> write, read;
 };
 
-// A buffer or a threadgroup variable.
+// A Region is a buffer or a threadgroup variable.
 struct Region {
   uintptr_t start;
   size_t size;
@@ -72,7 +72,7 @@ struct Fiber {
   uintptr_t racy_read;
 };
 
-// One core's share. It is followed in memory by the stacks, so one comparison admits them all.
+// A Worker is one core's state. Its stacks follow it in memory, so one range check covers both.
 struct Worker {
   Context scheduler;
   sigjmp_buf crashed;
@@ -100,7 +100,7 @@ static Launch* launch;
 static uint32_t first_serial = 1;  // stamps below it are from earlier launches
 static thread_local Worker* worker __attribute__((tls_model("initial-exec")));
 
-// Address space, which costs nothing until it is touched.
+// Reserves address space, which costs nothing until it is touched.
 inline char* reserve(size_t size, int access, void* at = nullptr) {
   int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0);
   void* memory = mmap(at, size, access, flags, -1, 0);
@@ -135,7 +135,7 @@ inline void pause_as(State state) {
   emu_switch(&w.current->context, &w.scheduler);
 }
 
-// The thread is never resumed. Kernels own nothing that would need unwinding.
+// Records a fault and never resumes the thread. Kernels own nothing that would need unwinding.
 [[noreturn]] __attribute__((noinline, cold)) inline void fail(Event what) {
   record(worker->fault, what);
   pause_as(DONE);

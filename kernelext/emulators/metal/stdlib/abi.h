@@ -1,4 +1,4 @@
-// What a compiled kernel and the runtime know of each other.
+// This file declares what a compiled kernel and the runtime know of each other.
 #pragma once
 
 namespace emu {
@@ -18,7 +18,7 @@ struct Group {
 
 using Body = void (*)(void* const* buffers, const Thread&, const Group&);
 
-// Where a barrier or SIMD operation is in the source. Optimizers copy calls, so addresses won't do.
+// A Site is the source line of a barrier or SIMD operation. Addresses won't do: calls get copied.
 struct Site {
   unsigned line;
   constexpr Site(unsigned line = __builtin_LINE()) : line(line) {}
@@ -26,7 +26,7 @@ struct Site {
 
 constexpr unsigned LANES = 32, LANE_BYTES = 32;
 
-// What the active lanes of a SIMD group brought to one operation.
+// A Wave holds the values that the active lanes of a SIMD group gave to one operation.
 struct Wave {
   unsigned active, lane;
   bool folded;  // the first lane to resume reduces for all

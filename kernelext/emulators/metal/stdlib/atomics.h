@@ -1,4 +1,4 @@
-// Atomics. Threadgroups run on several cores, so these are real, and built on one primitive.
+// Threadgroups run on several cores, so these atomics are real. All are built on one primitive.
 #pragma once
 #include "abi.h"
 #include "functions.h"

@@ -1,4 +1,4 @@
-// All of the stand-in for <metal_stdlib>, and the glue that calls a kernel and describes it.
+// This file includes all of our <metal_stdlib>, and has the glue that calls and describes a kernel.
 #pragma once
 #include "atomics.h"
 #include "simd.h"
@@ -17,7 +17,7 @@ void* emu_memmove(void* to, const void* from, ulong n) { return emu_copy(to, fro
 void* emu_memset(void* to, int byte, ulong n) { return emu_fill(to, byte, n), to; }
 }
 
-// An entry reads only the runtime's memory, so it and all that it inlines go unchecked.
+// An entry point reads only the runtime's memory, so it and all that it inlines go unchecked.
 #define EMU_INLINE __attribute__((always_inline)) inline
 
 namespace emu {
@@ -58,7 +58,7 @@ EMU_INLINE void call(void (*kernel)(P...), A... arguments) {
   kernel(bind<P>(arguments)...);
 }
 
-// The scalars that `T` is made of: their kind as NumPy spells it, 'E' for bfloat, or '?' for any.
+// Describes the scalars in `T`. Their kind is NumPy's letter, 'E' for bfloat, or '?' for any.
 template <class T>
 struct Scalars {
   static constexpr char kind = std::is_same_v<T, bfloat> ? 'E'

@@ -1,4 +1,4 @@
-// Metal's mathematical, integer, relational and geometric functions, by way of the host's libm.
+// These are Metal's mathematical, integer, relational and geometric functions, built on libm.
 #pragma once
 #include "vectors.h"
 
@@ -58,7 +58,7 @@ inline float smoothstep(float low, float high, float x) {
 }
 EMU_LANEWISE(smoothstep, void)
 
-// A NaN loses to a number.
+// Given a NaN and a number, these return the number.
 #define EMU_ORDERED(T, Result)                                                   \
   constexpr Result max(T a, T b) { return a != a || a < b ? b : a; }             \
   constexpr Result min(T a, T b) { return a != a || b < a ? b : a; }             \

@@ -1,4 +1,4 @@
-// Metal's macros. The preprocessor reads this before the kernel's text.
+// These are Metal's macros. The preprocessor reads this file before the kernel's text.
 #define __METAL__ 1
 #define __METAL_VERSION__ 320
 #define __HAVE_BFLOAT__ 1

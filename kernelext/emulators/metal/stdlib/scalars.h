@@ -1,6 +1,6 @@
-// Metal's scalar types, their traits and their limits.
+// This file defines Metal's scalar types, their traits and their limits.
 #pragma once
-// No other standard header: libc++'s bring in <cmath>, whose `sin` would clash with Metal's.
+// Include no other standard header: libc++'s bring in <cmath>, whose `sin` clashes with Metal's.
 #include <limits>
 #include <type_traits>
 
@@ -48,7 +48,7 @@ struct HalfBits {
   }
 };
 
-// A 16-bit float for which the host's compiler has no type.
+// This stands in for a 16-bit float that the host's compiler has no type for.
 template <class Bits>
 struct Narrow {
   ushort bits;

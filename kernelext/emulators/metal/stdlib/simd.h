@@ -1,11 +1,11 @@
-// Barriers, and operations across the lanes of a SIMD group.
+// This file defines barriers, and the operations across the lanes of a SIMD group.
 #pragma once
 #include "abi.h"
 #include "functions.h"
 
 namespace emu {
 
-// Every active lane's value, once they have all arrived. It lasts until this lane next waits.
+// This has every active lane's value once all have arrived. It is valid until this lane next waits.
 template <class T>
 struct Lanes {
   static_assert(sizeof(T) <= LANE_BYTES);

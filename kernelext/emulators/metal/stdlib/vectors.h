@@ -1,4 +1,4 @@
-// Vectors, swizzles and matrices.
+// This file defines Metal's vectors, swizzles and matrices.
 #pragma once
 #include "abi.h"
 #include "scalars.h"
@@ -117,7 +117,7 @@ struct Swizzle {
   }
 };
 
-// The vector among the arguments, which scalars are broadcast to.
+// This finds the vector type among the arguments, which scalars are broadcast to.
 template <class First, class... Rest>
 constexpr auto widest(First first, Rest... rest) {
   if constexpr (Vector<First>) return Vec<typename First::Element, First::lanes, false>(first);
@@ -127,7 +127,7 @@ constexpr auto widest(First first, Rest... rest) {
 template <class... A>
 concept Lanewise = (Number<A> && ...) && (Vector<A> || ...);
 
-// `f` on each lane. The result's elements are `R`, or by default those of the arguments.
+// Applies `f` to each lane. The result's elements are `R`, or by default those of the arguments.
 template <class R = void, class F, class... A>
 constexpr auto map(F f, A... arguments) {
   using V = decltype(widest(arguments...));

@@ -1,4 +1,4 @@
-"""Times a matrix's products, and its conversion, in each format that its framework has."""
+"""This module times a matrix's products and conversion in each format that its library has."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ from kernelext.support.wording import clip
 SECONDS = 5.0  # after which no call is started, except on the array as given
 _SECONDS_EACH = 0.06  # for one median, if five runs fit
 _COLUMNS = 32
-_MOST_BYTES = 2**28  # of another format, unless the array is itself nearly as large
+_MOST_BYTES = 2**28  # for a converted copy, unless the array is itself nearly as large
 _MOST_OBJECTS = 50_000  # entries of LIL or DOK, which take microseconds each
 
 
@@ -34,7 +34,7 @@ class _Candidate(NamedTuple):
 
 
 def measure(array: Any, layout: Layout) -> Measured:
-    """`layout` is the array's. It is validated before the framework sees the array."""
+    """Time an array in each format. Its `layout` is validated before its library touches it."""
     _refuse_unfit(layout)
     deadline = time.perf_counter() + SECONDS
     storage = layout._storage
@@ -49,7 +49,7 @@ def measure(array: Any, layout: Layout) -> Measured:
     operands = [timed.dense(values[:, 0].copy()), timed.dense(values)]
     own = layout.format + " {}x{}".format(*storage.block) * (layout.format in ("bsr", "bsc"))
     limit = min(room, max(_MOST_BYTES, 4 * layout.nbytes))
-    # Such as that DIA suits this matrix badly, which the times will say.
+    # Libraries warn, say, that DIA suits this matrix badly. The times will show that.
     with warnings.catch_warnings(action="ignore"):
         timings = [_timing(timed, own, None, operands, math.inf)]
         for each in _candidates(timed, layout):

@@ -1,4 +1,4 @@
-"""JAX's formats, with each product and conversion under jax.jit."""
+"""This module converts and multiplies JAX's sparse formats, each under `jax.jit`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -46,7 +46,7 @@ class JaxMatrix(TimedMatrix):
         if format == "dense":
             return matrix.todense()
         bcoo = self._bcoo(matrix)
-        # The older formats have no padding out of range. COO's own is in range, and harmless.
+        # CSR, CSC and COO allow no padding out of range. COO's own is in range, and harmless.
         if self._is_padded and not isinstance(matrix, sparse.COO):
             bcoo = bcoo.sum_duplicates(self._nnz, remove_zeros=False)
         if format == "bcoo":

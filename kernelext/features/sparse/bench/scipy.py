@@ -1,4 +1,4 @@
-"""SciPy's formats, which also time a NumPy array or a file."""
+"""This module converts and multiplies SciPy's formats. It also serves NumPy arrays and files."""
 
 from collections.abc import Callable
 from typing import Any

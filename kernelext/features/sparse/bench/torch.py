@@ -1,4 +1,4 @@
-"""PyTorch's layouts, on the tensor's device."""
+"""This module converts and multiplies PyTorch's sparse layouts, on the tensor's device."""
 
 from collections.abc import Callable
 from typing import Any
@@ -38,7 +38,7 @@ class TorchMatrix(TimedMatrix):
         matrix = self.original
         if format == "dense":
             return matrix.to_dense()
-        # PyTorch takes blocks apart only on the way to COO.
+        # PyTorch can convert from a block format only by way of COO.
         if format == "coo" or matrix.layout in (torch.sparse_bsr, torch.sparse_bsc):
             matrix = matrix.to_sparse().coalesce()
         size = (block, block) if block else None

@@ -1,4 +1,4 @@
-"""Turns an array of any library into a `Storage`. No library is imported for it."""
+"""These modules turn any library's array into a `Storage`, importing only that library."""
 
 import sys
 from typing import Any
@@ -11,11 +11,11 @@ from kernelext.support.errors import UsageError
 
 
 def read(value: Any, copy: bool = False) -> Storage:
-    """`copy` is for an array that is about to change. Else large buffers may be borrowed."""
+    """Read an array's buffers. Large ones may be borrowed, so pass `copy` if it will change."""
     packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
     host = Host(copy)
     if isinstance(value, np.ndarray | np.generic):
-        filled = np.ma.filled(value, 0)  # what is masked is no entry
+        filled = np.ma.filled(value, 0)  # a masked element isn't an entry
         return host.dense("numpy array", filled)
     if "scipy" in packages and sys.modules["scipy"].sparse.issparse(value):
         from kernelext.features.sparse.readers.scipy import read_scipy

@@ -1,4 +1,4 @@
-"""Matrix Market and .npz files, read by SciPy."""
+"""This module reads Matrix Market and .npz files with SciPy."""
 
 import gzip
 import os
@@ -25,11 +25,11 @@ _WHOLE = r"[+-]?+[0-9]++"
 _REAL = r"[+-]?+(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[+-]?+[0-9]++)?+|nan|inf(?:inity)?+)"
 _FORTRAN = re.compile(r"(?<=[0-9.])(?:[dD]|(?=[+-][0-9]{3}\b))")  # 1.5D3, and 1.5+100
 _SYMMETRIES = ("symmetric", "skew-symmetric", "hermitian")
-_NUMBERS = {"pattern": 0, "complex": 2}  # for each entry, where it isn't one
+_NUMBERS = {"pattern": 0, "complex": 2}  # how many numbers a value has, if not one
 
 
 def read_file(name: str | os.PathLike[str]) -> tuple[Any, Storage]:
-    """The matrix, which nothing has validated yet, and its storage."""
+    """Return a file's matrix, which nothing has validated yet, and its storage."""
     path = Path(name).expanduser().absolute()
     if not path.name.lower().endswith((".mtx", ".mtx.gz", ".npz")):
         raise UsageError(f"Expected an array, or a .mtx, .mtx.gz or .npz file, not {name!s:.200}.")
@@ -56,7 +56,7 @@ def load(path: Path) -> Any:
         ):
             tidy.writelines(part.encode() for part in _tidied(text))
             tidy.flush()
-            # By name: after an error, SciPy's reader aborts when it finds its stream closed.
+            # Pass the name: given a stream, SciPy's reader aborts after an error closes it.
             return scipy.io.mmread(tidy.name, spmatrix=False)
     except Exception as error:  # of a dozen kinds, from the parser, gzip and zip
         reason = " ".join(str(error).replace(str(path), path.name).split())
@@ -66,7 +66,7 @@ def load(path: Path) -> Any:
 
 
 def _tidied(text: IO[str]) -> Iterator[str]:
-    """The file as SciPy needs it, line for line. It would read `1,5` as 1, and `1D3` too."""
+    """Check and rewrite the file line for line, since SciPy would read `1,5` or `1D3` as 1."""
     number, banner = next(((n, line) for n, line in enumerate(text, 1) if line.strip()), (1, ""))
     words = banner.lower().split()
     if len(words) != 5 or words[0].lstrip("%") != "matrixmarket":

@@ -1,4 +1,4 @@
-"""SciPy's formats. Only attributes are read: its methods trust the buffers, and some sort them."""
+"""This module reads SciPy's formats by attribute, as their methods trust or sort the buffers."""
 
 import itertools
 import sys
@@ -64,7 +64,7 @@ def _dictionary(matrix: Any, host: Host, about: dict[str, Any]) -> Storage:
 
 
 def _python_bytes(objects: Any) -> int:
-    """These two formats hold Python's objects, which is why they are so large."""
+    """Add up the sizes of the Python objects that make LIL and DOK so large."""
     return sum(
         sys.getsizeof(each) + (_python_bytes(each) if isinstance(each, list | tuple) else 0)
         for each in objects
