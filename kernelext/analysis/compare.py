@@ -164,7 +164,7 @@ def _noise(sample: np.ndarray, exact: np.ndarray, margin: int) -> np.ndarray | f
     own = _finite(_distance(sample, exact))
     noise = 4 * own
     for axis in range(own.ndim):
-        # A median, so that one huge or flipped element doesn't excuse its neighbours.
+        # Take the median, so that one huge or flipped element doesn't excuse its neighbours.
         noise = np.maximum(noise, margin * np.median(own, axis, keepdims=True))
     return noise
 

@@ -129,6 +129,6 @@ def _framework_of(value: Any) -> str | None:
         modules = [value.__module__]
     else:
         modules = [base.__module__ for base in (value if issubclass(kind, type) else kind).__mro__]
-    # People feed JAX from torch's data loaders.
+    # People feed JAX from torch's data loaders, so a loader doesn't make a cell PyTorch.
     packages = (m.partition(".")[0] for m in map(str, modules) if "torch.utils.data" not in m)
     return next((_PACKAGES[package] for package in packages if package in _PACKAGES), None)

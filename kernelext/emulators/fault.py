@@ -1,4 +1,4 @@
-"""A Fault is what an emulator found wrong with a kernel."""
+"""The emulators raise this module's error when they find something wrong with a kernel."""
 
 from dataclasses import dataclass
 
@@ -7,10 +7,10 @@ from kernelext.support.errors import UsageError
 
 @dataclass(eq=False)
 class Fault(UsageError):
-    """Its `kind` says who is at fault, and how.
+    """A Fault says what is wrong with a kernel, and on which line.
 
-    It is "undefined" for what a GPU would hide, "invalid" for what Metal would refuse, "assertion"
-    for a kernel's own report, or "unsupported" for a limit of the emulator.
+    Its `kind` is "undefined" for what a GPU would hide, "invalid" for what Metal would refuse,
+    "assertion" for a kernel's own report, or "unsupported" for a limit of the emulator.
     """
 
     kind: str

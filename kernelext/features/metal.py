@@ -35,7 +35,7 @@ class _Code:
         return dict(enumerate(self.text.split("\n"), self.first_line))
 
     def in_cell(self, line: int) -> int:
-        # A compiler puts a missing brace past the end.
+        # A compiler reports a missing brace on a line past the end.
         return min(line + self.first_line - 1, max(self.lines))
 
     def error(self, message: str, line: int | None, running: str | None = None) -> UsageError:

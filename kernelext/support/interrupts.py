@@ -22,7 +22,7 @@ Handler = Callable[[int, FrameType | None], object]
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _RETRY_SECONDS = 0.005
-# The most seconds that an interrupt waits for one call. A framework whose import is cut short
+# An interrupt waits at most this long for one call. A framework whose import is cut short
 # can't be imported again, and a patch or a mode that is half undone stays for good.
 _IMPORTING, _CLEANING_UP = 60.0, 1.0
 _CLEANUP_METHODS = {"__enter__", "enter_context", "__exit__"}

@@ -88,7 +88,7 @@ class _Alignment:
             for (a, b), is_far in zip(found, far, strict=True):
                 if self.partners[0][a] is not None or self.partners[1][b] is not None:
                     continue
-                # A short branch could hang from any layer.
+                # A short branch could belong to any layer, so only a tall one is paired at once.
                 if is_far and heights[a] >= _TALL and self._same_source(a, b):
                     self._pair(a, b)
                     pairs.append((a, b))

@@ -32,7 +32,7 @@ _KERNEL = [
 _GCC = ["-fsanitize=bounds-strict", "--param=tsan-instrument-func-entry-exit=0", "-fno-plt"]
 _CLANG = ["-fsanitize=array-bounds", "-Wno-c++11-narrowing"]
 _LLVM = ["-tsan-instrument-func-entry-exit=0", "-tsan-instrument-read-before-write"]
-# Code that is merged from two branches has neither's line.
+# These stop LLVM from merging code from two branches, which would lose its line.
 _LLVM += ["-simplifycfg-sink-common=0", "-simplifycfg-hoist-common=0", "-enable-tail-merge=0"]
 _CLANG += [word for option in _LLVM for word in ("-mllvm", option)]
 _LINK = ["-shared", *["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")]
@@ -103,7 +103,7 @@ class Toolchain:
         done = subprocess.run(
             [*self.compiler, *_COMMON, *arguments],
             cwd=cwd,
-            # Its scratch files go where ours do, so a full disk is the cache's.
+            # The compiler's scratch files go in the cache too, so only that disk can fill up.
             env=os.environ | {"LC_ALL": "C"} | ({"TMPDIR": str(cwd)} if cwd else {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,

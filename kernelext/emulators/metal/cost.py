@@ -5,7 +5,7 @@ import re
 
 from kernelext.model import Kernel
 
-# Seconds for one thread, measured on two cores.
+# These are the seconds that each takes one thread, measured on two cores.
 _STATEMENT, _ACCESS, _REDUCTION = 1e-9, 8e-9, 1.5e-7
 # In a Welford reduction that isn't given the thread's index, each thread reads all the others'.
 _PEER = {"reduce": 6e-9, "combine": 3.6e-8}

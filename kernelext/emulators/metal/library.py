@@ -60,7 +60,7 @@ class Library:
             return {}
         slots = [_place(slot, binding, call) for slot in range(len(call.memories))]
         body = ctypes.cast(self._library[f"emu_run_{name}"], ctypes.c_void_p)
-        # Starting a core costs more than a few threadgroups do.
+        # A small grid uses one core, since starting another costs more than a few threadgroups.
         cores = _cores() if math.prod(grid) > 1024 else 1
 
         def run(**how: int) -> Launch:

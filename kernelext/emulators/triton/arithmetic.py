@@ -12,7 +12,7 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from kernelext.emulators.fault import Fault
 from kernelext.emulators.triton import formats, libdevice
 
-# Inductor writes `atan` with these.
+# Inductor writes `atan` with these instructions of inline assembly.
 _ASSEMBLY: dict[str, libdevice.Function] = {
     "fma.rn.f32 $0, $1, $2, $3;": libdevice.fma,
     "rcp.approx.ftz.f32 $0, $1;": np.reciprocal,

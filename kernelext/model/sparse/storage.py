@@ -76,7 +76,7 @@ class Storage:
 
     def __post_init__(self) -> None:
         self.axes = self.shape[: len(self.shape) - self.n_dense]
-        # One axis of vectors, such as an embedding's gradient, reads best as rows.
+        # An array with one sparse axis of vectors, like an embedding's gradient, is drawn as rows.
         self.upright = len(self.axes) == 1 and self.n_dense > 0
         *leading, self.rows, self.columns = self.in_picture(self.axes, 1)
         self.plane_shape = tuple(leading)
