@@ -14,10 +14,10 @@ import numpy as np
 import scipy.sparse
 
 import kernelext
-from kernelext.views.answering import STATIC
 from kernelext.views.messages import pack
 from kernelext.views.sparse import answers
 from kernelext.views.sparse.static import layout_html
+from kernelext.views.widget import STATIC
 
 
 def banded(n):

@@ -11,9 +11,7 @@ import traitlets
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable
 from kernelext.views.messages import Reply, pack
-from kernelext.views.widget import STATIC, View
-
-__all__ = ["STATIC", "Answering"]
+from kernelext.views.widget import View
 
 
 class Answering(View):

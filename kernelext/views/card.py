@@ -4,14 +4,13 @@ from typing import Any
 
 import traitlets
 
-from kernelext.views.widget import STATIC, View, check_index
+from kernelext.views.widget import View, check_index
 
 
 class Card(View):
     """A click on an element of `html` selects the JSON in its `data-select`."""
 
-    _esm = STATIC / "card.js"
-    _css = STATIC / "card.css"
+    bundle = "card"
 
     html = traitlets.Unicode().tag(sync=True)
 

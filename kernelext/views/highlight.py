@@ -9,7 +9,7 @@ import string
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any
 
 from pygments.lexer import Lexer, RegexLexer, bygroups
 from pygments.lexers import get_lexer_by_name
@@ -29,101 +29,54 @@ _STRING = (r'"[^"\n]*"', String)
 _NUMBER = (r"-?(?:0[xf][\da-fA-F]+|\d+\.?\d*(?:e[+-]?\d+)?|inf\b)", Number)
 _REST = [(r"[%\w][\w.-]*[ ,]*", Text), (r"[\s()\[\]{},]+|.", Text)]
 
-
-class JaxprLexer(RegexLexer):
-    tokens: ClassVar[dict[str, list[Any]]] = {
-        "root": [
-            (r"(= )([a-z_][\w-]*)", bygroups(Text, Name.Function)),
-            (r"(?:lambda|let|in)\b", Keyword),
-            (r"(:)(\w+(?:<\w+>)?\[[^\]]*\])", bygroups(Text, Keyword.Type)),
-            (r"#.*", Comment),
-            _NUMBER,
-            *_REST,
-        ]
-    }
-
-
-class HloLexer(RegexLexer):
-    tokens: ClassVar[dict[str, list[Any]]] = {
-        "root": [
-            (r"(?:HloModule|ENTRY|ROOT)\b", Keyword),
-            (r"(\w+\[[^\]]*\])(\{[^}]*\})?", bygroups(Keyword.Type, Comment)),
-            (r"[a-z][\w-]*(?=\()", Name.Function),
-            (r"(?:metadata|backend_config)=.*|/\*.*?\*/|//.*", Comment),
-            _STRING,
-            _NUMBER,
-            *_REST,
-        ]
-    }
-
-
-class MlirLexer(RegexLexer):
-    tokens: ClassVar[dict[str, list[Any]]] = {
-        "root": [
-            (r"//.*|loc\(.*", Comment),
-            (r"(?:module|func\.func|return|public|private|attributes)\b", Keyword),
-            (r"(?:tensor|memref|vector|!\w[\w.]*)<[^>]*>+|(?:bf|[fi])\d+\b", Keyword.Type),
-            (r"[a-z_]+\.[\w.]+|@[\w.]+|call\b", Name.Function),
-            _STRING,
-            _NUMBER,
-            *_REST,
-        ]
-    }
-
-
-class GpuAssemblyLexer(RegexLexer):
-    """SASS and AMDGCN: an optional predicate, a mnemonic, then registers."""
-
-    tokens: ClassVar[dict[str, list[Any]]] = {
-        "root": [
-            (r"/\*.*?\*/|//.*|; .*", Comment),
-            (r"\.\w+|@!?U?P\w+", Keyword),
-            (r"(?:U?[RP]\d+|U?RZ|PT|[vsa]\d+)\b|[vsa]\[[\d:]+\]", Keyword.Type),
-            (r"[A-Z][\w.]+|[a-z]+_\w+", Name.Function),
-            _NUMBER,
-            *_REST,
-        ]
-    }
-
-
-class TableLexer(RegexLexer):
-    """The values saved for a backward pass."""
-
-    tokens: ClassVar[dict[str, list[Any]]] = {
-        "root": [
-            (r"#.*", Comment),
-            (r"█+", Name.Function),
-            (r"\s\w+\[\S*\]\s", Keyword.Type),
-            *_REST,
-        ]
-    }
-
-
-class LazyLexer(RegexLexer):
-    """Lazy tensors' IR, and TorchScript's."""
-
-    tokens: ClassVar[dict[str, list[Any]]] = {
-        "root": [
-            (r"#.*", Comment),
-            (r"(?:IR|graph|return|ROOT)\b", Keyword),
-            (r"\w+::\w+", Name.Function),
-            (r"[A-Z]\w+(?:\[[\d,]*\])?|(?:int|float|bool)\b", Keyword.Type),
-            _STRING,
-            _NUMBER,
-            *_REST,
-        ]
-    }
-
-
-_OWN = {
-    "table": TableLexer,
-    "lazy": LazyLexer,
-    "jaxpr": JaxprLexer,
-    "hlo": HloLexer,
-    "mlir": MlirLexer,
-    "sass": GpuAssemblyLexer,
-    "amdgcn": GpuAssemblyLexer,
+# Pygments' rules for the languages that it has no lexer for. `_REST` follows each list.
+_RULES: dict[str, list[Any]] = {
+    "jaxpr": [
+        (r"(= )([a-z_][\w-]*)", bygroups(Text, Name.Function)),
+        (r"(?:lambda|let|in)\b", Keyword),
+        (r"(:)(\w+(?:<\w+>)?\[[^\]]*\])", bygroups(Text, Keyword.Type)),
+        (r"#.*", Comment),
+        _NUMBER,
+    ],
+    "hlo": [
+        (r"(?:HloModule|ENTRY|ROOT)\b", Keyword),
+        (r"(\w+\[[^\]]*\])(\{[^}]*\})?", bygroups(Keyword.Type, Comment)),
+        (r"[a-z][\w-]*(?=\()", Name.Function),
+        (r"(?:metadata|backend_config)=.*|/\*.*?\*/|//.*", Comment),
+        _STRING,
+        _NUMBER,
+    ],
+    "mlir": [
+        (r"//.*|loc\(.*", Comment),
+        (r"(?:module|func\.func|return|public|private|attributes)\b", Keyword),
+        (r"(?:tensor|memref|vector|!\w[\w.]*)<[^>]*>+|(?:bf|[fi])\d+\b", Keyword.Type),
+        (r"[a-z_]+\.[\w.]+|@[\w.]+|call\b", Name.Function),
+        _STRING,
+        _NUMBER,
+    ],
+    "sass": [  # an optional predicate, a mnemonic, then registers
+        (r"/\*.*?\*/|//.*|; .*", Comment),
+        (r"\.\w+|@!?U?P\w+", Keyword),
+        (r"(?:U?[RP]\d+|U?RZ|PT|[vsa]\d+)\b|[vsa]\[[\d:]+\]", Keyword.Type),
+        (r"[A-Z][\w.]+|[a-z]+_\w+", Name.Function),
+        _NUMBER,
+    ],
+    "table": [  # the values that are saved for a backward pass
+        (r"#.*", Comment),
+        (r"█+", Name.Function),
+        (r"\s\w+\[\S*\]\s", Keyword.Type),
+    ],
+    "lazy": [  # lazy tensors' IR, and TorchScript's
+        (r"#.*", Comment),
+        (r"(?:IR|graph|return|ROOT)\b", Keyword),
+        (r"\w+::\w+", Name.Function),
+        (r"[A-Z]\w+(?:\[[\d,]*\])?|(?:int|float|bool)\b", Keyword.Type),
+        _STRING,
+        _NUMBER,
+    ],
 }
+_RULES["amdgcn"] = _RULES["sass"]
+# Pygments' own name for each of the other languages.
 _BORROWED = {
     "python": "python",
     "triton": "python",
@@ -221,6 +174,6 @@ def _style(token: Any) -> str:
 
 @cache
 def _lexer(language: str) -> Lexer | None:
-    if language in _OWN:
-        return _OWN[language]()
+    if language in _RULES:
+        return type(language, (RegexLexer,), {"tokens": {"root": [*_RULES[language], *_REST]}})()
     return get_lexer_by_name(_BORROWED[language]) if language in _BORROWED else None

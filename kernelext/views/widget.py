@@ -17,15 +17,16 @@ _SHARE |= {"min_height": "max-content", "max_height": "max-content"}
 class View(anywidget.AnyWidget):
     """`mark` is the mark of the static output that it hides, and `static` makes such an output."""
 
+    bundle: str  # the name of its JavaScript and CSS files, which widgets/build.js writes
     mark = traitlets.Unicode().tag(sync=True)
     selection = traitlets.Dict().tag(sync=True)
     static: Callable[[], str] | None = None
 
     def __init_subclass__(cls) -> None:
         # Given a path, anywidget has each instance listen for edits, which keeps it for ever.
-        for name in ("_esm", "_css"):
-            if isinstance(path := vars(cls).get(name), Path):
-                setattr(cls, name, path.read_text("utf-8"))
+        if "bundle" in vars(cls):
+            cls._esm = (STATIC / f"{cls.bundle}.js").read_text("utf-8")
+            cls._css = (STATIC / f"{cls.bundle}.css").read_text("utf-8")
         super().__init_subclass__()
 
     def __init__(self, **traits: Any) -> None:

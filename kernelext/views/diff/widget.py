@@ -11,10 +11,9 @@ from kernelext.analysis.diff.text import Span, compare_text, edited_words
 from kernelext.model import Kernel, Node
 from kernelext.model.diff import Diff, Difference, LinePair
 from kernelext.support.wording import clip
-from kernelext.views.answering import STATIC, Answering
+from kernelext.views.answering import Answering
 from kernelext.views.diff import folds, words
 from kernelext.views.diff.messages import CodeLine, CodePair, Comparison, Item, Pair, Row, Tab
-from kernelext.views.diff.static import diff_html
 from kernelext.views.highlight import Highlighter, language_of
 from kernelext.views.messages import Reply
 from kernelext.views.widget import check_index
@@ -27,12 +26,10 @@ Rows = tuple[Sequence[Any], Callable[[int, Any], Row]]  # pairs, and what makes 
 
 
 class DiffView(Answering):
-    _esm = STATIC / "diff.js"
-    _css = STATIC / "diff.css"
+    bundle = "diff"
 
     def __init__(self, diff: Diff, mark: str = "") -> None:
         self._diff, self._lists = diff, _Lists(diff)
-        self.static = lambda: diff_html(diff)
         super().__init__(self._lists.opening(), mark)
 
     def check(self, selection: dict[str, Any]) -> None:

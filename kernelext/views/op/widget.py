@@ -6,27 +6,22 @@ from typing import Any
 import traitlets
 
 from kernelext.model.op import Index, Op
-from kernelext.views.answering import STATIC, Answering
+from kernelext.views.answering import Answering
 from kernelext.views.messages import Reply
-from kernelext.views.op import static
 from kernelext.views.op.answers import Pages
+from kernelext.views.op.messages import Opening
 
 
 class OpView(Answering):
     """A request is `"op"`, followed by what `Pages.answer` takes."""
 
-    _esm = STATIC / "op.js"
-    _css = STATIC / "op.css"
+    bundle = "op"
 
     def __init__(self, result: Op | Index, mark: str = "") -> None:
         self._pages = Pages()
         self._first = "" if isinstance(result, Index) else result.name
-        if isinstance(result, Index):
-            self.static = lambda: static.index_html(result)
-            super().__init__(result.entries, mark)
-        else:
-            self.static = lambda: static.op_html(result)
-            super().__init__(self._pages.keep(result), mark)
+        opening: Opening = result.entries if isinstance(result, Index) else self._pages.keep(result)
+        super().__init__(opening, mark)
 
     def check(self, selection: dict[str, Any]) -> None:
         if selection.keys() - {"op", "tab"} or {*map(type, selection.values())} != {str}:

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelext.model.refs import Refs
-from kernelext.views.answering import STATIC, Answering
+from kernelext.views.answering import Answering
 from kernelext.views.colours import line_colours
 from kernelext.views.messages import Reply
 from kernelext.views.refs import words
 from kernelext.views.refs.frames import frame
 from kernelext.views.refs.messages import Frame, Lane, Timeline, Turn
-from kernelext.views.refs.static import refs_html
 from kernelext.views.sources import sources_payload
 from kernelext.views.widget import check_index
 
@@ -22,12 +21,10 @@ _MOST_ELEMENTS = 30_000_000  # of a run's Refs together
 
 
 class TimelineView(Answering):
-    _esm = STATIC / "refs.js"
-    _css = STATIC / "refs.css"
+    bundle = "refs"
 
     def __init__(self, refs: Refs, mark: str = "") -> None:
         self._result = refs
-        self.static = lambda: refs_html(refs)
         super().__init__(opening(refs), mark)
 
     def check(self, selection: dict[str, Any]) -> None:

@@ -6,22 +6,19 @@ from typing import Any
 import traitlets
 
 from kernelext.model.sparse.layout import Layout
-from kernelext.views.answering import STATIC, Answering
+from kernelext.views.answering import Answering
 from kernelext.views.messages import Reply, pack
 from kernelext.views.sparse import answers
-from kernelext.views.sparse.static import layout_html
 from kernelext.views.widget import check_index
 
 
 class LayoutView(Answering):
-    _esm = STATIC / "sparse.js"
-    _css = STATIC / "sparse.css"
+    bundle = "sparse"
 
     summary = traitlets.Bytes().tag(sync=True)
 
     def __init__(self, layout: Layout, mark: str = "") -> None:
         self._result = layout
-        self.static = lambda: layout_html(layout)
         super().__init__(answers.opening(layout), mark)
 
     def validate(self) -> None:

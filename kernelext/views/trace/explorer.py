@@ -9,7 +9,7 @@ import traitlets
 from kernelext.model import Trace
 from kernelext.model.source import CELL
 from kernelext.support import progress
-from kernelext.views.answering import STATIC, Answering
+from kernelext.views.answering import Answering
 from kernelext.views.messages import Reply
 from kernelext.views.op.answers import Pages
 from kernelext.views.trace import payload as payloads
@@ -26,8 +26,7 @@ class Explorer(Answering):
     operator widget's. `["node", op, stage, *origins]` asks for the page that a node opens.
     """
 
-    _esm = STATIC / "explorer.js"
-    _css = STATIC / "explorer.css"
+    bundle = "explorer"
 
     def __init__(self, trace: Trace, mark: str = "") -> None:
         self._trace = trace
