@@ -1,4 +1,4 @@
-"""A widget that starts from one payload, and computes the rest when the browser asks for it."""
+"""This module has the base class of widgets that compute more when the browser asks for it."""
 
 import threading
 from collections.abc import Sequence
@@ -15,7 +15,10 @@ from kernelext.views.widget import View
 
 
 class Answering(View):
-    """The browser sends `{id, want}` or `{id, stop}`. It gets `step`s, then `done` or `error`."""
+    """An Answering widget comes with its first view in `payload`, and answers requests for more.
+
+    The browser sends `{id, want}` to ask and `{id, stop}` to cancel. Each `Reply` has that `id`.
+    """
 
     payload = traitlets.Bytes().tag(sync=True)
 
@@ -38,7 +41,7 @@ class Answering(View):
         if "want" in message:
             self._pending[request] = threading.Event()
             self._report(request, "Starting")
-            # On a thread, so that the kernel stays free to hear Stop and to run cells.
+            # A thread does the work, so that Jupyter's kernel can still hear Stop and run cells.
             work = threading.Thread(target=self._answer, args=(request, message["want"]))
             work.daemon = True
             work.start()

@@ -1,4 +1,4 @@
-"""Finds the lines of generated code that a reader can skip: those that no source line caused."""
+"""This module finds the lines of generated code to fold: those that no source line caused."""
 
 import re
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from kernelext.model.stage import Listing
 
 Fold = tuple[int, int]  # the first and last line, counting from 1
 
-_SHORT = 2  # this few lines of real code are quicker read than a marker
+_SHORT = 2  # this many lines of real code are quicker to read than a fold's marker
 _NOISE = re.compile(r"\W*$|\s*(#|//)")
-_ASIDE = re.compile(r"\s*(#|//|;|$)")
-_ALL_NEWS = {"table", "lazy"}  # their unlinked lines hold totals, hashes and inputs
-_FLAT = {"ptx", "sass", "amdgcn", "asm", "llvm"}  # no nesting to go by
+_COMMENT_OR_BLANK = re.compile(r"\s*(#|//|;|$)")
+_NEVER_FOLDED = {"table", "lazy"}  # their unlinked lines hold totals, hashes and inputs
+_FLAT = {"ptx", "sass", "amdgcn", "asm", "llvm"}  # their indentation shows no structure
 _ENTRY_OR_LABEL = re.compile(
     r"(\.\w+ )?\.entry |define |(\$L__BB|\.LBB|\.L_x_)\w+:|[a-zA-Z][\w.]*:"
 )
@@ -20,8 +20,8 @@ _DIRECTIVE = re.compile(r"\s*([.#;!{}]|//|\$L__|$)")
 
 
 def folds(listing: Listing) -> list[Fold]:
-    """Runs of unlinked lines, less the signatures and loop headers around linked ones."""
-    if not listing.links or listing.language in _ALL_NEWS:
+    """Return the runs of unlinked lines. Signatures and loop headers around linked ones stay."""
+    if not listing.links or listing.language in _NEVER_FOLDED:
         return []
     lines = listing.text.rstrip().split("\n")
     kept = {number - 1 for number in listing.links}
@@ -41,7 +41,7 @@ def folds(listing: Listing) -> list[Fold]:
 
 
 def abridged(listing: Listing) -> Iterator[tuple[int, str] | int]:
-    """Each line with its number or, for a long fold, how many lines it hides."""
+    """Yield each line with its number or, in place of a long fold, how many lines it hides."""
     lines = listing.text.rstrip().split("\n")
     shown = 0
     for first, last in folds(listing):
@@ -53,12 +53,12 @@ def abridged(listing: Listing) -> Iterator[tuple[int, str] | int]:
 
 
 def _headers(lines: list[str], linked: set[int]) -> Iterator[int]:
-    """Reads upwards: a header is the first line that is indented less than a linked one."""
+    """Yield the lines that open the blocks around linked lines, found by their indentation."""
     depth = 0
     for at in reversed(range(len(lines))):
         line = lines[at]
         indent = len(line) - len(line.lstrip())
-        if indent < depth and not _ASIDE.match(line):
+        if indent < depth and not _COMMENT_OR_BLANK.match(line):
             depth = indent
             if line.strip() != "{":
                 yield from _statement(lines, at)
@@ -69,7 +69,7 @@ def _headers(lines: list[str], linked: set[int]) -> Iterator[int]:
 
 
 def _statement(lines: list[str], last: int) -> range:
-    """A signature can take a line for each parameter."""
+    """Return the lines of the statement that ends at `last`, such as a long signature."""
     unopened = 0
     for first in range(last, max(-1, last - 64), -1):
         unopened += lines[first].count(")") - lines[first].count("(")

@@ -1,4 +1,4 @@
-"""A static view as a widget, in which a row can be selected."""
+"""This module turns a static view into a widget, in which a row can be selected."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from kernelext.views.widget import View, check_index
 
 
 class Card(View):
-    """A click on an element of `html` selects the JSON in its `data-select`."""
+    """A Card shows `html`. A click on an element selects the JSON in its `data-select`."""
 
     bundle = "card"
 

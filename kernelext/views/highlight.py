@@ -1,4 +1,4 @@
-"""Syntax highlighting by Pygments, as one short string per line.
+"""This module highlights code with Pygments, giving one short string of "spans" for each line.
 
 A line's spans read like "3k1_4f": three characters of keyword, one plain, four of a function's
 name. What follows the last span is plain.
@@ -17,10 +17,11 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, String, Tex
 
 from kernelext.model.stage import Listing
 
-BUDGET = 500_000  # characters lexed for one message, seconds at worst; later ones stay plain
+BUDGET = 500_000  # characters lexed for one message, a few seconds' work; the rest stay plain
 _LONGEST_LINE = 600
+# Lines that are equal after these translations are highlighted alike.
 _ZEROS = str.maketrans("123456789", "0" * 9)
-# A jaxpr numbers its variables in letters, which matter only in keywords and numbers.
+# A jaxpr names its variables a, b, c. Letters matter only in a line that matches `_JAXPR_WORDS`.
 _ZEROS_AND_AS = _ZEROS | str.maketrans(string.ascii_lowercase, "a" * 26)
 _JAXPR_WORDS = re.compile(r"(?:lambda|let|inf?)\b|\d[exf]")
 _MLIR = re.compile(r"^\s*(module\b.*\{|%\w+ = )", re.MULTILINE)
@@ -101,7 +102,7 @@ _STYLES = [
 
 
 class Highlighter:
-    """Highlights generated code a line at a time, lexing each shape of line only once.
+    """A Highlighter takes generated code a line at a time, and lexes similar lines only once.
 
     Compilers repeat a few lines with different numbers in them, so this is many times faster
     than lexing a listing whole.
@@ -126,13 +127,13 @@ class Highlighter:
 
 
 def language_of(listing: Listing) -> str:
-    """Pallas hands Triton and Mosaic their kernels as MLIR, where Inductor writes Python."""
+    """Return the language to highlight a listing as. Pallas's kernels are MLIR, not Python."""
     pallas = listing.language in ("triton", "mosaic") and _MLIR.search(listing.text)
     return "mlir" if pallas else listing.language
 
 
 def source_spans(lines: Iterable[str]) -> list[str]:
-    """The user's Python, lexed whole because its strings can span lines."""
+    """Return the spans of the user's Python. It is lexed whole, since strings can span lines."""
     lines = list(lines)
     styles = _styles("python", "\n".join(lines))
     spans, start = [], 0
@@ -151,7 +152,7 @@ def pieces(line: str, spans: str) -> Iterator[tuple[str, str]]:
 
 
 def _styles(language: str, text: str) -> str:
-    """One style letter for each character."""
+    """Return one style letter for each character of the text."""
     if (lexer := _lexer(language)) is None:
         return ""
     text += "\n"

@@ -1,4 +1,4 @@
-"""The user's code, with each line in its colour: for a widget, and as static HTML."""
+"""This module highlights and colours the user's code, for a widget and as static HTML."""
 
 from collections.abc import Callable, Iterable, Iterator
 from html import escape
@@ -26,7 +26,7 @@ def sources_payload(sources: Iterable[Source], colours: Colours) -> list[message
 def source_rows(
     index: int, source: Source, most: int, colours: Colours, below: Callable[[int], Iterable[str]]
 ) -> Iterator[str]:
-    """Its first lines. `below` gives the rows that follow a line of the cell."""
+    """Yield a source's first lines as HTML. `below` gives the rows to put under a cell's line."""
     shown = source.lines[:most]
     if source.label and shown:
         yield f"\n<b>{escape(source.label)}</b>"

@@ -1,4 +1,4 @@
-"""What every view has as an ipywidget: a selection, and an equal share of a box's width."""
+"""This module has the base class of kernelext's widgets, and a box that holds several."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,13 +9,16 @@ import ipywidgets
 import traitlets
 
 STATIC = Path(__file__).parent / "static"
-# Of a row only: in a column, a view is as tall as its content.
+# Views share a row's width equally. In a column, each is as tall as its content.
 _SHARE = {"flex": "1 1 0%", "min_width": "0"}
 _SHARE |= {"min_height": "max-content", "max_height": "max-content"}
 
 
 class View(anywidget.AnyWidget):
-    """`mark` is the mark of the static output that it hides, and `static` makes such an output."""
+    """A View is a widget with a `selection`, which both the browser and Python can set.
+
+    `static` returns HTML to show when the widget can't. The widget hides the one with its `mark`.
+    """
 
     bundle: str  # the name of its JavaScript and CSS files, which widgets/build.js writes
     mark = traitlets.Unicode().tag(sync=True)
@@ -23,7 +26,7 @@ class View(anywidget.AnyWidget):
     static: Callable[[], str] | None = None
 
     def __init_subclass__(cls) -> None:
-        # Given a path, anywidget has each instance listen for edits, which keeps it for ever.
+        # Given a path, anywidget has each instance watch the file, and then never frees it.
         if "bundle" in vars(cls):
             cls._esm = (STATIC / f"{cls.bundle}.js").read_text("utf-8")
             cls._css = (STATIC / f"{cls.bundle}.css").read_text("utf-8")
@@ -33,7 +36,7 @@ class View(anywidget.AnyWidget):
         super().__init__(layout={**_SHARE, "margin": "0 2px"}, **traits)
 
     def check(self, selection: dict[str, Any]) -> None:
-        """Raises a TraitError for what can't be selected."""
+        """Raise a TraitError if this view has no such thing to select."""
 
     def close(self) -> None:
         if self.comm is not None:
@@ -48,7 +51,7 @@ class View(anywidget.AnyWidget):
 
 
 class Group(ipywidgets.Box):
-    """Views that close together, in a row or a column. Its selection is the first one's."""
+    """A Group is a row or a column of views that close together. It has the first's selection."""
 
     selection = traitlets.Dict()
 

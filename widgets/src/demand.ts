@@ -1,4 +1,4 @@
-// A pane whose content the kernel may have yet to compute: progress and Stop, then it or an error.
+// A pane that waits for Python to compute it. It shows progress, then its content or an error.
 
 import { button, el } from "./dom";
 import { type Context, Deck, notice, type Pane } from "./pane";

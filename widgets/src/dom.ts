@@ -13,7 +13,7 @@ export function el<Tag extends keyof HTMLElementTagNameMap>(
   return element;
 }
 
-/** A widget's outermost element, which keeps its keys from the notebook. */
+/** Returns a widget's outermost element, in which the notebook's shortcuts are off. */
 export function frame(...children: Child[]): HTMLElement {
   const element = el("div", "kx-explorer", ...children);
   element.tabIndex = 0;
@@ -25,7 +25,7 @@ export function frame(...children: Child[]): HTMLElement {
   return element;
 }
 
-/** In JupyterLab the static view's own CSS hides it, by position. This is for other front ends. */
+/** Returns a style that hides the static view outside JupyterLab, where its own CSS hides it. */
 export function staticHider(mark: string): HTMLElement {
   const selector = `[data-kx-static="${CSS.escape(mark)}"]:not(.jp-OutputArea *)`;
   return el("style", "", `${selector} { display: none; }`);
@@ -83,7 +83,7 @@ export class Tabs {
   }
 }
 
-/** A message, with what it has between backticks as code. */
+/** Returns a sentence as nodes, with whatever is between backticks as code. */
 export function prose(message: string): (Node | string)[] {
   return message.split(/`([^`]+)`/).map((part, i) => (i % 2 ? el("code", "", part) : part));
 }
@@ -106,7 +106,7 @@ export function code(line: string, spans = ""): HTMLElement {
   return element;
 }
 
-/** Unlike scrollIntoView, this never moves the notebook. */
+/** Scrolls a pane to an element. Unlike scrollIntoView, this never moves the notebook. */
 export function scrollWithin(scroller: HTMLElement, item: HTMLElement, header = 0): void {
   const outer = scroller.getBoundingClientRect();
   const inner = item.getBoundingClientRect();

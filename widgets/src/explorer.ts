@@ -17,7 +17,7 @@ import { LayoutView } from "./sparse/view";
 import { splitter } from "./splitter";
 import type { View } from "./target";
 
-// Pixels of a column, until the user drags the corner. It leaves room for JupyterLab's own bars.
+// A column's height in pixels, until the user drags it. It leaves room for JupyterLab's own bars.
 const TALLEST = clamp(innerHeight - 200, 690, 820);
 const ROOMY = 560; // columns that would be narrower than this beside the source go below it
 
@@ -133,7 +133,7 @@ export class Explorer implements Frame {
     this.refresh();
   }
 
-  /** A sparse input's pattern and storage, below the explorer. */
+  /** Shows a sparse input's pattern and storage, below the explorer. */
   private async openLayout(label: string): Promise<void> {
     const ask: Ask = (...want) => this.context.requests.get(["layout", label, ...want]);
     const close = () => {

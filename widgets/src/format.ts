@@ -34,7 +34,7 @@ export function metric(n: number | null, unit = ""): string {
   return `${Number((n / 1000 ** power).toPrecision(3))} ${["", "k", "M", "G", "T"][power]}${unit}`.trim();
 }
 
-/** Null if a size is symbolic, or the value is no array. */
+/** Returns a value's bytes, or null if a size is symbolic or the value is no array. */
 export function size([shape, dtype]: Value): number | null {
   const bits = dtype === "bool" ? 8 : Number(dtype.match(/\d+/)?.[0]);
   const total = shape.reduce<number>((product, n) => product * Number(n), bits / 8);

@@ -26,10 +26,10 @@ export class Links {
   pinned: Active | null = null;
   onHover = () => {};
   onPin = (_clicked: HTMLElement | null) => {};
-  /** Of a measured run, or 0. */
+  /** The total time of a measured run, or 0 if there was none. */
   readonly seconds: number;
   private readonly colourOf: (string | undefined)[];
-  /** How many sources have a line that wrote an operation. With one, its name goes unsaid. */
+  /** How many sources have a line that wrote an operation. If only one, it isn't named. */
   private readonly writers: number;
 
   constructor(readonly trace: Trace) {
@@ -135,7 +135,7 @@ export class Links {
       .join("; ");
   }
 
-  /** A line can have 100,000 origins, and filling a Set with those takes longer than a frame. */
+  /** Marks origins in an array. A line can have 100,000, and a Set of them is slow to fill. */
   private activate(selection: Selection): Active {
     const marks = new Uint8Array(this.trace.origins.length);
     for (const id of selection.origins) marks[id] = 1;

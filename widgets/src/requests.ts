@@ -1,10 +1,10 @@
-// Asks the kernel, over the widget's comm, for what the first view didn't include.
+// Asks Jupyter's kernel, over the widget's comm, for what the first view didn't include.
 
 import type { AnyModel } from "@anywidget/types";
 import type { Finding, Reply } from "./messages";
 import { unpack } from "./unpack";
 
-/** In the explorer, one that starts with a target's name brings back that target's findings. */
+/** What to ask for. If it starts with a target's name, the reply has that target's findings. */
 export type Path = (string | number)[];
 
 const NO_KERNEL = "The kernel that made this trace is gone. Run the cell again to compute this.";
@@ -53,13 +53,13 @@ export class Requests {
     return { answer, stop };
   }
 
-  /** For work that is too quick to need progress. */
+  /** Asks for work that is too quick to need a report of its progress. */
   get<T>(want: Path): Promise<T> {
     return this.ask<T>(want, () => {}).answer;
   }
 
   private alive(): boolean {
-    // anywidget hides the comm's state, but the layout is a plain model that dies with it.
+    // anywidget hides the comm's state, but the ipywidgets Layout is a model that dies with it.
     const manager = this.model.widget_manager as { kernel?: unknown } | undefined;
     return this.model.get("layout")?.comm_live !== false && manager?.kernel !== null;
   }

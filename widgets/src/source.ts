@@ -53,7 +53,7 @@ export class SourcePane {
     this.el.append(takeaway(() => `${parts.join("\n\n")}\n`, "source", "python"));
   }
 
-  /** Each finding once. One that holds for only some of the targets names them. */
+  /** Shows each finding once. One that holds for only some of the targets names them. */
   showFindings(targets: Pick<Target, "name" | "findings">[]): void {
     const merged = new Map<string, Finding & { holders: Set<string> }>();
     for (const { name, findings } of targets) {

@@ -22,7 +22,7 @@ export function synced<T extends object>(
   if (Object.keys(model.get("selection")).length) changed();
   return (selection) =>
     alone(() => {
-      // As it will come back from the kernel, without undefined values, so that it is no change.
+      // Drop undefined values, as Python's echo will, so that the echo doesn't count as a change.
       model.set("selection", JSON.parse(JSON.stringify(selection)));
       model.save_changes();
     });

@@ -32,7 +32,7 @@ export function headings(): HTMLElement[] {
   return [el("span", "", "Kernel"), ...COLUMNS.map((c) => cell(c.title, c.title, c.help))];
 }
 
-/** `usual` is the language that goes without saying. */
+/** A kernel gets a tag for its language, unless that is the `usual` one. */
 export function cells(kernel: Kernel, links: Links, usual: string): HTMLElement[] {
   const tags = [
     kernel.language !== usual && kernel.language,
@@ -73,7 +73,7 @@ export function facts(kernel: Kernel): HTMLElement[] {
   ].flatMap((fact) => (fact ? el("span", fact === spilled ? "kx-spill" : "", fact) : []));
 }
 
-/** Known once any of its compiled stages has arrived. */
+/** Returns a kernel's registers and memory, known once any of its compiled stages has arrived. */
 export function resources(kernel: Kernel): Resources | undefined {
   return Object.values(kernel.stages).find((stage) => stage?.resources)?.resources ?? undefined;
 }

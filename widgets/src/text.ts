@@ -125,7 +125,7 @@ export class TextPane implements Pane {
     this.scrollTo(line);
   }
 
-  /** Follows the switch, keeping the first linked line in view where it is. */
+  /** Folds or opens boilerplate as its switch says. The first linked line in view stays put. */
   private refold(): void {
     this.hiding = this.context.hideBoilerplate;
     const folds = this.hiding ? this.listing.folds : [];

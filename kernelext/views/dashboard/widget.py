@@ -1,4 +1,4 @@
-"""The dashboard's widget: the history, above the result or the comparison chosen from it."""
+"""This module has the dashboard's widget: the history, above the chosen result or comparison."""
 
 from collections.abc import Callable, Sequence
 from html import escape
@@ -20,6 +20,8 @@ from kernelext.views.widget import Group
 
 
 class Overview(Card):
+    """An Overview lists the history and the devices' memory."""
+
     def __init__(self, mark: str) -> None:
         super().__init__("", mark=mark)
         self.static = lambda: static.static_html(self._devices)
@@ -44,7 +46,7 @@ class Overview(Card):
 
 
 class DashboardView(Group):
-    """`view` is the widget that is open below the history, if any."""
+    """A DashboardView shows the history and, below it, `view`: the chosen entries' widget."""
 
     def __init__(self, mark: str = "") -> None:
         self._overview = Overview(mark)
@@ -100,7 +102,7 @@ def _view(entries: Sequence[Entry]) -> Any:
     labels = [f"{side} · #{entry.number}" for side, entry in zip("AB", entries, strict=True)]
     try:
         diff = irdiff(*results, labels=labels).widget()
-    except UsageError as reason:  # of two frameworks, say
+    except UsageError as reason:  # such as for traces of two frameworks
         return Group(_note(str(reason)), _side_by_side(entries))
     is_timed = all(isinstance(result, Bench) for result in results)
     return Group(diff, _side_by_side(entries)) if is_timed else diff

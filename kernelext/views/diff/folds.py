@@ -1,4 +1,4 @@
-"""Chooses the rows of a long comparison to show: the differences, with a little around them."""
+"""This module chooses which rows of a long comparison to show: those near a difference."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,18 +9,18 @@ CONTEXT = 2
 class Fold(NamedTuple):
     start: int
     stop: int
-    differing: int  # not zero only where the list was cut short
+    differing: int  # how many of its rows differ: none, unless the list was cut short here
 
 
 def folded(pairs: Sequence[Any], span: range, most: int) -> Iterator[int | Fold]:
-    """At most that many rows' indices, and folds for the rest of the span."""
+    """Yield the indices of up to `most` rows near differences, and folds for the other rows."""
     differing = [at for at in span if pairs[at].status != "same"]
     near = {at + step for at in differing[:most] for step in range(-CONTEXT, CONTEXT + 1)}
     yield from _with_folds(sorted(at for at in near if at in span)[:most], span, differing)
 
 
 def opened(pairs: Sequence[Any], span: range, most: int) -> Iterator[int | Fold]:
-    """What takes a fold's place."""
+    """Return the rows and smaller folds that replace a fold when the user opens it."""
     if any(pairs[at].status != "same" for at in span):
         return folded(pairs, span, most)
     return _with_folds(span[:most], span, [])

@@ -1,4 +1,4 @@
-"""The diff widget: sends the differences, and what is folded between them on demand."""
+"""This module has the widget of a `Diff`. It sends the differences, and other rows on request."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -41,13 +41,13 @@ class DiffView(Answering):
         check_index(selection, "index", len(pairs[selection["kind"]]))
 
     def compute(self, want: Sequence[Any], reply: Reply) -> list[Row]:
-        """`[list]` for its first view, or `[list, start, stop]` to open a fold."""
+        """Answer `[name]` with a list's first rows, and `[name, start, stop]` with a fold's."""
         name, *span = want
         return self._lists.rows(name, range(*span) if span else None)
 
 
 class _Lists:
-    """Named "operation", "kernel", "stage", or by a kernel's index for its code."""
+    """_Lists makes the rows of each of a diff's lists, which it knows by their `ListName`."""
 
     def __init__(self, diff: Diff) -> None:
         self._diff = diff

@@ -1,4 +1,4 @@
-"""What the browser is sent of an operator's page."""
+"""This module builds the messages for an operator's page, in `%op`'s widget or the explorer."""
 
 import functools
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from kernelext.views.op.text import kind_of
 
 
 class Pages:
-    """The pages that one widget has opened. Opening one runs none of the user's code."""
+    """Pages holds what one widget has opened. Opening a page runs none of the user's code."""
 
     def __init__(self) -> None:
         self._opened: dict[str, Op] = {}
@@ -25,7 +25,7 @@ class Pages:
         return _page(op)
 
     def tabs(self, name: str) -> list[str] | None:
-        """None for a page that hasn't been opened."""
+        """Return the names of a page's tabs, or None if the page hasn't been opened."""
         if (op := self._opened.get(name)) is None:
             return None
         inductor = ["Inductor"] * bool("inductor" in op.pending or op.inductor)
@@ -37,7 +37,7 @@ class Pages:
         return self.keep(nodes.page(trace, op, stage, origins, notebook()))
 
     def answer(self, want: Sequence[Any]) -> object:
-        """A page's name, alone or followed by `"sample"`, `"inductor"` or `"stages", name`."""
+        """Answer `[name]` with an operator's page, or `[name, *path]` with a part of it."""
         from kernelext.features.op import names, notebook
 
         name, *path = want

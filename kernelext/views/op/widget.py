@@ -1,4 +1,4 @@
-"""The operator widget: sends a page or the index, and then whatever the browser asks for."""
+"""This module has the widget of `%op`, which shows an operator's page or the index of pages."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from kernelext.views.op.messages import Opening
 
 
 class OpView(Answering):
-    """A request is `"op"`, followed by what `Pages.answer` takes."""
+    """An OpView's requests are `"op"`, followed by what `Pages.answer` takes."""
 
     bundle = "op"
 

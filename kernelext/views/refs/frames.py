@@ -1,4 +1,4 @@
-"""What the widget shows of one event: a window of values, and a map of the whole Ref.
+"""This module builds the timeline's view of one event: a window of values, and a map of the Ref.
 
 A Ref is drawn as a matrix: its last axis across, and all the others down.
 """
@@ -20,7 +20,7 @@ BINS = 64  # along each side of the map
 
 
 def frame(refs: Refs, number: int, corner: Sequence[int] = ()) -> Frame:
-    """The window holds what was touched, or else starts at `corner`."""
+    """Return an event's frame. Its window starts at `corner`, or else holds what was touched."""
     event = refs.events[number]
     shape = refs.lanes[event.ref].shape
     size = height, width = math.prod(shape[:-1]), shape[-1] if shape else 1
@@ -53,13 +53,13 @@ def frame(refs: Refs, number: int, corner: Sequence[int] = ()) -> Frame:
 
 
 def _window(touched: np.ndarray, size: int, room: int, start: int | None) -> np.ndarray:
-    """The first that were touched, filled up with their neighbours."""
+    """Return the rows or columns to show: from `start`, or the first touched and those nearby."""
     room, marked = min(room, size), np.zeros(size, bool)
     marked[touched] = start is None
     chosen = np.flatnonzero(marked)[:room].tolist()
     if not chosen or chosen[-1] - chosen[0] < room:
         first = chosen[0] - (room - 1 - chosen[-1] + chosen[0]) // 2 if chosen else start or 0
-        # Whole pages where they will do, so that stepping through a loop keeps the window still.
+        # Start at a multiple of `room` if possible, so that the window stays still during a loop.
         if chosen and chosen[0] // room == chosen[-1] // room:
             first = chosen[0] // room * room
         return np.arange(room) + max(0, min(first, size - room))
@@ -75,7 +75,7 @@ def _pick(event: Event, shape: tuple[int, ...], rows: Any, columns: Any, after: 
 
 
 def _map(event: Event, shape: tuple[int, ...], size: tuple[int, int], places: Any) -> Bins:
-    """For each bin, whether any of it was touched, and its first value as a level from 0 to 9."""
+    """Return whether each bin was touched, and its first value's magnitude as a level, 0 to 9."""
     bins = [min(length, BINS if size[0] > 1 else 4 * BINS) for length in size]
     rows, columns = (-(-np.arange(n) * length // n) for n, length in zip(bins, size, strict=True))
     hit = np.zeros(bins, bool)

@@ -1,4 +1,4 @@
-"""The timeline widget: sends each event's lane and line, and its values on demand."""
+"""This module has the timeline of `%%refs`. It sends every event, and their values on request."""
 
 import math
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ from kernelext.views.refs.messages import Frame, Lane, Timeline, Turn
 from kernelext.views.sources import sources_payload
 from kernelext.views.widget import check_index
 
-# The first events' values go with the widget, so that they show while the kernel is busy.
+# The first events' values go with the widget, so that they show while a cell is running.
 _MOST_SENT = 64
-_MOST_AHEAD = 24  # asked for while the user steps, as a round trip takes longer than a key repeat
-_MOST_ELEMENTS = 30_000_000  # of a run's Refs together
+_MOST_AHEAD = 24  # events sent ahead of the user's steps, since keys repeat faster than replies
+_MOST_ELEMENTS = 30_000_000  # one message's frames stop once they have cost this many elements
 
 
 class TimelineView(Answering):
@@ -31,7 +31,7 @@ class TimelineView(Answering):
         check_index(selection, "event", len(self._result.events))
 
     def compute(self, want: Sequence[Any], reply: Reply) -> Frame | list[Frame]:
-        """`["frame", event, *corner]`, or `["ahead", event, direction]` for a run of them."""
+        """Answer `["frame", event, *corner]`, or `["ahead", event, direction]` for several."""
         what, number, *rest = want
         if what == "frame":
             return frame(self._result, number, rest)
@@ -68,7 +68,7 @@ def _frames(refs: Refs, numbers: range) -> list[Frame]:
     for number in numbers:
         frames.append(frame(refs, number))
         event = refs.events[number]
-        # To go through an element that was touched costs about ten times a copy of it.
+        # An element that the event touched costs about ten times as much as one that is copied.
         spent += math.prod(refs.lanes[event.ref].shape) + 10 * event._selection.positions.size
         if spent > _MOST_ELEMENTS:
             break

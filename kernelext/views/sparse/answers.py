@@ -1,4 +1,4 @@
-"""What the layout widget is sent: a description, a summary, and pieces of the array on request."""
+"""This module builds `%sparse`'s messages: a description, a summary and pieces of an array."""
 
 import itertools
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from kernelext.views.sparse.static import heading
 
 
 def opening(layout: Layout) -> messages.Layout:
-    """All that the first picture needs. It doesn't wait for validation."""
+    """Return all that the first picture needs, without waiting for validation."""
     storage = layout._unchanged()
     pointers = None
     if isinstance(storage, Compressed) and storage.pointers:
@@ -44,7 +44,7 @@ def opening(layout: Layout) -> messages.Layout:
 
 
 def summary(layout: Layout) -> Summary:
-    """What validation adds, and the first page of each buffer."""
+    """Return validation's findings and charts, and the first page of each buffer."""
     slots, pointers = _slots(layout, 0), _pointers(layout._storage, 0)
     return Summary(layout._problems, layout._charts, layout._table, slots, pointers)
 
@@ -107,7 +107,7 @@ def _slots(layout: Layout, start: int) -> list[Item]:
         "padding": padding,
         "out_of_range": ~placed & ~padding & (not isinstance(storage, Dense)),
         "zero": storage.is_zero(slots) & (placed | isinstance(storage, Dense)),
-        "duplicate": np.isin(slots, entries.slot[_shared(layout, entries)]),
+        "duplicate": np.isin(slots, entries.slot[_is_duplicate(layout, entries)]),
         "unsorted": survey.is_unsorted(slots),
     }
     places = {entry[0]: entry[1:] for entry in zip(*(a.tolist() for a in entries), strict=True)}
@@ -121,13 +121,13 @@ def _slots(layout: Layout, start: int) -> list[Item]:
     ]
 
 
-def _shared(layout: Layout, entries: Entries) -> np.ndarray:
+def _is_duplicate(layout: Layout, entries: Entries) -> np.ndarray:
     shared, keys = layout._survey.shared, layout._survey.keys.of(entries)
     return np.searchsorted(shared, keys, "right") > np.searchsorted(shared, keys)
 
 
 def _pointers(storage: Storage, start: int) -> list[Item]:
-    """Each with the slots that it leads to, as far as there are any."""
+    """Return a page of pointers, each with the range of slots that it leads to, if it has one."""
     if not (isinstance(storage, Compressed) and storage.pointers):
         return []
     pointers, rows = storage.pointers.items, []

@@ -1,4 +1,4 @@
-"""The layout widget: sends a layout to the browser, and the pieces that it asks for."""
+"""This module has the widget of `%sparse`. It sends a picture, and more of the array on request."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +22,7 @@ class LayoutView(Answering):
         super().__init__(answers.opening(layout), mark)
 
     def validate(self) -> None:
-        """The picture is on the page while this runs."""
+        """Check the array and send the summary. The user already sees the picture meanwhile."""
         self.summary = pack(answers.summary(self._result))
 
     def check(self, selection: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The explorer widget: sends a trace to the browser, and computes the stages that it asks for."""
+"""This module has the explorer, the widget that shows a trace and computes stages on request."""
 
 import threading
 from collections.abc import Sequence
@@ -19,11 +19,13 @@ _compiling = threading.Lock()  # one request at a time, across all explorers
 
 
 class Explorer(Answering):
-    """A request is a path: `[target]`, which lowers nothing, or that followed by `"stages", name`,
-    by `"kernels"`, by `"kernels", index, name`, by `"kernel graph"` or by `"costs"`.
+    """An Explorer shows a trace. Each request from the browser is a list, in one of these forms.
 
-    `["layout", label]` is followed by a request of the layout widget's, and `["op"]` by one of the
-    operator widget's. `["node", op, stage, *origins]` asks for the page that a node opens.
+    - `[target]` asks for a target's column, and compiles nothing.
+    - `[target, *path]` asks for one of the parts that `_compute_in_turn` lists.
+    - `["layout", label, *request]` passes a request of `%sparse`'s widget to a sparse input.
+    - `["op", *request]` passes a request to an operator's page.
+    - `["node", op, stage, *origins]` asks for the page of a node's operator.
     """
 
     bundle = "explorer"
@@ -63,6 +65,7 @@ class Explorer(Answering):
 
 
 def _compute_in_turn(trace: Trace, path: Sequence[Any]) -> object:
+    """Return a part of a trace, first waiting for any other request that is compiling."""
     if not path:
         return payloads.target_payload(trace)
     if _compiling.locked():

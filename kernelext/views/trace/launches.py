@@ -1,17 +1,17 @@
-"""Makes each launch in a kernel graph one group, and finds the kernel that it runs."""
+"""This module makes each launch in a kernel graph one group, and finds the kernel that it runs."""
 
 import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 
 from kernelext.model import Kernel, Node, Stage
-from kernelext.views.trace.regroup import MANY, Homes, Path
+from kernelext.views.trace.regroup import MANY, Path, UserGroups
 
 
 def group_launches(
     graph: Stage, kernels: Sequence[Kernel], first: Stage
 ) -> tuple[Stage, dict[Path, int]]:
-    """The graph without its text, and for each launch's group an index into `kernels`."""
+    """Return the graph without its text, and for each launch's group an index into `kernels`."""
     named = defaultdict(list)
     for index, kernel in enumerate(kernels):
         named[kernel.name].append(index)
@@ -20,7 +20,7 @@ def group_launches(
     names: dict[Path, str] = {}
     origins: dict[Path, set[int]] = defaultdict(set)
     for node in graph.nodes:
-        # Inductor's nodes name their kernel. In HLO a kernel is an instruction, named as it is.
+        # Inductor's nodes name their kernel. In HLO a kernel is the instruction of its name.
         name = dict(node.details).get("kernel", "")
         if not name and node.name in named:
             name, node = node.name, dataclasses.replace(node, opens=node.opens or node.name)
@@ -42,9 +42,9 @@ def group_launches(
             ),
         )
 
-    homes = _homes(origins, first) if len(launches) > MANY else {}
-    moved = {node.id: _moved(node, homes) for node in (*nodes, *graph.terminals)}
-    for end in graph.terminals if homes else ():
+    new_paths = _new_paths(origins, first) if len(launches) > MANY else {}
+    moved = {node.id: _moved(node, new_paths) for node in (*nodes, *graph.terminals)}
+    for end in graph.terminals if new_paths else ():
         # A buffer that several kernels fill, as for `cat`, stays beside the last of them.
         if end.op == "argument" and end.inputs:
             beside = moved[end.inputs[-1].node].group[:-1]
@@ -56,28 +56,29 @@ def group_launches(
         nodes=tuple(moved[node.id] for node in nodes),
         terminals=tuple(moved[node.id] for node in graph.terminals),
     )
-    return grouped, {homes.get(path, path): index for path, index in launches.items()}
+    return grouped, {new_paths.get(path, path): index for path, index in launches.items()}
 
 
 def _path(node: Node) -> Path:
     return (*node.group, node.opens) if node.opens else node.group
 
 
-def _homes(origins: dict[Path, set[int]], first: Stage) -> dict[Path, Path]:
-    groups = Homes(first)
-    homes = {}
+def _new_paths(origins: dict[Path, set[int]], first: Stage) -> dict[Path, Path]:
+    """Return each launch's path inside the module or function that has most of its operations."""
+    groups = UserGroups(first)
+    new_paths = {}
     for path, ids in origins.items():
         module = groups.of(ids)
         if module and path[0].split(",")[0] == module[0]:  # both start with "graph 2"
             module = module[1:]
-        homes[path] = (*path[:-1], *module, path[-1])
-    return homes
+        new_paths[path] = (*path[:-1], *module, path[-1])
+    return new_paths
 
 
-def _moved(node: Node, homes: dict[Path, Path]) -> Node:
+def _moved(node: Node, new_paths: dict[Path, Path]) -> Node:
     path = _path(node)
     for depth in range(1, len(path) + 1):
-        if home := homes.get(path[:depth]):
-            moved = (*home, *path[depth:])
+        if new_path := new_paths.get(path[:depth]):
+            moved = (*new_path, *path[depth:])
             return dataclasses.replace(node, group=moved[:-1] if node.opens else moved)
     return node

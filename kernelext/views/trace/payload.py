@@ -1,4 +1,4 @@
-"""What the explorer is sent: the model's JSON form with highlighting, colours and folds added."""
+"""This module builds the explorer's messages from a trace, with highlighting, colours and folds."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from kernelext.views.trace.opening import first_graph, opening_tab, shown_target
 from kernelext.views.trace.regroup import regrouped
 
 MOST_NODES = 250_000
-_MOST_POINTS, _MOST_ALIVE = 240, 12
+_MOST_POINTS, _MOST_ALIVE = 240, 12  # points of the memory curve, and arrays listed at its peak
 
 
 @uncollected()

@@ -1,4 +1,4 @@
-// A list of rows whose folds, and whose kernels' code, come from the kernel when they are opened.
+// A list of rows whose folds, and whose kernels' code, come from Python when they are opened.
 
 import { el } from "../dom";
 import { count, number } from "../format";

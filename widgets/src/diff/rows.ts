@@ -15,7 +15,7 @@ function row(className: string, status: Status, cells: (HTMLElement | null)[]): 
 export function pairRow({ status, sides, differences }: Pair): HTMLElement {
   const cell = (item: Item, side: number) => {
     const result = differences.find(([name]) => name === "result");
-    // The note gives a result, and a tag a language.
+    // The note already shows a changed result, and a tag shows a changed language.
     const others = differences.filter(([name]) => name !== "result" && name !== "language");
     const tags = (item.tags ?? []).map((tag) => el("span", "kx-label", tag));
     const element = el(
@@ -48,7 +48,7 @@ export function sourceRow({ sides }: Pair, shown: Item[]): HTMLElement | null {
     if (!item?.source) return null;
     const [where, text, spans] = item.source;
     if (!(where || item.path) || (shown[side] && continues(shown[side], item))) return null;
-    // One line can call a whole model, and then the path is the news.
+    // One line can call a whole model, and then only the path tells the rows apart.
     const isNew = !item.path || where !== shown[side]?.source?.[0];
     shown[side] = item;
     const line = isNew && el("div", "", el("span", "kx-where", where), code(text, spans));

@@ -65,7 +65,7 @@ export class DiffView {
     );
     this.el.classList.add("kx-diff");
     this.el.onkeydown = (event) => this.press(event);
-    // Two targets have the same operations, so it opens on the first list that has news.
+    // Two targets have the same operations, so it opens on the first list with a difference.
     const asked = lists.findIndex(({ name }) => name === "stage");
     const news = lists.findIndex(({ counts }) => Object.keys(counts).length > 0);
     this.show(asked < 0 ? Math.max(0, news) : asked);

@@ -6,7 +6,7 @@ import type { Size } from "./layout";
 import { type Group, isGroup, launchesIn } from "./members";
 import type { Box } from "./scene";
 
-// Where the arithmetic usually is, so these stand out from the reshapes around them.
+// These operations do most of the arithmetic, so they are drawn to stand out from the rest.
 const HEAVY = /^(dot|conv|b?mm|addmm|baddbmm|matmul|linear|einsum|custom-call)(?!ert)|attention/;
 
 const CODE_BUTTON = 42; // pixels

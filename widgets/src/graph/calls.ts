@@ -19,7 +19,7 @@ export function withCalls({ group = [], origins }: GraphNode, trace: Trace): str
   return group.toSpliced(at, 0, ...(known.get(trace)?.[origins[0]] ?? []));
 }
 
-/** By origin. */
+/** Returns the calls around each origin, by its id. */
 function calls(trace: Trace): string[][] {
   const paths: string[][] = [];
   const taken = new Map<string, number>();

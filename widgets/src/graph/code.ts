@@ -14,7 +14,7 @@ function textAt([source, line]: Place, trace: Trace): string {
 
 const statements = new WeakMap<Source, Map<number, number>>();
 
-/** Its first line: a line continues the one that it is indented under, unless that opens a block. */
+/** Finds a statement's start. A line continues the one it is under, unless that opens a block. */
 export function statement([at, line]: Place, trace: Trace): Place {
   const source = trace.sources[at];
   if (!statements.has(source)) {

@@ -19,7 +19,7 @@ export interface Actions {
   /** Whether boxes carry measured time. */
   timed: boolean;
   toggle(group: Group): void;
-  /** With null, all instances. */
+  /** Shows one instance of a repeat or, given null, all of them. */
   show(repeat: Group, instance: Group | null): void;
   choose(node: GraphNode, element: HTMLElement): void;
   showCode(kernel: number): void;
@@ -30,7 +30,7 @@ export interface Actions {
 export interface Stop {
   member: Member;
   element: HTMLElement;
-  /** All of it, and the part that the keyboard moves between. */
+  /** The whole element, and the part of it that takes the keyboard's focus. */
   rect: Rect;
   grip: Rect;
   box?: Box;

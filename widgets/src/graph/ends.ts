@@ -55,7 +55,7 @@ export function givenEnds(ends: GraphNode[], nodes: GraphNode[], trace: Trace): 
   return new Set(ends.filter((end) => keys(end, (id) => nodes[id]).some((k) => first.has(k))));
 }
 
-/** Innermost first. */
+/** Returns the frames around a box or a frame, innermost first. */
 export function framesAround(inner?: { within?: Frame }): Frame[] {
   return inner?.within ? [inner.within, ...framesAround(inner.within)] : [];
 }

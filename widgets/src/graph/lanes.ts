@@ -55,7 +55,7 @@ export function skips<L extends Link>(links: L[], turn: number[]): L[] {
   return links.filter(({ from, to }) => (beyond[from] >> BigInt(to)) & 1n);
 }
 
-/** As early as can be, except that a side branch waits until just before its first user. */
+/** Ranks each box as early as it can, but a side branch just before its first user. */
 export function ranks(size: number, links: Link[]): number[] {
   const turn = programOrder(size, links);
   const rank = turn.map(() => 0);

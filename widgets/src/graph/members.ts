@@ -17,7 +17,7 @@ export interface Group {
   members: Member[];
   operations: GraphNode[];
   origins: number[];
-  /** With none, the user wrote it. A repeat's members are its instances, and those of `passes` are columns. */
+  /** Unset if the user wrote it. A repeat holds instances, and `passes` holds columns. */
   kind?: "range" | "line" | "repeat" | "passes";
   /** Set on the columns of `passes`. The backward one reads upwards, to mirror the forward one. */
   pass?: "forward" | "backward" | "afterwards";
@@ -30,7 +30,7 @@ export interface Group {
   odd?: Group[];
   /** Whether no instance feeds the next. */
   parallel?: boolean;
-  /** Of a `scan`. */
+  /** The trip count of a `scan`. */
   steps?: string;
   ids?: number[];
 }
@@ -47,7 +47,7 @@ export function originsOf(member: Member): number[] {
   return (isGroup(member) ? member : member.node).origins ?? [];
 }
 
-/** Of every node inside, terminals too. Only for a finished tree, since it is kept. */
+/** Returns the ids of all nodes and terminals inside. It is cached, so finish the tree first. */
 export function idsOf(member: Member): number[] {
   if (!isGroup(member)) return [member.node.id];
   if (!member.ids) {
@@ -61,7 +61,7 @@ export function group(label: string, members: Member[], kind?: Group["kind"]): G
   return gather({ label, members, kind, operations: [], origins: [] });
 }
 
-// By origin, the last call that met it: a Set for each of 30,000 groups takes too long.
+// For each origin, the last call that saw it. A Set for each of 30,000 groups is too slow.
 const seen: number[] = [];
 let turns = 0;
 
@@ -81,7 +81,7 @@ export function gather(parent: Group): Group {
   return parent;
 }
 
-/** Innermost first. */
+/** Returns the groups around a member, innermost first. */
 export function ancestors({ parent }: Member): Group[] {
   return parent ? [parent, ...ancestors(parent)] : [];
 }

@@ -1,4 +1,4 @@
-// A scene with its faces and its layout, and the choice of the first one to show.
+// Measures and lays out a scene, and chooses which groups are open at first.
 
 import { type Face, face, measure, times } from "./boxes";
 import { framesAround } from "./ends";
@@ -12,7 +12,7 @@ import { SMALL, type Tree } from "./tree";
 const TITLE = 17; // pixels
 const STEPPER = 96;
 const BARE = 4; // with fewer boxes, a view says nothing, so more opens even if it won't fit
-const TELLING = 1 / 8; // of all operations: a smaller group isn't worth opening unasked
+const TELLING = 1 / 8; // a group with less than this share of the operations starts folded
 const TRIES = 12;
 export const LEGIBLE = 0.8; // the smallest scale at which the first view opens another group
 export const READABLE = 0.72; // the same for a layer, which is what a model is known by

@@ -60,7 +60,7 @@ export const stem = (label: string): string => callee(label).replace(NUMBERED, "
 
 const callee = (label: string): string => label.replace(CALL, "");
 
-/** As for `layer2` and `layer2 #2`, unlike `layer1` and `layer2`. */
+/** Whether these are calls of one thing: `layer2` and `layer2 #2`, not `layer1` and `layer2`. */
 const areCalls = (instances: Group[]) => new Set(instances.map((i) => callee(i.label))).size === 1;
 
 /** What tells an instance from the others. */
@@ -125,7 +125,7 @@ function feeds(a: Group, b: Group): boolean {
   return b.operations.some((node) => node.opens || needs(node).some((id) => made.has(id)));
 }
 
-/** A loop's body goes by its lines or, if it is all on one, by its first parts. */
+/** Names a loop's body after its lines or, if it is all on one, after its first parts. */
 function describe({ members, operations }: Group, trace: Trace): string {
   const depth = sharedFrames(operations, trace);
   const lines = new Set(operations.flatMap((node) => placesOf(node, trace)[depth]?.[1] ?? []));

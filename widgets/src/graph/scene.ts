@@ -15,14 +15,14 @@ export interface Folding {
 export interface Frame {
   group: Group;
   within?: Frame;
-  /** Of a repeat that shows one. */
+  /** For a repeat that shows only one instance, which one. */
   instance?: Group;
 }
 
 export interface Box {
   member: Member;
   within?: Frame;
-  /** With those of its counterparts in the instances that aren't shown. */
+  /** Its origins, with those of its counterparts in the instances that aren't shown. */
   origins: number[];
   /** The inputs, constants and outputs that it mentions, in place of their own boxes. */
   tucked: GraphNode[];
@@ -31,7 +31,7 @@ export interface Box {
 export interface Arrow {
   from: Box;
   to: Box;
-  /** With none, it only orders two effects. */
+  /** The values that it carries. With none, it only orders two effects. */
   values: Map<string, Value | undefined>;
   /** Whether it is there only for instances that aren't shown. */
   borrowed: boolean;

@@ -13,7 +13,7 @@ export const SMALL = 60; // a graph with no more operations than this opens enti
 
 export interface Tree {
   root: Group;
-  /** By id. */
+  /** Both of these lists are indexed by a node's id. */
   nodes: GraphNode[];
   leaves: Leaf[];
   /** Inputs, constants and outputs. They are drawn beside whatever uses them, not in a group. */

@@ -86,7 +86,7 @@ export class GraphPane implements Pane {
     const { links } = this.context;
     const matches = this.stops.filter(({ box }) => box && links.matches(box.origins));
     if (!matches.length) return;
-    // A pin on one layer's operation turns its repeat to that layer.
+    // Pinning one layer's operation makes its repeat show that layer.
     if (!step && !matches.some(({ member }) => links.matches(originsOf(member)))) {
       const node = this.stage.nodes.find(({ origins }) => links.matches(origins ?? []));
       if (node && this.turnTo(this.tree.leaves[node.id])) this.redraw().then(() => this.reveal());
@@ -102,7 +102,7 @@ export class GraphPane implements Pane {
     const node = this.tree.nodes[id ?? -1];
     if (!node) return;
     await this.start();
-    // An input that is tucked away is found at its first user.
+    // An input with no box of its own is found at its first user.
     const { leaves } = this.tree;
     const near = [node, ...(leaves[node.id] ? [] : users(node, this.tree))];
     const leaf =

@@ -37,7 +37,7 @@ function arrange(sketch: Sketch): Layout {
   const scene = item(null, { width: 0, height: 3 });
   const frames: Item[] = [];
   const boxes: Item[] = [];
-  // Made in the order of their boxes, which is the program's, and decides who goes first in a cycle.
+  // Items are made in their boxes' order, the program's, which decides what is first in a cycle.
   const frameAt = (i: number): Item => {
     if (i < 0) return scene;
     const { frame, flow, ...title } = sketch.frames[i];
@@ -142,7 +142,7 @@ function cached(sizes: Size[], wires: Wire[]): Level {
   return levels.get(key) as Level;
 }
 
-/** Passes stand on one line, where the forward one turns into the backward one. */
+/** Lays out passes as columns whose bottoms line up, where forward turns into backward. */
 function sideBySide(sizes: Size[], wires: Wire[]): Level {
   const height = Math.max(...sizes.map((size) => size.height));
   let x = -GUTTER;

@@ -56,7 +56,7 @@ export class PageView {
     this.deck.dispose();
   }
 
-  /** A tab that this page lacks stands for its first view. */
+  /** Opens a tab or, if this page has no such tab, the one that it opens on. */
   choose(wanted = ""): void {
     const tab = this.panes.has(wanted) ? wanted : this.page.opens_on;
     this.tab = tab;
@@ -64,7 +64,7 @@ export class PageView {
     this.deck.show(tab, this.panes.get(tab) as () => Pane);
   }
 
-  /** A sentence, then the call if there is one, then code. */
+  /** Returns a pane with a sentence, then the call if there is one, then code. */
   private sourced({ note, listing }: Omit<Handling, "kind">, call?: Listing | null): Pane {
     const text = listing && new TextPane(this.context, listing, "");
     const caption = note && el("p", "", note);

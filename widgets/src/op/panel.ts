@@ -8,7 +8,7 @@ import type { Path, Requests } from "../requests";
 import type { Page } from "./messages";
 import { PageView } from "./page";
 
-/** The page and tab in view, for Python. */
+/** The widget's `selection`: the page and tab in view. */
 export interface Chosen {
   op: string;
   tab: string;

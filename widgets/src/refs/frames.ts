@@ -1,4 +1,4 @@
-// Gets events' values from the kernel: one request at a time, so that a drag builds no queue.
+// Gets events' values from Python: one request at a time, so that a drag builds no queue.
 
 import type { Requests } from "../requests";
 import type { Frame, Timeline } from "./messages";
@@ -57,7 +57,7 @@ export class Frames {
         for (const [i, frame] of run.entries()) this.kept.set(`${ahead + i * direction}`, frame);
       }
     } catch (error) {
-      // What failed ahead is asked for again, and fails in sight, when the user gets there.
+      // If an event ahead failed, it is asked for again, and its error shown, on reaching it.
       this.direction = 0;
       if (wanted && wanted === this.wanted) {
         this.wanted = null;

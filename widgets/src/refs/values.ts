@@ -42,7 +42,7 @@ function sides(frame: Frame, lane: Lane): HTMLElement[] {
   return titles.map((title, i) => el("table", "", head(title), ...rows.map((_, r) => row(i, r))));
 }
 
-/** Shaded by magnitude, with what was touched in colour and the tables' window outlined. */
+/** Draws a whole Ref by magnitude, with touched bins in colour and the tables' window outlined. */
 export function map(
   frame: Frame,
   bins: Bins,
@@ -94,7 +94,7 @@ function place(element: HTMLElement, spans: number[][], size: number[]): void {
   element.style.inset = `${top}% ${100 - right}% ${100 - bottom}% ${left}%`;
 }
 
-/** Grey serves both themes. What is not finite, as memory that nothing has written, is clear. */
+/** Grey serves both themes. A value that isn't finite, as in unwritten memory, is left clear. */
 function picture({ bins, levels, touched }: Bins, colour: string): HTMLElement {
   const [height, width] = bins;
   const canvas = Object.assign(el("canvas"), { height, width });

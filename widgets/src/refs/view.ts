@@ -15,7 +15,7 @@ import { KINDS, turnText } from "./words";
 const HINT =
   "← → step · Shift+← → by iteration · ↑ ↓ within a Ref · click a line to step through it";
 
-/** The current event, for Python. */
+/** The widget's `selection`: the current event, as Python sees it. */
 export interface Current {
   event: number;
   ref: string;
@@ -137,7 +137,7 @@ export class TimelineView {
     this.seek(by, (at) => this.isPinned(at));
   }
 
-  /** To the start of an iteration or grid step. */
+  /** Moves to the start of an iteration or grid step. */
   private stepTurn(by: 1 | -1): void {
     const { turn } = this.timeline;
     this.seek(by, (at) => turn[at] !== turn[at - 1]);
@@ -158,7 +158,7 @@ export class TimelineView {
   go(to: number): void {
     const { lane, lanes, kind, origin, origins } = this.timeline;
     this.at = this.position.valueAsNumber = clamp(to, 0, lane.length - 1);
-    this.want([this.at]); // first, so that the kernel works while the lanes are drawn
+    this.want([this.at]); // first, so that Python works while the lanes are drawn
     this.lanes.show(this.at);
     const { content, el: scroller } = this.source;
     for (const row of content.querySelectorAll(".kx-current")) row.classList.remove("kx-current");

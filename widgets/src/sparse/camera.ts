@@ -6,11 +6,11 @@ export const SIDE = 400; // pixels
 const LARGEST = 64; // pixels of a cell
 const THINNEST = 48; // pixels of a whole side
 
-/** Index 0 is down, and 1 is across. */
+/** In each of a Camera's pairs, index 0 is vertical and index 1 is horizontal. */
 export type Pair = [number, number];
 
 export class Camera {
-  /** The canvas, which is smaller only for a matrix that can never fill it. */
+  /** The canvas's size, which is less than SIDE only for a matrix that can never fill it. */
   readonly size: Pair;
   private readonly least: number;
   private unit: number;
@@ -50,7 +50,7 @@ export class Camera {
     this.moveTo((axis) => this.index(axis, pixels[axis]));
   }
 
-  /** Zooms in until values can be read. It stays still if they already can, there. */
+  /** Zooms in until values can be read. It stays still if that place is already readable. */
   show(place: Pair): void {
     const seen = [0, 1].every((axis) => {
       const pixel = this.pixel(axis, place[axis] + 0.5);

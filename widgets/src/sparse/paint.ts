@@ -6,7 +6,7 @@ import type { Cell, Tile } from "./messages";
 type Pen = CanvasRenderingContext2D;
 type Box = [x: number, y: number, width: number, height: number];
 
-// As in the matplotlib figure, and in sparse.css.
+// These colours match the matplotlib figure's, and those in sparse.css.
 const SCALE = [
   [125, 184, 240],
   [61, 127, 224],
@@ -23,7 +23,7 @@ export function box(camera: Camera, top: number, left: number, rows = 1, columns
   return [x, y, columns * camera.scale(1), rows * camera.scale(0)];
 }
 
-/** Grown about its middle, to be seen, and cut to what a canvas can take. */
+/** Returns a rectangle, grown until it is visible and cut to a size that a canvas can draw. */
 export function atLeast([x, y, width, height]: Box, least: number): Box {
   const side = (from: number, size: number) => {
     const start = Math.max(-9, from - Math.max(0, least - size) / 2);

@@ -28,7 +28,7 @@ export class Pattern {
   readonly scale = el("span", "kx-key");
   plane = 0;
   onPoint = (_spot: Spot | null) => {};
-  /** With the neighbourhood of the click, as nobody can hit one pixel. */
+  /** This is also given a window around the click, as nobody can hit one pixel. */
   onClick = (_spot: Spot, _around: Window) => {};
   private readonly camera: Camera;
   private readonly canvas = el("canvas");
@@ -146,7 +146,7 @@ export class Pattern {
     };
   }
 
-  /** One request at a time, and always for the latest view. */
+  /** Fetches the tile for the latest view, with one request at a time. */
   private async moved(): Promise<void> {
     this.paint();
     if (this.fetching) return;

@@ -1,4 +1,4 @@
-// The layout view: the pattern beside the buffers, each pointing into the other.
+// The view of a sparse array: the pattern beside the buffers, each pointing into the other.
 
 import { el } from "../dom";
 import { clamp, count, number } from "../format";
@@ -17,7 +17,7 @@ function unravel(flat: number, shape: number[]): number[] {
 
 const tuple = (index: number[]) => `(${index.join(", ")})`;
 
-/** One thing, as each pane shows it. */
+/** An entry, slot or pointer that is hovered or pinned, and what each pane lights for it. */
 interface Focus {
   text: string;
   window: Window | null;
@@ -27,7 +27,7 @@ interface Focus {
   has?(slot: number): boolean;
 }
 
-/** What is pinned, for Python. */
+/** The widget's `selection`: what is pinned, as Python sees it. */
 export interface Pinned {
   label: string;
   slot: number;
