@@ -38,8 +38,11 @@ class Snapshot:
         if sys.modules.get("torch"):
             state = backend("torch", "state")
 
-            self._tensors = state.Tensors(reach)
-            self._undo += [self._tensors.restore, *state.settings(reach)]
+            # A JAX cell may read tensors from a data loader, and must not fail on torch's account.
+            if reach.arrays["torch"] and (state.hooks.TENSORS or not reach.arrays["jax"]):
+                self._tensors = state.Tensors(reach)
+                self._undo.append(self._tensors.restore)
+            self._undo += state.settings(reach)
         if sys.modules.get("jax"):
             self._undo.append(_jax_settings())
 

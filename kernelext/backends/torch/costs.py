@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 from torch.utils import flop_counter
+
+from kernelext.backends.torch import hooks
 
 _FREE = re.compile(
     ".*(copy|clone|convert_element|view|slice|select|index|gather|embedding|cat|pad|full|empty|zeros"
@@ -25,11 +26,11 @@ _NOT_ARITHMETIC = re.compile(
 
 
 def _fakes(arguments: Any) -> Any:
-    return pytree.tree_map_only(torch.fx.Node, lambda node: node.meta.get("val"), arguments)
+    return hooks.tree_map_only(torch.fx.Node, lambda node: node.meta.get("val"), arguments)
 
 
 def _tensors(values: Any) -> list[Any]:
-    return [value for value in pytree.tree_leaves(values) if isinstance(value, torch.Tensor)]
+    return [value for value in hooks.tree_leaves(values) if isinstance(value, torch.Tensor)]
 
 
 def _is_static(tensors: Iterable[Any]) -> bool:

@@ -4,6 +4,7 @@ import functools
 
 import torch
 
+from kernelext.backends.torch import hooks
 from kernelext.model import Device
 from kernelext.targets.card import Card
 
@@ -65,11 +66,10 @@ def device(name: str) -> torch.device:
 
 @functools.cache
 def _start_lazy_backend() -> None:
-    from torch._lazy import ts_backend
 
     # It may be started only once in a process, and the user may have done so.
-    if not torch._C._dispatch_has_kernel_for_dispatch_key("aten::add.Tensor", "Lazy"):
-        ts_backend.init()
+    if not hooks._dispatch_has_kernel_for_dispatch_key("aten::add.Tensor", "Lazy"):
+        hooks.ts_backend.init()
 
 
 def synchronize(device: torch.device) -> None:
@@ -78,5 +78,5 @@ def synchronize(device: torch.device) -> None:
     elif device.type == "mps":
         torch.mps.synchronize()
     elif device.type == "lazy":
-        torch._lazy.mark_step()
-        torch._lazy.wait_device_ops()
+        hooks.mark_step()
+        hooks.wait_device_ops()

@@ -12,18 +12,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from inspect import CO_GENERATOR
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._C._dynamo import eval_frame
-from torch._dynamo import convert_frame, exc, output_graph, symbolic_convert, utils
-from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX as _RESUME
-from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
 
-from kernelext.backends.torch.inductor.inference import as_no_grad
+from kernelext.backends.torch import hooks
 from kernelext.cell.sources import Frame, Sources
 from kernelext.model import Finding
-from kernelext.support.errors import Unavailable, first_line
+from kernelext.support.errors import first_line
 from kernelext.support.users_code import is_users
 
 # Far above Dynamo's own limits, past which it would quietly stop compiling.
@@ -66,7 +61,7 @@ class Watch:
             code = frame.f_code
             # The rest of a function is called by its first part, which isn't a caller of its own.
             if is_users(code.co_filename) or self._is_cell(code):
-                if not (callee.co_name.startswith(_RESUME) and _same_function(callee, code)):
+                if not (resumed(callee) and _same_function(callee, code)):
                     frames.append((code.co_filename, frame.f_lineno))
                 callee = code
             frame = frame.f_back
@@ -98,7 +93,7 @@ class Watch:
         for entry in reversed(entries):
             code = entry.tb_frame.f_code
             line = self.lines.get((code.co_filename, code.co_name))
-            if line and code in convert_frame.output_codes:
+            if line and code in hooks.output_codes:
                 entry = _traceback_at(code, line)
             tb = types.TracebackType(tb, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
         error.__traceback__ = tb
@@ -121,34 +116,25 @@ def _traceback_at(function: types.CodeType, line: int) -> Any:
 
 
 def _same_function(a: types.CodeType, b: types.CodeType) -> bool:
-    def name(code: types.CodeType) -> str:
-        resumed = code.co_name.startswith(_RESUME)
-        return code.co_name[len(_RESUME) + 1 :].rpartition("_at_")[0] if resumed else code.co_name
-
-    return a.co_filename == b.co_filename and name(a) == name(b)
+    return a.co_filename == b.co_filename and base_name(a) == base_name(b)
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    result: Callable[..., Any] = torch.compile(function, **options)
-    if result is function or torch._dynamo.config.disable:
-        raise Unavailable("Dynamo is off. Unset TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE.")
-    return result
+def resumed(code: types.CodeType) -> re.Match[str] | None:
+    """Match the name and line in what Dynamo calls the rest of a function after a graph break."""
+    return re.fullmatch(rf"{hooks.TORCH_DYNAMO_RESUME_IN_PREFIX}_(.*)_at_(\d+)", code.co_name)
+
+
+def base_name(code: types.CodeType) -> str:
+    return match[1] if (match := resumed(code)) else code.co_name
 
 
 @contextlib.contextmanager
 def watching(watch: Watch, private: bool = False) -> Iterator[None]:
+    """Report this thread's work in Dynamo to `watch`. `private` spares the user's compilations."""
     thread = threading.get_ident()
-    convert = convert_frame.CatchErrorsWrapper.__call__
-    log_break = symbolic_convert.InstructionTranslatorBase.log_graph_break
-    has_tensor = convert_frame.has_tensor_in_frame
-    trace = convert_frame.ConvertFrameAssert.__call__
-    load = symbolic_convert.InstructionTranslatorBase._load_global
-    create_node, run_node = output_graph.OutputGraph.create_node, utils.run_node
-    inductor = torch._TorchCompileInductorWrapper.__call__
-
     crowded: list[types.CodeType] = []
 
-    def on_frame(wrapper: Any, frame: Any, *args: Any) -> Any:
+    def on_frame(convert: Any, wrapper: Any, frame: Any, *args: Any) -> Any:
         if threading.get_ident() != thread:
             return convert(wrapper, frame, *args)
         code = watch.converting = frame.f_code
@@ -156,7 +142,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         watch.has_run |= users and code is not watch.cell  # whose code came from Dynamo's cache
         if id(frame.f_globals) not in watch.namespaces:
             watch.namespaces[id(frame.f_globals)] = frame.f_globals, set(frame.f_globals)
-        entries = len(eval_frame._debug_get_cache_entry_list(code))
+        entries = len(hooks._debug_get_cache_entry_list(code))
         if entries >= _MOST_ENTRIES and not private:
             crowded.append(code)
         if not entries:
@@ -164,12 +150,12 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         elif private and id(code) not in watch.seen:
             note = f"`{code.co_name}` ran eagerly, to leave your own compilation of it alone."
             watch.events.append(Event("fallback", watch.callers(), note))
-            return ConvertFrameReturn(apply_to_code=False)
+            return hooks.ConvertFrameReturn(apply_to_code=False)
         try:
             with quiet():
                 result = convert(wrapper, frame, *args)
-        except (exc.TorchDynamoException, AssertionError) as error:
-            if isinstance(error, exc.ShortenTraceback):  # the back end failed, not the tracing
+        except (hooks.TorchDynamoException, AssertionError) as error:
+            if isinstance(error, hooks.ShortenTraceback):  # the back end failed, not the tracing
                 raise
             # Run eagerly, the user's mistake raises its own exception from its own line.
             watch.on_failure()
@@ -177,14 +163,14 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             cause = faking[1] if faking else first_line(error)
             note = f"Dynamo can't trace this, so it ran eagerly. {cause}"
             watch.events.append(Event("fallback", _frames(watch, error), note))
-            skip = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
-            result = ConvertFrameReturn(frame_exec_strategy=skip, apply_to_code=False)
+            skip = hooks.FrameExecStrategy(hooks.FrameAction.SKIP, hooks.FrameAction.SKIP)
+            result = hooks.ConvertFrameReturn(frame_exec_strategy=skip, apply_to_code=False)
         if users:
             watch.on_converted()
             watch.has_run = True
         return result
 
-    def on_break(translator: Any, code_options: Any, reason: str, exc: Any) -> None:
+    def on_break(log_break: Any, translator: Any, code_options: Any, reason: str, exc: Any) -> None:
         if threading.get_ident() == thread and not exc.logged:
             frames = _frames(watch, exc)
             watch.events.append(Event("graph_break", frames, break_reason(exc)))
@@ -193,10 +179,10 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
                 watch.on_failure()
         log_break(translator, code_options, reason, exc)
 
-    def on_trace(converter: Any, frame: Any, *args: Any, **kwargs: Any) -> Any:
+    def on_trace(trace: Any, converter: Any, frame: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             return trace(converter, frame, *args, **kwargs)
-        except (exc.Unsupported, exc.UserError) as error:
+        except (hooks.Unsupported, hooks.UserError) as error:
             # Dynamo gives up on the whole function, and tells no one.
             code = frame.f_code
             is_reported = is_users(code.co_filename) and not code.co_flags & CO_GENERATOR
@@ -207,57 +193,60 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
                 watch.events.append(Event("fallback", _frames(watch, error), note))
             raise
 
-    def load_global(translator: Any, instruction: Any) -> None:
-        # Before torch 2.16, Dynamo can't read back a global that the traced code has just created.
-        name, effects = instruction.argval, translator.output.side_effects
-        if name in translator.f_globals or name not in translator.symbolic_globals:
-            load(translator, instruction)
-        else:
-            translator.push(effects.load_global(effects[translator.symbolic_globals[name]], name))
-
-    def placed_node(graph: Any, *args: Any, **kwargs: Any) -> Any:
-        # Entering or leaving `no_grad` or autocast would have no line.
-        node = create_node(graph, *args, **kwargs)
-        if node.op == "call_function" and not node.stack_trace:
-            node.stack_trace = "".join(torch._guards.TracingContext.extract_stack().format())
-        return node
-
-    def faked(*args: Any, **kwargs: Any) -> Any:
-        # `torch.tensor([], device="meta")`, with which a key-value cache starts, escapes fake mode.
-        value = run_node(*args, **kwargs)
-        if type(value) is torch.Tensor and value.is_meta:
-            like = {"dtype": value.dtype, "requires_grad": value.requires_grad}
-            return torch.empty(value.shape, device="meta", **like)
-        return value
-
-    def on_inductor(backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
-        return inductor(backend, as_no_grad(module), *args, **kwargs)
-
-    def worth_tracing(frame: Any) -> bool:
-        # Dynamo would skip a function whose tensors are all globals, as a notebook's are.
-        return is_users(frame.f_code.co_filename) or bool(has_tensor(frame))
-
-    def install(scope: dict[str, Any], name: str, value: Any) -> Callable[[], object]:
+    def install(_: Any, scope: dict[str, Any], name: str, value: Any) -> Callable[[], object]:
         # Dynamo's own hook fails noisily if the name has gone, as it has after %reset or at exit.
         scope[name] = value
         watch.installed.append(name)
         return functools.partial(scope.pop, name, None)
 
+    required = {
+        "CleanupHook.create": install,
+        "CatchErrorsWrapper.__call__": on_frame,
+        "InstructionTranslatorBase.log_graph_break": on_break,
+        "ConvertFrameAssert.__call__": on_trace,
+        "has_tensor_in_frame": _is_worth_tracing,
+    }
     with (
-        mock.patch.object(utils.CleanupHook, "create", install),
-        mock.patch.object(convert_frame.CatchErrorsWrapper, "__call__", on_frame),
-        mock.patch.object(symbolic_convert.InstructionTranslatorBase, "log_graph_break", on_break),
-        mock.patch.object(convert_frame.ConvertFrameAssert, "__call__", on_trace),
-        mock.patch.object(symbolic_convert.InstructionTranslatorBase, "_load_global", load_global),
-        mock.patch.object(output_graph.OutputGraph, "create_node", placed_node),
-        mock.patch.object(utils, "run_node", faked),
-        mock.patch.object(torch._TorchCompileInductorWrapper, "__call__", on_inductor),
-        mock.patch.object(convert_frame, "has_tensor_in_frame", worth_tracing),
-        torch._dynamo.config.patch(_LIMITS),
+        hooks.DYNAMO.wrapping(required),
+        hooks.NEW_GLOBALS.wrapping({"InstructionTranslatorBase._load_global": _load_global}),
+        hooks.MODE_LINES.wrapping({"OutputGraph.create_node": _node_with_line}),
+        hooks.META_LITERALS.wrapping({"run_node": _faked}),
+        hooks.dynamo_config.patch(_LIMITS),
     ):
         yield
     for code in crowded:
-        eval_frame.reset_code(code)
+        hooks.reset_code(code)
+
+
+def _is_worth_tracing(has_tensor: Any, frame: Any) -> bool:
+    """Dynamo would skip a function whose tensors are all globals, as a notebook's are."""
+    return is_users(frame.f_code.co_filename) or bool(has_tensor(frame))
+
+
+def _load_global(load: Any, translator: Any, instruction: Any) -> None:
+    """Before torch 2.16, Dynamo can't read back a global that the traced code has just created."""
+    name, effects = instruction.argval, translator.output.side_effects
+    if name in translator.f_globals or name not in translator.symbolic_globals:
+        load(translator, instruction)
+    else:
+        translator.push(effects.load_global(effects[translator.symbolic_globals[name]], name))
+
+
+def _node_with_line(create_node: Any, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo gives no line to the node that enters or leaves `no_grad` or autocast."""
+    node = create_node(*args, **kwargs)
+    if node.op == "call_function" and not node.stack_trace:
+        node.stack_trace = "".join(hooks.TracingContext.extract_stack().format())
+    return node
+
+
+def _faked(run_node: Any, *args: Any, **kwargs: Any) -> Any:
+    """`torch.tensor([], device="meta")`, with which a key-value cache starts, escapes fake mode."""
+    value = run_node(*args, **kwargs)
+    if type(value) is torch.Tensor and value.is_meta:
+        like = {"dtype": value.dtype, "requires_grad": value.requires_grad}
+        return torch.empty(value.shape, device="meta", **like)
+    return value
 
 
 def _frames(watch: Watch, error: Exception) -> tuple[Frame, ...]:
@@ -291,18 +280,3 @@ def quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
-
-
-@contextlib.contextmanager
-def timing_compilation(
-    on_start: Callable[..., None], on_end: Callable[..., None]
-) -> Iterator[None]:
-    """Both are called around each compilation, also that of a backward graph on its first use."""
-    handler = torch._dynamo.callback_handler
-    handler.register_start_callback(on_start)
-    handler.register_end_callback(on_end)
-    try:
-        yield
-    finally:
-        handler.remove_start_callback(on_start)
-        handler.remove_end_callback(on_end)

@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 
+from kernelext.backends.torch import hooks
 from kernelext.cell.reach import Found, Reach
 from kernelext.cell.request import Request
 from kernelext.support.errors import UsageError
@@ -31,7 +31,7 @@ def prepared(reach: Reach, request: Request) -> Iterator[dict[int, str]]:
         elif tensor.layout == torch.strided:
             # An in-place operation rewrites a tensor's history for good, so it gets an alias.
             with torch.enable_grad():
-                stand_ins[id(tensor)] = torch.ops.aten._unsafe_view(tensor, tensor.shape)
+                stand_ins[id(tensor)] = hooks.unsafe_view(tensor, tensor.shape)
     reach.replace(stand_ins)
     labels = {id(stand_ins.get(id(tensor), tensor)): label for label, tensor in tensors}
     with contextlib.ExitStack() as stack:
@@ -64,9 +64,8 @@ def _is_floating(found: Found) -> bool:
 
 def _retaining_graphs() -> contextlib.AbstractContextManager[Any]:
     """`loss.backward()` on a `loss` from an earlier cell would free what it has saved."""
-    run = torch.autograd._engine_run_backward
 
-    def retaining(outputs: Any, gradients: Any, retain_graph: bool, *args: Any, **kw: Any) -> Any:
+    def retaining(run: Any, outputs: Any, gradients: Any, _: bool, *args: Any, **kw: Any) -> Any:
         return run(outputs, gradients, True, *args, **kw)
 
-    return mock.patch.object(torch.autograd, "_engine_run_backward", retaining)
+    return hooks.RETAINING.wrapping({"_engine_run_backward": retaining})

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from kernelext.backends.torch.inductor import listing, serialize, tags
 from kernelext.backends.torch.inductor.package import package
@@ -20,18 +19,22 @@ _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _OPTIMIZER = (
     "The optimizer took the path for where its tensors are. On a GPU it uses foreach kernels."
 )
+_ASKS_DEVICE = {"is_cuda", "is_cpu", "is_mps"}
+_BRANCHES = "Your code asks where a tensor is, and took the branch for where it really is."
 _TRANSFER = "Work after this move to the CPU is shown on the target too."
 
 
 class Graphs:
-    def __init__(self, sources: Sources, reach: Reach, labels: dict[int, str]) -> None:
+    def __init__(self, sources: Sources, reach: Reach, labels: dict[int, str], grad: bool) -> None:
         self.found: list[Graph] = []
         self.inputs: dict[str, None] = {}
-        self._sources, self._labels = sources, labels
+        self.sources, self._labels, self._grad = sources, labels, grad
+        asks = reach.mentions & _ASKS_DEVICE or {"device", "type"} <= reach.mentions
+        self._caveats = ((_BRANCHES, ()),) if asks else ()
         # Dynamo wraps a NumPy array in a tensor of its own.
         self._by_address = {f.value.ctypes.data: f.label for f in reach.arrays["numpy"].values()}
 
-    def read(self, module: Any, arguments: list[Any], grad: bool) -> "Compiled":
+    def read(self, module: Any, arguments: list[Any]) -> "Compiled":
         """Call it from a Dynamo back end."""
         frames = {node: frames_of(node) for node in tags.operations(module)}
         for tag, node in enumerate(frames):
@@ -43,8 +46,8 @@ class Graphs:
             fx=listing.read(module, listing.positions(serialize.all_inputs(module, arguments))),
             differentiable=differentiable,
             package=package(module, arguments),
-            backward=grad and differentiable,
-            caveats=_caveats(frames),
+            backward=self._grad and differentiable,
+            caveats=_caveats(frames) + (() if self.found else self._caveats),
             backward_tags=frozenset(t for t, node in enumerate(frames) if node.meta.get(BACKWARD)),
         )
         return Compiled(module, frames, unplaced)
@@ -77,7 +80,7 @@ class Graphs:
         return compiled.uses[key]
 
     def _origin(self, *frames: Frame) -> Any:
-        return self._sources.origin(self._sources.places(frames))
+        return self.sources.origin(self.sources.places(frames))
 
     def _label(self, value: Any) -> str | None:
         on_host = type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided
@@ -92,6 +95,7 @@ class Compiled:
     frames: dict[Any, list[Frame]]  # of each operation, from the function that Dynamo compiled
     unplaced: Graph
     uses: dict[tuple[Any, ...], Graph] = dataclasses.field(default_factory=dict)
+    function: Any = None  # what Inductor compiled it to, if it did
 
     def run(
         self, graph: Graph, arguments: list[Any], on_error: Callable[[list[Frame]], None]
@@ -111,12 +115,7 @@ class Compiled:
 
         eager = Eager(self.module)
         eager.extra_traceback = False  # the user's exception keeps its own message
-        outputs = eager.run(*arguments)
-        # A cell that calls `backward()` itself has a backward graph without --grad.
-        for output in pytree.tree_leaves(outputs) if graph.differentiable else ():
-            if getattr(output, "grad_fn", None) is not None:
-                output.grad_fn.register_prehook(lambda _: setattr(graph, "backward", True))
-        return outputs
+        return graph.noting_backward(eager.run(*arguments))
 
 
 def frames_of(node: Any) -> list[Frame]:

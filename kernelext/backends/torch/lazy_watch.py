@@ -12,16 +12,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.lineage import Lineage
 from kernelext.model import Place
 
-_lazy: Any = torch._C._lazy
 _ITEM = "aten::_local_scalar_dense"
 _CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 TAGGED = "kernelext_site"  # the file name in an IR node's location, whose line is a site's number
@@ -71,15 +68,15 @@ def _is_lazy(value: Any) -> bool:
 
 
 def _count(name: str) -> int:
-    return int(_lazy._counter_value(name) or 0)
+    return int(hooks._counter_value(name) or 0)
 
 
 def _fallback_counts() -> collections.Counter[str]:
-    names = (name for name in _lazy._counter_names() if "::" in name)
+    names = (name for name in hooks._counter_names() if "::" in name)
     return collections.Counter({n: _count(n) for n in names if not n.startswith("lazy::")})
 
 
-class Watch(TorchDispatchMode):
+class Watch(hooks.TorchDispatchMode):
     """It sits below autograd and functionalization, so it sees what the back end is given."""
 
     def __init__(self, inputs: dict[str, Any], where: Callable[[], Site]) -> None:
@@ -105,9 +102,9 @@ class Watch(TorchDispatchMode):
 
         try:
             with (
-                mock.patch.object(_lazy, "_mark_step", mark_step),
+                hooks.LAZY.replacing({"_mark_step": mark_step}),
                 torch.autograd.set_multithreading_enabled(False),
-                torch.library._scoped_library("aten", "IMPL") as overrides,
+                hooks._scoped_library("aten", "IMPL") as overrides,
             ):
                 with warnings.catch_warnings(action="ignore"):  # that these are overridden
                     for name in ("_to_copy", "_copy_from"):
@@ -118,7 +115,7 @@ class Watch(TorchDispatchMode):
                     yield
         finally:
             debug.value = before
-            _lazy._wait_device_ops(devices=[])
+            hooks._wait_device_ops(devices=[])
 
     def end_step(self, reason: str, site: Site | None = None) -> None:
         """As `mark_step` does, but for the cell's own tensors alone."""
@@ -126,22 +123,22 @@ class Watch(TorchDispatchMode):
         self._made.clear()
         pending = [_outer(tensor) for _, tensor in sorted(alive.items()) if _is_pending(tensor)]
         with self._cutting(pending, site, reason):
-            _lazy._sync_multi(pending, devices=[], wait=True, sync_ltc_data=True)
+            hooks._sync_multi(pending, devices=[], wait=True, sync_ltc_data=True)
 
     def __torch_dispatch__(self, op: Any, types_: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        takes_lazy = any(map(_is_lazy, pytree.tree_leaves((args, kwargs))))
+        takes_lazy = any(map(_is_lazy, hooks.tree_leaves((args, kwargs))))
         if not takes_lazy and getattr(kwargs.get("device"), "type", None) != "lazy":
             return op(*args, **kwargs)
         # A mode runs with that key off, and a tensor that is made without it has no views.
-        keys = torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Functionalize, takes_lazy)
+        keys = hooks._SetExcludeDispatchKeyGuard(hooks.DispatchKey.Functionalize, takes_lazy)
         with self._operator(), keys:
             result = self._tagged(op._op, *args, **kwargs)
             self._count_fallbacks()
             if self._eager and type(result) is list and not all(map(_is_lazy, result)):
                 self.step.stranded.setdefault(self._eager, self.step.sites[-1])
                 result = [tensor.to("lazy") for tensor in result]
-        made = [_inner(value) for value in pytree.tree_leaves(result) if _is_lazy(value)]
+        made = [_inner(value) for value in hooks.tree_leaves(result) if _is_lazy(value)]
         self._made += map(weakref.ref, made)
         if self._eager:
             self._labels |= {_id(each): f"from {short(self._eager)}" for each in made}
@@ -191,14 +188,14 @@ class Watch(TorchDispatchMode):
         if not tensors:
             yield
             return
-        with torch.utils._python_dispatch._disable_current_modes():
-            ids, values = torch._C._lazy_ts_backend._get_tensors_ts_device_data_node(tensors)
+        with hooks._disable_current_modes():
+            ids, values = hooks._get_tensors_ts_device_data_node(tensors)
             data = [
                 (tuple(getattr(v, "shape", ())), self._label(i, v))
                 for i, v in zip(ids, values, strict=True)
             ]
-            texts = _lazy._get_tensors_text(tensors), _lazy._get_tensors_backend(tensors)
-            cut = Cut(*texts, _lazy._get_graph_hash(tensors).hex(), data, site, fallback, reason)
+            texts = hooks._get_tensors_text(tensors), hooks._get_tensors_backend(tensors)
+            cut = Cut(*texts, hooks._get_graph_hash(tensors).hex(), data, site, fallback, reason)
         compilations = _count("UncachedCompile")
         yield
         cut.compiled = _count("UncachedCompile") > compilations
@@ -214,18 +211,18 @@ class Watch(TorchDispatchMode):
 
 
 def _inner(tensor: Any) -> Any:
-    return torch._from_functional_tensor(tensor) if torch._is_functional_tensor(tensor) else tensor
+    return hooks._from_functional_tensor(tensor) if hooks._is_functional_tensor(tensor) else tensor
 
 
 def _outer(tensor: Any) -> Any:
-    return torch._to_functional_tensor(_inner(tensor))
+    return hooks._to_functional_tensor(_inner(tensor))
 
 
 def _id(tensor: Any) -> int:
-    return int(_lazy._get_tensor_id(_outer(tensor)))
+    return int(hooks._get_tensor_id(_outer(tensor)))
 
 
 def _is_pending(tensor: Any) -> bool:
     """Whether it has operations to run, and not just data."""
-    text = _lazy._get_tensors_text([_outer(tensor)])
+    text = hooks._get_tensors_text([_outer(tensor)])
     return text.count("\n") > 3 or "device_data" not in text

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator
 from typing import Any
 
-from torch._dynamo.symbolic_convert import InstructionTranslator
+from kernelext.backends.torch import hooks
 
 # Where a subclass of dict, list or tuple keeps its items, by release.
 _BASES = ("_base_vt", "_dict_vt", "_list_vt", "_tuple_vt")
@@ -12,7 +12,7 @@ _BASES = ("_base_vt", "_dict_vt", "_list_vt", "_tuple_vt")
 
 def labels(module: Any) -> tuple[str, ...]:
     """Call it from a back end. An output that the cell doesn't return gets an empty label."""
-    translator = InstructionTranslator.current_tx()
+    translator = hooks.InstructionTranslator.current_tx()
     assigned = translator.output.side_effects.store_attr_mutations
     returned = vars(translator.stack[-1].unwrap())["items"]
     pending = collections.deque((_constant(key) or "result", v) for key, v in returned.items())

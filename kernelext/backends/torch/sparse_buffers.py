@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernelext.backends.torch import hooks
 from kernelext.model.sparse.host import Host, described
 from kernelext.model.sparse.storage import Storage
 from kernelext.support.errors import UsageError
@@ -54,6 +55,7 @@ def read_torch(tensor: Any) -> Storage:
     about["n_dense"] = tensor.dense_dim()
     if name == "coo":
         claims = dict.fromkeys(("duplicate", "unsorted") * tensor.is_coalesced(), "is_coalesced()")
+        hooks.SPARSE.require()
         indices, values = tensor._indices(), ("values", tensor._values())
         storage = host.coordinates([("indices", indices.T)], values, claims=claims, **about)
         storage.indices = described(storage.indices[0], shape=tuple(indices.shape))

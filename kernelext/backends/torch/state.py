@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from kernelext.backends.torch import hooks
 from kernelext.cell.reach import Reach
 
 
@@ -27,10 +28,11 @@ class _Saved:
 class Tensors:
     def __init__(self, reach: Reach) -> None:
         tensors = {key: found.value for key, found in reach.arrays["torch"].items()}
+        hooks.TENSORS.require()
         # A backward pass from a tensor made earlier writes gradients that no name leads to.
         for each in _receivers_behind(list(tensors.values())):
             tensors |= {id(t): t for t in (each, each.grad) if t is not None}
-        with torch._C.DisableTorchFunction():
+        with hooks.DisableTorchFunction():
             self._saved = [_remember(tensor) for tensor in tensors.values()]
         self._copies: list[tuple[Any, Any]] = []
 
@@ -57,7 +59,7 @@ class Tensors:
         self._copies = [(t, t.to("cpu", copy=True)) for t in self._contents]
 
     def restore(self) -> None:
-        with torch.inference_mode(False), torch.no_grad(), torch._C.DisableTorchFunction():
+        with torch.inference_mode(False), torch.no_grad(), hooks.DisableTorchFunction():
             for contents, saved in self._copies:
                 # Memory that the cell only read may be a read-only mapping of a weights file.
                 on_host = contents.is_cpu and contents.layout == torch.strided
@@ -97,7 +99,7 @@ def _restore(saved: _Saved) -> None:
         del tensor._backward_hooks[key]
     # With a changed version, a `backward()` that the user has yet to call would refuse to run.
     if saved.version is not None and tensor._version != saved.version:
-        torch._C._autograd._unsafe_set_version_counter([tensor], [saved.version])
+        hooks._unsafe_set_version_counter([tensor], [saved.version])
     tensor.__class__ = saved.kind
 
 
@@ -142,8 +144,10 @@ def settings(reach: Reach) -> Iterator[Callable[[], object]]:
     generators += [f.value for f in reach.objects.values() if type(f.value) is torch.Generator]
     if torch.cuda.is_initialized():
         generators += torch.cuda.default_generators
-    else:  # `manual_seed` leaves a note for CUDA's start, which must not outlive the cell
-        tracker = torch.cuda._lazy_seed_tracker
+    elif (
+        hooks.SEEDS
+    ):  # `manual_seed` leaves a note for CUDA's start, which must not outlive the cell
+        tracker = hooks._lazy_seed_tracker
         yield functools.partial(vars(tracker).update, dict(vars(tracker)))
     for generator in generators:
         yield functools.partial(generator.set_state, generator.get_state())
@@ -184,15 +188,16 @@ def _settings() -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
     ):
         yield attribute(torch.backends.cuda.matmul, f"allow_{name}")
     yield attribute(torch.backends.mkldnn, "enabled")
-    printing = vars(torch._tensor_str.PRINT_OPTS)
-    yield printing.copy, lambda saved: (printing.clear(), printing.update(saved))
+    if hooks.PRINTING:
+        printing = vars(hooks.PRINT_OPTS)
+        yield printing.copy, lambda saved: (printing.clear(), printing.update(saved))
     for device in ("cpu", "cuda", "mps"):
         yield (
             functools.partial(torch.is_autocast_enabled, device),
             functools.partial(torch.set_autocast_enabled, device),
         )
     for name in ("torch._dynamo.config", "torch._inductor.config", "torch._functorch.config"):
-        if config := sys.modules.get(name):
+        if (config := sys.modules.get(name)) and hooks.OPTIONS:
             yield functools.partial(overrides, config), functools.partial(_set_overrides, config)
 
 

@@ -9,9 +9,8 @@ from unittest import mock
 import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 from torch.nn import attention
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from kernelext.backends.torch import dynamo, gradients
+from kernelext.backends.torch import dynamo, gradients, hooks
 from kernelext.backends.torch.graphs import BACKWARD
 from kernelext.backends.torch.inductor import serialize, tags
 from kernelext.backends.torch.lineage import Lineage
@@ -55,7 +54,7 @@ class Transformation:
                 # Else Dynamo drops a custom derivative. A leaf couldn't be written to.
                 with torch.enable_grad():
                     leaf = element.detach().requires_grad_()
-                    element = torch.ops.aten._unsafe_view(leaf, shape)
+                    element = hooks.unsafe_view(leaf, shape)
             if element is not tensor:
                 self._elements[id(tensor)], self._whole[id(element)] = element, tensor
         reach.replace(self._elements)
@@ -182,7 +181,7 @@ class _Tracing(torch.fx.Interpreter):
         traced.recompile()
 
 
-class _NoMeta(TorchDispatchMode):
+class _NoMeta(hooks.TorchDispatchMode):
     """A view of a fake tensor's zero tangent claims to be on `meta`, and takes others there."""
 
     supports_higher_order_operators = True

@@ -2,17 +2,13 @@
 
 import contextlib
 import gc
-import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._C._dynamo import eval_frame
-from torch._dynamo import convert_frame, pgo, utils
-from torch.utils import _triton
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.dynamo import Watch, watching
 from kernelext.cell.holders import is_dynamos
 from kernelext.support.users_code import is_users
@@ -26,50 +22,38 @@ def private_backend(graph: Any, inputs: list[Any]) -> Any:
 
 
 @contextlib.contextmanager
-def privately(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
-    """Send every graph to `backend`, also from compiled functions, and leave no cache entry."""
-    _backends.append(backend)
-    try:
-        with (
-            apart(watch),
-            # Without a GPU, Dynamo wouldn't know a Triton kernel for what it is.
-            mock.patch.object(_triton, "has_triton", lambda **_: "triton" in sys.modules),
-            torch.compiler.set_stance("default", force_backend=private_backend),
-        ):
-            yield
-    finally:
-        _backends.pop()
-
-
-@contextlib.contextmanager
-def apart(watch: Watch) -> Iterator[None]:
-    """What Dynamo compiles in this block is gone after it, and nothing else is.
+def apart(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
+    """Send every graph to `backend`, and afterwards forget only what was compiled meanwhile.
 
     `torch._dynamo.reset()` would throw away the user's own compilations. Dynamo keeps those on
     code objects, so each function that has any gets a copy of its code for the while.
     """
-    used = (ref() for ref in convert_frame.input_codes.seen)
+    hooks.USER_CACHES.require()
+    used = (ref() for ref in hooks.input_codes.seen)
     taken = {id(code) for code in used if code and _holds_users_work(code)}
     functions = (f for f in gc.get_objects() if type(f) is types.FunctionType) if taken else ()
     swapped = [(f, f.__code__) for f in functions if id(f.__code__) in taken]
-    cleanups = utils.CleanupManager.instance
+    cleanups = hooks.CleanupManager.instance
     earlier = set(cleanups.values)
+    _backends.append(backend)
     try:
         for function, code in swapped:
             function.__code__ = _copy(code)
         with (
             watching(watch, private=True),
-            mock.patch.object(pgo, "_CODE_STATE", None),  # which sizes it has seen change
-            torch._dynamo.config.patch(automatic_dynamic_shapes=False),
+            hooks.USER_CACHES.replacing({"_CODE_STATE": None}),  # the sizes that it saw change
+            hooks.dynamo_config.patch(automatic_dynamic_shapes=False),
+            torch.compiler.set_stance("default", force_backend=private_backend),
         ):
             yield
     finally:
+        _backends.pop()
         for function, code in swapped:
             function.__code__ = code
         for key in cleanups.values.keys() - earlier:
             cleanups._remove_id(key)
         for code in watch.seen.values():
-            eval_frame.reset_code(code)
+            hooks.reset_code(code)
         # Such as __compiled_fn_1, which only the code that was just thrown away refers to.
         for namespace, names in watch.namespaces.values():
             for name in filter(is_dynamos, namespace.keys() - names):
@@ -77,7 +61,7 @@ def apart(watch: Watch) -> Iterator[None]:
 
 
 def _holds_users_work(code: types.CodeType) -> bool:
-    return is_users(code.co_filename) or bool(eval_frame._debug_get_cache_entry_list(code))
+    return is_users(code.co_filename) or bool(hooks._debug_get_cache_entry_list(code))
 
 
 def _copy(code: types.CodeType) -> types.CodeType:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NoReturn
 
+from kernelext.backends.torch import hooks
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
@@ -46,6 +47,7 @@ class _Recipe:
 
 def trace(program: Program, request: Request) -> Trace:
     progress.step("Running on lazy tensors")
+    hooks.LAZY.require()
     sources = Sources(program)
     try:
         first, second, *third = steps.run(program, request, sources)
@@ -63,7 +65,7 @@ def trace(program: Program, request: Request) -> Trace:
         sources.shown(),
         tuple(sources.origins),
         lazy,
-        tuple(findings.of(first, second, *third)),
+        (*findings.of(first, second, *third), *hooks.missing_for_state()),
         ("lazy",),
     )
     return Trace(seen, _Recipe(torchscript))

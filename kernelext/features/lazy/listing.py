@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.lazy_watch import TAGGED, Cut, Site, Step, short
 from kernelext.cell.sources import Sources
 from kernelext.model import Edge, Node, Origin, Stage, Value
@@ -19,7 +20,7 @@ _LOCATION = re.compile(rf", location=[^@]*@(?:{TAGGED}:(\d+)|[^,]*)")
 _SOURCE = re.compile(r'\[source="[^"]*"\]|(, )?source="[^"]*"')  # which is where it was lowered
 _DTYPES = {
     storage.__name__.removesuffix("Storage"): str(dtype).removeprefix("torch.")
-    for dtype, name in torch.storage._dtype_to_storage_type_map().items()
+    for dtype, name in hooks._dtype_to_storage_type_map().items()
     if (storage := getattr(torch, name, None))
 }
 

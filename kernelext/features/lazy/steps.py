@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch import devices as torch_devices
-from kernelext.backends.torch import gradients, placement
+from kernelext.backends.torch import gradients, hooks
 from kernelext.backends.torch.lazy_watch import Site, Step, Watch
 from kernelext.cell.framework import no_arrays
 from kernelext.cell.program import Program
@@ -18,13 +18,14 @@ from kernelext.cell.reach import Found, Reach
 from kernelext.cell.request import Request
 from kernelext.cell.snapshot import untouched
 from kernelext.cell.sources import Sources
+from kernelext.features.lazy.copies import lazy_copy
 from kernelext.support import progress
 from kernelext.support.errors import UsageError, first_line
 
 
 def run(program: Program, request: Request, sources: Sources) -> list[Step]:
     if request.transforms and not request.grad:
-        from kernelext.features.lazy.transformed import Transformed
+        from kernelext.features.lazy.transformed import Transformed  # it imports Dynamo
 
         graph = Transformed(program, request, sources)
         return _repeat(graph.step, graph.inputs, graph.where)
@@ -98,32 +99,18 @@ def _repeat(
     return done
 
 
-def lazy_copy(found: Found, differentiated: set[int] | None = None) -> Any:
-    label, tensor = found
-    lazy = torch_devices.device("lazy")
-    placement.check(label, tensor, lazy)
-    # An optimizer counts its steps on the host, whatever the device.
-    copy = tensor.detach().to(tensor.device if label.endswith("['step']") else lazy, copy=True)
-    varies = tensor.requires_grad if differentiated is None else id(tensor) in differentiated
-    is_parameter = isinstance(tensor, torch.nn.Parameter)
-    copy = torch.nn.Parameter(copy, varies) if is_parameter else copy.requires_grad_(varies)
-    if copy.device != tensor.device:  # the move is ours, and no part of the cell's graph
-        torch._lazy.sync_multi([copy], [])
-    return copy
-
-
 def _tensors_in(outputs: dict[str, Any]) -> list[Any]:
     found = Reach()
     found.add([Found(label, value) for label, value in outputs.items()])
     tensors = [each.value for each in found.arrays["torch"].values()]
-    for tensor in filter(torch._is_functional_tensor, tensors):
-        torch._sync(tensor)  # a view takes up what was written to its base
+    for tensor in filter(hooks._is_functional_tensor, tensors):
+        hooks._sync(tensor)  # a view takes up what was written to its base
     return tensors
 
 
 def _modules(frames: list[Any], reach: Reach) -> tuple[str, ...]:
     """Each module that is being called, named as its parent names it."""
-    calls = (f.f_locals["self"] for f in frames if f.f_code is torch.nn.Module._call_impl.__code__)
+    calls = (f.f_locals["self"] for f in frames if f.f_code is hooks.call_module.__code__)
     labels = [
         reach.objects[id(m)].label if id(m) in reach.objects else type(m).__name__ for m in calls
     ]

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.capture import capture
 from kernelext.backends.torch.graphs import Compiled
 from kernelext.backends.torch.inductor.recipe import Graph
@@ -14,7 +14,7 @@ from kernelext.cell.program import Program
 from kernelext.cell.reach import Found
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
-from kernelext.features.lazy.steps import lazy_copy
+from kernelext.features.lazy.copies import lazy_copy
 
 
 class Transformed:
@@ -58,10 +58,10 @@ class Transformed:
             def fetch_args_kwargs_from_env(self, node: Any) -> Any:
                 owner._site = owner._sites.get(node, owner._site)
                 found = super().fetch_args_kwargs_from_env(node)
-                return pytree.tree_map_only(torch.device, lambda _: lazy, found)
+                return hooks.tree_map_only(torch.device, lambda _: lazy, found)
 
             def get_attr(self, *args: Any) -> Any:
-                return pytree.tree_map_only(
+                return hooks.tree_map_only(
                     torch.Tensor, lambda t: t.to(lazy), super().get_attr(*args)
                 )
 

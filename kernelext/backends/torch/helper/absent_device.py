@@ -11,12 +11,8 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch._dynamo.device_interface import CudaInterface
-from torch._inductor import config
-from torch._inductor.codegen.mps import MetalKernel
-from torch._inductor.graph import GraphLowering
-from torch._inductor.runtime.hints import DeviceProperties
 
+from kernelext.backends.torch import hooks
 from kernelext.targets.card import Card
 from kernelext.targets.table import Target
 
@@ -29,10 +25,6 @@ _NOT_TOLD = (
     "torch._inductor.compile_fx",
     "torch._inductor.runtime.bench",
 )
-# A ROCm build's, as it is imported. Any other build has the opposite.
-_ROCM_DEFAULTS = {"layout_optimization": False}
-if hasattr(config, "_partitioned_scatter_default"):
-    _ROCM_DEFAULTS["partitioned_scatter_enabled"] = True
 
 
 def device(target: Target) -> Any:
@@ -48,11 +40,11 @@ def to_have(target: Target) -> Iterator[None]:
         _apple(target.card) if target.kind == "metal" else _gpu(target.card) + _driver(target.card)
     )
     with contextlib.ExitStack() as stack:
+        stack.enter_context(hooks.ABSENT_DEVICE.replacing({"GraphLowering.constant_name": _upload}))
         stack.callback(_forget_device)
         _forget_device()
-        upload = mock.patch.object(GraphLowering, "constant_name", _upload)
         stack.enter_context(_device_guard(device(target).type))
-        for patch in [upload, *patches]:
+        for patch in patches:
             stack.enter_context(patch)
         yield
 
@@ -79,12 +71,13 @@ def _apple(card: Card) -> list[Any]:
     # MetalKernel keeps these on the class, so one kernel's would show in all later ones.
     fresh = {
         "multistage_reduction_entry": [],
-        "headers": torch.utils._ordered_set.OrderedSet(["utils"]),
+        "headers": hooks.OrderedSet(["utils"]),
     }
+    answers = {"get_core_count": lambda: card.cores, "is_macos_or_newer": lambda *version: True}
+    kind = hooks.MetalKernel
     return [
-        mock.patch.object(torch.backends.mps, "get_core_count", lambda: card.cores),
-        mock.patch.object(torch.backends.mps, "is_macos_or_newer", lambda *version: True),
-        *(mock.patch.object(MetalKernel, k, v) for k, v in fresh.items() if k in vars(MetalKernel)),
+        hooks.ABSENT_APPLE.replacing(answers),
+        *(mock.patch.object(kind, name, v) for name, v in fresh.items() if name in vars(kind)),
     ]
 
 
@@ -115,34 +108,27 @@ def _gpu(card: Card) -> list[Any]:
     def answer(value: Any) -> Any:
         return staticmethod(lambda *args, **kwargs: value)
 
-    bf16 = major >= 8
+    answers = {
+        "is_available": is_available,
+        "CudaInterface.Worker.get_device_properties": answer(properties),
+        "hip": (torch.version.hip or "7.0.0") if is_amd else None,
+        "cuda": None if is_amd else torch.version.cuda or "13.0",
+        "scheduler_has_triton": answer(True),
+        "triton_hash_with_backend": answer(""),  # the real one asks the driver
+    }
+    both = {
+        "current_device": 0,
+        "get_device_properties": properties,
+        "is_bf16_supported": major >= 8,
+    }
+    for name, value in both.items():
+        answers[name] = answers[f"CudaInterface.{name}"] = answer(value)
+    # A ROCm build and a CUDA build have opposite defaults for these.
+    config, defaults = hooks.inductor_config, {"layout_optimization": not is_amd}
+    if hasattr(config, "_partitioned_scatter_default"):
+        defaults["partitioned_scatter_enabled"] = is_amd
     other_build = is_amd != bool(torch.version.hip)
-    defaults = {k: v == is_amd for k, v in _ROCM_DEFAULTS.items()}
-    return [
-        mock.patch.multiple(
-            torch.cuda,
-            is_available=is_available,
-            current_device=answer(0),
-            get_device_properties=answer(properties),
-            is_bf16_supported=answer(bf16),
-        ),
-        mock.patch.multiple(
-            CudaInterface,
-            get_device_properties=answer(properties),
-            is_bf16_supported=answer(bf16),
-            current_device=answer(0),
-        ),
-        mock.patch.object(CudaInterface.Worker, "get_device_properties", answer(properties)),
-        mock.patch.multiple(
-            torch.version,
-            hip=(torch.version.hip or "7.0.0") if is_amd else None,
-            cuda=None if is_amd else torch.version.cuda or "13.0",
-        ),
-        mock.patch("torch._inductor.scheduler.has_triton", answer(True)),
-        # Which asks the driver, to make a cache key.
-        mock.patch("torch.utils._triton.triton_hash_with_backend", answer("")),
-        config.patch(defaults if other_build else {}),
-    ]
+    return [hooks.ABSENT_GPU.replacing(answers), config.patch(defaults if other_build else {})]
 
 
 def _driver(card: Card) -> list[Any]:
@@ -162,7 +148,7 @@ def _driver(card: Card) -> list[Any]:
 
 
 def _forget_device() -> None:
-    DeviceProperties.create.cache_clear()
+    hooks.DeviceProperties.create.cache_clear()
     for name in _CACHING:
         for value in list(vars(sys.modules.get(f"torch._inductor.{name}", sys)).values()):
             code = (
@@ -178,7 +164,7 @@ def _forget_device() -> None:
 def _device_guard(device_type: str) -> Iterator[None]:
     """Even on fake tensors, `x[i]` wants a C++ guard for the device. Lend it meta's, a no-op."""
     library = next((Path(torch.__file__).parent / "lib").glob("libc10.[sd][oy]*"))
-    kinds = torch._C._autograd.DeviceType
+    kinds = hooks.DeviceType
     wanted, meta = int(getattr(kinds, device_type.upper())), int(kinds.Meta)
     registry = (ctypes.c_void_p * (max(wanted, meta) + 1)).in_dll(
         ctypes.CDLL(str(library)), "_ZN3c104impl26device_guard_impl_registryE"

@@ -12,15 +12,14 @@ from unittest import mock
 import torch
 from torch.backends import cuda
 
+from kernelext.backends.torch import hooks
 from kernelext.targets.table import Target
-
-aten = torch.ops.aten
 
 
 @contextlib.contextmanager
 def of(target: Target) -> Iterator[None]:
-    op = aten.scaled_dot_product_attention.default
-    kernel = {torch._C.DispatchKey.CompositeImplicitAutograd: functools.partial(_attend, target)}
+    op = torch.ops.aten.scaled_dot_product_attention.default
+    kernel = {hooks.DispatchKey.CompositeImplicitAutograd: functools.partial(_attend, target)}
     try:
         with mock.patch.dict(op.py_kernels, kernel if target.card else {}):
             op._dispatch_cache.clear()
@@ -49,23 +48,17 @@ def _attend(
         mask = torch.where(mask, 0.0, torch.scalar_tensor(blocked, dtype=q.dtype))
     rest = (dropout_p, is_causal)
     if backend == "flash":
-        return aten._scaled_dot_product_flash_attention(q, k, v, *rest, scale=scale)[0]
+        return hooks.flash_attention(q, k, v, *rest, scale=scale)[0]
     if backend == "cudnn":
-        return aten._scaled_dot_product_cudnn_attention(
-            q, k, v, mask, training, *rest, scale=scale
-        )[0]
+        return hooks.cudnn_attention(q, k, v, mask, training, *rest, scale=scale)[0]
     if backend == "efficient":
         mask = mask if mask is None else _aligned(mask).expand(*q.shape[:3], k.shape[2])
-        return aten._scaled_dot_product_efficient_attention(
-            q, k, v, mask, training, *rest, scale=scale
-        )[0]
+        return hooks.efficient_attention(q, k, v, mask, training, *rest, scale=scale)[0]
     if backend == "mps":
         if enable_gqa:
             k, v = (t.repeat_interleave(q.shape[-3] // t.shape[-3], -3) for t in (k, v))
-        return aten._scaled_dot_product_attention_math_for_mps(q, k, v, mask, *rest, scale=scale)[0]
-    return aten._scaled_dot_product_attention_math(
-        q, k, v, mask, *rest, scale=scale, enable_gqa=enable_gqa
-    )[0]
+        return hooks.mps_attention(q, k, v, mask, *rest, scale=scale)[0]
+    return hooks.math_attention(q, k, v, mask, *rest, scale=scale, enable_gqa=enable_gqa)[0]
 
 
 def _choose(

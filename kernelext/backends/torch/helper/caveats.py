@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch._inductor.codegen.mps import DTYPE_TO_METAL
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import listing, tags
 from kernelext.backends.torch.inductor.package import Package
 from kernelext.backends.torch.inductor.recipe import Note
@@ -55,7 +55,7 @@ def _lack(tensor: Any, target: Target) -> str | None:
     dtype = str(tensor.dtype).removeprefix("torch.")
     if tensor.layout != torch.strided:
         return "Only the CPU's code can be generated for a sparse tensor, and {} is one."
-    if target.kind == "metal" and tensor.dtype not in (*DTYPE_TO_METAL, torch.complex64):
+    if target.kind == "metal" and tensor.dtype not in (*hooks.DTYPE_TO_METAL, torch.complex64):
         return f"Metal has no {dtype}, and {{}} is {dtype}."
     if (
         dtype == "bfloat16"

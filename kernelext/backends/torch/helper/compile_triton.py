@@ -12,6 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.helper import absent_device
 from kernelext.backends.torch.triton import locations, source
 from kernelext.backends.torch.triton.locations import Located
@@ -20,6 +21,7 @@ from kernelext.targets.table import Target
 
 
 def compile_kernel(text: str, target: Target) -> tuple[dict[str, Located], Resources]:
+    hooks.PTX.require()
     with absent_device.to_have(target):
         tuner = source.autotuner(text)
         config = tuner.configs[0]

@@ -4,14 +4,11 @@ import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._inductor.decomposition import select_decomp_table
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import tags
 from kernelext.backends.torch.inductor.settings import Settings
 
@@ -30,19 +27,19 @@ class _Disguise(TorchFunctionMode):
         attribute = getattr(getattr(func, "__self__", None), "__name__", None)
         if attribute in ("is_cpu", "is_cuda", "is_mps"):
             return attribute == f"is_{self.device.type}"
-        args, kwargs = pytree.tree_map_only(torch.device, lambda _: _CPU, (args, kwargs or {}))
+        args, kwargs = hooks.tree_map_only(torch.device, lambda _: _CPU, (args, kwargs or {}))
         return self.device if attribute == "device" else func(*args, **kwargs)
 
 
 def disguises() -> contextlib.AbstractContextManager[Any]:
     """A fake tensor answers `.device` itself, without asking any mode."""
-    honest = FakeTensor.device.fget
+    honest = hooks.FakeTensor.device.fget
 
     def device(tensor: Any) -> Any:
-        mode = torch.overrides._get_current_function_mode()
+        mode = hooks._get_current_function_mode()
         return mode.device if isinstance(mode, _Disguise) else honest(tensor)
 
-    return mock.patch.object(FakeTensor, "device", property(device))
+    return hooks.ABSENT_DEVICE.replacing({"FakeTensor.device": property(device)})
 
 
 def decompositions(device: Any) -> dict[Any, Callable[..., Any]]:
@@ -54,13 +51,13 @@ def decompositions(device: Any) -> dict[Any, Callable[..., Any]]:
 
         @functools.wraps(function)
         def decompose(*args: Any, **kwargs: Any) -> Any:
-            args, kwargs = pytree.tree_map_only(torch.device, lambda _: device, (args, kwargs))
+            args, kwargs = hooks.tree_map_only(torch.device, lambda _: device, (args, kwargs))
             with _Disguise(device):
                 return function(*args, **kwargs)
 
         return decompose
 
-    table: dict[Any, Callable[..., Any]] = select_decomp_table()
+    table: dict[Any, Callable[..., Any]] = hooks.select_decomp_table()
     return table if device.type == "cpu" else {op: disguised(f) for op, f in table.items()}
 
 
@@ -73,7 +70,7 @@ def autocast(
         stack.enter_context(torch.autocast("cpu", settings.autocast[device.type]))
         used = True
     for node in tags.operations(module) if device.type != "cpu" else ():
-        if node.target is torch.amp._enter_autocast and node.args[0] in ("cpu", device.type):
+        if node.target is hooks._enter_autocast and node.args[0] in ("cpu", device.type):
             dtype = node.args[1] or torch.get_autocast_dtype(node.args[0])
             node.args = ("cpu", dtype, *node.args[2:])
             used = True
@@ -83,7 +80,7 @@ def autocast(
 
 def move(module: Any, inputs: list[Any], device: Any) -> list[Any]:
     """Put an ATen graph on fake tensors of the device, and return its inputs there."""
-    mode = torch._guards.detect_fake_mode(inputs)
+    mode = hooks.detect_fake_mode(inputs)
 
     def moved(value: Any) -> Any:
         if isinstance(value, torch.device):
@@ -102,7 +99,7 @@ def move(module: Any, inputs: list[Any], device: Any) -> list[Any]:
                 _upload(node, device, moved)
                 continue
             for key in {"val", "eager_input_vals"} & node.meta.keys():
-                node.meta[key] = pytree.tree_map(moved, node.meta[key])
+                node.meta[key] = hooks.tree_map(moved, node.meta[key])
         part.recompile()
     return [moved(value) for value in inputs]
 

@@ -7,7 +7,8 @@ input, and leaves the thread's dispatcher broken.
 from typing import Any
 
 import torch
-from torch.autograd import grad_mode
+
+from kernelext.backends.torch import hooks
 
 
 def _enter_grad_mode(mode: bool) -> Any:
@@ -17,7 +18,7 @@ def _enter_grad_mode(mode: bool) -> Any:
 def as_no_grad(module: Any) -> Any:
     """Edits Dynamo's graph in place."""
     for part in (each for each in module.modules() if isinstance(each, torch.fx.GraphModule)):
-        entries = part.graph.find_nodes(op="call_function", target=grad_mode._enter_inference_mode)
+        entries = part.graph.find_nodes(op="call_function", target=hooks._enter_inference_mode)
         for node in entries:
             with part.graph.inserting_before(node):
                 ours = part.graph.call_function(_enter_grad_mode, node.args)

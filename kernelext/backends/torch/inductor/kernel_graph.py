@@ -3,8 +3,7 @@
 import collections
 from typing import Any
 
-from torch._inductor.virtualized import V
-
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import provenance, tags, traffic
 from kernelext.model import Edge, Kernel, Node, Stage, Value
 
@@ -55,7 +54,7 @@ class KernelGraph:
 
     def _edge(self, name: str) -> Edge:
         if name not in self._buffers:
-            buffer = V.graph.try_get_buffer(name)
+            buffer = hooks.V.graph.try_get_buffer(name)
             # Kernels that fill slices of a buffer, as for `cat`, have written it between them.
             parts = [
                 part.get_name()
@@ -65,7 +64,13 @@ class KernelGraph:
             edges = tuple(self._buffers[part] for part in parts if part in self._buffers)
             position = self._positions.get(name)
             details = () if position is None else (("position", str(position)),)
-            kind = "input" if name in V.graph.graph_inputs else "argument" if edges else "constant"
+            kind = (
+                "input"
+                if name in hooks.V.graph.graph_inputs
+                else "argument"
+                if edges
+                else "constant"
+            )
             self._terminals.append(
                 Node(self._next_id(), kind, name, edges, (_value(name),), details=details)
             )
@@ -74,7 +79,7 @@ class KernelGraph:
 
 
 def _value(name: str) -> Value:
-    buffer = V.graph.try_get_buffer(name)
+    buffer = hooks.V.graph.try_get_buffer(name)
     if buffer is None or not buffer.has_tensor_output():
         return Value((), "none")
     shape = tuple(int(size) if str(size).isdigit() else str(size) for size in buffer.get_size())

@@ -4,25 +4,19 @@ import ast
 import collections
 import contextlib
 import dataclasses
+import functools
 import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from torch._inductor import ir, scheduler
-from torch._inductor.codegen.cpp import CppScheduling
-from torch._inductor.codegen.mps import MetalScheduling
-from torch._inductor.codegen.triton import TritonScheduling
-from torch._inductor.codegen.wrapper import PythonWrapperCodegen
-from torch._inductor.utils import IndentedBuffer
-from torch._inductor.virtualized import V
-
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import dialects, provenance, tags
 from kernelext.backends.torch.inductor.kernel_graph import KernelGraph
 from kernelext.backends.torch.inductor.traffic import flops, traffic
 from kernelext.model import Kernel, Origin, Stage
 
-_LANGUAGES = {CppScheduling: "cpp", TritonScheduling: "triton", MetalScheduling: "metal"}
+_BACK_ENDS = {"Cpp": hooks.CPP, "Triton": hooks.TRITON, "Metal": hooks.METAL}
 _CALL = re.compile(r"\s+(?:\w+ = )?([\w.]+?)(?:\.run|\.generated_kernel)?\(")
 _FUNCTION = re.compile(r"^ *def (\w+)\(", re.MULTILINE)
 _VIEWS = {"view", "_unsafe_view", "reshape", "permute", "t", "expand", "unsqueeze", "squeeze"}
@@ -38,7 +32,7 @@ class Step(NamedTuple):
 
 class Launches:
     def __init__(self, backward: bool, graph: KernelGraph) -> None:
-        self._backward, self._graph = backward, graph
+        self._backward, self.graph = backward, graph
         self._launching: Any = None  # the node of a hand-written kernel
         self._definitions: dict[str, str] = {}
         # One for each call, in order, by its graph's name and the name that the wrapper calls.
@@ -51,15 +45,16 @@ class Launches:
         leaves = [leaf for n in nodes if hasattr(n, "get_nodes") for leaf in n.get_nodes()]
         text, dropped = dialects.source(language, name, source)
         links = {line - dropped: tags.unplaced(these) for line, these in found.items()}
-        origins = tags.unplaced(sorted(tag for these in found.values() for tag in these))
+        tagged = found.values() or [provenance.of_buffer(leaf.node) for leaf in leaves]
+        origins = tags.unplaced(sorted(tag for these in tagged for tag in these))
         self._add(name, Kernel(name, language, text, links, origins), leaves)
 
     def library(self, node: Any) -> None:
         call = node.node
-        if isinstance(call, ir.UserDefinedTritonKernel):
+        if isinstance(call, hooks.UserDefinedTritonKernel):
             self._launching = node
             return
-        if isinstance(call, ir.MultiOutput) or not (name := call.python_kernel_name):
+        if isinstance(call, hooks.MultiOutput) or not (name := call.python_kernel_name):
             return
         short = re.sub(r"^(extern_kernels|torch\.ops)\.|\.default$", "", name)
         origins = tags.unplaced(provenance.of_buffer(call))
@@ -77,7 +72,7 @@ class Launches:
     def _add(self, called: str, kernel: Kernel, leaves: list[Any]) -> None:
         ops = [_operations(leaf, {origin.id for origin in kernel.origins}) for leaf in leaves]
         read, written = traffic(leaves)
-        self._graph.add(kernel, leaves, ops)
+        self.graph.add(kernel, leaves, ops)
         kernel = dataclasses.replace(
             kernel,
             ops=tuple(dict.fromkeys(op for each in ops for op in each)),
@@ -87,7 +82,7 @@ class Launches:
             flops=flops(leaves),
         )
         buffers = [_value_of(output) for leaf in leaves for output in leaf.get_outputs()]
-        self._calls[V.graph.name, called].append(Step(kernel, buffers))
+        self._calls[hooks.V.graph.name, called].append(Step(kernel, buffers))
 
     def locate(self, wrapper: str) -> tuple[Stage, list[Kernel]]:
         """The wrapper with its calls linked, and the kernels in the order of their first call."""
@@ -154,8 +149,8 @@ def _value_of(output: Any) -> tuple[str, Any]:
     """A buffer that is written to again holds its node's value only at the end."""
     name = output.get_name()
     if mutated := output.get_mutations():
-        return V.graph.scheduler.mutation_real_name.get(name, mutated[0]), None
-    return name, None if name in V.graph.mutated_buffers else output.node.get_origin_node()
+        return hooks.V.graph.scheduler.mutation_real_name.get(name, mutated[0]), None
+    return name, None if name in hooks.V.graph.mutated_buffers else output.node.get_origin_node()
 
 
 def _merged(earlier: Kernel, kernel: Kernel) -> Kernel:
@@ -197,11 +192,12 @@ def _operations(leaf: Any, present: set[int]) -> tuple[str, ...]:
 
 
 @contextlib.contextmanager
-def recording(backward: bool, graph: KernelGraph) -> Iterator[Launches]:
-    launches = Launches(backward, graph)
+def recording(backward: bool, positions: dict[str, int]) -> Iterator[Launches]:
+    launches = Launches(backward, KernelGraph(positions))
 
-    def define(original: Any, backend: Any, source: str, nodes: Any, *args: Any, **kw: Any) -> Any:
-        language = next(name for kind, name in _LANGUAGES.items() if isinstance(backend, kind))
+    def define(
+        language: str, original: Any, backend: Any, source: str, nodes: Any, *args: Any, **kw: Any
+    ) -> Any:
         marks = provenance.lines_of(source)
         name = original(backend, source, nodes, *args, **kw)
         launches.generated(name, language, source, list(nodes), marks)
@@ -214,7 +210,7 @@ def recording(backward: bool, graph: KernelGraph) -> Iterator[Launches]:
             texts.append(read(buffer))
             return texts[-1]
 
-        with provenance.patch(IndentedBuffer, "getvalue", keep):
+        with hooks.INDUCTOR.wrapping({"IndentedBuffer.getvalue": keep}):
             result = original(wrapper, *args, **kwargs)
         launches.written(result[0], next((t for t in texts if "user_autotune(" in t), None))
         return result
@@ -223,10 +219,13 @@ def recording(backward: bool, graph: KernelGraph) -> Iterator[Launches]:
         launches.library(node)
         return original(schedule, node)
 
-    with contextlib.ExitStack() as stack:
-        for kind in _LANGUAGES:
-            stack.enter_context(provenance.patch(kind, "define_kernel", define))
-        stack.enter_context(provenance.patch(scheduler.Scheduler, "codegen_extern_call", call))
-        name = "define_user_defined_triton_kernel"
-        stack.enter_context(provenance.patch(PythonWrapperCodegen, name, define_written))
+    wrappers = {
+        "Scheduler.codegen_extern_call": call,
+        "PythonWrapperCodegen.define_user_defined_triton_kernel": define_written,
+    }
+    with hooks.INDUCTOR.wrapping(wrappers), contextlib.ExitStack() as stack:
+        for name, group in _BACK_ENDS.items():
+            if group:  # `Lowering` has required the one that its target needs
+                wrapper = functools.partial(define, name.lower())
+                stack.enter_context(group.wrapping({f"{name}Scheduling.define_kernel": wrapper}))
         yield launches

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils import _pytree as pytree
 
 from kernelext.backends.torch import costs as costs
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import tags
 from kernelext.model import Edge, Node, Stage, Value
 
@@ -27,12 +27,12 @@ def values(node: Any) -> list[Any]:
     if node.op == "output":
         return [value for source in node.all_input_nodes for value in values(source)]
     value = node.meta.get("val", node.meta.get("example_value"))
-    return [] if value is None else list(pytree.tree_leaves(value))
+    return [] if value is None else list(hooks.tree_leaves(value))
 
 
 def op_name(node: Any) -> str:
     target = node.target
-    if isinstance(target, str | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+    if isinstance(target, str | hooks.OpOverload | hooks.OpOverloadPacket):
         return str(target)
     return str(getattr(target, "__name__", type(target).__name__))
 
@@ -119,7 +119,7 @@ def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Sta
 
     results = graph(module, "forward", (), [])
     known = {node.id: node for node in [*nodes, *terminals]}
-    returned = pytree.tree_leaves(module.graph.output_node().args)
+    returned = hooks.tree_leaves(module.graph.output_node().args)
     for node, edge in zip(module.graph.output_node().all_input_nodes, results, strict=False):
         source = known[edge.node]
         # A backward graph returns one gradient, or None, for each input of the forward graph.
@@ -142,7 +142,7 @@ def _writes_in_place(node: Any) -> bool:
 
 def _memory(node: Any) -> object:
     value = next(iter(values(node)), None)
-    is_dense = isinstance(value, torch._subclasses.FakeTensor) and value.layout == torch.strided
+    is_dense = isinstance(value, hooks.FakeTensor) and value.layout == torch.strided
     return StorageWeakRef(value.untyped_storage()) if is_dense and value is not None else node
 
 

@@ -4,10 +4,8 @@ import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
-from torch._inductor import scheduler
-
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import provenance, tags
 from kernelext.model import Origin, Stage
 
@@ -52,10 +50,10 @@ def reading() -> Iterator[Loops]:
 
     def before_writing(write: Any, schedule: Any) -> Any:
         # For a GPU node the printout would generate the kernel too.
-        with mock.patch.object(scheduler.BaseSchedulerNode, "_debug_str_for_device", lambda _: []):
+        with hooks.INDUCTOR.replacing({"BaseSchedulerNode._debug_str_for_device": lambda _: []}):
             for node in schedule.nodes:
                 loops.add(node)
         return write(schedule)
 
-    with provenance.patch(scheduler.Scheduler, "codegen", before_writing):
+    with hooks.INDUCTOR.wrapping({"Scheduler.codegen": before_writing}):
         yield loops

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import serialize, tags
 from kernelext.support.errors import Unavailable
 
@@ -24,20 +24,18 @@ class Operator:
 def described(module: Any) -> dict[str, Operator]:
     """Those that an ATen graph calls, with what each call returned when it was traced."""
     if any("auto_functionalized" in str(node.target) for node in tags.operations(module)):
-        from torch._inductor.fx_passes.post_grad import decompose_auto_functionalized
-
         # An operator that writes to its arguments is wrapped. This shows the call itself.
         module = copy.deepcopy(module)
-        decompose_auto_functionalized(module.graph)
+        hooks.decompose_auto_functionalized(module.graph)
     found: dict[str, Operator] = {}
     for node in tags.operations(module):
         op = node.target
-        if isinstance(op, torch._ops.OpOverload) and not serialize.is_built_in(op):
+        if isinstance(op, hooks.OpOverload) and not serialize.is_built_in(op):
             entry = found.setdefault(
                 op.name(), Operator(str(op._schema), tuple(t.name for t in op.tags))
             )
             arguments = torch.fx.map_arg((node.args, node.kwargs), lambda n: n.meta.get("val"))
-            entry.outputs[_key(op, *arguments)] = pytree.tree_map_only(
+            entry.outputs[_key(op, *arguments)] = hooks.tree_map_only(
                 torch.Tensor, serialize.describe, node.meta.get("val")
             )
     return found
@@ -52,7 +50,7 @@ def _key(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     arguments = op._schema.arguments
     given = {a.name: value for a, value in zip(arguments, args, strict=False)} | kwargs
     values = [given.get(a.name, a.default_value) for a in arguments]
-    return repr([plain(leaf) for leaf in pytree.tree_leaves(values)])
+    return repr([plain(leaf) for leaf in hooks.tree_leaves(values)])
 
 
 @contextlib.contextmanager
@@ -62,10 +60,10 @@ def defined(
     """Only for this request: the notebook may define the same name anew."""
     with contextlib.ExitStack() as stack:
         for name, described in operators.items():
-            if torch._C._dispatch_has_kernel(name):
+            if hooks._dispatch_has_kernel(name):
                 continue
             namespace, _, schema = described.schema.partition("::")
-            library = stack.enter_context(torch.library._scoped_library(namespace, "FRAGMENT"))
+            library = stack.enter_context(hooks._scoped_library(namespace, "FRAGMENT"))
             library.define(schema, tags=[getattr(torch.Tag, tag) for tag in described.tags])
             fake = functools.partial(_outputs, name, described)
             torch.library.register_fake(name, fake, lib=library)
@@ -76,15 +74,15 @@ def defined(
 
 
 def _outputs(name: str, described: Operator, /, *args: Any, **kwargs: Any) -> Any:
-    op = torch._library.utils.lookup_op(name)
+    op = hooks.lookup_op(name)
     if not op._schema.returns:
         return None
-    tensors = [t for t in pytree.tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
+    tensors = [t for t in hooks.tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
     device = tensors[0].device if tensors else None
     key = _key(op, args, kwargs)
     if key not in described.outputs:
         raise Unavailable(f"Inductor calls {name} with other shapes than the cell did.")
-    return pytree.tree_map(
+    return hooks.tree_map(
         lambda o: (
             o._replace(requires_grad=False).fake(device)
             if isinstance(o, serialize.Described)

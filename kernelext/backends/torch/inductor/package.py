@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.nn import attention
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import inference, listing, operators, serialize
 from kernelext.backends.torch.inductor.settings import Settings, for_showing
 from kernelext.support.errors import first_line
@@ -82,7 +83,6 @@ def to_aten(
     module: Any, inputs: list[Any], execute: Callable[[AtenGraph, list[Any]], Any] | None = None
 ) -> tuple[list[AtenGraph], Callable[..., Any]]:
     """The graphs, and AOTAutograd's function, which gives each of them to `execute`."""
-    from torch._inductor.compile_fx import compile_fx
 
     graphs = []
 
@@ -104,7 +104,7 @@ def to_aten(
         if hasattr(theirs, "_dynamo_source"):
             ours._dynamo_source = theirs._dynamo_source
     with for_showing(backward=True):
-        return graphs, compile_fx(inference.as_no_grad(duplicate), inputs, inner_compile=keep)
+        return graphs, hooks.compile_fx(inference.as_no_grad(duplicate), inputs, inner_compile=keep)
 
 
 def boxed(call: Callable[[list[Any]], Any]) -> Any:

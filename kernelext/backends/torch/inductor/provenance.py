@@ -8,28 +8,19 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._inductor import ir, loop_body, pattern_matcher, scheduler, utils
-from torch._inductor.codegen.cpp import CppKernel
-from torch._inductor.graph import GraphLowering
-from torch._inductor.virtualized import V
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import tags
 from kernelext.backends.torch.inductor.tags import Tags
 
 _MARK = re.compile("\ue000([\\d,]*)\ue001")  # private-use characters, which no kernel holds
 _KEY = "kernelext_tags"
 
+_tracking: list[bool] = []  # not empty while the hooks are in place
 _current: list[Tags] = []  # of the operations at work, innermost last
 _marked: dict[str, str] = {}  # by the clean text that was read from a buffer, oldest first
-
-
-def patch(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
-    """Replace a method with `wrapper(original, *args)`, as a context manager."""
-    original = getattr(owner, name)
-    return mock.patch.object(owner, name, lambda *a, **k: wrapper(original, *a, **k))
 
 
 def of_loop_node(node: Any) -> Tags:
@@ -77,26 +68,32 @@ def inherit(module: Any) -> None:
 
 @contextlib.contextmanager
 def tracking() -> Iterator[None]:
-    patches = [
-        patch(torch.fx.Graph, "create_node", _create_node),
-        patch(torch.fx.Node, "replace_all_uses_with", _succeed),
-        patch(GraphLowering, "run", _lower_graph),
-        patch(ir.Loops, "__post_init__", _new_loops),
-        patch(ir.ExternKernel, "__post_init__", _new_call),
-        patch(loop_body.InterpreterShim, "run_node", _run_loop_node),
-        patch(scheduler.SchedulerNode, "codegen", _write_buffer),
-        patch(CppKernel, "_gen_reduction_prefix", _declare_later),
-        patch(utils.IndentedBuffer, "writeline", _write_line),
-        patch(utils.IndentedBuffer, "splice", _splice),
-        patch(utils.IndentedBuffer, "getvaluewithlinemap", _read_with_line_map),
-        patch(utils.IndentedBuffer, "getrawvalue", lambda read, buffer: _clean(read(buffer))),
-        *(patch(kind, "apply", _replace) for kind in pattern_matcher.PatternEntry.__subclasses__()),
-    ]
-    with contextlib.ExitStack() as stack:
-        stack.callback(_marked.clear)
-        for each in patches:
-            stack.enter_context(each)
+    """Carry tags through Inductor for the length of a `with` block. Such blocks may nest."""
+    if _tracking:
         yield
+        return
+    wrappers = {
+        "Graph.create_node": _create_node,
+        "Node.replace_all_uses_with": _succeed,
+        "GraphLowering.run": _lower_graph,
+        "Loops.__post_init__": _new_loops,
+        "ExternKernel.__post_init__": _new_call,
+        "InterpreterShim.run_node": _run_loop_node,
+        "SchedulerNode.codegen": _write_buffer,
+        "CppKernel._gen_reduction_prefix": _declare_later,
+        "IndentedBuffer.writeline": _write_line,
+        "IndentedBuffer.splice": _splice,
+        "IndentedBuffer.getvaluewithlinemap": _read_with_line_map,
+        "IndentedBuffer.getrawvalue": lambda read, buffer: _clean(read(buffer)),
+        **{f"{kind}PatternEntry.apply": _replace for kind in ("Lowering", "Graph", "Replacement")},
+    }
+    try:
+        _tracking.append(True)
+        with hooks.LINKS.wrapping(wrappers):
+            yield
+    finally:
+        _tracking.clear()
+        _marked.clear()
 
 
 def _within(these: Tags, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -135,7 +132,7 @@ def _lower_graph(run: Any, graph: Any, *args: Any) -> Any:
 
 
 def _being_lowered() -> Tags:
-    node = getattr(V.graph, "current_node", None)
+    node = getattr(hooks.V.graph, "current_node", None)
     return tags.of(node) if node is not None else ()
 
 
@@ -187,7 +184,7 @@ def _mark(text: str) -> str:
 def _write_line(write: Any, buffer: Any, line: Any) -> None:
     if isinstance(line, str):
         line = _mark(line)
-    elif isinstance(line, utils.DeferredLineBase):
+    elif isinstance(line, hooks.DeferredLineBase):
         line = line._new_line(_mark(line.line))
     write(buffer, line)
 

@@ -6,8 +6,10 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from kernelext.analysis import saved
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import listing
 from kernelext.backends.torch.inductor.package import Package
 from kernelext.model import Edge, Finding, Kernel, Links, Node, Origin, Stage, Stages
@@ -40,6 +42,15 @@ class Graph:
     outputs: tuple[str, ...] = ()  # labels, where the cell or a transformation gave any
     # By the id of a hand-written kernel's launch: each line of that kernel, and its origin.
     written: dict[int, list[tuple[str, Origin]]] = dataclasses.field(default_factory=dict)
+    # By target: the code that an Executable is running, which needn't be generated again.
+    running: dict[str, list["Generated"]] = dataclasses.field(default_factory=dict)
+
+    def noting_backward(self, outputs: Any) -> Any:
+        """A cell that calls `backward()` on these outputs has a backward graph without --grad."""
+        for output in hooks.tree_leaves(outputs) if self.differentiable else ():
+            if getattr(output, "grad_fn", None) is not None:
+                output.grad_fn.register_prehook(lambda _: setattr(self, "backward", True))
+        return outputs
 
     def placed(self, origins: tuple[Origin, ...]) -> tuple[Origin, ...]:
         return tuple(self.origins[origin.id] for origin in origins)
@@ -72,6 +83,7 @@ class Generated:
     kernels: list[Kernel] = dataclasses.field(default_factory=list)
     notes: list[Note] = dataclasses.field(default_factory=list)
     failure: Note | None = None
+    missing: list[Finding] = dataclasses.field(default_factory=list)  # optional hooks
 
 
 class InductorRecipe:
@@ -79,7 +91,8 @@ class InductorRecipe:
         self._graphs, self.target = graphs, target
         backward = ["aten_backward", "saved"] * any(graph.backward for graph in graphs)
         self.stage_names = ("aten", *backward, "inductor", "wrapper")
-        self.findings = [Finding("approximate", None, note) for note in _caveats(graphs)]
+        to_generate = [graph for graph in graphs if target.name not in graph.running]
+        self.findings = [Finding("approximate", None, note) for note in _caveats(to_generate)]
 
     @cached_property
     def _parts(self) -> list[tuple[Graph, Generated]]:
@@ -91,8 +104,10 @@ class InductorRecipe:
             which = f" (graph {number} of {len(self._graphs)})" * (len(self._graphs) > 1)
             progress.step(f"Generating code with Inductor{which}")
             request = (graph.package, self.target, graph.backward)
-            parts += [(graph, generated) for generated in helper.cached(_GENERATE, *request)]
+            made = graph.running.get(self.target.name) or helper.cached(_GENERATE, *request)
+            parts += [(graph, each) for each in made if graph.backward or not each.backward]
         for graph, generated in parts:
+            self.findings += [each for each in generated.missing if each not in self.findings]
             elsewhere = graph.package.traced_on != self.target.device_type
             for message, tags in [*generated.notes, *graph.caveats * elsewhere]:
                 self._find("approximate", [graph.origins[tag] for tag in tags], message)

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import DimDynamic
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.triton import written
 
 # What any process has once it has imported Inductor.
@@ -70,7 +70,7 @@ class Symbolic(NamedTuple):
 
 def describe(tensor: Any, size: Callable[[Any], Any] | None = None) -> Described:
     size = size or concrete
-    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter, FakeTensor)
+    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter, hooks.FakeTensor)
     if not plain or tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise NotPortable(f"a {type(tensor).__name__} with layout {tensor.layout}")
     return Described(
@@ -103,7 +103,7 @@ def _symbolic(size: Any) -> Any:
 def _dynamic(node: Any, value: Any) -> Any:
     """An input of Dynamo's graph, with the sizes that the user marked as dynamic."""
     fake = node.meta.get("example_value")
-    if isinstance(value, Described) and isinstance(fake, FakeTensor):
+    if isinstance(value, Described) and isinstance(fake, hooks.FakeTensor):
         sizes = describe(fake, _symbolic)
         return value._replace(shape=sizes.shape, stride=sizes.stride)
     return _symbolic(fake) if isinstance(fake, torch.SymInt) else value
@@ -122,7 +122,7 @@ class _Pickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, torch.fx.Node):
             return "node", value.name
-        if isinstance(value, FakeTensor):
+        if isinstance(value, hooks.FakeTensor):
             return "tensor", tuple(describe(value))
         if isinstance(value, Described):
             return "tensor", tuple(value)
@@ -132,11 +132,11 @@ class _Pickler(pickle.Pickler):
             return "device", str(value)
         if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
             return "value", concrete(value)
-        if isinstance(value, torch._ops.HigherOrderOperator):
+        if isinstance(value, hooks.HigherOrderOperator):
             if not self._any_operator and value.name() not in _PLAIN_HIGHER_ORDER:
                 raise NotPortable(value.name())
             return "operator", f"higher_order.{value.name()}"
-        if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        if isinstance(value, hooks.OpOverload | hooks.OpOverloadPacket):
             if not (self._any_operator or is_built_in(value)):
                 raise NotPortable(str(value))
             return "operator", str(value)
@@ -180,7 +180,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _symbol(shapes: Any, name: str, hint: int) -> Any:
-    source = torch._dynamo.source.LocalSource(name)
+    source = hooks.LocalSource(name)
     symbol = shapes.create_symbol(hint, source, DimDynamic.DYNAMIC)
     return shapes.create_symintnode(symbol, hint=hint, source=source)
 
@@ -224,7 +224,7 @@ def _flatten(module: Any, inputs: list[Any]) -> dict[str, Any]:
             value = attributes[node.target] = operator.attrgetter(node.target)(module)
             if isinstance(value, torch.fx.GraphModule):
                 attributes[node.target] = _flatten(value, [])
-            elif isinstance(value, torch.Tensor) and not isinstance(value, FakeTensor):
+            elif isinstance(value, torch.Tensor) and not isinstance(value, hooks.FakeTensor):
                 attributes[node.target] = describe(value) if value.is_meta else value.detach().cpu()
                 if not (value.is_meta or value.is_cpu):  # the helper has no device to hold it on
                     host, put = _Reference(f"{node.name}_host"), torch.ops.prims.device_put.default

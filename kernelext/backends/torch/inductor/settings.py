@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch._functorch.config
-import torch._inductor.config
-from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 from torch.nn import attention
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.state import matmul_precision, overrides
 
 _PLAIN = (bool, int, float, str, type(None))
@@ -45,9 +43,10 @@ class Settings:
 
     @classmethod
     def now(cls) -> "Settings":
-        config = torch._inductor.config
-        left_out = [name for name in _NEED_A_RUN if getattr(config, name)]
-        left_out += [name for name, value in overrides(config).items() if not _is_data(value)]
+        config = hooks.inductor_config
+        left_out = [name for name in _NEED_A_RUN if getattr(config, name, False)]
+        assigned = overrides(config) if hooks.OPTIONS else {}
+        left_out += [name for name, value in assigned.items() if not _is_data(value)]
         devices = [d for d in ("cpu", "cuda", "mps") if torch.is_autocast_enabled(d)]
         return cls(
             torch.is_grad_enabled(),
@@ -56,19 +55,18 @@ class Settings:
             torch.are_deterministic_algorithms_enabled(),
             torch.get_num_threads(),
             matmul_precision(),
-            tuple(backend.name for backend in attention._cur_sdpa_kernel_backends()),
+            tuple(backend.name for backend in hooks._cur_sdpa_kernel_backends()),
             _values(config) | dict.fromkeys(_NEED_A_RUN, False),
-            _values(torch._functorch.config),
+            _values(hooks.functorch_config),
             tuple(left_out),
-            f"{default_cache_dir()}/precompiled_headers",
+            f"{hooks.default_cache_dir()}/precompiled_headers",
         )
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
         """For the helper, where each request sets all of it."""
-        from torch._inductor import codecache
 
-        codecache._HEADER_DIR, codecache._HEADER_LOCK_DIR = self.headers, f"{self.headers}/locks"
+        headers = {"_HEADER_DIR": self.headers, "_HEADER_LOCK_DIR": f"{self.headers}/locks"}
         torch.set_default_dtype(self.default_dtype)
         torch.set_num_threads(self.threads)
         torch.set_float32_matmul_precision(self.matmul_precision or "highest")
@@ -76,8 +74,9 @@ class Settings:
             torch.use_deterministic_algorithms(self.deterministic)
         with (
             self.modes(),
-            _patched(torch._inductor.config, self.inductor),
-            _patched(torch._functorch.config, self.functorch),
+            hooks.HEADERS.replacing(headers),
+            _patched(hooks.inductor_config, self.inductor),
+            _patched(hooks.functorch_config, self.functorch),
         ):
             yield
 
@@ -97,8 +96,8 @@ class Settings:
 def for_showing(backward: bool) -> Iterator[None]:
     """No caches, and the backward graph at once rather than on its first use."""
     with (
-        torch._inductor.config.patch(_FOR_SHOWING),
-        torch._functorch.config.patch(
+        hooks.inductor_config.patch(_FOR_SHOWING),
+        hooks.functorch_config.patch(
             enable_autograd_cache=False, force_non_lazy_backward_lowering=backward
         ),
     ):

@@ -4,12 +4,8 @@ import collections
 import math
 from typing import Any
 
-from torch._inductor import ir
-from torch._inductor.dependencies import WeakDep
-from torch._inductor.virtualized import V
-from torch.utils._pytree import tree_leaves
-
 from kernelext.backends.torch import costs as costs
+from kernelext.backends.torch import hooks
 
 
 def traffic(nodes: list[Any]) -> tuple[int, int]:
@@ -20,18 +16,18 @@ def traffic(nodes: list[Any]) -> tuple[int, int]:
         for kind in ("reads", "writes"):
             for access in accesses(node, kind):
                 touched[kind][access.name] += _bytes(access)
-    graph = V.graph
+    graph = hooks.V.graph
     gone = graph.removed_buffers - set(graph.inplaced_to_remove)
     read = sum(min(n, _size(name)) for name, n in touched["reads"].items() if name not in made)
     written = sum(min(n, _size(name)) for name, n in touched["writes"].items() if name not in gone)
-    if isinstance(nodes[0].node, ir.ExternKernel) and not written:
+    if isinstance(nodes[0].node, hooks.ExternKernel) and not written:
         written = sum(_size(output.get_name()) for output in results(nodes[0].node))
     return read, written
 
 
 def flops(nodes: list[Any]) -> int | None:
     def count(node: Any) -> int | None:
-        if isinstance(node.node, ir.ExternKernel):
+        if isinstance(node.node, hooks.ExternKernel):
             return costs.flops(node.node.fx_node)
         sizes = (size for group in node.get_ranges() for size in group) if loop_nodes(node) else ()
         return costs.of_loop(loop_nodes(node), math.prod(map(_hint, sizes)))
@@ -42,7 +38,7 @@ def flops(nodes: list[Any]) -> int | None:
 
 def accesses(node: Any, kind: str) -> set[Any]:
     """Its "reads" or "writes". A weak dependency only orders two kernels."""
-    return {each for each in getattr(node.read_writes, kind) if not isinstance(each, WeakDep)}
+    return {each for each in getattr(node.read_writes, kind) if not isinstance(each, hooks.WeakDep)}
 
 
 def loop_nodes(node: Any) -> list[Any]:
@@ -51,7 +47,9 @@ def loop_nodes(node: Any) -> list[Any]:
 
 
 def results(call: Any) -> list[Any]:
-    return [o for o in tree_leaves(getattr(call, "outputs", [])) if isinstance(o, ir.Buffer)]
+    return [
+        o for o in hooks.tree_leaves(getattr(call, "outputs", [])) if isinstance(o, hooks.Buffer)
+    ]
 
 
 def _bytes(access: Any) -> int:
@@ -61,15 +59,15 @@ def _bytes(access: Any) -> int:
     count = 1
     for variable, size in zip(access.var_names, access.size, strict=True):
         count *= _hint(size) if variable in used or access.is_indirect() else 1
-    return count * int(V.graph.get_dtype(access.name).itemsize)
+    return count * int(hooks.V.graph.get_dtype(access.name).itemsize)
 
 
 def _size(name: str) -> int:
-    buffer = V.graph.try_get_buffer(name)
+    buffer = hooks.V.graph.try_get_buffer(name)
     if buffer is None or not buffer.has_tensor_output():
         return 0
     return _hint(buffer.get_numel()) * int(buffer.get_dtype().itemsize)
 
 
 def _hint(size: Any) -> int:
-    return int(V.graph.sizevars.optimization_hint(size))
+    return int(hooks.V.graph.sizevars.optimization_hint(size))

@@ -6,22 +6,18 @@ import time
 import types
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._C._dynamo import eval_frame
-from torch._dynamo import callback, convert_frame, exc, symbolic_convert
-from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX
-from torch._guards import CompileContext
 
 from kernelext.backends.compile_log import Compiled, Log, Remark, brief, stack, variable_for
+from kernelext.backends.torch import hooks
+from kernelext.backends.torch.dynamo import base_name, break_reason, quiet, resumed
 from kernelext.backends.torch.recompiles import guards
 from kernelext.cell import files
 from kernelext.cell.sources import Frame
 from kernelext.support.users_code import is_users
 from kernelext.support.wording import array_type
 
-_RESUMED = re.compile(rf"{TORCH_DYNAMO_RESUME_IN_PREFIX}_(.*)_at_(\d+)")
 _UNSTABLE = re.compile(r' at 0x[0-9a-f]+|File "[^"]*ipykernel_[^"]*", ')
 _BREAK_FIXES = {
     r"item\(\)|tolist": "Keep the value as a tensor, or read it outside the compiled function.",
@@ -35,14 +31,10 @@ _BREAK_FIXES = {
 @contextlib.contextmanager
 def listening(log: Log) -> Iterator[None]:
     listener = _Listener(log)
-    translator, handler = symbolic_convert.InstructionTranslatorBase, callback.callback_handler
-    convert, log_break = convert_frame._compile, translator.log_graph_break
-    install = handler.install_callbacks
 
-    def on_compile(code: Any, scope: Any, local: Any, *args: Any, **kwargs: Any) -> Any:
-        # Not at the top: Dynamo may be in the middle of being imported by what this imports.
-        from kernelext.backends.torch.dynamo import quiet
-
+    def on_compile(
+        convert: Any, code: Any, scope: Any, local: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         __tracebackhide__ = True
         with listener.converting(code, local, str(kwargs.get("compile_id"))) as entry, quiet():
             result = convert(code, scope, local, *args, **kwargs)
@@ -50,27 +42,28 @@ def listening(log: Log) -> Iterator[None]:
             log.compiled.append(entry)
         return result
 
-    def on_break(self: Any, code_options: Any, reason: str, exc: Any) -> None:
+    def on_break(log_break: Any, self: Any, code_options: Any, reason: str, exc: Any) -> None:
         if not exc.logged:
             with log.shielded():
-                entry = listener.by_id.get(str(CompileContext.current_compile_id()))
+                entry = listener.by_id.get(str(hooks.CompileContext.current_compile_id()))
                 listener.broke(exc, entry.frames if entry else ())
         log_break(self, code_options, reason, exc)
 
     # Not a registered callback: `torch._dynamo.reset()` in the cell would drop that.
     @contextlib.contextmanager
-    def on_callbacks(trigger: Any, compile_id: str) -> Iterator[None]:
+    def on_callbacks(install: Any, trigger: Any, compile_id: str) -> Iterator[None]:
         start = time.perf_counter()
         with install(trigger, compile_id):
             yield
-        if trigger == callback.CallbackTrigger.LAZY_BACKWARD:
+        if trigger == hooks.CallbackTrigger.LAZY_BACKWARD:
             listener.backward(compile_id, time.perf_counter() - start)
 
-    with (
-        mock.patch.object(convert_frame, "_compile", on_compile),
-        mock.patch.object(translator, "log_graph_break", on_break),
-        mock.patch.object(handler, "install_callbacks", on_callbacks),
-    ):
+    wrappers = {
+        "_compile": on_compile,
+        "InstructionTranslatorBase.log_graph_break": on_break,
+        "callback_handler.install_callbacks": on_callbacks,
+    }
+    with hooks.RECOMPILES.wrapping(wrappers):
         yield
 
 
@@ -96,8 +89,6 @@ class _Listener:
         entry.seconds += time.perf_counter() - start
 
     def broke(self, error: Any, callers: tuple[Frame, ...], heading: str = "") -> None:
-        from kernelext.backends.torch.dynamo import break_reason
-
         inside = [(f.filename, f.lineno or 0) for f in getattr(error, "real_stack", None) or ()]
         headline, _, more = break_reason(error).partition(". ")
         more = re.sub(r" with argument types.*", ".", more)
@@ -119,13 +110,13 @@ class _Listener:
 
     def _explain(self, entry: Compiled, code: types.CodeType, local: Any) -> None:
         entry.function, entry.arguments = _name(code, local), _arguments(code, local)
-        if cached := eval_frame._debug_get_cache_entry_list(code):
+        if cached := hooks._debug_get_cache_entry_list(code):
             change, entry.details = guards.nearest_failure(cached, local)
             # All of torch's own modules are compiled through one wrapper's code.
             is_other = _is_wrapper(code) and change.name == "fn"
             entry.changes = () if is_other else (change,)
-        function = code.co_filename, _base_name(code)
-        if not _RESUMED.match(code.co_name):
+        function = code.co_filename, base_name(code)
+        if not resumed(code):
             self.latest[function] = entry, set()
         elif function in self.latest:
             first, parts = self.latest[function]
@@ -136,11 +127,11 @@ class _Listener:
 
     def _gave_up(self, entry: Compiled, error: Exception) -> None:
         if re.search("(?i)recompile ?limit", type(error).__name__ + getattr(error, "gb_type", "")):
-            config = torch._dynamo.config
+            config = hooks.dynamo_config
             eager = ", so calls that match nothing compiled now run eagerly"
             summary = (
                 f"`{entry.function}` hit Dynamo's recompile limit"
-                f"{'' if isinstance(error, exc.FailOnRecompileLimitHit) else eager}."
+                f"{'' if isinstance(error, hooks.FailOnRecompileLimitHit) else eager}."
             )
             fix = (
                 "Remove the cause of its recompiles, or raise "
@@ -148,7 +139,7 @@ class _Listener:
             )
             remark = Remark("recompile_limit", entry.frames, summary, fix, entry.details)
             self.log.remarks.append(remark)
-        elif isinstance(error, exc.Unsupported | exc.UserError):
+        elif isinstance(error, hooks.Unsupported | hooks.UserError):
             self.broke(error, entry.frames, f"`{entry.function}` wasn't compiled. ")
 
 
@@ -158,15 +149,10 @@ def _callers(callee: types.CodeType | None) -> tuple[Frame, ...]:
     for frame in stack():
         code = frame.f_code
         if is_users(code.co_filename):
-            resumed = callee and _RESUMED.match(callee.co_name)
-            if not (resumed and callee and _base_name(callee) == _base_name(code)):
+            if not (callee and resumed(callee) and base_name(callee) == base_name(code)):
                 frames.append((code.co_filename, frame.f_lineno or 0))
             callee = code
     return tuple(reversed(frames))
-
-
-def _base_name(code: types.CodeType) -> str:
-    return resumed[1] if (resumed := _RESUMED.match(code.co_name)) else code.co_name
 
 
 def _is_wrapper(code: types.CodeType) -> bool:
@@ -174,10 +160,10 @@ def _is_wrapper(code: types.CodeType) -> bool:
 
 
 def _name(code: types.CodeType, local: Any) -> str:
-    if resumed := _RESUMED.match(code.co_name):
-        whole = next((f.f_code for f in stack() if f.f_code.co_name == resumed[1]), None)
-        line = int(resumed[2]) + files.stripped_lines(code.co_filename)
-        return f"{_name(whole, local) if whole else resumed[1]}, after line {line}"
+    if match := resumed(code):
+        whole = next((f.f_code for f in stack() if f.f_code.co_name == match[1]), None)
+        line = int(match[2]) + files.stripped_lines(code.co_filename)
+        return f"{_name(whole, local) if whole else match[1]}, after line {line}"
     if _is_wrapper(code) and "fn" in local:
         return getattr(local["fn"], "__name__", type(local["fn"]).__name__)
     if code.co_name == "<lambda>":

@@ -4,11 +4,8 @@ import linecache
 import sys
 import types
 from typing import Any
-from unittest import mock
 
-from torch._inductor.runtime import triton_helpers
-from torch._inductor.runtime.triton_heuristics import GridExpr
-
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.triton.locations import FILENAME
 from kernelext.model import Launch
 
@@ -17,7 +14,7 @@ def execute(text: str, filename: str) -> dict[str, Any]:
     linecache.cache[filename] = (len(text), None, text.splitlines(True), filename)  # for triton.jit
     module = sys.modules["kernelext_triton"] = types.ModuleType("kernelext_triton")
     module.__file__ = filename
-    with mock.patch.object(triton_helpers, "set_driver_to_gpu", lambda: None):
+    with hooks.TRITON.replacing({"set_driver_to_gpu": lambda: None}):
         exec(compile(text, filename, "exec"), vars(module))
     return vars(module)
 
@@ -38,7 +35,9 @@ def launch(text: str, arguments: list[str]) -> Launch | None:
     given += zip(reversed(extra), reversed(arguments), strict=False)
     sizes = {name: int(value) for name, value in given if value.isdigit()}
     try:
-        grid = GridExpr.from_meta(tuner.inductor_meta, config).eval_slow(sizes | config.kwargs)
+        grid = hooks.GridExpr.from_meta(tuner.inductor_meta, config).eval_slow(
+            sizes | config.kwargs
+        )
     except NameError:
         return None
     while len(grid) > 1 and grid[-1] == 1:

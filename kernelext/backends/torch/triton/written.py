@@ -5,7 +5,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
+from kernelext.backends.torch import hooks
 
 _IMPORTS = """import triton
 import triton.language as tl
@@ -18,7 +18,7 @@ def is_launch(node: Any) -> bool:
 
 
 def jit_function(node: Any) -> Any:
-    kernel = kernel_side_table.get_kernel(node.kwargs["kernel_idx"])
+    kernel = hooks.kernel_side_table.get_kernel(node.kwargs["kernel_idx"])
     return kernel.fn if hasattr(kernel, "configs") else kernel
 
 
@@ -56,14 +56,11 @@ class Written:
 
     @classmethod
     def of(cls, node: Any) -> "Written":
-        from torch._inductor.codegen.wrapper import (
-            user_defined_triton_kernel_transitive_closure_source_code as with_dependencies,
-        )
 
         function = jit_function(node)
-        kernel = kernel_side_table.get_kernel(node.kwargs["kernel_idx"])
-        source = f"{_IMPORTS}\n@triton.jit\n{with_dependencies(function)}"
-        constants = kernel_side_table.get_constant_args(node.kwargs["constant_args_idx"])
+        kernel = hooks.kernel_side_table.get_kernel(node.kwargs["kernel_idx"])
+        source = f"{_IMPORTS}\n@triton.jit\n{hooks.with_dependencies(function)}"
+        constants = hooks.kernel_side_table.get_constant_args(node.kwargs["constant_args_idx"])
         return cls(function.__name__, source, getattr(kernel, "configs", None), constants)
 
     def indices(self) -> dict[str, int]:
@@ -74,6 +71,6 @@ class Written:
         if self.configs:
             kernel = triton.autotune(self.configs, key=[])(kernel)
         return {
-            "kernel_idx": kernel_side_table.add_kernel(kernel),
-            "constant_args_idx": kernel_side_table.add_constant_args(self.constants),
+            "kernel_idx": hooks.kernel_side_table.add_kernel(kernel),
+            "constant_args_idx": hooks.kernel_side_table.add_constant_args(self.constants),
         }

@@ -1,16 +1,17 @@
 """Readies a PyTorch cell for timing: eager, and under torch.compile."""
 
 import contextlib
-import dataclasses
 import functools
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from kernelext.backends.torch import devices as torch_devices
-from kernelext.backends.torch import dynamo, gradients, user_caches
+from kernelext.backends.torch import dynamo, gradients, hooks, tracing
+from kernelext.backends.torch.capture import no_operations
+from kernelext.backends.torch.executable import Executable, InductorRunner
+from kernelext.backends.torch.graphs import Graphs
 from kernelext.backends.torch.placement import Placement, check
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
@@ -19,12 +20,10 @@ from kernelext.cell.snapshot import untouched
 from kernelext.cell.sources import Sources
 from kernelext.features.bench.subject import Subject, starting, target_of
 from kernelext.features.bench.torch import peaks, profiler
-from kernelext.features.trace import trace_program
 from kernelext.model import Finding, Trace
 from kernelext.model.bench import Peaks
-from kernelext.support import progress
-from kernelext.support.errors import Unavailable, UsageError, first_line
-from kernelext.targets import devices
+from kernelext.support.errors import UsageError
+from kernelext.targets import devices, table
 
 
 class Cell:
@@ -50,14 +49,13 @@ class Cell:
 
     @contextlib.contextmanager
     def subject(self, mode: str) -> Iterator[Subject]:
-        program, device, clock = self.program, self._device, _CompileClock()
+        program, device = self.program, self._device
         with self._placed() as reach, contextlib.ExitStack() as stack:
-            stack.enter_context(gradients.prepared(reach, self._request))
+            labels = stack.enter_context(gradients.prepared(reach, self._request))
             function: Any = program.for_inspection(self._request.returns, reach.helpers_use)
             arguments = program.arguments(function)
-            watch = dynamo.Watch(function.__code__)
             if mode == "compiled":
-                function = stack.enter_context(self._compiled(function, watch, reach, clock))
+                function = stack.enter_context(self._compiled(function, reach, labels))
             else:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             # Last, as putting it back also puts back the settings of this moment.
@@ -84,10 +82,11 @@ class Cell:
                 has_changed,
                 reset,
                 asynchronous=device.type != "cpu",
-                compiling=lambda: clock.seconds,
+                compiling=lambda: function.compile_seconds if mode == "compiled" else 0.0,
                 threads=torch.get_num_threads() if device.type == "cpu" else None,
             )
-            if device.type != "mps":
+            self.findings += hooks.PROFILER.findings()
+            if device.type != "mps" and hooks.PROFILER:
                 subject.profile = functools.partial(profiler.profile, device)
                 subject.peak_bytes = functools.partial(profiler.peak_bytes, device)
             if device.type == "cuda":
@@ -96,10 +95,8 @@ class Cell:
             yield subject
 
     def trace(self) -> Trace:
-        target = target_of(self.device)
-        request = dataclasses.replace(self._request, target=target, wants_kernels=True)
-        with self._placed():
-            return trace_program(self.program, request)
+        """Return the trace of the executable that was timed."""
+        return self._trace
 
     def launch_order(self, trace: Trace) -> dict[str, list[int]]:
         return profiler.launch_order(trace)
@@ -120,36 +117,24 @@ class Cell:
 
     @contextlib.contextmanager
     def _compiled(
-        self, function: Any, watch: dynamo.Watch, reach: Reach, clock: "_CompileClock"
-    ) -> Iterator[Any]:
+        self, function: Any, reach: Reach, labels: dict[int, str]
+    ) -> Iterator[Executable]:
+        hooks.BENCH.require()
+        sources, target = Sources(self.program), table.resolve(target_of(self.device), "torch")
+        graphs = Graphs(sources, reach, labels, self._request.grad)
+        executable = Executable(function, graphs, InductorRunner(target))
         tensors = [found.value for found in reach.arrays["torch"].values()]
-        # Graphs are retained for such inputs, and a compiled backward pass must then not reuse.
+        # Graphs are retained for such inputs, so a compiled backward pass must keep its buffers.
         retained = any(tensor._is_view() or not tensor.is_leaf for tensor in tensors)
-        try:
-            with (
-                user_caches.apart(watch),
-                torch._functorch.config.patch({"donated_buffer": False} if retained else {}),
-                dynamo.timing_compilation(clock.start, clock.stop),
-            ):
-                yield dynamo.compiled(function, dynamic=False)
-        except torch._dynamo.exc.ShortenTraceback as error:
-            cause = first_line(getattr(error, "inner_exception", error))
-            raise Unavailable(f"torch.compile failed. {cause}") from error
-        except Exception as error:
-            watch.correct(error)
-            raise
-        self.findings += watch.findings(Sources(self.program))
-
-
-class _CompileClock:
-    seconds = 0.0
-
-    def start(self, *_: Any) -> None:
-        progress.step("Compiling with torch.compile")
-        self._started = time.perf_counter()
-
-    def stop(self, *_: Any) -> None:
-        self.seconds += time.perf_counter() - self._started
+        with (
+            executable.active(dynamo.Watch(function.__code__), sources),
+            hooks.functorch_config.patch({"donated_buffer": False} if retained else {}),
+        ):
+            yield executable
+        self.findings += (findings := executable.findings)
+        if not (graphs.found or executable.breaks):
+            findings.append(no_operations(self.program, reach))
+        self._trace = tracing.of_graphs(graphs, findings, target)
 
 
 def _state(tensors: list[Any]) -> list[tuple[int, int]]:

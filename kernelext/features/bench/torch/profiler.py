@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import itertools
 import os
 import re
@@ -10,12 +9,12 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._inductor.codecache import PyCodeCache
 from torch.profiler import ProfilerActivity
 
+from kernelext.backends.torch import hooks
+from kernelext.backends.torch.inductor.profiling import naming_kernels
 from kernelext.features.bench.subject import NO_GPU_EVENTS, ProfiledRun, Subject
 from kernelext.model import Trace
 from kernelext.support.errors import Unavailable
@@ -26,11 +25,11 @@ _CALL = re.compile(r"\s+(?:\w+ = )?(\w+)(?:\.run)?\(")
 
 
 def profile(device: Any, subject: Subject, runs: int) -> list[ProfiledRun]:
-    if torch.autograd._profiler_enabled():
+    if hooks._profiler_enabled():
         raise Unavailable("Another torch.profiler is running.")
     on_gpu = device.type == "cuda"
     activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]
-    with _naming_kernels(), _recording(activities) as recorder:
+    with naming_kernels(), _recording(activities) as recorder:
         for _ in range(runs + 1):  # the first pays for the profiler's start
             subject.prepare()
             with torch.profiler.record_function(_RUN):
@@ -55,7 +54,7 @@ def profile(device: Any, subject: Subject, runs: int) -> list[ProfiledRun]:
 
 def peak_bytes(device: Any, subject: Subject) -> int | None:
     """From the profiler, as CUDA's own counter would have to be reset under the user."""
-    if torch.autograd._profiler_enabled():
+    if hooks._profiler_enabled():
         return None
     subject.prepare()
     with _recording([ProfilerActivity.CPU], profile_memory=True) as recorder:
@@ -90,23 +89,6 @@ def launch_order(trace: Trace) -> dict[str, list[int]]:
 
 def _key(name: str) -> str:
     return re.sub(r"^\w+::", "", name)
-
-
-@contextlib.contextmanager
-def _naming_kernels() -> Iterator[None]:
-    """Inductor's own option for this does nothing on macOS, and changes the code that is timed."""
-
-    def announced(name: str, kernel: Any, *arguments: Any) -> Any:
-        with torch._C._profiler._RecordFunctionFast(name):
-            return kernel(*arguments)
-
-    with contextlib.ExitStack() as stack:
-        for wrapper in set(PyCodeCache.modules):
-            for name, kernel in list(vars(wrapper).items()):
-                if name.startswith("cpp_") and callable(kernel):
-                    named = functools.partial(announced, name, kernel)
-                    stack.enter_context(mock.patch.object(wrapper, name, named))
-        yield
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from kernelext.backends.torch import hooks
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.request import Request
@@ -25,16 +26,16 @@ def check(
             raise UsageError(f"A check needs values, and `{label}` is a meta tensor.")
     helper.warm("kernelext.backends.torch.helper.generate:warm", table.TARGETS["cpu"])
     progress.step("Running the cell eagerly")
-    import torch._inductor.config
 
     from kernelext.backends.torch.capture import capture
     from kernelext.features.check.torch.record import MOST_CALLS, Recorder
     from kernelext.features.check.torch.replay import Replay
 
+    hooks.CHECK.require()
     recorder = Recorder(request.grad)
     # Then random numbers come from eager's own operators, and not from inside a kernel.
-    with torch._inductor.config.patch(fallback_random=True):
-        findings = list(capture(program, request, sources, recorder).findings)
+    with hooks.inductor_config.patch(fallback_random=True):
+        findings = capture(program, request, sources, recorder)[1]
     if recorder.skipped and not recorder.obstacle:
         message = (
             f"A graph is checked on its first {MOST_CALLS} calls with the shapes that it was "

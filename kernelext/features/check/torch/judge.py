@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from kernelext.analysis.compare import Tolerance, Verdict, compare
+from kernelext.backends.torch import hooks
 from kernelext.features.check.torch.record import Call
 from kernelext.features.check.torch.reference import Eager, OnTheCpu
 from kernelext.features.check.torch.tensors import CPU, to_array
@@ -69,6 +70,6 @@ class _Interpreter(torch.fx.Interpreter):
         self._devices, self.extra_traceback = devices, False
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if target is torch.amp._enter_autocast and args[0] in self._devices:
+        if target is hooks._enter_autocast and args[0] in self._devices:
             args = ("cpu", args[1] or torch.get_autocast_dtype(args[0]), *args[2:])
         return target(*args, **kwargs)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from kernelext.analysis.compare import Tolerance
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import listing, serialize, tags
 from kernelext.features.check.torch.judge import judge
 from kernelext.features.check.torch.record import Call
@@ -18,7 +19,7 @@ from kernelext.model import Kernel
 from kernelext.support import progress
 
 # These bracket a region, which must still end when the graph is cut inside it.
-_BRACKETS = (torch.amp._enter_autocast, torch.amp._exit_autocast, torch._C._set_grad_enabled)
+_BRACKETS = (hooks._enter_autocast, hooks._exit_autocast, hooks._set_grad_enabled)
 
 
 def culprit(

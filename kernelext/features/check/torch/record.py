@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.graphs import Compiled
 from kernelext.backends.torch.inductor import serialize
 from kernelext.backends.torch.inductor.recipe import Graph
@@ -81,7 +82,7 @@ class Recorder:
                 if all(output is not value for value in inputs.values()):
                     # An alias gets only the gradient from outside the graph.
                     with torch.enable_grad():
-                        outputs[at] = torch.ops.aten._unsafe_view(output, output.shape)
+                        outputs[at] = hooks.unsafe_view(output, output.shape)
                 outputs[at].register_hook(functools.partial(_keep, trial.tangents, at))
         names = [getattr(n, "name", "") for n in traced.module.graph.output_node().args[0]]
         module = _with_arguments(traced.module, list(inputs))
@@ -100,7 +101,7 @@ class Recorder:
                 )
         self._results.clear()
         if self._grad and (ends := [f.value for f in found.values() if f.value.grad_fn]):
-            with torch._C._DisableAutocast():
+            with hooks._DisableAutocast():
                 torch.autograd.backward(ends, [torch.ones_like(end) for end in ends])
 
 

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelext.analysis import compare
+from kernelext.backends.torch import hooks
 from kernelext.features.check.torch.tensors import CPU, to_array
 
 Values = dict[Any, Any]
@@ -91,7 +90,7 @@ class OnTheCpu(TorchFunctionMode):
         return func(*(CPU if isinstance(a, torch.device) else a for a in args), **kwargs)
 
 
-class DrawnOnTheCpu(TorchDispatchMode):
+class DrawnOnTheCpu(hooks.TorchDispatchMode):
     """A GPU has a generator of its own, whose numbers the reference can't draw."""
 
     supports_higher_order_operators = True
@@ -99,22 +98,22 @@ class DrawnOnTheCpu(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not is_random(func):
             return func(*args, **(kwargs or {}))
-        leaves, structure = pytree.tree_flatten((args, kwargs or {}))
+        leaves, structure = hooks.tree_flatten((args, kwargs or {}))
         tensors = [leaf for leaf in leaves if torch.is_tensor(leaf)]
         device = (kwargs or {}).get("device") or (tensors[0].device if tensors else CPU)
-        here = pytree.tree_map_only(torch.device, lambda _: CPU, leaves)
-        here = pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, here)
+        here = hooks.tree_map_only(torch.device, lambda _: CPU, leaves)
+        here = hooks.tree_map_only(torch.Tensor, torch.Tensor.cpu, here)
         originals = dict(zip(map(id, here), leaves, strict=True))
-        args, kwargs = pytree.tree_unflatten(here, structure)
+        args, kwargs = hooks.tree_unflatten(here, structure)
 
         def sent_back(result: Any) -> Any:
             in_place = id(result) in originals
             return originals[id(result)].copy_(result) if in_place else result.to(device)
 
-        return pytree.tree_map_only(torch.Tensor, sent_back, func(*args, **kwargs))
+        return hooks.tree_map_only(torch.Tensor, sent_back, func(*args, **kwargs))
 
 
-class Watch(TorchDispatchMode):
+class Watch(hooks.TorchDispatchMode):
     """Keeps the random numbers that are drawn. Given `fill`, sets uninitialized memory to it."""
 
     supports_higher_order_operators = True
@@ -127,21 +126,21 @@ class Watch(TorchDispatchMode):
     @property
     def digests(self) -> list[bytes]:
         """Dropout's last result is its mask, whichever operator draws it."""
-        numbers = (pytree.tree_leaves(each)[-1] for each in self.drawn)
+        numbers = (hooks.tree_leaves(each)[-1] for each in self.drawn)
         flat = (to_array(each).values.astype(np.complex64).tobytes() for each in numbers)
         return [hashlib.sha256(each).digest() for each in flat]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if is_random(func):
-            self.drawn.append(pytree.tree_map_only(torch.Tensor, torch.clone, result))
+            self.drawn.append(hooks.tree_map_only(torch.Tensor, torch.clone, result))
         elif self._fill is not None and "empty" in func.__name__ and torch.is_tensor(result):
             self.allocates = True
             result.fill_(self._fill)
         return result
 
 
-class _Float64(TorchDispatchMode):
+class _Float64(hooks.TorchDispatchMode):
     """Every float is a double, and random numbers are those that were drawn before."""
 
     supports_higher_order_operators = True
@@ -152,7 +151,7 @@ class _Float64(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if is_random(func):
-            drawn = pytree.tree_map_only(torch.Tensor, torch.clone, next(self._drawn))
+            drawn = hooks.tree_map_only(torch.Tensor, torch.clone, next(self._drawn))
             result = args[0].copy_(drawn) if func._schema.is_mutable else drawn
         elif func is torch.ops.aten.view.dtype:
             raise TypeError("it reads a float's bits")
@@ -160,18 +159,18 @@ class _Float64(TorchDispatchMode):
             with self:
                 result = _formulas()[func](*args, **(kwargs or {}))
         else:
-            args, kwargs = pytree.tree_map(_widen, (args, kwargs or {}))
+            args, kwargs = hooks.tree_map(_widen, (args, kwargs or {}))
             result = func(*args, **kwargs)
-        result = pytree.tree_map(_widen, result)
+        result = hooks.tree_map(_widen, result)
         if self._rounding and not getattr(func, "is_view", True):
-            pytree.tree_map_only(torch.Tensor, functools.partial(_round, self._rounding), result)
+            hooks.tree_map_only(torch.Tensor, functools.partial(_round, self._rounding), result)
         return result
 
 
 @functools.cache
 def _formulas() -> dict[Any, Callable[..., Any]]:
     """Gradients whose terms cancel, as the steps that a kernel would round."""
-    table = torch._decomp.core_aten_decompositions()
+    table = hooks.core_aten_decompositions()
     return {op: table[op] for op in table if re.search(r"(softmax|norm)_backward", op.name())}
 
 

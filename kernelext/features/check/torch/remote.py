@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch.nn import attention
-from torch.utils import _pytree as pytree
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor.package import AtenGraph, Package, to_aten
 from kernelext.features.check.torch.tensors import Packed, pack
 
@@ -39,18 +39,18 @@ class Drivers:
 
 def send(values: Any) -> tuple[Packed, Any]:
     """Tensors inside any containers. `receive` undoes it."""
-    leaves, structure = pytree.tree_flatten(values)
-    return pack(leaves), pytree.tree_unflatten(range(len(leaves)), structure)
+    leaves, structure = hooks.tree_flatten(values)
+    return pack(leaves), hooks.tree_unflatten(range(len(leaves)), structure)
 
 
 def receive(sent: tuple[Packed, Any], device: Any = None) -> Any:
-    return pytree.tree_map(sent[0].unpack(device).__getitem__, sent[1])
+    return hooks.tree_map(sent[0].unpack(device).__getitem__, sent[1])
 
 
 def called(function: Callable[..., Any], sent: tuple[Packed, Any], device: Any = None) -> Any:
     """The far end of `call`: the results, and the arguments that were written to."""
     leaves = sent[0].unpack(device)
-    args, kwargs = pytree.tree_map(leaves.__getitem__, sent[1])
+    args, kwargs = hooks.tree_map(leaves.__getitem__, sent[1])
     with torch.no_grad():
         result = function(*args, **kwargs)
     return send((result, {at: leaves[at] for at in sent[0].changed(leaves)}))
@@ -59,7 +59,7 @@ def called(function: Callable[..., Any], sent: tuple[Packed, Any], device: Any =
 def call(far_end: Callable[[Any], Any], device: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The results come to `device`. With None, to the device that they were made on."""
     result, changed = receive(far_end(send((args, kwargs))), device)
-    leaves = pytree.tree_leaves((args, kwargs))
+    leaves = hooks.tree_leaves((args, kwargs))
     for at, value in changed.items():
         # Whole storages, as a tensor may be expanded. Through `data`, as kernels bump no version.
         leaves[at].data.untyped_storage().copy_(value.untyped_storage())
@@ -68,4 +68,4 @@ def call(far_end: Callable[[Any], Any], device: Any, /, *args: Any, **kwargs: An
 
 def operator(name: str, sent: tuple[Packed, Any]) -> Any:
     """In the notebook, for the helper: one of the user's own operators."""
-    return called(torch._library.utils.lookup_op(name), sent)
+    return called(hooks.lookup_op(name), sent)

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.fx.graph_module import _format_import_block
 from torch.package import sys_importer
 
 from kernelext.analysis.compare import Tolerance
+from kernelext.backends.torch import hooks
 from kernelext.features.check import report
 from kernelext.features.check.torch.record import Call
 from kernelext.model import CheckRow
@@ -101,7 +101,7 @@ def _functions(module: Any, name: str, constants: dict[str, Any]) -> Iterator[st
     source = re.sub(r" : [\w.]+(?=[,)])", "", source)
     # Eager runs on the CPU, and the compiled function on the device.
     source = re.sub(r"device\(type='(cpu|cuda|mps)'(, index=\d+)?\)", "None", source)
-    yield _format_import_block(code.globals, sys_importer)
+    yield hooks._format_import_block(code.globals, sys_importer)
     for node in module.graph.find_nodes(op="get_attr"):
         part, own = operator.attrgetter(node.target)(module), f"{name}_{node.name}"
         source = re.sub(rf"self\.{re.escape(node.target)}\b", f"self.{own}", source)

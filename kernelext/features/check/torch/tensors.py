@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from kernelext.analysis.compare import Array
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import serialize
 from kernelext.support.errors import Unavailable
 
@@ -36,7 +36,7 @@ class Packed:
             empty = torch.empty(0, dtype=like.dtype, device=copies[storage].device)
             return empty.set_(copies[storage], like.offset, like.shape, like.stride)
 
-        with _disable_current_modes():  # one of which would read these bytes as float64
+        with hooks._disable_current_modes():  # one of which would read these bytes as float64
             return [tensor(*value) if isinstance(value, _View) else value for value in self.values]
 
     @property

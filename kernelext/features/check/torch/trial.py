@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from kernelext.backends.torch import hooks
 from kernelext.features.check.torch.tensors import CPU, Packed
 
 Key = tuple[str, Any]  # "output", "input" or "grad", and a position
@@ -33,7 +34,7 @@ class Trial:
                 leaf = leaves[at] = arguments[at].requires_grad_()
                 if not like.is_leaf:  # so it may be written to
                     with torch.enable_grad():
-                        arguments[at] = torch.ops.aten._unsafe_view(leaf, leaf.shape)
+                        arguments[at] = hooks.unsafe_view(leaf, leaf.shape)
         torch.set_rng_state(self.random_state)
         outputs = function(*arguments)
         values = {("output", at): x for at, x in enumerate(outputs) if x is not None}
@@ -44,7 +45,7 @@ class Trial:
         ]
         if pairs and leaves:
             ends, tangents = zip(*pairs, strict=True)
-            with torch._C._DisableAutocast():
+            with hooks._DisableAutocast():
                 gradients = torch.autograd.grad(
                     ends, [*leaves.values()], tangents, allow_unused=True
                 )

@@ -85,7 +85,8 @@ def _in_the_notebook(name: str, /, *args: Any, **kwargs: Any) -> Any:
 def _build(package: Package, target: Target, backward: bool) -> _Built:
     logs: list[Log] = []
     load = functools.partial(Wrapper, logs=logs, real=target.attached)
-    return _Built(*generate.build(package, target, backward, load), logs)
+    build = generate.Build(package, target, backward, load)
+    return _Built(build.results, build.run(), logs)
 
 
 @functools.lru_cache(maxsize=32)

@@ -4,8 +4,8 @@ import functools
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from kernelext.backends.torch import hooks
 from kernelext.emulators.fault import Fault
 
 _GRADIENTS = ("grad_out", "grad_out_")
@@ -51,8 +51,8 @@ def _attention(op: Any, *args: Any, **kwargs: Any) -> Any:
     if gradient := next((name for name in _GRADIENTS if name in given), None):
         results = list(torch.autograd.grad(results, leaves, given[gradient].to(wide)))
     # The other results, such as the log of the sums, are for the backward operator alone.
-    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda t: t.to("meta"), (args, kwargs))
-    blank = pytree.tree_map_only(
+    args, kwargs = hooks.tree_map_only(torch.Tensor, lambda t: t.to("meta"), (args, kwargs))
+    blank = hooks.tree_map_only(
         torch.Tensor, lambda t: torch.zeros_like(t, device="cpu"), op(*args, **kwargs)
     )
     for place, result in zip(blank, results, strict=False):

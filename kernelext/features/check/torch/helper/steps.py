@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree as pytree
 
 from kernelext.analysis.compare import Tolerance, compare
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.helper.generate import Lowered
 from kernelext.backends.torch.inductor import tags
 from kernelext.backends.torch.inductor.launches import Step
@@ -30,12 +30,12 @@ class Witness:
         wanted = {node for step in lowered.steps.values() for _, node in step.buffers}
 
         def run(convert: Callable[[Any], Any] | None) -> dict[Any, Any]:
-            values = pytree.tree_map_only(torch.Tensor, convert or (lambda x: x), inputs.unpack())
+            values = hooks.tree_map_only(torch.Tensor, convert or (lambda x: x), inputs.unpack())
             keeper = _Keeper(lowered.module, wanted)
             with (
                 torch.random.fork_rng([]),
                 torch.no_grad(),
-                torch._C._DisableAutocast(),
+                hooks._DisableAutocast(),
                 OnTheCpu(),
             ):
                 torch.set_rng_state(state)
@@ -50,7 +50,7 @@ class Witness:
         for name, node in step.buffers:
             if name not in variables:  # it never left the kernel's registers
                 continue
-            for at, got in enumerate(pytree.tree_leaves(variables[name])):
+            for at, got in enumerate(hooks.tree_leaves(variables[name])):
                 expected = self._eager.values.get((node, at))
                 if not torch.is_tensor(got) or expected is None or got.shape != expected.shape:
                     complete = False
@@ -70,7 +70,7 @@ class _Keeper(torch.fx.Interpreter):
 
     def run_node(self, node: Any) -> Any:
         result = super().run_node(node)
-        for at, value in enumerate(pytree.tree_leaves(result)) if node in self._wanted else ():
+        for at, value in enumerate(hooks.tree_leaves(result)) if node in self._wanted else ():
             if torch.is_tensor(value):
                 self.kept[node, at] = value.clone()  # a later operation may work in place
         return result

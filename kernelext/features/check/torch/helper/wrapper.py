@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch._inductor.codecache import PyCodeCache
 
 from kernelext.analysis.compare import Tolerance
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.helper.generate import Lowered
 from kernelext.backends.torch.inductor.recipe import Generated
 from kernelext.features.check.torch.helper import emulated
@@ -46,7 +46,7 @@ class Wrapper:
         if log.tolerance and not any(suspect.diverged for suspect in log.suspects):
             self._witness = Witness(self._lowered, arguments, log.tolerance)
         try:
-            with torch.no_grad(), torch._C._DisableAutocast():
+            with torch.no_grad(), hooks._DisableAutocast():
                 return list(self._module.call(arguments))
         finally:
             self._witness = None
@@ -73,7 +73,7 @@ class Wrapper:
         tree = ast.parse(self._text)
         if self._real:
             given["empty_strided_cuda"] = functools.partial(_poisoned, device="cuda")
-            path = PyCodeCache.write(self._text)[1]  # Triton reads its kernels from the file
+            path = hooks.PyCodeCache.write(self._text)[1]  # Triton reads its kernels from the file
         else:
             kernels = {line: step.kernel for line, step in self._lowered.steps.items()}
             kernels = {n: k for n, k in kernels.items() if k.language in ("metal", "triton")}

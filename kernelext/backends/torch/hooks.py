@@ -1,0 +1,278 @@
+"""This module declares every private name of PyTorch that kernelext reads or patches.
+
+The names are grouped by what a user loses without them. kernelext/backends/hooks.py explains how
+they are declared and used.
+"""
+
+from kernelext.backends.hooks import Hooks
+from kernelext.model import Finding
+
+HOOKS = Hooks("torch")
+__getattr__ = HOOKS.get
+_declare = HOOKS.declare
+
+BASICS = _declare(
+    "PyTorch cells can't be inspected",
+    "torch: unsafe_view=ops.aten._unsafe_view",
+    "torch._C: _DisableAutocast _dispatch_has_kernel DispatchKey _set_grad_enabled",
+    "torch._ops: OpOverload OpOverloadPacket HigherOrderOperator",
+    "torch._subclasses.fake_tensor: FakeTensor FakeTensorMode",
+    "torch.amp: _enter_autocast _exit_autocast",
+    "torch.autograd.grad_mode: _enter_inference_mode",
+    "torch.library: _scoped_library",
+    "torch.utils._python_dispatch: TorchDispatchMode _disable_current_modes",
+    "torch.utils._pytree: tree_flatten tree_leaves tree_map tree_map_only tree_unflatten",
+)
+SPARSE = _declare("Sparse tensors can't be read", "torch: Tensor._indices Tensor._values")
+
+# Putting the notebook's state back.
+TENSORS = _declare(
+    "The tensors that a cell changes can't be put back",
+    "torch: Tensor._version Tensor._is_view Tensor._backward_hooks UntypedStorage._cdata",
+    "torch._C: DisableTorchFunction",
+    "torch._C._autograd: _unsafe_set_version_counter",
+)
+RETAINING = _declare(
+    "A cell that reads a view or an earlier cell's result can't be inspected",
+    "torch.autograd: _engine_run_backward",
+)
+SEEDS = _declare(
+    "A seed that the cell sets before CUDA has started stays set",
+    "torch.cuda: _lazy_seed_tracker",
+    required=False,
+)
+PRINTING = _declare(
+    "Print options that the cell sets stay set", "torch._tensor_str: PRINT_OPTS", required=False
+)
+OPTIONS = _declare(
+    "Compiler options that the cell sets stay set",
+    "torch.utils._config_module: ConfigModule._is_default",
+    required=False,
+)
+
+# Tracing with Dynamo, in the notebook.
+DYNAMO = _declare(
+    "PyTorch cells can't be traced or compiled",
+    "torch._C._dynamo.eval_frame: _debug_get_cache_entry_list reset_code",
+    "torch._dynamo: dynamo_config=config callback_handler",
+    "torch._dynamo.config: disable recompile_limit accumulated_recompile_limit",
+    "torch._dynamo.convert_frame: CatchErrorsWrapper.__call__ ConvertFrameAssert.__call__",
+    "torch._dynamo.convert_frame: has_tensor_in_frame input_codes output_codes",
+    "torch._dynamo.exc: ShortenTraceback TorchDynamoException Unsupported UserError",
+    "torch._dynamo.resume_execution: TORCH_DYNAMO_RESUME_IN_PREFIX",
+    "torch._dynamo.symbolic_convert: InstructionTranslatorBase.log_graph_break",
+    "torch._dynamo.types: ConvertFrameReturn FrameAction FrameExecStrategy",
+    "torch._dynamo.utils: CleanupHook.create",
+)
+USER_CACHES = _declare(
+    "A cell can't be compiled apart from your own compilations",
+    "torch._dynamo.config: automatic_dynamic_shapes",
+    "torch._dynamo.pgo: _CODE_STATE",
+    "torch._dynamo.utils: CleanupManager CleanupManager._remove_id",
+)
+NEW_GLOBALS = _declare(
+    "A graph breaks where the cell reads a global variable that it has just created",
+    "torch._dynamo.symbolic_convert: InstructionTranslatorBase._load_global",
+    required=False,
+)
+MODE_LINES = _declare(
+    "Entering and leaving `no_grad` or autocast isn't linked to a line",
+    "torch._dynamo.output_graph: OutputGraph.create_node",
+    "torch._guards: TracingContext",
+    required=False,
+)
+META_LITERALS = _declare(
+    "A literal tensor on the `meta` device can't be traced",
+    "torch._dynamo.utils: run_node",
+    required=False,
+)
+OUTPUT_LABELS = _declare(
+    "A graph's outputs aren't named after your variables",
+    "torch._dynamo.symbolic_convert: InstructionTranslator InstructionTranslator.current_tx",
+    required=False,
+)
+TRITON_WITHOUT_GPU = _declare(
+    "A hand-written Triton kernel is traced only where a GPU is attached",
+    "torch.utils._triton: has_triton",
+    required=False,
+)
+WRITTEN_TRITON = _declare(
+    "Hand-written Triton kernels can't be shown",
+    "torch._higher_order_ops.triton_kernel_wrap: kernel_side_table",
+    "torch._inductor.codegen.wrapper: with_dependencies="
+    "user_defined_triton_kernel_transitive_closure_source_code",
+)
+TRANSFORMS = _declare(
+    "Backward operations can't be linked under --jvp, --vmap or %%lazy",
+    "torch._C: _current_autograd_node",
+    "torch.autograd: _get_sequence_nr",
+    "torch.fx: Node._rename",
+)
+RUN_ON = _declare(
+    "%%run_on can't compile a PyTorch cell",
+    "torch: _TorchCompileInductorWrapper.__call__",
+    "torch._dynamo.config: trace_numpy",
+    "torch._inductor.config: fallback_random",
+)
+
+# Generating code with Inductor, and reading what it generates.
+SETTINGS = _declare(
+    "PyTorch's compiler settings can't be read",
+    "torch._functorch: functorch_config=config",
+    "torch._inductor: inductor_config=config",
+    "torch._inductor.runtime.cache_dir_utils: default_cache_dir",
+    "torch.nn.attention: _cur_sdpa_kernel_backends",
+)
+INDUCTOR = _declare(
+    "Inductor's stages and kernels can't be shown",
+    "torch._dynamo.source: LocalSource",
+    "torch._functorch.config: enable_autograd_cache force_non_lazy_backward_lowering",
+    "torch._guards: TracingContext detect_fake_mode tracing",
+    "torch._inductor.codegen.wrapper: PythonWrapperCodegen.define_user_defined_triton_kernel",
+    "torch._inductor.compile_fx: compile_fx compile_fx_inner",
+    "torch._inductor.config: fx_graph_cache fx_graph_remote_cache compile_threads trace.enabled",
+    "torch._inductor.config: triton.cudagraphs cpp.vec_isa_ok",
+    "torch._inductor.decomposition: select_decomp_table",
+    "torch._inductor.dependencies: WeakDep",
+    "torch._inductor.graph: GraphLowering.codegen",
+    "torch._inductor.ir: Buffer ExternKernel MultiOutput UserDefinedTritonKernel",
+    "torch._inductor.scheduler: Scheduler.codegen Scheduler.codegen_extern_call",
+    "torch._inductor.scheduler: BaseSchedulerNode._debug_str_for_device",
+    "torch._inductor.utils: IndentedBuffer.getvalue",
+    "torch._inductor.virtualized: V",
+)
+CPP = _declare(
+    "C++ kernels can't be shown", "torch._inductor.codegen.cpp: CppScheduling.define_kernel"
+)
+METAL = _declare(
+    "Metal kernels can't be shown",
+    "torch._inductor.codegen.mps: MetalScheduling.define_kernel MetalKernel DTYPE_TO_METAL",
+    "torch.utils._ordered_set: OrderedSet",
+)
+TRITON = _declare(
+    "Triton kernels can't be shown",
+    "torch._inductor.codegen.triton: TritonScheduling.define_kernel",
+    "torch._inductor.runtime.triton_helpers: set_driver_to_gpu",
+    "torch._inductor.runtime.triton_heuristics: GridExpr",
+)
+PTX = _declare(
+    "A Triton kernel can't be compiled to its later stages",
+    "torch._inductor.runtime.triton_heuristics: CachingAutotuner._create_compile_meta",
+    "torch._inductor.runtime.triton_heuristics: CachingAutotuner._create_compile_options",
+)
+LINKS = _declare(
+    "A kernel is linked to your code only as a whole, and not line by line",
+    "torch._inductor.codegen.cpp: CppKernel._gen_reduction_prefix",
+    "torch._inductor.graph: GraphLowering.run",
+    "torch._inductor.ir: Loops.__post_init__ ExternKernel.__post_init__",
+    "torch._inductor.loop_body: InterpreterShim.run_node",
+    "torch._inductor.pattern_matcher: LoweringPatternEntry.apply GraphPatternEntry.apply",
+    "torch._inductor.pattern_matcher: ReplacementPatternEntry.apply",
+    "torch._inductor.scheduler: SchedulerNode.codegen",
+    "torch._inductor.utils: DeferredLineBase DeferredLineBase._new_line IndentedBuffer.writeline",
+    "torch._inductor.utils: IndentedBuffer.splice IndentedBuffer.getvaluewithlinemap",
+    "torch._inductor.utils: IndentedBuffer.getrawvalue",
+    "torch.fx: Graph.create_node Node.replace_all_uses_with",
+    required=False,
+)
+HEADERS = _declare(
+    "The helper process precompiles torch's C++ headers again each time that it starts",
+    "torch._inductor.codecache: _HEADER_DIR _HEADER_LOCK_DIR",
+    required=False,
+)
+CUSTOM_OPERATORS = _declare(
+    "A graph with a custom operator can't be lowered",
+    "torch._inductor.fx_passes.post_grad: decompose_auto_functionalized",
+    "torch._library.utils: lookup_op",
+)
+
+# Generating code for a device that isn't attached, in the helper process.
+ABSENT_DEVICE = _declare(
+    "Kernels can't be generated for a device that isn't attached",
+    "torch._C._autograd: DeviceType",
+    "torch._inductor.graph: GraphLowering.constant_name",
+    "torch._inductor.runtime.hints: DeviceProperties",
+    "torch._subclasses.fake_tensor: FakeTensor.device",
+    "torch.overrides: _get_current_function_mode",
+)
+ABSENT_APPLE = _declare(
+    "Metal kernels can't be generated without an Apple GPU",
+    "torch.backends.mps: get_core_count is_macos_or_newer",
+)
+ABSENT_GPU = _declare(
+    "Triton kernels can't be generated without a GPU",
+    "torch.cuda: is_available current_device get_device_properties is_bf16_supported",
+    "torch.version: hip cuda",
+    "torch._dynamo.device_interface: CudaInterface.current_device CudaInterface.is_bf16_supported",
+    "torch._dynamo.device_interface: CudaInterface.get_device_properties",
+    "torch._dynamo.device_interface: CudaInterface.Worker.get_device_properties",
+    "torch._inductor.scheduler: scheduler_has_triton=has_triton",
+    "torch.utils._triton: triton_hash_with_backend",
+)
+ATTENTION = _declare(
+    "Attention can't be shown for a device that isn't attached",
+    "torch: flash_attention=ops.aten._scaled_dot_product_flash_attention",
+    "torch: cudnn_attention=ops.aten._scaled_dot_product_cudnn_attention",
+    "torch: efficient_attention=ops.aten._scaled_dot_product_efficient_attention",
+    "torch: math_attention=ops.aten._scaled_dot_product_attention_math",
+    "torch: mps_attention=ops.aten._scaled_dot_product_attention_math_for_mps",
+)
+
+# The other magics.
+CHECK = _declare(
+    "%%check can't check a PyTorch cell",
+    "torch: Tensor._is_zerotensor",
+    "torch._decomp: core_aten_decompositions",
+    "torch._inductor.codecache: PyCodeCache",
+    "torch._inductor.config: fallback_random",
+    "torch.fx.graph_module: _format_import_block",
+)
+BENCH = _declare("%%bench can't compile a PyTorch cell", "torch._functorch.config: donated_buffer")
+PROFILER = _declare(
+    "PyTorch's kernels and memory can't be profiled",
+    "torch._C._profiler: _RecordFunctionFast",
+    "torch._inductor.codecache: PyCodeCache",
+    "torch.autograd: _profiler_enabled",
+    required=False,
+)
+RECOMPILES = _declare(
+    "%%recompiles can't watch torch.compile",
+    "torch._C._dynamo.eval_frame: _debug_get_cache_entry_list",
+    "torch._dynamo.callback: CallbackTrigger callback_handler.install_callbacks",
+    "torch._dynamo.convert_frame: _compile",
+    "torch._dynamo.exc: FailOnRecompileLimitHit Unsupported UserError",
+    "torch._dynamo.resume_execution: TORCH_DYNAMO_RESUME_IN_PREFIX",
+    "torch._dynamo.symbolic_convert: InstructionTranslatorBase.log_graph_break",
+    "torch._guards: CompileContext",
+)
+LAZY = _declare(
+    "Cells can't run on lazy tensors",
+    "torch: _from_functional_tensor _to_functional_tensor _is_functional_tensor _sync",
+    "torch._C: _SetExcludeDispatchKeyGuard _dispatch_has_kernel_for_dispatch_key",
+    "torch._C._lazy: _counter_names _counter_value _get_graph_hash _get_tensor_id _mark_step",
+    "torch._C._lazy: _get_tensors_backend _get_tensors_text _sync_multi _wait_device_ops",
+    "torch._C._lazy_ts_backend: _get_tensors_ts_device_data_node",
+    "torch._lazy: mark_step sync_multi wait_device_ops ts_backend",
+    "torch.nn: call_module=Module._call_impl",
+    "torch.storage: _dtype_to_storage_type_map",
+)
+
+# These exist only on objects, so they can't be looked up. A test finds each in the module named.
+INSTANCE_ATTRIBUTES = {
+    "_active": "triton.runtime.driver",
+    "_body": "torch._inductor.scheduler",
+    "_boxed_call": "torch._functorch._aot_autograd.utils",
+    "_buffers": "torch.nn.modules.module",
+    "_config": "torch.utils._config_module",
+    "_dispatch_cache": "torch._ops",
+    "_dynamo_source": "torch._dynamo.output_graph",
+    "_op": "torch._ops",
+    "_param_name_to_source": "torch._dynamo.output_graph",
+    "_schema": "torch._ops",
+    "_sequence_nr": "torch.autograd.graph",
+}
+
+
+def missing_for_state() -> list[Finding]:
+    """Return a finding for each part of the notebook's state that can't be put back."""
+    return [finding for group in (SEEDS, PRINTING, OPTIONS) for finding in group.findings()]
