@@ -1,4 +1,4 @@
-"""From a Program to its graphs. Each front end is a folder."""
+"""This module traces a cell with the back end of its framework."""
 
 import importlib
 

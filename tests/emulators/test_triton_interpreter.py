@@ -47,7 +47,7 @@ def _launch(text, args):
     from kernelext.backends.torch.helper import absent_device
     from kernelext.emulators.triton.interpreter import Interpreted
 
-    with absent_device.to_have(TARGETS["h100"]):
+    with absent_device.standing_in_for(TARGETS["h100"]):
         Interpreted(text).run(*args, stream=0)
     return args
 

@@ -1,4 +1,4 @@
-"""Finds host synchronisations and silent promotions in Dynamo's graphs."""
+"""This module finds host synchronisations and silent type promotions in Dynamo's graphs."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""The cost of one node of an ATen graph, and of one of Inductor's loops."""
+"""This module counts the FLOPs and bytes of an ATen node, and of one of Inductor's loops."""
 
 import re
 from collections.abc import Iterable
@@ -69,7 +69,7 @@ def flops(node: Any) -> int | None:
 
 
 def nbytes(node: Any) -> int:
-    """What it would read and write if it were a kernel of its own."""
+    """Return the bytes that the node would read and write if it were a kernel of its own."""
     made = _tensors(node.meta.get("val"))
     taken = made if _name(node) in _READS_WHAT_IT_GIVES else _tensors(_fakes(node.all_input_nodes))
     is_free = getattr(node.target, "is_view", False) or _name(node) == "getitem"
@@ -79,6 +79,6 @@ def nbytes(node: Any) -> int:
 
 
 def of_loop(operations: Iterable[Any], iterations: int) -> int:
-    """A loop body's nodes are calls of methods such as `load`, `mul` and `reduction`."""
+    """Count a loop's FLOPs. Its body's nodes call methods such as `load`, `mul` and `reduction`."""
     calls = (node.target for node in operations if node.op == "call_method")
     return iterations * sum(not _NOT_ARITHMETIC.fullmatch(call) for call in calls)

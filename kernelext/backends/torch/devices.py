@@ -1,4 +1,4 @@
-"""PyTorch's devices, under the names that the magics take."""
+"""This module lists PyTorch's devices, under the names that the magics take."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Watches Dynamo convert frames: its graph breaks, its failures, and who called what."""
+"""This module watches Dynamo convert frames, to learn of graph breaks, failures and callers."""
 
 import contextlib
 import functools
@@ -28,29 +28,30 @@ _MOST_ENTRIES = 64  # a function that a day's edits have compiled this often sta
 
 @dataclass(frozen=True)
 class Event:
-    kind: str  # of finding
+    kind: str  # the kind of finding that it becomes
     frames: tuple[Frame, ...]  # outermost first
     message: str
 
 
 @dataclass
 class Watch:
-    """What Dynamo does while it compiles `cell` and the functions that it calls."""
+    """A Watch records what Dynamo does while it compiles `cell` and the functions that it calls."""
 
     cell: types.CodeType
-    on_converted: Callable[[], None] = lambda: None  # the frame is about to run
-    on_failure: Callable[[], None] = lambda: None  # and will probably raise
+    on_converted: Callable[[], None] = lambda: None  # called just before the user's code runs
+    on_failure: Callable[[], None] = lambda: None  # called before code that will probably raise
     events: list[Event] = field(default_factory=list)
     installed: list[str] = field(default_factory=list)  # global names that compiled code needs
     lines: dict[tuple[str, str], int] = field(default_factory=dict)  # see `blame`
     has_run: bool = False  # whether any of the cell may have been executed
     abandoned: bool = False  # whether Dynamo gave up on the cell's own function
-    converting: Any = None  # the code of the frame at hand
-    seen: dict[int, types.CodeType] = field(default_factory=dict)  # those with no earlier entry
+    converting: Any = None  # the code that Dynamo is converting
+    seen: dict[int, types.CodeType] = field(default_factory=dict)  # code that Dynamo had not met
     namespaces: dict[int, tuple[dict[str, Any], set[str]]] = field(default_factory=dict)
 
     def callers(self, running: Any = None) -> tuple[Frame, ...]:
-        """After a graph break a helper is compiled alone. Only the real stack has its caller."""
+        """Return the user's frames that led to the function being converted, or to `running`."""
+        # After a graph break a function is compiled alone, and only the real stack has its caller.
         frames: list[Frame] = []
         callee = running or self.converting
         frame: types.FrameType | None = sys._getframe()
@@ -68,7 +69,7 @@ class Watch:
         return tuple(reversed(frames))
 
     def findings(self, sources: Sources) -> list[Finding]:
-        """One for each place and kind: a break in a helper is met again by each of its callers."""
+        """Return one finding for each place and kind, as each caller meets a break again."""
         found: dict[tuple[Any, ...], Finding] = {}
         for event in self.events:
             line, helper = sources.cell_line(event.frames), sources.describe(event.frames)
@@ -78,13 +79,13 @@ class Watch:
         return list(found.values())
 
     def blame(self, frames: Sequence[Frame], function: Any = None) -> None:
-        """Say at which line the compiled form of a function is, should it raise."""
+        """Note the line to show in a traceback if the compiled form of a function raises."""
         code = function or self.converting
         if frames:
             self.lines[code.co_filename, code.co_name] = frames[0][1]
 
     def correct(self, error: BaseException) -> None:
-        """Code that Dynamo has rewritten often claims to be at the function's first line."""
+        """Fix a traceback, where code that Dynamo rewrote often claims its first line."""
         entries = []
         tb = error.__traceback__
         while tb is not None:
@@ -99,7 +100,7 @@ class Watch:
         error.__traceback__ = tb
 
     def is_last(self, graph: Any) -> bool:
-        """Whether the cell ends with this graph, so that nothing more needs to run."""
+        """Say whether the cell ends with this graph, so that nothing more needs to run."""
         return self._is_cell(self.converting) and not graph.compile_subgraph_reason.graph_break
 
     def _is_cell(self, code: types.CodeType) -> bool:
@@ -107,7 +108,7 @@ class Watch:
 
 
 def _traceback_at(function: types.CodeType, line: int) -> Any:
-    """A real frame: with a made-up instruction offset, IPython's highlighter never returns."""
+    """Make a real frame. With a made-up instruction offset, IPython's highlighter would hang."""
     code = compile("\n" * (line - 1) + "raise LookupError", function.co_filename, "exec")
     try:
         exec(code.replace(co_name=function.co_name), {})
@@ -139,7 +140,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             return convert(wrapper, frame, *args)
         code = watch.converting = frame.f_code
         users = code is watch.cell or is_users(code.co_filename)
-        watch.has_run |= users and code is not watch.cell  # whose code came from Dynamo's cache
+        watch.has_run |= users and code is not watch.cell  # the cell's may be from the cache
         if id(frame.f_globals) not in watch.namespaces:
             watch.namespaces[id(frame.f_globals)] = frame.f_globals, set(frame.f_globals)
         entries = len(hooks._debug_get_cache_entry_list(code))
@@ -255,7 +256,7 @@ def _frames(watch: Watch, error: Exception) -> tuple[Frame, ...]:
 
 
 def break_reason(error: Exception) -> str:
-    """Dynamo's headline and explanation, without its hints and debugging context."""
+    """Return Dynamo's headline and explanation, without its hints and debugging context."""
     if any("/torch/optim/" in frame.filename for frame in getattr(error, "real_stack", None) or ()):
         return "torch.optim gives this a graph of its own."
     lines = [line.strip() for line in str(getattr(error, "msg", error)).strip().splitlines()]
@@ -271,7 +272,7 @@ def break_reason(error: Exception) -> str:
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Dynamo logs pages about each break and error. Findings and exceptions say the same."""
+    """Silence the pages that Dynamo logs about each break. Our findings say the same."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

@@ -1,4 +1,4 @@
-"""Decides which tensors require gradients, and keeps the user's pending backward passes whole."""
+"""This module decides which tensors require gradients, and spares pending backward passes."""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from kernelext.support.errors import UsageError
 
 @contextlib.contextmanager
 def prepared(reach: Reach, request: Request) -> Iterator[dict[int, str]]:
-    """Yields each input's label by its id. It must be used inside a snapshot."""
+    """Prepare the cell's tensors, and yield their labels by id. Use it inside a snapshot."""
     tensors = list(reach.arrays["torch"].values())
     wanted = differentiated(reach, request) if request.grad else None
     stand_ins = {}
@@ -63,7 +63,7 @@ def _is_floating(found: Found) -> bool:
 
 
 def _retaining_graphs() -> contextlib.AbstractContextManager[Any]:
-    """`loss.backward()` on a `loss` from an earlier cell would free what it has saved."""
+    """Keep `backward()` on a loss from an earlier cell from freeing what that loss has saved."""
 
     def retaining(run: Any, outputs: Any, gradients: Any, _: bool, *args: Any, **kw: Any) -> Any:
         return run(outputs, gradients, True, *args, **kw)

@@ -1,4 +1,4 @@
-"""Reads each of Dynamo's graphs, once for each place that the cell runs it from."""
+"""This module records Dynamo's graphs, once for each place that the cell runs them from."""
 
 import dataclasses
 import re
@@ -35,7 +35,7 @@ class Graphs:
         self._by_address = {f.value.ctypes.data: f.label for f in reach.arrays["numpy"].values()}
 
     def read(self, module: Any, arguments: list[Any]) -> "Compiled":
-        """Call it from a Dynamo back end."""
+        """Read a new graph, and tag its operations. This must be called from a Dynamo back end."""
         frames = {node: frames_of(node) for node in tags.operations(module)}
         for tag, node in enumerate(frames):
             tags.assign(node, [tag])
@@ -55,7 +55,7 @@ class Graphs:
     def place(
         self, compiled: "Compiled", arguments: list[Any], callers: tuple[Frame, ...]
     ) -> Graph:
-        """A helper's graph serves each of its calls, with other inputs and from other lines."""
+        """Link a graph to one call of it. A function's graph may be called from several lines."""
         inputs = serialize.all_inputs(compiled.module, arguments)
         labels = [self._label(value) for value in inputs.values()]
         key = (callers, *labels)
@@ -100,7 +100,7 @@ class Compiled:
     def run(
         self, graph: Graph, arguments: list[Any], on_error: Callable[[list[Frame]], None]
     ) -> Any:
-        """Uncompiled, so that the cell can go on past a graph break."""
+        """Run the graph with no compiler, so that the cell can go on past a graph break."""
         frames = self.frames
 
         class Eager(torch.fx.Interpreter):
@@ -123,7 +123,7 @@ def frames_of(node: Any) -> list[Frame]:
 
 
 def _caveats(frames: dict[Any, list[Frame]]) -> tuple[tuple[str, tuple[int, ...]], ...]:
-    """What would go otherwise with the tensors on another device, with the tag of where."""
+    """List what would differ with the tensors on another device, each with its operation's tag."""
     found: dict[str, tuple[int, ...]] = {}
     for tag, (node, own) in enumerate(frames.items()):
         if any("/torch/optim/" in filename for filename, _ in own):
@@ -134,7 +134,7 @@ def _caveats(frames: dict[Any, list[Frame]]) -> tuple[tuple[str, tuple[int, ...]
 
 
 def _moves_to_host(node: Any) -> bool:
-    """`x.to(y.device)` doesn't, though on the CPU it too becomes `x.to(device("cpu"))`."""
+    """Tell a real move to the host from `x.to(y.device)`, which on the CPU looks much the same."""
     if node.target != "to":
         return bool(node.target == "cpu")
     given = [each for each in (*node.args[1:], *node.kwargs.values()) if str(each) == "cpu"]
@@ -143,7 +143,7 @@ def _moves_to_host(node: Any) -> bool:
 
 
 def _module_path(node: Any) -> tuple[str, ...]:
-    """Each enclosing module, named as its parent names it: ("model", "h[0]", "attn")."""
+    """Name each module around a node as its parent names it: ("model", "h[0]", "attn")."""
     path, parent = ["backward"] * bool(node.meta.get(BACKWARD)), ""
     for key, (source, _) in (node.meta.get("nn_module_stack") or {}).items():
         name = re.sub(r"^[LG]\['(\w+)'\]", r"\1", source)

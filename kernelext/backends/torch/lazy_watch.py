@@ -1,4 +1,4 @@
-"""Watches each operator reach the lazy back end: which fall back, and each graph as it is cut."""
+"""This module watches operators reach the lazy back end, to see fallbacks and each graph's end."""
 
 import builtins
 import collections
@@ -32,7 +32,7 @@ class Site(NamedTuple):
 
 @dataclass
 class Cut:
-    """A graph, as read just before it ran."""
+    """A Cut is one graph of the lazy back end, as it was read just before it ran."""
 
     ir: str
     torchscript: str
@@ -54,7 +54,7 @@ class Step:
     failure: str | None = None
 
     def new_since(self, *earlier: "Step") -> list[Cut]:
-        """The cache alone can't tell: it may remember this step from an earlier run of the cell."""
+        """Return the graphs that are new. The cache can't tell, as it remembers earlier cells."""
         known = {cut.hash for step in earlier for cut in step.cuts}
         return [cut for cut in self.cuts if cut.compiled or cut.hash not in known]
 
@@ -77,7 +77,7 @@ def _fallback_counts() -> collections.Counter[str]:
 
 
 class Watch(hooks.TorchDispatchMode):
-    """It sits below autograd and functionalization, so it sees what the back end is given."""
+    """A Watch sits below autograd and functionalization, so it sees what the back end is given."""
 
     def __init__(self, inputs: dict[str, Any], where: Callable[[], Site]) -> None:
         super().__init__()
@@ -118,7 +118,7 @@ class Watch(hooks.TorchDispatchMode):
             hooks._wait_device_ops(devices=[])
 
     def end_step(self, reason: str, site: Site | None = None) -> None:
-        """As `mark_step` does, but for the cell's own tensors alone."""
+        """Run what is pending, as `mark_step` does, but only for the cell's own tensors."""
         alive = {_id(t): t for ref in self._made if (t := ref()) is not None}
         self._made.clear()
         pending = [_outer(tensor) for _, tensor in sorted(alive.items()) if _is_pending(tensor)]
@@ -155,12 +155,12 @@ class Watch(hooks.TorchDispatchMode):
             self._is_inside = False
 
     def _tagged(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Call it from a frame whose line is the number of the site at hand."""
+        """Call `function` from a frame whose line number is the number of the present site."""
         code = _CALL.replace(co_filename=TAGGED, co_firstlineno=len(self.step.sites))
         return types.FunctionType(code, {"__builtins__": builtins})(function, args, kwargs)
 
     def _copy(self, kernel: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
-        """Every value leaves the device through here, for Python or for a fallback."""
+        """Copy a tensor. Every value leaves the device this way, for Python or for a fallback."""
         if not self._is_inside:  # printing a tensor turns modes off
             with self._operator():
                 return self._copy(kernel, keys, *args, **kwargs)
@@ -174,7 +174,7 @@ class Watch(hooks.TorchDispatchMode):
             return kernel.call_boxed(keys, *args, **kwargs)
 
     def _count_fallbacks(self) -> None:
-        """Each has a counter under its operator's name, which goes up as it begins."""
+        """Note new fallbacks. Each raises a counter with its operator's name as it begins."""
         before, self._fallbacks = self._fallbacks, _fallback_counts()
         for name, count in (self._fallbacks - before).items():
             self._eager = name
@@ -223,6 +223,6 @@ def _id(tensor: Any) -> int:
 
 
 def _is_pending(tensor: Any) -> bool:
-    """Whether it has operations to run, and not just data."""
+    """Say whether a lazy tensor has operations still to run, and not just data."""
     text = hooks._get_tensors_text([_outer(tensor)])
     return text.count("\n") > 3 or "device_data" not in text

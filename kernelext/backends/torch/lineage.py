@@ -1,4 +1,4 @@
-"""Tells which forward operation a backward one derives from, as both are running."""
+"""This module tells which forward operation a backward one comes from, while both are running."""
 
 import bisect
 from typing import Generic, TypeVar
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Lineage(Generic[T]):
-    """Autograd numbers its nodes as it makes them, on each thread. So keep backward on this one."""
+    """A Lineage relies on the numbers that autograd gives its nodes, so keep to one thread."""
 
     def __init__(self) -> None:
         hooks.TRANSFORMS.require()
@@ -17,7 +17,7 @@ class Lineage(Generic[T]):
         self._sources: list[T] = []
 
     def source(self, forward: T) -> tuple[T, bool]:
-        """That of the operation at hand, and whether it is in a backward pass. Ask for each."""
+        """Return the present operation's source, and whether it is backward. Call it for each."""
         running = hooks._current_autograd_node()
         if running and self._sources:
             made = bisect.bisect_right(self._counts, running._sequence_nr())

@@ -1,4 +1,4 @@
-"""Labels the last graph's outputs, from what Dynamo is about to return. Nothing has to run."""
+"""This module labels the last graph's outputs from what Dynamo will return, with nothing run."""
 
 import collections
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _BASES = ("_base_vt", "_dict_vt", "_list_vt", "_tuple_vt")
 
 
 def labels(module: Any) -> tuple[str, ...]:
-    """Call it from a back end. An output that the cell doesn't return gets an empty label."""
+    """Call this from a Dynamo back end. An output that the cell doesn't return is labelled ""."""
     translator = hooks.InstructionTranslator.current_tx()
     assigned = translator.output.side_effects.store_attr_mutations
     returned = vars(translator.stack[-1].unwrap())["items"]
@@ -32,7 +32,7 @@ def labels(module: Any) -> tuple[str, ...]:
 
 
 def _items(variable: Any) -> Iterator[tuple[str, Any]]:
-    """Through `vars`, as any other question makes Dynamo evaluate a lazy variable."""
+    """Yield a container's items. Any access but `vars` makes Dynamo evaluate a lazy variable."""
     bases = (base for name in _BASES if (base := vars(variable).get(name)) is not None)
     items = vars(next(bases, variable)).get("items")
     if isinstance(items, dict):

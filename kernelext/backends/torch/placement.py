@@ -1,4 +1,4 @@
-"""Lends a cell copies of its tensors on another device, and writes its changes back."""
+"""This module lends a cell copies of its tensors on another device, and writes changes back."""
 
 import weakref
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Placement:
         self._reach.replace({key: loan.copy for key, loan in self._loans.items()})
 
     def changes(self) -> list[tuple[_Loan, Any]]:
-        """The tensors that the cell wrote to, with their new values. Nothing is written yet."""
+        """Return the tensors that the cell wrote to, with their new values. This writes nothing."""
         changes = []
         for loan in self._loans.values():
             # Versions don't tell all: neither batch norm's statistics nor `.data` moves them.
@@ -73,7 +73,7 @@ class Placement:
         after.replace(originals)
         for _, optimizer in after.objects.values():
             if isinstance(optimizer, torch.optim.Optimizer):
-                _bring_state_home(optimizer, set(self._loans))
+                _move_state_back(optimizer, set(self._loans))
 
 
 def _is_on(tensor: Any, device: Any) -> bool:
@@ -110,7 +110,7 @@ def _same(a: Any, b: Any) -> bool:
     if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
     if a.layout != torch.strided:
-        return True  # the version has the say
+        return True  # only its version counter can tell
     return bool(torch.equal(a, b) or ((a == b) | ((a != a) & (b != b))).all())  # NaN is itself
 
 
@@ -140,11 +140,11 @@ def _return_gradient(loan: _Loan, originals: dict[int, Any]) -> None:
     if not original.requires_grad:
         return
     loan.copy.grad = None
-    home = weakref.ref(original)
+    reference = weakref.ref(original)
 
     def forward(copy: Any) -> None:
-        """`backward()` in a later cell ends at the copy."""
-        if (tensor := home()) is not None:
+        """Pass a gradient on to the original, since a later `backward()` ends at the copy."""
+        if (tensor := reference()) is not None:
             grad = copy.grad.to(tensor.device)
             tensor.grad = grad if tensor.grad is None else tensor.grad.add_(grad)
         copy.grad = None
@@ -152,8 +152,8 @@ def _return_gradient(loan: _Loan, originals: dict[int, Any]) -> None:
     loan.copy.register_post_accumulate_grad_hook(forward)
 
 
-def _bring_state_home(optimizer: Any, lent: set[int]) -> None:
-    """State from a first step must be beside its parameter, or the next plain step fails."""
+def _move_state_back(optimizer: Any, lent: set[int]) -> None:
+    """Move an optimizer's new state beside its parameter, or the next plain step would fail."""
     for parameter, state in optimizer.state.items():
         for key, value in state.items() if id(parameter) in lent else ():
             if isinstance(value, torch.Tensor) and value.device != parameter.device:

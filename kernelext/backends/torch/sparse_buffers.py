@@ -1,4 +1,4 @@
-"""PyTorch's layouts, from any device."""
+"""This module reads the buffers of a PyTorch tensor of any layout, on any device."""
 
 import re
 from typing import Any
@@ -14,7 +14,7 @@ from kernelext.support.errors import UsageError
 
 class _Copies(Host):
     def array(self, original: Any) -> np.ndarray:
-        """Always a copy: `numpy()` on the user's own tensor would forbid resizing it for good."""
+        """Copy it, because `numpy()` on the user's own tensor would forbid resizing it for good."""
         dtype = original.dtype
         if dtype == torch.complex32:
             dtype = torch.complex64

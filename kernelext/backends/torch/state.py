@@ -1,4 +1,4 @@
-"""Saves and restores PyTorch's state: tensors, gradients, random streams and settings."""
+"""This module saves and restores PyTorch's tensors, gradients, random streams and settings."""
 
 import functools
 import gc
@@ -38,7 +38,7 @@ class Tensors:
 
     @functools.cached_property
     def _contents(self) -> list[Any]:
-        """Each storage once, as bytes, so that views and tied weights aren't copied twice."""
+        """List each storage once, so that views and tied weights aren't copied twice."""
         contents = {}
         for part in (part for saved in self._saved for part in _parts(saved.data)):
             if part.is_meta or part.numel() == 0:
@@ -111,7 +111,7 @@ def _geometry(tensor: Any) -> tuple[Any, ...]:
 
 
 def _parts(tensor: Any) -> Iterator[Any]:
-    """The plain tensors that hold a subclass's data."""
+    """Yield the plain tensors that hold a tensor subclass's data."""
     if hasattr(tensor, "__tensor_flatten__"):
         for name in tensor.__tensor_flatten__()[0]:
             if isinstance(inner := getattr(tensor, name), torch.Tensor):
@@ -137,7 +137,7 @@ def _receivers_behind(tensors: Iterable[Any]) -> Iterator[Any]:
 
 
 def settings(reach: Reach) -> Iterator[Callable[[], object]]:
-    """A function for each setting and random stream, which puts it back if it has changed."""
+    """Yield a function for each setting and random stream, which puts it back if it changed."""
     for read, write in _settings():
         yield functools.partial(_put_back, read, write, read())
     generators = [torch.default_generator]
@@ -209,7 +209,7 @@ def matmul_precision() -> str | None:
 
 
 def overrides(config: Any) -> dict[str, Any]:
-    """The values that were assigned in one of the compiler's configuration modules."""
+    """Return the values that were assigned in one of the compiler's configuration modules."""
     return {name: getattr(config, name) for name in config._config if not config._is_default(name)}
 
 

@@ -1,4 +1,4 @@
-"""Applies `--jvp`, `--vmap` and any `--grad` among them to Dynamo's graph, with `torch.func`."""
+"""This module applies `--jvp`, `--vmap` and any `--grad` among them, with `torch.func`."""
 
 import re
 import warnings
@@ -34,7 +34,7 @@ class Refused(Exception):
 
 class Transformation:
     def __init__(self, reach: Reach, request: Request) -> None:
-        """Leaves the cell one element of each mapped input. Use it inside a snapshot."""
+        """Give the cell one element of each mapped input. This must be used inside a snapshot."""
         tensors = list(reach.arrays["torch"].values())
         for label, _ in reach.arrays["numpy"].values():
             if any(label == name for each in request.transforms for name, _ in each.axes):
@@ -60,7 +60,7 @@ class Transformation:
         reach.replace(self._elements)
 
     def apply(self, module: Any, examples: list[Any]) -> tuple[Any, list[Any], list[str]]:
-        """An ATen graph, its inputs and its outputs' labels. Each node has its source's lines."""
+        """Return the transformed ATen graph, its inputs and its outputs' labels."""
         for node in tags.operations(module):
             if "autograd_function_apply" in str(node.target):
                 raise Refused(_CUSTOM, node)
@@ -86,7 +86,7 @@ class Transformation:
 
 
 class _Tracing(torch.fx.Interpreter):
-    """Runs Dynamo's graph under `make_fx`, knowing at each moment which node is being derived."""
+    """This runs Dynamo's graph under `make_fx`, and gives each new node its source's lines."""
 
     def __init__(self, module: Any, inputs: list[Any]) -> None:
         super().__init__(module)
@@ -182,7 +182,7 @@ class _Tracing(torch.fx.Interpreter):
 
 
 class _NoMeta(hooks.TorchDispatchMode):
-    """A view of a fake tensor's zero tangent claims to be on `meta`, and takes others there."""
+    """This mode corrects a view of a fake tensor's zero tangent, which claims to be on `meta`."""
 
     supports_higher_order_operators = True
 
@@ -199,14 +199,14 @@ class _NoMeta(hooks.TorchDispatchMode):
 
 
 def _ones(like: Any) -> Any:
-    """Unlike `ones_like`, it doesn't make the graph depend on that value."""
+    """Make ones of a tensor's shape. With `ones_like`, the graph would depend on that tensor."""
     return torch.ones(like.shape, dtype=like.dtype, device=like.device)
 
 
 def _floating(
     function: Function, tensors: Sequence[Any], chosen: dict[int, str], flag: str
 ) -> Callable[..., Any]:
-    """As a function of the chosen inputs, with its floating outputs apart from the rest."""
+    """Return a function of the chosen inputs, which keeps floating outputs apart from the rest."""
 
     def split(*some: Any) -> Any:
         outputs = function(

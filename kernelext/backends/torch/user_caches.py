@@ -1,4 +1,4 @@
-"""Keeps an inspection out of the caches that hold the user's own compilations."""
+"""This module keeps an inspection out of the caches that hold the user's own compilations."""
 
 import contextlib
 import gc
@@ -17,7 +17,7 @@ _backends: list[Callable[..., Any]] = []
 
 
 def private_backend(graph: Any, inputs: list[Any]) -> Any:
-    """Dynamo remembers each back end for good, so it must not get one that holds any tensor."""
+    """Call the present back end. Dynamo keeps a back end for good, so this one holds nothing."""
     return _backends[-1](graph, inputs)
 
 

@@ -1,4 +1,4 @@
-"""Times a cell on each device, eager against compiled, and profiles its kernels."""
+"""`%%bench` times a cell on each device, eager against compiled, and profiles its kernels."""
 
 import contextlib
 import dataclasses
@@ -93,7 +93,7 @@ class _Results:
 
     @contextlib.contextmanager
     def surviving(self, what: str, program: Program) -> Iterator[None]:
-        """What doesn't fit, compile or run is a finding: another mode or size may work."""
+        """Make a finding of what doesn't fit, compile or run, as another mode or size may work."""
         try:
             yield
         except Unavailable as reason:

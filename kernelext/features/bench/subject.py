@@ -1,4 +1,4 @@
-"""What a framework provides so that a cell can be timed."""
+"""This module says what each framework provides so that a cell can be timed."""
 
 import contextlib
 import operator
@@ -25,7 +25,7 @@ class ProfiledRun(NamedTuple):
 
 @dataclass
 class Subject:
-    """A cell that is ready to be run many times, in one mode on one device."""
+    """A Subject is a cell that is ready to be run many times, in one mode on one device."""
 
     call: Callable[[], Any]
     wait: Callable[[Any], object]  # for the device, given what `call` returned
@@ -40,31 +40,31 @@ class Subject:
     in_place: bool = False  # known after the first run
 
     def prepare(self) -> None:
-        """Before each run, and off the clock."""
+        """Put back what the last run changed. This is called before each run, off the clock."""
         if self.in_place:
             self.reset()
 
 
 class Cell(Protocol):
-    """A cell on one device."""
+    """A Cell is the user's cell on one device, which can be timed in each mode."""
 
     program: Program
     device: str
     findings: list[Finding]
 
     def subject(self, mode: str) -> contextlib.AbstractContextManager[Subject]:
-        """The notebook is as it was once the block ends."""
+        """Ready the cell for one mode. The notebook is as it was once the block ends."""
 
     def trace(self) -> Trace: ...
 
     def launch_order(self, trace: Trace) -> dict[str, list[int]]:
-        """By the profiler's name, the index of the kernel that each launch in a run belongs to."""
+        """For each name that the profiler uses, list the index of each launch's kernel."""
 
     def peaks(self) -> Peaks | None: ...
 
 
 class Start:
-    """The state from which each run starts."""
+    """A Start holds the notebook's state that each timed run starts from."""
 
     def __init__(self, program: Program) -> None:
         self.reach = Reach.of(program)
@@ -77,7 +77,7 @@ class Start:
         self._held = self._holding()
 
     def is_rebound(self) -> bool:
-        """Whether any name, attribute or container has changed since the mark."""
+        """Say whether any name, attribute or container has changed since the mark."""
         now = self._holding()
         return len(now) != len(self._held) or any(map(operator.is_not, now, self._held))
 

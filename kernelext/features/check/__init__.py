@@ -1,4 +1,4 @@
-"""Runs each target's kernels on a cell's inputs, and compares them with eager on the CPU."""
+"""`%%check` runs each target's kernels on a cell's inputs, and compares them with eager."""
 
 import importlib
 from dataclasses import dataclass

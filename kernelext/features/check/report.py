@@ -1,4 +1,4 @@
-"""What the scripts for bug reports have in common."""
+"""This module writes the parts that both frameworks' scripts for bug reports share."""
 
 import base64
 import math
@@ -13,7 +13,7 @@ MOST_EMBEDDED = 2**19  # bytes of arrays in a script
 
 
 def heading(version: str, target: Target, row: CheckRow, *notes: str) -> str:
-    """Comments, as the problem names the user's variables, which may hold any text."""
+    """Describe the problem in comments, since the user's labels in it may hold any text."""
     how = "on the device" if target.attached else "under kernelext's emulator, not on the device"
     sentences = [f"{version}, {target.title}: {row.message}", f"It was seen {how}.", *notes]
     if wrong := row.mismatch:
@@ -25,7 +25,7 @@ def heading(version: str, target: Target, row: CheckRow, *notes: str) -> str:
 
 
 def tolerances(row: CheckRow, dtypes: Iterable[str], given: Tolerance) -> dict[str, float]:
-    """A script has no float64 reference, so it ignores what is far smaller than the fault."""
+    """Choose a script's tolerances. With no float64 reference, it ignores what is far smaller."""
     known = (TOLERANCES[dtype] for dtype in dtypes if dtype in TOLERANCES)
     rtol, atol = max(known, default=TOLERANCES["float32"])
     error = abs(row.mismatch.got - row.mismatch.expected) if row.mismatch else math.nan

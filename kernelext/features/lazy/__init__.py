@@ -1,4 +1,4 @@
-"""The lazy-tensor front end: a cell runs on torch's TorchScript back end, on copies."""
+"""`%%lazy` runs a cell on copies of its tensors, on torch's lazy TorchScript back end."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a lazy run has to say: fallbacks, cuts, and whether a second step compiles again."""
+"""This module reports a lazy run's fallbacks, its cuts, and whether a second step compiles."""
 
 import collections
 from collections.abc import Iterator

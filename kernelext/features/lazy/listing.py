@@ -1,4 +1,4 @@
-"""Reads the lazy IR and its TorchScript, which torch gives only as text, into stages."""
+"""This module reads the lazy IR and its TorchScript, which torch gives only as text."""
 
 import collections
 import difflib
@@ -132,7 +132,7 @@ def _shape(sizes: str) -> tuple[int, ...]:
 
 
 def _data_labels(cut: Cut) -> Iterator[str]:
-    """One for each device_data node. Several may be one parameter, and the text doesn't say so."""
+    """Yield a label for each device_data node. The text doesn't say which are one parameter."""
     shapes = [
         _shape(sizes) for sizes in re.findall(r"(\[[^\[]*\])\] lazy_tensors::device_data", cut.ir)
     ]
@@ -148,7 +148,7 @@ def _data_labels(cut: Cut) -> Iterator[str]:
 
 
 def _read_script(printed: str, nodes: list[Node], text: _Text) -> None:
-    """The last line that each IR node lowers to has a `source`, and they come in the same order."""
+    """Link TorchScript to the IR. Each node's last line has a `source`, in the nodes' order."""
     lines = printed.strip().split("\n")
     ends = [at for at, line in enumerate(lines) if 'source="' in line]
     pairs = list(zip(ends, nodes, strict=False))

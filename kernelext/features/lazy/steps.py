@@ -1,4 +1,4 @@
-"""Runs a cell a few times on lazy copies of its tensors, leaving the notebook as it was."""
+"""This module runs a cell a few times on lazy tensors, and leaves the notebook as it was."""
 
 import contextlib
 import io
@@ -75,7 +75,7 @@ def run(program: Program, request: Request, sources: Sources) -> list[Step]:
 def _repeat(
     step: Callable[[], Any], inputs: dict[str, Any], where: Callable[[], Site]
 ) -> list[Step]:
-    """Twice, and a third time if the second compiles something new."""
+    """Run the step twice, and a third time if the second compiles something new."""
 
     def watched(watch: Watch) -> Any:
         with watch.watching():
@@ -109,7 +109,7 @@ def _tensors_in(outputs: dict[str, Any]) -> list[Any]:
 
 
 def _modules(frames: list[Any], reach: Reach) -> tuple[str, ...]:
-    """Each module that is being called, named as its parent names it."""
+    """Name each module that is being called, as its parent names it."""
     calls = (f.f_locals["self"] for f in frames if f.f_code is hooks.call_module.__code__)
     labels = [
         reach.objects[id(m)].label if id(m) in reach.objects else type(m).__name__ for m in calls

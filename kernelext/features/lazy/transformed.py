@@ -1,4 +1,4 @@
-"""Runs the graph that `--jvp` or `--vmap` makes of a cell on lazy tensors."""
+"""This module runs the graph that `--jvp` or `--vmap` makes of a cell on lazy tensors."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +29,7 @@ class Transformed:
     def run(
         self, traced: Compiled, graph: Graph, arguments: list[Any], run: Callable[[], Any]
     ) -> Any:
-        """The observer's part: it keeps the graph for later, and runs nothing."""
+        """Keep the graph and lazy copies of its inputs for `step`, and run nothing yet."""
         self._arguments = [
             lazy_copy(Found(label, value), set()) if isinstance(value, torch.Tensor) else value
             for label, value in zip(graph.inputs, arguments, strict=True)

@@ -1,4 +1,4 @@
-"""Runs a cell on a device, in whichever framework it uses."""
+"""`%%run_on` runs a cell on a device, in whichever framework the cell uses."""
 
 import importlib
 from typing import Any

@@ -1,4 +1,4 @@
-"""Runs a PyTorch cell on a device, through torch.compile."""
+"""This module runs a PyTorch cell on a device, and undoes it only if it fails before it starts."""
 
 import builtins
 import contextlib

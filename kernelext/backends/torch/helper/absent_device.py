@@ -1,4 +1,4 @@
-"""In the helper: answers Inductor's questions about a device as the target would."""
+"""This module answers Inductor's questions about a device as an absent target would."""
 
 import contextlib
 import ctypes
@@ -16,10 +16,10 @@ from kernelext.backends.torch import hooks
 from kernelext.targets.card import Card
 from kernelext.targets.table import Target
 
-# They remember answers about the device.
+# These modules cache device properties, so their caches are cleared when the target changes.
 _CACHING = ("utils", "runtime.hints", "runtime.triton_heuristics", "codegen.triton", "kernel.conv")
 _DEVICE_WORDS = {"cuda", "hip", "DeviceProperties", "get_interface_for_device"}
-# These would go on to use the GPU if they were told of one.
+# These modules would go on to use the GPU, so they are told that there is none.
 _NOT_TOLD = (
     "torch._inductor.fx_passes",
     "torch._inductor.compile_fx",
@@ -32,7 +32,7 @@ def device(target: Target) -> Any:
 
 
 @contextlib.contextmanager
-def to_have(target: Target) -> Iterator[None]:
+def standing_in_for(target: Target) -> Iterator[None]:
     if target.card is None:
         yield
         return
@@ -50,12 +50,12 @@ def to_have(target: Target) -> Iterator[None]:
 
 
 def constants(graph: Any) -> dict[str, Any]:
-    """Their real values, by the names that the wrapper uses."""
+    """Return the real values of a graph's constants, by the names that the wrapper uses."""
     return {name: getattr(value, "on_host", value) for name, value in graph.constants.items()}
 
 
 def _upload(graph: Any, name: str, device: Any) -> str:
-    """Inductor would copy a constant to the device as it compiles."""
+    """Stand in for Inductor's copy of a constant to the device, with a fake tensor."""
     data = graph.constants[name]
     if device in (None, data.device):
         return name
@@ -132,7 +132,7 @@ def _gpu(card: Card) -> list[Any]:
 
 
 def _driver(card: Card) -> list[Any]:
-    """To learn which arguments a hand-written kernel writes to, torch has Triton compile it."""
+    """Stand in for Triton's driver, which torch uses to see what a hand-written kernel writes."""
     if importlib.util.find_spec("triton") is None:
         return []
     import triton
@@ -162,7 +162,7 @@ def _forget_device() -> None:
 
 @contextlib.contextmanager
 def _device_guard(device_type: str) -> Iterator[None]:
-    """Even on fake tensors, `x[i]` wants a C++ guard for the device. Lend it meta's, a no-op."""
+    """Lend the device the C++ guard of `meta`, since `x[i]` needs one even on fake tensors."""
     library = next((Path(torch.__file__).parent / "lib").glob("libc10.[sd][oy]*"))
     kinds = hooks.DeviceType
     wanted, meta = int(getattr(kinds, device_type.upper())), int(kinds.Meta)

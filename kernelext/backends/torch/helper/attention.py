@@ -1,4 +1,4 @@
-"""In the helper: picks the attention operator that the target would, in place of the CPU's.
+"""This module picks the attention operator that the target would, in place of the CPU's.
 
 PyTorch makes this choice in C++, by asking the real device. These are its usual rules.
 """
@@ -97,7 +97,7 @@ def _choose(
 
 
 def _aligned(mask: Any) -> Any:
-    """The memory-efficient kernel wants each row of its mask to start on a multiple of 8."""
+    """Pad a mask, as the memory-efficient kernel wants each row to start on a multiple of 8."""
     if mask.stride(-1) == 1 and all(step % 8 == 0 for step in mask.stride()[:-1]):
         return mask
     width = mask.shape[-1]

@@ -1,4 +1,4 @@
-"""In the helper: where the real device could get other kernels than these, or none at all."""
+"""This module finds where the real device could get other kernels than ours, or none at all."""
 
 import importlib.util
 import sys
@@ -34,7 +34,7 @@ def decomposed_elsewhere(package: Package) -> str:
 
 
 def obstacle(module: Any, target: Target) -> Note | None:
-    """Why this graph can have no kernels for the target, if that is known beforehand."""
+    """Say why this graph can have no kernels for the target, if that is known beforehand."""
     if target.device_type == "cuda" and importlib.util.find_spec("triton") is None:
         how = "Triton has no build for macOS" if sys.platform == "darwin" else "%pip install triton"
         return (
@@ -68,7 +68,7 @@ def _lack(tensor: Any, target: Target) -> str | None:
 
 
 def of_graph(module: Any, target: Target, exact: bool) -> Iterator[Note]:
-    """`exact` says that the graph was traced on the target itself."""
+    """Yield a note for each doubt. `exact` says that the graph was traced on the target itself."""
     for node in tags.operations(module) if target.card and not exact else ():
         name = str(node.target)
         if any(word in name for word in _LIBRARY_LAYERS):

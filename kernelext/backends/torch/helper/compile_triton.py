@@ -1,4 +1,4 @@
-"""In the helper: compiles a kernel through each of Triton's stages, down to SASS or AMDGCN."""
+"""This module compiles a Triton kernel through each of its stages, down to SASS or AMDGCN."""
 
 import os
 import re
@@ -22,7 +22,7 @@ from kernelext.targets.table import Target
 
 def compile_kernel(text: str, target: Target) -> tuple[dict[str, Located], Resources]:
     hooks.PTX.require()
-    with absent_device.to_have(target):
+    with absent_device.standing_in_for(target):
         tuner = source.autotuner(text)
         config = tuner.configs[0]
         meta = tuner._create_compile_meta(config)
@@ -58,7 +58,7 @@ def _build(program: Any, gpu: Any, options: dict[str, Any]) -> tuple[dict[str, L
 
 
 def _tool(name: str, *arguments: Any) -> str:
-    """Triton's wheel carries these, so no CUDA toolkit is needed."""
+    """Run one of the NVIDIA tools that Triton's wheel carries, so no CUDA toolkit is needed."""
     path = getattr(triton.knobs.nvidia, name).path
     return subprocess.run([path, *arguments], capture_output=True, text=True, check=True).stdout
 

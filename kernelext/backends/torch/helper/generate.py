@@ -81,7 +81,9 @@ class Build(Lowering):
         with (
             self._package.settings.applied(),
             for_showing(self._backward),
-            contextlib.nullcontext() if self._has_device else absent_device.to_have(self._target),
+            contextlib.nullcontext()
+            if self._has_device
+            else absent_device.standing_in_for(self._target),
         ):
             return (
                 self._compile_dynamo_graph() if self._from_dynamo else self._compile_aten_graphs()

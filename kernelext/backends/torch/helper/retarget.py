@@ -1,4 +1,4 @@
-"""In the helper: makes a graph that was traced on the CPU the one that the target would get."""
+"""This module turns a graph that was traced on the CPU into the one that the target would get."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ _AUTOCAST = "Autocast follows the CPU's lists of operators here. A GPU's differ 
 
 
 class _Disguise(TorchFunctionMode):
-    """Python code sees the target's device on every tensor. All beneath it sees the CPU."""
+    """Under this mode Python sees the target's device on every tensor, and C++ sees the CPU."""
 
     def __init__(self, device: Any) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class _Disguise(TorchFunctionMode):
 
 
 def disguises() -> contextlib.AbstractContextManager[Any]:
-    """A fake tensor answers `.device` itself, without asking any mode."""
+    """Make a fake tensor's `.device` follow the mode above, which it wouldn't ask by itself."""
     honest = hooks.FakeTensor.device.fget
 
     def device(tensor: Any) -> Any:
@@ -43,7 +43,7 @@ def disguises() -> contextlib.AbstractContextManager[Any]:
 
 
 def decompositions(device: Any) -> dict[Any, Callable[..., Any]]:
-    """Inductor's own, which ask for the device: the CPU's unroll a small `mm`, for one."""
+    """Return Inductor's decompositions, made to see the target. Some differ for the CPU."""
 
     def disguised(function: Callable[..., Any]) -> Callable[..., Any]:
         if "kernel" in getattr(function, "keywords", {}):  # C++'s own, which the mode would loop on
@@ -105,7 +105,7 @@ def move(module: Any, inputs: list[Any], device: Any) -> list[Any]:
 
 
 def _upload(constant: Any, device: Any, moved: Callable[[Any], Any]) -> None:
-    """A literal such as `torch.tensor([1, 2])` has real data, which can only be on the host."""
+    """Keep a literal such as `torch.tensor([1, 2])` on the host, and add a move to the device."""
     graph = constant.graph
     with graph.inserting_after(constant):
         put = graph.call_function(torch.ops.prims.device_put.default, (constant, device))

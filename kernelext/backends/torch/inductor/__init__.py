@@ -1,5 +1,1 @@
-"""Inductor's stages and kernels for Dynamo's graphs.
-
-`package` and `recipe` run in the notebook. `generate`, and all that patches Inductor, run in the
-helper process.
-"""
+"""These modules pack Dynamo's graphs for Inductor, and read the code that Inductor generates."""

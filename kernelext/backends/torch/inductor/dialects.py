@@ -1,4 +1,4 @@
-"""In the helper: a kernel's source and launch size, as each of Inductor's back ends spells them."""
+"""This module reads a kernel's source and launch size, as each of Inductor's back ends has them."""
 
 import ast
 import re
@@ -14,7 +14,7 @@ _THREADGROUP = re.compile(
 
 
 def source(language: str, name: str, written: str) -> tuple[str, int]:
-    """The text to show, and how many lines were dropped from its top."""
+    """Return the text to show, and how many lines were dropped from its top."""
     text = re.sub(r"(Placeholder\.)?(KERNEL|DESCRIPTIVE)_NAME", name, written)
     if language == "metal":  # which is written inside a call of compile_mps_shader
         lines = text[: text.rindex("''')")].rstrip().split("\n")[1:]

@@ -1,4 +1,4 @@
-"""Compiles a `with torch.inference_mode()` inside a graph as `no_grad`.
+"""This module has a `with torch.inference_mode()` inside a graph compiled as `no_grad`.
 
 Compiled code keeps no more of the mode than that. With the rest, AOTAutograd fails on a slice of an
 input, and leaves the thread's dispatcher broken.
@@ -16,7 +16,7 @@ def _enter_grad_mode(mode: bool) -> Any:
 
 
 def as_no_grad(module: Any) -> Any:
-    """Edits Dynamo's graph in place."""
+    """Edit Dynamo's graph in place, and return it."""
     for part in (each for each in module.modules() if isinstance(each, torch.fx.GraphModule)):
         entries = part.graph.find_nodes(op="call_function", target=hooks._enter_inference_mode)
         for node in entries:

@@ -1,4 +1,4 @@
-"""In the helper: the scheduler's buffers as a graph, grouped by the kernel that computes them."""
+"""This module makes a graph of Inductor's buffers, grouped by the kernel that computes them."""
 
 import collections
 from typing import Any
@@ -17,7 +17,7 @@ class KernelGraph:
         self._launched: collections.Counter[str] = collections.Counter()
 
     def add(self, kernel: Kernel, leaves: list[Any], ops: list[tuple[str, ...]]) -> None:
-        """One launch: its scheduler nodes, and the operations of each."""
+        """Add one launch, given its scheduler nodes and the operations of each."""
         self._launched[kernel.name] += 1
         count = self._launched[kernel.name]
         group = (kernel.name if count == 1 else f"{kernel.name} #{count}",)

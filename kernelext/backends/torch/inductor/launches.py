@@ -1,4 +1,4 @@
-"""In the helper: records each kernel and library call that Inductor writes into a wrapper."""
+"""This module records each kernel and library call that Inductor writes into a wrapper."""
 
 import ast
 import collections
@@ -24,7 +24,7 @@ _VIEWS |= {"getitem"}
 
 
 class Step(NamedTuple):
-    """One call in the wrapper."""
+    """A Step is one call in the wrapper, the Python function that launches a graph's kernels."""
 
     kernel: Kernel
     buffers: list[tuple[str, Any]]  # each that it writes, and the FX node that has its value if any
@@ -61,7 +61,7 @@ class Launches:
         self._add(name, Kernel(short, "library", "", {}, origins), [node])
 
     def written(self, name: str, definition: str | None) -> None:
-        """The user's own Triton kernel. The notebook links its lines, as it has their source."""
+        """Record a hand-written Triton kernel. Its lines are linked later, from its source."""
         text = self._definitions.setdefault(name, definition or "")
         if text.startswith("async_compile"):  # before torch 2.16, it's a string in that call
             text = ast.literal_eval(text[text.index("'''") : text.rindex("'''") + 3])
@@ -85,7 +85,7 @@ class Launches:
         self._calls[hooks.V.graph.name, called].append(Step(kernel, buffers))
 
     def locate(self, wrapper: str) -> tuple[Stage, list[Kernel]]:
-        """The wrapper with its calls linked, and the kernels in the order of their first call."""
+        """Return the wrapper with its calls linked, and the kernels in order of first call."""
         # What follows is a benchmark harness, which no caller runs.
         text = re.split(r"\n+def (?:get_args|benchmark_compiled_module)\(", wrapper)[0]
         # These count the graphs that the helper has seen, and name files that it never writes.
@@ -128,7 +128,7 @@ class Launches:
 def _in_order_of_running(
     lines: list[str], graphs: set[str | None]
 ) -> list[tuple[int, str | None, re.Match[str]]]:
-    """Each call's line and graph, with a branch's calls where the branch is called."""
+    """List each call's line and graph, with a branch's calls where the branch is called."""
     bodies = collections.defaultdict(list)
     function = None
     for number, line in enumerate(lines, 1):
@@ -146,7 +146,7 @@ def _in_order_of_running(
 
 
 def _value_of(output: Any) -> tuple[str, Any]:
-    """A buffer that is written to again holds its node's value only at the end."""
+    """Return a buffer's name, and the node whose value it holds unless it is written again."""
     name = output.get_name()
     if mutated := output.get_mutations():
         return hooks.V.graph.scheduler.mutation_real_name.get(name, mutated[0]), None
@@ -154,7 +154,7 @@ def _value_of(output: Any) -> tuple[str, Any]:
 
 
 def _merged(earlier: Kernel, kernel: Kernel) -> Kernel:
-    """Inductor defines identical kernels once, so their lines stand for each call's operations."""
+    """Merge two calls of one kernel. Its lines then stand for the operations of both."""
     links = {
         line: tuple(dict.fromkeys([*earlier.links.get(line, ()), *kernel.links.get(line, ())]))
         for line in sorted({*earlier.links, *kernel.links})
@@ -164,7 +164,7 @@ def _merged(earlier: Kernel, kernel: Kernel) -> Kernel:
 
 
 def _embedded(kernel: Kernel, wrapper: list[str]) -> dict[int, tuple[Origin, ...]]:
-    """The links of a kernel's copy inside the wrapper."""
+    """Return the links for the copy of a kernel's text that stands inside the wrapper."""
     start = next(
         (
             n
@@ -184,7 +184,7 @@ def _embedded(kernel: Kernel, wrapper: list[str]) -> dict[int, tuple[Origin, ...
 
 
 def _operations(leaf: Any, present: set[int]) -> tuple[str, ...]:
-    """Inductor's list of origins reaches upstream too, so keep those that left a line of code."""
+    """Name the operations that left a line of code. Inductor's list reaches further upstream."""
     nodes = [node for node in sorted(leaf.node.origins) if present & set(tags.of(node))]
     targets = [node.target for node in nodes if node.op == "call_function"]
     names = (getattr(getattr(t, "overloadpacket", t), "__name__", "") for t in targets)

@@ -1,4 +1,4 @@
-"""Reads an FX graph, Dynamo's or ATen's, into a Stage whose origins are tags."""
+"""This module reads an FX graph, Dynamo's or ATen's, into a Stage whose origins are tags."""
 
 import dataclasses
 import itertools
@@ -23,7 +23,7 @@ _RELEASES = re.compile(r";  (?:\w+ = )+None$")
 
 
 def values(node: Any) -> list[Any]:
-    """The fake values that a node produces or, for the output node, returns."""
+    """Return the fake values that a node produces or, for the output node, returns."""
     if node.op == "output":
         return [value for source in node.all_input_nodes for value in values(source)]
     value = node.meta.get("val", node.meta.get("example_value"))
@@ -38,7 +38,7 @@ def op_name(node: Any) -> str:
 
 
 def is_view(op: str) -> bool:
-    """Whether the operator of that name gives its first argument's memory again."""
+    """Say whether the operator of that name returns its first argument's memory."""
     return (
         op.startswith("aten.") and getattr(operator.attrgetter(op)(torch.ops), "is_view", 0) is True
     )
@@ -49,7 +49,7 @@ def positions(inputs: Iterable[Any]) -> dict[str, int]:
 
 
 def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Stage:
-    """`positions` says which of Dynamo's inputs a placeholder is, and so what to label it."""
+    """Read a graph. `positions` says which of Dynamo's inputs each placeholder is."""
     text: list[str] = []
     nodes: list[Node] = []
     terminals: list[Node] = []
@@ -147,14 +147,14 @@ def _memory(node: Any) -> object:
 
 
 def _unseen_writes(node: Any, env: dict[Any, Edge], writers: dict[object, int]) -> Iterator[int]:
-    """Later changes to its inputs, as through a view, which no edge shows."""
+    """Yield the nodes that changed this node's inputs through a view, which no edge shows."""
     for source in node.all_input_nodes if writers else ():
         if source in env and (writer := writers.get(_memory(source), -1)) > env[source].node:
             yield writer
 
 
 def _code(module: Any, function: str) -> list[str]:
-    """FX's own printout, less its comments and `x = None` releases, with a line per parameter."""
+    """Return FX's printout of a graph, without its comments and its `x = None` statements."""
     source = module.graph.python_code("self", verbose=True).src
     lines = [_RELEASES.sub("", line) for line in source[source.index("def ") :].splitlines()]
     signature = lines[0].replace("def forward", f"def {function}")

@@ -1,4 +1,4 @@
-"""In the helper: the `inductor` stage, which is the scheduler's nodes after fusion."""
+"""This module makes the `inductor` stage, which prints the scheduler's nodes after fusion."""
 
 import contextlib
 import re

@@ -1,4 +1,4 @@
-"""Operators defined in the notebook, described so that the helper can stand in for them."""
+"""This module describes the notebook's custom operators, so the helper process can define them."""
 
 import contextlib
 import copy
@@ -22,7 +22,7 @@ class Operator:
 
 
 def described(module: Any) -> dict[str, Operator]:
-    """Those that an ATen graph calls, with what each call returned when it was traced."""
+    """Describe the custom operators that an ATen graph calls, with what each call returned."""
     if any("auto_functionalized" in str(node.target) for node in tags.operations(module)):
         # An operator that writes to its arguments is wrapped. This shows the call itself.
         module = copy.deepcopy(module)
@@ -57,7 +57,7 @@ def _key(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
 def defined(
     operators: dict[str, Operator], run: Callable[..., Any] | None = None
 ) -> Iterator[None]:
-    """Only for this request: the notebook may define the same name anew."""
+    """Define these operators for one request only, as the notebook may define a name anew."""
     with contextlib.ExitStack() as stack:
         for name, described in operators.items():
             if hooks._dispatch_has_kernel(name):

@@ -1,4 +1,4 @@
-"""Packs a Dynamo graph with all that the helper needs to compile it as torch.compile would."""
+"""This module packs one of Dynamo's graphs with all that the helper process needs to lower it."""
 
 import contextlib
 import copy
@@ -25,7 +25,7 @@ class AtenGraph:
 
 @dataclass(frozen=True)
 class Package:
-    """Dynamo's graph if another process can load it, and ATen graphs that only this one makes."""
+    """A Package has Dynamo's graph if another process can load it, and else its ATen graphs."""
 
     settings: Settings
     input_count: int = 0
@@ -38,7 +38,7 @@ class Package:
 
 
 def package(module: Any, inputs: list[Any]) -> Package:
-    """Call it from a Dynamo back end."""
+    """Pack a graph. This must be called from a Dynamo back end."""
     tensors = [value for node in module.graph.nodes for value in listing.values(node)]
     types = {value.device.type for value in tensors if isinstance(value, torch.Tensor)}
     packed = Package(
@@ -67,7 +67,7 @@ def package(module: Any, inputs: list[Any]) -> Package:
 
 
 def _require_no_aliased_writes(module: Any, inputs: list[Any]) -> None:
-    """The helper's fake inputs share no memory, which matters once one is written to."""
+    """Refuse inputs that share memory and are written to, since fake inputs would share none."""
     tensors = [
         x for x in inputs if isinstance(x, torch.Tensor) and serialize.describe(x) and x.numel()
     ]
@@ -82,7 +82,7 @@ def _require_no_aliased_writes(module: Any, inputs: list[Any]) -> None:
 def to_aten(
     module: Any, inputs: list[Any], execute: Callable[[AtenGraph, list[Any]], Any] | None = None
 ) -> tuple[list[AtenGraph], Callable[..., Any]]:
-    """The graphs, and AOTAutograd's function, which gives each of them to `execute`."""
+    """Return the ATen graphs, and AOTAutograd's function, which hands each of them to `execute`."""
 
     graphs = []
 
@@ -108,13 +108,13 @@ def to_aten(
 
 
 def boxed(call: Callable[[list[Any]], Any]) -> Any:
-    """Tell AOTAutograd that it takes its arguments as a list."""
+    """Tell AOTAutograd that this function takes its arguments as one list."""
     call._boxed_call = True  # type: ignore[attr-defined]
     return call
 
 
 def never_run() -> Any:
-    """What AOTAutograd gets in place of compiled code."""
+    """Return what AOTAutograd gets in place of compiled code, when the code is only to be shown."""
 
     def call(arguments: list[Any]) -> None:
         raise AssertionError("this graph was compiled only to be shown")

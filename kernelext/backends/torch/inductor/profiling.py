@@ -11,7 +11,7 @@ from kernelext.backends.torch import hooks
 
 @contextlib.contextmanager
 def naming_kernels() -> Iterator[None]:
-    """Inductor's own option for this does nothing on macOS, and changes the code that is timed."""
+    """Name each kernel. Inductor's own option does nothing on macOS, and changes the code."""
 
     def announced(name: str, kernel: Any, *arguments: Any) -> Any:
         with hooks._RecordFunctionFast(name):

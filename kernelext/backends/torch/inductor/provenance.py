@@ -1,4 +1,4 @@
-"""In the helper: carries tags from FX nodes, through loop bodies, to lines of generated code.
+"""This module carries tags from FX nodes, through loop bodies, to lines of generated code.
 
 While a tagged operation is at work, each line that goes into one of Inductor's buffers gets a
 mark. Marks are taken out whenever a buffer is read, so Inductor only ever sees its own text.
@@ -24,19 +24,19 @@ _marked: dict[str, str] = {}  # by the clean text that was read from a buffer, o
 
 
 def of_loop_node(node: Any) -> Tags:
-    """Of one operation in a loop body."""
+    """Return the tags of one operation in a loop body."""
     return tuple(node.meta.get(_KEY, ()))
 
 
 def of_buffer(operation: Any) -> Tags:
-    """Of the operation that an IR node stores the result of, without those fused into it."""
+    """Return the tags of the operation whose result an IR node stores, not of those fused in."""
     function = getattr(getattr(operation, "data", None), "inner_fn", None)
     own = getattr(function, _KEY, None) or getattr(operation, _KEY, None)
     return own or tuple(dict.fromkeys(t for node in operation.origins for t in tags.of(node)))
 
 
 def lines_of(source: str) -> dict[int, Tags]:
-    """The tags of each line of a kernel that has just been written."""
+    """Return the tags of each line of a kernel that Inductor has just written."""
     marked = _marked.get(source) or next(reversed(_marked.values()), "")
     pending = [line for line in marked.split("\n") if _MARK.search(line)][::-1]
     if source in _marked:
@@ -54,7 +54,7 @@ def _tags(line: str) -> Tags:
 
 
 def inherit(module: Any) -> None:
-    """Give every node its tags. One that a pass made from nothing belongs with its neighbours."""
+    """Give every node its tags. A node that a pass made from nothing takes its neighbours'."""
     nodes = list(tags.operations(module))
     for node in nodes:
         tags.assign(node, of_loop_node(node) or tags.of(node))
@@ -114,13 +114,13 @@ def _create_node(create: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _replace(apply: Any, entry: Any, match: Any, graph: Any, node: Any) -> Any:
-    """What a pattern puts in comes from all that it matched."""
+    """Give what a pattern puts in the tags of all the nodes that it matched."""
     matched = tuple(dict.fromkeys(tag for old in match.nodes for tag in tags.of(old)))
     return _within(matched, apply, entry, match, graph, node)
 
 
 def _succeed(replace: Any, old: Any, new: Any, *args: Any, **kwargs: Any) -> Any:
-    """A node that a pass puts in another's place has that one's origin, if it has none yet."""
+    """Give a node that takes another's place the other's tags, if it has none yet."""
     if isinstance(new, torch.fx.Node) and new.op.startswith("call") and not of_loop_node(new):
         new.meta[_KEY] = tags.of(new) or of_loop_node(old) or tags.of(old)
     return replace(old, new, *args, **kwargs)
@@ -162,7 +162,7 @@ def _write_buffer(write: Any, node: Any, *args: Any) -> Any:
 
 
 def _declare_later(make: Any, *args: Any, **kwargs: Any) -> Any:
-    """C++ declares a reduction's accumulator once the loops are known, long after the reduction."""
+    """Tag a reduction's accumulator, which C++ declares only once the loops are known."""
     declare, these = make(*args, **kwargs), _current[-1] if _current else ()
 
     def marked(*size: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Asks the helper for each graph's code, and joins the answers into a trace's stages."""
+"""This module gets each graph's generated code, and joins it all into a trace's stages."""
 
 import collections
 import dataclasses
@@ -27,7 +27,7 @@ _COMPILE = "kernelext.backends.torch.helper.compile_triton:compile_kernel"
 
 @dataclass
 class Graph:
-    """One of Dynamo's graphs. A tag is an index into `origins` and `groups`."""
+    """A Graph is one of Dynamo's graphs. A tag is an index into its `origins` and `groups`."""
 
     groups: tuple[tuple[str, ...], ...]
     fx: Stage
@@ -38,7 +38,7 @@ class Graph:
     backward_tags: frozenset[int] = frozenset()  # if torch.func put a backward pass in it
     origins: tuple[Origin, ...] = ()
     inputs: tuple[str, ...] = ()
-    runs: int = 0  # a helper's graph may run many times from one line
+    runs: int = 0  # a function's graph may run many times from one line
     outputs: tuple[str, ...] = ()  # labels, where the cell or a transformation gave any
     # By the id of a hand-written kernel's launch: each line of that kernel, and its origin.
     written: dict[int, list[tuple[str, Origin]]] = dataclasses.field(default_factory=dict)
@@ -67,7 +67,7 @@ class Graph:
         return bool(tags) and all(tag.id in self.backward_tags for tag in tags)
 
     def failure(self, generated: "Generated") -> tuple[int | None, str]:
-        """The line and the reason. The helper knows an input only by its name in the graph."""
+        """Return the line and reason of a failure, with inputs named as the user names them."""
         message, tags = generated.failure or ("", ())
         for node in generated.stages["aten"].terminals:
             message = message.replace(f"`{node.name}`", f"`{_label(node, self)}`")
@@ -76,7 +76,7 @@ class Graph:
 
 @dataclass
 class Generated:
-    """What Inductor made of one ATen graph, with tags for origins."""
+    """This is what Inductor made of one ATen graph, with tags in place of origins."""
 
     backward: bool
     stages: dict[str, Stage]
@@ -96,7 +96,7 @@ class InductorRecipe:
 
     @cached_property
     def _parts(self) -> list[tuple[Graph, Generated]]:
-        """In the order in which they run: backward graphs last, and in reverse."""
+        """Return the graphs' code in the order of running: backward graphs last, in reverse."""
         if self.target.kind == "tpu":
             raise Unavailable("Inductor has no TPU back end. JAX cells can be lowered for tpu.")
         parts = []
@@ -139,7 +139,7 @@ class InductorRecipe:
         return _with_repeats_merged(placed)
 
     def whole(self) -> Stage:
-        """The ATen graphs, forward and backward, as one."""
+        """Return the ATen graphs, forward and backward, as one stage."""
         forward = self.stage("aten")
         has_backward = "aten_backward" in self.stage_names
         return _both(forward, self.stage("aten_backward")) if has_backward else forward
@@ -201,7 +201,7 @@ def _as_backward(stage: Stage) -> Stage:
 
 
 def _both(forward: Stage, backward: Stage) -> Stage:
-    """One graph. AOTAutograd gives a saved value one name in both, and gradients others."""
+    """Join a forward and a backward graph. AOTAutograd gives a saved value one name in both."""
 
     def key(node: Node) -> tuple[str, ...]:
         return (*(part for part in node.group[:1] if part.startswith("graph ")), node.name)
@@ -221,7 +221,7 @@ def _both(forward: Stage, backward: Stage) -> Stage:
 
 
 def _with_repeats_merged(kernels: list[Kernel]) -> tuple[Kernel, ...]:
-    """Each layer of a model makes the same library calls. They get one row, a line to a call."""
+    """Give the same library call in each of a model's layers one row, with a line for each call."""
     rows: dict[object, list[Kernel]] = collections.defaultdict(list)
     for index, k in enumerate(kernels):
         same = (k.name, k.backward, k.lines, k.bytes_read, k.bytes_written)
@@ -241,7 +241,7 @@ def _with_repeats_merged(kernels: list[Kernel]) -> tuple[Kernel, ...]:
 
 
 def _with_written_links(kernel: Kernel, graph: Graph) -> Kernel:
-    """Inductor copies a hand-written kernel's text, so its lines are found again by their text."""
+    """Link a hand-written kernel's lines. Inductor copies them, so they are found by their text."""
     links: dict[int, tuple[Origin, ...]] = {}
     for launch in kernel.origins:
         pending = collections.defaultdict(list)
@@ -266,7 +266,7 @@ def _caveats(graphs: list[Graph]) -> list[str]:
 def join(
     name: str, graphs: Sequence[Graph], parts: Sequence[Stage], titles: Sequence[str] = ()
 ) -> Stage:
-    """Several graphs' versions of a stage as one, with real origins in place of tags."""
+    """Join several graphs' versions of a stage into one, with real origins in place of tags."""
     titles = titles or [f"graph {n}" * (len(parts) > 1) for n in range(1, len(parts) + 1)]
     lines: list[str] = []
     links: dict[int, tuple[Origin, ...]] = {}

@@ -1,4 +1,4 @@
-"""Serialises an FX graph for the helper process. Tensors travel as descriptions, not data."""
+"""This module serialises an FX graph for the helper process, with tensors as descriptions."""
 
 import io
 import operator
@@ -46,7 +46,7 @@ class Described(NamedTuple):
     is_parameter: bool
 
     def fake(self, device: Any = None) -> Any:
-        """Call it under a fake mode."""
+        """Make a tensor like the one described. This must be called under a fake mode."""
         device = device or self.device
         tensor = torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=device)
         if self.offset:
@@ -62,7 +62,7 @@ class Described(NamedTuple):
 
 
 class Symbolic(NamedTuple):
-    """A dynamic size of an input."""
+    """A Symbolic is a size of an input that the user has marked as dynamic."""
 
     expression: str
     hints: tuple[tuple[str, int], ...]  # each symbol's value in this trace
@@ -86,7 +86,7 @@ def describe(tensor: Any, size: Callable[[Any], Any] | None = None) -> Described
 
 
 def concrete(size: Any) -> Any:
-    """A symbolic size's value in this trace. One that depends on data is worked out again."""
+    """Return a symbolic size's value in this trace. One that depends on data becomes 1."""
     if isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool):
         return size.node.hint if size.node.hint is not None else 1
     return size
@@ -101,7 +101,7 @@ def _symbolic(size: Any) -> Any:
 
 
 def _dynamic(node: Any, value: Any) -> Any:
-    """An input of Dynamo's graph, with the sizes that the user marked as dynamic."""
+    """Return an input of Dynamo's graph, with the sizes that the user marked as dynamic."""
     fake = node.meta.get("example_value")
     if isinstance(value, Described) and isinstance(fake, hooks.FakeTensor):
         sizes = describe(fake, _symbolic)
@@ -191,7 +191,7 @@ class _Reference:
 
 
 def all_inputs(module: Any, arguments: list[Any]) -> dict[Any, Any]:
-    """By node. Dynamo makes an optimizer's tensors attributes; AOTAutograd makes those inputs."""
+    """Map each input node to its value, including tensors that Dynamo made attributes."""
     state = dict(module.named_parameters()) | dict(module.named_buffers())
     reads = {node.target: node for node in module.graph.find_nodes(op="get_attr")}
     lifted = {reads[name]: tensor for name, tensor in state.items() if name in reads}
@@ -211,7 +211,7 @@ def dumps(module: Any, inputs: dict[Any, Any], any_operator: bool = False) -> by
 
 
 def loads(data: bytes, mode: Any, place: Callable[[Any], Any]) -> tuple[Any, list[Any]]:
-    """The graph and its inputs as tensors of the fake `mode`, with each device as `place` says."""
+    """Return the graph, and its inputs as fake tensors on the devices that `place` picks."""
     flat, inputs = _Unpickler(data, mode, place).load()
     return _rebuild(flat), inputs
 
@@ -238,7 +238,7 @@ def _flatten(module: Any, inputs: list[Any]) -> dict[str, Any]:
 
 
 def _call(node: Any) -> tuple[Any, Any, Any]:
-    """Its target and arguments, with each device as an object that the helper can replace."""
+    """Return a node's target and arguments, with each device as an object that can be replaced."""
     target, args, kwargs = node.target, node.args, dict(node.kwargs)
     if written.is_launch(node):
         kwargs |= {"kernel_idx": written.Written.of(node), "constant_args_idx": None}

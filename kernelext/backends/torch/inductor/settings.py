@@ -1,4 +1,4 @@
-"""The state that decides what torch.compile generates, read in the notebook for the helper."""
+"""This module carries the settings that decide what Inductor generates to the helper process."""
 
 import contextlib
 from collections.abc import Iterator
@@ -64,7 +64,7 @@ class Settings:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        """For the helper, where each request sets all of it."""
+        """Apply the settings in the helper process. Some stay set until the next request."""
 
         headers = {"_HEADER_DIR": self.headers, "_HEADER_LOCK_DIR": f"{self.headers}/locks"}
         torch.set_default_dtype(self.default_dtype)
@@ -82,7 +82,7 @@ class Settings:
 
     @contextlib.contextmanager
     def modes(self) -> Iterator[None]:
-        """Those that a `with` statement sets, and that eager follows too."""
+        """Apply the settings that a `with` statement sets, which eager PyTorch follows too."""
         backends = [getattr(attention.SDPBackend, name) for name in self.attention]
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(self.grad_enabled))
@@ -94,7 +94,7 @@ class Settings:
 
 @contextlib.contextmanager
 def for_showing(backward: bool) -> Iterator[None]:
-    """No caches, and the backward graph at once rather than on its first use."""
+    """Turn off the caches, and have the backward graph lowered at once instead of on first use."""
     with (
         hooks.inductor_config.patch(_FOR_SHOWING),
         hooks.functorch_config.patch(

@@ -1,4 +1,4 @@
-"""Numbers the operations of a Dynamo graph, so that all made from them can be traced back.
+"""This module numbers a graph's operations, so that all made from them can be traced back.
 
 The number is written as the node's stack trace: the one piece of metadata that AOTAutograd,
 the backward pass and Inductor's passes all copy onto the nodes that they make.
@@ -18,7 +18,7 @@ _TAG = re.compile(r'File "<origin>", line (\d+)')
 
 
 def operations(module: Any) -> Iterator[Any]:
-    """In this graph and in the bodies of its higher-order operators."""
+    """Yield the operations in this graph and in the bodies of its higher-order operators."""
     for part in module.modules():
         if isinstance(part, torch.fx.GraphModule):
             yield from (node for node in part.graph.nodes if node.op.startswith("call"))
@@ -35,5 +35,5 @@ def of(node: Any) -> Tags:
 
 
 def unplaced(tags: Iterable[int]) -> tuple[Origin, ...]:
-    """Origins that hold just a tag. The notebook swaps in those that know their lines."""
+    """Make origins that hold only a tag. `Graph.placed` swaps in those that know their lines."""
     return tuple(Origin(tag, ()) for tag in dict.fromkeys(tags))

@@ -1,4 +1,4 @@
-"""In the helper: a kernel's FLOPs and the bytes that it moves, from the scheduler's nodes."""
+"""This module counts a kernel's FLOPs and the bytes that it moves, from the scheduler's nodes."""
 
 import collections
 import math
@@ -9,7 +9,7 @@ from kernelext.backends.torch import hooks
 
 
 def traffic(nodes: list[Any]) -> tuple[int, int]:
-    """Bytes that enter and leave the kernel. What it writes and reads back counts as written."""
+    """Return the bytes that a kernel reads and writes. What it writes and reads back is written."""
     made = {name for node in nodes for name in node.get_buffer_names()}
     touched: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for node in nodes:
@@ -37,7 +37,7 @@ def flops(nodes: list[Any]) -> int | None:
 
 
 def accesses(node: Any, kind: str) -> set[Any]:
-    """Its "reads" or "writes". A weak dependency only orders two kernels."""
+    """Return a node's "reads" or "writes", without the dependencies that only order two kernels."""
     return {each for each in getattr(node.read_writes, kind) if not isinstance(each, hooks.WeakDep)}
 
 

@@ -1,4 +1,4 @@
-"""Finds the guard that made Dynamo compile a frame again, and says it in the user's terms."""
+"""This module finds the guard that made Dynamo compile again, and says it in the user's terms."""
 
 import math
 import re
@@ -24,7 +24,7 @@ _DTYPES |= {"ComplexFloat": "complex64", "ComplexDouble": "complex128"}
 
 
 def nearest_failure(entries: list[Any], local: Any) -> tuple[Change, str]:
-    """Against the cached entry that differs least, with Dynamo's own words for that guard."""
+    """Return what changed since the cached entry that differs least, and Dynamo's words for it."""
     failures: list[tuple[tuple[float, int], Change, str]] = []
     for entry in entries:  # the most recently used first, which settles ties
         manager = entry.guard_manager
@@ -44,7 +44,7 @@ def nearest_failure(entries: list[Any], local: Any) -> tuple[Change, str]:
 
 
 def _mismatched(manager: Any, local: Any) -> Iterator[str]:
-    """The arguments that fail a guard of their own. Dynamo itself stops at the first."""
+    """Yield each argument that fails a guard of its own. Dynamo itself stops at the first."""
     for child in manager.root.get_child_managers():
         match = re.fullmatch(r"L\['(\w+)'\]", child.get_source())
         if match and match[1] in local:
@@ -54,7 +54,7 @@ def _mismatched(manager: Any, local: Any) -> Iterator[str]:
 
 
 def _culprit(parts: list[str], scope: dict[str, Any]) -> str:
-    """Symbolic sizes are checked together, and all listed."""
+    """Pick the condition that failed. Guards on symbolic sizes are checked and listed together."""
     if len(parts) == 1:
         return parts[0]
     return next((part for part in parts if not eval(part, scope)), parts[0])

@@ -1,4 +1,4 @@
-"""Listens to `torch.compile`: each frame that Dynamo converts, and each graph break."""
+"""This module listens to `torch.compile`, for each frame that it converts and each graph break."""
 
 import contextlib
 import re
@@ -144,7 +144,7 @@ class _Listener:
 
 
 def _callers(callee: types.CodeType | None) -> tuple[Frame, ...]:
-    """The rest of a function is called by its first part, which isn't a caller of its own."""
+    """List the user's frames. A function's first part doesn't count as the caller of its rest."""
     frames = []
     for frame in stack():
         code = frame.f_code

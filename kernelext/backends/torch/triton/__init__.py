@@ -1,1 +1,1 @@
-"""Triton kernels, generated or hand-written, compiled ahead of time with no GPU."""
+"""These modules read Triton kernels, whether Inductor generated them or the user wrote them."""

@@ -1,4 +1,4 @@
-"""Turns each stage's debug information into kernel lines, and takes it out of the text.
+"""This module turns each Triton stage's debug information into links to the kernel's lines.
 
 Code that was inlined from Triton's library belongs to the line of the kernel that called it.
 """
@@ -70,7 +70,7 @@ def llvm(text: str) -> Located:
 
 
 def _follow_directives(text: str) -> Iterator[tuple[str, int | None]]:
-    """Each line, with the kernel line that the last `.loc` gave.
+    """Yield each line of assembly, with the kernel line that the last `.loc` directive gave.
 
     For inlined code, older Tritons spell out the callers in its comment, and newer ones name the
     caller's own `.loc`.
@@ -86,7 +86,7 @@ def _follow_directives(text: str) -> Iterator[tuple[str, int | None]]:
 
 
 def assembly(text: str) -> Located:
-    """PTX or AMDGCN."""
+    """Read PTX or AMDGCN."""
     lines: list[tuple[str, int | None]] = []
     in_debug_section = False
     for line, current in _follow_directives(text):
@@ -104,7 +104,7 @@ def assembly(text: str) -> Located:
 
 
 def sass(text: str, ptx: str) -> Located:
-    """SASS's own line table forgets who called inlined code, so go by way of the PTX's lines."""
+    """Read SASS by way of the PTX's lines. Its own table forgets who called inlined code."""
     origins = {number: at for number, (_, at) in enumerate(_follow_directives(ptx), 1)}
     current = None
     lines: list[tuple[str, int | None]] = []

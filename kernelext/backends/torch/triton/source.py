@@ -1,4 +1,4 @@
-"""In the helper: loads a Triton kernel from its text, and reads how Inductor would launch it."""
+"""This module loads a Triton kernel from its text, and reads how Inductor would launch it."""
 
 import linecache
 import sys
@@ -20,14 +20,14 @@ def execute(text: str, filename: str) -> dict[str, Any]:
 
 
 def autotuner(text: str) -> Any:
-    """Inductor's, with the kernel's candidate configurations and none compiled."""
+    """Return Inductor's autotuner for a kernel, with its candidate configurations uncompiled."""
     return next(
         value for value in execute(text, FILENAME).values() if hasattr(value, "triton_meta")
     )
 
 
 def launch(text: str, arguments: list[str]) -> Launch | None:
-    """`arguments` are those of the wrapper's call. None if a size depends on data."""
+    """Return the launch that the wrapper's call makes, or None if a size depends on data."""
     tuner = autotuner(text)
     config = tuner.configs[0]
     extra = tuner.inductor_meta.get("extra_launcher_args", [])

@@ -1,4 +1,4 @@
-"""Carries a hand-written `@triton.jit` kernel's launch from the notebook to the helper."""
+"""This module carries a hand-written `@triton.jit` kernel's launch to the helper process."""
 
 import functools
 import inspect
@@ -23,7 +23,7 @@ def jit_function(node: Any) -> Any:
 
 
 def source_lines(node: Any) -> list[tuple[str, str, int]]:
-    """The text, file and line of each line of the kernel, and of the kernels that it calls."""
+    """List the text, file and number of each line of the kernel, and of those that it calls."""
     found, pending, seen = [], [jit_function(node)], set()
     while pending:
         function = pending.pop().fn
@@ -39,7 +39,7 @@ def source_lines(node: Any) -> list[tuple[str, str, int]]:
 
 @functools.lru_cache(maxsize=64)
 def _load(name: str, source: str) -> Any:
-    """Once for all its launches, which Inductor then knows for the same kernel."""
+    """Load a kernel once for all its launches, so that Inductor knows them for the same kernel."""
     from kernelext.backends.torch.triton.source import execute
 
     return execute(source, f"<{name}-{hash(source)}>")[name]
@@ -47,7 +47,7 @@ def _load(name: str, source: str) -> Any:
 
 @dataclass(frozen=True)
 class Written:
-    """A graph names a kernel by its index in a table, which only one process has."""
+    """This is a hand-written kernel as data. A graph has only its index in the notebook's table."""
 
     name: str
     source: str
@@ -64,7 +64,7 @@ class Written:
         return cls(function.__name__, source, getattr(kernel, "configs", None), constants)
 
     def indices(self) -> dict[str, int]:
-        """Enter it in this process's table."""
+        """Enter the kernel in this process's table, and return its indices there."""
         import triton
 
         kernel = _load(self.name, self.source)

@@ -1,4 +1,4 @@
-"""Readies a PyTorch cell for timing: eager, and under torch.compile."""
+"""This module readies a PyTorch cell for timing, both eagerly and under `torch.compile`."""
 
 import contextlib
 import functools
@@ -71,7 +71,7 @@ class Cell:
                 torch_devices.synchronize(device)
 
             def has_changed() -> bool:
-                # The eager run has the say: Dynamo leaves marks of its own on what it compiles.
+                # The eager run decides, because Dynamo leaves marks of its own on what it compiles.
                 if self._in_place is None:
                     self._in_place = start.is_rebound() or _state(tensors) != state
                 return self._in_place
@@ -138,7 +138,7 @@ class Cell:
 
 
 def _state(tensors: list[Any]) -> list[tuple[int, int]]:
-    """It differs after a write in place, or a new gradient. Inference tensors count no writes."""
+    """Return a value that differs after a write in place, or a new gradient, on these tensors."""
     return [
         (0 if t.is_inference() else t._version, id(t.grad) if t.is_leaf else 0) for t in tensors
     ]

@@ -1,4 +1,4 @@
-"""Measures what a device can do under PyTorch: a large matrix product, and a pass over memory."""
+"""This module measures a device's peak arithmetic and memory bandwidth under PyTorch."""
 
 import collections
 import functools
@@ -14,7 +14,7 @@ from kernelext.model.bench import Peaks
 
 
 def main_dtype(tensors: Iterable[Any]) -> Any:
-    """The floating type that most of the elements have."""
+    """Return the floating type that most of the elements have."""
     sizes = collections.Counter({torch.float32: 0})
     for tensor in tensors:
         if (

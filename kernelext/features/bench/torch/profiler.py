@@ -1,4 +1,4 @@
-"""Reads each launch's time, and a run's peak memory, from torch.profiler."""
+"""This module reads each launch's time, and a run's peak memory, from `torch.profiler`."""
 
 import collections
 import contextlib
@@ -53,7 +53,7 @@ def profile(device: Any, subject: Subject, runs: int) -> list[ProfiledRun]:
 
 
 def peak_bytes(device: Any, subject: Subject) -> int | None:
-    """From the profiler, as CUDA's own counter would have to be reset under the user."""
+    """Measure a run's peak memory by profiling. CUDA's own counter is the user's to reset."""
     if hooks._profiler_enabled():
         return None
     subject.prepare()
@@ -69,7 +69,7 @@ def peak_bytes(device: Any, subject: Subject) -> int | None:
 
 
 def launch_order(trace: Trace) -> dict[str, list[int]]:
-    """Every `mm` has the same name in a profile, so the wrapper's order tells them apart."""
+    """Tell calls apart by their order in the wrapper, as every `mm` has one name in a profile."""
     wrapper = trace.stages["wrapper"]
     candidates = collections.defaultdict(list)
     for at, kernel in enumerate(trace.kernels):
@@ -103,7 +103,7 @@ def _recording(activities: list[Any], **options: Any) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """Kineto logs each start and stop, from C++. All else that is written meanwhile goes on."""
+    """Drop the lines that Kineto logs at each start and stop, and pass on all else on stderr."""
     with deferred_interrupts(), warnings.catch_warnings(), tempfile.TemporaryFile() as log:
         warnings.filterwarnings("ignore", ".*Profiler clears events")
         stderr = os.dup(2)

@@ -1,4 +1,4 @@
-"""Checks a PyTorch cell: it runs eagerly once, and each of its graphs is then replayed."""
+"""This module checks a PyTorch cell by running it eagerly once, and replaying each graph."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Compares what a target's kernels gave for one call with what eager gives."""
+"""This module compares what a target's kernels gave for one call with what eager gives."""
 
 import contextlib
 import functools
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def judge(
     call: Call, outcome: "Outcome", target: Target, tolerance: Tolerance
 ) -> tuple[dict[Key, Verdict], str | None]:
-    """Up to the first array that is wrong. And why float64 couldn't be had, if it was needed."""
+    """Judge arrays up to the first wrong one. Also return why float64 failed, if it did."""
     originals = functools.cache(call.trial.inputs.unpack)
     try:
         eager = Eager(functools.partial(_run, call, target), lambda key: originals()[key[1]])

@@ -1,4 +1,4 @@
-"""Narrows a mismatch down to a kernel, and then to one of the lines that were fused into it."""
+"""This module narrows a mismatch down to a kernel, and then to one of the lines fused into it."""
 
 import bisect
 import copy
@@ -69,7 +69,7 @@ def _ancestors(module: Any, key: Key) -> set[Any]:
 
 
 def _cut(call: Call, last: Any, backward: bool) -> Call:
-    """The graph up to this node, returning each value that the rest would use."""
+    """Cut a graph off after `last`, and have it return each value that the rest would use."""
     module = copy.deepcopy(call.module)
     nodes = list(module.graph.nodes)
     end = list(call.module.graph.nodes).index(last) + 1

@@ -1,4 +1,4 @@
-"""Keeps the inputs of each graph's calls, and the gradients that reach it, as the cell runs."""
+"""This module keeps the inputs of each graph's calls, and their gradients, as the cell runs."""
 
 import collections
 import copy
@@ -111,7 +111,7 @@ def _keep(tangents: dict[int, Any], at: int, gradient: Any) -> None:
 
 
 def _with_arguments(module: Any, inputs: list[Any]) -> Any:
-    """A copy that holds none of the user's tensors."""
+    """Copy a graph so that all its inputs are arguments, and it holds no tensor of the user's."""
     graph = torch.fx.Graph()
     env = {node: graph.placeholder(node.name) for node in inputs}
     for node, argument in env.items():

@@ -1,4 +1,4 @@
-"""A graph's values from eager execution on the CPU: as it is, and in float64."""
+"""This module computes a graph's values eagerly on the CPU, both as it is and in float64."""
 
 import functools
 import hashlib
@@ -20,7 +20,7 @@ Rounding = Callable[[np.ndarray], np.ndarray]
 
 
 class Eager:
-    """`run(convert)` evaluates the graph, with each input tensor passed through `convert`."""
+    """This is a reference. `run(convert)` evaluates the graph, and converts each input first."""
 
     def __init__(
         self, run: Callable[[Convert | None], Values], unchanged: Callable[[Any], Any]
@@ -77,7 +77,7 @@ class Eager:
 
 
 class OnTheCpu(TorchFunctionMode):
-    """For a graph that names a GPU."""
+    """This mode runs a graph on the CPU even where the graph names a GPU."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.Tensor.cuda:
@@ -91,7 +91,7 @@ class OnTheCpu(TorchFunctionMode):
 
 
 class DrawnOnTheCpu(hooks.TorchDispatchMode):
-    """A GPU has a generator of its own, whose numbers the reference can't draw."""
+    """This mode draws a GPU's random numbers on the CPU, where the reference draws its own."""
 
     supports_higher_order_operators = True
 
@@ -114,7 +114,7 @@ class DrawnOnTheCpu(hooks.TorchDispatchMode):
 
 
 class Watch(hooks.TorchDispatchMode):
-    """Keeps the random numbers that are drawn. Given `fill`, sets uninitialized memory to it."""
+    """This mode keeps the random numbers drawn, and sets uninitialized memory to any `fill`."""
 
     supports_higher_order_operators = True
 
@@ -125,7 +125,7 @@ class Watch(hooks.TorchDispatchMode):
 
     @property
     def digests(self) -> list[bytes]:
-        """Dropout's last result is its mask, whichever operator draws it."""
+        """Hash each draw's last result. For dropout that is the mask, whatever drew it."""
         numbers = (hooks.tree_leaves(each)[-1] for each in self.drawn)
         flat = (to_array(each).values.astype(np.complex64).tobytes() for each in numbers)
         return [hashlib.sha256(each).digest() for each in flat]
@@ -141,7 +141,7 @@ class Watch(hooks.TorchDispatchMode):
 
 
 class _Float64(hooks.TorchDispatchMode):
-    """Every float is a double, and random numbers are those that were drawn before."""
+    """This mode makes every float a double, and repeats the random numbers drawn before."""
 
     supports_higher_order_operators = True
 
@@ -169,13 +169,13 @@ class _Float64(hooks.TorchDispatchMode):
 
 @functools.cache
 def _formulas() -> dict[Any, Callable[..., Any]]:
-    """Gradients whose terms cancel, as the steps that a kernel would round."""
+    """Return the decompositions of gradients whose terms cancel, so each step can be rounded."""
     table = hooks.core_aten_decompositions()
     return {op: table[op] for op in table if re.search(r"(softmax|norm)_backward", op.name())}
 
 
 def is_random(op: Any) -> bool:
-    """Attention and recurrent layers are tagged so for their dropout, which is mostly off."""
+    """Say whether it draws numbers. Attention and RNNs carry the tag only for unused dropout."""
     tagged = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
     return tagged and not any(word in op.__name__ for word in ("attention", "rnn"))
 

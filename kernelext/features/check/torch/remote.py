@@ -1,4 +1,4 @@
-"""Runs a graph that only the notebook can trace: autograd here, and its kernels in the helper."""
+"""This module runs a graph that only the notebook can trace, with its kernels in the helper."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -15,10 +15,10 @@ Execute = Callable[[AtenGraph, list[Any]], list[Any]]
 
 
 class Drivers:
-    """AOTAutograd's functions, which hand each ATen graph to `execute`."""
+    """These are AOTAutograd's functions for a graph, which hand each ATen graph to `execute`."""
 
     def __init__(self, module: Any, examples: list[Any], package: Package) -> None:
-        """Call it from a Dynamo back end."""
+        """This must be called from a Dynamo back end."""
         self._execute: list[Execute] = []
         self._native = self._elsewhere = to_aten(module, examples, self._call)[1]
         if package.aten_elsewhere:
@@ -38,7 +38,7 @@ class Drivers:
 
 
 def send(values: Any) -> tuple[Packed, Any]:
-    """Tensors inside any containers. `receive` undoes it."""
+    """Pack the tensors inside any containers for another process. `receive` unpacks them."""
     leaves, structure = hooks.tree_flatten(values)
     return pack(leaves), hooks.tree_unflatten(range(len(leaves)), structure)
 
@@ -48,7 +48,7 @@ def receive(sent: tuple[Packed, Any], device: Any = None) -> Any:
 
 
 def called(function: Callable[..., Any], sent: tuple[Packed, Any], device: Any = None) -> Any:
-    """The far end of `call`: the results, and the arguments that were written to."""
+    """Answer `call` in the other process, with the results and the arguments that changed."""
     leaves = sent[0].unpack(device)
     args, kwargs = hooks.tree_map(leaves.__getitem__, sent[1])
     with torch.no_grad():
@@ -57,7 +57,7 @@ def called(function: Callable[..., Any], sent: tuple[Packed, Any], device: Any =
 
 
 def call(far_end: Callable[[Any], Any], device: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The results come to `device`. With None, to the device that they were made on."""
+    """Call a function in another process. Results come to `device`, or if None to their own."""
     result, changed = receive(far_end(send((args, kwargs))), device)
     leaves = hooks.tree_leaves((args, kwargs))
     for at, value in changed.items():
@@ -67,5 +67,5 @@ def call(far_end: Callable[[Any], Any], device: Any, /, *args: Any, **kwargs: An
 
 
 def operator(name: str, sent: tuple[Packed, Any]) -> Any:
-    """In the notebook, for the helper: one of the user's own operators."""
+    """Run one of the user's own operators in the notebook, when the helper process asks for it."""
     return called(hooks.lookup_op(name), sent)

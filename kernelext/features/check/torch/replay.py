@@ -1,4 +1,4 @@
-"""Replays a cell's recorded calls on one target, and makes its row."""
+"""This module replays a cell's recorded calls on one target, and makes that target's row."""
 
 import dataclasses
 import math

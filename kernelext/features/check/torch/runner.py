@@ -1,4 +1,4 @@
-"""The notebook's side of running a graph's kernels: what it asks of the helper."""
+"""This module asks the helper process to generate a graph's kernels and to run them."""
 
 import contextlib
 import dataclasses
@@ -79,7 +79,7 @@ class Runner:
 
 @contextlib.contextmanager
 def runner(target: Target) -> Iterator[Runner]:
-    """An attached GPU gets a process of its own, whose end gives the device's memory back."""
+    """Give an attached GPU a process of its own, whose end gives the device's memory back."""
     worker = Worker({}) if target.attached and target.card else helper
     try:
         yield Runner(worker, target)

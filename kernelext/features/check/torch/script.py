@@ -1,4 +1,4 @@
-"""Writes a script that shows a mismatch with PyTorch alone, for a bug report."""
+"""This module writes a script that shows a mismatch with PyTorch alone, for a bug report."""
 
 import io
 import operator
@@ -94,7 +94,7 @@ def write(call: Call, row: CheckRow, target: Target, given: Tolerance) -> str:
 
 
 def _functions(module: Any, name: str, constants: dict[str, Any]) -> Iterator[str]:
-    """Dynamo's graph as Python, after the bodies of its conds and loops."""
+    """Yield Dynamo's graph as Python source, after the bodies of its conds and loops."""
     code = module.graph.python_code("self")
     source = re.sub(r";  (?:\w+ = )+None$", "", code.src, flags=re.MULTILINE)
     source = re.sub(r"(?m)^torch\.fx\._symbolic_trace\.wrap\(.*\n", "", source)

@@ -1,4 +1,4 @@
-"""Tensors as bytes in host memory, with their strides and the memory that they share."""
+"""This module packs tensors as bytes in host memory, keeping their strides and shared memory."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Packed:
     values: list[Any]  # with a view for each tensor
 
     def unpack(self, device: Any = CPU) -> list[Any]:
-        """New copies, which need no gradient. With no device, each goes where it came from."""
+        """Make new copies that need no gradient. With no device, each goes where it came from."""
         copies: dict[int, Any] = {}
 
         def tensor(storage: int, like: serialize.Described) -> Any:
@@ -44,7 +44,7 @@ class Packed:
         return [value.described if isinstance(value, _View) else value for value in self.values]
 
     def changed(self, tensors: list[Any]) -> list[int]:
-        """The positions of those, once unpacked from here, whose memory has been written to."""
+        """Return the positions of those unpacked tensors whose memory has been written to."""
         return [
             at
             for at, (value, tensor) in enumerate(zip(self.values, tensors, strict=True))

@@ -1,4 +1,4 @@
-"""One call of a graph, which can be made again on any implementation of that graph."""
+"""A Trial is one call of a graph, which can be made again on any implementation of that graph."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Trial:
         device: Any = CPU,
         convert: Callable[[Any], Any] | None = None,
     ) -> dict[Key, Any]:
-        """The outputs, gradients and changed inputs. With `convert`, all of the inputs."""
+        """Return the outputs, gradients and changed inputs. With `convert`, return all inputs."""
         arguments = self.inputs.unpack(device)
         if convert:
             arguments = [convert(x) if isinstance(x, torch.Tensor) else x for x in arguments]

@@ -1,1 +1,1 @@
-"""Pages of PyTorch operators."""
+"""These modules make the pages of PyTorch operators."""

@@ -1,4 +1,4 @@
-"""The page for a PyTorch call that the user wrote."""
+"""This module makes the page for a PyTorch call that the user wrote."""
 
 import ast
 import contextlib
@@ -74,7 +74,7 @@ def page(program: Program, called: str) -> Op:
 
 
 def _record(program: Program) -> list[tuple[Any, sample.Sample | None]]:
-    """Below autograd, where a composite operator such as `linear` is still whole."""
+    """Record the operators called below autograd, where one such as `linear` is still whole."""
     __tracebackhide__ = True
     reach = Reach.of(program)
     function = program.for_inspection((), reach.helpers_use)

@@ -1,4 +1,4 @@
-"""In the helper: what Inductor has registered for an operator, and its code for one call."""
+"""This module runs in the helper process, and asks Inductor about one operator or one call."""
 
 from collections.abc import Iterator
 from operator import getitem
@@ -48,7 +48,7 @@ def _is_own(function: Any) -> bool:
 
 
 def _functional(op: Any) -> Any:
-    """The overload that an in-place one becomes."""
+    """Return the overload that an in-place operator becomes, or None if it isn't in place."""
     name = str(op.overloadpacket)
     if not op._schema.is_mutable or not name.endswith("_") or name == "aten.copy_":
         return None
@@ -82,7 +82,7 @@ def code(sample: Sample, target: Target) -> Generated:
 
 
 def _flattened(sample: Sample, call: Any) -> tuple[Any, ...]:
-    """A graph returns single values, so each of a tuple or list is taken out."""
+    """Take each value out of a call's tuple or list, because a graph returns single values."""
     returns = sample.op._schema.returns
     if not any("List" in str(value.type) for value in returns):
         structure: Any = [None] * len(returns) if len(returns) != 1 else None

@@ -1,4 +1,4 @@
-"""In the helper: the C++ that torchgen writes for an operator on the lazy-tensor back end."""
+"""This module runs in the helper process, and has torchgen write an operator's lazy-tensor C++."""
 
 # mypy: disable-error-code="import-untyped"
 
@@ -36,7 +36,7 @@ _BY_META = "// None is needed: the native function calls the operator's meta ker
 
 
 def generate(schema: str) -> str:
-    """`schema` is the dispatcher's, with its namespace."""
+    """Return the C++ for a schema, written as the dispatcher has it, with its namespace."""
     lazy.setValueT(BaseCppType("torch::lazy", "Value"))
     try:
         function = _native_function(schema)
@@ -66,7 +66,7 @@ def generate(schema: str) -> str:
 
 
 def _native_function(schema: str) -> Any:
-    """Parsing only this entry takes milliseconds, where the whole file takes seconds."""
+    """Parse one entry of native_functions.yaml. The whole file would take seconds."""
     namespace, _, rest = schema.partition("::")
     text = namespace == "aten" and installed.native_functions().get(rest.partition("(")[0])
     entry = yaml.safe_load(text)[0] if text else {"func": schema}
@@ -86,7 +86,7 @@ def _why(error: Exception) -> str:
 
 
 def _tidy(text: str) -> str:
-    """Its templates leave blank lines, and indent by where they stand in its own source."""
+    """Remove the blank lines and the stray indentation that torchgen's templates leave."""
     lines = [line.rstrip() for line in textwrap.dedent(text).strip().split("\n")]
     if lines[0].startswith("class "):
         pairs = zip(lines, [*lines[1:], ""], strict=True)

@@ -1,4 +1,4 @@
-"""The IR nodes that the installed TorchScript back end was built with, from its own headers."""
+"""This module reads, from torch's headers, which IR nodes its lazy back end was built with."""
 
 import functools
 import re
@@ -27,14 +27,14 @@ def are_installed() -> bool:
 
 
 def is_generated(operator: str) -> bool:
-    """For a name such as "aten.mul.Tensor", whose node is `MulTensor`."""
+    """Say whether an operator such as "aten.mul.Tensor" has a generated node, as `MulTensor`."""
     name = operator.removeprefix("aten.").removesuffix(".default")
     return re.sub(r"[._]", "", name).lower() in _generated()
 
 
 @functools.cache
 def special(kind: str) -> str | None:
-    """The class of a node that isn't generated from a schema, such as "prim::Constant"."""
+    """Return the C++ class of a node with no schema behind it, such as "prim::Constant"."""
     symbols = dict(re.findall(r'(\w+)\(\s*"([\w:]+)"\)', "".join(_headers("core/*/*.h").values())))
     for path, text in _headers(*_BY_HAND).items():
         for match in _CLASS.finditer(text):

@@ -1,4 +1,4 @@
-"""Puts an operator's page together. All that is slow is left to the helper, for when it's asked."""
+"""This module puts an operator's page together. Slow parts are computed when they are opened."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ _CAPTIONS = {
 
 
 def named(name: str) -> Op | None:
-    """For a name such as "aten.add" or "aten.add.Tensor". None if there is no such operator."""
+    """Return the page for a name such as "aten.add.Tensor", or None if no operator has it."""
     parts = name.split(".")
     if len(parts) not in (2, 3):
         return None
@@ -39,7 +39,7 @@ def named(name: str) -> Op | None:
 
 
 def of_lazy_kind(kind: str) -> Op | None:
-    """A lazy node's kind, such as "aten::mul", leaves out the overload."""
+    """Return the page for a lazy node's kind, such as "aten::mul", which names no overload."""
     name = kind.replace("::", ".")
     generated = [op for key, op in registry.overloads(name).items() if lazy_nodes.is_generated(key)]
     page = of_operator(registry.main_overload(generated)) if generated else named(name)
@@ -108,7 +108,7 @@ def build(
 
 
 def of_kernels(name: str, kernels: Sequence[Kernel], notes: Sequence[str] = ()) -> Stage:
-    """All of a call's kernels as one text, in launch order."""
+    """Join all of a call's kernels into one text, in launch order."""
     if not kernels:
         raise Unavailable("Inductor needs no kernel for this call: it only views or allocates.")
     generated = any(kernel.language != "library" for kernel in kernels)
@@ -140,7 +140,7 @@ def _needs_a_call(name: str, stage: str) -> Stage:
 
 
 def _handling_here(op: Any) -> Handling | None:
-    """For an operator that only this process knows. None if the helper must be asked."""
+    """Say how Inductor handles an operator that only the notebook knows, and else return None."""
     if registry.is_built_in(op):
         return None
     if registry.is_composite(op) or registry.rules(op)["decomposition"]:

@@ -1,4 +1,4 @@
-"""PyTorch's operators and what is registered for each, without importing its compiler."""
+"""This module reads what is registered for PyTorch's operators, without importing Inductor."""
 
 import inspect
 import re
@@ -25,7 +25,7 @@ _DOCUMENTED = {
 
 
 def overloads(name: str) -> dict[str, Any]:
-    """Of a name such as "aten.add". TorchScript's own, on lists and numbers, are left out."""
+    """Return the overloads of a name such as "aten.add", without TorchScript's own."""
     namespace, _, operator = name.partition(".")
     found = {}
     for schema in torch._C._jit_get_schemas_for_operator(f"{namespace}::{operator}"):
@@ -37,7 +37,7 @@ def overloads(name: str) -> dict[str, Any]:
 
 
 def main_overload(candidates: Collection[Any]) -> Any:
-    """The one that a person most likely means."""
+    """Pick the overload that a person most likely means."""
 
     def rank(op: Any) -> tuple[bool, ...]:
         plain = op._overloadname in ("default", "Tensor")
@@ -48,7 +48,7 @@ def main_overload(candidates: Collection[Any]) -> Any:
 
 
 def overload_of(value: Any) -> Any:
-    """None unless the value is an operator."""
+    """Return the overload that a value stands for, or None if the value isn't an operator."""
     kind = type(value)
     if issubclass(kind, custom_ops.CustomOpDef):
         return value._opoverload
@@ -58,7 +58,7 @@ def overload_of(value: Any) -> Any:
 
 
 def schemas(beyond: Collection[str]) -> dict[str, str]:
-    """A schema for each operator in the dispatcher, by a name such as "prims.add"."""
+    """Return a schema for each operator in the dispatcher, by a name such as "prims.add"."""
     found = {}
     for qualified in torch._C._dispatch_get_all_op_names():
         operator, _, overload = qualified.partition(".")
@@ -73,7 +73,7 @@ def schema(op: Any) -> str:
 
 
 def is_built_in(op: Any) -> bool:
-    """Whether the helper process has it too."""
+    """Say whether the operator comes with torch, so that the helper process has it too."""
     return op.namespace in ("aten", "prims")
 
 
@@ -109,7 +109,7 @@ def _namesakes(op: Any) -> Iterator[tuple[str, Any]]:
 
 
 def is_own(function: Any) -> bool:
-    """Not a wrapper that all operators share: to promote types, fill `out=`, or call into C++."""
+    """Say whether a function is one operator's own, and not a wrapper that all of them share."""
     return not function.__code__.co_filename.endswith(("wrappers.py", "_export/utils.py"))
 
 
@@ -142,7 +142,7 @@ def rules(op: Any) -> dict[str, Rule]:
 
 
 def notebook_lowering(op: Any) -> Any:
-    """What the notebook has registered with Inductor, if it has imported Inductor at all."""
+    """Return the lowering that the notebook has registered, if it has imported Inductor at all."""
     lowering = sys.modules.get("torch._inductor.lowering")
     return lowering and lowering.lowerings.get(op)
 

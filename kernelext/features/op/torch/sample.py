@@ -1,4 +1,4 @@
-"""One call of an operator as plain data, which can be shown as code and sent to the helper."""
+"""A Sample is one call of an operator as plain data, which can be shown as code or pickled."""
 
 import functools
 from collections.abc import Callable
@@ -46,7 +46,7 @@ class Sample:
         return functools.reduce(getattr, self.operator.split("."), torch.ops)
 
     def arguments(self, make: Callable[[str, Tensor], Any]) -> tuple[list[Any], dict[str, Any]]:
-        """With each tensor as `make` gives it, from its name and description."""
+        """Return the arguments, with each tensor made by `make` from its name and description."""
 
         def made(name: str, value: Any) -> Any:
             if isinstance(value, Tensor):
@@ -65,7 +65,7 @@ class Sample:
 
     @property
     def code(self) -> str:
-        """It runs as it stands, given `torch`."""
+        """This is the call as Python source, which runs once `torch` is imported."""
         lines = []
 
         def define(name: str, tensor: Tensor) -> _Variable:
@@ -78,7 +78,7 @@ class Sample:
 
 
 def of_call(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sample:
-    """It keeps none of the tensors."""
+    """Describe a real call, and keep none of its tensors."""
     args, kwargs = pytree.tree_map_only(torch.Tensor, Tensor.like, (args, kwargs))
     return Sample(str(op), args, kwargs)
 

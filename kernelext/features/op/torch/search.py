@@ -1,4 +1,4 @@
-"""In the helper: finds a call that an operator accepts, by trying what its schema allows."""
+"""This module runs in the helper process, and finds a call that an operator accepts."""
 
 import itertools
 import re
@@ -44,13 +44,13 @@ def find(operator: str) -> Sample | None:
 
 
 def _is_needed(argument: Any) -> bool:
-    """`clamp(x)` is an error, and `slice(x)` does nothing."""
+    """Say whether to pass an argument. `clamp(x)` is an error, and `slice(x)` does nothing."""
     telling = argument.name in ("min", "end") and "Optional" in str(argument.real_type)
     return telling or not argument.has_default_value()
 
 
 def _is_accepted(sample: Sample) -> bool:
-    """Shapes are checked first: some private kernels trust their caller."""
+    """Try a call, on `meta` first, because some private kernels trust their caller's shapes."""
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
         try:
             sample.run("meta")
@@ -67,7 +67,7 @@ def _is_accepted(sample: Sample) -> bool:
 
 
 def _candidates(operator: str, argument: Any, rank: int, spatial: int, dtype: Any) -> list[Any]:
-    """Every dimension has one size, so that tensors agree with each other whatever their roles."""
+    """List values to try. All dimensions have one size, so that any two tensors agree."""
     name, kind = argument.name, str(argument.real_type)
     size = 32 if rank < 4 else 8
     optional = kind.startswith("Optional[")

@@ -1,4 +1,4 @@
-"""In the helper: edits a wrapper that was written for a GPU, so that it runs on CPU tensors."""
+"""This module edits a wrapper that was written for a GPU, so that it runs on CPU tensors."""
 
 import ast
 import contextlib
@@ -23,7 +23,7 @@ _LAYOUT_CHECKS = ("assert_size_stride", "assert_tensor_metadata")
 
 
 def names(kernels: dict[int, Kernel]) -> dict[str, Any]:
-    """What the edited wrapper needs, for its generated kernels by the line of their call."""
+    """Return the globals that the edited wrapper needs, given its kernels by their call's line."""
     texts: dict[str, str] = {}
     for kernel in kernels.values():
         if texts.setdefault(kernel.name, kernel.text) != kernel.text:
@@ -56,7 +56,7 @@ def edit(module: ast.Module, launches: Iterable[int]) -> ast.Module:
 
 
 def _defines_kernels(statement: ast.stmt) -> bool:
-    """For an emulated device. The CPU's own kernels among them are compiled as they are."""
+    """Say whether a statement defines a GPU's kernel. The CPU's are compiled as they are."""
     if isinstance(statement, ast.FunctionDef):
         return bool(statement.decorator_list)
     call = getattr(statement, "value", None)
@@ -116,7 +116,7 @@ def _launcher(language: str, text: str) -> Callable[..., None]:
 
 
 def _build(texts: list[str]) -> None:
-    """On all cores. One that fails is built again, and reported, when it is launched."""
+    """Build Metal kernels on all cores. A failure is reported when that kernel is launched."""
     if texts := list(dict.fromkeys(texts)):
         tools = build.toolchain()
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:

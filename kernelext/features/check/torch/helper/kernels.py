@@ -1,4 +1,4 @@
-"""In the helper: generates a graph's code for a target, and runs it on a call's inputs."""
+"""This module generates a graph's code for a target, and runs it on a call's inputs."""
 
 import contextlib
 import functools
@@ -50,7 +50,7 @@ def prepare(package: Package, target: Target, backward: bool) -> list[Generated]
 def run(
     package: Package, target: Target, backward: bool, trial: Trial, tolerance: Tolerance | None
 ) -> Outcome:
-    """Dynamo's graph. With a tolerance, it looks for the first launch that goes wrong."""
+    """Run Dynamo's graph. Given a tolerance, also look for the first launch that goes wrong."""
     built = _kept(pickle.dumps((package, target, backward)))
     device = generate.placement(package, target) if target.attached else CPU
     with _running(built, package, target, tolerance) as outcome:
@@ -60,7 +60,7 @@ def run(
 
 
 def run_aten(package: Package, target: Target, sent: Any, tolerance: Tolerance | None) -> Outcome:
-    """One ATen graph, whose autograd function is in the notebook, as its custom operators are."""
+    """Run one ATen graph, whose autograd function and custom operators are in the notebook."""
     (graph,) = package.aten
     device = generate.placement(package, target) if target.attached else CPU
 
@@ -102,7 +102,7 @@ def _running(
     built.logs[:] = [outcome.log]
     with package.settings.applied(), for_showing(True), contextlib.ExitStack() as stack:
         if not target.attached:
-            stack.enter_context(absent_device.to_have(target))
+            stack.enter_context(absent_device.standing_in_for(target))
         # TF32 is a loss of precision that the user asks for, and no fault of a kernel.
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = False

@@ -1,4 +1,4 @@
-"""Under emulation: what stands in for a call into cuBLAS, cuDNN or MPS."""
+"""This module stands in for calls into cuBLAS, cuDNN or MPS while a GPU is emulated."""
 
 import functools
 from typing import Any
@@ -12,14 +12,14 @@ _GRADIENTS = ("grad_out", "grad_out_")
 
 
 def on_cpu(op: Any) -> Any:
-    """The CPU's own form of the operator. Each GPU has attention operators that it alone has."""
+    """Return the CPU's form of an operator. Only a GPU's attention operators need another."""
     name = getattr(op, "__name__", "")
     fused = name.startswith("_scaled_dot_product") and "_for_cpu" not in name
     return functools.partial(_attention, op) if fused else op
 
 
 def restrided(tensor: Any, size: tuple[int, ...], stride: tuple[int, ...], *_: Any) -> Any:
-    """The kernels that follow count on the layout that the device's library would give."""
+    """Give a result the strides of the device's library, which the following kernels count on."""
     if tuple(tensor.shape) != tuple(size):
         message = f"The CPU's operator gives shape {list(tensor.shape)}, and the device's {size}."
         raise Fault("unsupported", message)

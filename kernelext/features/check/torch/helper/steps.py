@@ -1,4 +1,4 @@
-"""In the helper: finds the first launch whose results aren't those of its graph, run eagerly."""
+"""This module finds the first launch whose results differ from its graph's, run eagerly."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from kernelext.model import Kernel
 
 
 class Suspect(NamedTuple):
-    """A launch whose result is wrong, or has no counterpart in the graph to be compared with."""
+    """A Suspect is a launch whose result is wrong, or has nothing in the graph to compare with."""
 
     kernel: Kernel
     diverged: tags.Tags | None  # of the operation whose value is wrong
@@ -45,7 +45,7 @@ class Witness:
         self._eager = Eager(run, unchanged=lambda key: None)
 
     def judge(self, step: Step, variables: dict[str, Any]) -> Suspect | None:
-        """None if it is right."""
+        """Compare a launch's buffers with eager's values, and return None if they are right."""
         complete = bool(step.buffers)
         for name, node in step.buffers:
             if name not in variables:  # it never left the kernel's registers

@@ -1,4 +1,4 @@
-"""In the helper: runs the wrapper that Inductor wrote, and watches each launch in it."""
+"""This module runs the wrapper that Inductor wrote, and watches each launch in it."""
 
 import ast
 import functools
@@ -23,7 +23,7 @@ _ALLOCATORS = ("empty_strided", "empty_strided_cpu", "empty_strided_cuda")
 
 @dataclass
 class Log:
-    """Of one run. With a tolerance, each launch's results are compared with eager's."""
+    """A Log records one run. With a tolerance, each launch's results are compared with eager's."""
 
     tolerance: Tolerance | None = None
     kernels_run: int = 0
@@ -33,7 +33,7 @@ class Log:
 
 
 class Wrapper:
-    """What AOTAutograd calls in place of Inductor's compiled graph."""
+    """AOTAutograd calls a Wrapper in place of Inductor's compiled graph."""
 
     def __init__(self, generated: Generated, lowered: Lowered, logs: list[Log], real: bool) -> None:
         self._boxed_call = True  # on the instance, where `functools.wraps` finds it
@@ -101,7 +101,7 @@ class _Watch(ast.NodeTransformer):
 
 
 def _bound(statement: ast.stmt) -> set[str]:
-    """Its names, if it is a plain assignment or imports just one."""
+    """Return the names that a statement binds, if it is a plain assignment or imports just one."""
     if isinstance(statement, ast.ImportFrom) and len(statement.names) == 1:
         return {statement.names[0].asname or statement.names[0].name}
     if isinstance(statement, ast.ImportFrom):
@@ -110,7 +110,7 @@ def _bound(statement: ast.stmt) -> set[str]:
 
 
 def _poisoned(size: Any, stride: Any, dtype: Any = None, device: Any = "cpu") -> Any:
-    """Fresh memory is often zero, which would hide an element that no kernel writes."""
+    """Allocate memory full of NaNs. Zeros would hide an element that no kernel writes."""
     tensor = torch.empty_strided(size, stride, dtype=dtype, device=device)
     # All ones are a NaN in any float format.
     byte = 0xFF if tensor.is_floating_point() or tensor.is_complex() else 1
