@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import triton
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.triton import source
 from kernelext.backends.torch.triton.locations import FILENAME
 from kernelext.cell import framework
@@ -20,7 +21,7 @@ _TESTED = "3.6 to 3.9"  # the releases of Triton that come with the tested relea
 
 
 class Interpreted:
-    """This replaces a kernel in Inductor's wrapper. Use it under `absent_device.to_have`."""
+    """This replaces a kernel in a wrapper. Use it under `absent_device.standing_in_for`."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -76,7 +77,7 @@ class Interpreted:
         given = dict(zip(names, args, strict=True))
         sizes = {name: size for name, size in config.kwargs.items() if name.endswith("BLOCK")}
         sizes = blocks.enlarged(self._text, sizes, given)
-        grid = source.GridExpr.from_meta(tuner.inductor_meta, settings | sizes)
+        grid = hooks.GridExpr.from_meta(tuner.inductor_meta, settings | sizes)
         return given | constants | sizes, grid.eval_slow(given)
 
     def _argument(self, name: str, value: Any, rules: Any) -> Any:
