@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from kernelext import worker
 from kernelext.backends.torch import hooks
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
@@ -12,7 +13,6 @@ from kernelext.model import CheckRow, Finding
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable, UsageError
 from kernelext.targets import table
-from kernelext.worker import helper
 
 if TYPE_CHECKING:
     from kernelext.features.check import Plan
@@ -24,7 +24,7 @@ def check(
     for label, tensor in Reach.of(program).arrays["torch"].values():
         if tensor.is_meta:
             raise UsageError(f"A check needs values, and `{label}` is a meta tensor.")
-    helper.warm("kernelext.backends.torch.helper.generate:warm", table.TARGETS["cpu"])
+    worker.helper.warm("kernelext.backends.torch.helper.generate:warm", table.TARGETS["cpu"])
     progress.step("Running the cell eagerly")
 
     from kernelext.backends.torch.capture import capture
