@@ -10,13 +10,6 @@ from kernelext.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from kernelext.api import *
-    from kernelext.model import Check, Finding, Kernel, Node, Run, Stage, Trace
-    from kernelext.model.bench import Bench
-    from kernelext.model.diff import Diff
-    from kernelext.model.op import Op
-    from kernelext.model.refs import Refs
-    from kernelext.model.sparse.layout import Layout
-    from kernelext.support.errors import Unavailable
 
 __all__ = [
     "Bench",
@@ -52,16 +45,6 @@ __all__ = [
     "sparse",
     "trace",
 ]
-# Any other public class is in `model`, and every function is in `api`.
-_MODULES = {
-    "Bench": "model.bench",
-    "Diff": "model.diff",
-    "Layout": "model.sparse.layout",
-    "Op": "model.op",
-    "Refs": "model.refs",
-    "Unavailable": "support.errors",
-}
-
 
 slots.views = lambda: importlib.import_module("kernelext.views.registry")
 
@@ -70,8 +53,7 @@ def __getattr__(name: str) -> Any:
     """Import a public name on first use, so that `%load_ext` and the helper process start fast."""
     if name not in __all__:
         raise AttributeError(f"module 'kernelext' has no attribute {name!r}")
-    module = _MODULES.get(name, "model" if name[0].isupper() else "api")
-    return getattr(importlib.import_module(f"kernelext.{module}"), name)
+    return getattr(importlib.import_module("kernelext.api"), name)
 
 
 def __dir__() -> list[str]:

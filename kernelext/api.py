@@ -1,5 +1,6 @@
 """This module holds the public functions. Most do for one call what a magic does for a cell."""
 
+# ruff: noqa: F401 - `kernelext` takes its public classes from here too
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -16,13 +17,15 @@ from kernelext.features.op import op as operator_page
 from kernelext.features.recompiles import run as run_listening
 from kernelext.features.run_on import run
 from kernelext.features.sparse import read as read_layout
-from kernelext.model import Check, Devices, Trace
+from kernelext.model import Check, Devices, Finding, Kernel, Node, Run, Stage, Trace
 from kernelext.model.bench import Bench
+from kernelext.model.diff import Diff
+from kernelext.model.op import Op
 from kernelext.model.recompiles import Recompiles
 from kernelext.model.refs import Refs
 from kernelext.model.sparse.layout import Layout
 from kernelext.support import caches
-from kernelext.support.errors import UsageError
+from kernelext.support.errors import Unavailable, UsageError
 from kernelext.support.interrupts import interrupted_safely
 from kernelext.views.registry import display
 

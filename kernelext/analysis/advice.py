@@ -34,9 +34,8 @@ def promotion(line: int | None, narrow: str, wide: str) -> Finding:
 
 
 def large_constants(stage: Stage) -> Iterator[Finding]:
-    constants = (described(node, 0, ()) for node in stage.terminals if node.op == "constant")
-    ids = [node.id for node in stage.terminals if node.op == "constant"]
-    for at, value in zip(ids, constants, strict=True):
+    constants = {n.id: described(n, 0, ()) for n in stage.terminals if n.op == "constant"}
+    for at, value in constants.items():
         if (value.nbytes or 0) >= LARGE_CONSTANT:
             users = (n for n in stage.nodes if n.id > at and Edge(at, 0) in n.inputs)
             yield Finding(

@@ -5,20 +5,11 @@ from typing import Any
 from kernelext.magics.dashboard import DashboardMagics
 from kernelext.magics.irdiff import DiffMagics
 from kernelext.magics.operators import OperatorMagics, complete_operator
-from kernelext.magics.recompiles import RecompileMagics
 from kernelext.magics.running import RunningMagics
 from kernelext.magics.sparse import SparseMagics
 from kernelext.magics.tracing import TracingMagics
 
-_CLASSES = (
-    TracingMagics,
-    RunningMagics,
-    SparseMagics,
-    OperatorMagics,
-    RecompileMagics,
-    DiffMagics,
-    DashboardMagics,
-)
+_CLASSES = (TracingMagics, RunningMagics, SparseMagics, OperatorMagics, DiffMagics, DashboardMagics)
 
 
 def register(shell: Any) -> None:

@@ -1,12 +1,13 @@
 """This module holds what the magics share: common flags, and reading a magic's line and cell."""
 
 import argparse
+import functools
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from IPython.core import magic_arguments as arguments
-from IPython.core.magic import Magics, needs_local_scope, no_var_expand
+from IPython.core.magic import Magics, needs_local_scope, no_var_expand, output_can_be_silenced
 
 from kernelext.cell import text
 from kernelext.features.dashboard.history import history
@@ -78,6 +79,30 @@ def takes_code(*options: Decorator) -> Decorator:
     return decorate
 
 
+def takes_no_code(method: Any) -> Any:
+    """Declare a line magic that takes only the flags that every magic has."""
+    method = arguments.magic_arguments()(BIND(TEXT(interrupted_safely(method))))
+    return output_can_be_silenced(method)
+
+
+def runs_feature(*options: Decorator) -> Decorator:
+    """Make a method, of which only the name and the help are used, run that one of `FEATURES`."""
+
+    def decorate(declared: Any) -> Any:
+        def magic(self: Base, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+            __tracebackhide__ = True
+            from kernelext.features.flags import FEATURES
+
+            asked, program = self._read(declared.__name__, line, cell, local_ns)
+            with progress_line():
+                result = FEATURES[declared.__name__](program, **self._keywords(asked))
+            return self._bind(asked, result)
+
+        return takes_code(*OUTPUTS, *options, BIND, TEXT)(functools.wraps(declared)(magic))
+
+    return decorate
+
+
 class Base(Magics):
     shell: Any
     _typed = ""
@@ -97,16 +122,6 @@ class Base(Magics):
         if options.o is not None and not options.o.isidentifier():
             raise UsageError(f"-o needs a variable's name, not {options.o!r}.")
         return options, code
-
-    def _run_feature(self, name: str, line: str, cell: str | None, local_ns: Scope) -> Any:
-        """Carry out a magic that hands its code and its flags to one of `FEATURES`."""
-        __tracebackhide__ = True
-        from kernelext.features.flags import FEATURES
-
-        options, program = self._read(name, line, cell, local_ns)
-        with progress_line():
-            result = FEATURES[name](program, **self._keywords(options))
-        return self._bind(options, result)
 
     def _read(
         self, name: str, line: str, cell: str | None, local_ns: Scope

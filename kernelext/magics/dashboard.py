@@ -1,22 +1,33 @@
-"""This module defines `%dashboard`."""
+"""This module defines `%devices` and `%dashboard`, which describe the notebook itself."""
 
 from typing import Any
 
-from IPython.core import magic_arguments as arguments
-from IPython.core.magic import line_magic, magics_class, output_can_be_silenced
+from IPython.core.magic import line_magic, magics_class
 
-from kernelext.magics.base import BIND, TEXT, Base
-from kernelext.support.interrupts import interrupted_safely
+from kernelext.magics.base import Base, takes_no_code
+from kernelext.views.ticker import progress_line
 
 
 @magics_class
 class DashboardMagics(Base):
     @line_magic
-    @output_can_be_silenced
-    @arguments.magic_arguments()
-    @BIND
-    @TEXT
-    @interrupted_safely
+    @takes_no_code
+    def devices(self, line: str) -> Any:
+        """List the devices that JAX and PyTorch can run on here, without starting either.
+
+        Example::
+
+            %devices
+        """
+        from kernelext.features.devices import survey
+
+        options, _ = self._flags("devices", line.rstrip("; "), has_code=False)
+        with progress_line():
+            result = survey(options.text)
+        return self._bind(options, result)
+
+    @line_magic
+    @takes_no_code
     def dashboard(self, line: str) -> Any:
         """Show the devices' memory and each cell's results. Open any result, or compare two.
 

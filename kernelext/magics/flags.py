@@ -4,6 +4,7 @@ import argparse
 import ast
 import re
 import warnings
+from typing import Any
 
 from kernelext.support.errors import UsageError, unknown
 
@@ -29,9 +30,7 @@ def parse(
             if actions[flag].nargs != 0:
                 value, after = _value(flag, f"{value} {after}" if equals else after)
                 word = f"{flag}={value}"
-        elif word.startswith("--") or (
-            word.startswith("-") and not (has_code and _is_python(rest))
-        ):
+        elif word.startswith("--") or (word.startswith("-") and not (has_code and parsed(rest))):
             raise unknown("flag", flag, actions)
         elif positional and (not has_code or _names_a_device(word, after, rest)):
             positional = None
@@ -60,13 +59,13 @@ def _names_a_device(word: str, after: str, whole: str) -> bool:
     if re.fullmatch(r"(cpu|cuda|mps|lazy)(:\d+)?", word):
         return True
     could_be = re.fullmatch(r"\w+(:\w+)?", word) and after
-    return bool(could_be) and not _is_python(whole) and (_is_python(after) or after.startswith("-"))
+    return bool(could_be and not parsed(whole) and (parsed(after) or after.startswith("-")))
 
 
-def _is_python(text: str) -> bool:
+def parsed(text: str, mode: str = "exec") -> Any:
+    """Return the syntax tree of some text, or None if it isn't Python."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            ast.parse(text)
+            return ast.parse(text, mode=mode)
     except SyntaxError:
-        return False
-    return True
+        return None

@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from IPython.core import magic_arguments as arguments
 from IPython.core.magic import line_magic, magics_class
 
 from kernelext.magics.base import BIND, TEXT, Base, Scope, takes_code
+from kernelext.magics.flags import parsed
 from kernelext.support.errors import UsageError, unknown
 from kernelext.views.ticker import progress_line
 
@@ -83,23 +83,19 @@ def _splits(code: str) -> Iterator[tuple[str, str]]:
     """Yield each way to read the code as two expressions or paths."""
     for gap in re.finditer(r"\s*,\s*|\s+", code):
         both = code[: gap.start()], code[gap.end() :]
-        if all(_PATH.fullmatch(each) or _parsed(each) for each in both):
+        if all(_PATH.fullmatch(each) or _expression(each) for each in both):
             yield both
 
 
-def _parsed(code: str) -> ast.Expression | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(code, mode="eval")
-    except SyntaxError:
-        return None
-    return None if isinstance(tree.body, ast.Tuple) else tree
+def _expression(code: str) -> ast.Expression | None:
+    tree = parsed(code, "eval")
+    return None if tree is None or isinstance(tree.body, ast.Tuple) else tree
 
 
 def _value(code: str, names: dict[str, Any]) -> Any:
     """Return the value of one of the two arguments, or its Path if it names a file."""
     __tracebackhide__ = True
-    tree = _parsed(code)
+    tree = _expression(code)
     # `run.json` could be an attribute, if there is such a variable and no such file.
     holder = names.get(code.rpartition(".")[0])
     if tree is None or (

@@ -1,12 +1,11 @@
-"""This module defines the magics that run code on a device, real or emulated."""
+"""This module defines the magics that run a cell, on a real device or an emulated one."""
 
 from typing import Any
 
 from IPython.core import magic_arguments as arguments
-from IPython.core.magic import line_cell_magic, line_magic, magics_class, output_can_be_silenced
+from IPython.core.magic import line_cell_magic, magics_class
 
-from kernelext.magics.base import BIND, OUTPUTS, TEXT, Base, Scope, takes_code
-from kernelext.support.interrupts import interrupted_safely
+from kernelext.magics.base import BIND, TEXT, Base, Scope, runs_feature, takes_code
 from kernelext.views.ticker import progress_line
 
 
@@ -45,8 +44,7 @@ class RunningMagics(Base):
         return value
 
     @line_cell_magic
-    @takes_code(
-        *OUTPUTS,
+    @runs_feature(
         arguments.argument(
             "-t",
             "--target",
@@ -62,10 +60,8 @@ class RunningMagics(Base):
             metavar="SECONDS",
             help="Refuse to emulate a target if that is estimated to take longer. Default: 120.",
         ),
-        BIND,
-        TEXT,
     )
-    def check(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+    def check(self) -> None:
         """Run each target's kernels on the cell's inputs, and compare with eager on the CPU.
 
         A device that isn't attached is emulated. Your variables are left as they were.
@@ -75,12 +71,9 @@ class RunningMagics(Base):
             %%check -t cpu -t metal --grad
             F.layer_norm(x, x.shape[-1:]) @ w
         """
-        __tracebackhide__ = True
-        return self._run_feature("check", line, cell, local_ns)
 
     @line_cell_magic
-    @takes_code(
-        *OUTPUTS,
+    @runs_feature(
         arguments.argument(
             "-d",
             "--device",
@@ -90,10 +83,8 @@ class RunningMagics(Base):
         arguments.argument(
             "--sweep", metavar="NAME=VALUE,...", help="Time it for each value of that variable."
         ),
-        BIND,
-        TEXT,
     )
-    def bench(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+    def bench(self) -> None:
         """Time the cell, eager against compiled, and each of its kernels and lines.
 
         It warms up first, and waits for the device. Your variables are left as they were.
@@ -105,8 +96,6 @@ class RunningMagics(Base):
 
             %bench --sweep n=256,512,1024 jnp.tanh(x[:n] @ w)
         """
-        __tracebackhide__ = True
-        return self._run_feature("bench", line, cell, local_ns)
 
     @line_cell_magic
     @takes_code(BIND, TEXT)
@@ -132,22 +121,28 @@ class RunningMagics(Base):
         self.shell.user_ns.update(result.functions)
         return self._bind(options, result)
 
-    @line_magic
-    @output_can_be_silenced
-    @arguments.magic_arguments()
-    @BIND
-    @TEXT
-    @interrupted_safely
-    def devices(self, line: str) -> Any:
-        """List the devices that JAX and PyTorch can run on here, without starting either.
+    @line_cell_magic
+    @takes_code(
+        arguments.argument("-o", metavar="NAME", help="Bind the report, a Trace, to NAME."), TEXT
+    )
+    def recompiles(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Run the cell as it is, and say what jax.jit or torch.compile compiled again, and why.
 
-        Example::
+        Functions that earlier cells compiled count too. Graph breaks are shown at their lines.
 
-            %devices
+        Examples::
+
+            %%recompiles
+            for batch in batches:
+                loss = step(params, batch)
+
+            y = %recompiles -o report f(x)
         """
-        from kernelext.features.devices import survey
+        __tracebackhide__ = True
+        from kernelext.features import recompiles
+        from kernelext.views.registry import display
 
-        options, _ = self._flags("devices", line.rstrip("; "), has_code=False)
-        with progress_line():
-            result = survey(options.text)
-        return self._bind(options, result)
+        options, program = self._read("recompiles", line, cell, local_ns)
+        return recompiles.run(
+            program, lambda report: display(self._bind(options, report)), options.text
+        )

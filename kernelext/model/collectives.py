@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from kernelext.model.graph import Value
-from kernelext.model.source import Origin, cell_lines, innermost_line
+from kernelext.model.source import FromSource, Origin, innermost_line
 from kernelext.model.stage import Stage
 
 
 @dataclass(frozen=True)
-class Collective:
+class Collective(FromSource):
     kind: str  # "all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute"
     nbytes: int  # on one device, in one run: its operands or its results, whichever are larger
     group_size: int  # how many devices communicate with each other
@@ -17,10 +17,6 @@ class Collective:
     name: str = field(default="", repr=False)  # in the `hlo` stage
     results: tuple[Value, ...] = field(default=(), repr=False)
     origins: tuple[Origin, ...] = field(default=(), repr=False)
-
-    @property
-    def lines(self) -> tuple[int, ...]:
-        return cell_lines(self.origins)
 
     @property
     def line(self) -> int | None:

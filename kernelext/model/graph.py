@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernelext.model.source import Origin, cell_lines
+from kernelext.model.source import FromSource, Origin
 
 
 class Value(NamedTuple):
@@ -17,7 +17,7 @@ class Edge(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Node:
+class Node(FromSource):
     """A Node is an operation or, in a stage's `terminals`, a point where values enter or leave."""
 
     id: int  # unique among a stage's nodes and terminals; producers come before their users
@@ -41,10 +41,6 @@ class Node:
     ref: str | None = field(default=None, repr=False)  # that Ref's name
     index: str | None = field(default=None, repr=False)  # the part that is touched: "[1:3, i]"
     after: tuple[int, ...] = field(default=(), repr=False)  # nodes whose effects must come first
-
-    @property
-    def lines(self) -> tuple[int, ...]:
-        return cell_lines(self.origins)
 
     @property
     def shapes(self) -> tuple[tuple[int | str, ...], ...]:

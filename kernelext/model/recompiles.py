@@ -1,12 +1,13 @@
 """This module defines the result of `%%recompiles`: what a cell compiled, and why."""
 
 from dataclasses import dataclass, field
-from typing import NoReturn
 
 from kernelext.model.source import Finding, Source
 from kernelext.model.stage import Stage
-from kernelext.model.trace import Capture, Trace
-from kernelext.support.errors import Unavailable
+from kernelext.model.trace import Capture, FixedRecipe, Trace
+
+_NO_GRAPHS = "%%recompiles keeps no graphs. For those and kernels, use %%kernels."
+_AS_IT_RAN = FixedRecipe("notebook", "the cell as it ran", True, reason=_NO_GRAPHS)
 
 
 @dataclass(frozen=True)
@@ -45,23 +46,6 @@ class Cause(Finding):
         return sum(each.seconds for each in self.compilations)
 
 
-class _AsItRan:
-    """This stands in for a recipe, since a cell that was run and not traced has no graphs."""
-
-    name, title, attached = "notebook", "the cell as it ran", True
-    stage_names = ()
-    findings = ()
-
-    @property
-    def target(self) -> "_AsItRan":
-        return self
-
-    def kernels(self, *_: str) -> NoReturn:
-        raise Unavailable("%%recompiles keeps no graphs. For those and kernels, use %%kernels.")
-
-    stage = kernel_graph = on = kernels
-
-
 class Recompiles(Trace):
     """Recompiles lists `compilations` of the user's functions, and `operations` of JAX's own."""
 
@@ -81,7 +65,7 @@ class Recompiles(Trace):
         framework = "+".join(sorted({each.framework for each in compiled})) or "none"
         text = "\n".join(f"{each.function}({each.arguments})" for each in self.compilations)
         listing = Stage("compilations", "text", text, {})
-        super().__init__(Capture(framework, (), sources, (), listing, causes, ()), _AsItRan())
+        super().__init__(Capture(framework, (), sources, (), listing, causes, ()), _AS_IT_RAN)
 
     def __repr__(self) -> str:
         again = sum(bool(each.changes) for each in self.compilations)

@@ -4,21 +4,17 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from kernelext.model.source import Origin, cell_lines
+from kernelext.model.source import FromSource, Origin
 from kernelext.model.stage import Stage
 
 
 @dataclass(frozen=True)
-class Saved:
+class Saved(FromSource):
     name: str  # an input's label, or the variable in the stage's text
     op: str  # "input" for what is in memory anyway
     shape: tuple[int | str, ...]
     dtype: str
     origins: tuple[Origin, ...] = field(repr=False)
-
-    @property
-    def lines(self) -> tuple[int, ...]:
-        return cell_lines(self.origins)
 
     @property
     def nbytes(self) -> int | None:

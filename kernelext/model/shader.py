@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NoReturn
 
 from kernelext.model.source import CELL, Finding, Origin, Place, Source
 from kernelext.model.stage import Kernel, Stage
-from kernelext.model.trace import Capture, Trace
+from kernelext.model.trace import Capture, FixedRecipe, Trace
 from kernelext.support.errors import Unavailable
 
 
@@ -21,31 +21,8 @@ class Definition:
     template: str | None = None  # such as "scale<half>"
 
 
-class _Target(NamedTuple):
-    name: str
-    title: str
-    attached: bool
-
-
-@dataclass(frozen=True)
-class _Written:
-    """This is the recipe of hand-written code, which has no later stages and no other targets."""
-
-    target: _Target
-    written: tuple[Kernel, ...]
-    stage_names: tuple[str, ...] = ()
-    findings: tuple[Finding, ...] = ()
-
-    def kernels(self) -> tuple[Kernel, ...]:
-        return self.written
-
-    def stage(self, name: str) -> Stage:
-        raise Unavailable(f"Hand-written Metal has no {name}.")
-
-    def kernel_graph(self) -> Stage:
-        return self.stage("graph")
-
-    def on(self, target: str) -> "_Written":
+class _Written(FixedRecipe):
+    def on(self, target: str) -> NoReturn:
         raise Unavailable(f"Hand-written Metal can't be compiled for {target}.")
 
 
@@ -80,7 +57,7 @@ class Shader(Trace):
         stage = Stage("metal", "metal", *listing(list(text)))
         super().__init__(
             Capture("torch", (), (source,), tuple(origins.values()), stage, findings, ("metal",)),
-            _Written(_Target("metal", "Apple GPU", not emulated), kernels),
+            _Written("metal", "Apple GPU", not emulated, reason="Hand-written Metal has no graph."),
         )
         self.kernels = kernels
 

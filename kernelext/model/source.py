@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 CELL = 0  # the index of the traced cell among a trace's sources
 
@@ -28,8 +28,12 @@ class Origin:
     places: tuple[Place, ...]  # the user's frames, outermost first
 
 
-def origin_ids(origins: Iterable[Origin]) -> tuple[int, ...]:
-    return tuple(origin.id for origin in origins)
+class FromSource:
+    """This base class gives the cell's lines of anything that has `origins`."""
+
+    @property
+    def lines(self: Any) -> tuple[int, ...]:
+        return cell_lines(self.origins)
 
 
 def cell_lines(origins: Iterable[Origin]) -> tuple[int, ...]:

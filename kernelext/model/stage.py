@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, TypeVar
 
 from kernelext.model.graph import Node
-from kernelext.model.source import Origin, cell_lines
+from kernelext.model.source import FromSource, Origin, cell_lines
 
 Links = Mapping[int, tuple[Origin, ...]]  # by 1-based line of the text
 T = TypeVar("T")
@@ -107,7 +107,7 @@ class Stages(OnDemand[Stage]):
 
 
 @dataclass(frozen=True, repr=False)
-class Kernel(Listing):
+class Kernel(Listing, FromSource):
     """A Kernel is code that a compiler generated or, with language "library", a library call."""
 
     origins: tuple[Origin, ...] = ()
@@ -124,10 +124,6 @@ class Kernel(Listing):
     def resources(self) -> Resources | None:
         """Return its registers, spills and shared memory. For a Triton kernel, this compiles it."""
         return self.stages[list(self.stages)[-1]].resources if self.stages else None
-
-    @property
-    def lines(self) -> tuple[int, ...]:
-        return cell_lines(self.origins)
 
     def __repr__(self) -> str:
         backward = ", backward" if self.backward else ""

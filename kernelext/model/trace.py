@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from kernelext.model.costs import Costs
 from kernelext.model.result import Result
@@ -58,6 +58,34 @@ class Recipe(Protocol):
     def kernel_graph(self) -> Stage: ...
 
     def on(self, target: str) -> "Recipe": ...
+
+
+@dataclass(frozen=True)
+class FixedRecipe:
+    """A FixedRecipe, which is its own target, is for a trace that can compile nothing further."""
+
+    name: str
+    title: str
+    attached: bool
+    stage_names: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    reason: str = ""  # the message for whatever it is asked, unless a subclass has a better one
+
+    @property
+    def target(self) -> TargetInfo:
+        return self
+
+    def stage(self, name: str) -> NoReturn:
+        raise Unavailable(self.reason)
+
+    def kernels(self) -> NoReturn:
+        raise Unavailable(self.reason)
+
+    def kernel_graph(self) -> NoReturn:
+        raise Unavailable(self.reason)
+
+    def on(self, target: str) -> NoReturn:
+        raise Unavailable(self.reason)
 
 
 class Layouts(OnDemand["Layout"]):

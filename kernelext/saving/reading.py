@@ -2,15 +2,15 @@
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from msgspec import UNSET, ValidationError
 from msgspec.structs import asdict
 
-from kernelext.model import Capture, Finding, Kernel, Links, Origin, Stage, Stages, Trace
+from kernelext.model import Capture, Kernel, Links, Origin, Stage, Stages, Trace
 from kernelext.model.costs import Costs, Memory
-from kernelext.model.trace import Layouts
+from kernelext.model.trace import FixedRecipe, Layouts
 from kernelext.saving import schema, unsaved
 
 Fields = dict[str, Any]
@@ -18,19 +18,8 @@ Fields = dict[str, Any]
 _NOUNS = {Stage: "stage", Kernel: "kernel", Trace: "target"}  # an error names the innermost one
 
 
-@dataclass(frozen=True)
-class _LoadedRecipe:
+class _LoadedRecipe(FixedRecipe):
     """A loaded trace asks its recipe only for what the file lacks, so each method says why."""
-
-    name: str
-    title: str
-    attached: bool
-    stage_names: tuple[str, ...]
-    findings: tuple[Finding, ...]
-
-    @property
-    def target(self) -> "_LoadedRecipe":
-        return self
 
     def stage(self, name: str) -> NoReturn:
         raise unsaved.stage(self.name, name)

@@ -12,7 +12,7 @@ from kernelext.views import mismatches
 from kernelext.views.code import code_row, pre
 from kernelext.views.findings import finding_text, paragraphs
 from kernelext.views.highlight import Highlighter, language_of, source_spans
-from kernelext.views.markup import image, prose, selectable, style
+from kernelext.views.markup import image, prose, style, table
 
 _MARKS = {"match": "✓", "mismatch": "✗", "undefined": "?", "unavailable": "·"}
 _COLOURS = {"match": "#12a884", "mismatch": "#e5484d", "undefined": "#e69f00"}
@@ -38,16 +38,12 @@ def check_text(check: Check) -> str:
 
 
 def check_html(check: Check) -> str:
-    head = "".join(f"<th>{title}</th>" for title in _HEAD)
-    rows = "".join(
-        f"<tr{selectable(row=at)}>{_table_row(r)}</tr>" for at, r in enumerate(check.rows)
-    )
+    head = "".join(f"<th>{title}</th>" for title in (*_HEAD, ""))
     details = "".join(_details(check, row, at) for at, row in enumerate(check.rows))
     findings = paragraphs(_others(check), "kx-check-finding")
     return (
         f'{style("check.css")}<div class="kx-card kx-check"><p><b>{escape(verdict(check))}</b></p>'
-        f"<table><thead><tr>{head}<th></th></tr></thead><tbody>{rows}</tbody></table>"
-        f"{details}{findings}</div>"
+        f"{table(head, map(_table_row, check.rows))}{details}{findings}</div>"
     )
 
 

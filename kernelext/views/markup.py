@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import re
+from collections.abc import Iterable
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,12 @@ def image(figure: Any, description: str, width: int = 400, dpi: int = 160) -> st
     figure.savefig(file, format="png", dpi=dpi, transparent=True, metadata={"Software": None})
     data = base64.b64encode(file.getvalue()).decode()
     return f'<img width="{width}" alt="{description}" src="data:image/png;base64,{data}">'
+
+
+def table(head: str, rows: Iterable[str], selects: bool = True) -> str:
+    """Return a table from each row's cells. If it `selects`, a click on row n selects that."""
+    body = "".join(f"<tr{selectable(row=at) * selects}>{row}</tr>" for at, row in enumerate(rows))
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
 def selectable(**selection: object) -> str:

@@ -11,7 +11,7 @@ from kernelext.support.wording import aligned, clip, count, duration
 from kernelext.views.code import code_row, pre
 from kernelext.views.findings import finding_text
 from kernelext.views.highlight import source_spans
-from kernelext.views.markup import prose, selectable, style
+from kernelext.views.markup import prose, style, table
 
 _COLOURS = {"recompile": "#e69f00", "recompile_limit": "#e5484d", "graph_break": "#3d7fe0"}
 _HEAD = ("line", "function", "arguments", "why", "time")
@@ -85,19 +85,19 @@ def _table(report: Recompiles) -> str:
     shown = report.compilations[:_MOST_ROWS]
     longest = max(each.seconds for each in shown) or 1
     rows = []
-    for at, each in enumerate(shown):
+    for each in shown:
         line, function, arguments, why, time = map(escape, _cells(each))
         kind = "kx-again-lost" if each.changes else "kx-c"
         rows.append(
-            f'<tr{selectable(row=at)}><td class="kx-c">{line}</td><td><code>{function}</code></td>'
+            f'<td class="kx-c">{line}</td><td><code>{function}</code></td>'
             f'<td><code>{arguments}</code></td><td class="{kind}">{why}</td><td>{time}</td>'
-            f'<td class="{kind}"><i style="width:{each.seconds / longest:.0%}"></i></td></tr>'
+            f'<td class="{kind}"><i style="width:{each.seconds / longest:.0%}"></i></td>'
         )
     head = "".join(f"<th>{title}</th>" for title in (*_HEAD, ""))
     return (
         f'<details class="kx-again-list"{" open" * (len(shown) <= _MOST_OPEN)}>'
         f"<summary>{count(len(report.compilations), 'compilation')}</summary>"
-        f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table></details>"
+        f"{table(head, rows)}</details>"
     )
 
 

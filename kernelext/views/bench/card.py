@@ -1,6 +1,5 @@
 """This module shows a `Bench` as static HTML."""
 
-from collections.abc import Iterable
 from html import escape
 
 from kernelext.model.bench import Bench, Profile
@@ -9,7 +8,7 @@ from kernelext.views.bench import plots, words
 from kernelext.views.bench.words import Share, percent
 from kernelext.views.findings import paragraphs
 from kernelext.views.highlight import pieces, source_spans
-from kernelext.views.markup import image, selectable, style
+from kernelext.views.markup import image, style, table
 
 _LEFT = ("device", "mode")
 _GREY = "#8b949e"
@@ -49,7 +48,7 @@ def _rows(bench: Bench) -> str:
             longest = max(each.median for each in bench.rows)
             for row, each in zip(rows, bench.rows, strict=True):
                 row.append(_bar(each.median / longest, plots.COLOURS[each.mode]))
-    return _table("".join(head), map("".join, rows), selects=True)
+    return table("".join(head), map("".join, rows))
 
 
 def _profile(bench: Bench, profile: Profile) -> str:
@@ -71,7 +70,7 @@ def _kernels(profile: Profile) -> str:
         )
     bounds = '<th class="kx-left">bound by</th><th>reached</th>' * bool(profile.peaks)
     head = '<th></th><th class="kx-left">kernel</th><th class="kx-left">lines</th><th>time</th>'
-    return _table(f"{head}<th></th><th></th>{bounds}", rows)
+    return table(f"{head}<th></th><th></th>{bounds}", rows, selects=False)
 
 
 def _lines(profile: Profile) -> str:
@@ -86,7 +85,7 @@ def _lines(profile: Profile) -> str:
         rows.append(f'<td><span>{share.place}</span></td><td class="kx-left">{name}</td>{time}')
     hint = "The operations that a kernel fuses share its time by their work"
     head = f'<th></th><th class="kx-left">line</th><th title="{hint}">time</th>'
-    return _table(f"{head}<th></th><th></th>", rows)
+    return table(f"{head}<th></th><th></th>", rows, selects=False)
 
 
 def _highlighted(line: str) -> str:
@@ -103,11 +102,6 @@ def _time(share: Share, profile: Profile, colour: str) -> str:
 def _bar(fraction: float, colour: str) -> str:
     bar = f'<div style="width:{fraction:.1%};background-color:{colour}"></div>'
     return f'<td class="kx-bench-bar">{bar}</td>'
-
-
-def _table(head: str, rows: Iterable[str], selects: bool = False) -> str:
-    body = "".join(f"<tr{selectable(row=at) * selects}>{row}</tr>" for at, row in enumerate(rows))
-    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
 def _beside(tables: str, picture: str) -> str:
