@@ -125,7 +125,7 @@ def fields(kind: type) -> dict[str, Field]:
 
 def validate(document: Any) -> Any:
     """Return parsed JSON as Records, or raise ValidationError. Unknown fields are ignored."""
-    return msgspec.convert(document, _record(Capture), str_keys=True, dec_hook=_origin_id)
+    return msgspec.convert(document, _FILE, str_keys=True, dec_hook=_origin_id)
 
 
 def _declared(kind: type) -> dict[str, Field]:
@@ -149,7 +149,7 @@ def _record(kind: type) -> type[msgspec.Struct]:
         stored.append((name, _stored(annotation), absent))
         if _stored(annotation) != annotation:
             nested.append(name)
-    about = {"_kind": kind, "_nested": tuple(nested)}
+    about = {"__module__": __name__, "_kind": kind, "_nested": tuple(nested)}
     return msgspec.defstruct(kind.__name__, stored, bases=(Record,), namespace=about, kw_only=True)
 
 
@@ -170,3 +170,6 @@ def _origin_id(kind: type, value: Any) -> OriginId:
     if type(value) is not int or value < 0:
         raise ValueError("Expected `int` >= 0")
     return OriginId(value)
+
+
+_FILE = _record(Capture)
