@@ -101,6 +101,10 @@ class Reach:
         reach.add([Found(name, program.lookup(name)) for name in names])
         return reach
 
+    def values(self, package: str) -> list[Any]:
+        """Return the arrays of "torch", "jax" or "numpy" that were found."""
+        return [found.value for found in self.arrays[package].values()]
+
     def afterwards(self, program: Program, result: list[Any]) -> "Reach":
         """Walk again after the cell has run, to find all that may hold an array or `result`."""
         after = Reach.of(program, also=[*program.names.stored, *program.words])

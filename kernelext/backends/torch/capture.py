@@ -80,7 +80,7 @@ def capture(
         except _Finished:
             pass
         except Exception as error:
-            abstract = any(found.value.is_meta for found in reach.arrays["torch"].values())
+            abstract = any(tensor.is_meta for tensor in reach.values("torch"))
             if not (abstract and re.search(r"meta tensor|Meta' backend|meta function", str(error))):
                 raise
             message = "The trace ends here: this needs a value, and a meta tensor has none."
@@ -96,7 +96,7 @@ def capture(
             _transformed(transformation, executable.whole, graphs, observer)
 
     if request.grad and graphs.found and not any(graph.backward for graph in graphs.found):
-        raise UsageError("--grad: no floating-point output depends on an input that it could use.")
+        raise UsageError(gradients.NO_GRADIENT)
     if not (graphs.found or findings or executable.breaks):
         findings.append(no_operations(program, reach))
     return graphs, list(dict.fromkeys([*executable.findings, *findings]))

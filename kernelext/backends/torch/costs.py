@@ -42,11 +42,8 @@ def _name(node: Any) -> str:
 
 
 def flops(node: Any) -> int | None:
-    (args, kwargs), result, name = (
-        _fakes((node.args, node.kwargs)),
-        node.meta.get("val"),
-        _name(node),
-    )
+    args, kwargs = _fakes((node.args, node.kwargs))
+    result, name = node.meta.get("val"), _name(node)
     taken, made = _tensors((args, kwargs)), _tensors(result)
     if "val" not in node.meta or not _is_static([*taken, *made]):
         return None if made or "example_value" in node.meta else 0

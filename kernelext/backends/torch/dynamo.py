@@ -73,9 +73,8 @@ class Watch:
         found: dict[tuple[Any, ...], Finding] = {}
         for event in self.events:
             line, helper = sources.cell_line(event.frames), sources.describe(event.frames)
-            found.setdefault(
-                (event.kind, line, helper), Finding(event.kind, line, event.message + helper)
-            )
+            finding = Finding(event.kind, line, event.message + helper)
+            found.setdefault((event.kind, line, helper), finding)
         return list(found.values())
 
     def blame(self, frames: Sequence[Frame], function: Any = None) -> None:
@@ -261,13 +260,8 @@ def break_reason(error: Exception) -> str:
         return "torch.optim gives this a graph of its own."
     lines = [line.strip() for line in str(getattr(error, "msg", error)).strip().splitlines()]
     details = [line.removeprefix("Explanation: ") for line in lines if "Explanation: " in line]
-    return (
-        ". ".join(
-            re.split(r"(?:\.|(?<=\.`)) [A-Z]", part)[0].rstrip(".")[:200]
-            for part in [lines[0], *details[:1]]
-        )
-        + "."
-    )
+    sentences = (re.split(r"(?:\.|(?<=\.`)) [A-Z]", part)[0] for part in [lines[0], *details[:1]])
+    return " ".join(f"{sentence.rstrip('.')[:200]}." for sentence in sentences)
 
 
 @contextlib.contextmanager

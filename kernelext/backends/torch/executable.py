@@ -20,6 +20,8 @@ from kernelext.support import progress
 from kernelext.support.errors import Unavailable, UsageError, first_line
 from kernelext.targets.table import Target
 
+_LATER_GRAPH = "A later run compiled another graph. The kernels shown are those of the first run."
+
 
 class CompileFailed(Unavailable):
     """Dynamo traced the cell, and the compiler behind it raised an error."""
@@ -143,6 +145,8 @@ class Executable:
         """This is the back end that Dynamo calls with each graph that it has traced."""
         graphs, runner, watch, code = self.graphs, self.runner, self.watch, self.watch.converting
         traced = self.read(module, examples)
+        if not self._is_first_call:
+            watch.events.append(dynamo.Event("approximate", watch.callers(), _LATER_GRAPH))
         if runner:
             runner.compiled(traced, examples)
 

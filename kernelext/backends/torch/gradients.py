@@ -11,6 +11,23 @@ from kernelext.cell.reach import Found, Reach
 from kernelext.cell.request import Request
 from kernelext.support.errors import UsageError
 
+NO_GRADIENT = "--grad: no floating-point output depends on an input that it could use."
+
+
+def tensors_in(outputs: dict[str, Any]) -> dict[int, Found]:
+    """Find the tensors among a cell's outputs, by id, however deep they lie."""
+    reach = Reach()
+    reach.add([Found(label or "result", value) for label, value in outputs.items()])
+    return reach.arrays["torch"]
+
+
+def backward(outputs: dict[str, Any], inputs: list[Any], ones_like: Any = torch.ones_like) -> Any:
+    """Return the gradients of the outputs' sum, as `--grad` defines them."""
+    ends = [tensor for _, tensor in tensors_in(outputs).values() if tensor.requires_grad]
+    if not ends:
+        raise UsageError(NO_GRADIENT)
+    return torch.autograd.grad(ends, inputs, list(map(ones_like, ends)), allow_unused=True)
+
 
 @contextlib.contextmanager
 def prepared(reach: Reach, request: Request) -> Iterator[dict[int, str]]:

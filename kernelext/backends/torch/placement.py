@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from kernelext.backends.torch.state import version
 from kernelext.cell.reach import Reach
 from kernelext.support.errors import UsageError
 
@@ -26,10 +27,9 @@ class Placement:
         away = [f for f in reach.arrays["torch"].values() if not _is_on(f.value, device)]
         for label, tensor in away:
             check(label, tensor, device)
-        for label, tensor in away:
             grad = tensor.grad if tensor.is_leaf else None
             copy = _copy(tensor, device)
-            self._loans[id(tensor)] = _Loan(label, tensor, copy, grad, _version(copy))
+            self._loans[id(tensor)] = _Loan(label, tensor, copy, grad, version(copy))
         for loan in self._loans.values():
             if loan.grad is not None:
                 loan.copy.grad = self._loans[id(loan.grad)].copy
@@ -46,7 +46,7 @@ class Placement:
         for loan in self._loans.values():
             # Versions don't tell all: neither batch norm's statistics nor `.data` moves them.
             value = loan.copy.detach().to(loan.original.device)
-            if _version(loan.copy) != loan.version or not _same(value, loan.original):
+            if version(loan.copy) != loan.version or not _same(value, loan.original):
                 changes.append((loan, value))
         for loan, _ in changes:
             for other in self._loans.values():
@@ -77,9 +77,7 @@ class Placement:
 
 
 def _is_on(tensor: Any, device: Any) -> bool:
-    return bool(
-        tensor.device.type == device.type and (tensor.device.index or 0) == (device.index or 0)
-    )
+    return (tensor.device.type, tensor.device.index or 0) == (device.type, device.index or 0)
 
 
 def check(label: str, tensor: Any, device: Any) -> None:
@@ -102,10 +100,6 @@ def _copy(tensor: Any, device: Any) -> Any:
     return copy.requires_grad_(tensor.requires_grad)
 
 
-def _version(tensor: Any) -> int | None:
-    return None if tensor.is_inference() else int(tensor._version)
-
-
 def _same(a: Any, b: Any) -> bool:
     if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
@@ -116,9 +110,7 @@ def _same(a: Any, b: Any) -> bool:
 
 def _overlap(a: Any, b: Any) -> bool:
     def span(tensor: Any) -> range:
-        last = sum(
-            (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-        )
+        last = sum((tensor.size(axis) - 1) * tensor.stride(axis) for axis in range(tensor.dim()))
         return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
 
     plain = all(t.layout == torch.strided and t.numel() and t.device.type != "lazy" for t in (a, b))

@@ -12,6 +12,8 @@ import torch
 from kernelext.backends.torch import hooks
 from kernelext.cell.reach import Reach
 
+_CPU = torch.device("cpu")
+
 
 @dataclass(frozen=True)
 class _Saved:
@@ -73,6 +75,11 @@ class Tensors:
                     entry.tensor.grad = entry.grad
 
 
+def version(tensor: Any) -> int | None:
+    """Return the count of writes to a tensor, or None for an inference tensor, which has none."""
+    return None if tensor.is_inference() else int(tensor._version)
+
+
 def _remember(tensor: Any) -> _Saved:
     return _Saved(
         tensor,
@@ -81,7 +88,7 @@ def _remember(tensor: Any) -> _Saved:
         tensor.grad if tensor.is_leaf or tensor.retains_grad else None,
         tensor.is_leaf,
         tensor.requires_grad,
-        None if tensor.is_inference() else tensor._version,
+        version(tensor),
         dict(tensor._backward_hooks or {}),
     )
 
@@ -166,10 +173,7 @@ def _settings() -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
 
     yield torch.is_grad_enabled, torch.set_grad_enabled
     yield torch.get_default_dtype, torch.set_default_dtype
-    yield (
-        torch.get_default_device,
-        lambda d: torch.set_default_device(d if d.type != "cpu" else None),
-    )
+    yield torch.get_default_device, lambda d: torch.set_default_device(None if d == _CPU else d)
     yield torch.get_num_threads, torch.set_num_threads
     yield torch.is_anomaly_enabled, torch.set_anomaly_enabled
     yield torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms
@@ -181,12 +185,9 @@ def _settings() -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
     for name in ("flash", "mem_efficient", "math", "cudnn"):
         cuda = torch.backends.cuda
         yield getattr(cuda, f"{name}_sdp_enabled"), getattr(cuda, f"enable_{name}_sdp")
-    for name in (
-        "fp16_reduced_precision_reduction",
-        "bf16_reduced_precision_reduction",
-        "fp16_accumulation",
-    ):
-        yield attribute(torch.backends.cuda.matmul, f"allow_{name}")
+    for name in ("fp16", "bf16"):
+        yield attribute(torch.backends.cuda.matmul, f"allow_{name}_reduced_precision_reduction")
+    yield attribute(torch.backends.cuda.matmul, "allow_fp16_accumulation")
     yield attribute(torch.backends.mkldnn, "enabled")
     if hooks.PRINTING:
         printing = vars(hooks.PRINT_OPTS)

@@ -188,9 +188,8 @@ class _NoMeta(hooks.TorchDispatchMode):
 
     def __init__(self, inputs: Sequence[Any]) -> None:
         super().__init__()
-        self._device = next(
-            (x.device for x in inputs if getattr(x, "ndim", 0)), torch.device("cpu")
-        )
+        devices = (x.device for x in inputs if getattr(x, "ndim", 0))
+        self._device = next(devices, torch.device("cpu"))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if kwargs and kwargs.get("device") == torch.device("meta"):
@@ -209,9 +208,8 @@ def _floating(
     """Return a function of the chosen inputs, which keeps floating outputs apart from the rest."""
 
     def split(*some: Any) -> Any:
-        outputs = function(
-            *(dict(enumerate(tensors)) | dict(zip(chosen, some, strict=True))).values()
-        )
+        inputs = dict(enumerate(tensors)) | dict(zip(chosen, some, strict=True))
+        outputs = function(*inputs.values())
         floating = {k: v for k, v in outputs.items() if v.is_floating_point() or v.is_complex()}
         if not floating:
             raise UsageError(f"{flag} needs a floating-point output, and this cell has none.")

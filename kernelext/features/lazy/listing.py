@@ -44,9 +44,8 @@ def read(first: Step, second: Step, sources: Sources) -> tuple[LazyStage, Stage]
     graphs = []
     for number, cut in enumerate(first.cuts, 1):
         line = line_of(cut.site)
-        graphs.append(
-            LazyGraph(cut.hash, line, cut.reason, None if second.failure else cut.hash in again)
-        )
+        is_reused = None if second.failure else cut.hash in again
+        graphs.append(LazyGraph(cut.hash, line, cut.reason, is_reused))
         for text in (ir, script):
             text.lines += [""] * bool(text.lines)
             text.add(f"# graph {number}, hash {cut.hash}")
@@ -55,18 +54,12 @@ def read(first: Step, second: Step, sources: Sources) -> tuple[LazyStage, Stage]
         start = len(nodes)
         _read_ir(cut, first, sources, group, ir, nodes)
         _read_script(cut.torchscript, [n for n in nodes[start:] if "::" in n.op], script)
-    return (
-        LazyStage(
-            "lazy",
-            "lazy",
-            "\n".join(ir.lines),
-            ir.links,
-            tuple(node for node in nodes if "::" in node.op),
-            tuple(node for node in nodes if "::" not in node.op),
-            graphs=tuple(graphs),
-        ),
-        Stage("torchscript", "lazy", "\n".join(script.lines), script.links),
+    operations = tuple(node for node in nodes if "::" in node.op)
+    terminals = tuple(node for node in nodes if "::" not in node.op)
+    lazy = LazyStage(
+        "lazy", "lazy", "\n".join(ir.lines), ir.links, operations, terminals, graphs=tuple(graphs)
     )
+    return lazy, Stage("torchscript", "lazy", "\n".join(script.lines), script.links)
 
 
 def line_of(site: Site | None) -> int | None:
@@ -133,9 +126,7 @@ def _shape(sizes: str) -> tuple[int, ...]:
 
 def _data_labels(cut: Cut) -> Iterator[str]:
     """Yield a label for each device_data node. The text doesn't say which are one parameter."""
-    shapes = [
-        _shape(sizes) for sizes in re.findall(r"(\[[^\[]*\])\] lazy_tensors::device_data", cut.ir)
-    ]
+    shapes = list(map(_shape, re.findall(r"(\[[^\[]*\])\] lazy_tensors::device_data", cut.ir)))
     counts, labels = collections.Counter(shapes), collections.defaultdict(list)
     for shape, label in cut.data:
         labels[shape].append(label)

@@ -14,13 +14,13 @@ from kernelext.backends.torch import gradients, hooks
 from kernelext.backends.torch.lazy_watch import Site, Step, Watch
 from kernelext.cell.framework import no_arrays
 from kernelext.cell.program import Program
-from kernelext.cell.reach import Found, Reach
+from kernelext.cell.reach import Reach
 from kernelext.cell.request import Request
 from kernelext.cell.snapshot import untouched
 from kernelext.cell.sources import Sources
 from kernelext.features.lazy.copies import lazy_copy
 from kernelext.support import progress
-from kernelext.support.errors import UsageError, first_line
+from kernelext.support.errors import first_line
 
 
 def run(program: Program, request: Request, sources: Sources) -> list[Step]:
@@ -52,16 +52,12 @@ def run(program: Program, request: Request, sources: Sources) -> list[Step]:
 
     def step() -> Any:
         with torch.device("lazy"), torch.set_grad_enabled(request.grad or torch.is_grad_enabled()):
-            outputs = _tensors_in(function(*program.arguments(function)))
-        if not request.grad:
-            return outputs
-        if not (ends := [output for output in outputs if output.requires_grad]):
-            raise UsageError(
-                "--grad: no floating-point output depends on an input that it could use."
-            )
+            outputs = function(*program.arguments(function))
+            for _, tensor in gradients.tensors_in(outputs).values():
+                if hooks._is_functional_tensor(tensor):
+                    hooks._sync(tensor)  # a view takes up what was written to its base
         varied = [copy for copy in copies.values() if copy.requires_grad]
-        ones = [torch.ones_like(end) for end in ends]
-        return outputs, torch.autograd.grad(ends, varied, ones, allow_unused=True)
+        return outputs, request.grad and gradients.backward(outputs, varied)
 
     with untouched(reach) as snapshot:
         snapshot.save_values(tensors=False)  # the cell gets only copies of those
@@ -97,15 +93,6 @@ def _repeat(
         if watch.step.failure or not watch.step.new_since(done[0]):
             break
     return done
-
-
-def _tensors_in(outputs: dict[str, Any]) -> list[Any]:
-    found = Reach()
-    found.add([Found(label, value) for label, value in outputs.items()])
-    tensors = [each.value for each in found.arrays["torch"].values()]
-    for tensor in filter(hooks._is_functional_tensor, tensors):
-        hooks._sync(tensor)  # a view takes up what was written to its base
-    return tensors
 
 
 def _modules(frames: list[Any], reach: Reach) -> tuple[str, ...]:

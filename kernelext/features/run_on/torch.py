@@ -30,7 +30,8 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
     device = torch_devices.device(name)
     compiling = not eager and device.type != "lazy"  # Dynamo captures nothing on that device
     function = program.for_running()
-    key = _key(program, function)
+    callee = getattr(program.callee, "__code__", id(type(program.callee)))
+    key = id(program.namespace), program.filename, function.__code__, callee
     executable = _kept(key, program, function) if compiling else None
     function = executable.function if executable else function
     reach = Reach.of(program)
@@ -44,10 +45,20 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
             snapshot.save_values()
             undoable = True
 
+    @deferred_interrupts()
+    def finish(undo: bool) -> None:
+        if undo:
+            snapshot.restore()
+        elif placement:
+            try:
+                changes = placement.changes()
+            except (UsageError, RuntimeError):  # the latter if the device has failed
+                snapshot.restore()
+                raise
+            placement.give_back(changes, reach.afterwards(program, result))
+
     watch = dynamo.Watch(function.__code__, on_failure=foresee_failure)
-    suspects = [
-        name for name in program.reads if not program.defines(name) and not hasattr(builtins, name)
-    ]
+    suspects = {name for name in program.reads if not program.defines(name)} - vars(builtins).keys()
     if suspects:
         snapshot.save_values()
     result: list[Any] = []
@@ -65,15 +76,14 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
             torch_devices.synchronize(device)
             seconds = time.perf_counter() - start
     except CompileFailed as error:
-        _finish(program, reach, placement, snapshot, result, undo=False)
+        finish(undo=False)
         raise Unavailable(f"{error} With --eager it runs uncompiled.") from error.__cause__
     except BaseException as error:
         # Otherwise what ran stays, as in a plain cell: it may be an hour of training.
         foreseen = isinstance(error, NameError) and error.name in suspects
-        undo = foreseen or (undoable and isinstance(error, Exception))
-        _finish(program, reach, placement, snapshot, result, undo)
+        finish(undo=foreseen or (undoable and isinstance(error, Exception)))
         raise
-    _finish(program, reach, placement, snapshot, result, undo=False)
+    finish(undo=False)
     if watch.abandoned:  # that code would stay eager for good, whatever the next inputs are
         _executables.forget(key)
     if executable:
@@ -95,11 +105,6 @@ def _stale_statistics(reach: Reach) -> tuple[Finding, ...]:
     return ()
 
 
-def _key(program: Program, function: types.FunctionType) -> Hashable:
-    callee = getattr(program.callee, "__code__", id(type(program.callee)))
-    return id(program.namespace), program.filename, function.__code__, callee
-
-
 def _kept(key: Hashable, program: Program, function: types.FunctionType) -> Executable:
     kept = _executables.get(key, lambda: Executable(function))
     # After %reset, code that Dynamo compiled would call names that are gone.
@@ -107,23 +112,3 @@ def _kept(key: Hashable, program: Program, function: types.FunctionType) -> Exec
         _executables.forget(key)
         return _kept(key, program, function)
     return kept
-
-
-def _finish(
-    program: Program,
-    reach: Reach,
-    placement: Placement,
-    snapshot: Snapshot,
-    result: list[Any],
-    undo: bool,
-) -> None:
-    with deferred_interrupts():
-        if undo:
-            snapshot.restore()
-        elif placement:
-            try:
-                changes = placement.changes()
-            except (UsageError, RuntimeError):  # the latter if the device has failed
-                snapshot.restore()
-                raise
-            placement.give_back(changes, reach.afterwards(program, result))

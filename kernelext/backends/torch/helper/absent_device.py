@@ -16,15 +16,12 @@ from kernelext.backends.torch import hooks
 from kernelext.targets.card import Card
 from kernelext.targets.table import Target
 
+_IN = "torch._inductor."
 # These modules cache device properties, so their caches are cleared when the target changes.
 _CACHING = ("utils", "runtime.hints", "runtime.triton_heuristics", "codegen.triton", "kernel.conv")
 _DEVICE_WORDS = {"cuda", "hip", "DeviceProperties", "get_interface_for_device"}
 # These modules would go on to use the GPU, so they are told that there is none.
-_NOT_TOLD = (
-    "torch._inductor.fx_passes",
-    "torch._inductor.compile_fx",
-    "torch._inductor.runtime.bench",
-)
+_NOT_TOLD = (f"{_IN}fx_passes", f"{_IN}compile_fx", f"{_IN}runtime.bench")
 
 
 def device(target: Target) -> Any:
@@ -36,15 +33,12 @@ def standing_in_for(target: Target) -> Iterator[None]:
     if target.card is None:
         yield
         return
-    patches = (
-        _apple(target.card) if target.kind == "metal" else _gpu(target.card) + _driver(target.card)
-    )
     with contextlib.ExitStack() as stack:
         stack.enter_context(hooks.ABSENT_DEVICE.replacing({"GraphLowering.constant_name": _upload}))
         stack.callback(_forget_device)
         _forget_device()
         stack.enter_context(_device_guard(device(target).type))
-        for patch in patches:
+        for patch in (_apple if target.kind == "metal" else _gpu)(target.card):
             stack.enter_context(patch)
         yield
 
@@ -69,10 +63,7 @@ def _upload(graph: Any, name: str, device: Any) -> str:
 
 def _apple(card: Card) -> list[Any]:
     # MetalKernel keeps these on the class, so one kernel's would show in all later ones.
-    fresh = {
-        "multistage_reduction_entry": [],
-        "headers": hooks.OrderedSet(["utils"]),
-    }
+    fresh = {"multistage_reduction_entry": [], "headers": hooks.OrderedSet(["utils"])}
     answers = {"get_core_count": lambda: card.cores, "is_macos_or_newer": lambda *version: True}
     kind = hooks.MetalKernel
     return [
@@ -116,11 +107,8 @@ def _gpu(card: Card) -> list[Any]:
         "scheduler_has_triton": answer(True),
         "triton_hash_with_backend": answer(""),  # the real one asks the driver
     }
-    both = {
-        "current_device": 0,
-        "get_device_properties": properties,
-        "is_bf16_supported": major >= 8,
-    }
+    bf16 = major >= 8
+    both = {"current_device": 0, "get_device_properties": properties, "is_bf16_supported": bf16}
     for name, value in both.items():
         answers[name] = answers[f"CudaInterface.{name}"] = answer(value)
     # A ROCm build and a CUDA build have opposite defaults for these.
@@ -128,34 +116,24 @@ def _gpu(card: Card) -> list[Any]:
     if hasattr(config, "_partitioned_scatter_default"):
         defaults["partitioned_scatter_enabled"] = is_amd
     other_build = is_amd != bool(torch.version.hip)
-    return [hooks.ABSENT_GPU.replacing(answers), config.patch(defaults if other_build else {})]
+    patches = [hooks.ABSENT_GPU.replacing(answers), config.patch(defaults if other_build else {})]
+    if importlib.util.find_spec("triton"):
+        import triton
+        from triton.backends.compiler import GPUTarget
 
-
-def _driver(card: Card) -> list[Any]:
-    """Stand in for Triton's driver, which torch uses to see what a hand-written kernel writes."""
-    if importlib.util.find_spec("triton") is None:
-        return []
-    import triton
-    from triton.backends.compiler import GPUTarget
-
-    major, minor = card.capability
-    is_amd = card.arch.startswith("gfx")
-    gpu = GPUTarget(
-        *(("hip", card.arch) if is_amd else ("cuda", 10 * major + minor)), card.warp_size
-    )
-    driver = types.SimpleNamespace(get_current_target=lambda: gpu, get_benchmarker=lambda: None)
-    return [mock.patch.object(triton.runtime.driver, "_active", driver)]
+        # torch asks Triton's driver, to learn which arguments a hand-written kernel writes to.
+        backend = ("hip", card.arch) if is_amd else ("cuda", 10 * major + minor)
+        gpu = GPUTarget(*backend, card.warp_size)
+        driver = types.SimpleNamespace(get_current_target=lambda: gpu, get_benchmarker=lambda: None)
+        patches.append(mock.patch.object(triton.runtime.driver, "_active", driver))
+    return patches
 
 
 def _forget_device() -> None:
     hooks.DeviceProperties.create.cache_clear()
     for name in _CACHING:
-        for value in list(vars(sys.modules.get(f"torch._inductor.{name}", sys)).values()):
-            code = (
-                getattr(getattr(value, "__wrapped__", None), "__code__", None)
-                if callable(value)
-                else None
-            )
+        for value in filter(callable, [*vars(sys.modules.get(_IN + name, sys)).values()]):
+            code = getattr(getattr(value, "__wrapped__", None), "__code__", None)
             if code and hasattr(value, "cache_clear") and _DEVICE_WORDS & set(code.co_names):
                 value.cache_clear()
 

@@ -74,23 +74,15 @@ def _choose(
     size = q.shape[-1]
     fast = half and major >= 8 and size % 8 == 0 and v.shape[-1] == size
     prefers_cudnn = target.card.arch in ("sm_90", "sm_100")
-    cudnn = (
-        fast
-        and target.kind == "cuda"
-        and size <= 128
-        and not (mask is not None and mask.requires_grad)
-    )
+    trains_mask = mask is not None and mask.requires_grad
+    cudnn = fast and target.kind == "cuda" and size <= 128 and not trains_mask
+    flash = fast and size <= 256 and mask is None and (not causal or q.shape[2] == k.shape[2])
+    is_aligned = size % (8 if half else 4 if major >= 8 else 1) == 0
+    efficient = (half or q.dtype == torch.float32) and is_aligned and q.shape[1] == k.shape[1]
     usable = {
         "cudnn": cudnn and prefers_cudnn and k.shape[2] > 1 and cuda.cudnn_sdp_enabled(),
-        "flash": fast
-        and size <= 256
-        and mask is None
-        and (not causal or q.shape[2] == k.shape[2])
-        and cuda.flash_sdp_enabled(),
-        "efficient": (half or q.dtype == torch.float32)
-        and size % (8 if half else 4 if major >= 8 else 1) == 0
-        and q.shape[1] == k.shape[1]
-        and cuda.mem_efficient_sdp_enabled(),
+        "flash": flash and cuda.flash_sdp_enabled(),
+        "efficient": efficient and cuda.mem_efficient_sdp_enabled(),
         "math": cuda.math_sdp_enabled(),
     }
     return next((name for name, ok in usable.items() if ok), "cudnn" if cudnn else "math")

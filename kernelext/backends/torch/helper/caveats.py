@@ -37,10 +37,8 @@ def obstacle(module: Any, target: Target) -> Note | None:
     """Say why this graph can have no kernels for the target, if that is known beforehand."""
     if target.device_type == "cuda" and importlib.util.find_spec("triton") is None:
         how = "Triton has no build for macOS" if sys.platform == "darwin" else "%pip install triton"
-        return (
-            f"Kernels for {target.name} are written in Triton, which isn't installed ({how}).",
-            (),
-        )
+        message = f"Kernels for {target.name} are written in Triton, which isn't installed ({how})."
+        return message, ()
     for node in module.graph.nodes:
         if written.is_launch(node) and target.device_type != "cuda":
             return "A Triton kernel needs a GPU target, such as -t h100.", tags.of(node)
@@ -57,12 +55,8 @@ def _lack(tensor: Any, target: Target) -> str | None:
         return "Only the CPU's code can be generated for a sparse tensor, and {} is one."
     if target.kind == "metal" and tensor.dtype not in (*hooks.DTYPE_TO_METAL, torch.complex64):
         return f"Metal has no {dtype}, and {{}} is {dtype}."
-    if (
-        dtype == "bfloat16"
-        and target.kind == "cuda"
-        and target.card
-        and target.card.capability < (8, 0)
-    ):
+    is_before_ampere = target.kind == "cuda" and target.card and target.card.capability < (8, 0)
+    if dtype == "bfloat16" and is_before_ampere:
         return f"torch.compile leaves bfloat16 uncompiled on {target.name}, and {{}} is bfloat16."
     return None
 

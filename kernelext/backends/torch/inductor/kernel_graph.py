@@ -43,24 +43,23 @@ class KernelGraph:
     def stage(self, outputs: list[str]) -> Stage:
         for name in dict.fromkeys(outputs):
             if name in self._buffers:
-                edge = self._buffers[name]
-                self._terminals.append(
-                    Node(self._next_id(), "output", name, (edge,), (_value(name),))
-                )
+                self._terminal("output", name, (self._buffers[name],))
         return Stage("", "text", "", {}, tuple(self._nodes), tuple(self._terminals))
 
     def _next_id(self) -> int:
         return len(self._nodes) + len(self._terminals)
 
+    def _terminal(self, kind: str, name: str, edges: tuple[Edge, ...], details: Any = ()) -> Edge:
+        node = Node(self._next_id(), kind, name, edges, (_value(name),), details=details)
+        self._terminals.append(node)
+        return Edge(node.id, 0)
+
     def _edge(self, name: str) -> Edge:
         if name not in self._buffers:
             buffer = hooks.V.graph.try_get_buffer(name)
             # Kernels that fill slices of a buffer, as for `cat`, have written it between them.
-            parts = [
-                part.get_name()
-                for part in getattr(buffer, "inputs", ())
-                if hasattr(part, "get_name")
-            ]
+            inputs = getattr(buffer, "inputs", ())
+            parts = [part.get_name() for part in inputs if hasattr(part, "get_name")]
             edges = tuple(self._buffers[part] for part in parts if part in self._buffers)
             position = self._positions.get(name)
             details = () if position is None else (("position", str(position)),)
@@ -71,10 +70,7 @@ class KernelGraph:
                 if edges
                 else "constant"
             )
-            self._terminals.append(
-                Node(self._next_id(), kind, name, edges, (_value(name),), details=details)
-            )
-            self._buffers[name] = Edge(self._terminals[-1].id, 0)
+            self._buffers[name] = self._terminal(kind, name, edges, details)
         return self._buffers[name]
 
 

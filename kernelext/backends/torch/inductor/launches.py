@@ -5,6 +5,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 import re
 import textwrap
 from collections.abc import Iterator
@@ -112,12 +113,10 @@ class Launches:
             elif (key := (kernel.name, kernel.text)) in kernels:  # Metal's branches reuse names
                 kernels[key] = _merged(kernels[key], kernel)
             else:
-                launch = dialects.launch(kernel, line)
-                kernels[key] = dataclasses.replace(kernel, launch=launch)
-        if missed := [
-            k.name for steps in calls.values() for k, _ in steps if k.language != "library"
-        ]:
-            raise LookupError(f"kernelext can't find the call of {missed[0]} in the wrapper")
+                kernels[key] = dataclasses.replace(kernel, launch=dialects.launch(kernel, line))
+        for missed, _ in itertools.chain(*calls.values()):
+            if missed.language != "library":
+                raise LookupError(f"kernelext can't find the call of {missed.name} in the wrapper.")
         for kernel in kernels.values():
             if kernel.language != "library":
                 links |= _embedded(kernel, lines)
@@ -165,21 +164,13 @@ def _merged(earlier: Kernel, kernel: Kernel) -> Kernel:
 
 def _embedded(kernel: Kernel, wrapper: list[str]) -> dict[int, tuple[Origin, ...]]:
     """Return the links for the copy of a kernel's text that stands inside the wrapper."""
-    start = next(
-        (
-            n
-            for n, line in enumerate(wrapper)
-            if line.startswith((f"{kernel.name} = ", f"def {kernel.name}("))
-        ),
-        None,
-    )
+    heads = (f"{kernel.name} = ", f"def {kernel.name}(")
+    start = next((n for n, line in enumerate(wrapper) if line.startswith(heads)), len(wrapper))
     text = kernel.text.split("\n")
     pending, links = sorted(kernel.links, reverse=True), {}
-    for index in (
-        range(start, min(len(wrapper), start + len(text) + 50)) if start is not None else ()
-    ):
-        if pending and wrapper[index].strip() == text[pending[-1] - 1].strip():
-            links[index + 1] = kernel.links[pending.pop()]
+    for number, line in enumerate(wrapper[start : start + len(text) + 50], start + 1):
+        if pending and line.strip() == text[pending[-1] - 1].strip():
+            links[number] = kernel.links[pending.pop()]
     return links
 
 

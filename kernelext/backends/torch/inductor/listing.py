@@ -39,9 +39,8 @@ def op_name(node: Any) -> str:
 
 def is_view(op: str) -> bool:
     """Say whether the operator of that name returns its first argument's memory."""
-    return (
-        op.startswith("aten.") and getattr(operator.attrgetter(op)(torch.ops), "is_view", 0) is True
-    )
+    target = op.startswith("aten.") and operator.attrgetter(op)(torch.ops)
+    return getattr(target, "is_view", False) is True
 
 
 def positions(inputs: Iterable[Any]) -> dict[str, int]:
@@ -67,9 +66,7 @@ def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Sta
         env: dict[Any, Edge] = {}
         placeholders = owner.graph.find_nodes(op="placeholder")
         if group and len(placeholders) <= len(operands):  # after a predicate, if there is one
-            env.update(
-                zip(placeholders, operands[len(operands) - len(placeholders) :], strict=True)
-            )
+            env.update(zip(placeholders[::-1], operands[::-1], strict=False))
         for node in owner.graph.nodes:
             inputs = [env[source] for source in node.all_input_nodes if source in env]
             if node.op == "output":
@@ -123,11 +120,8 @@ def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Sta
     for node, edge in zip(module.graph.output_node().all_input_nodes, results, strict=False):
         source = known[edge.node]
         # A backward graph returns one gradient, or None, for each input of the forward graph.
-        details = (
-            (("gradient of", str(returned.index(node))),)
-            if gradients and len(returned) == len(positions)
-            else ()
-        )
+        are_gradients = gradients and len(returned) == len(positions)
+        details = (("gradient of", str(returned.index(node))),) if are_gradients else ()
         end = Node(next(ids), "output", source.name, (edge,), source.outputs[:1], details=details)
         writer = writers.get(_memory(node), -1) if writers else -1
         terminals.append(dataclasses.replace(end, after=(writer,) * (writer > edge.node)))

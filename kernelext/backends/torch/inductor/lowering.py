@@ -58,6 +58,8 @@ class Lowering:
         """Run Inductor on an ATen graph, fill in `result`, and return the compiled function."""
 
         def read_code(codegen: Any, graph: Any) -> Any:
+            if hasattr(graph, "parent"):  # a branch or a loop's body is read with its graph
+                return codegen(graph)
             with loop_ir.reading() as loops, recording(result.backward, self._positions) as found:
                 code = codegen(graph)
             result.stages["inductor"] = loops.stage()

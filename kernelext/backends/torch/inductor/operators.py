@@ -82,12 +82,9 @@ def _outputs(name: str, described: Operator, /, *args: Any, **kwargs: Any) -> An
     key = _key(op, args, kwargs)
     if key not in described.outputs:
         raise Unavailable(f"Inductor calls {name} with other shapes than the cell did.")
-    return hooks.tree_map(
-        lambda o: (
-            o._replace(requires_grad=False).fake(device)
-            if isinstance(o, serialize.Described)
-            else o
-        ),
+    return hooks.tree_map_only(
+        serialize.Described,
+        lambda output: output._replace(requires_grad=False).fake(device),
         described.outputs[key],
-        is_leaf=lambda o: isinstance(o, serialize.Described),
+        is_leaf=lambda output: isinstance(output, serialize.Described),
     )

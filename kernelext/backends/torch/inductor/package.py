@@ -87,11 +87,8 @@ def to_aten(
     graphs = []
 
     def keep(aten: Any, fakes: list[Any], **options: Any) -> Any:
-        plain: dict[str, Any] = {
-            k: options[k]
-            for k in ("is_backward", "is_inference", "static_input_idxs")
-            if k in options
-        }
+        wanted = ("is_backward", "is_inference", "static_input_idxs")
+        plain = {name: options[name] for name in wanted if name in options}
         placeholders = aten.graph.find_nodes(op="placeholder")
         data = serialize.dumps(aten, dict(zip(placeholders, fakes, strict=True)), any_operator=True)
         graphs.append(AtenGraph(data, plain, operators.described(aten)))

@@ -156,15 +156,9 @@ class InductorRecipe:
             return kernel
         if not kernel.links:
             kernel = _with_written_links(kernel, graph)
-        names = [
-            "ttir",
-            "ttgir",
-            "llvm",
-            *(["amdgcn"] if self.target.kind == "rocm" else ["ptx", "sass"]),
-        ]
-        return dataclasses.replace(
-            kernel, stages=Stages(names, functools.partial(self._compiled, kernel))
-        )
+        last = ["amdgcn"] if self.target.kind == "rocm" else ["ptx", "sass"]
+        stages = Stages(["ttir", "ttgir", "llvm", *last], functools.partial(self._compiled, kernel))
+        return dataclasses.replace(kernel, stages=stages)
 
     def _compiled(self, kernel: Kernel, name: str) -> Stage:
         progress.step(f"Compiling {kernel.name} with Triton")
@@ -174,9 +168,8 @@ class InductorRecipe:
             self._find("spill", kernel.origins, message)
         text, lines = stages[name]
         links = {n: kernel.links[line] for n, line in lines.items() if line in kernel.links}
-        return Stage(
-            name, "mlir" if name.startswith("tt") else name, text, links, resources=resources
-        )
+        language = "mlir" if name.startswith("tt") else name
+        return Stage(name, language, text, links, resources=resources)
 
     def _find(self, kind: str, origins: Sequence[Origin], message: str) -> None:
         finding = Finding(kind, next(iter(cell_lines(origins)), None), message)

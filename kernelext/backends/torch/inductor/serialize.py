@@ -6,6 +6,7 @@ import pickle
 import pkgutil
 import types
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -19,12 +20,8 @@ _BUILT_IN_OPS = {"aten", "prims", "prim", "inductor", "profiler", "mkldnn", "mkl
 _BUILT_IN_MODULES = {"torch", "builtins", "operator", "_operator", "math", "collections", "sympy"}
 _BUILT_IN_MODULES |= {"copyreg", "kernelext", "triton"}
 # The others keep part of their meaning in tables or metadata on the side.
-_PLAIN_HIGHER_ORDER = {
-    "cond",
-    "while_loop",
-    "autograd_function_apply",
-    "triton_kernel_wrapper_mutation",
-}
+_PLAIN_HIGHER_ORDER = {"cond", "while_loop", "autograd_function_apply"}
+_PLAIN_HIGHER_ORDER |= {"triton_kernel_wrapper_mutation"}
 _KEPT_META = (
     *("stack_trace", "val", "example_value", "eager_input_vals", "original_aten", "recompute"),
     *("user_visible_output_idxs", "original_output_strides", "static_input_idxs", "tensor_dict"),
@@ -144,13 +141,10 @@ class _Pickler(pickle.Pickler):
             if (value.__module__ or "torch").partition(".")[0] not in _BUILT_IN_MODULES:
                 raise NotPortable(value.__qualname__)
             if "<locals>" in value.__qualname__:  # as F.max_pool2d is
-                name = f"{value.__module__}:{value.__name__}"
-                if (
-                    getattr(pkgutil.resolve_name(value.__module__), value.__name__, None)
-                    is not value
-                ):
+                module = pkgutil.resolve_name(value.__module__)
+                if getattr(module, value.__name__, None) is not value:
                     raise NotPortable(value.__qualname__)
-                return "function", name
+                return "function", f"{value.__module__}:{value.__name__}"
         return None
 
 
@@ -185,9 +179,9 @@ def _symbol(shapes: Any, name: str, hint: int) -> Any:
     return shapes.create_symintnode(symbol, hint=hint, source=source)
 
 
+@dataclass(frozen=True)
 class _Reference:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    name: str  # of a node
 
 
 def all_inputs(module: Any, arguments: list[Any]) -> dict[Any, Any]:

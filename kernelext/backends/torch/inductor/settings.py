@@ -116,8 +116,6 @@ def _is_data(value: Any) -> bool:
     return all(map(_is_data, value)) if type(value) in (list, tuple) else type(value) in _PLAIN
 
 
-def _patched(config: Any, values: dict[str, Any]) -> contextlib.AbstractContextManager[Any]:
+def _patched(config: Any, values: dict[str, Any]) -> Any:
     now = config.get_config_copy()
-    patch: contextlib.AbstractContextManager[Any]
-    patch = config.patch({name: v for name, v in values.items() if name in now and now[name] != v})
-    return patch
+    return config.patch({name: v for name, v in values.items() if name in now and now[name] != v})

@@ -30,20 +30,16 @@ def mlir(text: str) -> Located:
         if own := _own_line(location):
             return own
         # In `callsite(callee at caller)` the innermost of our own lines is wanted.
-        return next(
-            filter(None, (line_of(aliases[a]) for a in re.findall(r"#loc\d*", location))), None
-        )
+        lines = (line_of(aliases[alias]) for alias in re.findall(r"#loc\d*", location))
+        return next(filter(None, lines), None)
 
     def located(line: str) -> tuple[str, int | None]:
         found = _MLIR_LOCATION.findall(line)
-        is_operation = (
-            found and not line.lstrip().startswith(("}", "tt.func"))
-        ) or line.lstrip().startswith("})")
+        is_operation = not re.match(r"\s*(\}(?!\))|tt\.func)", line)
         return _MLIR_LOCATION.sub("", line), line_of(found[-1]) if found and is_operation else None
 
-    return _numbered(
-        located(line) for line in text.splitlines() if line and not line.startswith("#loc")
-    )
+    code = (line for line in text.splitlines() if line and not line.startswith("#loc"))
+    return _numbered(map(located, code))
 
 
 def llvm(text: str) -> Located:
@@ -93,11 +89,7 @@ def assembly(text: str) -> Located:
         word = next(iter(line.split()), "")
         if word in (".section", ".text", ".amdgpu_metadata"):
             in_debug_section = ".debug_" in line
-        if not (
-            in_debug_section
-            or word in (".file", ".loc")
-            or re.fullmatch(r"(\$L__|\.L)tmp\d+:", word)
-        ):
+        if not (in_debug_section or re.fullmatch(r"\.file|\.loc|(\$L__|\.L)tmp\d+:", word)):
             is_instruction = line[:1].isspace() and word and word[0] not in "./;-{}"
             lines.append((line, current if is_instruction else None))
     return _numbered(lines)

@@ -13,8 +13,9 @@ from kernelext.backends.torch.capture import no_operations
 from kernelext.backends.torch.executable import Executable, InductorRunner
 from kernelext.backends.torch.graphs import Graphs
 from kernelext.backends.torch.placement import Placement, check
+from kernelext.backends.torch.state import version
 from kernelext.cell.program import Program
-from kernelext.cell.reach import Found, Reach
+from kernelext.cell.reach import Reach
 from kernelext.cell.request import Request
 from kernelext.cell.snapshot import untouched
 from kernelext.cell.sources import Sources
@@ -24,6 +25,8 @@ from kernelext.model import Finding, Trace
 from kernelext.model.bench import Peaks
 from kernelext.support.errors import UsageError
 from kernelext.targets import devices, table
+
+_FIRST_STEP = "`{}` has no state yet, so each run is a first step."
 
 
 class Cell:
@@ -37,11 +40,9 @@ class Cell:
         reach = Reach.of(program)
         for label, tensor in reach.arrays["torch"].values():
             check(label, tensor, self._device)
-        self._dtype = peaks.main_dtype(found.value for found in reach.arrays["torch"].values())
+        self._dtype = peaks.main_dtype(reach.values("torch"))
         self.findings = [
-            Finding(
-                "approximate", None, f"`{label}` has no state yet, so each run is a first step."
-            )
+            Finding("approximate", None, _FIRST_STEP.format(label))
             for label, value in reach.objects.values()
             if isinstance(value, torch.optim.Optimizer) and not value.state
             if not isinstance(value, torch.optim.SGD) or value.defaults["momentum"]
@@ -60,7 +61,7 @@ class Cell:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             # Last, as putting it back also puts back the settings of this moment.
             start = stack.enter_context(starting(program))
-            tensors = [found.value for found in start.reach.arrays["torch"].values()]
+            tensors = start.reach.values("torch")
             state = _state(tensors)
             call: Callable[[], Any] = functools.partial(function, *arguments)
             if self._request.grad:
@@ -116,16 +117,13 @@ class Cell:
             yield Reach.of(self.program)
 
     @contextlib.contextmanager
-    def _compiled(
-        self, function: Any, reach: Reach, labels: dict[int, str]
-    ) -> Iterator[Executable]:
+    def _compiled(self, function: Any, reach: Reach, labels: dict[int, str]) -> Iterator[Any]:
         hooks.BENCH.require()
         sources, target = Sources(self.program), table.resolve(target_of(self.device), "torch")
         graphs = Graphs(sources, reach, labels, self._request.grad)
         executable = Executable(function, graphs, InductorRunner(target))
-        tensors = [found.value for found in reach.arrays["torch"].values()]
         # Graphs are retained for such inputs, so a compiled backward pass must keep its buffers.
-        retained = any(tensor._is_view() or not tensor.is_leaf for tensor in tensors)
+        retained = any(tensor._is_view() or not tensor.is_leaf for tensor in reach.values("torch"))
         with (
             executable.active(dynamo.Watch(function.__code__), sources),
             hooks.functorch_config.patch({"donated_buffer": False} if retained else {}),
@@ -137,30 +135,18 @@ class Cell:
         self._trace = tracing.of_graphs(graphs, findings, target)
 
 
-def _state(tensors: list[Any]) -> list[tuple[int, int]]:
+def _state(tensors: list[Any]) -> list[tuple[int | None, int]]:
     """Return a value that differs after a write in place, or a new gradient, on these tensors."""
-    return [
-        (0 if t.is_inference() else t._version, id(t.grad) if t.is_leaf else 0) for t in tensors
-    ]
+    return [(version(tensor), id(tensor.grad) if tensor.is_leaf else 0) for tensor in tensors]
 
 
 def _with_backward(forward: Callable[[], Any], inputs: list[Any]) -> Callable[[], Any]:
-    ones = functools.cache(
-        lambda shape, dtype, device: torch.ones(shape, dtype=dtype, device=device)
-    )
+    ones = functools.cache(torch.ones)  # so that making them isn't timed
 
-    def call() -> Any:
-        found = Reach()
-        found.add([Found("", forward())])
-        outputs = [f.value for f in found.arrays["torch"].values() if f.value.requires_grad]
-        if not outputs:
-            raise UsageError(
-                "--grad: no floating-point output depends on an input that it could use."
-            )
-        seeds = [ones(output.shape, output.dtype, output.device) for output in outputs]
-        return torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
+    def ones_like(output: Any) -> Any:
+        return ones(output.shape, dtype=output.dtype, device=output.device)
 
-    return call
+    return lambda: gradients.backward(forward(), inputs, ones_like)
 
 
 def _add_events(subject: Subject) -> None:

@@ -17,11 +17,8 @@ def main_dtype(tensors: Iterable[Any]) -> Any:
     """Return the floating type that most of the elements have."""
     sizes = collections.Counter({torch.float32: 0})
     for tensor in tensors:
-        if (
-            tensor.is_floating_point()
-            and tensor.itemsize > 1
-            and not torch.nn.parameter.is_lazy(tensor)
-        ):
+        has_size = not torch.nn.parameter.is_lazy(tensor)
+        if has_size and tensor.is_floating_point() and tensor.itemsize > 1:
             sizes[tensor.dtype] += tensor.numel()
     return sizes.most_common(1)[0][0]
 

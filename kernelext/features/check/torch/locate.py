@@ -74,21 +74,11 @@ def _cut(call: Call, last: Any, backward: bool) -> Call:
     nodes = list(module.graph.nodes)
     end = list(call.module.graph.nodes).index(last) + 1
     rest = set(nodes[end:])
-    live = [
-        node
-        for node in nodes[:end]
-        if node.op.startswith("call") and rest & node.users.keys() and _is_tensor(node)
-    ]
-    live += [  # the parts of a tuple, which a later line may take apart
-        user
-        for node in nodes[:end]
-        for user in node.users
-        if user in rest
-        and node.op.startswith("call")
-        and not _is_tensor(node)
-        and user.all_input_nodes == [node]
-        and _is_tensor(user)
-    ]
+    needed = [n for n in nodes[:end] if n.op.startswith("call") and rest & n.users.keys()]
+    live = list(filter(_is_tensor, needed))
+    for node in itertools.filterfalse(_is_tensor, needed):  # a later line may take a tuple apart
+        parts = (user for user in node.users if user in rest and user.all_input_nodes == [node])
+        live += filter(_is_tensor, parts)
     module.graph.output_node().args = (tuple(live),)
     for node in reversed(nodes[end:-1]):
         if node.target not in _BRACKETS and node not in live:
@@ -105,15 +95,10 @@ def _cut(call: Call, last: Any, backward: bool) -> Call:
         for at, fake in enumerate(fakes)
         if fake.requires_grad
     }
-    return Call(
-        dataclasses.replace(
-            call.graph, package=dataclasses.replace(call.graph.package, dynamo=data)
-        ),
-        module,
-        dataclasses.replace(call.trial, tangents=tangents),
-        None,
-        [node.name for node in live],
-    )
+    package = dataclasses.replace(call.graph.package, dynamo=data)
+    graph = dataclasses.replace(call.graph, package=package)
+    trial = dataclasses.replace(call.trial, tangents=tangents)
+    return Call(graph, module, trial, None, [node.name for node in live])
 
 
 def _is_tensor(node: Any) -> bool:

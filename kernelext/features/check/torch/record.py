@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 
-from kernelext.backends.torch import hooks
+from kernelext.backends.torch import gradients, hooks
 from kernelext.backends.torch.graphs import Compiled
 from kernelext.backends.torch.inductor import serialize
 from kernelext.backends.torch.inductor.recipe import Graph
-from kernelext.cell.reach import Found, Reach
 from kernelext.features.check.torch import remote
 from kernelext.features.check.torch.tensors import CPU, pack
 from kernelext.features.check.torch.trial import Key, Trial
@@ -91,14 +90,11 @@ class Recorder:
         return tuple(outputs)
 
     def finish(self, outputs: dict[str, Any]) -> None:
-        reach = Reach()
-        reach.add([Found(label or "result", value) for label, value in outputs.items()])
-        found = reach.arrays["torch"]
+        found = gradients.tensors_in(outputs)
         for call, results in zip(self.calls, self._results, strict=True):
             for at, result in enumerate(results):
-                call.outputs[at] = (
-                    found[id(result)].label if id(result) in found else call.outputs[at]
-                )
+                if id(result) in found:
+                    call.outputs[at] = found[id(result)].label
         self._results.clear()
         if self._grad and (ends := [f.value for f in found.values() if f.value.grad_fn]):
             with hooks._DisableAutocast():

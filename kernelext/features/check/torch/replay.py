@@ -13,7 +13,7 @@ from kernelext.features.check.torch.judge import judge
 from kernelext.features.check.torch.record import Call
 from kernelext.features.check.torch.runner import Runner, runner
 from kernelext.model import CheckRow, Finding, Kernel
-from kernelext.model.source import cell_lines, innermost_line
+from kernelext.model.source import innermost_line
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable, UsageError
 from kernelext.targets.table import Target
@@ -38,9 +38,8 @@ class Replay:
                 for call in self._calls:
                     self._replay(running, call)
                     if self._row.kernel or self._row.status in ("mismatch", "undefined"):
-                        self._set(
-                            script=script.write(call, self._row, self._target, self._plan.tolerance)
-                        )
+                        text = script.write(call, self._row, self._target, self._plan.tolerance)
+                        self._set(script=text)
                     if self._row.status != "match":
                         break
         except UsageError as reason:
@@ -111,19 +110,13 @@ class Replay:
 
     def _fault(self, call: Call, fault: Fault, running: Kernel | None) -> None:
         status = _STATUS.get(fault.kind, "unavailable")
-        start = (
-            f"Metal would refuse {running.name}. " if running and fault.kind == "invalid" else ""
-        )
-        self._set(status=status, message=start + fault.message)
+        self._set(status=status, message=fault.message)
         if running:
+            if fault.kind == "invalid":
+                self._set(message=f"Metal would refuse {running.name}. {fault.message}")
             kernel = call.graph.with_origins(running)
             origins = kernel.links.get(fault.line or 0)
-            line = (
-                innermost_line(origins)
-                if origins
-                else max(cell_lines(kernel.origins), default=None)
-            )
-            self._set(line=line)
+            self._set(line=innermost_line(origins) if origins else max(kernel.lines, default=None))
             if fault.kind != "unsupported":  # which is no fault of the kernel
                 self._set(kernel=kernel, kernel_lines=(fault.line,) if fault.line else ())
 

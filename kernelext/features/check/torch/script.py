@@ -58,10 +58,7 @@ def write(call: Call, row: CheckRow, target: Target, given: Tolerance) -> str:
     settings, described = call.graph.package.settings, call.trial.inputs.described
     constants: dict[str, Any] = {}
     code = "\n".join(_functions(call.module, "forward", constants))
-    data: dict[str, Any] = {
-        "inputs": call.trial.inputs.unpack(),
-        "tangents": dict(call.trial.tangents),
-    }
+    data = {"inputs": call.trial.inputs.unpack(), "tangents": dict(call.trial.tangents)}
     omitted = list(_omit_the_largest(data))
     torch.save(data | {"constants": constants, "omitted": omitted}, file := io.BytesIO())
     dtypes = [str(x.dtype).removeprefix("torch.") for x in described if hasattr(x, "dtype")]
@@ -83,10 +80,8 @@ def write(call: Call, row: CheckRow, target: Target, given: Tolerance) -> str:
         device=target.device_type,
         **report.tolerances(row, dtypes, given),
     )
-    needs = ["The operators or functions that the notebook defines must be added."] * bool(
-        call.drivers
-    )
-    heading = report.heading(f"torch {torch.__version__}", target, row, *needs)
+    needs = ["The operators or functions that the notebook defines must be added."]
+    heading = report.heading(f"torch {torch.__version__}", target, row, *needs * bool(call.drivers))
     return (
         f"{heading}\nimport base64, io, sys, types\nimport torch._inductor.config\n\n"
         f'self = types.ModuleType("self")\n{code}\n\n{report.data(file.getvalue())}\n{main}'

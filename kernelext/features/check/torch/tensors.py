@@ -49,9 +49,7 @@ class Packed:
             at
             for at, (value, tensor) in enumerate(zip(self.values, tensors, strict=True))
             if isinstance(value, _View)
-            and not torch.equal(
-                torch.from_numpy(self.storages[value.storage]), _bytes(tensor).cpu()
-            )
+            and not torch.from_numpy(self.storages[value.storage]).equal(_bytes(tensor).cpu())
         ]
 
 

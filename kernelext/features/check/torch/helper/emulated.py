@@ -76,11 +76,9 @@ class _Edit(ast.NodeTransformer):
         path = ast.unparse(node)
         if path in ("torch.cuda", "torch.mps"):
             return _parse("_no_device")
-        return (
-            _parse(f"_on_cpu({path})")
-            if "._scaled_dot_product" in path
-            else self.generic_visit(node)
-        )
+        if "._scaled_dot_product" in path:
+            return _parse(f"_on_cpu({path})")
+        return self.generic_visit(node)
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
         self.generic_visit(node)
@@ -90,9 +88,8 @@ class _Edit(ast.NodeTransformer):
             call.func = _parse(f"_kernels[{node.lineno}]")
         elif ast.unparse(call.func) in _LAYOUT_CHECKS and isinstance(call.args[0], ast.Name):
             call.func = _parse("_restrided")
-            return ast.copy_location(
-                ast.Assign([ast.Name(call.args[0].id, ast.Store())], call), node
-            )
+            assignment = ast.Assign([ast.Name(call.args[0].id, ast.Store())], call)
+            return ast.copy_location(assignment, node)
         return node
 
 
