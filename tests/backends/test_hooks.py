@@ -25,6 +25,7 @@ PYTHONS = {
     "_lru_cache_wrapper",
     "_replace",
 }
+OWN = ("self", "cls")
 TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text())
     for path in PACKAGE.rglob("*.py")
@@ -89,7 +90,7 @@ def test_only_back_ends_patch():
 def test_every_private_attribute_is_ours_or_declared():
     known = PYTHONS | {node.name for _, node in nodes(ast.FunctionDef | ast.ClassDef, ())}
     known |= {n.target.id for _, n in nodes(ast.AnnAssign, ()) if isinstance(n.target, ast.Name)}
-    known |= {n.attr for _, n in nodes(ast.Attribute, ()) if ast.unparse(n.value) == "self"}
+    known |= {n.attr for _, n in nodes(ast.Attribute, ()) if ast.unparse(n.value) in OWN}
     for name in framework.TESTED:
         groups = hooks_of(name).HOOKS.groups
         known |= {hook.path[-1] for group in groups for hook in group.hooks.values()}
