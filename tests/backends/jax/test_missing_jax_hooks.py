@@ -9,6 +9,8 @@ import kernelext
 from kernelext import Unavailable
 from kernelext.backends.jax import hooks
 
+pytestmark = pytest.mark.jax_release
+
 RELEASES = f"jax {jax.__version__} has no `", "kernelext is tested with jax 0.10 to 0.12."
 SHARDED = """
 mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:2]), ("d",))
