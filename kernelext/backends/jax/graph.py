@@ -27,7 +27,6 @@ _MOST_VALUES = 6
 @uncollected()
 def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
     tags = Tags()
-
     known: dict[int, tuple[Place, ...]] = {}
     touching = functools.cache(lambda: _by_variable(staged.jaxpr))
 
@@ -97,9 +96,8 @@ def _nearest(eqn: Any, touching: dict[Any, list[Any]]) -> Iterator[Any]:
 
 
 def _is_plain_array(value: Any) -> bool:
-    return isinstance(value, jax.Array) and not jax.dtypes.issubdtype(
-        value.dtype, jax.dtypes.extended
-    )
+    extended = jax.dtypes.extended
+    return isinstance(value, jax.Array) and not jax.dtypes.issubdtype(value.dtype, extended)
 
 
 def discharged(program: AbstractProgram, inputs: list[sparse.Input]) -> Stage:

@@ -185,14 +185,13 @@ class Reader:
             # Forward mode makes each Ref twice, from one call.
             call = id(eqn.source_info.traceback) if user_frames(eqn) else tuple(scopes(eqn))
             is_tangent = self._made.setdefault(call, eqn) is not eqn
-            name = "tangent " * (is_tangent and not node.backward) + (
-                refs.created_name(eqn) or "ref"
-            )
-            name = self._names.unique((), name)
+            prefix = "tangent " * (is_tangent and not node.backward)
+            name = self._names.unique((), prefix + (refs.created_name(eqn) or "ref"))
             scope.env[eqn.outvars[0]] = refs.Order(name, node.id)
             return replace(node, ref=name)
         used = [each for each in scope.operands(eqn.invars) if isinstance(each, refs.Order)]
-        orders = dict.fromkeys([*used, *[self._in_order] * refs.is_ordered(eqn)])
+        is_ordered = any(map(hooks.ordered_effects.contains, eqn.effects))
+        orders = dict.fromkeys([*used, *[self._in_order] * is_ordered])
         after = (each for order in orders for each in order.use(node.id, node.effect != "read"))
         node = replace(node, after=tuple(dict.fromkeys(after)))
         if not used:
@@ -222,7 +221,8 @@ class Reader:
         aligned = len(operands) == len(body.invars)
         names = refs.argument_names(eqn, body)
         # A Pallas kernel's first Refs are blocks of its operands.
-        fed = aligned or (eqn.primitive.name == "pallas_call" and not refs.has_dynamic_grid(eqn))
+        grid = eqn.params["grid_mapping"] if eqn.primitive.name == "pallas_call" else None
+        fed = aligned or (grid and not grid.num_dynamic_grid_bounds)
         for index, var in enumerate(body.invars):
             operand = operands[index] if fed and index < len(operands) else None
             if names[index].startswith("argument ") and isinstance(operand, Edge):

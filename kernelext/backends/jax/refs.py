@@ -11,7 +11,6 @@ from typing import Any
 
 import jax
 
-from kernelext.backends.jax import hooks
 from kernelext.backends.jax.groups import UserFrame, is_transposed, scopes, user_frames
 from kernelext.backends.jax.jaxprs import bodies_of, variables
 from kernelext.backends.jax.xla.program import PALLAS
@@ -41,10 +40,6 @@ def effect(eqn: Any) -> str | None:
         return _KINDS.get(eqn.primitive.name)
     names = " ".join(type(each).__name__ for each in eqn.effects)
     return next((kind for word, kind in _BY_EFFECT.items() if re.search(word, names)), "effect")
-
-
-def is_ordered(eqn: Any) -> bool:
-    return any(map(hooks.ordered_effects.contains, eqn.effects))
 
 
 def index(eqn: Any, printed: str, names: dict[Any, str]) -> str | None:
@@ -156,10 +151,6 @@ def alternatives(orders: list[Order]) -> Iterator[Callable[[], None]]:
     yield next_branch
     for order, both in ends.items():
         order.writes, order.reads = (tuple(dict.fromkeys(sum(both[at::2], ()))) for at in (0, 1))
-
-
-def has_dynamic_grid(eqn: Any) -> bool:
-    return bool(eqn.params["grid_mapping"].num_dynamic_grid_bounds)
 
 
 def uses_after_freeze(jaxpr: Any) -> Iterator[tuple[Any, Any]]:

@@ -8,6 +8,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -85,11 +86,10 @@ def watching_growth(program: Program, reach: Reach, findings: list[Finding]) -> 
         line = next((n for code, n in stack if code.co_filename == program.filename), None)
         if before and inside and not any(_FROM_NOTHING.search(c.co_name) for c, _ in inside):
             message = (
-                f"This makes a sparse array of {size:,} stored values, from at most {before:,}."
+                f"This makes a sparse array of {size:,} stored values, from at most {before:,}. "
+                "`sum_duplicates(nse=...)` may shrink it."
             )
-            findings.append(
-                Finding("growth", line, message + " `sum_duplicates(nse=...)` may shrink it.")
-            )
+            findings.append(Finding("growth", line, message))
 
     with hooks.SPARSE_GROWTH.wrapping({"JAXSparse.__init__": created}):
         yield
@@ -112,23 +112,18 @@ def terminals(inputs: list[Found], arrays: list[Found]) -> list[Input]:
 
 
 def layouts(arrays: list[Found]) -> Layouts:
-    return Layouts({label: _later(label, value) for label, value in arrays})
+    """Return readers that hold each array weakly, so that a trace keeps no device memory alive."""
+    return Layouts({label: partial(_layout, label, weakref.ref(value)) for label, value in arrays})
 
 
-def _later(label: str, value: Any) -> Callable[[], Layout]:
-    """A trace keeps no device memory alive, so it can read the array only while that lives."""
-    reference = weakref.ref(value)
+def _layout(label: str, reference: Callable[[], Any]) -> Layout:
+    from kernelext.backends.jax.sparse_buffers import read_jax
 
-    def read() -> Layout:
-        from kernelext.backends.jax.sparse_buffers import read_jax
-
-        if (array := reference()) is None:
-            raise Unavailable(f"The array that `{label}` named is gone. Run the cell again.")
-        storage = read_jax(array, Host(copy=True))
-        assert storage is not None
-        return Layout(storage, label)
-
-    return read
+    if (array := reference()) is None:
+        raise Unavailable(f"The array that `{label}` named is gone. Run the cell again.")
+    storage = read_jax(array, Host(copy=True))
+    assert storage is not None
+    return Layout(storage, label)
 
 
 def missing_nse(error: Exception) -> str | None:

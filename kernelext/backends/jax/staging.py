@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +42,11 @@ class Staged:
     @property
     def placement(self) -> Placement | None:
         return sharding.placement(self.jaxpr, self.inputs, self.mesh)
+
+    def reading(self, refs: Collection[int]) -> list[Found]:
+        """Return the inputs, with the contents of the Refs at these positions in their places."""
+        inputs = enumerate(self.inputs)
+        return [Found(f.label, f.value[...]) if at in refs else f for at, f in inputs]
 
     def evaluate(self, *inputs: Any) -> list[Any]:
         return list(jax.core.eval_jaxpr(self.jaxpr, self.consts, *inputs))
@@ -127,9 +132,8 @@ def refusing_text() -> contextlib.AbstractContextManager[None]:
 def restage(function: Callable[..., Any], inputs: list[Found], outputs: list[str]) -> Staged:
     with user_caches.apart():
         closed = jax.make_jaxpr(function)(*(found.value for found in inputs))
-    return Staged(
-        _without_values(closed.jaxpr, closed.jaxpr.constvars), list(closed.consts), inputs, outputs
-    )
+    jaxpr = _without_values(closed.jaxpr, closed.jaxpr.constvars)
+    return Staged(jaxpr, list(closed.consts), inputs, outputs)
 
 
 def refuse_abstract(inputs: list[Found], message: str) -> None:

@@ -74,9 +74,7 @@ def apply(staged: Staged, request: Request, levels: Axes, with_outputs: bool) ->
         else:
             keep = with_outputs and transform is request.transforms[-1]
             transformed = _grad(transformed, chosen, keep)
-    inputs = [
-        Found(f.label, f.value[...]) if at in made else f for at, f in enumerate(staged.inputs)
-    ]
+    inputs = staged.reading(made)
     with entered(staged.placement):
         result = restage(_unlabelled(transformed, labels), inputs, labels)
     return dataclasses.replace(result, mesh=staged.mesh)

@@ -28,11 +28,8 @@ class Alias:
     def after_step(self) -> None:
         to_input, to_output = map(_written, (self._input, self._output), self._seen)
         self._stale[to_output] = True
-        self._copy(
-            self._input,
-            self._output,
-            np.setdiff1d(to_input, to_output) if to_input.size else to_input,
-        )
+        if to_input.size:
+            self._copy(self._input, self._output, np.setdiff1d(to_input, to_output))
         self._seen = len(self._input.events), len(self._output.events)
 
     def _copy(self, source: Buffer, target: Buffer, elements: np.ndarray) -> None:

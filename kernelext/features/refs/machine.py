@@ -45,7 +45,7 @@ class Machine:
             if isinstance(value, jax.Ref):
                 copy: Any = self.tape.create(Site(None), 0, label, "notebook", value, value[...])
             elif isinstance(value, jax.Array) and len(value.devices()) > 1:
-                copy = values.loaded(values.stored(value), value.dtype)
+                copy = _uncommitted(value)
             else:
                 copy = jax.device_put(value, self._device)
             self._adopted[id(value)] = value, copy

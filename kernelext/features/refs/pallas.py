@@ -36,10 +36,8 @@ def _pallas_call(machine: Machine, site: Site, operands: list[Any]) -> list[Any]
     given = iter(operands)
     grid = [size if isinstance(size, int) else int(next(given)) for size in mapping.grid]
     views = _operands(machine, site, list(given))
-    first, end = (
-        mapping.num_index_operands,
-        mapping.num_index_operands + len(mapping.block_mappings),
-    )
+    first = mapping.num_index_operands
+    end = first + len(mapping.block_mappings)
     outputs = views[first + mapping.num_inputs : end]
     aliases = {
         source: Alias(tape, site, views[source], outputs[output])

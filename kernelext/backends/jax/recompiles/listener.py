@@ -118,8 +118,8 @@ class _Listener:
 
     def _users(self) -> Iterator[str]:
         """Where the jitted functions that aren't JAX's own were defined."""
-        keys = hooks.traced_keys()
-        return (info.fun_sourceinfo for _, _, (info, *_), _ in keys if _is_foreign(info))
+        places = (info.fun_sourceinfo for _, _, (info, *_), _ in hooks.traced_keys())
+        return (place for place in places if f" at {_JAX}" not in (place or ""))
 
     def _explain(self, entry: Compiled, call: _Call) -> None:
         lineage = entry.identity = _lineage(call.fun)
@@ -137,7 +137,7 @@ class _Listener:
         same = [each for each in alike if each.function() is call.fun]
         if same:
             nearest = min(reversed(same), key=now.distance)
-            entry.changes = now.changes_from(nearest)
+            entry.changes = tuple(now.changes_from(nearest))
             if not entry.changes and nearest.under is not None:
                 entry.changes = (Change("unknown", ""),)
         elif alike and not any(each.function() is call.fun for each in known):
@@ -247,10 +247,6 @@ def _specified(sharding: Any) -> Any:
 
 def _is_jit_of(function: Any, value: Any) -> bool:
     return type(value).__name__ == "PjitFunction" and getattr(value, "_fun", None) is function
-
-
-def _is_foreign(info: Any) -> bool:
-    return f" at {_JAX}" not in (info.fun_sourceinfo or "")
 
 
 def _codes(function: Any) -> list[types.CodeType]:

@@ -34,17 +34,14 @@ class Signature:
         ]
         return ", ".join([*arrays, *(f"{k}={brief(v)}" for k, v in self.statics.items())])
 
-    def changes_from(self, old: "Signature") -> tuple[Change, ...]:
-        return tuple(self._changes(old))
-
     def distance(self, old: "Signature") -> tuple[int, int, int]:
         """Any change of leaves is less than one of structure, and one of size less than of rank."""
-        changes = self.changes_from(old)
+        changes = list(self.changes_from(old))
         ranks = ([len(a.shape) for part in s.leaves.values() for a, _ in part] for s in (self, old))
         reshaped = sum(change.what in ("structure", "passing") for change in changes)
         return reshaped, len(changes), sum(map(operator.ne, *ranks))
 
-    def _changes(self, old: "Signature") -> Iterator[Change]:
+    def changes_from(self, old: "Signature") -> Iterator[Change]:
         for name in dict.fromkeys([*self.trees, *self.statics, *old.trees, *old.statics]):
             if old._passing(name) != self._passing(name):
                 yield Change("passing", name, old._passing(name), self._passing(name))
@@ -110,7 +107,7 @@ def _outline(tree: Any, other: Any) -> str:
     return "None" if kind is type(None) else f"{kind.__name__} {brief(data)}".removesuffix(" None")
 
 
-def _leaf(name: str, old: Any, was_on: Any, new: Any, now_on: Any) -> Iterator[Change]:
+def _leaf(name: str, old: Any, was_on: Any, new: Any, now_on: Any) -> list[Change]:
     changes = []
     if old.shape != new.shape:
         changes.append(Change("shape", name, _type(old, False), _type(new, False)))
@@ -123,7 +120,7 @@ def _leaf(name: str, old: Any, was_on: Any, new: Any, now_on: Any) -> Iterator[C
         changes.append(Change("sharding", name, _placement(was_on), _placement(now_on)))
     if not changes and old != new:
         changes.append(Change("type", name, str(old), str(new)))
-    return iter(changes)
+    return changes
 
 
 def _type(aval: Any, weak: bool = True) -> str:

@@ -10,6 +10,7 @@ from kernelext.model import Origin, Value
 _HEADER = re.compile(r"(ENTRY )?%(\S+) .*\{$")
 _INSTRUCTION = re.compile(r"\s+(ROOT )?%(\S+) = (\(.*?\)|\S+) ([\w-]+)\((.*?)\)(?:, (.*))?$")
 _METADATA = re.compile(r', metadata=\{((?:[^"}]|"(?:[^"\\]|\\.)*")*)\}')
+_OP_NAME = re.compile(r'op_name="((?:[^"\\]|\\.)*)"')
 _SHAPE = re.compile(r"([a-z]\w*)\[([\d,]*)\]")
 _NAME = re.compile(r"%([\w.\-$]+)")
 _LONGEST_LINE = 4000
@@ -61,9 +62,11 @@ class Module:
     computations: dict[str, Computation] = field(default_factory=dict)
     entry: str = ""
 
+    def instructions(self) -> list[Instruction]:
+        return [i for c in self.computations.values() for i in c.instructions.values()]
+
     def links(self) -> dict[int, tuple[Origin, ...]]:
-        every = (i for c in self.computations.values() for i in c.instructions.values())
-        return {i.line: i.origins for i in every if i.origins}
+        return {i.line: i.origins for i in self.instructions() if i.origins}
 
 
 def parse(text: str, tags: Tags) -> Module:
@@ -84,9 +87,7 @@ def parse(text: str, tags: Tags) -> Module:
             # A Pallas kernel's bytecode is in the line.
             module.lines.append(line if len(line) < _LONGEST_LINE else f"{line[:_LONGEST_LINE]}...")
             root, name, shape, opcode, arguments, attributes = match.groups(default="")
-            scope = (
-                "".join(re.findall(r'op_name="((?:[^"\\]|\\.)*)"', metadata[1])) if metadata else ""
-            )
+            scope = "".join(_OP_NAME.findall(metadata[1])) if metadata else ""
             current.instructions[name] = Instruction(
                 name,
                 opcode,
@@ -98,14 +99,12 @@ def parse(text: str, tags: Tags) -> Module:
                 len(module.lines),
                 bool(root),
             )
-    for computation in module.computations.values():
-        for instruction in computation.instructions.values():
-            if instruction.opcode == "fusion":
-                fused = module.computations[instruction.callees[0]].instructions.values()
-                origins = [o for i in fused if i.opcode not in _PLUMBING for o in i.origins]
-                instruction.origins = tuple(dict.fromkeys(origins)) or instruction.origins
-    fusions = (i for c in module.computations.values() for i in c.instructions.values())
-    bodies = {i.callees[0] for i in fusions if i.opcode == "fusion"}
+    fusions = [i for i in module.instructions() if i.opcode == "fusion"]
+    for fusion in fusions:
+        fused = module.computations[fusion.callees[0]].instructions.values()
+        origins = [o for i in fused if i.opcode not in _PLUMBING for o in i.origins]
+        fusion.origins = tuple(dict.fromkeys(origins)) or fusion.origins
+    bodies = {fusion.callees[0] for fusion in fusions}
     for name in module.computations.keys() - bodies:
         _inherit(module, module.computations[name])
     return module

@@ -22,7 +22,7 @@ _LIBRARY_FUSION = re.compile(r'"kind":"__(ynn|xnn|onednn|cudnn|cublas)')
 def read(module: Module, tags: Tags, dumps: Dumps) -> tuple[Kernel, ...]:
     links = module.links()
     kernels = []
-    twins: dict[str, str] = {}
+    first_alike: dict[str, str] = {}
     for instruction, computation, enclosing in _launches(module, module.entry, ()):
         fused = _fused(module, instruction)
         lines = [
@@ -31,8 +31,8 @@ def read(module: Module, tags: Tags, dumps: Dumps) -> tuple[Kernel, ...]:
         lines.append(instruction.line)
         text = [module.lines[n - 1] for n in lines[:-1]] + [module.lines[lines[-1] - 1].strip()]
         # XLA compiles identical fusions once, and a small loop as a whole.
-        twin = twins.setdefault(_anonymous(text), instruction.name)
-        symbol = next(filter(dumps.defines, (instruction.name, *enclosing, twin)), None)
+        first = first_alike.setdefault(_anonymous(text), instruction.name)
+        symbol = next(filter(dumps.defines, (instruction.name, *enclosing, first)), None)
         library = _LIBRARY_FUSION.search(instruction.attributes) or (
             instruction.opcode in _LIBRARY_OPS and not dumps.defines(instruction.name)
         )

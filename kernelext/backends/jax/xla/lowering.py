@@ -135,11 +135,8 @@ class Lowering:
             raise
         except Exception as error:
             # Without the plugin, the module that JAX asks for a cuSPARSE call is None.
-            if (
-                isinstance(error, AttributeError)
-                and error.obj is None
-                and _lacks_plugin(self._target)
-            ):
+            module_is_none = isinstance(error, AttributeError) and error.obj is None
+            if module_is_none and _lacks_plugin(self._target):
                 message = f"A library call for {self._target.name} needs {_PLUGIN}"
                 raise Unavailable(message) from error
             if "EmitPythonCallback" in str(error):

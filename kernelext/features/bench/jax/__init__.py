@@ -9,16 +9,9 @@ from typing import Any
 import jax
 
 from kernelext.backends.jax import devices as jax_devices
-from kernelext.backends.jax import tracing, user_caches
+from kernelext.backends.jax import staging, tracing, user_caches
 from kernelext.backends.jax.capture import capture, unless_ref
 from kernelext.backends.jax.executable import Executable
-from kernelext.backends.jax.staging import (
-    NEEDS_VALUE,
-    Staged,
-    is_alive,
-    living_arrays,
-    refuse_abstract,
-)
 from kernelext.backends.jax.xla.placement import entered
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
@@ -37,7 +30,7 @@ class Cell:
     def __init__(self, program: Program, request: Request, device: str | None) -> None:
         self.program, self._request = program, request
         self.findings: list[Finding] = []
-        self._staged: Staged | None = None
+        self._staged: staging.Staged | None = None
         progress.step("Tracing")
         try:
             self._staged, found = capture(program, request)
@@ -46,17 +39,17 @@ class Cell:
             if self._staged.outputs and not request.transforms:  # else both modes run one jaxpr
                 self.findings += fairness.unused(self._staged, program)
                 self.findings += fairness.numpy_calls(program)
-        except NEEDS_VALUE as error:
+        except staging.NEEDS_VALUE as error:
             if request.transforms:
                 raise
             self._obstacle = f"line {program.line_of(error)} can't be traced. {error}"
         reached = list(Reach.of(program).arrays["jax"].values())
         inputs = self._staged.inputs if self._staged else reached
-        refuse_abstract(inputs, "Timing needs values, and `{}` is a ShapeDtypeStruct.")
-        arrays = [f for f in inputs if isinstance(f.value, jax.Array) and is_alive(f.value)]
-        self._dtype = peaks.main_dtype(found.value for found in arrays)
+        staging.refuse_abstract(inputs, "Timing needs values, and `{}` is a ShapeDtypeStruct.")
+        arrays = [v for _, v in inputs if isinstance(v, jax.Array) and staging.is_alive(v)]
+        self._dtype = peaks.main_dtype(arrays)
         self._placement = self._staged.placement if self._staged else None
-        used = set().union(*(f.value.devices() for f in arrays if len(f.value.devices()) > 1))
+        used = set().union(*(array.devices() for array in arrays if len(array.devices()) > 1))
         used |= set(self._placement.devices if self._placement else ())
         if self._placement and not self._placement.devices:
             raise UsageError("The cell's mesh is abstract, and has no devices to be timed on.")
@@ -66,7 +59,7 @@ class Cell:
         self._device = next(iter(used), None) or jax_devices.attached()[self.device].device
         self._target = target_of(self.device)
         self._is_sharded = len(used) > 1
-        self._moves = not used
+        self._move_to = None if used else self._device  # arrays on a mesh stay where they are
 
     @contextlib.contextmanager
     def subject(self, mode: str) -> Iterator[Subject]:
@@ -76,7 +69,7 @@ class Cell:
         with (
             untouched(reach),
             user_caches.apart() if may_be_jitted else contextlib.nullcontext(),
-            jax.default_device(self._device) if self._moves else contextlib.nullcontext(),
+            jax.default_device(self._move_to) if self._move_to else contextlib.nullcontext(),
         ):
             if mode == "compiled":
                 with entered(self._placement):
@@ -104,7 +97,7 @@ class Cell:
             function = program.for_inspection(
                 self._request.returns, start.reach.helpers_use, unless_ref
             )
-            values = living_arrays(start.reach)
+            values = staging.living_arrays(start.reach)
             arguments: list[Any] = []
             lent: list[Any] = []
 
@@ -133,8 +126,7 @@ class Cell:
         if self._staged is None:
             raise Unavailable(self._obstacle)
         arguments, target = self._inputs(), table.resolve(self._target, "jax")
-        device = self._device if self._moves else None
-        executable = Executable(self._abstract, arguments, device, target)
+        executable = Executable(self._abstract, arguments, self._move_to, target)
         self._recipe = executable.recipe()
         subject = self._of_inputs(executable, arguments, lambda: executable.compile_seconds)
         if self._target != "metal":
@@ -167,14 +159,13 @@ class Cell:
         donates = self._staged is None or any(
             any(eqn.params.get("donated_invars", ())) for eqn in self._staged.jaxpr.eqns
         )
-        device = self._device if self._moves else None
 
         def lend(value: Any) -> Any:
             if isinstance(value, jax.Ref):
-                return jax.new_ref(jax.device_put(value[...], device))
+                return jax.new_ref(jax.device_put(value[...], self._move_to))
             if isinstance(value, jax.Array) and donates:
                 value = value.copy()
-            return jax.device_put(value, device)
+            return jax.device_put(value, self._move_to)
 
         lent = [lend(value) for value in values]
         _wait(lent, everything=any(isinstance(value, jax.Ref) for value in lent))
@@ -198,7 +189,7 @@ def _compile_clock() -> Iterator[Callable[[], float]]:
 
 
 def _are_used_up(values: list[Any]) -> bool:
-    return any(isinstance(value, jax.Ref) or not is_alive(value) for value in values)
+    return any(isinstance(value, jax.Ref) or not staging.is_alive(value) for value in values)
 
 
 def _wait(outputs: Any, everything: bool) -> None:

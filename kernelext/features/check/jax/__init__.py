@@ -16,7 +16,6 @@ from kernelext.backends.jax.jaxprs import body_of, variables
 from kernelext.backends.jax.staging import Staged, refuse_abstract, restage
 from kernelext.backends.jax.xla.program import AbstractProgram, map_equations
 from kernelext.cell.program import Program
-from kernelext.cell.reach import Found
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
 from kernelext.features.check.jax import script
@@ -73,11 +72,8 @@ def _without_refs(staged: Staged) -> Staged:
     refs = {at: f.label for at, f in enumerate(staged.inputs) if isinstance(f.value, jax.Ref)}
     if not refs:
         return staged
-    inputs = [
-        Found(f.label, f.value[...]) if at in refs else f for at, f in enumerate(staged.inputs)
-    ]
     changed = [f"{label} (in place)" for label in refs.values()]
-    return restage(staged.evaluate_purely, inputs, [*staged.outputs, *changed])
+    return restage(staged.evaluate_purely, staged.reading(refs), [*staged.outputs, *changed])
 
 
 def _row(

@@ -27,7 +27,7 @@ _NOT_STARTED = (
 
 def of_primitive(primitive: Any, namespace: Mapping[str, Any], run_users_code: bool) -> Op:
     name = primitive.name
-    if registry.home(primitive):
+    if registry.definition(primitive):
         return _with_sample(primitive, samples.find(primitive, ""), lazily=True)
     if not run_users_code:
         return _without_sample(primitive, f"For a sample call, run `%op {name}` in a cell.")

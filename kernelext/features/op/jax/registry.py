@@ -29,10 +29,10 @@ def primitives(namespace: Mapping[str, Any]) -> dict[str, Any]:
     """By name. Of two with one name, a public one wins, and then the notebook's latest."""
     tables = (hooks._lowerings, hooks.primitive_jvps, *hooks._platform_specific_lowerings.values())
     registered = [primitive for table in tables for primitive in list(table)]
-    homes = _homes()
-    public = [primitive for primitive, (module, _) in homes.items() if module in PUBLIC]
+    defined = _definitions(len(sys.modules))
+    public = [primitive for primitive, (module, _) in defined.items() if module in PUBLIC]
     own = [value for value in namespace.values() if issubclass(type(value), Primitive)]
-    return {primitive.name: primitive for primitive in (*homes, *registered, *public, *own)}
+    return {primitive.name: primitive for primitive in (*defined, *registered, *public, *own)}
 
 
 def find(name: str, namespace: Mapping[str, Any]) -> Any:
@@ -47,9 +47,9 @@ def find(name: str, namespace: Mapping[str, Any]) -> Any:
     return next((m[variable] for m in modules if isinstance(m.get(variable), Primitive)), None)
 
 
-def home(primitive: Any) -> tuple[str, str] | None:
+def definition(primitive: Any) -> tuple[str, str] | None:
     """The module of JAX's that holds it, and its variable there. None for anyone else's."""
-    return _homes().get(primitive)
+    return _definitions(len(sys.modules)).get(primitive)
 
 
 def _modules() -> tuple[str, ...]:
@@ -57,23 +57,19 @@ def _modules() -> tuple[str, ...]:
     return tuple(sorted(names, key=lambda name: (name not in PUBLIC, "._src" in name)))
 
 
-def _homes() -> dict[Any, tuple[str, str]]:
-    return _homes_given(len(sys.modules))
-
-
 @functools.lru_cache(maxsize=1)
-def _homes_given(_imported: int) -> dict[Any, tuple[str, str]]:
-    homes: dict[Any, tuple[str, str]] = {}
+def _definitions(_module_count: int) -> dict[Any, tuple[str, str]]:
+    defined: dict[Any, tuple[str, str]] = {}
     for module in _modules():
         for variable, value in list(vars(sys.modules[module]).items()):
             if issubclass(type(value), Primitive):
-                homes.setdefault(value, (module, variable))
-    return homes
+                defined.setdefault(value, (module, variable))
+    return defined
 
 
 def wrappers(primitive: Any) -> Iterator[tuple[str, Any]]:
     """Public functions that are named as it is, each with the code that reaches it."""
-    if not (found := home(primitive)):
+    if not (found := definition(primitive)):
         return
     stem = primitive.name.replace("-", "_")
     for name in dict.fromkeys((stem, found[1].removesuffix("_p"), f"bitwise_{stem}")):
@@ -85,7 +81,7 @@ def wrappers(primitive: Any) -> Iterator[tuple[str, Any]]:
 
 def documentation(primitive: Any) -> tuple[str, str]:
     functions = list(wrappers(primitive))
-    if not home(primitive):
+    if not definition(primitive):
         implementation = vars(primitive).get("impl")
         functions = [(f.__name__, f) for f in source.functions(implementation)][:1]
     return docstrings.first(functions)

@@ -84,15 +84,15 @@ def find(primitive: Any, variable: str) -> Sample | None:
 
 
 def _candidates(primitive: Any, variable: str) -> Iterator[Sample]:
-    home = registry.home(primitive)
-    if home and primitive.name in hints.CALLS:
+    defined = registry.definition(primitive)
+    if defined and primitive.name in hints.CALLS:
         yield Sample(hints.CALLS[primitive.name])
     for name, function in registry.wrappers(primitive):
         yield from map(Sample, _calls(name, function))
-    if home and home[0] not in registry.PUBLIC:
+    if defined and defined[0] not in registry.PUBLIC:
         return  # an internal primitive may accept operands that mean nothing
-    given = {} if home else {variable: primitive}
-    variable = f"{registry.PUBLIC[home[0]]}.{home[1]}" if home else variable
+    given = {} if defined else {variable: primitive}
+    variable = f"{registry.PUBLIC[defined[0]]}.{defined[1]}" if defined else variable
     for count in _operand_counts(primitive):
         for arrays in hints.ARRAYS[:2]:
             yield Sample(f"{variable}.bind({', '.join(arrays[:count])})", given)
