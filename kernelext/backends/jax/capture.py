@@ -1,4 +1,4 @@
-"""Stages a cell for inspection, leaving the notebook as it was, and transforms it."""
+"""This module stages a cell for inspection and transforms it, leaving the notebook as it was."""
 
 import dataclasses
 from typing import Any
@@ -30,7 +30,7 @@ _IGNORED_PUT = (
 def capture(
     program: Program, request: Request, with_outputs: bool = False
 ) -> tuple[Staged, tuple[Finding, ...]]:
-    """`with_outputs` keeps the cell's own outputs before its gradients."""
+    """Return the staged cell and its findings. `with_outputs` keeps outputs beside gradients."""
     reach = Reach.of(program)
     function = program.for_inspection(request.returns, reach.helpers_use, unless_ref)
     abstract = any(isinstance(f.value, jax.ShapeDtypeStruct) for f in reach.arrays["jax"].values())
@@ -77,7 +77,7 @@ def capture(
 
 
 def needs_value(error: Exception) -> str:
-    """JAX's own message goes on to blame arguments of a function that the user never wrote."""
+    """Reword JAX's error, which goes on to blame the arguments of a function that we wrote."""
     if advice := sparse.missing_nse(error):
         return advice
     if isinstance(error, jax.errors.TracerArrayConversionError):
@@ -93,12 +93,12 @@ class _NoItems:
 
 
 def unless_ref(container: Any) -> Any:
-    """To output the target of a last `r[0] = 1` would be a read that its author never wrote."""
+    """Hide a Ref's items, since to output the target of a final `r[0] = 1` would add a read."""
     return _NoItems() if isinstance(getattr(container, "ref", container), jax.Ref) else container
 
 
 def _arrays_in(outputs: dict[str, Any], stand_ins: dict[int, Any]) -> list[Found]:
-    """A Ref that the cell made leaves it as its contents. The notebook's own need no output."""
+    """Return the output arrays. A Ref that the cell made is frozen; the notebook's are left out."""
     found = Reach(through_code=False)
     found.add([Found(label or "result", value) for label, value in outputs.items()])
     given = set(map(id, stand_ins.values()))
@@ -111,7 +111,7 @@ def _arrays_in(outputs: dict[str, Any], stand_ins: dict[int, Any]) -> list[Found
 
 
 def _stored(reach: Reach, known: list[Any]) -> list[Found]:
-    """What the cell put in the notebook's objects, as a Flax step does. XLA would drop it."""
+    """Return what the cell stored in the notebook's objects, as Flax does, so that XLA keeps it."""
     is_ours, seen = staging.tracer_test(), set(map(id, known))
     return [
         Found(f"new {label}", value)
@@ -121,7 +121,7 @@ def _stored(reach: Reach, known: list[Any]) -> list[Found]:
 
 
 def _with_loose_ends(staged: Staged) -> Staged:
-    """Output what a stopped trace had computed and not yet used."""
+    """Make outputs of the values that a stopped trace had computed and not yet used."""
     jaxpr = staged.jaxpr
     used, dropped = used_variables(jaxpr), hooks.DropVar
     eqns, ends = [], []

@@ -1,4 +1,4 @@
-"""The cost of one equation of a jaxpr, and its silent promotions."""
+"""This module counts the FLOPs and bytes of a jaxpr's equations, and finds silent promotions."""
 
 import itertools
 import math
@@ -19,8 +19,8 @@ _FREE = re.compile(
     "|transpose|squeeze|expand_dims|concatenate|pad|select_n|copy.*|device_put|stop_gradient|name"
     "|freeze|scatter|sort|top_k|real|imag|complex|conj|eq|ne|[lg][te]|is_finite|empty.*|reshard"
     "|reduce_precision|optimization_barrier|debug.*|all_to_all|ppermute|pvary|psum.*|.*(to|from)dense"
-    "|.*_callback"  # the host's work
-    "|maybe_set|select_if_vmap|nonbatchable|nontraceable|nondifferentiable_backward"  # Equinox's
+    "|.*_callback"  # these run on the host
+    "|maybe_set|select_if_vmap|nonbatchable|nontraceable|nondifferentiable_backward"  # from Equinox
 )
 _UPDATES = {"dynamic_update_slice", "swap", "addupdate"}
 _READS_WHAT_IT_GIVES = {"slice", "dynamic_slice", "gather", "get"}
@@ -35,7 +35,7 @@ def _size(atom: Any) -> int:
 
 
 def flops(eqn: Any) -> int | None:
-    """Of one run of an equation that has no body."""
+    """Return the FLOPs of one run of an equation that has no body, or None if they aren't known."""
     name, params, operands = eqn.primitive.name, eqn.params, eqn.invars
     if not any(map(_is_floating, operands)):
         return 0
@@ -64,7 +64,7 @@ def flops(eqn: Any) -> int | None:
 
 
 def nbytes(eqn: Any) -> int:
-    """What one run would read and write if it were a kernel of its own."""
+    """Return the bytes that one run would read and write if it were a kernel of its own."""
     name, moved = eqn.primitive.name, [*eqn.invars, *eqn.outvars]
     if name in _READS_WHAT_IT_GIVES:
         moved = eqn.outvars * 2
@@ -75,7 +75,7 @@ def nbytes(eqn: Any) -> int:
 
 
 def trips(eqn: Any) -> int | None:
-    """How often its bodies run, for each run of the equation."""
+    """Return how often the equation's bodies run each time that it does, or None if unknown."""
     name = eqn.primitive.name
     if name == "pallas_call":
         grid = eqn.params["grid_mapping"].grid
@@ -87,12 +87,12 @@ def trips(eqn: Any) -> int | None:
 
 
 def is_run(eqn: Any, body: Any) -> bool:
-    """A linear solve carries three more bodies, for its derivatives."""
+    """Say whether a body ever runs. A linear solve has three that only serve its derivatives."""
     return eqn.primitive.name != "custom_linear_solve" or body is eqn.params["jaxprs"].solve.jaxpr
 
 
 def promotions(jaxpr: Any, site: Callable[[Any], Hashable]) -> Iterator[tuple[Any, str, str]]:
-    """Where one call of the user's takes two float types, and gives the wider: its last equation.
+    """Yield the last equation of each user's call that takes two float types and gives the wider.
 
     An `astype` is a call of its own, and what a library widens inside comes back narrow.
     """

@@ -1,4 +1,4 @@
-"""JAX's devices, under the names that the magics take."""
+"""This module lists JAX's devices under the names that the magics take."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from kernelext.backends.jax import hooks
 from kernelext.model import Device
 from kernelext.targets.card import Card
 
-# Apple's plugins each chose a name, and a letter case.
+# Each of Apple's plugins has its own platform name, in its own letter case.
 _KINDS = {"cpu": "cpu", "cuda": "cuda", "gpu": "cuda", "rocm": "cuda"}
 _KINDS |= dict.fromkeys(("mps", "metal", "mtl", "mlx"), "mps")
 
@@ -21,7 +21,7 @@ class Attached(NamedTuple):
 
 
 def attached() -> dict[str, Attached]:
-    """Every back end is asked, as a plugin may leave the CPU as the default."""
+    """Return every back end's devices by name, since a plugin may leave the CPU as the default."""
     return {
         f"{_KINDS[platform.lower()]}:{index}": Attached(device.device_kind, platform, device)
         for platform, client in hooks.backends().items()
@@ -35,7 +35,7 @@ def names() -> list[str]:
 
 
 def name_of(devices: Collection[Any]) -> str:
-    """Of a mesh's devices together, such as "cpu:0-7" or "cuda:0,2"."""
+    """Return one name for a mesh's devices, such as "cpu:0-7" or "cuda:0,2"."""
     used = [name.partition(":") for name, entry in attached().items() if entry.device in devices]
     numbers = [int(number) for _, _, number in used]
     is_range = len(numbers) > 1 and numbers[-1] - numbers[0] == len(numbers) - 1
@@ -44,7 +44,7 @@ def name_of(devices: Collection[Any]) -> str:
 
 
 def live_arrays() -> list[Any]:
-    """On every back end: `jax.live_arrays()` has only those of the default one."""
+    """Return the live arrays of every back end. `jax.live_arrays()` has only the default one's."""
     return [array for client in hooks.backends().values() for array in client.live_arrays()]
 
 
@@ -53,7 +53,7 @@ def describe() -> list[Device]:
 
 
 def card(name: str) -> Card:
-    """Just its name and make: XLA asks an attached device for the rest itself."""
+    """Return a Card with just a name, architecture and cores. XLA asks the device for the rest."""
     description, platform, device = attached()[name]
     capability = str(getattr(device, "compute_capability", "apple"))
     arch = f"sm_{capability.replace('.', '')}" if platform == "cuda" else capability
@@ -65,7 +65,7 @@ def is_started() -> bool:
 
 
 def environment() -> dict[str, str]:
-    """The settings that another process needs to see the devices that this one would."""
+    """Return the variables that another process needs to see the same devices as this one."""
     values = {name: jax.config.values[name] for name in ("jax_platforms", "jax_num_cpu_devices")}
     return {name.upper(): str(value) for name, value in values.items() if value not in (None, -1)}
 

@@ -1,4 +1,4 @@
-"""A JAX cell's graphs: `jaxpr`, whose equations are the origins, and `discharged`."""
+"""This module builds a JAX cell's `jaxpr` and `discharged` stages, linked to the cell's lines."""
 
 import collections
 import dataclasses
@@ -26,6 +26,7 @@ _MOST_VALUES = 6
 
 @uncollected()
 def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
+    """Return the `jaxpr` stage, and the program for XLA, whose tags lead to the same origins."""
     tags = Tags()
     known: dict[int, tuple[Place, ...]] = {}
     touching = functools.cache(lambda: _by_variable(staged.jaxpr))
@@ -41,7 +42,7 @@ def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
 
     def place(eqns: tuple[Any, ...], backward: bool) -> tuple[Origin, ...]:
         places = [place for eqn in eqns for place in own(eqn)]
-        if not places and not user_frames(eqns[0]):  # a flag's: a tangent, or the outputs' sum
+        if not places and not user_frames(eqns[0]):  # --jvp's tangent, or --grad's sum of outputs
             places += next(filter(None, map(own, _nearest(eqns[0], touching()))), ())[:1]
         origin = sources.origin(places)
         tags.record(tuple(map(tags.of, eqns)), origin, backward)
@@ -60,7 +61,7 @@ def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
 
 
 def _with_values(stage: Stage, consts: list[Any]) -> Stage:
-    """The program's own constants come first. A checksum tells long ones apart."""
+    """Show the values of the program's own constants, which come first, with a CRC if long."""
     values = iter(consts)
 
     def described(node: Node) -> Node:
@@ -77,7 +78,7 @@ def _with_values(stage: Stage, consts: list[Any]) -> Stage:
 
 
 def _by_variable(jaxpr: Any) -> dict[Any, list[Any]]:
-    """The equation that makes each variable, and then those that use it."""
+    """Map each variable to the equation that makes it, followed by those that use it."""
     touching = collections.defaultdict(list)
     for eqn in jaxpr.eqns:
         for variable in variables((*eqn.outvars, *eqn.invars)):
@@ -86,6 +87,7 @@ def _by_variable(jaxpr: Any) -> dict[Any, list[Any]]:
 
 
 def _nearest(eqn: Any, touching: dict[Any, list[Any]]) -> Iterator[Any]:
+    """Yield the equation, and then those that share variables with it, nearest first."""
     found, seen = [eqn], {id(eqn)}
     for each in found:
         yield each
@@ -101,7 +103,7 @@ def _is_plain_array(value: Any) -> bool:
 
 
 def discharged(program: AbstractProgram, inputs: list[sparse.Input]) -> Stage:
-    """The same program made pure: each Ref's contents go in, and come out again at the end."""
+    """Return the program made pure: each Ref's contents go in, and come out again at the end."""
 
     def place(eqns: tuple[Any, ...], backward: bool) -> tuple[Origin, ...]:
         return program.tags.origins("".join(str(eqn.source_info.name_stack) for eqn in eqns))

@@ -1,4 +1,4 @@
-"""Groups equations by the user's function calls and named scopes."""
+"""This module groups equations by the user's function calls and named scopes."""
 
 import collections
 import dis
@@ -24,19 +24,19 @@ class UserFrame(NamedTuple):
 
 @dataclass
 class Call:
-    """One call of a function of the user's, or one stay in a named scope."""
+    """A Call is one call of a function of the user's, or one stay in a named scope."""
 
     site: tuple[UserFrame | None, str]
     outer: tuple[str, ...]
     group: tuple[str, ...]
     first: Any  # its first equation
-    frames: list[UserFrame]  # and that one's
-    start: UserFrame | None  # where in the function that was
+    frames: list[UserFrame]  # that equation's frames
+    start: UserFrame | None  # where in the function that equation was
     at: UserFrame | None = None
     has_moved: bool = False
 
     def is_followed_by(self, eqn: Any, frames: list[UserFrame], at: UserFrame | None) -> bool:
-        """Whether this equation begins the loop's next call, which no traceback tells."""
+        """Guess whether this equation begins a loop's next call, as no traceback says so."""
         caller = self.site[0]
         if not (caller and caller.in_loop):
             return False
@@ -51,7 +51,7 @@ class Call:
 class Groups:
     def __init__(self) -> None:
         self._taken: collections.Counter[tuple[str, ...]] = collections.Counter()
-        # The names of the forward calls from a site, which the backward pass undoes last first.
+        # The names of the forward calls from each site. The backward pass meets them in reverse.
         self._forward: dict[object, list[str]] = collections.defaultdict(list)
         self._paused: dict[tuple[str, ...], list[Call]] = {}
 
@@ -63,7 +63,7 @@ class Groups:
     def path(
         self, outer: tuple[str, ...], calls: list[Call], eqn: Any, frames: list[UserFrame]
     ) -> tuple[str, ...]:
-        """`calls` are those that the last equation was in. They are updated for this one."""
+        """Return the equation's group, and update `calls`, which the previous equation was in."""
         pairs = [(a, b) for a, b in itertools.pairwise(frames) if not b.function.startswith("<")]
         sites: list[tuple[UserFrame | None, str]] = [(caller, f.function) for caller, f in pairs]
         sites += [(None, name) for name in scopes(eqn)]
@@ -104,7 +104,7 @@ class Groups:
         return (*call.outer, self.unique(call.outer, f"{name}, continued"))
 
     def body(self, parent: tuple[str, ...], name: str, eqn: Any, siblings: list[Any]) -> str:
-        """The label of an equation's body."""
+        """Return the label of an equation's body."""
         site = tuple(user_frames(eqn))
         names = self._forward[_mirrored(parent), site, name]
         if name == "remat" and is_transposed(eqn) and not names:  # its forward half is inlined
@@ -113,7 +113,7 @@ class Groups:
         return self._label(parent, site, name, is_transposed(eqn))
 
     def _label(self, parent: tuple[str, ...], site: object, name: str, backward: bool) -> str:
-        """A backward call is named after the forward one that it differentiates."""
+        """Return a call's label. A backward call takes that of the call that it differentiates."""
         mirrored = _mirrored(parent)
         names = self._forward[mirrored, site, name]
         if backward and names:
@@ -134,7 +134,7 @@ def _kind(eqn: Any) -> object:
 
 
 def _is_again(first: Any, eqn: Any) -> bool:
-    """Whether it is the same step of a library function, such as `gelu`, which has many alike."""
+    """Say whether both come from one step of a library function, as `gelu` has many alike."""
     a, b = first.source_info.traceback, eqn.source_info.traceback
     # One equation's transpose can be several, which share its operand.
     shares = is_transposed(eqn) and any(x is y for x in first.invars[:2] for y in eqn.invars[:2])
@@ -158,7 +158,7 @@ def cell_line(eqn: Any, program: Program) -> int | None:
 
 
 def user_frames(eqn: Any) -> list[UserFrame]:
-    """Outermost first. JAX ends a traceback at the enclosing jaxpr's function."""
+    """Return the user's frames, outermost first, as far as the enclosing jaxpr's function."""
     traceback = eqn.source_info.traceback
     frames = zip(*traceback.raw_frames(), strict=True) if traceback else ()
     return [

@@ -1,4 +1,4 @@
-"""What all that reads or transforms a jaxpr needs, in each supported release's form."""
+"""This module reads and builds jaxprs, and hides how the supported releases of JAX differ."""
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -51,7 +51,7 @@ def from_equations(eqns: list[Any], inputs: list[Any], outputs: list[Any]) -> An
 
 
 def body_of(eqn: Any) -> Any:
-    """The closed jaxpr of a plain call, or None."""
+    """Return the closed jaxpr that a plain call runs, or None for any other equation."""
     body = eqn.params.get("jaxpr", eqn.params.get("call_jaxpr", eqn.params.get("call")))
     if eqn.primitive.name not in _CALLS:
         return None
@@ -59,7 +59,7 @@ def body_of(eqn: Any) -> Any:
 
 
 def scan_arity(params: dict[str, Any]) -> tuple[int, int]:
-    """How many of a scan's operands are fixed, and how many carried."""
+    """Return how many of a scan's operands are fixed, and how many are carried."""
     if "ft_in" in params:  # from jax 0.12
         fixed, carried, _ = map(len, params["ft_in"].unpack())
         return fixed, carried
@@ -67,14 +67,14 @@ def scan_arity(params: dict[str, Any]) -> tuple[int, int]:
 
 
 def is_floating(aval: Any) -> bool:
-    """Complex too. A token has no dtype."""
+    """Say whether a type is floating-point or complex. A token has no dtype, and is neither."""
     return hasattr(aval, "dtype") and bool(jnp.issubdtype(aval.dtype, jnp.inexact))
 
 
 def of_some(
     function: Callable[..., T], arrays: Sequence[Any], positions: Collection[int]
 ) -> Callable[..., T]:
-    """As a function of the arrays at those positions, which is what JAX differentiates."""
+    """Fix all the arrays but those at `positions`, so that JAX differentiates for just those."""
     return lambda *some: function(
         *(dict(enumerate(arrays)) | dict(zip(positions, some, strict=True))).values()
     )

@@ -1,4 +1,4 @@
-"""Reads a jaxpr into a stage: its text, and a node for each equation, bodies included."""
+"""This module reads a jaxpr into a Stage: its text, and a node for each equation at any depth."""
 
 import collections
 import functools
@@ -17,13 +17,13 @@ from kernelext.model import Edge, Node, Origin, Stage, Value
 _NAMED = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 _LOOPS = {"scan", "while"}
 
-# From an equation, after those that enclose it, and whether it is in a backward pass.
+# Finds origins, given an equation after those that enclose it, and whether it is a backward one.
 Placer = Callable[[tuple[Any, ...], bool], tuple[Origin, ...]]
 Operand = Edge | refs.Order | None  # a Ref is no value: its uses follow each other
 
 
 def _print(jaxpr: Any) -> tuple[str, dict[int, list[tuple[int, int]]]]:
-    """JAX's own printout, and the line and column of each piece of each equation, by its id."""
+    """Return JAX's own printout and, by each equation's id, the line and column of its pieces."""
 
     # The printer reports which traceback each piece of text belongs to, whatever that object is.
     def mark(eqn: Any) -> Any:
@@ -44,7 +44,7 @@ def _print(jaxpr: Any) -> tuple[str, dict[int, list[tuple[int, int]]]]:
 
 @dataclass
 class _Scope:
-    """A jaxpr being read: the whole program, or one use of a body."""
+    """A _Scope is a jaxpr that is being read: the whole program, or one use of a body."""
 
     group: tuple[str, ...] = ()
     path: tuple[Any, ...] = ()  # the enclosing equations
@@ -53,8 +53,8 @@ class _Scope:
     calls: list[Call] = field(default_factory=list)
     jaxpr: Any = None
     runs: int = 1
-    bounded: bool = True  # whether `runs` is all, as it isn't inside a `while`
-    names: dict[Any, str] = field(default_factory=dict)  # the user's own, for its inputs
+    bounded: bool = True  # false inside a `while`, where `runs` counts one iteration
+    names: dict[Any, str] = field(default_factory=dict)  # the user's names for its inputs
 
     @functools.cached_property
     def used(self) -> set[Any]:
@@ -73,11 +73,11 @@ class Reader:
         self._nodes: list[Node] = []
         self._terminals: list[Node] = []
         self._links: dict[int, dict[Origin, None]] = collections.defaultdict(dict)
-        self._labels: dict[int, str] = {}  # of the inputs, by id
+        self._labels: dict[int, str] = {}  # the inputs' labels, by node id
         self._groups = Groups()
-        self._names = Groups()  # of Refs
+        self._names = Groups()  # makes the names of Refs unique
         self._made: dict[object, Any] = {}  # the first equation of each call that makes a Ref
-        self._in_order = refs.Order("")  # ordered prints and callbacks
+        self._in_order = refs.Order("")  # ordered prints and callbacks wait for each other
 
     def stage(self, name: str, inputs: Sequence[Input], outputs: Sequence[str]) -> Stage:
         scope, invars = _Scope(), self._jaxpr.invars
@@ -86,7 +86,7 @@ class Reader:
                 (at,) = each.positions
                 scope.env[invars[at]] = self._entry("input", each.label, invars[at], [], scope)
                 continue
-            # One terminal, with an output for each buffer.
+            # A sparse array is one terminal, with an output for each buffer.
             values, details = each.buffers.values(), (("buffers", ", ".join(each.buffers)),)
             node = Node(self._next_id(), "input", each.label, (), tuple(map(_value, values)))
             self._terminals.append(replace(node, details=details, layout=each.layout))
@@ -205,7 +205,7 @@ class Reader:
     def _call(
         self, eqn: Any, bodies: list[Any], operands: list[Operand], scope: _Scope
     ) -> list[Operand]:
-        """Read its bodies, and return what the equation's own node takes."""
+        """Read an equation's bodies, and return the operands of the equation's own node."""
         is_cond = eqn.primitive.name == "cond"
         taken = operands[:1] * is_cond
         orders = [self._in_order, *(each for each in operands if isinstance(each, refs.Order))]
@@ -247,14 +247,14 @@ def _edges(operands: list[Operand]) -> tuple[Edge, ...]:
 
 
 def _repeats(operands: list[Operand]) -> tuple[tuple[str, str], ...]:
-    """A node lists each input once, so `x * x` says that it takes "1, 1"."""
+    """Describe repeated operands. A node lists each input once, so `x * x` gets "1, 1"."""
     numbers: dict[Edge, int] = {}
     order = [numbers.setdefault(e, len(numbers) + 1) for e in operands if isinstance(e, Edge)]
     return (("order of inputs", ", ".join(map(str, order))),) if len(order) > len(numbers) else ()
 
 
 def _bodies(eqn: Any) -> Iterator[tuple[tuple[str, ...], Any, Sequence[int]]]:
-    """Each nested jaxpr, with its subgroup and the positions of the operands that it takes."""
+    """Yield each nested jaxpr, with its subgroup and the positions of the operands it takes."""
     params, name, every = eqn.params, eqn.primitive.name, range(len(eqn.invars))
     if name == "cond":
         for index, branch in enumerate(params["branches"]):
@@ -264,7 +264,7 @@ def _bodies(eqn: Any) -> Iterator[tuple[tuple[str, ...], Any, Sequence[int]]]:
         carry = every[own + params["body_nconsts"] :]
         yield ("condition",), params["cond_jaxpr"].jaxpr, [*every[:own], *carry]
         yield ("body",), params["body_jaxpr"].jaxpr, every[own:]
-    elif not name.startswith("scatter"):  # whose combiner is just its name again
+    elif not name.startswith("scatter"):  # a scatter's body only repeats its name
         bodies = bodies_of(eqn)
         for index, body in enumerate(bodies):
             yield (f"part {index}",) * (len(bodies) > 1), body, every

@@ -1,4 +1,4 @@
-"""Refs and other effects in a jaxpr: their names, what is done to them, and in what order."""
+"""This module names the Refs in a jaxpr, and finds the effects on them and the order of those."""
 
 import ast
 import contextlib
@@ -28,14 +28,14 @@ def is_ref(atom: Any) -> bool:
 
 
 def has_any(jaxpr: Any) -> bool:
-    """Outside Pallas kernels, which stay as they are when the rest is made pure."""
+    """Say whether there are Refs outside Pallas kernels, which discharging leaves as they are."""
     inner = (b for eqn in jaxpr.eqns if eqn.primitive.name not in PALLAS for b in bodies_of(eqn))
     made = any(_KINDS.get(eqn.primitive.name) == "create" for eqn in jaxpr.eqns)
     return made or any(map(is_ref, jaxpr.invars)) or any(map(has_any, inner))
 
 
 def effect(eqn: Any) -> str | None:
-    """Of an equation with no body. Pallas has many, which are known only by their effects."""
+    """Return the effect of an equation with no body. Pallas's many are known by their classes."""
     if eqn.primitive.name in _KINDS or not eqn.effects:
         return _KINDS.get(eqn.primitive.name)
     names = " ".join(type(each).__name__ for each in eqn.effects)
@@ -43,7 +43,7 @@ def effect(eqn: Any) -> str | None:
 
 
 def index(eqn: Any, printed: str, names: dict[Any, str]) -> str | None:
-    """From the equation as JAX prints it. A variable with none of `names` has that of the text."""
+    """Return the index in an equation's `printed` text, with the user's `names` for variables."""
     if not (match := _INDEXED.search(printed)):
         return None
     letters = list(dict.fromkeys(_VARIABLE.findall(match[1])))
@@ -54,7 +54,7 @@ def index(eqn: Any, printed: str, names: dict[Any, str]) -> str | None:
 
 
 def created_name(eqn: Any) -> str | None:
-    """The variable that a new Ref is assigned to. Those that a flag makes have a named scope."""
+    """Return the variable that a new Ref is assigned to, or the named scope that a flag gave it."""
     frames = user_frames(eqn)[::-1]
     # A Ref's gradient is made where the Ref was last used.
     last_use = map(_used, frames[:1] * is_transposed(eqn))
@@ -64,7 +64,7 @@ def created_name(eqn: Any) -> str | None:
 
 
 def argument_names(eqn: Any, body: Any) -> list[str]:
-    """What a kernel or a loop's body calls its arguments."""
+    """Return the names that a Pallas kernel or a loop's body gives its arguments."""
     names = [name or "" for name in body.debug_info.arg_names or ()]
     if len(names) != len(body.invars):
         names = [""] * len(body.invars)
@@ -88,7 +88,7 @@ def _assigned(frame: UserFrame) -> str | None:
 
 
 def _used(frame: UserFrame) -> str | None:
-    """The `r` of `r[0]` or `freeze(r)`."""
+    """Return the `r` of the `r[0]` or `freeze(r)` that a frame is running."""
     for node in _enclosing(frame):
         if isinstance(node, ast.Subscript):
             return ast.unparse(node.value)
@@ -105,7 +105,7 @@ def _holds(node: Any, frame: UserFrame) -> bool:
 
 
 def _enclosing(frame: UserFrame) -> list[Any]:
-    """Innermost first."""
+    """Return the syntax nodes around a frame's position, innermost first."""
     nodes = _nodes("".join(linecache.getlines(frame.filename)))
     return [node for node in reversed(nodes) if _holds(node, frame)]
 
@@ -120,7 +120,7 @@ def _nodes(source: str) -> list[Any]:
 
 
 class Order:
-    """The nodes that the next use of one Ref has to wait for."""
+    """An Order holds the nodes that the next use of one Ref has to wait for."""
 
     def __init__(self, name: str, *writes: int) -> None:
         self.name = name
@@ -139,7 +139,7 @@ class Order:
 
 @contextlib.contextmanager
 def alternatives(orders: list[Order]) -> Iterator[Callable[[], None]]:
-    """Call what it yields after each branch. None waits for another, and what follows, for all."""
+    """Yield a function to call after each branch. No branch waits for another; later uses do."""
     before = {order: (order.writes, order.reads) for order in orders}
     ends: dict[Order, list[tuple[int, ...]]] = {order: [] for order in orders}
 
@@ -154,7 +154,7 @@ def alternatives(orders: list[Order]) -> Iterator[Callable[[], None]]:
 
 
 def uses_after_freeze(jaxpr: Any) -> Iterator[tuple[Any, Any]]:
-    """Each equation that uses a frozen Ref, with the one that froze it. JAX doesn't check."""
+    """Yield each use of a frozen Ref, with the equation that froze it. JAX doesn't check this."""
     frozen: dict[Any, Any] = {}
     for eqn in jaxpr.eqns:
         if not eqn.effects:

@@ -1,4 +1,4 @@
-"""Whether a staged cell spans several devices, and what its jaxpr says of each array's sharding."""
+"""This module finds out whether a staged cell spans several devices, and how its arrays lie."""
 
 import contextlib
 import dataclasses
@@ -17,23 +17,24 @@ from kernelext.support.errors import UsageError
 
 
 def of_array(value: Any) -> Any:
-    """Its sharding, if that is over a mesh."""
+    """Return the sharding of an array or a type if that is over a mesh, and otherwise None."""
     sharding = getattr(value, "sharding", None)
     is_named = isinstance(sharding, jax.NamedSharding) and not sharding.mesh.empty
     return sharding if is_named else None
 
 
 def context() -> Any:
-    """The mesh that the notebook has set, or None."""
+    """Return the mesh that the notebook has set, or None."""
     meshes = (hooks.get_concrete_mesh(), jax.sharding.get_abstract_mesh())
     return next((mesh for mesh in meshes if not mesh.empty), None)
 
 
 @contextlib.contextmanager
 def watching_set_mesh() -> Iterator[list[Any]]:
-    """JAX forbids `jax.set_mesh` under a trace, so a block gets the mesh's axes instead.
+    """Let a traced cell use `with jax.set_mesh(mesh)`, which JAX forbids under a trace.
 
-    The list gets the meshes, and the whole program is compiled for the first.
+    The cell's block gets only the mesh's axes. The yielded list collects the meshes, and the whole
+    program is compiled for the first.
     """
     entered: list[Any] = []
     called = []
@@ -51,7 +52,7 @@ def watching_set_mesh() -> Iterator[list[Any]]:
     with hooks.STAGING.replacing({"set_mesh": set_mesh, "sharding_set_mesh": set_mesh}):
         try:
             yield entered
-        finally:  # also in place of the error that the missing mesh led to
+        finally:  # this also replaces any error that the missing mesh led to
             if len(called) > len(entered):
                 raise UsageError(
                     "A traced cell can't set the notebook's mesh. "
@@ -60,7 +61,7 @@ def watching_set_mesh() -> Iterator[list[Any]]:
 
 
 def placement(jaxpr: Any, inputs: Sequence[Found], context: Any) -> Placement | None:
-    """None for a program on one device, with no mesh."""
+    """Return where the program's arrays lie, or None if it is on one device with no mesh."""
     given = tuple(of_array(found.value) for found in inputs)
     meshes = [*(each.mesh for each in given if each), *filter(None, [context]), *_meshes(jaxpr)]
     concrete = [mesh for mesh in meshes if isinstance(mesh, jax.sharding.Mesh)]
@@ -80,7 +81,7 @@ def _meshes(jaxpr: Any) -> Iterator[Any]:
 
 
 def ignored_puts(eqn: Any) -> dict[int, Any]:
-    """What a `device_put` asks of Auto axes, by operand. jax.jit doesn't act on that."""
+    """Return, by operand, the Auto shardings that a `device_put` asks for and jax.jit ignores."""
     asked = eqn.params["devices"] if eqn.primitive.name == "device_put" else ()
     return {
         at: each
@@ -90,7 +91,7 @@ def ignored_puts(eqn: Any) -> dict[int, Any]:
 
 
 def with_puts_honoured(jaxpr: Any) -> Any:
-    """A constraint follows each such `device_put`, so that it shards as in a plain cell."""
+    """Add a constraint after each ignored `device_put`, so that it shards as in a plain cell."""
     eqns = []
     for eqn in jaxpr.eqns:
         outvars, constraints = list(eqn.outvars), []
@@ -104,7 +105,7 @@ def with_puts_honoured(jaxpr: Any) -> Any:
 
 
 def of_type(aval: Any) -> str | None:
-    """Only Explicit axes are part of a type."""
+    """Return the sharding in a type as text. Only Explicit axes are part of a type."""
     sharding = of_array(aval)
     if sharding and jax.sharding.AxisType.Explicit in sharding.mesh.axis_types:
         return spelled(sharding.spec, aval.ndim)
@@ -112,7 +113,7 @@ def of_type(aval: Any) -> str | None:
 
 
 def of_equation(eqn: Any) -> str | None:
-    """Of its first output."""
+    """Return the sharding of an equation's first output as text, if the jaxpr has it."""
     if not eqn.outvars:
         return None
     aval, name = eqn.outvars[0].aval, eqn.primitive.name
@@ -125,7 +126,7 @@ def of_equation(eqn: Any) -> str | None:
 
 
 def on_terminals(stage: Stage, inputs: Sequence[Found]) -> Stage:
-    """An input knows its Auto axes too, and an output is sharded as what it returns."""
+    """Give each input its array's sharding, Auto axes included, and each output its source's."""
     given = {f.label: spelled(s.spec, f.value.ndim) for f in inputs if (s := of_array(f.value))}
     known = {node.id: node.sharding for node in stage.nodes}
     terminals = []

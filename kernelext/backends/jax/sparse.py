@@ -1,4 +1,4 @@
-"""Sparse arrays among a cell's inputs, which JAX itself sees only as their buffers."""
+"""This module handles a cell's sparse inputs, which JAX itself sees only as their buffers."""
 
 import contextlib
 import itertools
@@ -30,12 +30,12 @@ _FROM_NOTHING = re.compile("fromdense|from_scipy|empty|eye|random|extract|sample
 
 @dataclass(frozen=True)
 class Input:
-    """What is drawn as one input: an array, or a sparse array with several buffers."""
+    """An Input is drawn as one box. It is an array, or a sparse array with several buffers."""
 
     label: str
-    positions: dict[int, int]  # which of its buffers each of the program's inputs is
+    positions: dict[int, int]  # from the number of a program's input to the number of its buffer
     layout: str | None = None  # "BCSR[8,6]"
-    buffers: dict[str, Any] = field(default_factory=dict)  # their types
+    buffers: dict[str, Any] = field(default_factory=dict)  # each buffer's type, by name
 
 
 def found_in(reach: Reach) -> Iterator[Found]:
@@ -46,13 +46,13 @@ def found_in(reach: Reach) -> Iterator[Found]:
 
 
 def among(reach: Reach, inputs: list[Found]) -> list[Found]:
-    """Those with a buffer that the program reads."""
+    """Return the sparse arrays that have a buffer among the program's inputs."""
     read = {id(found.value) for found in inputs}
     return [f for f in found_in(reach) if read.intersection(map(id, vars(f.value).values()))]
 
 
 def drop_mapped_axes(reach: Reach, request: Request) -> None:
-    """A mapped array's own shape must agree with its buffers'. Call it inside a snapshot."""
+    """Drop --vmap's axes from sparse arrays' shapes, as from their buffers. Use a snapshot."""
     named = [each for transform in request.transforms for each in transform.axes]
     for label, array in found_in(reach):
         axes = [axis for name, axis in named if is_within(label, name)]
@@ -66,7 +66,7 @@ def drop_mapped_axes(reach: Reach, request: Request) -> None:
 
 @contextlib.contextmanager
 def watching_growth(program: Program, reach: Reach, findings: list[Finding]) -> Iterator[None]:
-    """Most operations that multiply the stored values have no primitive, so watch the results."""
+    """Report sparse results that have far more stored values. Most come from no one primitive."""
     if "jax.experimental.sparse" not in sys.modules:
         yield
         return
@@ -96,7 +96,7 @@ def watching_growth(program: Program, reach: Reach, findings: list[Finding]) -> 
 
 
 def terminals(inputs: list[Found], arrays: list[Found]) -> list[Input]:
-    """A buffer that several sparse arrays share goes with the first."""
+    """Gather the program's inputs into Inputs. A shared buffer goes with the first array."""
     owners: dict[int, tuple[Input, int]] = {}
     for label, value in arrays:
         buffers = {name: vars(value)[name] for name in _BUFFERS if name in vars(value)}

@@ -1,4 +1,4 @@
-"""JAX's sparse formats, whose padding is a zero with an index out of range."""
+"""This module reads JAX's sparse formats, whose padding is a zero with an index out of range."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Runs a cell's Python with tracers standing where its arrays are."""
+"""This module stages a cell: it runs the cell's Python with tracers in place of its arrays."""
 
 import contextlib
 import dataclasses
@@ -63,7 +63,7 @@ def stage(
     body: Callable[[dict[int, Any]], list[Found]],
     retyped: Sequence[tuple[Found, Any]] = (),
 ) -> Staged:
-    """`body` gets each array's tracer by the array's id, runs the cell, and lists its outputs.
+    """Trace `body`, which gets the tracers by array id, runs the cell, and lists its outputs.
 
     The tracers of `retyped` arrays get those types. The caller must put the arrays back.
     """
@@ -81,7 +81,7 @@ def stage(
         labels.extend(found.label for found in outputs)
         return [found.value for found in outputs]
 
-    # The whole program is waited for, if it runs at all.
+    # The cell's own waits do nothing. If the program is run, all of it is waited for.
     no_wait = hooks.STAGING.adding("Tracer", "block_until_ready", lambda tracer: tracer)
     with user_caches.apart(), no_wait, sharding.watching_set_mesh() as meshes:
         closed = jax.make_jaxpr(cell)(*(example for _, example in types.values()))
@@ -150,7 +150,7 @@ def living_arrays(reach: Reach) -> list[Any]:
 
 
 def is_alive(array: Any) -> bool:
-    """A donated array, or a tracer that leaked earlier, stays in place and fails if it's used."""
+    """Say whether an array is usable. A donated one or a leaked tracer is left to fail if used."""
     if isinstance(array, jax.core.Tracer):
         return False
     return not (isinstance(array, jax.Array) and array.is_deleted())
@@ -176,13 +176,13 @@ def _only_what_is_read(closed: Any, arrays: list[Found], reach: Reach, labels: l
 
 
 def _without_values(jaxpr: Any, constvars: Iterable[Any]) -> Any:
-    """From jax 0.12 a constant is an input with something attached. An array would stay alive."""
+    """Detach the constants' arrays, which from jax 0.12 a jaxpr holds and would keep alive."""
     is_closed = isinstance(jaxpr, ClosedJaxpr)
     return ClosedJaxpr(jaxpr, [var.aval for var in constvars]) if is_closed else jaxpr
 
 
 def _label_of(const: Any, reach: Reach) -> str | None:
-    """NumPy arrays get no tracer, as NumPy code needs their values: they arrive as constants."""
+    """Return a constant's label, if any. NumPy needs values, so its arrays arrive as constants."""
     if isinstance(const, jax.Array | jax.Ref):
         found = reach.arrays["jax"].get(id(const))
         return found.label if found else None

@@ -1,4 +1,4 @@
-"""The JAX front end: a cell becomes a jaxpr, with nothing executed."""
+"""This module turns a JAX cell into a Trace, without executing any of its operations."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -61,7 +61,7 @@ def read(
 
 
 def _raises_error(callback: Node) -> bool:
-    """Equinox's checks, of which Diffrax has many, call back only once they have failed."""
+    """Say whether this is an Equinox check (Diffrax has many), which calls back only on failure."""
     return any(part.startswith("branched_error_if") for part in callback.group)
 
 

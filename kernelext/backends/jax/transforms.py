@@ -1,4 +1,4 @@
-"""Applies `--grad`, `--jvp` and `--vmap` to a staged cell."""
+"""This module applies `--grad`, `--jvp` and `--vmap` to a staged cell."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -17,11 +17,11 @@ from kernelext.cell.request import Request
 from kernelext.support.errors import UsageError
 
 Function = Callable[..., list[Found]]
-Axes = list[dict[int, int]]  # for each transformation, by the id of an array
+Axes = list[dict[int, int]]  # for each transformation, the mapped axis by the id of an array
 
 
 def examples(reach: Reach, request: Request) -> tuple[Axes, list[tuple[Found, Any]]]:
-    """The mapped axes, and the type of the one element that the cell sees of each such input."""
+    """Return the mapped axes and, for each mapped input, the type of the slice the cell sees."""
     arrays = [*reach.arrays["jax"].values(), *reach.arrays["numpy"].values()]
     sparse.drop_mapped_axes(reach, request)
     levels = request.mapped(arrays)
@@ -43,7 +43,7 @@ def _without_axis(aval: Any, axis: int) -> Any:
 
 
 def apply(staged: Staged, request: Request, levels: Axes, with_outputs: bool) -> Staged:
-    """`with_outputs` keeps the outputs that the last `--grad` differentiates."""
+    """Transform the cell. `with_outputs` keeps the outputs that a last `--grad` differentiates."""
     derivative = next((each.kind for each in request.transforms if each.kind != "vmap"), None)
     chosen = _chosen(staged, request, f"--{derivative}") if derivative else {}
     # JAX differentiates through any use of a Ref only if the function makes the Ref itself.
@@ -81,7 +81,7 @@ def apply(staged: Staged, request: Request, levels: Axes, with_outputs: bool) ->
 
 
 def without_forward_rule(jaxpr: Any) -> Iterator[Any]:
-    """What a `custom_vjp` leaves under `--jvp`. JAX objects only once it is run or lowered."""
+    """Yield what a `custom_vjp` leaves under `--jvp`. JAX refuses it only when run or lowered."""
     for eqn in jaxpr.eqns:
         inner = (without_forward_rule(body) for body in bodies_of(eqn))
         if eqn.primitive.name == "custom_lin" or any(map(list, inner)):
@@ -93,7 +93,7 @@ def _is_floating(value: Any) -> bool:
 
 
 def _chosen(staged: Staged, request: Request, flag: str) -> dict[int, str]:
-    """The label of each input to differentiate for, by its position."""
+    """Return the label of each input to differentiate for, by its position."""
     floating = [found for found in staged.inputs if _is_floating(found.value)]
     wanted = {id(found) for found in (request.chosen(floating) if request.wrt else floating)}
     if not wanted:
@@ -102,7 +102,7 @@ def _chosen(staged: Staged, request: Request, flag: str) -> dict[int, str]:
 
 
 def _unlabelled(function: Function, labels: list[str]) -> Callable[..., list[Any]]:
-    """A transformation takes only arrays, so the labels come out by the side."""
+    """Make the function return bare arrays, as a transformation needs, and fill in `labels`."""
 
     def values(*arrays: Any) -> list[Any]:
         outputs = function(*arrays)

@@ -1,4 +1,4 @@
-"""From a JAX cell to the timeline of its Refs."""
+"""`%%refs` runs a JAX cell on copies, and records a timeline of its Refs."""
 
 from kernelext.cell import framework
 from kernelext.cell.program import Program

@@ -1,4 +1,4 @@
-"""Rules for making, reading, writing and ending Refs."""
+"""This module has the rules for the equations that make, read, write and end Refs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +29,7 @@ def write(
     mask: Any = None,
     combine: np.ufunc | None = None,
 ) -> Any:
-    """With `combine` it accumulates. Returns what was there, if the program uses that."""
+    """Write, or with `combine` accumulate. Return the old values if the program uses them."""
     found = _reach(view, transforms, "write", mask)
     at, memory = found.selection, view.buffer.memory
     old = None
@@ -53,7 +53,7 @@ def write(
 
 
 def contents(view: View) -> Any:
-    """Of a Ref that has ended."""
+    """Return the last contents of a Ref that has ended, which then count as read."""
     buffer = view.buffer
     buffer.outlives = True
     return values.loaded(buffer.history.unpadded(buffer.memory), buffer.dtype)
@@ -151,7 +151,7 @@ def _run_state(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
 
 
 def arguments(site: Site, body: Any) -> list[tuple[str, Any]]:
-    """The name and type of each of a body's Refs."""
+    """Return the name and type of each of a body's Refs."""
     if 0 not in site.plans:
         names = argument_names(site.eqn, body)
         site.plans[0] = [(name, v.aval) for name, v in zip(names, body.invars, strict=True)]

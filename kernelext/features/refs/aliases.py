@@ -1,4 +1,4 @@
-"""A kernel's input and output that share memory.
+"""This module follows a Pallas kernel's input and output that share memory.
 
 Within a grid step each has its own block, so each has a lane. What a step writes to one shows in
 the other from the next step on, as a read and a write at the line of the call.
@@ -18,7 +18,7 @@ class Alias:
         self._seen = 0, 0
 
     def before_step(self, block: View) -> None:
-        """Only the input's block is brought up to date, so a plain in-place kernel adds nothing."""
+        """Update only this block of the input, so that a plain in-place kernel adds no events."""
         elements = self._input.history.elements(Selection(block.positions, True))
         elements = elements[self._stale[elements]]
         self._stale[elements] = False

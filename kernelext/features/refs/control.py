@@ -1,4 +1,4 @@
-"""Rules for branches and loops, which unroll by iteration."""
+"""This module has the rules for branches and loops. A loop is run one iteration at a time."""
 
 import itertools
 import time
@@ -12,7 +12,7 @@ from kernelext.features.refs import values
 from kernelext.features.refs.machine import Machine, Rule
 from kernelext.features.refs.tape import Site, Stop, View
 
-# For one `while`, which may never end.
+# These limits are for one `while`, which may never end.
 MOST_ITERATIONS = 200_000
 MOST_SECONDS = 60
 
@@ -40,7 +40,7 @@ def _while(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
                 f"{MOST_SECONDS} s, and this one hadn't ended."
             )
         results = machine.call(site, params["body_jaxpr"], operands[tests:fixed] + carry)
-        if going.ndim:  # under vmap, those that have ended stay as they are
+        if going.ndim:  # under vmap, the elements whose loop has ended stay as they are
             pairs = zip(results, carry, strict=True)
             results = [jnp.where(_leading(going, new.ndim), new, old) for new, old in pairs]
         carry = results

@@ -1,4 +1,4 @@
-"""Applies a Ref's indexers and views to its positions, with JAX's rules for what is out of range.
+"""This module finds the elements that a Ref's indexers and views reach, even out of range.
 
 JAX keeps the classes of these private, so they are told apart by name, here only.
 """
@@ -15,7 +15,7 @@ from kernelext.model.versions import NOWHERE, Selection
 # A slice or a scalar that is out of range is moved back in. An array's element is clamped for a
 # read and dropped for a write. A masked access moves nothing.
 Mode = Literal["read", "write", "masked"]
-_MOST_SPELLED = 8  # of an index array's elements
+_MOST_SPELLED = 8  # an index array with more elements is abbreviated
 
 
 @dataclass(slots=True)
@@ -23,7 +23,7 @@ class Reached:
     view: View
     positions: np.ndarray
     index: str = ""
-    dtype: Any = None  # that the elements are cast to, bit for bit
+    dtype: Any = None  # the type that a bitcast gives the elements
     stray: str = ""  # what became of an index that was out of range
 
     @property
@@ -32,7 +32,7 @@ class Reached:
 
 
 def split(ref: Any) -> tuple[View, Sequence[Any]]:
-    """A Ref, or JAX's `TransformedRef` of one."""
+    """Return the View and the transforms of a Ref, or of JAX's `TransformedRef` of one."""
     if isinstance(ref, View):
         return ref, ()
     if not isinstance(ref.ref, View):
@@ -108,7 +108,7 @@ def _slice_dynamically(found: Reached, parts: list[Any]) -> None:
 
 
 def _gather(found: Reached, parts: list[Any], mode: Mode) -> None:
-    """As NumPy would, with an array for every axis."""
+    """Index as NumPy would, with an array for every axis."""
     shape = found.positions.shape
     arrays = [at for at, part in enumerate(parts) if type(part) is not range]
     together = np.broadcast_shapes(*(np.shape(parts[at]) for at in arrays))

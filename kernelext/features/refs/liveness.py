@@ -1,4 +1,4 @@
-"""Finds the writes that nothing reads, by walking each Ref's events backwards."""
+"""This module finds the writes that nothing reads, by walking each Ref's events backwards."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,7 @@ def flag_unread_writes(tape: Tape) -> None:
 
 
 def _wasted(buffer: Buffer) -> Iterator[tuple[Event, Event | None]]:
-    """State that a loop carries is written once more than it is read, which is no fault."""
+    """Yield the unread writes, except a loop's last write of state that it carries."""
     unread = _unread(buffer)
     previous: dict[object, Event] = {}
     for event in buffer.events if unread else ():
@@ -42,7 +42,7 @@ def _wasted(buffer: Buffer) -> Iterator[tuple[Event, Event | None]]:
 
 
 def _unread(buffer: Buffer) -> dict[Event, Event | None]:
-    """Each with a write that replaces it. A transpose's writes aren't the user's."""
+    """Map each unread write to the one that replaces it, if any. A transpose's don't count."""
     fates = np.full(buffer.memory.size, _READ if buffer.outlives else _UNREAD, np.int32)
     found = {}
     for number, event in reversed(list(enumerate(buffer.events))):

@@ -1,4 +1,4 @@
-"""Runs a jaxpr: what involves Refs by rule, and each stretch between as one compiled function."""
+"""This module runs a jaxpr, interpreting each equation on Refs and compiling those between."""
 
 import contextlib
 import itertools
@@ -32,7 +32,7 @@ class _Step:
 class Machine:
     def __init__(self, tape: Tape, rules: dict[str, Rule], device: Any) -> None:
         self.tape = tape
-        self.program: Sequence[tuple[int, int]] = ()  # in a kernel: each axis's index and size
+        self.program: Sequence[tuple[int, int]] = ()  # each Pallas grid axis's index and size
         self._rules, self._device = rules, device
         self._by_rule_only = rules.keys() - {"cond", "scan"}  # a compiled `while` can't be stopped
         self._compiled: dict[Any, Any] = {}
@@ -40,7 +40,7 @@ class Machine:
         self._answers: dict[tuple[int, bool], bool] = {}
 
     def adopt(self, value: Any, label: str = "ref") -> Any:
-        """A copy of something from outside the program, which outlives the run."""
+        """Return a copy of a value from outside the program. Such a Ref outlives the run."""
         if id(value) not in self._adopted:
             if isinstance(value, jax.Ref):
                 copy: Any = self.tape.create(Site(None), 0, label, "notebook", value, value[...])
@@ -55,7 +55,7 @@ class Machine:
         return self._involves(eqn, False)
 
     def run_cell(self, jaxpr: Any, count: int, arguments: Sequence[Any]) -> None:
-        """Just its first equations."""
+        """Run the first `count` equations of the cell's jaxpr."""
         steps = self._plan(Site(None), jaxpr, count)
         self._execute(steps, dict(zip(_parameters(jaxpr), arguments, strict=True)))
 
@@ -63,7 +63,7 @@ class Machine:
         return self.run(site, closed.jaxpr, [*map(self.adopt, closed.consts), *arguments])
 
     def run(self, site: Site, jaxpr: Any, arguments: Sequence[Any]) -> list[Any]:
-        """One of the site's bodies, given its constants and then its inputs."""
+        """Run one of the site's bodies, given its constants and then its inputs."""
         if id(jaxpr) not in site.plans:
             steps = self._plan(site, jaxpr, len(jaxpr.eqns))
             outputs = list(map(_operand, jaxpr.outvars))
@@ -85,7 +85,7 @@ class Machine:
                 del env[variable]
 
     def _involves(self, eqn: Any, or_rule: bool) -> bool:
-        """Whether it has a Ref anywhere within, or else something that only a rule may run."""
+        """Say whether it holds a Ref at any depth or, with `or_rule`, what only a rule may run."""
         if or_rule and eqn.primitive.name in self._by_rule_only:
             return True
         if any(map(is_ref, (*eqn.invars, *eqn.outvars))):
@@ -128,7 +128,7 @@ class Machine:
         return Site(eqn, (*outer.places, *places), outer.backward or is_transposed(eqn))
 
     def compile(self, eqns: Sequence[Any], outputs: list[Any]) -> tuple[list[Any], Rule]:
-        """Literals become operands, so that the turns of a Python loop share one executable."""
+        """Compile equations with literals as operands, so a Python loop's turns share the code."""
         operands, inputs, renamed = [], [], []
         numbers: dict[Any, int] = {}
         key: list[Any] = []
@@ -172,7 +172,7 @@ def _call(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
 
 
 def _opaque(machine: Machine, site: Site, operands: list[Any]) -> Sequence[Any]:
-    """JAX can run it whole if it keeps its Refs to itself."""
+    """Have JAX run an equation that has no rule, which works if its Refs stay inside it."""
     eqn = site.eqn
     reason = f"`{eqn.primitive.name}` isn't followed"
     takes_refs = any(value is None or isinstance(value, View) for value in operands)

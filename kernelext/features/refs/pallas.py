@@ -1,4 +1,4 @@
-"""Rules for Pallas: a kernel runs once for each step of its grid, on blocks of whole arrays.
+"""This module has the rules for Pallas, whose kernel runs on blocks, once for each grid step.
 
 Steps run in order, as under `interpret=True`. Pallas's private names are used here only.
 """
@@ -67,7 +67,7 @@ def _pallas_call(machine: Machine, site: Site, operands: list[Any]) -> list[Any]
 
 
 def _operands(machine: Machine, site: Site, given: list[Any]) -> list[Any]:
-    """The whole array behind each of the kernel's Refs."""
+    """Return the whole array behind each of the Pallas kernel's Refs."""
     mapping = site.eqn.params["grid_mapping"]
     roles = ["scalars"] * mapping.num_index_operands + ["input"] * mapping.num_inputs
     initial = dict(enumerate(given))
@@ -94,7 +94,7 @@ def _size(dimension: Any) -> int:
 
 
 def _padding(spec: Any) -> tuple[tuple[int, int], ...]:
-    """What `pl.Element` asks for, and then up to a whole number of blocks."""
+    """Return the padding that `pl.Element` asks for, rounded up to a whole number of blocks."""
     padding = []
     for dimension, size in zip(spec.block_shape, spec.array_aval.shape, strict=True):
         low, high = getattr(dimension, "padding", (0, 0))
@@ -153,7 +153,7 @@ def _store(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
 
 
 def _copy(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
-    """A DMA takes effect as it starts."""
+    """Run a DMA, which takes effect as it starts."""
     source, target, *_, device = site.eqn.params["tree"].unflatten(operands)
     if device is not None:
         raise Stop("a copy to another device isn't followed.")

@@ -1,4 +1,4 @@
-"""Stages a cell, runs its jaxpr on copies, and gathers the result."""
+"""This module stages a cell, runs its jaxpr on copies, and gathers the result."""
 
 import jax
 

@@ -1,4 +1,4 @@
-"""Holds the Refs' copies while a cell runs, and writes down each access, within limits."""
+"""This module holds copies of the Refs while a cell runs, and records accesses, within limits."""
 
 import collections
 import math
@@ -31,22 +31,22 @@ class Stop(Exception):
 
 @dataclass(eq=False)
 class Site:
-    """An equation, reached by one path of calls."""
+    """A Site is an equation, as reached by one path of calls."""
 
     eqn: Any
     places: tuple[Place, ...] = ()
     backward: bool = False
     is_used: bool = False  # whether anything takes its result
-    plans: dict[int, Any] = field(default_factory=dict)  # of its bodies, by id
-    lanes: dict[int, Lane] = field(default_factory=dict)  # of the Refs that it makes
+    plans: dict[int, Any] = field(default_factory=dict)  # how to run each of its bodies, by id
+    lanes: dict[int, Lane] = field(default_factory=dict)  # a lane for each Ref that it makes
 
 
 @dataclass(eq=False)
 class Buffer:
-    """The copy of a Ref."""
+    """A Buffer is the copy of one Ref."""
 
     lane: Lane
-    dtype: Any  # JAX's, which for keys isn't the memory's
+    dtype: Any  # JAX's dtype, which for random keys isn't that of `memory`
     history: History
     memory: np.ndarray
     positions: np.ndarray  # 0, 1, 2, ..., of which slices are views
@@ -58,7 +58,7 @@ class Buffer:
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """What a Ref is while the cell runs: all of a buffer, or a block or row of it."""
+    """A View stands for a Ref while the cell runs. It is all of a buffer, or a block or row."""
 
     buffer: Buffer
     positions: np.ndarray
@@ -90,7 +90,7 @@ class Tape:
         initial: Any = None,
         padding: tuple[tuple[int, int], ...] = (),
     ) -> View:
-        """A site's `slot`th Ref. Without `initial` it is uninitialised."""
+        """Make the site's Ref number `slot`. Without `initial` it is uninitialised."""
         shape = tuple(aval.shape)
         history = History(shape, padding or ((0, 0),) * len(shape))
         size, blank = math.prod(history.padded), values.blank(aval.dtype)
@@ -114,7 +114,7 @@ class Tape:
         return View(buffer, positions.reshape(history.padded))
 
     def add(self, site: Site, buffer: Buffer, kind: str, at: Selection, index: str) -> Event:
-        """Call it once the access has been made."""
+        """Record an access. Call this after the access has been made."""
         if len(self.events) >= MOST_EVENTS:
             raise Stop(f"it holds at most {MOST_EVENTS:,} events. Run fewer iterations.")
         self._spend(0 if at.strided else at.positions.nbytes)
@@ -134,7 +134,7 @@ class Tape:
         return event
 
     def turns(self, indices: Iterable[int]) -> Iterator[int]:
-        """Goes through a loop's iterations."""
+        """Yield a loop's indices, and keep `turn` at the present iteration."""
         outer = self.turn
         for index in indices:
             progress.stop_if_cancelled()
@@ -143,7 +143,7 @@ class Tape:
         self.turn = outer
 
     def flag(self, event: Event, kind: str, message: str, cause: str = "") -> None:
-        """The first event of a line, Ref and cause gives the message. The others are counted."""
+        """Mark a problem. The first event of a line, Ref and cause gives the message; all count."""
         event.problems += (kind,)
         key = (kind, event.line, event.ref, cause)
         self._flagged.setdefault(key, (message, []))[1].append(event)

@@ -1,4 +1,4 @@
-"""Moves values between JAX and a Ref's NumPy memory, where a key is a record of its words."""
+"""This module moves values between JAX and NumPy, where a random key is a record of its words."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def loaded(array: np.ndarray, dtype: Any) -> Any:
 
 
 def blank(dtype: Any) -> np.ndarray:
-    """What uninitialised memory holds, as under Pallas's `interpret=True`."""
+    """Return what uninitialised memory holds, as under Pallas's `interpret=True`."""
     if is_key(dtype):
         return stored(jnp.zeros((), dtype))
     if jnp.issubdtype(dtype, jnp.inexact):

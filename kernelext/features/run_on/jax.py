@@ -1,4 +1,4 @@
-"""Runs a JAX cell on a device: trace it, run the program, and put arrays where tracers landed."""
+"""This module runs a JAX cell: it traces it, runs the program, and swaps tracers for results."""
 
 import contextlib
 import gc
@@ -38,7 +38,7 @@ def run(program: Program, asked: str | None, eager: bool) -> tuple[Any, Run]:
 
 
 def _where(asked: str | None, placement: Placement | None) -> tuple[str, Any]:
-    """The name for the receipt, and the device to move to. A sharded cell stays on its mesh."""
+    """Return the device's name, and the device to move to. A sharded cell stays on its mesh."""
     if not placement or placement.mesh.size == 1:
         name = devices.resolve(asked, "jax")
         here = not placement or placement.devices != (attached()[name].device,)
@@ -58,7 +58,7 @@ def _where(asked: str | None, placement: Placement | None) -> tuple[str, Any]:
 def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
     caches = fresh_caches(reach)
     reach.replace(caches)
-    # By the id of what stood in for it, what must stand there in the end.
+    # This maps the id of each tracer or temporary cache to what must take its place in the end.
     final = {id(cache): reach.objects[key].value for key, cache in caches.items()}
     result: list[Any] = []
     after = Reach()
@@ -175,7 +175,7 @@ def _refusing_values(program: Program) -> Iterator[None]:
 
 
 def _refuse_stranded(after: Reach, is_ours: Callable[[Any], bool]) -> None:
-    """A tracer inside a generator or an extension's object can't be swapped for its array."""
+    """Raise if a tracer is in a generator or an extension's object, where it can't be swapped."""
     walked = after.objects.keys() | after.namespaces
     for label, value in after.opaque:
         level = [value]

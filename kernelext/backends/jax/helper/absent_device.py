@@ -1,4 +1,4 @@
-"""In the helper: compiles StableHLO for an NVIDIA card that isn't there, with JAX's CUDA plugin."""
+"""This module has JAX's CUDA plugin compile StableHLO for an NVIDIA card that isn't here."""
 
 import math
 
@@ -20,9 +20,9 @@ def compile_for(stablehlo: str, target: Target, axes: Axes = ()) -> Compiled:
 
 
 def _description(card: Card) -> str:
-    """XLA's GpuTargetConfigProto, as text."""
+    """Return XLA's GpuTargetConfigProto for the card, as text."""
     major, minor = card.capability
-    reserved = 1024 if major >= 8 else 0  # of each multiprocessor's shared memory, by the driver
+    reserved = 1024 if major >= 8 else 0  # shared bytes that the driver keeps on a multiprocessor
     extension = "feature_extension: ACCELERATED_FEATURES" if major >= 9 else ""
     return f"""
         platform_name: "CUDA"

@@ -1,4 +1,4 @@
-"""Listens to `jax.jit`: its public events say when, and its frames and caches say what."""
+"""This module watches `jax.jit`: JAX's events say when it compiles, its frames and caches what."""
 
 import contextlib
 import dataclasses
@@ -40,16 +40,16 @@ def listening(log: Log) -> Iterator[None]:
 
 @dataclasses.dataclass
 class _Call:
-    """What the stack shows of the jitted call that is being compiled."""
+    """A _Call is what the stack shows of the jitted call that is being compiled."""
 
     fun: Any = None
     info: Any = None
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     under: tuple[str, ...] = ()  # transformations applied outside the `jit`
-    avals: tuple[Any, ...] = ()  # these two are of the program, after those transformations
+    avals: tuple[Any, ...] = ()  # these and the shardings are the transformed program's
     shardings: tuple[Any, ...] = ()
-    signature: Signature | None = None  # of a call that has returned, to be compiled later
+    signature: Signature | None = None  # kept if the call returned, to be compiled later
     site: int = 0  # the instruction in the user's innermost frame
 
 
@@ -57,7 +57,7 @@ class _Listener:
     def __init__(self, log: Log) -> None:
         self.log = log
         self.tracing, self.lowering = hooks.JAXPR_TRACE_EVENT, hooks.JAXPR_TO_MLIR_MODULE_EVENT
-        # What was cached before the cell, since a call enters these before it is compiled.
+        # JAX's caches are copied before the cell, since a call enters them before it is compiled.
         self.traced: dict[tuple[int, ...], list[Any]] = defaultdict(list)
         for function, context, key, _ in hooks.traced_keys():
             self.traced[_lineage(function())].append((function, context, *key))
@@ -69,7 +69,7 @@ class _Listener:
                 self.lowered[source].append((tuple(program.in_avals), shardings))
         self.known: dict[tuple[int, ...], list[Signature]] = {}
         self.codes: list[Any] = []  # kept alive, so that no other takes the same id
-        self.spent: dict[str, float] = {}  # by name, on tracing and lowering
+        self.spent: dict[str, float] = {}  # seconds of tracing and lowering, by function name
         self.ahead: dict[str, _Call] = {}  # traced or lowered by hand, and not yet compiled
         self.forward: dict[str, Compiled] = {}
 
@@ -87,7 +87,7 @@ class _Listener:
                 return
             if any(frame.f_code.co_name in _AHEAD for frame in stack()):
                 call = _call()
-                if call.fun is not None:  # without its arguments, whose memory must be free to go
+                if call.fun is not None:  # its arguments aren't kept, so their memory can be freed
                     now = _signature(call)
                     self.ahead[name] = _Call(call.fun, site=call.site, signature=now)
 
@@ -117,7 +117,7 @@ class _Listener:
             entry.function = f"{rule}({entry.function})"
 
     def _users(self) -> Iterator[str]:
-        """Where the jitted functions that aren't JAX's own were defined."""
+        """Return where each jitted function that isn't JAX's own was defined."""
         places = (info.fun_sourceinfo for _, _, (info, *_), _ in hooks.traced_keys())
         return (place for place in places if f" at {_JAX}" not in (place or ""))
 
@@ -211,7 +211,7 @@ def _parsed(
     shardings: tuple[Any, ...],
     under: tuple[str, ...] | None,
 ) -> Signature:
-    """Static and traced arguments are listed apart, each with its keywords last."""
+    """Build a Signature. JAX lists static and traced arguments apart, each with keywords last."""
     keywords = [*parsed.dynamic_arg_names, *parsed.static_arg_names]
     count = len(parsed.dynamic_arg_treedefs) + len(parsed.static_args) - len(keywords)
     names = signatures.positional_names(info.fun_signature, count)
@@ -250,7 +250,7 @@ def _is_jit_of(function: Any, value: Any) -> bool:
 
 
 def _codes(function: Any) -> list[types.CodeType]:
-    """Of each wrapper, such as `jax.grad`'s, and last of the function itself."""
+    """Return the code of each wrapper, such as `jax.grad`'s, and last of the function itself."""
     codes = []
     for _ in range(32):  # `__wrapped__` can lead in a circle
         if isinstance(function, functools.partial):
@@ -266,5 +266,5 @@ def _codes(function: Any) -> list[types.CodeType]:
 
 
 def _lineage(function: Any) -> tuple[int, ...]:
-    """The same for all the function objects that one `def` or `lambda` has made."""
+    """Return a key that is the same for all functions that one `def` or `lambda` has made."""
     return tuple(map(id, _codes(function)))

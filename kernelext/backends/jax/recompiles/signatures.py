@@ -1,4 +1,4 @@
-"""What `jax.jit` looks a compilation up by, and the differences between two such keys."""
+"""This module describes the key that `jax.jit` compiles by, and how two such keys differ."""
 
 import inspect
 import operator
@@ -10,20 +10,20 @@ from kernelext.backends.compile_log import brief
 from kernelext.model.recompiles import Change
 from kernelext.support.wording import array_type, count
 
-UNKNOWN = object()  # a sharding; None is that of an array not committed to any device
+UNKNOWN = object()  # a sharding that isn't known; None means not committed to any device
 
 
 @dataclass
 class Signature:
     function: Callable[[], Any]  # a weak reference
-    under: tuple[str, ...] | None  # None for a call before the cell
+    under: tuple[str, ...] | None  # the transformations around it; None for a call before the cell
     trees: dict[str, Any]  # by argument, as are the next three
     leaves: dict[str, list[tuple[Any, Any]]]  # abstract value and sharding
     statics: dict[str, Any]
     keywords: frozenset[str]
     settings: dict[str, Any]
     options: dict[str, Any]
-    labels: dict[str, list[str]] = field(default_factory=dict)  # of the leaves
+    labels: dict[str, list[str]] = field(default_factory=dict)  # a label for each leaf
 
     def describe(self) -> str:
         arrays = [
@@ -35,7 +35,7 @@ class Signature:
         return ", ".join([*arrays, *(f"{k}={brief(v)}" for k, v in self.statics.items())])
 
     def distance(self, old: "Signature") -> tuple[int, int, int]:
-        """Any change of leaves is less than one of structure, and one of size less than of rank."""
+        """Return a sort key: the changes of structure, then all changes, then those of rank."""
         changes = list(self.changes_from(old))
         ranks = ([len(a.shape) for part in s.leaves.values() for a, _ in part] for s in (self, old))
         reshaped = sum(change.what in ("structure", "passing") for change in changes)
@@ -84,7 +84,7 @@ def _static(name: str, before: Any, after: Any) -> Change:
 
 
 def _structure(name: str, before: Any, after: Any) -> Change:
-    """At the innermost dict, list or tuple that holds the difference."""
+    """Describe the change at the innermost dict, list or tuple that holds the difference."""
     node, old, new = after.node_data(), before.children(), after.children()
     is_alike = node == before.node_data() and len(old) == len(new)
     if is_alike and node and node[0] in (dict, list, tuple):

@@ -1,1 +1,1 @@
-"""XLA's stages and kernels for a jaxpr."""
+"""These modules compile a jaxpr with XLA, and read its stages and kernels."""

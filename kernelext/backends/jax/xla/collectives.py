@@ -1,4 +1,4 @@
-"""Finds the collectives of a partitioned HLO module, in the order in which they start."""
+"""This module finds the collectives of a partitioned HLO module, in the order that they start."""
 
 import math
 import re
@@ -20,7 +20,7 @@ Inputs = Mapping[str, tuple[str, tuple[Origin, ...]]]
 
 
 def inputs_of(program: AbstractProgram) -> Inputs:
-    """By its name in HLO, each input's label and the use that is likeliest to reshard it."""
+    """Return, by name in HLO, each input's label and the use that is likeliest to reshard it."""
     uses: dict[int, Any] = {}
     for eqn in sorted(program.jaxpr.eqns, key=lambda eqn: eqn.primitive.name not in _RESHARDS):
         for atom in eqn.invars:

@@ -1,4 +1,4 @@
-"""The FLOPs and bytes of one instruction of optimized HLO, with all that it fuses."""
+"""This module counts the FLOPs and bytes of an instruction of optimized HLO, with all it fuses."""
 
 import math
 import re
@@ -20,7 +20,7 @@ def _size(instruction: Instruction) -> int:
 
 
 def traffic(module: Module, computation: Computation, instruction: Instruction) -> tuple[int, int]:
-    """Bytes read and written. Of an array that is sliced or updated in place, just a part."""
+    """Return the bytes read and written. A slice or an update in place counts only its part."""
     names = instruction.operands
     whole = {name: computation.instructions[name] for name in names}
     scope, inner = computation.instructions, [instruction]
@@ -30,7 +30,7 @@ def traffic(module: Module, computation: Computation, instruction: Instruction) 
         whole = {each.name: each for each in inner if each.opcode == "parameter"}
 
     def part(user: Instruction) -> int:
-        """That which it touches of its first operand."""
+        """Return the bytes of its first operand that an instruction touches."""
         if user.opcode in _UPDATES:
             return scope[user.operands[_UPDATES[user.opcode]]].nbytes
         return user.nbytes

@@ -1,4 +1,4 @@
-"""The kernels that StableHLO already names: calls into a library, and Pallas kernels."""
+"""This module finds the kernels that StableHLO already names: library calls and Pallas kernels."""
 
 import base64
 import json
@@ -14,7 +14,7 @@ from kernelext.backends.jax.xla import stablehlo
 from kernelext.backends.jax.xla.program import Tags
 from kernelext.model import Kernel, Launch
 
-# Annotations, which launch nothing.
+# These custom calls are annotations, and launch nothing.
 _NO_KERNEL = re.compile(r"Sharding|SPMD|xla\.sdy|annotate_device|LayoutConstraint|AllocateBuffer")
 
 
@@ -84,7 +84,7 @@ def _payload(op: Any, target: str) -> tuple[str, str, str, Launch | None]:
 
 
 def _parse(bytecode: bytes, register_dialect: Any, serde: str | None = None) -> str:
-    """Mosaic travels in a versioned form, which its `serde` pass turns back."""
+    """Return MLIR bytecode as text. Mosaic's has a versioned form, which a `serde` pass undoes."""
     with mlir.make_ir_context() as context:
         context.allow_unregistered_dialects = True
         register_dialect(context)
@@ -96,7 +96,7 @@ def _parse(bytecode: bytes, register_dialect: Any, serde: str | None = None) -> 
 
 
 def _without_our_scopes(text: str) -> str:
-    """For a TPU each name scope becomes a pair of profiler marks. Ours become locations instead."""
+    """Turn our tags back into locations. For a TPU, each name scope becomes two profiler marks."""
     lines: list[str] = []
     scopes: list[str | None] = []
     for line in text.split("\n"):

@@ -1,4 +1,4 @@
-"""Compiles StableHLO for devices other than those that it was lowered for."""
+"""This module compiles StableHLO text for devices other than those that it was lowered for."""
 
 import tempfile
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from jax.interpreters import mlir
 from kernelext.backends.jax import hooks
 from kernelext.backends.jax.xla.dumps import Dumps, compiler_options
 
-Axes = tuple[tuple[str, int], ...]  # of a mesh; empty for one device
+Axes = tuple[tuple[str, int], ...]  # the names and sizes of a mesh's axes; empty with no mesh
 
 
 class Compiled(NamedTuple):

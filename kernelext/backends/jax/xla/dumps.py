@@ -1,4 +1,4 @@
-"""The LLVM IR, PTX and object code that XLA dumps while it compiles."""
+"""This module reads the LLVM IR, PTX and object code that XLA dumps while it compiles."""
 
 import re
 import shutil
@@ -27,12 +27,12 @@ def compiler_options(folder: str) -> dict[str, str]:
 
 
 def _symbol(name: str) -> str:
-    """PTX spells `fusion.1` as `fusion_1`."""
+    """Return a kernel's name as PTX spells it: `fusion.1` becomes `fusion_1`."""
     return re.sub(r"\W", "_", name)
 
 
 class Dumps:
-    """Held in memory, so that no temporary file outlives the compilation."""
+    """Dumps holds the files' contents, so that no temporary file outlives the compilation."""
 
     def __init__(self, folder: Path, stage_names: tuple[str, ...]) -> None:
         self.stage_names = stage_names
@@ -47,7 +47,7 @@ class Dumps:
         return _symbol(kernel) in self._index("ptx" if "ptx" in self.stage_names else "llvm")
 
     def whole(self, stage: str, kernels: Iterable[Kernel]) -> Stage:
-        """XLA gives this code no line table, so each function links to all its kernel's lines."""
+        """Return a stage. With no line table, each function links to all its kernel's lines."""
         text = "\n".join(self._files(stage))
         if not text:
             raise Unavailable(f"There is no {stage}: XLA left all of this cell to libraries.")
@@ -111,7 +111,7 @@ def _disassemble(objects: list[bytes]) -> list[str]:
 
 
 def _functions(listing: str) -> Iterator[str]:
-    """On Apple silicon, an object's first function is listed under its section's label."""
+    """Yield each function's assembly. On Apple silicon the first bears its section's label."""
     for part in re.split(r"(?m)^\d+\.o:\s+file format .*", listing):
         symbols = re.findall(r"(?m)^0+ .* __TEXT,__text (?:\S+ )?(_\S+)$", part)
         text = part.replace("<ltmp0", f"<{symbols[0]}") if symbols else part

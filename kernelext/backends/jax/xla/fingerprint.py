@@ -1,4 +1,4 @@
-"""A key that is equal for two jaxprs only if they compute the same.
+"""This module makes a key that is equal for two jaxprs only if they compute the same thing.
 
 A cell is traced anew each time, so JAX's own caches, which go by identity, never hit.
 """
@@ -21,13 +21,13 @@ _JAXPRS = (Jaxpr, ClosedJaxpr)
 
 @uncollected()
 def fingerprint(jaxpr: Any, callbacks: list[Any]) -> Hashable:
-    """Host callbacks are often new closures. They count by their position in `callbacks`."""
+    """Return the key. Host callbacks, often new closures, join `callbacks` and count by index."""
     known: dict[Any, Any] = {"callbacks": callbacks}
-    return _jaxpr(getattr(jaxpr, "jaxpr", jaxpr), known)  # its own constants are arguments
+    return _jaxpr(getattr(jaxpr, "jaxpr", jaxpr), known)  # its own constants aren't in the key
 
 
 def _fingerprint(value: Any, known: dict[Any, Any]) -> Hashable:
-    if value is None or type(value) is int:  # most are
+    if value is None or type(value) is int:  # most parameters are one of these
         return value
     if type(value) in (tuple, list):
         return tuple(_fingerprint(item, known) for item in value)

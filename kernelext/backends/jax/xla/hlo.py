@@ -1,4 +1,4 @@
-"""Parses optimized HLO. It is read as text because XLA's Python objects don't expose metadata."""
+"""This module parses optimized HLO from its text, because XLA's Python objects have no metadata."""
 
 import math
 import re
@@ -111,7 +111,7 @@ def parse(text: str, tags: Tags) -> Module:
 
 
 def _inherit(module: Module, computation: Computation) -> None:
-    """XLA's own copies and rewritten convolutions have no scope. They serve their first reader."""
+    """Give unscoped instructions (XLA's copies and convolutions) their first reader's origins."""
     readers: dict[str, tuple[Origin, ...]] = {}
     for instruction in reversed(computation.instructions.values()):
         origins = instruction.origins or readers.get(instruction.name, ())
@@ -123,7 +123,7 @@ def _inherit(module: Module, computation: Computation) -> None:
 
 
 def _readers_inside(module: Module, fusion: Instruction) -> dict[int, tuple[Origin, ...]]:
-    """By the position of an operand."""
+    """Return the origins that read each of a fusion's operands, by the operand's position."""
     fused = module.computations[fusion.callees[0]].instructions.values()
     readers: dict[str, tuple[Origin, ...]] = {}
     for instruction in reversed(fused):

@@ -1,4 +1,4 @@
-"""The `hlo` stage's nodes. A fusion, a loop or a branch opens into its computations."""
+"""This module builds the `hlo` stage, where a fusion, loop or branch opens into its body."""
 
 import dataclasses
 import itertools
@@ -14,7 +14,7 @@ CONTROL_FLOW = {"while", "conditional", "call"}
 
 
 def read(module: Module, program: AbstractProgram, specs: Sequence[Any] = ()) -> Stage:
-    """`specs` are how a sharded program's outputs are sharded."""
+    """Return the stage. In a sharded program, `specs` say how the outputs are sharded."""
     nodes: list[Node] = []
     terminals: list[Node] = []
     ids = itertools.count()
@@ -81,7 +81,7 @@ def read(module: Module, program: AbstractProgram, specs: Sequence[Any] = ()) ->
 def _with_shardings(
     nodes: list[Node], program: AbstractProgram, specs: Sequence[Any]
 ) -> list[Node]:
-    """Once it is partitioned, HLO keeps no sharding of what lies between inputs and outputs."""
+    """Add the shardings of inputs and outputs. Partitioned HLO keeps none for what lies between."""
     if not program.placement:
         return nodes
     given = zip(program.inputs, program.placement.inputs, strict=True)

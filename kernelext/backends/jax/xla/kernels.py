@@ -1,4 +1,4 @@
-"""Each fusion and library call of an optimized HLO module, as a Kernel."""
+"""This module makes a Kernel of each fusion and library call in an optimized HLO module."""
 
 import functools
 import re
@@ -88,7 +88,7 @@ def _fused(module: Module, instruction: Instruction) -> list[Instruction]:
 
 
 def _callees(module: Module, instruction: Instruction) -> list[str]:
-    """The computations that an instruction needs, each after those that it needs itself."""
+    """Return the computations that an instruction needs, each after those that it needs itself."""
     names: list[str] = []
     for name in instruction.callees:
         for inner in module.computations[name].instructions.values():

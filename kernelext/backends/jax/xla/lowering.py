@@ -1,4 +1,4 @@
-"""One program's way through XLA for one target. It is shared by all traces of that program."""
+"""This module takes one program through XLA for one target. Equal programs share the work."""
 
 import tempfile
 from collections.abc import Callable
@@ -32,7 +32,7 @@ def lowering(program: AbstractProgram, target: Target) -> "Lowering":
 
 
 def _obstacle(target: Target) -> str | None:
-    """Why there can be no optimized HLO for this target."""
+    """Return why there can be no optimized HLO for this target, or None."""
     if target.kind == "metal":
         return "JAX's Apple plugins compile StableHLO without showing their Metal source."
     if target.attached:
@@ -73,7 +73,7 @@ class Lowering:
 
     @cached_property
     def stablehlo(self) -> str:
-        """With the locations that hold the tags."""
+        """Return StableHLO's text, with the locations that hold the tags."""
         return str(self._lowered.as_text(debug_info=True))
 
     @cached_property
@@ -83,7 +83,7 @@ class Lowering:
 
     @cached_property
     def compiled(self) -> Compiled:
-        """Optimized HLO, and the code under it."""
+        """Return the optimized HLO, and the code that XLA generated from it."""
         if reason := _obstacle(self._target):
             raise Unavailable(reason)
         placement, axes, text = self._program.placement, self._axes, self.stablehlo

@@ -1,4 +1,4 @@
-"""Where a sharded program's arrays lie, and how that is written."""
+"""This module records where a sharded program's arrays lie, and writes a sharding as text."""
 
 import contextlib
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Placement:
         return tuple(self.mesh.devices.flat) if isinstance(self.mesh, jax.sharding.Mesh) else ()
 
     def examples(self, avals: list[Any]) -> list[Any]:
-        """An Auto axis is no part of an array's type, so the types alone would lose it."""
+        """Return the inputs' types with their shardings, since a type alone loses Auto axes."""
         return [_example(aval, given) for aval, given in zip(avals, self.inputs, strict=True)]
 
 
@@ -41,7 +41,7 @@ def _example(aval: Any, sharding: Any) -> Any:
 
 
 def spelled(spec: Any, rank: int) -> str:
-    """With an entry for each axis, so that equal shardings read alike: `P('data', None)`."""
+    """Write a spec with an entry for each axis, so equal ones read alike: `P('data', None)`."""
     parts = [*spec.partitions, *[None] * rank][:rank]
     extras = {"unreduced": spec.unreduced, "reduced": spec.reduced}
     words = ["?" if part is jax.P.UNCONSTRAINED else repr(part) for part in parts]

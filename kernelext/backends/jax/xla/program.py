@@ -1,4 +1,4 @@
-"""A jaxpr with no values, and the tags that let its equations be found again in XLA's output."""
+"""This module holds a jaxpr for XLA, with the tags that find its equations in XLA's output."""
 
 import collections
 import contextlib
@@ -24,10 +24,10 @@ TAG = re.compile(r"kx(\d+)x")
 
 
 class Tags:
-    """A number for each equation. It travels through XLA in the operation's name scope.
+    """Tags gives each equation a number, which travels through XLA in the operation's name scope.
 
-    XLA joins the scopes of a call and its callee, so a body that several calls share is still
-    told apart by its path of tags.
+    XLA joins the scopes of a call and its callee, so a body that several calls share is still told
+    apart by its path of tags.
     """
 
     def __init__(self) -> None:
@@ -69,11 +69,11 @@ class AbstractProgram:
     outputs: tuple[str, ...] = ()
     tags: Tags = field(default_factory=Tags)
     settings: dict[str, Any] = field(default_factory=lambda: dict(jax.config.values))
-    placement: Placement | None = None  # of a sharded program
+    placement: Placement | None = None  # None unless the program is sharded
 
     @property
     def parameters(self) -> dict[str, str]:
-        """Each input's label, by the identifier that names it in HLO."""
+        """Return each input's label, by the identifier that names it in HLO."""
         names: dict[str, str] = {}
         for label in self.inputs:
             name = "_".join(re.findall(r"[A-Za-z0-9]+", label))
@@ -83,7 +83,7 @@ class AbstractProgram:
 
     @contextlib.contextmanager
     def as_traced(self) -> Iterator[None]:
-        """The settings of trace time, for this thread alone."""
+        """Restore the settings and mesh that the cell was traced under, for this thread alone."""
         settings = self.settings | {
             "jax_compilation_cache_include_metadata_in_key": True,
             "jax_persistent_cache_min_compile_time_secs": float("inf"),
@@ -105,7 +105,7 @@ class AbstractProgram:
         return fingerprint(self.jaxpr, callbacks), consts, around
 
     def tagged(self, device_kind: str | None = None, keep_frames: bool = False) -> Any:
-        """The jaxpr with each equation in the name scope of its tag."""
+        """Return the jaxpr with each equation in the name scope of its tag."""
         for at in frozen_inputs(self.jaxpr):
             raise Unavailable(
                 f"The cell freezes `{self.inputs[at]}`, and compiled code can freeze only a Ref "
@@ -169,7 +169,7 @@ def _context(device_kind: str) -> Any:
 
 
 def map_equations(jaxpr: Any, changes: Callable[[Any], dict[str, Any]]) -> Any:
-    """A copy with some fields of each equation changed. Bodies that were shared stay shared."""
+    """Copy a jaxpr with some fields of each equation changed. Shared bodies stay shared."""
     copies: dict[int, Any] = {}
 
     def copy(value: Any) -> Any:

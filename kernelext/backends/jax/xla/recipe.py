@@ -1,4 +1,4 @@
-"""Turns a lowering's texts into a trace's stages and kernels."""
+"""This module turns the texts of a Lowering into a trace's stages and kernels."""
 
 from functools import cached_property
 

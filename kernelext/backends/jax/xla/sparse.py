@@ -1,4 +1,4 @@
-"""Findings about JAX's sparse operations: what makes them dense, and what computes a product."""
+"""This module reports where JAX's sparse operations turn dense, and what computes a product."""
 
 import functools
 import re
@@ -45,7 +45,7 @@ def densified(sparse: _Equations) -> Iterator[Finding]:
 def products(
     sparse: _Equations, lowered: Lowering, program: AbstractProgram, target: Target
 ) -> Iterator[Finding]:
-    """Read from the lowering, as JAX's choice turns on the target, a setting, dtypes and axes."""
+    """Yield what each product was lowered to, which varies by target, setting, dtype and axes."""
     # What no output needs, such as a gradient's forward pass, isn't lowered.
     live = set().union(*stablehlo.read(lowered.stablehlo, program.tags).links.values())
     libraries = {
@@ -76,7 +76,7 @@ def _way_to_the_library(name: str, program: AbstractProgram, target: Target) -> 
 
 
 def _whole_product(eqn: Any) -> Any:
-    """The dense array that JAX's implementation samples from, if it takes that route."""
+    """Return the type of the dense product that JAX's implementation samples from, if any."""
     implementation = functools.partial(eqn.primitive.impl, **eqn.params)
     inner = jax.make_jaxpr(implementation)(*(var.aval for var in eqn.invars)).eqns
     made = (each.outvars[0].aval for each in inner if each.primitive.name == "dot_general")

@@ -1,4 +1,4 @@
-"""An MLIR printout, StableHLO's or a Pallas kernel's, with its locations turned into links."""
+"""This module turns the locations in MLIR text, StableHLO's or a Pallas kernel's, into links."""
 
 import functools
 import re

@@ -1,4 +1,4 @@
-"""Readies a JAX cell for timing: as it is written, and as one XLA executable."""
+"""This module readies a JAX cell for timing, both as it is written and as one XLA executable."""
 
 import contextlib
 import functools
@@ -155,7 +155,7 @@ class Cell:
         )
 
     def _lent(self, values: list[Any]) -> list[Any]:
-        """On the device, and copied if a run could change or delete them."""
+        """Return the values on the device, with copies of any that a run could change or delete."""
         donates = self._staged is None or any(
             any(eqn.params.get("donated_invars", ())) for eqn in self._staged.jaxpr.eqns
         )
@@ -174,7 +174,7 @@ class Cell:
 
 @contextlib.contextmanager
 def _compile_clock() -> Iterator[Callable[[], float]]:
-    """Eager JAX compiles each operation. Tracing isn't counted: its events nest."""
+    """Count the seconds that eager JAX compiles for. Tracing is left out, as its events nest."""
     seconds: list[float] = []
 
     def listen(event: str, duration: float, **_: Any) -> None:
@@ -193,7 +193,7 @@ def _are_used_up(values: list[Any]) -> bool:
 
 
 def _wait(outputs: Any, everything: bool) -> None:
-    """Work may also end in a Ref, in a container, or inside an object that is no pytree."""
+    """Wait for the outputs. Wait for all arrays if work may end in a Ref or in another object."""
     for leaf in jax.tree.leaves(outputs):
         if isinstance(leaf, jax.Array):
             leaf.block_until_ready()

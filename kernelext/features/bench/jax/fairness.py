@@ -1,4 +1,4 @@
-"""Finds work that a JAX cell does eagerly and its compiled form leaves out."""
+"""This module finds work that a JAX cell does eagerly and that its compiled form leaves out."""
 
 import ast
 import sys

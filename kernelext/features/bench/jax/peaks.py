@@ -1,4 +1,4 @@
-"""Measures what a device can do under XLA: a large matrix product, and a pass over memory."""
+"""This module measures a device's peaks under XLA, with a matrix product and a pass over memory."""
 
 import collections
 import functools
@@ -13,7 +13,7 @@ from kernelext.model.bench import Peaks
 
 
 def main_dtype(arrays: Iterable[Any]) -> str:
-    """The floating type that most of the elements have."""
+    """Return the floating-point type that most of the arrays' elements have."""
     sizes = collections.Counter({"float32": 0})
     for array in arrays:
         if jnp.issubdtype(array.dtype, jnp.floating):
@@ -30,7 +30,7 @@ def _measured(device: Any, dtype: str, precision: str | None) -> Peaks:
     n = matrix_size(device.platform == "cpu", jnp.dtype(dtype).itemsize)
     matrix = jnp.ones((n, n), dtype, device=device)
     product = fastest(lambda: jnp.matmul(matrix, matrix), jax.block_until_ready)
-    # Donated, so that the time isn't that of the system handing out new pages.
+    # The array is donated, so that the time isn't that of the system handing out new pages.
     step = jax.jit(lambda array: array + 1, donate_argnums=0)
     stream = jnp.zeros(STREAM_BYTES // 4, "float32", device=device)
 

@@ -1,4 +1,4 @@
-"""Reads each HLO instruction's time from jax.profiler."""
+"""This module reads each HLO instruction's time from jax.profiler."""
 
 import bisect
 import collections
@@ -18,12 +18,12 @@ from kernelext.support.interrupts import deferred_interrupts
 
 _RUN = "kernelext run"
 _END, _TASK = "end: ", "ThreadpoolListener::StartRegion"
-# Their spans include their bodies', which would then count twice.
+# The span of a loop, branch or call includes its body, which would then count twice.
 _CONTROL_FLOW = re.compile(r"(while|conditional|cond|call|closed_call)(_\d+|_clone)*$")
 
 
 def key(name: str) -> str:
-    """A GPU spells `fusion.1` as `fusion_1`."""
+    """Return a kernel's name as a GPU spells it: `fusion.1` becomes `fusion_1`."""
     return re.sub(r"\W", "_", name)
 
 
@@ -35,7 +35,7 @@ def profile(on_gpu: bool, subject: Subject, runs: int) -> list[ProfiledRun]:
             with deferred_interrupts():
                 try:
                     jax.profiler.start_trace(folder, profiler_options=options)
-                except RuntimeError as error:  # the user's own is running
+                except RuntimeError as error:  # the user's own profiler is running
                     raise Unavailable(first_line(error)) from error
                 stack.callback(deferred_interrupts()(jax.profiler.stop_trace))
             for _ in range(runs):
@@ -64,13 +64,13 @@ def profile(on_gpu: bool, subject: Subject, runs: int) -> list[ProfiledRun]:
 def _on_gpu(streams: list[list[Any]]) -> Iterator[Span]:
     for event in (event for stream in streams for event in stream):
         if name := dict(event.stats).get("hlo_op"):
-            # Inside a CUDA graph only the kernel's own name tells.
+            # Inside a CUDA graph, only the GPU kernel's own name says which instruction it is.
             name = event.name if name.startswith("command_buffer") else name
             yield key(name), event.start_ns, event.end_ns
 
 
 def _on_cpu(threads: list[list[Any]]) -> Iterator[Span]:
-    """An instruction's own event ends once its work is handed to the thread pool.
+    """Yield each instruction's span, though its event ends once the thread pool has its work.
 
     The thread that finishes that work marks its end, but first runs what was waiting for it.
     """

@@ -1,4 +1,4 @@
-"""Checks a JAX cell: XLA's executable on a device, against one primitive at a time on the CPU."""
+"""This module checks XLA's executable for a JAX cell against one primitive at a time on the CPU."""
 
 import bisect
 import dataclasses
@@ -68,7 +68,7 @@ def check(
 
 
 def _without_refs(staged: Staged) -> Staged:
-    """Each Ref's contents are an input, and what they become is an output."""
+    """Make each Ref's first contents an input, and its last contents an output."""
     refs = {at: f.label for at, f in enumerate(staged.inputs) if isinstance(f.value, jax.Ref)}
     if not refs:
         return staged
@@ -137,7 +137,7 @@ def _verdicts(
 
 
 def _first_wrong(jaxpr: Any, arguments: list[Any], device: Any, tolerance: Tolerance) -> list[Any]:
-    """The equation with which a prefix of the program goes wrong, after the calls that hold it."""
+    """Return the first equation that makes the program wrong, after the calls that enclose it."""
     used = {var: at for at, eqn in enumerate(jaxpr.eqns) for var in variables(eqn.invars)}
     used |= dict.fromkeys(variables(jaxpr.outvars), len(jaxpr.eqns))
     consts = jax.device_get(arguments[: len(jaxpr.constvars)])

@@ -1,4 +1,4 @@
-"""Evaluates a jaxpr one primitive at a time, as `jax.disable_jit` would, or in float64."""
+"""This module evaluates a jaxpr one primitive at a time, like `jax.disable_jit`, or in float64."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -15,12 +15,12 @@ from kernelext.backends.jax.jaxprs import bodies_of, body_of, from_equations, sc
 Convert = Callable[[Any], Any]
 
 _PRINTS = {"debug_print", "debug_callback"}  # the compiled run has printed them
-# These mean something else in another dtype, or say so only inside their parameters.
+# These aren't widened: they mean something else in another dtype, or hide it in their parameters.
 _FIXED = ("bitcast", "callback", "ffi", "nextafter", "reduce_precision", "rng", "random")
 
 
 class Eager:
-    """The reference for a jaxpr's outputs, by position."""
+    """An Eager holds the reference values for a jaxpr's outputs, by position."""
 
     def __init__(self, jaxpr: Any, arguments: Sequence[Any]) -> None:
         self._jaxpr, self._arguments = jaxpr, arguments
@@ -70,7 +70,7 @@ def to_array(value: Any) -> compare.Array:
 
 
 def evaluate(jaxpr: Any, arguments: Sequence[Any], wide: Convert | None = None) -> list[Any]:
-    """`arguments` are its constants, and then its inputs. `wide` makes each value a float64."""
+    """Run a jaxpr on its constants and then its inputs. `wide` makes each value a float64."""
     env = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
     last_use = {var: eqn for eqn in jaxpr.eqns for var in variables(eqn.invars)}
     kept, literal = set(variables(jaxpr.outvars)), hooks.Literal
@@ -114,7 +114,7 @@ def _apply(eqn: Any, values: list[Any], wide: Convert | None) -> Sequence[Any]:
         values = [_like(value, atom.aval) for value, atom in zip(values, eqn.invars, strict=True)]
     elif wide:
         params = {key: _widen(v) if isinstance(v, np.dtype) else v for key, v in params.items()}
-    # A jaxpr of just this equation, as each release has its own way to bind one.
+    # Each release has its own way to bind an equation, so evaluate a jaxpr of just this one.
     inputs = [hooks.Var(jax.typeof(value)) for value in values]
     alone = from_equations([eqn.replace(invars=inputs, params=params)], inputs, eqn.outvars)
     results = jax.core.eval_jaxpr(alone, (), *values)

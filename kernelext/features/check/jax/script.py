@@ -1,4 +1,4 @@
-"""Writes a script that shows a mismatch with JAX alone, for a bug report."""
+"""This module writes a script that shows a mismatch with JAX alone, for a bug report."""
 
 import io
 from typing import Any

@@ -1,1 +1,1 @@
-"""Pages of JAX primitives."""
+"""These modules build `%op`'s pages for JAX primitives."""

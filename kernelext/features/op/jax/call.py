@@ -1,4 +1,4 @@
-"""The page for a JAX call that the user wrote."""
+"""This module builds the page for a JAX call that the user wrote."""
 
 import ast
 from typing import Any
@@ -16,7 +16,7 @@ from kernelext.model import Finding, Stage
 from kernelext.model.op import Op
 from kernelext.support.errors import UsageError
 
-# What jax.numpy puts around the operation that was asked for.
+# jax.numpy puts these around the operation that was asked for.
 _GLUE = {"jit", "convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "stage", "copy"}
 
 

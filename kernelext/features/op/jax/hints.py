@@ -1,4 +1,4 @@
-"""Arguments that are worth trying. A call is only ever shown once its jaxpr holds the primitive."""
+"""These tables list arguments to try. A call is shown only if its jaxpr holds the primitive."""
 
 _MATRIX = (4, 4)
 # The arrays that a call may read: each one's code, shape and type.
@@ -18,7 +18,7 @@ INPUTS = {
     "indices": ("jnp.array([0, 2, 1, 0, 3, 2], jnp.int32)", (6,), "int32"),
     "indptr": ("jnp.array([0, 2, 3, 5, 6], jnp.int32)", (5,), "int32"),
 }
-# What is made from those, inside the call.
+# These values are made from those arrays, inside the call.
 DERIVED = {
     "ref": "jax.new_ref(x)",
     "key": "jax.random.key(n)",

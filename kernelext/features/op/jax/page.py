@@ -1,4 +1,4 @@
-"""Puts a primitive's page together."""
+"""This module puts a primitive's page together."""
 
 import functools
 import re
@@ -63,7 +63,7 @@ def _with_sample(primitive: Any, sample: samples.Sample | None, lazily: bool) ->
 
 
 def _document_by_sample(page: Op, sample: samples.Sample) -> None:
-    """As `lax.while_loop` does for `while`."""
+    """Take the docstring of the function that the sample calls, as `lax.while_loop` for `while`."""
     called = re.match(r"(lax|jax|jnp)\.([\w.]+)\(", sample.call)
     if called and not re.search(r"bind$|^(nn\.|grad|jvp|vjp)", called[2]):
         module = {"lax": jax.lax, "jax": jax, "jnp": jax.numpy}[called[1]]
@@ -89,7 +89,7 @@ def default_platform() -> str:
 
 
 def at_once(compute: Callable[[str], Stage]) -> Callable[[str], Stage]:
-    """The user's rules run now, inside the magic, and only text is kept."""
+    """Compute every stage now, so the user's rules run inside the magic and only text is kept."""
     outcomes: dict[str, Stage | str] = {}
     for name in stages.NAMES:
         try:

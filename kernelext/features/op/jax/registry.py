@@ -1,4 +1,4 @@
-"""JAX's primitives and its tables of rules. The private names that pages need are all here."""
+"""This module finds JAX's primitives, and reads its tables of their rules."""
 
 import functools
 import importlib
@@ -26,7 +26,7 @@ PUBLIC = {
 
 
 def primitives(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """By name. Of two with one name, a public one wins, and then the notebook's latest."""
+    """Return all by name. On a clash the notebook's latest wins, and after it a public one."""
     tables = (hooks._lowerings, hooks.primitive_jvps, *hooks._platform_specific_lowerings.values())
     registered = [primitive for table in tables for primitive in list(table)]
     defined = _definitions(len(sys.modules))
@@ -36,7 +36,7 @@ def primitives(namespace: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def find(name: str, namespace: Mapping[str, Any]) -> Any:
-    """By its own name (`scatter-add`), or its variable's (`scatter_add`, `scatter_add_p`)."""
+    """Find a primitive by its name (`scatter-add`) or variable (`scatter_add`, `scatter_add_p`)."""
     variable = f"{name.removesuffix('_p')}_p"
     if variable[:-2] in installed.sparse_primitives():
         importlib.import_module(SPARSE)
@@ -48,7 +48,7 @@ def find(name: str, namespace: Mapping[str, Any]) -> Any:
 
 
 def definition(primitive: Any) -> tuple[str, str] | None:
-    """The module of JAX's that holds it, and its variable there. None for anyone else's."""
+    """Return the JAX module that holds a primitive and its variable, or None if it isn't JAX's."""
     return _definitions(len(sys.modules)).get(primitive)
 
 
@@ -68,7 +68,7 @@ def _definitions(_module_count: int) -> dict[Any, tuple[str, str]]:
 
 
 def wrappers(primitive: Any) -> Iterator[tuple[str, Any]]:
-    """Public functions that are named as it is, each with the code that reaches it."""
+    """Yield the public functions named after a primitive, each with the code that reaches it."""
     if not (found := definition(primitive)):
         return
     stem = primitive.name.replace("-", "_")
@@ -88,7 +88,7 @@ def documentation(primitive: Any) -> tuple[str, str]:
 
 
 def registered(primitive: Any) -> dict[str, Any]:
-    """Each rule by its title. Those that every primitive might have are None if it doesn't."""
+    """Return the primitive's rules by title. A common kind of rule that it lacks is None."""
     evaluation = vars(primitive).get("abstract_eval")
     if evaluation is None and type(primitive).abstract_eval is not Primitive.abstract_eval:
         evaluation = primitive.abstract_eval
@@ -128,7 +128,7 @@ def rules(primitive: Any) -> dict[str, Rule]:
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:
-    """Bodies come before the equation that holds them."""
+    """Yield the equations at every depth, with a body's before the equation that holds it."""
     for eqn in jaxpr.eqns:
         for body in bodies_of(eqn):
             yield from equations(body)

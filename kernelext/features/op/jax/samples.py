@@ -1,4 +1,4 @@
-"""Finds a call of a primitive by tracing candidates on abstract arrays. Nothing is executed."""
+"""This module finds a call of a primitive by tracing candidates on shapes. Nothing is executed."""
 
 import ast
 import functools
@@ -25,7 +25,7 @@ class Sample:
 
     @functools.cached_property
     def _names(self) -> set[str]:
-        """All that it reads, also through what is derived."""
+        """Return the names that the call reads, also through the values derived for it."""
         names: set[str] = set()
         pending = [self.call]
         while pending:
@@ -40,7 +40,7 @@ class Sample:
 
     @property
     def code(self) -> str:
-        """It runs as it stands, given `jax`, `jnp`, `lax` and `sparse`."""
+        """Return code that runs as it stands, given `jax`, `jnp`, `lax` and `sparse`."""
         return "\n".join([*(f"{n} = {hints.INPUTS[n][0]}" for n in self.inputs), *self._lines])
 
     @property
@@ -72,7 +72,7 @@ def _free_names(node: ast.AST) -> set[str]:
 
 
 def find(primitive: Any, variable: str) -> Sample | None:
-    """`variable` is what to call a primitive that isn't JAX's own."""
+    """Return a call that binds the primitive. `variable` names one that isn't JAX's own."""
     for sample in itertools.islice(_candidates(primitive, variable), _MOST_TRIES):
         try:
             jaxpr = jax.make_jaxpr(sample.function())(*sample.shapes).jaxpr
@@ -99,7 +99,7 @@ def _candidates(primitive: Any, variable: str) -> Iterator[Sample]:
 
 
 def _operand_counts(primitive: Any) -> list[int]:
-    """An abstract evaluation rule may take any number, so the implementation is asked first."""
+    """Return counts to try, the implementation's first: an abstract rule may take any number."""
     implementation = vars(primitive).get("impl")
     known = [implementation.__code__.co_argcount] if inspect.isfunction(implementation) else []
     return list(dict.fromkeys([*filter(None, known), 1, 2, 3]))

@@ -1,4 +1,4 @@
-"""What JAX makes of one call: its jaxpr, that under each transformation, and StableHLO."""
+"""This module makes one call's stages: its jaxpr, that under each transformation, and StableHLO."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -50,14 +50,14 @@ def printed(name: str, jaxpr: Any) -> Stage:
 
 
 def lower_sample(call: str, x64: bool) -> Stage:
-    """In the helper, for a notebook that hasn't started JAX's back ends."""
+    """Lower a sample in the helper process, for a notebook that hasn't started JAX's back ends."""
     sample = Sample(call)
     with jax.enable_x64(x64):
         return compute("stablehlo", sample.function(), sample.shapes, "cpu")
 
 
 def _differentiable(function: Function, shapes: Sequence[Any]) -> tuple[list[int], Function]:
-    """The floating inputs' positions, and a function of all inputs and then of just those."""
+    """Return the floating inputs' positions, and a function of all inputs and then just those."""
     floating = [at for at, shape in enumerate(shapes) if is_floating(shape)]
     if not floating:
         raise Unavailable("This call has no floating-point input, so it has no derivative.")
