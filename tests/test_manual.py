@@ -39,3 +39,10 @@ def test_a_page_is_in_the_readme_and_its_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_architecture_names_only_files_that_exist_and_every_folder():
+    page = (ROOT / "docs/architecture.md").read_text()
+    paths = set(re.findall(r"`(\w+/[\w/.]*|api\.py)`", page)) - {"kernelext/"}
+    assert not [p for p in paths if not ((ROOT / "kernelext" / p).exists() or (ROOT / p).exists())]
+    assert {f"{path.parent.name}/" for path in ROOT.glob("kernelext/*/__init__.py")} <= paths

@@ -184,8 +184,8 @@ def test_the_first_trace_recompiles_nothing_of_the_users():
     script = (
         "import jax, kernelext; traces = []; f = jax.jit(lambda a: traces.append(a) or a)\n"
         "f(1.0); x = jax.numpy.ones(2)\n"
-        "for twin in 'jaxpr', 'kernels', 'run_on', 'check':\n"
-        "    getattr(kernelext, twin)(jax.numpy.sin, x)\n"
+        "for name in 'jaxpr', 'kernels', 'run_on', 'check':\n"
+        "    getattr(kernelext, name)(jax.numpy.sin, x)\n"
         "f(1.0); print(len(traces))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
