@@ -94,7 +94,7 @@ def test_flags_apply_left_to_right(either_nb, computed, flags):
     assert either_nb["x"] is before
 
 
-def test_a_twins_keywords_apply_in_their_order(either_nb):
+def test_a_python_functions_keywords_apply_in_their_order(either_nb):
     either_nb("import kernelext\nxs = xp.stack([x, x, x])\ndef f(x, w): return xp.tanh(x @ w)")
     assert shapes(either_nb("kernelext.trace(f, xs, w, wrt='w', grad=True, vmap='x')")) == [
         (3, 4, 4)

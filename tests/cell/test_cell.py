@@ -127,7 +127,7 @@ def test_a_function_of_the_same_cell_is_no_helper(either_nb):
     assert len(either_nb["t"].sources) == 1
 
 
-def test_a_twin_shows_the_function(either_nb):
+def test_a_python_function_shows_the_function(either_nb):
     either_nb("import kernelext\n\ndef f(a, b):\n    h = a @ b\n    return xp.sin(h)")
     trace = either_nb("kernelext.trace(f, x, w)")
     assert trace.inputs == ("a", "b")
@@ -135,7 +135,7 @@ def test_a_twin_shows_the_function(either_nb):
     assert either_nb("kernelext.kernels(f, x, w, wrt='b', target='cpu')").kernels[-1].backward
 
 
-def test_a_twin_outside_a_notebook():
+def test_a_python_function_outside_a_notebook():
     import torch
 
     trace = kernelext.fx(torch.nn.Linear(2, 3), torch.ones(2))

@@ -144,7 +144,7 @@ def test_ir_that_was_pending_is_shown_and_stays_pending(torch_nb):
     assert "aten::mul" in _lazy._get_tensors_text([torch_nb["y"]])
 
 
-def test_transformations_and_the_twin(torch_nb):
+def test_transformations_and_the_python_function(torch_nb):
     torch_nb("import kernelext\ndef f(w, x):\n    h = (w @ x).tanh()\n    return h.exp()")
     stage = torch_nb("kernelext.lazy(f, w, x, grad=True, vmap='w')").stages["lazy"]
     found = {(node.op, node.lines, node.backward, node.shapes) for node in stage.nodes}

@@ -60,7 +60,7 @@ def test_only_compilation_is_cached(either_nb):
     assert either_nb(cell).tolist() == [4, 6, 8, 10]
 
 
-def test_line_form_twin_and_eager(either_nb):
+def test_line_form_python_function_and_eager(either_nb):
     either_nb("import kernelext\ny = %run_on cpu --eager -x")
     assert either_nb["y"].tolist() == [-1, -2, -3, -4]
     value, run = either_nb("kernelext.run_on(lambda a: a * 3, x, device='cpu', receipt=True)")

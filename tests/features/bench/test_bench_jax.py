@@ -84,7 +84,7 @@ def test_sweep_over_two_devices(jax_nb, capsys):
     assert list(curves[1].get_ydata()) == [bench.rows[1].median, bench.rows[5].median]
 
 
-def test_the_twin_with_transformations():
+def test_the_python_function_with_transformations():
     def scaled(v, power):
         return jax.numpy.sin(v) ** power
 

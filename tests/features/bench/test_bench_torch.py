@@ -63,7 +63,7 @@ def test_in_place_with_a_break_leaves_everything(torch_nb):
     assert torch_nb("double(x).tolist()") == [2, 4, 6, 8] and torch_nb["compiles"] == [1]
 
 
-def test_a_training_step_through_the_twin_compiles_once(torch_nb):
+def test_a_training_step_through_the_python_function_compiles_once(torch_nb):
     torch_nb("""
         import kernelext
         net = nn.Linear(4, 1, bias=False)

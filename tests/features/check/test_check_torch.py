@@ -47,7 +47,7 @@ def test_the_default_is_what_is_attached(torch_nb):
     assert check.ok and not any(row.emulated for row in check.rows)
 
 
-def test_the_twin():
+def test_the_python_function():
     check = kernelext.check(torch.special.expit, torch.randn(9), target=["cpu", "tpu"], grad=True)
     assert repr(check) == "Check(cpu: match, tpu: unavailable)"
     assert check.ok

@@ -118,7 +118,7 @@ def test_a_primitive_goes_by_several_names(jax_nb, name):
     assert jax_nb(f"%op {name}").name == "scatter-add"
 
 
-def test_the_twin_takes_a_name_a_primitive_a_function_or_a_call():
+def test_the_python_function_takes_a_name_a_primitive_a_function_or_a_call():
     assert {kernelext.op(each).name for each in ("sin", lax.sin_p, lax.sin)} == {"sin"}
     page = kernelext.op(jnp.cumsum, jnp.ones(7))
     assert page.name == "cumsum" and "f32[7]" in page.stages["jaxpr"].text

@@ -108,7 +108,7 @@ def test_a_failure_to_explain_is_said_and_spares_the_cell(jax_nb, monkeypatch):
     assert "ZeroDivisionError" in finding.message
 
 
-def test_the_twin(jax_nb, capsys):
+def test_the_python_function(jax_nb, capsys):
     jax_nb("f = jax.jit(lambda v: v * 2)\ndef loop(*arrays):\n    return [f(a) for a in arrays]")
     capsys.readouterr()
     value, report = kernelext.recompiles(jax_nb["loop"], jax_nb["x"], jax_nb["w"], receipt=True)

@@ -301,7 +301,7 @@ def test_any_dtype_is_kept_and_shown(jax_nb, dtype):
     assert event.touched.sum() == frames.frame(refs, 0).touched == 28 * 20
 
 
-def test_the_python_twin(jax_nb):
+def test_the_python_function(jax_nb):
     jax_nb("def bump(r, i):\n    r[i] += 1\nr = jax.new_ref(x)")
     refs = kernelext.refs(jax_nb["bump"], jax_nb["r"], 2)
     assert accesses(refs) == [("read", "r[2]", 2), ("write", "r[2]", 2)]
