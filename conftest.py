@@ -1,5 +1,6 @@
 """This module decides how pytest-xdist shares the tests and the notebooks between processes."""
 
+import gc
 import os
 
 import psutil
@@ -25,6 +26,8 @@ LONGEST = [
 def pytest_configure():
     # OpenMP's idle threads would otherwise spin on the cores that other workers need.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # By default, the cycle collector takes a fifth of the time in walking the frameworks' objects.
+    gc.set_threshold(20_000)
 
 
 def pytest_xdist_auto_num_workers():

@@ -2,18 +2,17 @@
 
 import contextlib
 
+from spare import spare_helper
+
 from kernelext.worker import helper
 
 
 @contextlib.contextmanager
 def miscompiling(operation, formula):
     """Each back end computes `formula(ops, *arguments)` in place of the operation."""
-    helper.stop()  # it keeps what it has built
-    helper.call(f"{__name__}:_patch", operation, formula)
-    try:
+    with spare_helper():  # the shared one keeps what it has built
+        helper.call(f"{__name__}:_patch", operation, formula)
         yield
-    finally:
-        helper.stop()
 
 
 def cosine(ops, x):

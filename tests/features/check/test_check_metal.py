@@ -6,8 +6,7 @@ import sys
 
 import pytest
 import torch
-
-from kernelext.worker import helper
+from spare import spare_helper
 
 pytestmark = pytest.mark.torch_release
 
@@ -106,12 +105,9 @@ def test_branches_whose_kernels_share_a_name(torch_nb):
 
 
 def test_without_a_compiler(torch_nb, monkeypatch):
-    helper.stop()
     monkeypatch.setitem(os.environ, "CXX", "no-such-compiler")
-    try:
+    with spare_helper():
         row = row_of(torch_nb, "x.sin() * 7")
-    finally:
-        helper.stop()
     assert row.status == "unavailable"
     assert "C++ compiler" in row.message
     assert "\n" not in row.message

@@ -172,7 +172,7 @@ class TestACorruptedKernel:
         (row,) = torch_nb(f"%%check -t cpu --grad{CELL}").rows
         (tmp_path / "repro.py").write_text(row.script)
         run = "import sys, runpy; sys.modules['kernelext'] = None; {}; runpy.run_path('repro.py')"
-        wrongly = "import torch._inductor.lowering as L, torch; a = torch.ops.aten; L.lowerings[a.sin.default] = L.lowerings[a.cos.default]; torch._inductor.config.force_disable_caches = True"
+        wrongly = "import torch._inductor.lowering as L, torch; a = torch.ops.aten; L.lowerings[a.sin.default] = L.lowerings[a.cos.default]; torch._inductor.config.fx_graph_cache = False; import torch._functorch.config as C; C.enable_autograd_cache = False"
         sound, faulty = (
             subprocess.run(
                 [sys.executable, "-c", run.format(first)],
