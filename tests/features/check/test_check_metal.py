@@ -8,8 +8,6 @@ import pytest
 import torch
 from spare import spare_helper
 
-pytestmark = pytest.mark.torch_release
-
 VERSION = tuple(map(int, torch.__version__.split(".")[:2]))
 
 
@@ -31,6 +29,7 @@ def test_a_reduction_over_a_broadcast(torch_nb):
     assert_gives(torch_nb, "(a.view(-1, 1) * b).sum()", torch.tensor(6144.0))
 
 
+@pytest.mark.torch_release
 def test_a_reduction_longer_than_a_threadgroup(torch_nb):
     torch_nb("x = torch.ones(3000)")
     assert_gives(torch_nb, "y = x - x.sum(); y.min(), y.max()", (torch.tensor(-2999.0),) * 2)
@@ -49,6 +48,7 @@ def test_more_tensors_than_metal_has_buffers(torch_nb):
     assert check.ok or "31" in check.findings[0].message
 
 
+@pytest.mark.torch_release
 def test_the_argmax_of_a_transpose(torch_nb, tmp_path):
     torch_nb("x = torch.zeros(3, 5); x[0, 4] = 1")
     row = row_of(torch_nb, "y = x.t()\ny.argmax()")
@@ -71,6 +71,7 @@ def test_the_argmax_of_a_transpose(torch_nb, tmp_path):
         assert row.status == "match" or (row.mismatch.got, row.line) == (4, 3)
 
 
+@pytest.mark.torch_release
 def test_a_result_that_depends_on_inactive_lanes(torch_nb):
     torch_nb("x = -torch.arange(1, 101)")
     check = torch_nb("%%check -t metal\nx.amax()")
@@ -90,6 +91,7 @@ def test_float64_gets_one_line_with_the_name(torch_nb):
     assert check.rows[0].message == "Metal has no float64, and `wide` is float64."
 
 
+@pytest.mark.torch_release
 def test_branches_whose_kernels_share_a_name(torch_nb):
     cell = "torch.cond(x.sum() > 0, lambda a: a.sin() * w.sum(), lambda a: a.cos(), (x,))"
     kernels = torch_nb(f"%%kernels -t metal\n{cell}").kernels
