@@ -58,6 +58,7 @@ def brightness(element, css_property):
 def test_source_graph_and_text_light_each_other(lab):
     explorer = lab.explore(CELL)
     expect(explorer.locator(".kx-source .kx-linked .kx-number")).to_have_text(["2", "4", "5", "5"])
+    expect(box(explorer, "exp")).to_be_visible()  # drawing the graph clears what is hovered
 
     source_line(explorer, 4).hover()
     expect(lit(explorer, "hovered")).to_have_text(["exp"])
