@@ -21,6 +21,7 @@ import kernelext
 import kernelext.model
 
 RECORD = Path(__file__).with_name("released_interface.json")
+RESULTS = ("kernelext.model", "kernelext.features.dashboard.board")
 RELEASED = json.loads(RECORD.read_text())
 
 
@@ -75,7 +76,7 @@ def results():
     while pending:
         for kind in type.__subclasses__(pending.pop()):
             pending.append(kind)
-            if str(kind.__module__).startswith("kernelext."):
+            if str(kind.__module__).startswith(RESULTS):
                 found.setdefault(kind.__name__, set()).add(kind)
     return found
 

@@ -65,7 +65,7 @@ def choose(program: Program, named: str | None = None) -> str:
     """Return the cell's framework, judging by the names that it uses or else by what they reach."""
     if named and not is_installed(named):
         raise Unavailable(missing(named))
-    evidence = _direct(program) or _indirect(program, named)
+    evidence = used_by(program, named)
     if len(evidence) > 1:
         (first, (a, _)), (second, (b, line)) = sorted(evidence.items(), key=lambda e: e[1][1])
         raise at_line(
@@ -89,6 +89,11 @@ def choose(program: Program, named: str | None = None) -> str:
         raise Unavailable(f"Line {evidence[framework][1]}: {missing(framework)}")
     note_untested_release(framework)
     return framework
+
+
+def used_by(program: Program, named: str | None = None) -> dict[str, tuple[str, int]]:
+    """Return the frameworks that a cell uses, each with a name that shows it and its line."""
+    return _direct(program) or _indirect(program, named)
 
 
 def no_arrays(program: Program) -> UsageError:

@@ -44,8 +44,7 @@ def run(program: Program, deliver: Callable[[Recompiles], None], text: bool = Fa
     finally:
         seconds = time.perf_counter() - start
         if missing:  # a framework that is imported, but that the cell doesn't use, is no loss
-            used = framework._direct(program) or framework._indirect(program, None)
-            log.remarks += [missing[name] for name in used if name in missing]
+            log.remarks += [missing[name] for name in framework.used_by(program) if name in missing]
         report = causes.report(program, log, seconds, stopped_by)
         report.as_text = text
         deliver(report)
