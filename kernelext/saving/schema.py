@@ -14,12 +14,22 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 import msgspec
 
-from kernelext import model
-from kernelext.model import Capture, Finding, Launch, Node, Origin, Place, Source, Trace
+from kernelext.model import (
+    Capture,
+    Finding,
+    Kernel,
+    Launch,
+    Node,
+    Origin,
+    Place,
+    Source,
+    Stage,
+    Trace,
+)
 from kernelext.model.collectives import Collective, CollectivesStage
 from kernelext.model.costs import Costs, Memory
-from kernelext.model.lazy import LazyGraph, LazyStage
-from kernelext.model.saved import Saved, SavedStage
+from kernelext.model.lazy import LazyStage
+from kernelext.model.saved import SavedStage
 from kernelext.model.times import Times
 
 FORMAT = "kernelext trace"
@@ -31,7 +41,7 @@ Amount = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]  # which ru
 Runs = tuple[tuple[int, int, tuple[Origin, ...]], ...]
 
 # A subclass of Stage is told apart by the key under which it stores the attribute that it adds.
-STAGE_KINDS: dict[str, tuple[type[model.Stage], str]] = {
+STAGE_KINDS: dict[str, tuple[type[Stage], str]] = {
     "saved": (SavedStage, "values"),
     "collectives": (CollectivesStage, "values"),
     "lazy_graphs": (LazyStage, "graphs"),
@@ -45,7 +55,7 @@ _STORED_AS: dict[type, dict[str, Any]] = {
         "sparse_inputs": tuple[str, ...],
         "sources": Annotated[tuple[Source, ...], msgspec.Meta(min_length=1)],  # the cell is first
         "origins": tuple[tuple[Place, ...], ...],
-        "first_stage": model.Stage,
+        "first_stage": Stage,
         "target_names": tuple[str, ...],  # the names that the live trace's `on` accepted
         "target": str,  # the key of the trace that was saved
         "targets": dict[str, Trace],  # by the name that `on` was given
@@ -57,13 +67,13 @@ _STORED_AS: dict[type, dict[str, Any]] = {
         "beside": tuple[str, ...],  # keys of the file's `targets`
         "findings": tuple[Finding, ...],
         "stage_names": tuple[str, ...],  # after the first stage
-        "stages": dict[str, model.Stage],  # those that were computed
-        "kernels": tuple[model.Kernel, ...] | None,
-        "kernel_graph": model.Stage | str | None,  # a string is the name of one of `stages`
+        "stages": dict[str, Stage],  # those that were computed
+        "kernels": tuple[Kernel, ...] | None,
+        "kernel_graph": Stage | str | None,  # a string is the name of one of `stages`
         "costs": Costs | None,
     },
-    model.Stage: {"links": Runs},
-    model.Kernel: {"links": Runs, "stages": dict[str, model.Stage]},
+    Stage: {"links": Runs},
+    Kernel: {"links": Runs, "stage_names": tuple[str, ...], "stages": dict[str, Stage]},
     Node: {"id": Index},
     Costs: {"work": tuple[tuple[Index, Amount], ...]},
     Memory: {"curve": tuple[tuple[int, tuple[Origin, ...]], ...]},  # zipped with `origins`
@@ -76,27 +86,11 @@ _NOT_STORED: dict[type, str] = {
 # Version 1 requires these fields, although they have defaults. A new field is never added here.
 _REQUIRED: dict[type, str] = {
     Trace: "times",
-    model.Stage: "nodes terminals",
-    model.Kernel: "origins ops backward calls bytes_read bytes_written flops launch",
+    Stage: "nodes terminals",
+    Kernel: "origins ops backward calls bytes_read bytes_written flops launch",
     Launch: "group shared_bytes candidates",
     Collective: "runs name results origins",
 }
-
-
-@dataclasses.dataclass(frozen=True)
-class Stage(model.Stage):
-    """A stored stage also has a field for each of `STAGE_KINDS`."""
-
-    saved: tuple[Saved, ...] | None = None
-    collectives: tuple[Collective, ...] | None = None
-    lazy_graphs: tuple[LazyGraph, ...] | None = None
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Kernel(model.Kernel):
-    """A stored kernel also names all of its stages, as it holds only those that were computed."""
-
-    stage_names: tuple[str, ...]
 
 
 class Field(NamedTuple):
@@ -119,10 +113,10 @@ class OriginId(int):
 @functools.cache
 def fields(kind: type) -> dict[str, Field]:
     """Return the fields that are stored for one of the model's classes."""
-    found = _declared({model.Stage: Stage, model.Kernel: Kernel}.get(kind, kind))
-    for subclass, attribute in STAGE_KINDS.values() if kind is model.Stage else ():
+    found = _declared(kind)
+    for key, (subclass, attribute) in STAGE_KINDS.items() if kind is Stage else ():
         found |= _declared(subclass)
-        del found[attribute]
+        found[key] = Field(found.pop(attribute).annotation | None, None)
     for name in _NOT_STORED.get(kind, "").split():
         del found[name]
     found |= {name: Field(found[name].annotation) for name in _REQUIRED.get(kind, "").split()}
@@ -131,7 +125,7 @@ def fields(kind: type) -> dict[str, Field]:
 
 def validate(document: Any) -> Any:
     """Return parsed JSON as Records, or raise ValidationError. Unknown fields are ignored."""
-    return msgspec.convert(document, _record(Capture), str_keys=True, dec_hook=_origin_id)
+    return msgspec.convert(document, _FILE, str_keys=True, dec_hook=_origin_id)
 
 
 def _declared(kind: type) -> dict[str, Field]:
@@ -155,10 +149,8 @@ def _record(kind: type) -> type[msgspec.Struct]:
         stored.append((name, _stored(annotation), absent))
         if _stored(annotation) != annotation:
             nested.append(name)
-    about = {"_kind": kind, "_nested": tuple(nested)}
-    return msgspec.defstruct(
-        f"{kind.__name__}Record", stored, bases=(Record,), namespace=about, kw_only=True
-    )
+    about = {"__module__": __name__, "_kind": kind, "_nested": tuple(nested)}
+    return msgspec.defstruct(kind.__name__, stored, bases=(Record,), namespace=about, kw_only=True)
 
 
 def _stored(annotation: Any) -> Any:
@@ -178,3 +170,6 @@ def _origin_id(kind: type, value: Any) -> OriginId:
     if type(value) is not int or value < 0:
         raise ValueError("Expected `int` >= 0")
     return OriginId(value)
+
+
+_FILE = _record(Capture)
