@@ -4,59 +4,54 @@ import argparse
 import functools
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from IPython.core import magic_arguments as arguments
 from IPython.core.magic import Magics, needs_local_scope, no_var_expand, output_can_be_silenced
+from IPython.core.magic_arguments import argument, magic_arguments
 
 from kernelext.cell import text
+from kernelext.cell.program import Program, from_cell
 from kernelext.features.dashboard.history import history
 from kernelext.magics import flags, stacking
 from kernelext.support.errors import UsageError
 from kernelext.support.interrupts import interrupted_safely
 from kernelext.views.ticker import progress_line
 
-if TYPE_CHECKING:
-    from kernelext.cell.program import Program
-
 Decorator = Callable[[Any], Any]
 Scope = dict[str, Any] | None
 
-BIND = arguments.argument("-o", metavar="NAME", help="Also bind the result to NAME.")
-TEXT = arguments.argument("--text", action="store_true", help="Display plain text.")
+BIND = argument("-o", metavar="NAME", help="Also bind the result to NAME.")
+TEXT = argument("--text", action="store_true", help="Display plain text.")
 _UNRECORDED = ("devices", "dashboard")  # kept out of the history: the dashboard shows both
-_IN_ORDER: dict[str, Any] = {"dest": "transforms", "default": []}
+_transform = functools.partial(argument, dest="transforms", default=[])  # one list keeps the order
 OUTPUTS = (
-    arguments.argument(
+    argument(
         "--returns",
         metavar="NAME,...",
         action="append",
         default=[],
         help="Use these variables as the outputs, in place of the last expression.",
     ),
-    arguments.argument(
+    _transform(
         "--grad",
         action="append_const",
         const="grad",
         help="Differentiate the sum of the floating outputs.",
-        **_IN_ORDER,
     ),
-    arguments.argument(
+    _transform(
         "--jvp",
         action="append_const",
         const="jvp",
         help="Differentiate in forward mode, with tangents of ones.",
-        **_IN_ORDER,
     ),
-    arguments.argument(
+    _transform(
         "--vmap",
         metavar="NAME[:AXIS],...",
         action="append",
         type="vmap {}".format,
         help="Map the cell over that input's axis. --grad, --jvp and --vmap apply left to right.",
-        **_IN_ORDER,
     ),
-    arguments.argument(
+    argument(
         "--wrt",
         metavar="NAME,...",
         action="append",
@@ -73,20 +68,19 @@ def takes_code(*options: Decorator) -> Decorator:
         method = interrupted_safely(stacking.stackable(method))
         for option in reversed(options):
             method = option(method)
-        method = arguments.magic_arguments()(method)
-        return no_var_expand(needs_local_scope(method))
+        return no_var_expand(needs_local_scope(magic_arguments()(method)))
 
     return decorate
 
 
 def takes_no_code(method: Any) -> Any:
     """Declare a line magic that takes only the flags that every magic has."""
-    method = arguments.magic_arguments()(BIND(TEXT(interrupted_safely(method))))
+    method = magic_arguments()(BIND(TEXT(interrupted_safely(method))))
     return output_can_be_silenced(method)
 
 
 def runs_feature(*options: Decorator) -> Decorator:
-    """Make a method, of which only the name and the help are used, run that one of `FEATURES`."""
+    """Make an empty method into a magic that runs the function in `FEATURES` of the same name."""
 
     def decorate(declared: Any) -> Any:
         def magic(self: Base, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
@@ -104,6 +98,8 @@ def runs_feature(*options: Decorator) -> Decorator:
 
 
 class Base(Magics):
+    """Each class of magics inherits these methods, which read flags and code and bind results."""
+
     shell: Any
     _typed = ""
 
@@ -125,7 +121,7 @@ class Base(Magics):
 
     def _read(
         self, name: str, line: str, cell: str | None, local_ns: Scope
-    ) -> tuple[argparse.Namespace, "Program"]:
+    ) -> tuple[argparse.Namespace, Program]:
         """Return a magic's flags, and its code as a Program."""
         __tracebackhide__ = True
         options, code = self._flags(name, line, has_code=cell is None)
@@ -135,10 +131,8 @@ class Base(Magics):
             self.shell.compile.flags |= program.flags  # a `__future__` import holds from here on
         return options, program
 
-    def _program(self, code: text.CellText, local_ns: Scope, traced: bool = True) -> "Program":
+    def _program(self, code: text.CellText, local_ns: Scope, traced: bool = True) -> Program:
         __tracebackhide__ = True
-        from kernelext.cell.program import from_cell
-
         namespace = self.shell.user_global_ns
         local = {} if local_ns is None or local_ns is namespace else local_ns
         return from_cell(code, namespace, local, traced=traced)

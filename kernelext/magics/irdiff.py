@@ -2,12 +2,11 @@
 
 import ast
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from IPython.core import magic_arguments as arguments
 from IPython.core.magic import line_magic, magics_class
+from IPython.core.magic_arguments import argument
 
 from kernelext.magics.base import BIND, TEXT, Base, Scope, takes_code
 from kernelext.magics.flags import parsed
@@ -16,15 +15,14 @@ from kernelext.views.ticker import progress_line
 
 _PATH = re.compile(r"""[^\s'"]+\.(json|html)""", re.IGNORECASE)
 _LAST_FLAGS = re.compile(r"(\s+(--text|--no-kernels|(-o|--stage)[ =]\s*\w+))+$")
-_NEEDS_TWO = "%irdiff needs two traces or saved files: %irdiff before after"
 
 
 @magics_class
 class DiffMagics(Base):
     @line_magic
     @takes_code(
-        arguments.argument("--stage", metavar="NAME", help="Compare this stage, not the first."),
-        arguments.argument(
+        argument("--stage", metavar="NAME", help="Compare this stage, not the first."),
+        argument(
             "--no-kernels",
             dest="kernels",
             action="store_false",
@@ -60,9 +58,7 @@ class DiffMagics(Base):
             self._flags("irdiff", stray[1], has_code=False)
             raise UsageError(f"Flags come first: %irdiff {stray[1]} A B")
         names = {**self.shell.user_global_ns, **(local_ns or {})}
-        both = next(_splits(code), None)
-        if both is None:
-            raise UsageError(_NEEDS_TWO)
+        both = _split(code)
         with progress_line():
             values = [_value(each, names) for each in both]
             labels = [
@@ -79,12 +75,13 @@ def _without_comment(code: str) -> str:
     return outside[0].rstrip() if outside else code
 
 
-def _splits(code: str) -> Iterator[tuple[str, str]]:
-    """Yield each way to read the code as two expressions or paths."""
+def _split(code: str) -> tuple[str, str]:
+    """Split the code at the first gap that leaves an expression or a path on each side."""
     for gap in re.finditer(r"\s*,\s*|\s+", code):
         both = code[: gap.start()], code[gap.end() :]
         if all(_PATH.fullmatch(each) or _expression(each) for each in both):
-            yield both
+            return both
+    raise UsageError("%irdiff needs two traces or saved files: %irdiff before after")
 
 
 def _expression(code: str) -> ast.Expression | None:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from IPython.core import magic_arguments as arguments
 from IPython.core.magic import line_cell_magic, magics_class
+from IPython.core.magic_arguments import argument
 
 from kernelext.magics.base import BIND, TEXT, Base, Scope, runs_feature, takes_code
 from kernelext.views.ticker import progress_line
@@ -13,13 +13,13 @@ from kernelext.views.ticker import progress_line
 class RunningMagics(Base):
     @line_cell_magic
     @takes_code(
-        arguments.argument(
+        argument(
             "device",
             nargs="?",
             help="cpu, cuda, mps or lazy, with an optional :N. Default: the best.",
         ),
-        arguments.argument("--eager", action="store_true", help="Run the cell without compiling."),
-        arguments.argument("-o", metavar="NAME", help="Bind the receipt, a Run, to NAME."),
+        argument("--eager", action="store_true", help="Run the cell without compiling."),
+        argument("-o", metavar="NAME", help="Bind the receipt, a Run, to NAME."),
         TEXT,
     )
     def run_on(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
@@ -45,16 +45,16 @@ class RunningMagics(Base):
 
     @line_cell_magic
     @runs_feature(
-        arguments.argument(
+        argument(
             "-t",
             "--target",
             action="append",
             help="cpu, metal, t4, a100, h100, b200, mi300x, or cuda for the attached card. "
             "Repeat it for more. Default: the CPU and the attached devices.",
         ),
-        arguments.argument("--rtol", type=float, help="Relative tolerance. Default: by dtype."),
-        arguments.argument("--atol", type=float, help="Absolute tolerance. Default: by dtype."),
-        arguments.argument(
+        argument("--rtol", type=float, help="Relative tolerance. Default: by dtype."),
+        argument("--atol", type=float, help="Absolute tolerance. Default: by dtype."),
+        argument(
             "--limit",
             type=float,
             metavar="SECONDS",
@@ -74,13 +74,13 @@ class RunningMagics(Base):
 
     @line_cell_magic
     @runs_feature(
-        arguments.argument(
+        argument(
             "-d",
             "--device",
             action="append",
             help="cpu, cuda or mps, with an optional :N. Repeat it for more. Default: the best.",
         ),
-        arguments.argument(
+        argument(
             "--sweep", metavar="NAME=VALUE,...", help="Time it for each value of that variable."
         ),
     )
@@ -122,9 +122,7 @@ class RunningMagics(Base):
         return self._bind(options, result)
 
     @line_cell_magic
-    @takes_code(
-        arguments.argument("-o", metavar="NAME", help="Bind the report, a Trace, to NAME."), TEXT
-    )
+    @takes_code(argument("-o", metavar="NAME", help="Bind the report, a Trace, to NAME."), TEXT)
     def recompiles(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
         """Run the cell as it is, and say what jax.jit or torch.compile compiled again, and why.
 

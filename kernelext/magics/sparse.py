@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from IPython.core import magic_arguments as arguments
 from IPython.core.magic import line_magic, magics_class
+from IPython.core.magic_arguments import argument
 
 from kernelext.magics.base import BIND, TEXT, Base, Scope, takes_code
 from kernelext.support.errors import UsageError
@@ -17,10 +17,8 @@ _LAST_FLAGS = re.compile(r"(\s+(--formats|--bench|--text|-o \w+))+$")
 class SparseMagics(Base):
     @line_magic
     @takes_code(
-        arguments.argument(
-            "--formats", action="store_true", help="Compare the bytes of other formats."
-        ),
-        arguments.argument(
+        argument("--formats", action="store_true", help="Compare the bytes of other formats."),
+        argument(
             "--bench",
             action="store_true",
             help="Time products and conversion in each format, within about 5 seconds.",

@@ -15,13 +15,11 @@ _BELOW = re.compile(r"\s*%%(time|capture)(?: ([^\r\n]*))?(?:\r\n|\r|\n)(.*)", re
 
 
 def stackable(method: Callable[..., Any]) -> Callable[..., Any]:
-    name = method.__name__
-
     @functools.wraps(method)
     def magic(self: Any, line: str, cell: str | None = None, local_ns: Any = None) -> Any:
         __tracebackhide__ = True
         if below := _BELOW.fullmatch(cell or ""):
-            return _swapped(self.shell, name, line, *below.groups(""))
+            return _swapped(self.shell, method.__name__, line, *below.groups(""))
         result = method(self, line, *([] if cell is None else [cell]), local_ns=local_ns)
         return None if _is_silenced(line if cell is None else cell) else result
 

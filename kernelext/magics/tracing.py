@@ -1,11 +1,11 @@
 """This module defines the magics that show what a cell becomes."""
 
-from IPython.core import magic_arguments as arguments
 from IPython.core.magic import line_cell_magic, magics_class
+from IPython.core.magic_arguments import argument
 
 from kernelext.magics.base import Base, runs_feature
 
-_TARGET = arguments.argument(
+_TARGET = argument(
     "-t",
     "--target",
     action="append",

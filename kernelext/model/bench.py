@@ -92,7 +92,7 @@ class Profile:
 
     @property
     def lines(self) -> dict[int | None, float]:
-        """Return seconds by the cell's line, or None. A kernel's time is shared out by work."""
+        """Return seconds by line, with None for no line. Lines share a kernel's time by work."""
         kernels = [each.kernel for each in self.kernels]
         times = Times(tuple(each.seconds for each in self.kernels), self.unattributed)
         origins = {origin.id: origin for kernel in kernels for origin in kernel.origins}

@@ -35,10 +35,10 @@ class Mismatch:
 
 @dataclass(frozen=True, repr=False)
 class CheckRow:
-    """A CheckRow is one target. `status` is "match", "mismatch", "undefined" or "unavailable"."""
+    """A CheckRow says how one target's results compared with eager's."""
 
     target: str
-    status: str
+    status: str  # "match", "mismatch", "undefined" or "unavailable"
     emulated: bool = False
     kernels_run: int = 0  # launches of generated kernels
     max_abs_error: float | None = None

@@ -55,11 +55,8 @@ class Pair(Generic[Item]):
         where = [f"line {', '.join(map(str, self.lines))}"] * bool(self.lines)
         where += ["backward"] * self.latest.backward
         what = "; ".join(map(str, self.differences))
-        return (
-            f"{MARKS[self.status]} {name}"
-            + f" ({'; '.join(where)})" * bool(where)
-            + f": {what}" * bool(what)
-        )
+        title = f"{name} ({'; '.join(where)})" if where else name
+        return f"{MARKS[self.status]} {title}" + f": {what}" * bool(what)
 
 
 class OperationPair(Pair[Node]):
@@ -161,7 +158,7 @@ class Diff(Result):
 
     @property
     def flops(self) -> int | None:
-        """Return the later trace's FLOPs less the earlier's. `nbytes` and `seconds` are alike."""
+        """Return the later trace's FLOPs less the earlier's. So do `nbytes` and `seconds`."""
         return self._change("flops")
 
     @property

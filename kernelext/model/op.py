@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kernelext.model.result import Result
 from kernelext.model.source import Finding
@@ -61,13 +61,15 @@ class Op(Result):
     @property
     def sample(self) -> str | None:
         """Return the code of the call that the stages show, or None if no call was found."""
-        self._sample = known = _resolved(self._sample)
-        return known
+        if callable(self._sample):
+            self._sample = self._sample()
+        return self._sample
 
     @property
     def inductor(self) -> Handling | None:
-        self._inductor = known = _resolved(self._inductor)
-        return known
+        if callable(self._inductor):
+            self._inductor = self._inductor()
+        return self._inductor
 
     @property
     def pending(self) -> tuple[str, ...]:
@@ -76,10 +78,6 @@ class Op(Result):
 
     def __repr__(self) -> str:
         return f"Op({self.framework} {self.name}; stages: {', '.join(self.stages)})"
-
-
-def _resolved(value: Any) -> Any:
-    return value() if callable(value) else value
 
 
 class Entry(NamedTuple):

@@ -33,12 +33,12 @@ class Compilation:
 
 @dataclass(frozen=True)
 class Cause(Finding):
-    """A Cause is a finding with its parts. `message` has no time in it, so it is reproducible."""
+    """A Cause is a finding and its fix. Its `message` has no time in it, to be reproducible."""
 
     summary: str = field(default="", repr=False)
     fix: str = field(default="", repr=False)
     details: str = field(default="", repr=False)  # the compiler's own words
-    count: int = field(default=0, repr=False)  # recompiles; a graph break's parts are one
+    count: int = field(default=0, repr=False)  # of recompiles; graphs split by a break count once
     compilations: tuple[Compilation, ...] = field(default=(), repr=False)
 
     @property

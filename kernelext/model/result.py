@@ -6,7 +6,7 @@ from kernelext.support import slots
 
 
 class Result:
-    """A Result is data that a notebook can display. `views/registry.py` says how each type is."""
+    """A Result is data that a notebook can display. `views/registry.py` lists the views."""
 
     def widget(self) -> Any:
         """Return a new ipywidget, whose `selection` trait describes what is selected in it."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from kernelext.model.source import CELL, Finding, Origin, Place, Source
-from kernelext.model.stage import Kernel, Stage
+from kernelext.model.stage import Kernel, Links, Stage
 from kernelext.model.trace import Capture, FixedRecipe, Trace
 from kernelext.support.errors import Unavailable
 
@@ -41,25 +41,19 @@ class Shader(Trace):
         text = dict(source.lines)
         origins = {n: Origin(at, (Place(CELL, n),)) for at, n in enumerate(text)}
 
-        def listing(lines: Sequence[int]) -> tuple[str, dict[int, tuple[Origin, ...]]]:
+        def listing(lines: Sequence[int]) -> tuple[str, Links]:
             links = {at: (origins[n],) for at, n in enumerate(lines, 1)}
-            return "\n".join(text[n] for n in lines), dict(links)
+            return "\n".join(text[n] for n in lines), links
 
-        kernels = tuple(
-            Kernel(
-                each.name,
-                "metal",
-                *listing(each.lines),
-                tuple(map(origins.__getitem__, each.lines)),
-            )
-            for each in definitions
-        )
         stage = Stage("metal", "metal", *listing(list(text)))
         super().__init__(
             Capture("torch", (), (source,), tuple(origins.values()), stage, findings, ("metal",)),
             _Written("metal", "Apple GPU", not emulated, reason="Hand-written Metal has no graph."),
         )
-        self.kernels = kernels
+        self.kernels = tuple(
+            Kernel(each.name, "metal", *listing(each.lines), tuple(origins[n] for n in each.lines))
+            for each in definitions
+        )
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         functions: dict[str, Callable[..., None]] = vars(self).get("functions", {})

@@ -62,7 +62,7 @@ class Recipe(Protocol):
 
 @dataclass(frozen=True)
 class FixedRecipe:
-    """A FixedRecipe, which is its own target, is for a trace that can compile nothing further."""
+    """A FixedRecipe is for a trace that can compile nothing more. It is also its TargetInfo."""
 
     name: str
     title: str
@@ -155,9 +155,8 @@ class Trace(Result):
         except NotSaved:
             raise  # a gap in a saved file is not a finding about the program
         except Unavailable as error:
-            self._failures = (
-                Finding("unavailable", None, f"No kernels for {self.target}. {error}"),
-            )
+            message = f"No kernels for {self.target}. {error}"
+            self._failures = (Finding("unavailable", None, message),)
             raise
         self._failures = ()
         self._advice = tuple(self._capture.advice(kernels, lambda: self.kernel_graph))

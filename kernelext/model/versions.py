@@ -99,11 +99,9 @@ class History:
     def _seek(self, version: int) -> np.ndarray:
         """Rebuild a version, going on from the last one so that stepping takes linear time."""
         nearest = bisect.bisect_right(self._copies, version, key=lambda copy: copy[0]) - 1
-        start, memory = self._copies[nearest]
+        start, kept = self._copies[nearest]
         cursor, self._cursor = self._cursor, None  # an interrupt must not leave it half moved
-        start, memory = (
-            cursor if cursor and start <= cursor[0] <= version else (start, memory.copy())
-        )
+        start, memory = cursor if cursor and start <= cursor[0] <= version else (start, kept.copy())
         for selection, values in self._writes[start:version]:
             selection.put(memory, values)
         self._cursor = version, memory

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 import msgspec
 
 from kernelext.model import Trace
-from kernelext.saving import atomic, reading, schema, writing
+from kernelext.saving import reading, schema, writing
 from kernelext.support.errors import UsageError
 from kernelext.support.garbage import uncollected
 
@@ -29,7 +31,7 @@ def save(trace: Trace, path: str | os.PathLike[str], page: Callable[[Trace, str]
     if len(data) > LIMIT:
         raise UsageError(f"Can't save {path}: it would be {_too_large(len(data))}.")
     try:
-        atomic.write(file, data)
+        _write(file, data)
     except FileNotFoundError:
         raise UsageError(f"Can't save {path}: there is no folder {file.parent}.") from None
     except OSError as error:
@@ -57,6 +59,23 @@ def _path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"Expected a file's path, got {type(path).__name__}.")
     return Path(os.path.expanduser(path))  # noqa: PTH111 - pathlib's raises for "~x.json"
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Write a file whole or not at all."""
+    path = Path(os.path.realpath(path))  # a link stays a link
+    # `tempfile` isn't used, because only their owner can read its files.
+    draft = path.with_name(f".kernelext-{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _too_large(size: int) -> str:

@@ -79,9 +79,9 @@ def _build(value: Any, origins: tuple[Origin, ...], where: str) -> Any:
     elif kind is Costs:
         where = "a cost"
     fields = {name: each for name, each in asdict(value).items() if each is not UNSET}
-    fields |= {
-        name: _build(fields[name], origins, where) for name in value._nested if name in fields
-    }
+    for name in value._nested:
+        if name in fields:
+            fields[name] = _build(fields[name], origins, where)
     return _finish(kind, fields, where)
 
 

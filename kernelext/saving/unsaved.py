@@ -18,9 +18,8 @@ def kernels(target: str, findings: Iterable[Finding]) -> NotSaved:
 
 
 def kernel_stage(target: str, index: int, name: str) -> NotSaved:
-    return _uncomputed(
-        f"This kernel's {name} wasn't", target, f".kernels[{index}].stages[{name!r}]"
-    )
+    attribute = f".kernels[{index}].stages[{name!r}]"
+    return _uncomputed(f"This kernel's {name} wasn't", target, attribute)
 
 
 def kernel_graph(target: str) -> NotSaved:

@@ -65,11 +65,9 @@ def _encode(value: Any) -> Any:
             }
             return _record(Stage, value, links=_runs(value.links), **added)
         case Kernel():
-            names = list(value.stages)
+            names, links = list(value.stages), _runs(value.links)
             stages = _computed(value.stages, names)
-            return _record(
-                Kernel, value, links=_runs(value.links), stage_names=names, stages=stages
-            )
+            return _record(Kernel, value, links=links, stage_names=names, stages=stages)
         case Costs():
             return _record(Costs, value, work=list(value.work.items()))
         case Memory():
