@@ -8,7 +8,7 @@ from kernelext.model.stage import Listing
 
 Fold = tuple[int, int]  # the first and last line, counting from 1
 
-_SHORT = 2  # this many lines of real code are quicker to read than a fold's marker
+SHORT = 2  # this many lines of real code are quicker to read than a fold's marker
 _NOISE = re.compile(r"\W*$|\s*(#|//)")
 _COMMENT_OR_BLANK = re.compile(r"\s*(#|//|;|$)")
 _NEVER_FOLDED = {"table", "lazy"}  # their unlinked lines hold totals, hashes and inputs
@@ -36,20 +36,8 @@ def folds(listing: Listing) -> list[Fold]:
     return [
         (run[0] + 1, run[-1] + 1)
         for run in runs
-        if len(run) > _SHORT or (len(run) > 1 and all(_NOISE.match(lines[at]) for at in run))
+        if len(run) > SHORT or (len(run) > 1 and all(_NOISE.match(lines[at]) for at in run))
     ]
-
-
-def abridged(listing: Listing) -> Iterator[tuple[int, str] | int]:
-    """Yield each line with its number or, in place of a long fold, how many lines it hides."""
-    lines = listing.text.rstrip().split("\n")
-    shown = 0
-    for first, last in folds(listing):
-        if last - first >= _SHORT:
-            yield from enumerate(lines[shown : first - 1], shown + 1)
-            yield last - first + 1
-            shown = last
-    yield from enumerate(lines[shown:], shown + 1)
 
 
 def _headers(lines: list[str], linked: set[int]) -> Iterator[int]:

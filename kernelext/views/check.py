@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from html import escape
 
 from kernelext.model import Check, CheckRow, Finding, Mismatch
-from kernelext.model.check import Number
 from kernelext.model.source import CELL
 from kernelext.support.wording import aligned, count
 from kernelext.views import mismatches
-from kernelext.views.code import code_row, pre
+from kernelext.views.code import code_row, pre, python_rows
 from kernelext.views.findings import finding_text, paragraphs
-from kernelext.views.highlight import Highlighter, language_of, source_spans
-from kernelext.views.markup import image, prose, style, table
+from kernelext.views.highlight import Highlighter, language_of
+from kernelext.views.markup import card, image, prose, table, wrapped
 
 _MARKS = {"match": "✓", "mismatch": "✗", "undefined": "?", "unavailable": "·"}
 _COLOURS = {"match": "#12a884", "mismatch": "#e5484d", "undefined": "#e69f00"}
@@ -38,13 +37,11 @@ def check_text(check: Check) -> str:
 
 
 def check_html(check: Check) -> str:
-    head = "".join(f"<th>{title}</th>" for title in (*_HEAD, ""))
+    rows = table(wrapped("th", *_HEAD, ""), map(_table_row, check.rows))
     details = "".join(_details(check, row, at) for at, row in enumerate(check.rows))
     findings = paragraphs(_others(check), "kx-check-finding")
-    return (
-        f'{style("check.css")}<div class="kx-card kx-check"><p><b>{escape(verdict(check))}</b></p>'
-        f"{table(head, map(_table_row, check.rows))}{details}{findings}</div>"
-    )
+    title = f"<p><b>{escape(verdict(check))}</b></p>"
+    return card("kx-check", title + rows + details + findings, "check.css")
 
 
 def verdict(check: Check) -> str:
@@ -88,8 +85,7 @@ def _table_row(row: CheckRow) -> str:
     note = "" if _has_details(row) else prose(_message(row))
     if row.status == "unavailable":
         return f'{start}<td colspan="4" class="kx-check-note">{note}</td>'
-    cells = "".join(f"<td>{cell}</td>" for cell in rest)
-    return f'{start}{cells}<td class="kx-check-note">{note}</td>'
+    return f'{start}{wrapped("td", *rest)}<td class="kx-check-note">{note}</td>'
 
 
 def _details(check: Check, row: CheckRow, at: int) -> str:
@@ -97,11 +93,7 @@ def _details(check: Check, row: CheckRow, at: int) -> str:
         return ""
     colour = _COLOURS.get(row.status, _COLOURS["undefined"])
     source = _source(check, row)
-    spans = source_spans(text for _, text in source)
-    code = pre(
-        code_row(str(n), text, each, colour if n == row.line else None)
-        for (n, text), each in zip(source, spans, strict=True)
-    ) * bool(source)
+    code = pre(python_rows(source, {row.line: colour})) if source else ""
     if row.kernel:
         lines = list(_kernel(row))
         spans = Highlighter().spans(language_of(row.kernel), (text for _, text in lines))
@@ -146,12 +138,10 @@ def _worst(target: str, mismatch: Mismatch) -> list[tuple[str, str]]:
     values = {target: mismatch.got, "eager": mismatch.expected, "in float64": mismatch.exact}
     digits = 17 if mismatch.dtype in ("float64", "complex128") else 8
     return [("worst element", mismatch.output + index)] + [
-        (name, _number(value, digits)) for name, value in values.items() if value is not None
+        (name, str(value) if isinstance(value, int) else f"{value:.{digits}g}")
+        for name, value in values.items()
+        if value is not None
     ]
-
-
-def _number(value: Number, digits: int) -> str:
-    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 
 
 def _picture(target: str, mismatch: Mismatch) -> str:

@@ -1,7 +1,6 @@
 """This module shows a box of widgets with their static views, which a saved notebook can show."""
 
 from collections.abc import Iterator
-from html import escape
 from typing import Any
 
 import ipywidgets
@@ -10,8 +9,6 @@ from kernelext.support.errors import UsageError
 from kernelext.views import live, outputs
 from kernelext.views.markup import style
 from kernelext.views.widget import View
-
-_WITHOUT = "Run the cell to see this view."
 
 
 def show(widget: Any) -> None:
@@ -24,7 +21,7 @@ def show(widget: Any) -> None:
     if live.jupyter_kernel() is None:
         outputs.show(text)
         return
-    parts = "".join(view.static() if view.static else escape(_WITHOUT) for view in views)
+    parts = "".join(view.static() for view in views)
     html = f'{style("static.css")}{parts}<span class="kx-static" hidden></span>'
     # A widget that is shown again keeps its mark, or its first static view would reappear.
     mark = views[0].mark = views[0].mark or outputs.mark_of(html)

@@ -78,15 +78,8 @@ _RULES: dict[str, list[Any]] = {
 }
 _RULES["amdgcn"] = _RULES["sass"]
 # Pygments' own name for each of the other languages.
-_BORROWED = {
-    "python": "python",
-    "triton": "python",
-    "cpp": "cpp",
-    "metal": "cpp",
-    "llvm": "llvm",
-    "asm": "gas",
-    "ptx": "ptx",
-}
+_BORROWED = {name: name for name in ("python", "cpp", "llvm", "ptx")}
+_BORROWED |= {"triton": "python", "metal": "cpp", "asm": "gas"}
 _STYLES = [
     (Keyword.Type, "t"),
     (Name.Builtin, "t"),

@@ -1,18 +1,14 @@
-"""This module closes old widgets, as each holds a result, and our JavaScript in the browser."""
+"""This module closes old widgets, since each keeps a result in memory and code in the browser."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from IPython.core.getipython import get_ipython
 
 MOST_LIVE = 32  # beyond this the oldest closes, and its static view shows again
 
 
-class Widget(Protocol):
-    def close(self) -> None: ...
-
-
 class _Shown(NamedTuple):
-    widget: Widget
+    widget: Any
     cell: str | None
     execution: str | None
     lasting: bool
@@ -26,7 +22,7 @@ def jupyter_kernel() -> Any:
     return getattr(get_ipython(), "kernel", None)
 
 
-def keep(widget: Widget, lasting: bool = False) -> None:
+def keep(widget: Any, lasting: bool = False) -> None:
     """Record a widget of the running cell, and close those of its earlier runs.
 
     A dashboard is `lasting`. Those are counted apart, so that the results it lists can't close it.

@@ -12,6 +12,7 @@ from typing import Any
 
 # This inline style sets no colour, so it suits any theme, and works in an untrusted notebook.
 SMALL = "font-size:12px;opacity:0.75"
+INK = "#7d8590"  # the colour of a picture's labels, which suits a light page and a dark one
 _COMMENTS_AND_INDENTS = re.compile(r"/\*.*?\*/|\n\s*", re.DOTALL)
 
 
@@ -21,6 +22,16 @@ def style(*sheets: str) -> str:
     folder = Path(__file__).parent
     css = "".join((folder / name).read_text("utf-8") for name in ("code.css", *sheets))
     return f"<style>{_COMMENTS_AND_INDENTS.sub('', css)}</style>"
+
+
+def card(classes: str, body: str, *sheets: str) -> str:
+    """Return a static view: its style sheets, and then its body in a frame."""
+    return f'{style(*sheets)}<div class="kx-card {classes}">{body}</div>'
+
+
+def wrapped(tag: str, *parts: str) -> str:
+    """Return each part of some HTML inside a `tag` of its own."""
+    return "".join(f"<{tag}>{part}</{tag}>" for part in parts)
 
 
 def prose(message: str) -> str:

@@ -20,9 +20,8 @@ def show(text: str, html: str | None = None, **options: Any) -> None:
     if live.jupyter_kernel() is None:
         print(text)
     else:
-        publish_display_data(
-            {"text/plain": text} | ({"text/html": html} if html else {}), **options
-        )
+        forms = {"text/plain": text} | ({"text/html": html} if html else {})
+        publish_display_data(forms, **options)
 
 
 def show_updatable(result: object, html: str, mark: str) -> Callable[[str], None]:

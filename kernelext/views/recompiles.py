@@ -8,10 +8,9 @@ from html import escape
 from kernelext.model.recompiles import Cause, Compilation, Recompiles
 from kernelext.model.source import CELL
 from kernelext.support.wording import aligned, clip, count, duration
-from kernelext.views.code import code_row, pre
+from kernelext.views.code import code_row, pre, python_rows
 from kernelext.views.findings import finding_text
-from kernelext.views.highlight import source_spans
-from kernelext.views.markup import prose, style, table
+from kernelext.views.markup import card, prose, table, wrapped
 
 _COLOURS = {"recompile": "#e69f00", "recompile_limit": "#e5484d", "graph_break": "#3d7fe0"}
 _HEAD = ("line", "function", "arguments", "why", "time")
@@ -38,7 +37,7 @@ def recompiles_html(report: Recompiles) -> str:
     if report.compilations:
         parts.append(_table(report))
     parts += [f'<p class="kx-c">{escape(note)}</p>' for note in _notes(report)]
-    return f'{style("recompiles.css")}<div class="kx-card kx-again">{"".join(parts)}</div>'
+    return card("kx-again", "".join(parts), "recompiles.css")
 
 
 def heading(report: Recompiles) -> list[str]:
@@ -93,11 +92,10 @@ def _table(report: Recompiles) -> str:
             f'<td><code>{arguments}</code></td><td class="{kind}">{why}</td><td>{time}</td>'
             f'<td class="{kind}"><i style="width:{each.seconds / longest:.0%}"></i></td>'
         )
-    head = "".join(f"<th>{title}</th>" for title in (*_HEAD, ""))
     return (
         f'<details class="kx-again-list"{" open" * (len(shown) <= _MOST_OPEN)}>'
         f"<summary>{count(len(report.compilations), 'compilation')}</summary>"
-        f"{table(head, rows)}</details>"
+        f"{table(wrapped('th', *_HEAD, ''), rows)}</details>"
     )
 
 
@@ -109,9 +107,9 @@ def _source(report: Recompiles) -> Iterator[str]:
     colours = {cause.line: _COLOURS.get(cause.kind) for cause in reversed(report.causes)}
     near = {n + step for n in colours if n for step in range(-_AROUND, _AROUND + 1)}
     rows: list[str] = []
-    for (number, text), spans in zip(lines, source_spans(t for _, t in lines), strict=True):
+    for (number, _), row in zip(lines, python_rows(lines, colours), strict=True):
         if number in near:
-            rows.append(code_row(str(number), text, spans, colours.get(number)))
+            rows.append(row)
         elif number - 1 in near:
             rows.append(code_row("⋯", "", "", None))
         if here := [cause for cause in report.causes if cause.line == number]:
@@ -128,5 +126,4 @@ def _finding(cause: Cause) -> str:
     if cause.details:
         words = escape(clip(cause.details, 4000))
         body += f"<details><summary>Dynamo's words</summary><pre>{words}</pre></details>"
-    kind = escape(cause.kind)
-    return f'<div class="kx-again-finding kx-again-{kind}">{body}</div>'
+    return f'<div class="kx-again-finding kx-again-{escape(cause.kind)}">{body}</div>'

@@ -6,7 +6,6 @@ so that a terminal or a script never loads ipywidgets.
 
 import os
 import pkgutil
-from html import escape
 from typing import Any, NamedTuple
 
 from kernelext.features.dashboard.board import Dashboard
@@ -52,9 +51,9 @@ VIEWS: dict[type, Static | Interactive] = {
     Dashboard: Interactive(
         "dashboard.static:dashboard_text",
         "dashboard.static:dashboard_html",
-        "dashboard:dashboard_widget",
+        "dashboard.widget:DashboardView",
         "dashboard",
-        show="dashboard:show",
+        show="dashboard.widget:show",
     ),
     Diff: Interactive(
         "diff.static:diff_text", "diff.static:diff_html", "diff.widget:DiffView", "comparison"
@@ -63,9 +62,9 @@ VIEWS: dict[type, Static | Interactive] = {
     Layout: Interactive(
         "sparse.static:layout_text",
         "sparse.static:layout_html",
-        "sparse:layout_widget",
+        "sparse.widget:layout_widget",
         "layout",
-        show="sparse:show",
+        show="sparse.widget:show",
     ),
     Op: Interactive("op.text:op_text", "op.static:op_html", "op.widget:OpView", "operator"),
     Refs: Interactive(
@@ -107,8 +106,7 @@ def display(result: Any, as_text: bool = False) -> None:
 
 def widget(result: Any, mark: str = "") -> Any:
     """Return a new ipywidget for a result. The caller shows it and closes it."""
-    from kernelext.views.card import Card
-    from kernelext.views.widget import Group
+    from kernelext.views.widget import Card, Group, note
 
     view = _view_of(result)
     if isinstance(view, Interactive):
@@ -116,7 +114,7 @@ def widget(result: Any, mark: str = "") -> Any:
         made.static = lambda: load(view.html)(result)
         return made
     if view.html is None:
-        return Card(f"<div>{escape(load(view.text)(result))}</div>")
+        return note(load(view.text)(result))
     card = Card(load(view.html)(result), len(_listed(result, view.rows)))
     return Group(card, *map(widget, _listed(result, view.below))) if view.below else card
 

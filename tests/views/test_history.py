@@ -171,7 +171,7 @@ def test_two_traces_are_compared_and_that_is_no_new_result(jax_nb, board, tmp_pa
     jax_nb("%trace jnp.sin(x)").save(tmp_path / "a.json")
     kernelext.irdiff(kernelext.load(tmp_path / "a.json"), jax_nb("%trace jnp.sin(x) + x"))
     board.selection = {"entries": [1, 3]}
-    assert [pair.after.op for pair in board.view._lists._diff.added] == ["add"]
+    assert [pair.after.op for pair in board.view._diff.added] == ["add"]
     assert [entry.magic for entry in history.entries] == ["trace", "load", "trace", "irdiff"]
     assert "before → after · 1 added" in words(board.static())
 

@@ -48,7 +48,7 @@ def diff_messages(nb):
     diff = kernelext.irdiff(*(nb(cell.format(op)) for op in ("exp", "tanh")))
     widget = diff.widget()
     widget.close()
-    return [widget._lists.opening(), *answers(diff, ["operation", 0, 10], [0])]
+    return [widget._opening(), *answers(diff, ["operation", 0, 10], [0])]
 
 
 def op_messages(nb):

@@ -8,7 +8,7 @@ from kernelext.views.bench import plots, words
 from kernelext.views.bench.words import Share, percent
 from kernelext.views.findings import paragraphs
 from kernelext.views.highlight import pieces, source_spans
-from kernelext.views.markup import image, style, table
+from kernelext.views.markup import card, image, table
 
 _LEFT = ("device", "mode")
 _GREY = "#8b949e"
@@ -27,10 +27,8 @@ def bench_html(bench: Bench) -> str:
     curves = image(bench.plot(), "Time against the swept variable", dpi=192) if bench.swept else ""
     findings = paragraphs(bench.findings, "kx-bench-finding")
     profiles = "".join(_profile(bench, profile) for profile in bench.profiles)
-    return (
-        f'{style("bench/card.css")}<div class="kx-card kx-bench"><p>{title}</p>'
-        f"{_beside(_rows(bench), curves)}{findings}{profiles}</div>"
-    )
+    body = f"<p>{title}</p>{_beside(_rows(bench), curves)}{findings}{profiles}"
+    return card("kx-bench", body, "bench/card.css")
 
 
 def _rows(bench: Bench) -> str:

@@ -11,7 +11,7 @@ from kernelext.model.bench import Bench, KernelTime, Profile
 from kernelext.support.errors import Unavailable
 from kernelext.support.wording import quantity
 from kernelext.views.bench.words import MOST_KERNELS
-from kernelext.views.colours import INK
+from kernelext.views.markup import INK
 
 COLOURS = {"eager": "#e69f00", "compiled": "#3d9be9", "memory": "#d66fb0", "arithmetic": "#12a884"}
 _GRID = "#8b949e2e"
@@ -25,22 +25,19 @@ def on_roofline(profile: Profile) -> list[tuple[int, KernelTime]]:
 def roofline(profile: Profile, ax: Any = None) -> Any:
     if not (points := on_roofline(profile)) or not (peaks := profile.peaks):
         raise Unavailable("A roofline needs a kernel with known FLOPs, and one device's peaks.")
-    ax = _axes(ax, (4.3, 2.9), "FLOPs per byte", "")
+    ax = _axes(ax, (4.3, 2.9), "FLOPs per byte", "FLOP/s")
     xs = [peaks.ridge, *(timed.intensity or 0 for _, timed in points)]
     left, right = min(min(xs) / 2.5, peaks.ridge / 30), max(max(xs) * 2.5, peaks.ridge * 12)
     ys = [peaks.flops, left * peaks.bytes, *(timed.flops_per_second for _, timed in points)]
     bottom = min(ys) / 3
     ax.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, max(ys) * 3))
-    roofs = {
-        "memory": ([left, peaks.ridge], [left * peaks.bytes, peaks.flops]),
-        "arithmetic": ([peaks.ridge, right], [peaks.flops, peaks.flops]),
-    }
-    labels = {
-        "memory": quantity(peaks.bytes, "B/s"),
-        "arithmetic": f"{quantity(peaks.flops, 'FLOP/s')} in {peaks.dtype}",
-    }
-    for bound, (x, y) in roofs.items():
-        ax.plot(x, y, color=COLOURS[bound], lw=1.6, label=f"{bound}: {labels[bound]}")
+    arithmetic = f"{quantity(peaks.flops, 'FLOP/s')} in {peaks.dtype}"
+    for bound, label, x, start in (
+        ("memory", quantity(peaks.bytes, "B/s"), [left, peaks.ridge], left * peaks.bytes),
+        ("arithmetic", arithmetic, [peaks.ridge, right], peaks.flops),
+    ):
+        y = [start, peaks.flops]
+        ax.plot(x, y, color=COLOURS[bound], lw=1.6, label=f"{bound}: {label}")
         ax.fill_between(x, bottom, y, color=COLOURS[bound], alpha=0.08, lw=0)
     for _, timed in points:
         size = 3.5 + 10 * np.sqrt(timed.seconds / profile.total)
@@ -49,7 +46,6 @@ def roofline(profile: Profile, ax: Any = None) -> Any:
     _number(ax, [(rank, timed) for rank, timed in points if rank <= MOST_KERNELS])
     ax.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
     ax.yaxis.set_major_formatter(lambda value, _: _rounded(quantity(value, "")))
-    ax.set_ylabel("FLOP/s")
     return _finished(ax)
 
 
@@ -126,7 +122,6 @@ def _axes(ax: Any, size: tuple[float, float], x: str, y: str) -> Any:
 def _finished(ax: Any) -> Any:
     ax.minorticks_off()
     ax.tick_params(colors=INK, labelsize=8, length=0)
-    ax.yaxis.label.set(color=INK, size=8)
     ax.grid(color=_GRID, lw=0.6)
     ax.set_axisbelow(True)
     ax.spines[:].set_visible(False)

@@ -1,4 +1,4 @@
-"""This module words a `Bench`'s verdict and tables, and shows it as plain text."""
+"""This module phrases a `Bench`'s verdict and tables, and shows it as plain text."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,6 @@ from kernelext.views.findings import finding_text
 
 MOST_KERNELS, MOST_LINES = 8, 12
 KERNEL_HEAD = ("kernel", "lines", "time", "share", "bound by", "reached")
-UNATTRIBUTED = "not attributed"
 
 
 class Share(NamedTuple):
@@ -48,9 +47,8 @@ def verdict(bench: Bench) -> str:
         else:
             first, second = ("Compiled", "eager") if ratio > 1 else ("Eager", "compiled")
             times = max(ratio, 1 / ratio)
-            sentences.append(
-                f"{first} is {times:.{int(times < 10)}f}\u00d7 as fast as {second} {where}"
-            )
+            digits = 1 if times < 10 else 0
+            sentences.append(f"{first} is {times:.{digits}f}\u00d7 as fast as {second} {where}")
     return ". ".join(sentences)
 
 
@@ -84,9 +82,8 @@ def columns(bench: Bench) -> dict[str, list[str]]:
 def profile_title(bench: Bench, profile: Profile) -> str:
     value = [row.value for row in bench.rows if row.device == profile.device][-1]
     swept = f" at {bench.swept}={value!r}" * bool(bench.swept)
-    return (
-        f"A compiled run on {profile.device}{swept}, under the profiler: {duration(profile.total)}"
-    )
+    total = duration(profile.total)
+    return f"A compiled run on {profile.device}{swept}, under the profiler: {total}"
 
 
 def kernel_shares(profile: Profile) -> list[Share]:
@@ -103,7 +100,7 @@ def kernel_shares(profile: Profile) -> list[Share]:
         shares.append(Share(name, place.strip(), timed.seconds, bound, reached))
     if rest := profile.kernels[MOST_KERNELS:]:
         shares.append(Share(count(len(rest), "other"), "", sum(each.seconds for each in rest)))
-    return [*shares, Share(UNATTRIBUTED, "", profile.unattributed)]
+    return [*shares, Share("not attributed", "", profile.unattributed)]
 
 
 def line_shares(profile: Profile) -> list[Share]:
@@ -115,13 +112,6 @@ def line_shares(profile: Profile) -> list[Share]:
     if rest := [seconds for line, seconds in lines.items() if line not in slowest]:
         shares.append(Share(count(len(rest), "other line"), "", sum(rest)))
     return shares + [Share("kernels of no line", "", unplaced)] * bool(unplaced)
-
-
-def peaks_text(profile: Profile) -> str:
-    if not (peaks := profile.peaks):
-        return ""
-    flops, moved = quantity(peaks.flops, "FLOP/s"), quantity(peaks.bytes, "B/s")
-    return f"Measured peaks: {flops} in {peaks.dtype}, and {moved}."
 
 
 def bench_text(bench: Bench) -> str:
@@ -138,6 +128,8 @@ def bench_text(bench: Bench) -> str:
             for s in line_shares(profile)
         ]
         lines += ["", profile_title(bench, profile), *aligned([KERNEL_HEAD, *kernels])]
-        lines += [peaks_text(profile)] * bool(profile.peaks)
+        if peaks := profile.peaks:
+            flops, moved = quantity(peaks.flops, "FLOP/s"), quantity(peaks.bytes, "B/s")
+            lines.append(f"Measured peaks: {flops} in {peaks.dtype}, and {moved}.")
         lines += ["", *aligned([("line", "time", "share", ""), *by_line])] * bool(by_line)
     return "\n".join([*lines, *map(finding_text, bench.findings)])

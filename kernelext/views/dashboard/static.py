@@ -8,10 +8,9 @@ from kernelext.features.dashboard.board import Dashboard
 from kernelext.features.dashboard.history import Entry, history
 from kernelext.model.run import Memory
 from kernelext.support.wording import clip
-from kernelext.views.code import code_row, pre
+from kernelext.views.code import pre, python_rows
 from kernelext.views.dashboard import words
-from kernelext.views.highlight import source_spans
-from kernelext.views.markup import selectable, style
+from kernelext.views.markup import card, selectable
 
 _MOST_LINES = 4
 _HINTS = (
@@ -29,7 +28,7 @@ def dashboard_text(board: Dashboard) -> str:
         for entry in runs:
             parts = words.title(entry), words.facts(entry), words.findings(entry)
             lines.append(f"  {' · '.join(filter(None, parts))}")
-            lines += [f"      {edit}" for edit in [words.edit(entry, runs)] if edit]
+            lines += [f"      {edit}"] if (edit := words.edit(entry, runs)) else []
     return "\n".join([*lines, words.dropped(history.dropped)]).rstrip()
 
 
@@ -51,12 +50,10 @@ def _card(kind: str, tools: str, devices: Sequence[Memory], chosen: Sequence[int
     rows = "".join(_cell(runs, chosen) for runs in words.cells(history.entries))
     body = f"<table>{rows}</table>" if rows else f"<p>{escape(words.EMPTY)}</p>"
     body += f"<p>{words.dropped(history.dropped)}</p>" * bool(history.dropped)
-    return (
-        f'{style("static.css", "dashboard/dashboard.css")}<div class="kx-card kx-dash {kind}">'
-        f'<div class="kx-dash-head"><b>{history.tally()}</b> {tools}</div>'
-        f'<div class="kx-dash-devices">{"".join(map(_device, devices))}</div>'
-        f'<div class="kx-dash-history" data-scrolls>{body}</div></div>'
-    )
+    head = f'<div class="kx-dash-head"><b>{history.tally()}</b> {tools}</div>'
+    memory = f'<div class="kx-dash-devices">{"".join(map(_device, devices))}</div>'
+    body = f'<div class="kx-dash-history" data-scrolls>{body}</div>'
+    return card(f"kx-dash {kind}", head + memory + body, "static.css", "dashboard/dashboard.css")
 
 
 def _device(device: Memory) -> str:
@@ -81,9 +78,7 @@ def _excerpt(entry: Entry) -> list[tuple[str, str]]:
 
 
 def _cell(runs: list[Entry], chosen: Sequence[int] | None) -> str:
-    lines = _excerpt(runs[0])
-    spans = source_spans(text for _, text in lines)
-    code = pre(code_row(n, text, s, None) for (n, text), s in zip(lines, spans, strict=True))
+    code = pre(python_rows(_excerpt(runs[0]), {}))
     rows = "".join(_run(entry, runs, chosen) for entry in runs)
     return f'<tr><td>{code}</td><td><table class="kx-dash-runs">{rows}</table></td></tr>'
 

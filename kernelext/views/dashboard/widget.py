@@ -8,15 +8,16 @@ import traitlets
 
 from kernelext.analysis.diff import irdiff
 from kernelext.features.dashboard import memory
+from kernelext.features.dashboard.board import Dashboard
 from kernelext.features.dashboard.history import MOST_BYTES, Entry, history
 from kernelext.model import Trace
 from kernelext.model.bench import Bench
 from kernelext.model.recompiles import Recompiles
 from kernelext.model.shader import Shader
 from kernelext.support.errors import UsageError
-from kernelext.views.card import Card
+from kernelext.views import outputs
 from kernelext.views.dashboard import static, words
-from kernelext.views.widget import Group
+from kernelext.views.widget import Card, Group, note
 
 
 class Overview(Card):
@@ -48,7 +49,7 @@ class Overview(Card):
 class DashboardView(Group):
     """A DashboardView shows the history and, below it, `view`: the chosen entries' widget."""
 
-    def __init__(self, mark: str = "") -> None:
+    def __init__(self, _board: Dashboard, mark: str = "") -> None:
         self._overview = Overview(mark)
         self.static = self._overview.static
         self.on_news: Callable[[], None] = lambda: None
@@ -79,7 +80,7 @@ class DashboardView(Group):
             self._put(_view(entries) if entries else None)
         except Exception as error:  # a click has no cell to raise in
             named = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
-            self._put(_note(f"{named}{error}"))
+            self._put(note(f"{named}{error}"))
         finally:
             self._overview.draw()
 
@@ -89,21 +90,33 @@ class DashboardView(Group):
             old.close()
 
 
+def show(board: Dashboard, noun: str) -> None:
+    """Send the static view and the widget, and keep the static view current for saving."""
+    mark = outputs.mark_of("dashboard")
+    widget = DashboardView(board, mark) if outputs.check_built() else None
+    html = widget.static() if widget else static.dashboard_html(board)
+    update = outputs.show_updatable(board, html, mark)
+    if widget:
+        widget.on_news = lambda: update(widget.static())
+        outputs.show_widget(widget, noun, lasting=True)
+
+
 def _entries(selection: dict[str, Any]) -> list[Entry]:
     return [e for n in selection.get("entries", ()) for e in history.entries if e.number == n]
 
 
 def _view(entries: Sequence[Entry]) -> Any:
-    results = [entry.result for entry in entries]
+    """Return the widget of one entry's result, or of the comparison of two."""
     if len(entries) == 1:
         return _alone(entries[0])
+    results = [entry.result for entry in entries]
     if any(not isinstance(r, Trace | Bench) or isinstance(r, Recompiles | Shader) for r in results):
         return _side_by_side(entries)
     labels = [f"{side} · #{entry.number}" for side, entry in zip("AB", entries, strict=True)]
     try:
         diff = irdiff(*results, labels=labels).widget()
     except UsageError as reason:  # such as for traces of two frameworks
-        return Group(_note(str(reason)), _side_by_side(entries))
+        return Group(note(str(reason)), _side_by_side(entries))
     is_timed = all(isinstance(result, Bench) for result in results)
     return Group(diff, _side_by_side(entries)) if is_timed else diff
 
@@ -119,11 +132,7 @@ def _side_by_side(entries: Sequence[Entry]) -> Group:
 def _alone(entry: Entry) -> Any:
     if (result := entry.result) is not None:
         return result.widget()
-    return _note(
+    return note(
         f"{entry.summary} had over {MOST_BYTES // 2**20} MiB of arrays, which the history doesn't "
         "keep alive. Run its cell again with -o NAME."
     )
-
-
-def _note(text: str) -> Card:
-    return Card(f"<div>{escape(text)}</div>")

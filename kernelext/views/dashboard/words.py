@@ -1,7 +1,6 @@
-"""This module words what the dashboard says of each result and device. It computes no stage."""
+"""This module phrases what the dashboard says of each result and device. It computes no stage."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from kernelext.cell.text import split_lines
 from kernelext.features.dashboard.history import MOST_ENTRIES, MOST_OF_A_CELL, Entry
@@ -16,7 +15,7 @@ from kernelext.model.shader import Shader
 from kernelext.model.sparse.layout import Layout
 from kernelext.support.wording import clip, count, duration, quantity
 from kernelext.views import check, receipts, recompiles, shader
-from kernelext.views.refs.words import heading as refs_heading
+from kernelext.views.refs.static import heading as refs_heading
 from kernelext.views.sparse.static import heading as layout_heading
 from kernelext.views.trace.opening import first_graph
 from kernelext.views.trace.text import heading
@@ -68,7 +67,9 @@ def facts(entry: Entry) -> str:
         case Shader():
             return shader.heading(result)
         case Trace():
-            return " · ".join(_of_trace(result))
+            parts = [heading(result), count(len(first_graph(result).nodes), "operation")]
+            parts += [count(len(result.kernels), "kernel")] if result.has_kernels else []
+            return " · ".join(parts)
         case Check():
             return check.verdict(result)
         case Bench():
@@ -93,7 +94,7 @@ def facts(entry: Entry) -> str:
 
 
 def findings(entry: Entry) -> str:
-    result: Any = entry.result
+    result = entry.result
     # A Layout is left out, as reading its findings would validate its array.
     found = result.findings if isinstance(result, Trace | Check | Bench | Run) else ()
     return count(len(found), "finding") if found else ""
@@ -105,13 +106,6 @@ def usage(device: Memory) -> str:
     whole = f"of {quantity(device.total, 'B')}" if device.total else "in arrays"
     own = f" · this kernel {quantity(device.own, 'B')}" if device.own else ""
     return f"{quantity(device.used, 'B')} {whole}{own}"
-
-
-def _of_trace(trace: Trace) -> list[str]:
-    parts = [heading(trace), count(len(first_graph(trace).nodes), "operation")]
-    if trace.has_kernels:
-        parts.append(count(len(trace.kernels), "kernel"))
-    return parts
 
 
 def _of_bench(bench: Bench) -> str:

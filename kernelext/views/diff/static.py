@@ -5,13 +5,13 @@ from html import escape
 from typing import Any
 
 from kernelext.analysis.diff.operands import result_text
-from kernelext.model.diff import MARKS, Diff
+from kernelext.model.diff import MARKS, Diff, Text
 from kernelext.support.wording import clip, count
 from kernelext.views.code import pre
 from kernelext.views.diff import words
 from kernelext.views.diff.folds import Fold, folded
 from kernelext.views.findings import finding_text
-from kernelext.views.markup import prose, style
+from kernelext.views.markup import card, prose, wrapped
 
 MOST_ROWS = 60
 _MOST_COLUMNS = 160
@@ -24,7 +24,7 @@ def diff_text(diff: Diff) -> str:
     for title, rows in _tables(diff):
         parts += ["", title, *_aligned([row[1:] for row in rows])]
     if diff.text:
-        title, lines = _listing(diff)
+        title, lines = _listing(diff.text)
         parts += ["", title, *(line for _, line in lines)]
     return "\n".join(parts)
 
@@ -37,13 +37,11 @@ def diff_html(diff: Diff) -> str:
     parts = [_table([("same", *row) for row in _figures(diff)]), findings]
     parts += [f"<p><b>{escape(title)}</b></p>{_table(rows)}" for title, rows in _tables(diff)]
     if diff.text:
-        title, lines = _listing(diff)
+        title, lines = _listing(diff.text)
         spans = (f'<span class="kx-{status}">{escape(line)}</span>' for status, line in lines)
         parts.append(f"<p><b>{escape(title)}</b></p>{pre(spans)}")
-    return (
-        f'{style("static.css", "diff/static.css")}<div class="kx-card kx-static kx-static-diff">'
-        f"<div><b>{escape(_heading(diff))}</b></div><div>{''.join(parts)}</div></div>"
-    )
+    body = wrapped("div", f"<b>{escape(_heading(diff))}</b>", "".join(parts))
+    return card("kx-static kx-static-diff", body, "static.css", "diff/static.css")
 
 
 def _heading(diff: Diff) -> str:
@@ -59,12 +57,10 @@ def _figures(diff: Diff) -> list[Row]:
 
 def _tables(diff: Diff) -> Iterator[tuple[str, list[Row]]]:
     """Yield each table's title and rows. A row starts with its status, which isn't shown."""
-    sources = [words.SourceLines(side) for side in (diff.before, diff.after)]
     written: list[Row] = []  # a run of operations from one place names it once
 
     def operation(pair: Any) -> Row:
-        place = words.place(pair.latest)
-        where, source = sources[pair.after is not None].at(place) if place else ("", "")
+        where, source = words.source_line(diff.after if pair.after else diff.before, pair.latest)
         what = "; ".join(map(str, pair.differences)) or result_text(pair.latest.outputs)
         written.append((words.path(pair.latest), where, source))
         is_repeat = written[-2:-1] == written[-1:]
@@ -89,10 +85,9 @@ def _tables(diff: Diff) -> Iterator[tuple[str, list[Row]]]:
         yield f"Kernels: {words.verdict(diff.kernels)}", rows(diff.kernels, kernel)
 
 
-def _listing(diff: Diff) -> tuple[str, list[tuple[str, str]]]:
+def _listing(text: Text) -> tuple[str, list[tuple[str, str]]]:
     """Return the title and lines of a unified diff, for a stage that has no graph."""
-    assert diff.text
-    pairs, lines = diff.text.lines, []
+    pairs, lines = text.lines, []
     for at in folded(pairs, range(len(pairs)), MOST_ROWS):
         if isinstance(at, Fold):
             lines.append(("same", f"… {count(at.stop - at.start, 'line')}"))
@@ -100,7 +95,7 @@ def _listing(diff: Diff) -> tuple[str, list[tuple[str, str]]]:
         old, new, status = pairs[at]
         shown = [("same", new)] if status == "same" else [("removed", old), ("added", new)]
         lines += [(s, f"{MARKS[s]} {clip(line.text, _MOST_COLUMNS)}") for s, line in shown if line]
-    return f"Lines of {diff.text.after.name}: {words.verdict(pairs)}", lines
+    return f"Lines of {text.after.name}: {words.verdict(pairs)}", lines
 
 
 def _aligned(rows: Sequence[Row]) -> list[str]:

@@ -7,30 +7,30 @@ from typing import Any
 import traitlets
 
 from kernelext.analysis.diff.operands import result_text
-from kernelext.analysis.diff.text import Span, compare_text, edited_words
+from kernelext.analysis.diff.text import compare_text, edited_words
 from kernelext.model import Kernel, Node
 from kernelext.model.diff import Diff, Difference, LinePair
 from kernelext.support.wording import clip
-from kernelext.views.answering import Answering
 from kernelext.views.diff import folds, words
 from kernelext.views.diff.messages import CodeLine, CodePair, Comparison, Item, Pair, Row, Tab
 from kernelext.views.highlight import Highlighter, language_of
 from kernelext.views.messages import Reply
-from kernelext.views.widget import check_index
+from kernelext.views.widget import Answering, check_index
 
 MOST_ROWS = 200  # in one answer
 _FEW, _FEW_KERNELS = 24, 8  # a list this short fits the view, so it isn't folded
 _MOST_COLUMNS = 400
 
-Rows = tuple[Sequence[Any], Callable[[int, Any], Row]]  # pairs, and what makes a row of one
+Rows = tuple[Sequence[Any], Callable[[int, Any], Row]]
 
 
 class DiffView(Answering):
     bundle = "diff"
 
     def __init__(self, diff: Diff, mark: str = "") -> None:
-        self._diff, self._lists = diff, _Lists(diff)
-        super().__init__(self._lists.opening(), mark)
+        self._diff, self._highlighter = diff, Highlighter()
+        self._list = functools.lru_cache(8)(self._named)
+        super().__init__(self._opening(), mark)
 
     def check(self, selection: dict[str, Any]) -> None:
         pairs = {"operation": self._diff.operations, "kernel": self._diff.kernels or ()}
@@ -43,30 +43,20 @@ class DiffView(Answering):
     def compute(self, want: Sequence[Any], reply: Reply) -> list[Row]:
         """Answer `[name]` with a list's first rows, and `[name, start, stop]` with a fold's."""
         name, *span = want
-        return self._lists.rows(name, range(*span) if span else None)
+        return self._rows(name, range(*span) if span else None)
 
-
-class _Lists:
-    """_Lists makes the rows of each of a diff's lists, which it knows by their `ListName`."""
-
-    def __init__(self, diff: Diff) -> None:
-        self._diff = diff
-        self._sources = [words.SourceLines(side) for side in (diff.before, diff.after)]
-        self._highlighter = Highlighter()
-        self._list = functools.lru_cache(8)(self._named)
-
-    def opening(self) -> Comparison:
+    def _opening(self) -> Comparison:
         diff = self._diff
         lists = [("operation", "Operations"), *[("kernel", "Kernels")] * (diff.kernels is not None)]
         lists += [("stage", diff.text.after.name)] if diff.text else []
         tabs = [
-            Tab(name, title, words.counts(self._list(name)[0]), self.rows(name, None))
+            Tab(name, title, words.counts(self._list(name)[0]), self._rows(name, None))
             for name, title in lists
         ]
         sides = [(side.label, words.target(side)) for side in (diff.before, diff.after)]
         return Comparison(sides, diff.stages, words.figures(diff), diff.findings, tabs)
 
-    def rows(self, name: str | int, span: range | None) -> list[Row]:
+    def _rows(self, name: str | int, span: range | None) -> list[Row]:
         pairs, row = self._list(name)
         everything = range(len(pairs))
         if len(pairs) <= (_FEW_KERNELS if name == "kernel" else _FEW):
@@ -78,6 +68,7 @@ class _Lists:
         return [at if isinstance(at, folds.Fold) else row(at, pairs[at]) for at in chosen]
 
     def _named(self, name: str | int) -> Rows:
+        """Return the pairs of the list with this `ListName`, and what makes a row of one."""
         diff = self._diff
         if name == "operation":
             return diff.operations, functools.partial(self._pair, self._operation)
@@ -96,7 +87,7 @@ class _Lists:
 
     def _operation(self, node: Node, side: int) -> Item:
         note = clip(result_text(node.outputs), _MOST_COLUMNS)
-        where, line = self._sources[side].at(at) if (at := words.place(node)) else ("", "")
+        where, line = words.source_line((self._diff.before, self._diff.after)[side], node)
         line = clip(line, _MOST_COLUMNS)
         [spans] = self._highlighter.spans("python", [line])
         return Item(node.op, note, source=(where, line, spans), path=words.path(node))
@@ -113,17 +104,15 @@ def _code(*listings: Any) -> Callable[[int, LinePair], CodePair]:
     """Return a function that makes a row from a pair of lines of these two listings."""
     highlighter = Highlighter()
 
-    def line(side: int, number: int, shown: str, edits: list[Span]) -> CodeLine:
-        [spans] = highlighter.spans(language_of(listings[side]), [shown])
-        return number, shown, spans, edits
-
     def row(index: int, pair: LinePair) -> CodePair:
         lines = pair.before, pair.after
         texts = [clip(each.text, _MOST_COLUMNS) if each else "" for each in lines]
         edits = edited_words(*texts) if pair.status == "changed" else ([], [])
-        code = [
-            each and line(at, each.number, texts[at], edits[at]) for at, each in enumerate(lines)
-        ]
+        code: list[CodeLine | None] = [None, None]
+        for side, line in enumerate(lines):
+            if line:
+                [spans] = highlighter.spans(language_of(listings[side]), [texts[side]])
+                code[side] = line.number, texts[side], spans, edits[side]
         return CodePair(index, pair.status, code)
 
     return row

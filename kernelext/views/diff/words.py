@@ -1,14 +1,12 @@
-"""This module words what every view of a `Diff` says: figures, counts and each row's source."""
+"""This module phrases what every view of a `Diff` says: figures, counts and each row's source."""
 
 import collections
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from kernelext.model import Kernel, Node, Place
+from kernelext.model import Node
 from kernelext.model.diff import Diff, Side
 from kernelext.support.wording import duration, quantity
-
-STATUSES = ("added", "removed", "changed")
 
 _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "operations": ("Operations", "{:,}".format),
@@ -43,7 +41,7 @@ def figures(diff: Diff) -> list[Figure]:
 
 def counts(pairs: Iterable[Any]) -> dict[str, int]:
     counted = collections.Counter(pair.status for pair in pairs)
-    return {status: counted[status] for status in STATUSES if counted[status]}
+    return {each: counted[each] for each in ("added", "removed", "changed") if counted[each]}
 
 
 def verdict(pairs: Iterable[Any]) -> str:
@@ -59,18 +57,11 @@ def path(node: Node) -> str:
     return " / ".join(["backward"] * backward + list(node.group))
 
 
-def place(item: Node | Kernel) -> Place | None:
-    """Return the innermost line of the user's code that an operation or a kernel came from."""
-    return next((origin.places[-1] for origin in item.origins if origin.places), None)
-
-
-class SourceLines:
-    def __init__(self, side: Side) -> None:
-        self._labels = [source.label for source in side.sources]
-        self._texts = [dict(source.lines) for source in side.sources]
-
-    def at(self, place: Place) -> tuple[str, str]:
-        """Return a place's label, such as "In [3]:7", and the text of that line."""
-        label = self._labels[place.source]
-        where = f"{label}:{place.line}" if label else f"line {place.line}"
-        return where, self._texts[place.source].get(place.line, "").strip()
+def source_line(side: Side, node: Node) -> tuple[str, str]:
+    """Return the label, such as "In [3]:7", and the text of an operation's innermost line."""
+    place = next((origin.places[-1] for origin in node.origins if origin.places), None)
+    if place is None:
+        return "", ""
+    source = side.sources[place.source]
+    where = f"{source.label}:{place.line}" if source.label else f"line {place.line}"
+    return where, dict(source.lines).get(place.line, "").strip()

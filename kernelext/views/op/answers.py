@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from kernelext.features.op import names, nodes, notebook
 from kernelext.model import Stage, Trace
 from kernelext.model.op import Op
 from kernelext.views.boilerplate import folds
@@ -32,14 +33,10 @@ class Pages:
         return ["overview"] * bool(op.rules) + [*op.rules, *inductor, *op.stages]
 
     def of_node(self, trace: Trace, op: str, stage: str, origins: Sequence[int]) -> Page:
-        from kernelext.features.op import nodes, notebook
-
         return self.keep(nodes.page(trace, op, stage, origins, notebook()))
 
     def answer(self, want: Sequence[Any]) -> object:
         """Answer `[name]` with an operator's page, or `[name, *path]` with a part of it."""
-        from kernelext.features.op import names, notebook
-
         name, *path = want
         if name not in self._opened:
             return self.keep(names.page(name, notebook(), run_users_code=False))

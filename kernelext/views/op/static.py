@@ -6,7 +6,7 @@ from kernelext.model.op import Index, Op
 from kernelext.support.wording import count
 from kernelext.views.code import code_row, pre
 from kernelext.views.highlight import Highlighter
-from kernelext.views.markup import prose, style
+from kernelext.views.markup import card, prose, wrapped
 from kernelext.views.op.text import groups, kind_of, summary
 
 MOST_LINES = 40  # of each rule and stage: a saved notebook holds them all
@@ -15,7 +15,7 @@ MOST_NAMES = 120
 
 def op_html(op: Op) -> str:
     about = [f"<p><code>{escape(op.schema)}</code></p>"] * bool(op.schema)
-    about += [f"<p>{prose(text)}</p>" for text in [summary(op)] if text]
+    about += [f"<p>{prose(text)}</p>"] if (text := summary(op)) else []
     about += [f'<p class="kx-op-finding">{prose(finding.message)}</p>' for finding in op.findings]
     if len(op.overloads) > 1:
         names = ", ".join(name.rpartition(".")[2] for name in op.overloads)
@@ -41,19 +41,16 @@ def op_html(op: Op) -> str:
 def index_html(index: Index) -> str:
     sections = []
     for title, names in groups(index).items():
-        more = f" <i>… {count(len(names) - MOST_NAMES, 'more name')}</i>" * (
-            len(names) > MOST_NAMES
-        )
+        left_out = len(names) - MOST_NAMES
+        more = f" <i>… {count(left_out, 'more name')}</i>" if left_out > 0 else ""
         listed = f"<p><code>{escape(', '.join(names[:MOST_NAMES]))}</code>{more}</p>"
         sections.append(_section(f"{title} · {len(names):,}", listed, True))
     return _card("Operators", "run the cell to search them", "".join(sections))
 
 
 def _card(title: str, subtitle: str, body: str) -> str:
-    return (
-        f'{style("static.css", "op/static.css")}<div class="kx-card kx-static kx-static-op">'
-        f"<div><b>{escape(title)}</b> · {escape(subtitle)}</div><div>{body}</div></div>"
-    )
+    panes = wrapped("div", f"<b>{escape(title)}</b> · {escape(subtitle)}", body)
+    return card("kx-static kx-static-op", panes, "static.css", "op/static.css")
 
 
 def _section(title: str, body: str, is_open: bool) -> str:

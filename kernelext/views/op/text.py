@@ -20,20 +20,14 @@ def summary(op: Op) -> str:
     return next((text for text in paragraphs if " -> " not in text), "")
 
 
-def rule_summary(op: Op) -> list[str]:
-    groups = {
-        "Rules": [name for name, rule in op.rules.items() if rule],
-        "No rule for": [name for name, rule in op.rules.items() if not rule],
-    }
-    return [f"{title}: {', '.join(names)}" for title, names in groups.items() if names]
-
-
 def op_text(op: Op) -> str:
     lines = [f"{op.name} · {kind_of(op)}", op.schema, textwrap.fill(summary(op), WIDTH)]
     lines += [f"{finding.kind}: {finding.message}" for finding in op.findings]
     if len(op.overloads) > 1:
         lines.append(f"Overloads: {', '.join(name.rpartition('.')[2] for name in op.overloads)}")
-    lines += rule_summary(op)
+    for title, present in (("Rules", True), ("No rule for", False)):
+        if names := [name for name, rule in op.rules.items() if rule.present == present]:
+            lines.append(f"{title}: {', '.join(names)}")
     if "inductor" not in op.pending and op.inductor:
         lines.append(op.inductor.message)
     sections = {name: stage.text for name, stage in op.stages.computed.items()}

@@ -6,10 +6,10 @@ from typing import Any
 import traitlets
 
 from kernelext.model.op import Index, Op
-from kernelext.views.answering import Answering
 from kernelext.views.messages import Reply
 from kernelext.views.op.answers import Pages
 from kernelext.views.op.messages import Opening
+from kernelext.views.widget import Answering
 
 
 class OpView(Answering):

@@ -5,13 +5,14 @@ A Ref is drawn as a matrix: its last axis across, and all the others down.
 
 import collections
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kernelext.model.refs import Event, Refs
-from kernelext.views.refs import words
+from kernelext.model.sparse import values
 from kernelext.views.refs.messages import Bins, Frame
 
 ROWS, COLUMNS, VECTOR = 6, 8, 12  # the most in a window
@@ -44,12 +45,24 @@ def frame(refs: Refs, number: int, corner: Sequence[int] = ()) -> Frame:
         columns=columns.tolist(),
         counts=[[counts[element] for element in row] for row in window],
         values=[
-            [[(words.brief(value), words.full(value)) for value in row] for row in side]
+            [[(brief(value), _full(value)) for value in row] for row in side]
             for side in sides[: 1 + (event.kind != "read")]
         ],
         map=None if fits else _map(event, shape, size, places),
         blocks=list(event.turn.blocks.items()) if event.grid else [],
     )
+
+
+def _full(value: Any) -> str:
+    return f"key {value['key'].tolist()}" if value.dtype.names else values.full(value)
+
+
+def brief(value: Any) -> str:
+    if value.dtype.names:
+        return f"…{int(value['key'][-1]) % 0x10000:04x}"
+    if value.dtype.kind in "iu" and abs(int(value)) < 10**7:
+        return str(value)
+    return re.sub(r"e\+?(-?)0?", r"e\1", values.brief(value))
 
 
 def _window(touched: np.ndarray, size: int, room: int, start: int | None) -> np.ndarray:

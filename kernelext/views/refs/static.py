@@ -1,19 +1,17 @@
 """This module shows a `Refs` as text, and as the static HTML that a saved notebook shows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from html import escape
 
 import numpy as np
 
 from kernelext.model.refs import Event, Refs
 from kernelext.model.source import CELL
-from kernelext.support.wording import aligned, clip, count
-from kernelext.views.code import pre
-from kernelext.views.colours import Colours, line_colours
+from kernelext.support.wording import aligned, clip, count, short_type
+from kernelext.views.code import Colours, line_colours, pre, source_rows
 from kernelext.views.findings import finding_text
-from kernelext.views.markup import prose, style
-from kernelext.views.refs import words
-from kernelext.views.sources import source_rows
+from kernelext.views.markup import card, prose, wrapped
+from kernelext.views.refs.frames import brief
 
 MOST_EVENTS = 40
 MOST_LANES = 12
@@ -24,34 +22,32 @@ _LEGEND = "  ".join(f"{mark} {kind}" for kind, mark in _MARKS.items())
 _COLUMNS = ("", "line", "when", "access", "block", "values")
 
 
+def heading(refs: Refs) -> str:
+    return f"{count(len(refs.lanes), 'Ref')} · {count(len(refs.events), 'event')}"
+
+
 def refs_text(refs: Refs) -> str:
     findings = list(map(finding_text, refs.findings))
     if not refs.events:
         return "\n".join([_nothing(refs)] * (not findings) + findings)
-    lanes = [f"{label}  {''.join(m for m, _ in marks)}" for label, marks in _lanes(refs)]
+    lanes = _lanes(refs, str, lambda event: _MARKS[event.kind])
     rows = aligned(_table(refs))
-    return "\n".join([f"{words.heading(refs)}  ({_LEGEND})", *lanes, *rows, *_cut(refs), *findings])
+    return "\n".join([f"{heading(refs)}  ({_LEGEND})", *lanes, *rows, *_cut(refs), *findings])
 
 
 def refs_html(refs: Refs) -> str:
     colours = line_colours(refs.origins)
 
-    def tinted(mark: str, event: Event | None) -> str:
-        colour = event and event.origin.places and colours[event.origin.places[-1]]
-        return f'<b style="color:{colour}">{mark}</b>' if colour else mark
+    def tinted(event: Event) -> str:
+        mark, places = _MARKS[event.kind], event.origin.places
+        return f'<b style="color:{colours[places[-1]]}">{mark}</b>' if places else mark
 
-    lanes = [
-        f"{escape(label)}  {''.join(tinted(*m) for m in marks)}" for label, marks in _lanes(refs)
-    ]
+    top = f"<b>{heading(refs)}</b> <span>{_LEGEND}</span>{pre(_lanes(refs, escape, tinted))}"
     head, *rows = _table(refs)
-    table = "".join(f"<th>{title}</th>" for title in head).join(["<tr>", "</tr>"])
-    table += "".join(f"<tr>{''.join(f'<td>{escape(c)}</td>' for c in row)}</tr>" for row in rows)
+    table = wrapped("tr", wrapped("th", *head), *(wrapped("td", *map(escape, r)) for r in rows))
     cut = "".join(f"<p><i>{note}</i></p>" for note in _cut(refs))
-    return (
-        f'{style("static.css", "refs/static.css")}<div class="kx-card kx-static kx-static-refs">'
-        f"<div><b>{words.heading(refs)}</b> <span>{_LEGEND}</span>{pre(lanes)}</div>"
-        f"<div>{pre(_source(refs, colours))}</div><div><table>{table}</table>{cut}</div></div>"
-    )
+    panes = wrapped("div", top, pre(_source(refs, colours)), f"<table>{table}</table>{cut}")
+    return card("kx-static kx-static-refs", panes, "static.css", "refs/static.css")
 
 
 def _nothing(refs: Refs) -> str:
@@ -60,17 +56,13 @@ def _nothing(refs: Refs) -> str:
     return "This cell uses no Refs. Make one with jax.new_ref, or call a Pallas kernel."
 
 
-def _lanes(refs: Refs) -> Iterator[tuple[str, list[tuple[str, Event | None]]]]:
+def _lanes(refs: Refs, quote: Callable[[str], str], mark: Callable[[Event], str]) -> Iterator[str]:
+    """Yield a line for each Ref: its label, and a mark for each event that accesses it."""
     lanes = list(refs.lanes.values())[:MOST_LANES]
-    labels = [f"{clip(lane.name, 30)} {words.lane_type(lane)}" for lane in lanes]
+    labels = [f"{clip(lane.name, 30)} {short_type(lane.dtype, lane.shape)}" for lane in lanes]
     for lane, label in zip(lanes, labels, strict=True):
-        yield (
-            label.ljust(max(map(len, labels))),
-            [
-                (_MARKS[event.kind], event) if event.ref == lane.name else ("·", None)
-                for event in refs.events[:MOST_EVENTS]
-            ],
-        )
+        marks = (mark(e) if e.ref == lane.name else "·" for e in refs.events[:MOST_EVENTS])
+        yield f"{quote(label.ljust(max(map(len, labels))))}  {''.join(marks)}"
 
 
 def _table(refs: Refs) -> list[tuple[str, ...]]:
@@ -81,7 +73,7 @@ def _table(refs: Refs) -> list[tuple[str, ...]]:
             str(event.line or ""),
             ", ".join(filter(None, [str(event.turn), "backward" * event.backward])),
             clip(f"{event.kind} {event.ref}{event.index}", 60),
-            words.block_text(event.block) if event.block else "",
+            f"[{', '.join(f'{a}:{b}' for a, b in event.block)}]" if event.block else "",
             _values(event),
         )
         for number, event in enumerate(refs.events[:MOST_EVENTS])
@@ -97,10 +89,9 @@ def _values(event: Event) -> str:
         return "nothing"
     index = np.unravel_index(elements[:_MOST_VALUES], shape) if shape else None
     more = ["…"] * (elements.size > _MOST_VALUES)
-    sides = [
-        event.values(index, after=after) for after in [False, True][: 1 + (event.kind != "read")]
-    ]
-    return " → ".join(" ".join([*map(words.brief, side), *more]) for side in sides)
+    moments = [False] if event.kind == "read" else [False, True]
+    sides = [event.values(index, after=after) for after in moments]
+    return " → ".join(" ".join([*map(brief, side), *more]) for side in sides)
 
 
 def _cut(refs: Refs) -> list[str]:

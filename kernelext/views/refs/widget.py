@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelext.model.refs import Refs
-from kernelext.views.answering import Answering
-from kernelext.views.colours import line_colours
+from kernelext.support.wording import short_type
+from kernelext.views.code import line_colours, sources_payload
 from kernelext.views.messages import Reply
-from kernelext.views.refs import words
 from kernelext.views.refs.frames import frame
 from kernelext.views.refs.messages import Frame, Lane, Timeline, Turn
-from kernelext.views.sources import sources_payload
-from kernelext.views.widget import check_index
+from kernelext.views.refs.static import heading
+from kernelext.views.widget import Answering, check_index
 
 # The first events' values go with the widget, so that they show while a cell is running.
 _MOST_SENT = 64
 _MOST_AHEAD = 24  # events sent ahead of the user's steps, since keys repeat faster than replies
 _MOST_ELEMENTS = 30_000_000  # one message's frames stop once they have cost this many elements
+_ROLES = {"notebook": "from the notebook", "local": "", "state": "", "scalars": "prefetched"}
 
 
 class TimelineView(Answering):
@@ -45,12 +45,17 @@ def opening(refs: Refs) -> Timeline:
     turns: dict[Turn, int] = {}
     turn = [turns.setdefault((e.grid or (), e.iteration, e.backward), len(turns)) for e in events]
     return Timeline(
-        heading=words.heading(refs),
+        heading=heading(refs),
         sources=sources_payload(refs.sources, line_colours(refs.origins)),
         origins=[origin.places for origin in refs.origins],
         findings=refs.findings,
         lanes=[
-            Lane(name, lane.shape, words.lane_type(lane), words.lane_role(lane))
+            Lane(
+                name,
+                lane.shape,
+                short_type(lane.dtype, lane.shape),
+                _ROLES.get(lane.role, lane.role),
+            )
             for name, lane in refs.lanes.items()
         ],
         lane=[lanes[event.ref] for event in events],

@@ -101,12 +101,13 @@ def _slots(layout: Layout, start: int) -> list[Item]:
     if start >= stop:
         return []
     slots, entries = np.arange(start, stop), storage.entries(start, stop)
-    placed = np.isin(slots, entries.slot)
-    padding = ~placed & storage.is_padding(slots) & (not isinstance(storage, Dense))
+    # A dense array stores every element, so none of its slots is padding or out of range.
+    placed = np.isin(slots, entries.slot) | isinstance(storage, Dense)
+    padding = ~placed & storage.is_padding(slots)
     states: dict[State, np.ndarray] = {
         "padding": padding,
-        "out_of_range": ~placed & ~padding & (not isinstance(storage, Dense)),
-        "zero": storage.is_zero(slots) & (placed | isinstance(storage, Dense)),
+        "out_of_range": ~placed & ~padding,
+        "zero": storage.is_zero(slots) & placed,
         "duplicate": np.isin(slots, entries.slot[_is_duplicate(layout, entries)]),
         "unsorted": survey.is_unsorted(slots),
     }

@@ -9,7 +9,7 @@ from kernelext.model.sparse.timings import Table
 from kernelext.model.sparse.values import brief
 from kernelext.support.wording import clip
 from kernelext.views.findings import finding_text, paragraphs
-from kernelext.views.markup import image, style
+from kernelext.views.markup import card, image, wrapped
 
 _SHADES = " ░▒▓█"
 _MOST_SPELLED = 12  # rows or columns
@@ -38,12 +38,9 @@ def layout_html(layout: Layout) -> str:
     picture = image(layout.plot(), "Where the entries lie", width=440)
     findings = paragraphs(layout.findings, "kx-static-finding")
     times = _table_html(layout._table) if layout._table else ""
-    return (
-        f'{style("static.css")}<div class="kx-card kx-static kx-static-layout">'
-        f"<div><b>{escape(clip(layout.label, 80))}</b> {escape(heading(layout))}{findings}</div>"
-        f"<div>{picture}</div>"
-        f"<div>{''.join(map(_chart_html, layout._charts))}{times}</div></div>"
-    )
+    top = f"<b>{escape(clip(layout.label, 80))}</b> {escape(heading(layout))}{findings}"
+    panes = wrapped("div", top, picture, "".join(map(_chart_html, layout._charts)) + times)
+    return card("kx-static kx-static-layout", panes, "static.css")
 
 
 def _chart_html(chart: Chart) -> str:
@@ -73,9 +70,9 @@ def _table_html(table: Table) -> str:
             return f'<th colspan="3" style="white-space:normal">{text}</th>'
         return f"<td>{_bar_html(bar)}{f'<b>{text}</b>' if bar.label == 'best' else text}</td>"
 
-    head = "".join(f"<th>{escape(name)}</th>" for name in table.head)
+    head = wrapped("th", *map(escape, table.head))
     rows = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in table.rows)
-    notes = "".join(f"<p>{escape(note)}</p>" for note in table.notes)
+    notes = wrapped("p", *map(escape, table.notes))
     caption = f"<caption>{escape(table.title)}</caption>"
     return f"<div><table>{caption}<tr>{head}</tr>{rows}</table>{notes}</div>"
 
@@ -83,11 +80,9 @@ def _table_html(table: Table) -> str:
 def _bar_html(bar: Bar) -> str:
     if bar.length is None:
         return ""
-    return (
-        '<i class="kx-off"></i>'
-        if bar.length > 1
-        else f'<i style="--kx-length:{bar.length:.1%}"></i>'
-    )
+    if bar.length > 1:
+        return '<i class="kx-off"></i>'
+    return f'<i style="--kx-length:{bar.length:.1%}"></i>'
 
 
 def _ticks(bar: Bar) -> str:
@@ -114,6 +109,5 @@ def _sketch(layout: Layout) -> list[str]:
         counts = layout._picture.tile(storage.whole, 24).counts
         levels = -(-4 * counts.astype(int) // max(1, counts.max()))
         rows = ["".join(_SHADES[level] * 2 for level in row) for row in levels]
-    return [f"│{row}│" for row in rows] + [f"the first of {storage.planes:,} batches"] * (
-        storage.planes > 1
-    )
+    caption = [f"the first of {storage.planes:,} batches"] if storage.planes > 1 else []
+    return [f"│{row}│" for row in rows] + caption

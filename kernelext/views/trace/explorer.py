@@ -9,11 +9,12 @@ import traitlets
 from kernelext.model import Trace
 from kernelext.model.source import CELL
 from kernelext.support import progress
-from kernelext.views.answering import Answering
 from kernelext.views.messages import Reply
 from kernelext.views.op.answers import Pages
+from kernelext.views.sparse import answers as sparse
 from kernelext.views.trace import payload as payloads
 from kernelext.views.trace.opening import first_graph
+from kernelext.views.widget import Answering
 
 _compiling = threading.Lock()  # one request at a time, across all explorers
 
@@ -50,9 +51,7 @@ class Explorer(Answering):
 
     def compute(self, want: Sequence[Any], reply: Reply) -> object:
         if want[0] == "layout":
-            from kernelext.views.sparse.answers import answer
-
-            return answer(self._trace.layouts[want[1]], want[2:])
+            return sparse.answer(self._trace.layouts[want[1]], want[2:])
         if want[0] == "op":
             return self._pages.answer(want[1:])
         if want[0] == "node":

@@ -1,4 +1,4 @@
-"""This module makes a trace one offline page: the explorer, and each answer that is computed."""
+"""This module saves a trace as one offline page, with the explorer and all that is computed."""
 
 import base64
 import hashlib

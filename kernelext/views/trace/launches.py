@@ -1,4 +1,4 @@
-"""This module makes each launch in a kernel graph one group, and finds the kernel that it runs."""
+"""This module groups a kernel graph's nodes by launch, and finds each launch's kernel."""
 
 import dataclasses
 from collections import defaultdict

@@ -1,8 +1,10 @@
 """This module chooses what a trace's view shows first, from what is already computed."""
 
+import collections
 import dataclasses
 
 from kernelext.model import Finding, Stage, Trace
+from kernelext.model.source import CELL
 
 
 def opening_tab(trace: Trace) -> str:
@@ -20,16 +22,19 @@ def shown_targets(trace: Trace) -> tuple[Trace, ...]:
     return (trace, *trace.beside)
 
 
-def shown_findings(trace: Trace) -> list[Finding]:
-    """Return each finding once. One that holds for only some of the shown targets names them."""
-    shown = shown_targets(trace)
+def findings_by_line(trace: Trace) -> dict[int | None, list[Finding]]:
+    """Return each finding once, under its line of the cell or else under None.
+
+    A finding that holds for only some of the shown targets names them.
+    """
+    shown, numbers = shown_targets(trace), dict(trace.sources[CELL].lines)
     holders: dict[Finding, dict[str, None]] = {}
     for each in shown:
         for finding in each.findings:
             holders.setdefault(finding, {})[each.target] = None
-    return [
-        finding
-        if len(names) == len(shown)
-        else dataclasses.replace(finding, kind=f"{finding.kind} ({', '.join(names)})")
-        for finding, names in holders.items()
-    ]
+    by_line = collections.defaultdict(list)
+    for finding, names in holders.items():
+        if len(names) != len(shown):
+            finding = dataclasses.replace(finding, kind=f"{finding.kind} ({', '.join(names)})")
+        by_line[finding.line if finding.line in numbers else None].append(finding)
+    return by_line

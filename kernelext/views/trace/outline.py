@@ -25,7 +25,7 @@ def outline(graph: Stage) -> list[str]:
 
 
 def _rows(nodes: Sequence[Node], depth: int, times: int) -> Iterator[tuple[str, str, int]]:
-    """Yield each group's title, size and weight: its operations in all the layers it stands for."""
+    """Yield each group's title, size and weight: the operations in all of its repeats."""
     groups = defaultdict(list)
     for node in nodes:
         if len(node.group) > depth:

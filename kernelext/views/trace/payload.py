@@ -7,9 +7,8 @@ from kernelext.model.costs import Costs
 from kernelext.model.stage import Listing
 from kernelext.support.garbage import uncollected
 from kernelext.views.boilerplate import Fold, folds
-from kernelext.views.colours import line_colours
+from kernelext.views.code import line_colours, sources_payload
 from kernelext.views.highlight import Highlighter, language_of
-from kernelext.views.sources import sources_payload
 from kernelext.views.trace import messages
 from kernelext.views.trace.launches import group_launches
 from kernelext.views.trace.opening import first_graph, opening_tab, shown_targets
@@ -92,10 +91,9 @@ def kernel_graph_payload(trace: Trace) -> messages.Stage:
 def costs_payload(costs: Costs) -> messages.Costs:
     """Return the costs tab. The memory curve is thinned to the highest point of each stretch."""
     memory = costs.memory
-    stride = len(memory.curve) // _MOST_POINTS + 1
-    stretches = (
-        range(len(memory.curve))[at : at + stride] for at in range(0, len(memory.curve), stride)
-    )
+    steps = range(len(memory.curve))
+    stride = len(steps) // _MOST_POINTS + 1
+    stretches = (steps[at : at + stride] for at in steps[::stride])
     highest = (max(stretch, key=memory.curve.__getitem__) for stretch in stretches)
     return messages.Costs(
         flops=costs.flops,

@@ -1,4 +1,4 @@
-"""This module sorts a compiled graph back into the user's modules and functions, which it lost."""
+"""This module groups a compiled graph by the user's modules and functions, as compiling doesn't."""
 
 import dataclasses
 from collections import Counter, defaultdict

@@ -7,25 +7,17 @@ that link code to source are inline.
 from collections.abc import Iterable, Iterator
 from html import escape
 
-from kernelext.model import Finding, Origin, Trace
+from kernelext.model import Finding, Trace
 from kernelext.model.source import cell_lines
 from kernelext.model.stage import Listing
 from kernelext.support.wording import clip, count
-from kernelext.views.code import code_row, pre
-from kernelext.views.colours import Colours, line_colours
+from kernelext.views.code import Colours, code_row, line_colours, pre, source_rows
 from kernelext.views.findings import finding_text
 from kernelext.views.highlight import Highlighter, language_of
-from kernelext.views.markup import style
-from kernelext.views.sources import source_rows
-from kernelext.views.trace.opening import first_graph, opening_tab, shown_findings, shown_targets
+from kernelext.views.markup import card, wrapped
+from kernelext.views.trace.opening import findings_by_line, first_graph, opening_tab, shown_targets
 from kernelext.views.trace.outline import outline
-from kernelext.views.trace.text import (
-    excerpt,
-    heading,
-    kernel_summary,
-    target_summary,
-    unplaced_findings,
-)
+from kernelext.views.trace.text import excerpt, heading, kernel_summary, target_summary
 
 MOST_LINES = 120  # of the source, of a stage, and of a target's kernels together
 MOST_KERNELS = 12
@@ -51,10 +43,8 @@ def static_html(trace: Trace) -> str:
     else:
         notes = "".join(f" · {target_summary(each)}" for each in shown if not each.attached)
         classes, body = "kx-static", f"<div>{columns[0]}{shared}</div>"
-    return (
-        f'{style("static.css")}<div class="kx-card {classes}">'
-        f"<div><b>{escape(heading(trace))}</b>{escape(notes)}</div><div>{source}</div>{body}</div>"
-    )
+    top = f"<b>{escape(heading(trace))}</b>{escape(notes)}"
+    return card(classes, wrapped("div", top, source) + body, "static.css")
 
 
 def _code(trace: Trace, colours: Colours) -> Iterator[str]:
@@ -67,15 +57,11 @@ def _code(trace: Trace, colours: Colours) -> Iterator[str]:
 
 
 def _sources(trace: Trace, colours: Colours) -> Iterator[str]:
-    yield from _findings(unplaced_findings(trace))
-    findings = shown_findings(trace)
-
-    def below(line: int) -> Iterator[str]:
-        return _findings([finding for finding in findings if finding.line == line])
-
+    findings = findings_by_line(trace)
+    yield from _findings(findings[None])
     room = MOST_LINES
     for index, source in enumerate(trace.sources):
-        yield from source_rows(index, source, room, colours, below)
+        yield from source_rows(index, source, room, colours, lambda n: _findings(findings[n]))
         room = max(0, room - len(source.lines))
     yield from _cut(sum(len(source.lines) for source in trace.sources) - MOST_LINES, "more line")
 
@@ -88,15 +74,13 @@ def _findings(findings: list[Finding]) -> Iterator[str]:
 
 def _kernels(trace: Trace, colours: Colours) -> Iterator[str]:
     room = MOST_LINES
-    shown = 0
-    for kernel in trace.kernels[:MOST_KERNELS]:
-        if room <= 0:
-            break
+    for index, kernel in enumerate(trace.kernels):
+        if room <= 0 or index == MOST_KERNELS:
+            yield from _cut(len(trace.kernels) - index, "more kernel")
+            return
         rows = list(_listing(kernel, colours, room))
         yield _section(kernel_summary(kernel), rows)
         room -= len(rows)
-        shown += 1
-    yield from _cut(len(trace.kernels) - shown, "more kernel")
 
 
 def _listing(listing: Listing, colours: Colours, room: int) -> Iterator[str]:
@@ -107,12 +91,9 @@ def _listing(listing: Listing, colours: Colours, room: int) -> Iterator[str]:
         origins = listing.links.get(number, ())
         gutter = ",".join(map(str, cell_lines(origins)))
         shown = line_spans if number else f"{len(text)}c"
-        yield code_row(clip(gutter, 5), text, shown, _colour(origins, colours))
+        colour = next((colours[origin.places[-1]] for origin in origins if origin.places), None)
+        yield code_row(clip(gutter, 5), text, shown, colour)
     yield from _cut(more, "more line")
-
-
-def _colour(origins: Iterable[Origin], colours: Colours) -> str | None:
-    return next((colours[origin.places[-1]] for origin in origins if origin.places), None)
 
 
 def _section(title: str, rows: Iterable[str]) -> str:

@@ -1,15 +1,14 @@
 """This module shows a `Trace` as plain text, for a terminal and for `--text`."""
 
 from collections.abc import Iterator
-from itertools import islice
 
-from kernelext.model import Finding, Kernel, Trace
+from kernelext.model import Kernel, Trace
 from kernelext.model.source import CELL, cell_lines
 from kernelext.model.stage import Listing
 from kernelext.support.wording import count
-from kernelext.views.boilerplate import abridged
+from kernelext.views.boilerplate import SHORT, folds
 from kernelext.views.findings import finding_text
-from kernelext.views.trace.opening import first_graph, opening_tab, shown_findings, shown_targets
+from kernelext.views.trace.opening import findings_by_line, first_graph, opening_tab, shown_targets
 
 MOST_LINES = 400  # of generated code: a terminal's scrollback must keep the source above it
 
@@ -60,15 +59,9 @@ def kernel_summary(kernel: Kernel) -> str:
     return " · ".join(parts)
 
 
-def unplaced_findings(trace: Trace) -> list[Finding]:
-    """Return the findings that have no line of the cell to be shown at."""
-    numbers = dict(trace.sources[CELL].lines)
-    return [finding for finding in shown_findings(trace) if finding.line not in numbers]
-
-
 def _sources(trace: Trace) -> Iterator[str]:
-    findings = shown_findings(trace)
-    yield from map(finding_text, unplaced_findings(trace))
+    findings = findings_by_line(trace)
+    yield from map(finding_text, findings[None])
     for index, source in enumerate(trace.sources):
         yield ""
         if source.label:
@@ -76,7 +69,7 @@ def _sources(trace: Trace) -> Iterator[str]:
         for number, text in source.lines:
             yield f"{number:4} | {text}".rstrip()
             if index == CELL:
-                yield from (f"     ! {f.kind}: {f.message}" for f in findings if f.line == number)
+                yield from (f"     ! {f.kind}: {f.message}" for f in findings[number])
 
 
 def _stage(trace: Trace, name: str, whose: str, room: int) -> Iterator[str]:
@@ -98,11 +91,14 @@ def _kernels(trace: Trace, whose: str, room: int) -> Iterator[str]:
 def excerpt(listing: Listing, room: int) -> tuple[list[tuple[int, str]], int]:
     """Return numbered lines, and how many didn't fit. Folded boilerplate is a line numbered 0."""
     lines = listing.text.rstrip().split("\n")
-    rows = abridged(listing) if isinstance(listing, Kernel) else enumerate(lines, 1)
-    shown, covered = [], 0
-    for row in islice(rows, room):
-        shown.append((0, f"⋯ {count(row, 'line')}") if isinstance(row, int) else row)
-        covered += row if isinstance(row, int) else 1
+    runs = folds(listing) if isinstance(listing, Kernel) else []
+    folded = {first: last - first + 1 for first, last in runs if last - first >= SHORT}
+    shown: list[tuple[int, str]] = []
+    covered = 0
+    while covered < len(lines) and len(shown) < room:
+        hidden = folded.get(covered + 1)
+        shown.append((0, f"⋯ {count(hidden, 'line')}") if hidden else (covered + 1, lines[covered]))
+        covered += hidden or 1
     return shown, len(lines) - covered
 
 
