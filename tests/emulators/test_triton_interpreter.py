@@ -295,6 +295,7 @@ def _remove_from_triton(name):
             delattr(kernelext.emulators.triton, module)
 
 
+@pytest.mark.torch_release
 @pytest.mark.parametrize("name", ["_patch_lang", "interpreter_semantic", "InterpreterBuilder"])
 def test_a_private_name_that_has_gone_makes_a_check_unavailable(name):
     helper.call(f"{__name__}:_remove_from_triton", name)

@@ -1,7 +1,6 @@
 """`%%lazy` runs a cell on copies of its tensors, on torch's lazy TorchScript back end."""
 
 import re
-from dataclasses import dataclass
 from typing import NoReturn
 
 from kernelext.backends.torch import hooks
@@ -9,7 +8,8 @@ from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
 from kernelext.features.lazy import findings, listing, steps
-from kernelext.model import Capture, Stage, Trace
+from kernelext.model import Capture, Trace
+from kernelext.model.trace import FixedRecipe
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable, at_line
 
@@ -19,28 +19,7 @@ _NO_KERNELS = (
 )
 
 
-@dataclass(frozen=True)
-class _Device:
-    name: str = "lazy"
-    title: str = "lazy tensors, TorchScript back end"
-    attached: bool = True
-
-
-@dataclass(frozen=True)
-class _Recipe:
-    torchscript: Stage
-    target = _Device()
-    stage_names = ("torchscript",)
-    findings = ()
-
-    def stage(self, name: str) -> Stage:
-        return self.torchscript
-
-    def kernels(self) -> NoReturn:
-        raise Unavailable(_NO_KERNELS)
-
-    kernel_graph = kernels
-
+class _Recipe(FixedRecipe):
     def on(self, target: str) -> NoReturn:
         raise Unavailable(f"A lazy trace has no other target. For {target}, use %%kernels.")
 
@@ -67,5 +46,7 @@ def trace(program: Program, request: Request) -> Trace:
         lazy,
         (*findings.of(first, second, *third), *hooks.missing_for_state()),
         ("lazy",),
+        derived={"torchscript": lambda: torchscript},
     )
-    return Trace(seen, _Recipe(torchscript))
+    title = "lazy tensors, TorchScript back end"
+    return Trace(seen, _Recipe("lazy", title, attached=True, reason=_NO_KERNELS))

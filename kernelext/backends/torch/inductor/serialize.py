@@ -141,10 +141,10 @@ class _Pickler(pickle.Pickler):
             if (value.__module__ or "torch").partition(".")[0] not in _BUILT_IN_MODULES:
                 raise NotPortable(value.__qualname__)
             if "<locals>" in value.__qualname__:  # as F.max_pool2d is
-                module = pkgutil.resolve_name(value.__module__)
-                if getattr(module, value.__name__, None) is not value:
+                module, name = value.__module__, value.__name__
+                if getattr(pkgutil.resolve_name(module), name, None) is not value:
                     raise NotPortable(value.__qualname__)
-                return "function", f"{value.__module__}:{value.__name__}"
+                return "function", f"{module}:{name}"
         return None
 
 
