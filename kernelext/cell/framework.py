@@ -25,9 +25,8 @@ def is_installed(framework: str) -> bool:
 
 
 def missing(framework: str) -> str:
-    return (
-        f"{TITLES[framework]} isn't installed in this kernel. Get it with: %pip install {framework}"
-    )
+    title = TITLES[framework]
+    return f"{title} isn't installed in this kernel. Get it with: %pip install {framework}"
 
 
 def backend(framework: str, module: str) -> Any:
@@ -68,11 +67,8 @@ def choose(program: Program, named: str | None = None) -> str:
     evidence = used_by(program, named)
     if len(evidence) > 1:
         (first, (a, _)), (second, (b, line)) = sorted(evidence.items(), key=lambda e: e[1][1])
-        raise at_line(
-            line,
-            f"this cell uses both {TITLES[first]} (`{a}`) and {TITLES[second]} (`{b}`). "
-            "Give each framework its own cell.",
-        )
+        both = f"{TITLES[first]} (`{a}`) and {TITLES[second]} (`{b}`)"
+        raise at_line(line, f"this cell uses both {both}. Give each framework its own cell.")
     if not evidence:
         for name in program.undefined:
             program.raise_name_error(name)
@@ -82,9 +78,8 @@ def choose(program: Program, named: str | None = None) -> str:
     assert framework is not None
     if named and framework != named:
         name, line = evidence[framework]
-        raise at_line(
-            line, f"`{name}` is {TITLES[framework]}, not {TITLES[named]}. Use {_MAGICS[framework]}."
-        )
+        wrong = f"`{name}` is {TITLES[framework]}, not {TITLES[named]}"
+        raise at_line(line, f"{wrong}. Use {_MAGICS[framework]}.")
     if not is_installed(framework):
         raise Unavailable(f"Line {evidence[framework][1]}: {missing(framework)}")
     note_untested_release(framework)

@@ -183,9 +183,8 @@ def _as_module(body: list[ast.stmt], filename: str, flags: int) -> types.CodeTyp
     try:
         return compile(ast.Module(body, []), filename, "exec", flags, dont_inherit=True)
     except SyntaxError as error:
-        if not re.match(
-            "'await' outside f|'async (for|with)' outside|asynchronous comp", error.msg
-        ):
+        awaits = "'await' outside f|'async (for|with)' outside|asynchronous comp"
+        if not re.match(awaits, error.msg):
             raise
         raise at_line(error.lineno, "a magic can't await. Do that in an earlier cell.") from None
 

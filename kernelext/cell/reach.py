@@ -17,9 +17,8 @@ from kernelext.support.garbage import uncollected
 from kernelext.support.users_code import is_users, is_users_module
 
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, slice})
-_ATOMS |= {
-    np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
-}
+_SCALAR_CODES = "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
+_ATOMS |= {np.dtype(code).type for code in _SCALAR_CODES}
 # The walk skips these packages' objects, which stand for the outside world or for other threads.
 _OUTSIDE = {"IPython", "comm", "ipykernel", "kernelext", "traitlets", "typing", "zmq"}
 _OUTSIDE |= {"asyncio", "concurrent", "multiprocessing", "queue", "socket", "subprocess"}
@@ -88,7 +87,7 @@ class Reach:
         self._queue: collections.deque[tuple[str, Any, Step]] = collections.deque()
         self._later: collections.deque[tuple[str, Any, Step]] = collections.deque()
         self._last: collections.deque[tuple[str, Any, Step]] = collections.deque()
-        self._modules: list[Found] = []  # the user's own
+        self._modules: list[Found] = []  # the user's own Python modules
         self.mentions: set[str] = set()  # every name that the user's code mentions
 
     @classmethod
@@ -168,11 +167,9 @@ class Reach:
     def _traits(self, value: Any) -> _Traits:
         kind = type(value)
         if id(kind) not in self._known:
-            self._known[id(kind)] = _Traits(
-                next((p for p, classes in self._types.items() if issubclass(kind, classes)), None),
-                any(base.__name__ == "Optimizer" for base in kind.__mro__),
-                _is_outside(kind),
-            )
+            package = next((p for p, each in self._types.items() if issubclass(kind, each)), None)
+            is_optimizer = any(base.__name__ == "Optimizer" for base in kind.__mro__)
+            self._known[id(kind)] = _Traits(package, is_optimizer, _is_outside(kind))
         return self._known[id(kind)]
 
     def _visit(self, label: str, value: Any, step: Step) -> None:
@@ -188,7 +185,8 @@ class Reach:
             return
         self.objects[id(value)] = Found(label, value)
         if issubclass(kind, types.ModuleType):
-            self._module(label, value)
+            if self._through_code and is_users_module(vars(value).get("__name__")):
+                self._modules.append(Found(label, value))
         elif issubclass(kind, type):
             self._class(value)
         elif kind is types.FunctionType:
@@ -276,10 +274,6 @@ class Reach:
             self._hold(holders.ClassAttributes(kind), kind.__name__, _attribute)
             self._queue.extend((base.__name__, base, _item) for base in kind.__bases__)
 
-    def _module(self, label: str, module: types.ModuleType) -> None:
-        if self._through_code and is_users_module(vars(module).get("__name__")):
-            self._modules.append(Found(label, module))
-
     def _follow_modules(self) -> bool:
         """Queue the attributes of the user's modules that any code seen so far mentions."""
         for label, module in self._modules:
@@ -334,11 +328,8 @@ def substitute(value: Any, stand_ins: dict[int, Any]) -> Any:
 def is_opaque_iterator(value: Any) -> bool:
     """Say whether this is a library's iterator, whose position can't be saved and restored."""
     kind = type(value)
-    return (
-        issubclass(kind, Iterator)
-        and not _is_outside(kind)
-        and not is_users_module(kind.__module__)
-    )
+    is_walked_iterator = issubclass(kind, Iterator) and not _is_outside(kind)
+    return is_walked_iterator and not is_users_module(kind.__module__)
 
 
 def _instance_dict(value: Any) -> dict[str, Any]:

@@ -27,12 +27,10 @@ class Snapshot:
 
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
-        self._undo: list[Undo] = [
-            reach.restore,
-            _classes(reach),
-            _print_options(),
-            *_random_state(reach),
-        ]
+        print_options: Any = np.get_printoptions()
+        restore_printing = functools.partial(np.set_printoptions, **print_options)
+        self._undo: list[Undo] = [reach.restore, _classes(reach), restore_printing]
+        self._undo += _random_state(reach)
         self._tensors: Any = None
         self._has_values = False
         if sys.modules.get("torch"):
@@ -50,8 +48,7 @@ class Snapshot:
         """Copy arrays' contents to host memory. Call it before any of the cell really runs."""
         if self._has_values:
             return
-        found = self.reach.arrays["numpy"].values()
-        buffers = [f.value for f in found if _is_writable_memory(f.value)]
+        buffers = list(filter(_is_writable_memory, self.reach.values("numpy")))
         copied = self._tensors if tensors else None
         _check_memory(sum(b.nbytes for b in buffers) + (copied.nbytes if copied else 0))
         self._undo += [functools.partial(_restore_array, b, b.copy(), b.shape) for b in buffers]
@@ -119,11 +116,6 @@ class _Unrewindable:
     send = __next__
 
 
-def _print_options() -> Undo:
-    options: dict[str, Any] = dict(np.get_printoptions())
-    return functools.partial(np.set_printoptions, **options)
-
-
 def _classes(reach: Reach) -> Undo:
     """Save each object's class, because a lazy `nn.Module` changes its class on first use."""
     values = [found.value for found in reach.objects.values()]
@@ -147,9 +139,8 @@ def _random_state(reach: Reach) -> Iterator[Undo]:
         elif issubclass(kind, np.random.RandomState):
             yield functools.partial(value.set_state, value.get_state(legacy=False))
         elif issubclass(kind, np.random.Generator):
-            yield functools.partial(
-                setattr, value.bit_generator, "state", value.bit_generator.state
-            )
+            bits = value.bit_generator
+            yield functools.partial(setattr, bits, "state", bits.state)
 
 
 def _jax_settings() -> Undo:

@@ -93,10 +93,8 @@ class Sources:
             spans = list(_spans(statements, linked))
         offset = files.stripped_lines(filename)
         numbers = dict.fromkeys(n for span in spans for n in span)
-        return Source(
-            _label(filename) if index != CELL else "",
-            tuple((n + offset, lines[n - 1].rstrip("\r\n")) for n in numbers),
-        )
+        numbered = tuple((n + offset, lines[n - 1].rstrip("\r\n")) for n in numbers)
+        return Source(_label(filename) if index != CELL else "", numbered)
 
 
 def _spans(statements: Iterable[ast.stmt], linked: set[int]) -> Iterator[range]:

@@ -5,7 +5,7 @@ import copy
 import dis
 import functools
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,13 +41,8 @@ def global_names(code: types.CodeType) -> GlobalNames:
                 found[kinds[op.opname]].setdefault(op.argval.partition(".")[0], line)
                 if op.opname == "DELETE_NAME" and block is code:
                     found["store"].setdefault(op.argval, line)
-    return GlobalNames(
-        found["load"],
-        found["declare"] | found["store"],
-        frozenset(found["declare"]),
-        found["import"],
-        frozenset(attributes),
-    )
+    stored, declared = found["declare"] | found["store"], frozenset(found["declare"])
+    return GlobalNames(found["load"], stored, declared, found["import"], frozenset(attributes))
 
 
 def code_tree(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -193,11 +188,7 @@ def with_value(body: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def function_code(
-    body: list[ast.stmt],
-    filename: str,
-    parameters: Iterable[str],
-    shared: Iterable[str],
-    flags: int,
+    body: list[ast.stmt], filename: str, parameters: list[str], shared: set[str], flags: int
 ) -> types.CodeType:
     """Compile statements as a function. `shared` names are globals, and the rest are local."""
     declaration = f"global {', '.join(sorted(shared))}" if shared else "pass"

@@ -39,7 +39,6 @@ def resolve(name: str | None, framework: str) -> str:
         return next(f"{kind}:0" for kind in KINDS if f"{kind}:0" in present)
     kind, _, index = name.partition(":")
     if (full := f"{kind}:{int(index or 0)}") not in present:
-        raise Unavailable(
-            f"{TITLES[framework]} has no device {name} here. It has: {', '.join(present)}."
-        )
+        others = ", ".join(present)
+        raise Unavailable(f"{TITLES[framework]} has no device {name} here. It has: {others}.")
     return full

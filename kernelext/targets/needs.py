@@ -15,14 +15,8 @@ from kernelext.model.run import Need, Support
 from kernelext.targets.table import TARGETS
 
 GET_PLUGIN = '%pip install "jax[cuda13]"'
-_PACKAGES = (
-    "jaxlib",
-    "jax-cuda12-plugin",
-    "jax-cuda13-plugin",
-    "jax-rocm7-plugin",
-    "triton",
-    "kernelext",
-)
+_JAX_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin", "jax-rocm7-plugin")
+_PACKAGES = ("jaxlib", *_JAX_PLUGINS, "triton", "kernelext")
 _DRIVERS = {"NVIDIA": ("/dev/nvidiactl", "/dev/dxg"), "AMD": ("/dev/kfd",)}  # dxg is WSL's
 _COMPILERS = ("g++", "clang++")
 _ALL, _HLO = "everything", "hlo and below"
@@ -117,9 +111,8 @@ def _a_compiler(part: str) -> Need:
 def _headers() -> Iterator[Need]:
     """Check for Python.h, since Inductor and Triton load their kernels as Python extensions."""
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
-        yield Need(
-            "running", "no Python.h", _install(f"python{sysconfig.get_python_version()}-dev")
-        )
+        package = f"python{sysconfig.get_python_version()}-dev"
+        yield Need("running", "no Python.h", _install(package))
 
 
 def _for_linux(part: str, what: str, command: str) -> Need:

@@ -1,6 +1,5 @@
 """This table lists the devices that kernels can be generated for. A new device is a new row."""
 
-import dataclasses
 from dataclasses import dataclass
 
 from kernelext.support.errors import Unavailable, unknown
@@ -72,7 +71,5 @@ def resolve(name: str | None, framework: str) -> Target:
         card = devices.card("cuda:0", framework)
         return Target(name, "rocm" if card.arch.startswith("gfx") else "cuda", card, attached=True)
     if name == "metal" and "mps" in attached:
-        return dataclasses.replace(
-            TARGETS[name], card=devices.card("mps:0", framework), attached=True
-        )
+        return Target(name, "metal", devices.card("mps:0", framework), attached=True)
     return TARGETS[name]

@@ -16,7 +16,7 @@ from kernelext.support.interrupts import deferred_interrupts
 from kernelext.worker.channel import Channel
 from kernelext.worker.process import Process
 
-REVIEW_SECONDS = 60.0  # between checks of its size, so one large job doesn't restart it often
+REVIEW_SECONDS = 60.0  # between checks of the process's size, so a large job seldom restarts it
 
 
 class Worker:

@@ -4,7 +4,7 @@ from typing import Any
 
 from kernelext.worker.channel import Channel
 
-channels: list[Channel] = []  # the one that the server listens on
+channels: list[Channel] = []  # the server puts its channel to the notebook here
 
 
 def call(function: str, *args: Any) -> Any:

@@ -54,9 +54,8 @@ def prepare(
         if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
             raise UsageError(f"Argument {at} must be all dense tensors, or all numbers.")
         if not tensor.is_cpu:
-            raise UsageError(
-                f"Argument {at} is on {tensor.device}. The emulator takes CPU tensors."
-            )
+            where = tensor.device
+            raise UsageError(f"Argument {at} is on {where}. The emulator takes CPU tensors.")
         if tensor.dtype in (torch.float64, torch.complex128):
             raise UsageError(f"Argument {at} is {tensor.dtype}, and Metal has no float64.")
         last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
@@ -86,10 +85,9 @@ def prepare(
             numbers = numbers.to(getattr(torch, _CASTS[cast])) if cast else numbers
             bound.append(buffer(numbers, at, from_python=True))
         else:
-            raise UsageError(
-                f"Argument {at} is {'empty' if not values else f'a {type(value).__name__}'}. "
-                "A kernel takes tensors, numbers, and lists of either."
-            )
+            what = f"a {type(value).__name__}" if values else "empty"
+            takes = "A kernel takes tensors, numbers, and lists of either."
+            raise UsageError(f"Argument {at} is {what}. {takes}")
     if threads is None:
         raise UsageError("With no tensor to take its size from, a launch needs threads=.")
     grid = _sizes("threads", threads, 0)

@@ -24,6 +24,8 @@ class Parameter(ctypes.Structure):
 
 
 class Binding:
+    """A Binding says which buffer each parameter gets in one launch, and which may be written."""
+
     def __init__(self, signature: Signature, types: Any, call: Call) -> None:
         self._call = call
         self._names: dict[int, list[tuple[str, Buffer]]] = {}
@@ -34,11 +36,8 @@ class Binding:
         self._errors = None if call.error_index is None else self._extra(_ERROR_BYTES)
         if self._errors and call.error_index is not None:
             arguments[call.error_index : call.error_index + 1] = [self._errors]
-        buffers = {
-            index: (name, types[at])
-            for at, (name, index, _) in enumerate(signature.parameters)
-            if isinstance(index, int)
-        }
+        numbered = enumerate(signature.parameters)
+        buffers = {i: (name, types[at]) for at, (name, i, _) in numbered if isinstance(i, int)}
         expected = max(buffers, default=-1) + 1
         if len(arguments) != expected:
             names = ", ".join(buffers[i][0] if i in buffers else "_" for i in range(expected))
@@ -63,9 +62,8 @@ class Binding:
         for slot, memory in zip(slots, self._call.memories, strict=True):
             slot[:] = memory
         for table, buffers in self._tables:
-            slots[table].view(np.uint64)[:] = [
-                slots[b.memory].ctypes.data + b.start for b in buffers
-            ]
+            pointers = [slots[b.memory].ctypes.data + b.start for b in buffers]
+            slots[table].view(np.uint64)[:] = pointers
         for index, buffer in self._bound.items():
             addresses[index] = slots[buffer.memory].ctypes.data + buffer.start
 

@@ -132,10 +132,6 @@ class Toolchain:
         return re.sub(r'^(# \d+ ".*").*', r"\1", text, flags=re.MULTILINE)
 
 
-def array_at(library: Path, line: int, column: int) -> str | None:
-    return translate.array_at(library.with_name("kernel.cpp").read_text("utf-8"), line, column)
-
-
 @functools.cache
 def _own_flags(tools: Toolchain) -> list[str]:
     # A local variable that is read before it is set is then NaN or huge, not zero by luck.

@@ -6,6 +6,8 @@ import re
 import signal
 from collections.abc import Callable, Sequence
 
+from kernelext.support.wording import count
+
 Kind = enum.IntEnum(
     "Kind",
     "RACE UNINITIALIZED INACTIVE LOST_UPDATE OUTSIDE SUBSCRIPT WILD READ_ONLY "
@@ -77,7 +79,7 @@ def describe(event: Event, dimensions: int, locate: Locate, array: str | None) -
         other = "another thread of its threadgroup, with no barrier between them"
     match event.kind:
         case Kind.OUTSIDE:
-            return f"{access}, out of bounds: {name} has {size:,} element{'s' * (size != 1)}."
+            return f"{access}, out of bounds: {name} has {count(size, 'element')}."
         case Kind.READ_ONLY:
             return f"{access}, which is constant."
         case Kind.MISALIGNED:
@@ -85,10 +87,8 @@ def describe(event: Event, dimensions: int, locate: Locate, array: str | None) -
         case Kind.UNINITIALIZED:
             return f"The result depends on uninitialized memory. {access}, which nothing has set."
         case Kind.LOST_UPDATE:
-            return (
-                f"The result depends on thread order. {thread} updates {element}, "
-                f"and so does {other}. Use an atomic."
-            )
+            update = f"{thread} updates {element}, and so does {other}"
+            return f"The result depends on thread order. {update}. Use an atomic."
     return f"The result depends on thread order. {access} in a race with {other}."
 
 

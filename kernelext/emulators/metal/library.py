@@ -16,15 +16,13 @@ from kernelext.emulators.metal.arguments import Buffer, Call
 from kernelext.emulators.metal.binding import Binding, Parameter
 from kernelext.emulators.metal.build import Toolchain
 from kernelext.emulators.metal.events import Event, Kind, Launch
-from kernelext.emulators.metal.translate import Signature
+from kernelext.emulators.metal.translate import Signature, array_at
 from kernelext.support.errors import Unavailable, UsageError
 
 MOST_THREADS = 2**31 - 1
 # Undefined memory is zero in the first run. These bytes make it a huge number of either sign.
 _GARBAGE = (0x7B, 0xFB)
 _FAULT_KINDS = {Kind.TOO_MUCH_MEMORY: "invalid", Kind.STACK: "unsupported"}
-
-
 _runtimes: list[ctypes.CDLL] = []  # at most one, as every kernel links to the first that is loaded
 
 
@@ -73,7 +71,8 @@ class Library:
         def fault(event: Event) -> Fault:
             self._tools.kernels(self._source)  # its files may have left the cache since
             kind = _FAULT_KINDS.get(Kind(event.kind), "undefined")
-            array = build.array_at(self._path, event.line, event.column) if event.line else None
+            cpp = self._path.with_name("kernel.cpp").read_text("utf-8")
+            array = array_at(cpp, event.line, event.column) if event.line else None
             message = events.describe(event, len(call.threads), binding.locate, array)
             line = self._tools.line_at(self._path, [*filter(None, event.frames)])
             return Fault(kind, message, line, name)
@@ -138,10 +137,9 @@ def _cores() -> int:
 def _geometry(signature: Signature, call: Call) -> tuple[Any, Any]:
     grid, most = (*call.threads, 1, 1)[:3], min(signature.most_threads, 1024)
     group = (*(call.group_size or [max(1, min(grid[0], most))]), 1, 1)[:3]
-    if math.prod(group) > most:
-        raise UsageError(
-            f"A threadgroup of {signature.name} has at most {most} threads, not {math.prod(group)}."
-        )
+    if (size := math.prod(group)) > most:
+        name = signature.name
+        raise UsageError(f"A threadgroup of {name} has at most {most} threads, not {size}.")
     if math.prod(grid) > MOST_THREADS:
         raise UsageError(f"The emulator runs up to 2**31 threads, not {math.prod(grid):,}.")
     return grid, group

@@ -106,12 +106,8 @@ def to_cpp(text: str, kernels: list[Signature]) -> str:
         r"\bconst\s+constant\b|\bconstant(?:\s+const)?\b": lambda m: "const" + _blank(m)[5:],
     }
     for pattern, rule in rules.items():
-        text = re.sub(
-            f"{_VERBATIM}|{pattern}",
-            lambda m, rule=rule: m["verbatim"] or rule(m),  # type: ignore[misc]
-            text,
-            flags=re.MULTILINE,
-        )
+        either = re.compile(f"{_VERBATIM}|{pattern}", re.MULTILINE)
+        text = either.sub(lambda m, rule=rule: m["verbatim"] or rule(m), text)  # type: ignore[misc]
     # If a brace is missing, add no entry points, or the compiler would blame them.
     plain = re.sub(_VERBATIM, "", text, flags=re.MULTILINE)
     entries = map(_entry, kernels) if plain.count("{") == plain.count("}") else ()
@@ -150,11 +146,8 @@ def _literal(match: re.Match[str]) -> str:
 def _threadgroup_variables(match: re.Match[str]) -> str:
     kind = " ".join(match["type"].split())
     declarators = (re.match(r"(\w+)(.*)", " ".join(d.split())) for d in _split(match["names"]))
-    declared = (
-        f'auto& [{d[1]}] = emu::threadgroup_variable<{kind}{d[2]}>("{d[1]}", [] {{}});'
-        for d in declarators
-        if d
-    )
+    template = 'auto& [{0}] = emu::threadgroup_variable<{kind}{1}>("{0}", [] {{}});'
+    declared = (template.format(*d.groups(), kind=kind) for d in declarators if d)
     return " ".join(declared) + "\n" * match[0].count("\n")
 
 
@@ -173,9 +166,8 @@ def _refuse_unfit(kernel: Signature, earlier: list[Signature]) -> None:
         if isinstance(source, str) and source not in _OF_THREAD | _OF_GROUP:
             near = difflib.get_close_matches(source, ["buffer", *_OF_THREAD, *_OF_GROUP], n=1)
             hint = "".join(f" Did you mean {each!r}?" for each in near)
-            raise fault(
-                "unsupported", f"The emulator doesn't know [[{source}]], on `{name}`.{hint}"
-            )
+            message = f"The emulator doesn't know [[{source}]], on `{name}`.{hint}"
+            raise fault("unsupported", message)
     if (count := len(kernel.buffers)) > MOST_BUFFERS:
         message = f"It takes {count} buffers, past Metal's {MOST_BUFFERS}-buffer limit."
         raise fault("invalid", message)

@@ -30,7 +30,7 @@ class Builder(Arithmetic):
             self.options,
             debug=True,  # or assertions are left out
             sanitize_overflow=False,
-            supported_fp8_dtypes=formats.FP8_NAMES,
+            supported_fp8_dtypes=tuple(formats.FP8),
         )
         self.memory = Memory()
         self.stop_waiting()

@@ -38,9 +38,8 @@ _SORT = (70, 100)  # for each step of the network
 def seconds(kernel: Kernel, elements: int | None = None) -> float:
     """Estimate one launch. `elements`, the largest tensor's size, stands for unknown sizes."""
     functions = [node for node in ast.parse(kernel.text).body if isinstance(node, ast.FunctionDef)]
-    programs = math.prod(kernel.launch.grid) if kernel.launch else None
     if not blocks.can_grow(kernel.text):
-        return _LAUNCH + _as_launched(kernel, functions, programs, elements)
+        return _LAUNCH + _as_launched(kernel, functions, elements)
     lengths = _lengths(kernel.text, elements)
     names = {parameter.arg for parameter in functions[-1].args.args}
     free = {block: 1 for axis in lengths if (block := f"{axis.upper()}BLOCK") in names}
@@ -67,10 +66,9 @@ def _lengths(text: str, elements: int | None) -> dict[str, int]:
     return lengths
 
 
-def _as_launched(
-    kernel: Kernel, functions: list[ast.FunctionDef], programs: int | None, elements: int | None
-) -> float:
+def _as_launched(kernel: Kernel, functions: list[ast.FunctionDef], elements: int | None) -> float:
     """Estimate a kernel of unknown form: all of its text, for each block that it must touch."""
+    programs = math.prod(kernel.launch.grid) if kernel.launch else None
     named = re.findall(r"\b(\w*BLOCK\w*)(?:': | ?: tl.constexpr = )(\d+)", kernel.text)
     sides = sorted({name: int(size) for name, size in reversed(named)}.values())
     block = math.prod(sides[-2:]) if sides else 1024

@@ -54,9 +54,8 @@ class Interpreted:
         rules = language.Language()
         with rules.interpreting():
             kernel = rules.callee(self._tuner.fn)
-            arguments = {
-                name: self._argument(name, values[name], rules) for name in self._tuner.fn.arg_names
-            }
+            names = self._tuner.fn.arg_names
+            arguments = {name: self._argument(name, values[name], rules) for name in names}
             rules.builder.set_grid_dim(*grid)
             # x runs fastest, so a split scan finds the programs before it finished.
             for z, y, x in itertools.product(*map(range, reversed(grid))):

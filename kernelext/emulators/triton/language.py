@@ -30,10 +30,8 @@ def _tensor(data: np.ndarray, dtype: Any) -> Any:
 class _Semantic(TritonSemantic):
     def broadcast_impl_value(self, lhs: Any, rhs: Any) -> tuple[Any, Any]:
         """Skip equal shapes, for which Triton spends a third of its time building new types."""
-        if (
-            lhs.type.is_block() == rhs.type.is_block()
-            and lhs.handle.data.shape == rhs.handle.data.shape
-        ):
+        same_kind = lhs.type.is_block() == rhs.type.is_block()
+        if same_kind and lhs.handle.data.shape == rhs.handle.data.shape:
             return lhs, rhs
         return super().broadcast_impl_value(lhs, rhs)
 
@@ -162,7 +160,7 @@ class Language:
         return _tensor(data if any(t.type.is_block() for t in tensors) else data.reshape(()), dtype)
 
     def _along(self, tree: Any, given: Any, axis: int | None, function: Any, finish: Any) -> Any:
-        """Run a reduction or scan with `axis` first, or on flat blocks; `finish` each result."""
+        """Run a reduction or scan along `axis`, or over all. `finish` reshapes each result."""
         tensors = [given] if isinstance(given, tl.tensor) else list(given)
         dtypes, call = [tensor.dtype for tensor in tensors], self.callee(function)
 

@@ -43,7 +43,7 @@ class Memory:
     def locate(
         self, addresses: np.ndarray, dtype: np.dtype, verb: str
     ) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
-        """Yield, for each argument reached, which addresses do, its elements and their indices."""
+        """Yield a mask of the addresses in each argument, its elements, and the indices in it."""
         if not addresses.size:
             return
         low, high = int(addresses.min()), int(addresses.max())
@@ -62,10 +62,8 @@ class Memory:
         if low < buffer.base or high >= buffer.base + count * size:
             first = int(offsets[(offsets < 0) | (offsets >= count * size)][0])
             index, length = (first - buffer.start) // size, count - buffer.start // size
-            raise Fault(
-                "undefined",
-                f"{verb} {buffer.name}[{index}], out of bounds: it has {length} elements",
-            )
+            access = f"{verb} {buffer.name}[{index}]"
+            raise Fault("undefined", f"{access}, out of bounds: it has {length} elements")
         if np.bitwise_or.reduce(offsets, axis=None) % size:
             raise Fault("undefined", f"{verb} {buffer.name} at a misaligned address")
         offsets >>= size.bit_length() - 1
