@@ -33,7 +33,7 @@ def capture(
     """Return the staged cell and its findings. `with_outputs` keeps outputs beside gradients."""
     reach = Reach.of(program)
     function = program.for_inspection(request.returns, reach.helpers_use, unless_ref)
-    abstract = any(isinstance(f.value, jax.ShapeDtypeStruct) for f in reach.arrays["jax"].values())
+    abstract = any(isinstance(value, jax.ShapeDtypeStruct) for value in reach.values("jax"))
     stopped: list[Finding] = []
     grown: list[Finding] = []
 

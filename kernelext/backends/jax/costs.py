@@ -112,11 +112,8 @@ def promotions(jaxpr: Any, site: Callable[[Any], Hashable]) -> Iterator[tuple[An
             # A body is looked at in its own right, unless it is one of jax.numpy's helpers.
             is_helper = str(eqns[-1].params.get("name")).startswith("_where")
             has_body = bodies_of(eqns[-1]) and not is_helper
-            if (
-                not has_body
-                and result in {a.dtype for a in taken}
-                and (dtype := next(narrow, None))
-            ):
+            takes_wide = result in {a.dtype for a in taken}
+            if not has_body and takes_wide and (dtype := next(narrow, None)):
                 yield eqns[-1], str(dtype), str(result)
     for eqn in jaxpr.eqns:
         for body in bodies_of(eqn):

@@ -116,8 +116,6 @@ def discharged(program: AbstractProgram, inputs: list[sparse.Input]) -> Stage:
         raise
     except Exception as error:
         raise Unavailable(f"JAX can't discharge these Refs. {first_line(error)}") from error
-    changed = (
-        label for label, v in zip(program.inputs, tagged.invars, strict=True) if refs.is_ref(v)
-    )
-    outputs = [*program.outputs, *(f"new {label}" for label in changed)]
+    labelled = zip(program.inputs, tagged.invars, strict=True)
+    outputs = [*program.outputs, *(f"new {label}" for label, var in labelled if refs.is_ref(var))]
     return Reader(pure, place).stage("discharged", inputs, outputs)

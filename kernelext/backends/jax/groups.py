@@ -53,7 +53,7 @@ class Groups:
         self._taken: collections.Counter[tuple[str, ...]] = collections.Counter()
         # The names of the forward calls from each site. The backward pass meets them in reverse.
         self._forward: dict[object, list[str]] = collections.defaultdict(list)
-        self._paused: dict[tuple[str, ...], list[Call]] = {}
+        self._paused: dict[tuple[str, ...], list[Call]] = {}  # those that a backward pass broke off
 
     def unique(self, group: tuple[str, ...], name: str) -> str:
         self._taken[*group, name] += 1
@@ -171,9 +171,8 @@ def user_frames(eqn: Any) -> list[UserFrame]:
 @functools.lru_cache(maxsize=4096)
 def _frame(code: types.CodeType, filename: str, offset: int, line_at: Any) -> UserFrame:
     in_loop = any(start <= offset <= end for start, end in _loops(code))
-    return UserFrame(
-        filename, line_at(code, offset), code.co_name, _positions(code)[offset // 2][2:], in_loop
-    )
+    columns = _positions(code)[offset // 2][2:]
+    return UserFrame(filename, line_at(code, offset), code.co_name, columns, in_loop)
 
 
 @functools.lru_cache(maxsize=256)

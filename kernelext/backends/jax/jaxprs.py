@@ -21,7 +21,7 @@ _CALLS |= {"checkpoint", "remat", "remat2", "eval_jaxpr", "custom_vmap_call"}
 
 def variables(atoms: Iterable[Any]) -> list[Any]:
     """Return the operands that are variables, and so leave out the literals."""
-    kind = hooks.Var
+    kind = hooks.Var  # looked up once, for speed
     return [atom for atom in atoms if isinstance(atom, kind)]
 
 
@@ -52,9 +52,9 @@ def from_equations(eqns: list[Any], inputs: list[Any], outputs: list[Any]) -> An
 
 def body_of(eqn: Any) -> Any:
     """Return the closed jaxpr that a plain call runs, or None for any other equation."""
-    body = eqn.params.get("jaxpr", eqn.params.get("call_jaxpr", eqn.params.get("call")))
     if eqn.primitive.name not in _CALLS:
         return None
+    body = eqn.params.get("jaxpr", eqn.params.get("call_jaxpr", eqn.params.get("call")))
     return body if hasattr(body, "consts") else ClosedJaxpr(body, ())
 
 

@@ -19,7 +19,7 @@ _LOOPS = {"scan", "while"}
 
 # Finds origins, given an equation after those that enclose it, and whether it is a backward one.
 Placer = Callable[[tuple[Any, ...], bool], tuple[Origin, ...]]
-Operand = Edge | refs.Order | None  # a Ref is no value: its uses follow each other
+Operand = Edge | refs.Order | None  # a Ref has an Order of its uses, in place of an Edge
 
 
 def _print(jaxpr: Any) -> tuple[str, dict[int, list[tuple[int, int]]]]:

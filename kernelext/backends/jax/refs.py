@@ -65,7 +65,7 @@ def created_name(eqn: Any) -> str | None:
 
 def argument_names(eqn: Any, body: Any) -> list[str]:
     """Return the names that a Pallas kernel or a loop's body gives its arguments."""
-    names = [name or "" for name in body.debug_info.arg_names or ()]
+    names = body.debug_info.arg_names or ()
     if len(names) != len(body.invars):
         names = [""] * len(body.invars)
     return [name or f"argument {at}" for at, name in enumerate(names)]

@@ -40,9 +40,8 @@ class Input:
 
 def found_in(reach: Reach) -> Iterator[Found]:
     if module := sys.modules.get("jax.experimental.sparse"):
-        yield from (
-            f for f in reach.objects.values() if issubclass(type(f.value), module.JAXSparse)
-        )
+        kind = module.JAXSparse
+        yield from (f for f in reach.objects.values() if issubclass(type(f.value), kind))
 
 
 def among(reach: Reach, inputs: list[Found]) -> list[Found]:
@@ -52,7 +51,7 @@ def among(reach: Reach, inputs: list[Found]) -> list[Found]:
 
 
 def drop_mapped_axes(reach: Reach, request: Request) -> None:
-    """Drop --vmap's axes from sparse arrays' shapes, as from their buffers. Use a snapshot."""
+    """Drop --vmap's axes from sparse arrays' shapes, in place. The caller must restore them."""
     named = [each for transform in request.transforms for each in transform.axes]
     for label, array in found_in(reach):
         axes = [axis for name, axis in named if is_within(label, name)]

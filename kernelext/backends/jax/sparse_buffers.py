@@ -24,12 +24,8 @@ def read_jax(value: Any, host: Host) -> Storage | None:
     if isinstance(value, jax.Array):
         return host.dense("jax array", value)
     name = next(base.__name__ for base in type(value).__mro__ if base.__module__.startswith("jax."))
-    about: dict[str, Any] = {
-        "format": name.lower(),
-        "kind": f"jax {name}",
-        "shape": tuple(value.shape),
-    }
-    about["pads"], data = True, ("data", value.data)
+    about: dict[str, Any] = {"format": name.lower(), "kind": f"jax {name}", "pads": True}
+    about["shape"], data = tuple(value.shape), ("data", value.data)
     if name in ("BCOO", "BCSR"):
         flags = {"unsorted": "indices_sorted", "duplicate": "unique_indices"}
         about["claims"] = {kind: flag for kind, flag in flags.items() if getattr(value, flag)}

@@ -90,7 +90,7 @@ def stage(
 
 
 def findings() -> list[Finding]:
-    """Return what a staging does without, because this release of JAX lacks an optional hook."""
+    """Return a finding for each optional hook that staging uses and this release of JAX lacks."""
     return hooks.TRACE_CACHES.findings() + (hooks.FLAX.findings() if _may_use_flax() else [])
 
 
@@ -145,8 +145,8 @@ def refuse_abstract(inputs: list[Found], message: str) -> None:
 
 def living_arrays(reach: Reach) -> list[Any]:
     """Return the arrays and Refs that the cell can reach and that have values."""
-    values = (found.value for found in reach.arrays["jax"].values())
-    return [v for v in values if is_alive(v) and not isinstance(v, jax.ShapeDtypeStruct)]
+    alive = filter(is_alive, reach.values("jax"))
+    return [value for value in alive if not isinstance(value, jax.ShapeDtypeStruct)]
 
 
 def is_alive(array: Any) -> bool:
@@ -165,14 +165,10 @@ def _only_what_is_read(closed: Any, arrays: list[Found], reach: Reach, labels: l
             inputs[var] = Found(label, const)
         else:
             consts[var] = const
-    jaxpr = jaxpr.replace(
-        constvars=list(consts),
-        invars=list(inputs),
-        debug_info=jaxpr.debug_info.with_unknown_names(),
-    )
-    return Staged(
-        _without_values(jaxpr, consts), list(consts.values()), list(inputs.values()), labels
-    )
+    unnamed = jaxpr.debug_info.with_unknown_names()
+    jaxpr = jaxpr.replace(constvars=list(consts), invars=list(inputs), debug_info=unnamed)
+    jaxpr = _without_values(jaxpr, consts)
+    return Staged(jaxpr, list(consts.values()), list(inputs.values()), labels)
 
 
 def _without_values(jaxpr: Any, constvars: Iterable[Any]) -> Any:

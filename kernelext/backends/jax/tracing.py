@@ -32,7 +32,7 @@ def trace(program: Program, request: Request) -> Trace:
 def read(
     program: Program, staged: Staged, findings: tuple[Finding, ...]
 ) -> tuple[Capture, AbstractProgram]:
-    """Return what a trace shows for every target, and the program for XLA that links to that."""
+    """Return the part of a trace that is the same for every target, and the program for XLA."""
     sources = Sources(program)
     stage, abstract = graph.read(staged, sources)
     inputs = tuple(node.name for node in stage.terminals if node.op == "input")

@@ -113,8 +113,7 @@ def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Ru
     with jax.default_device(device):
         result = [program.execute()]
     after = reach.afterwards(program, result)
-    arrays = [found.value for found in after.arrays["jax"].values()]
-    jax.block_until_ready([a for a in arrays if isinstance(a, jax.Array) and staging.is_alive(a)])
+    jax.block_until_ready([a for a in staging.living_arrays(after) if isinstance(a, jax.Array)])
     run_seconds = time.perf_counter() - start
     with deferred_interrupts():
         _write_back(values, copies)

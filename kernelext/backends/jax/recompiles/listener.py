@@ -1,4 +1,4 @@
-"""This module watches `jax.jit`: JAX's events say when it compiles, its frames and caches what."""
+"""This module watches `jax.jit`. JAX's events say when it compiles, and its frames say what."""
 
 import contextlib
 import dataclasses
@@ -129,11 +129,8 @@ class _Listener:
         now, known = call.signature or _signature(call), self.known[lineage]
         entry.arguments = now.describe()
         # Of a call before the cell, the transformations are unknown, and so is a batch's size.
-        alike = [
-            each
-            for each in known
-            if each.under == now.under or (each.under is None and "vmap" not in call.under)
-        ]
+        comparable = [now.under] if "vmap" in call.under else [now.under, None]
+        alike = [each for each in known if each.under in comparable]
         same = [each for each in alike if each.function() is call.fun]
         if same:
             nearest = min(reversed(same), key=now.distance)
@@ -183,14 +180,9 @@ def _call() -> _Call:
 
 def _signature(call: _Call) -> Signature:
     info, kwargs = call.info, call.kwargs
-    parsed, leaves = hooks.parse_arguments(
-        call.args,
-        tuple(kwargs.values()),
-        tuple(kwargs),
-        info.static_argnums,
-        info.static_argnames,
-        hooks.tracing_registry,
-    )
+    passed = call.args, tuple(kwargs.values()), tuple(kwargs)
+    static = info.static_argnums, info.static_argnames
+    parsed, leaves = hooks.parse_arguments(*passed, *static, hooks.tracing_registry)
     avals = call.avals if len(call.avals) == len(leaves) else map(hooks.shaped_abstractify, leaves)
     context = hooks.trace_context()
     now = _parsed(weakref.ref(call.fun), context, info, parsed, avals, call.shardings, call.under)
@@ -212,7 +204,7 @@ def _parsed(
     under: tuple[str, ...] | None,
 ) -> Signature:
     """Build a Signature. JAX lists static and traced arguments apart, each with keywords last."""
-    keywords = [*parsed.dynamic_arg_names, *parsed.static_arg_names]
+    keywords = frozenset([*parsed.dynamic_arg_names, *parsed.static_arg_names])
     count = len(parsed.dynamic_arg_treedefs) + len(parsed.static_args) - len(keywords)
     names = signatures.positional_names(info.fun_signature, count)
     static = [name for at, name in enumerate(names) if {at, at - count} & {*info.static_argnums}]
@@ -220,25 +212,19 @@ def _parsed(
     trees = dict(zip(traced, parsed.dynamic_arg_treedefs, strict=True))
     avals = tuple(avals)
     placed = shardings if len(shardings) == len(avals) else [signatures.UNKNOWN] * len(avals)
-    leaves = zip(avals, placed, strict=True)
+    flat = zip(avals, placed, strict=True)
+    leaves = {name: [next(flat) for _ in range(tree.num_leaves)] for name, tree in trees.items()}
+    statics = dict(zip([*static, *parsed.static_arg_names], parsed.static_args, strict=True))
     settings = dict(zip(hooks.trace_context_names(), context, strict=True))
     settings.pop("axis_env_state", None)  # it follows from the transformations
-    return Signature(
-        function,
-        under,
-        trees,
-        {name: [next(leaves) for _ in range(tree.num_leaves)] for name, tree in trees.items()},
-        dict(zip([*static, *parsed.static_arg_names], parsed.static_args, strict=True)),
-        frozenset(keywords),
-        settings,
-        {
-            "donate_argnums": info.donate_argnums,
-            "in_shardings": info.in_shardings_leaves,
-            "out_shardings": info.out_shardings_leaves,
-            "compiler_options": info.compiler_options_kvs,
-            "keep_unused": info.keep_unused,
-        },
-    )
+    options = {
+        "donate_argnums": info.donate_argnums,
+        "in_shardings": info.in_shardings_leaves,
+        "out_shardings": info.out_shardings_leaves,
+        "compiler_options": info.compiler_options_kvs,
+        "keep_unused": info.keep_unused,
+    }
+    return Signature(function, under, trees, leaves, statics, keywords, settings, options)
 
 
 def _specified(sharding: Any) -> Any:

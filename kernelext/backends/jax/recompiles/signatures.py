@@ -17,7 +17,7 @@ UNKNOWN = object()  # a sharding that isn't known; None means not committed to a
 class Signature:
     function: Callable[[], Any]  # a weak reference
     under: tuple[str, ...] | None  # the transformations around it; None for a call before the cell
-    trees: dict[str, Any]  # by argument, as are the next three
+    trees: dict[str, Any]  # this field and the next two are keyed by the argument's name
     leaves: dict[str, list[tuple[Any, Any]]]  # abstract value and sharding
     statics: dict[str, Any]
     keywords: frozenset[str]
@@ -55,13 +55,8 @@ class Signature:
                 leaves = zip(self.labels[name], old.leaves[name], self.leaves[name], strict=True)
                 for label, before, after in leaves:
                     yield from _leaf(label, *before, *after)
-        for what, was, now in (
-            ("setting", old.settings, self.settings),
-            ("option", old.options, self.options),
-        ):
-            yield from (
-                Change(what, k, brief(was[k]), brief(v)) for k, v in now.items() if was[k] != v
-            )
+        yield from _differences("setting", old.settings, self.settings)
+        yield from _differences("option", old.options, self.options)
 
     def _passing(self, name: str) -> str:
         if name not in self.trees and name not in self.statics:
@@ -75,6 +70,10 @@ def positional_names(signature: inspect.Signature | None, passed: int) -> list[s
     names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "args")
     return [*names, *(f"{rest}[{at}]" for at in range(passed))][:passed]
+
+
+def _differences(what: str, was: dict[str, Any], now: dict[str, Any]) -> list[Change]:
+    return [Change(what, k, brief(was[k]), brief(v)) for k, v in now.items() if was[k] != v]
 
 
 def _static(name: str, before: Any, after: Any) -> Change:

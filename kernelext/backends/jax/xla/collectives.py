@@ -47,15 +47,11 @@ def read(module: Module, devices: int, inputs: Inputs) -> list[Collective]:
                 # One that reshards an input may be named after it, and not after an operation.
                 label, used_at = inputs.get(i.scope, ("", ()))
                 origins = _origins([i, *parts]) or used_at or _origins(users) or _origins(operands)
+                nbytes = max(sum(operand.nbytes for operand in operands), done.nbytes)
+                size = group_size(i.attributes, devices)
+                cause = ", ".join(dict.fromkeys(causes)) or (label and f"input {label}")
                 yield Collective(
-                    opcode[1],
-                    max(sum(operand.nbytes for operand in operands), done.nbytes),
-                    group_size(i.attributes, devices),
-                    ", ".join(dict.fromkeys(causes)) or (label and f"input {label}"),
-                    runs,
-                    i.name,
-                    done.values,
-                    origins or outer,
+                    opcode[1], nbytes, size, cause, runs, i.name, done.values, origins or outer
                 )
                 continue
             inner = runs

@@ -10,8 +10,8 @@ _EACH = re.compile(
     "|power|r?sqrt|cbrt|exponential.*|log.*|a?(sin|cos|tan)[eh]?|cosine|atan2|erf"
 )
 _CONTRACTED = re.compile(r'lhs_contracting_dim\w*\W+([\d,"]*)')
-_SLICES = ("slice", "dynamic-slice", "gather")
 _UPDATES = {"dynamic-update-slice": 1, "scatter": -1}  # which operand is written
+_PARTIAL = {"slice", "dynamic-slice", "gather", *_UPDATES}  # these touch part of their operand
 _UNKNOWN = {"custom-call", "fft", "cholesky", "triangular-solve"}
 
 
@@ -38,9 +38,7 @@ def traffic(module: Module, computation: Computation, instruction: Instruction) 
     read = 0
     for name, array in whole.items():
         users = [each for each in inner if name in each.operands]
-        partly = all(
-            u.opcode in (*_SLICES, *_UPDATES) and name not in u.operands[1:] for u in users
-        )
+        partly = all(u.opcode in _PARTIAL and name not in u.operands[1:] for u in users)
         read += min(array.nbytes, sum(map(part, users))) if partly else array.nbytes
     return read, min(instruction.nbytes, part(inner[-1]))
 

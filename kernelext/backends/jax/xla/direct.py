@@ -27,12 +27,9 @@ def compile_on(
     # The CPU's client can't compile without loading, and an absent card's can't load.
     compile = client.compile_and_load if attached else client.compile
     with tempfile.TemporaryDirectory(prefix="kernelext-") as folder, mlir.make_ir_context():
+        ids, dumping = [[device.id for device in devices]], compiler_options(folder)
         options = hooks.get_compile_options(
-            1,
-            len(devices),
-            [[device.id for device in devices]],
-            env_options_overrides=compiler_options(folder),
-            backend=client,
+            1, len(devices), ids, env_options_overrides=dumping, backend=client
         )
         module = hooks.Module.parse(stablehlo)
         if axes:  # as jax.jit does: XLA chooses what the program leaves open

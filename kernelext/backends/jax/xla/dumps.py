@@ -26,8 +26,8 @@ def compiler_options(folder: str) -> dict[str, str]:
     return {"xla_dump_to": folder, **emitters}
 
 
-def _symbol(name: str) -> str:
-    """Return a kernel's name as PTX spells it: `fusion.1` becomes `fusion_1`."""
+def symbol_of(name: str) -> str:
+    """Return a kernel's name as PTX and a profile spell it: `fusion.1` becomes `fusion_1`."""
     return re.sub(r"\W", "_", name)
 
 
@@ -44,18 +44,18 @@ class Dumps:
         self._indexes: dict[str, dict[str, str]] = {}
 
     def defines(self, kernel: str) -> bool:
-        return _symbol(kernel) in self._index("ptx" if "ptx" in self.stage_names else "llvm")
+        return symbol_of(kernel) in self._index("ptx" if "ptx" in self.stage_names else "llvm")
 
     def whole(self, stage: str, kernels: Iterable[Kernel]) -> Stage:
         """Return a stage. With no line table, each function links to all its kernel's lines."""
         text = "\n".join(self._files(stage))
         if not text:
             raise Unavailable(f"There is no {stage}: XLA left all of this cell to libraries.")
-        origins = {_symbol(kernel.name): kernel.origins for kernel in kernels}
+        origins = {symbol_of(kernel.name): kernel.origins for kernel in kernels}
         links, current = {}, None
         for number, line in enumerate(text.split("\n"), 1):
             if start := _FUNCTION[stage].match(line):
-                current = origins.get(_symbol(start[1]))
+                current = origins.get(symbol_of(start[1]))
             if current:
                 links[number] = current
             if line == ("" if stage == "asm" else "}"):
@@ -63,23 +63,22 @@ class Dumps:
         return Stage(stage, stage, text, links)
 
     def of_kernel(self, name: str, origins: tuple[Origin, ...], stage: str) -> Stage:
-        text = self._index(stage).get(_symbol(name))
+        text = self._index(stage).get(symbol_of(name))
         if text is None:
             raise Unavailable(f"XLA wrote no {stage} for {name}.")
         return Stage(stage, stage, text, dict.fromkeys(range(1, text.count("\n") + 2), origins))
 
     def _index(self, stage: str) -> dict[str, str]:
-        if stage in self._indexes:
-            return self._indexes[stage]
-        index = {}
-        for text in self._files(stage):
-            starts = list(_FUNCTION[stage].finditer(text))
-            for start in starts:
-                end = text.find("\n\n" if stage == "asm" else "\n}", start.start())
-                stop = len(text) if end < 0 else end + 2
-                index[_symbol(start[1])] = text[start.start() : stop].rstrip()
-        self._indexes[stage] = index
-        return index
+        """Return each function's text, by its symbol."""
+        if stage not in self._indexes:
+            index = {}
+            for text in self._files(stage):
+                for start in _FUNCTION[stage].finditer(text):
+                    end = text.find("\n\n" if stage == "asm" else "\n}", start.start())
+                    stop = len(text) if end < 0 else end + 2
+                    index[symbol_of(start[1])] = text[start.start() : stop].rstrip()
+            self._indexes[stage] = index
+        return self._indexes[stage]
 
     def _files(self, stage: str) -> list[str]:
         if stage == "asm" and "asm" not in self._texts:

@@ -15,6 +15,9 @@ _SHAPE = re.compile(r"([a-z]\w*)\[([\d,]*)\]")
 _NAME = re.compile(r"%([\w.\-$]+)")
 _LONGEST_LINE = 4000
 _KINDS = {"f": "float", "bf": "bfloat", "s": "int", "u": "uint", "c": "complex"}
+# XLA shares one constant between all its users, and names it after the first.
+_PLUMBING = {"parameter", "constant"}
+_TUPLES = {"tuple", "get-tuple-element"}
 
 
 @dataclass
@@ -88,22 +91,15 @@ def parse(text: str, tags: Tags) -> Module:
             module.lines.append(line if len(line) < _LONGEST_LINE else f"{line[:_LONGEST_LINE]}...")
             root, name, shape, opcode, arguments, attributes = match.groups(default="")
             scope = "".join(_OP_NAME.findall(metadata[1])) if metadata else ""
+            values, origins, number = _values(shape), tags.origins(scope), len(module.lines)
             current.instructions[name] = Instruction(
-                name,
-                opcode,
-                _values(shape),
-                arguments,
-                attributes,
-                scope,
-                tags.origins(scope),
-                len(module.lines),
-                bool(root),
+                name, opcode, values, arguments, attributes, scope, origins, number, bool(root)
             )
     fusions = [i for i in module.instructions() if i.opcode == "fusion"]
     for fusion in fusions:
         fused = module.computations[fusion.callees[0]].instructions.values()
-        origins = [o for i in fused if i.opcode not in _PLUMBING for o in i.origins]
-        fusion.origins = tuple(dict.fromkeys(origins)) or fusion.origins
+        inside = [o for i in fused if i.opcode not in _PLUMBING for o in i.origins]
+        fusion.origins = tuple(dict.fromkeys(inside)) or fusion.origins
     bodies = {fusion.callees[0] for fusion in fusions}
     for name in module.computations.keys() - bodies:
         _inherit(module, module.computations[name])
@@ -130,11 +126,6 @@ def _readers_inside(module: Module, fusion: Instruction) -> dict[int, tuple[Orig
         if origins := instruction.origins or readers.get(instruction.name, ()):
             readers |= dict.fromkeys(instruction.operands, origins)
     return {int(i.arguments): readers.get(i.name, ()) for i in fused if i.opcode == "parameter"}
-
-
-# XLA shares one constant between all its users, and names it after the first.
-_PLUMBING = {"parameter", "constant"}
-_TUPLES = {"tuple", "get-tuple-element"}
 
 
 def _values(shape: str) -> tuple[Value, ...]:

@@ -36,9 +36,8 @@ def read(module: Module, program: AbstractProgram, specs: Sequence[Any] = ()) ->
             elif i.opcode == "parameter":
                 env[i.name] = terminal("input", labels.get(i.scope, i.name), i, group)
             elif i.opcode == "constant":
-                env[i.name] = terminal(
-                    "constant", "constant" if i.values[0].shape else i.arguments, i, group
-                )
+                shown = "constant" if i.values[0].shape else i.arguments
+                env[i.name] = terminal("constant", shown, i, group)
             elif arguments is None and i.is_root and i.opcode == "tuple":  # it gathers the results
                 env[i.name] = Edge(-1, 0)
             else:
@@ -55,15 +54,10 @@ def read(module: Module, program: AbstractProgram, specs: Sequence[Any] = ()) ->
         opens = i.name if i.opcode == "fusion" or i.opcode in CONTROL_FLOW else None
         if i.opcode == "conditional":
             branches = zip(i.callees, operands[1:], strict=True)
-            operands = [
-                operands[0],
-                *(computation(c, (*group, i.name, c), [o]) for c, o in branches),
-            ]
+            operands[1:] = [computation(c, (*group, i.name, c), [o]) for c, o in branches]
         elif opens:
-            several = len(i.callees) > 1
-            operands = [
-                computation(c, (*group, i.name, *[c] * several), operands) for c in i.callees
-            ]
+            inner, several = (*group, i.name), len(i.callees) > 1
+            operands = [computation(c, inner + (c,) * several, operands) for c in i.callees]
         details = (("attributes", i.attributes[:300]),) if i.attributes else ()
         inputs = tuple(dict.fromkeys(operands))
         node = Node(
@@ -73,23 +67,18 @@ def read(module: Module, program: AbstractProgram, specs: Sequence[Any] = ()) ->
         return Edge(node.id, 0)
 
     computation(module.entry, (), None)
-    terminals = _with_shardings(terminals, program, specs)
+    _add_shardings(terminals, program, specs)
     text = "\n".join(module.lines)
     return Stage("hlo", "hlo", text, module.links(), tuple(nodes), tuple(terminals))
 
 
-def _with_shardings(
-    nodes: list[Node], program: AbstractProgram, specs: Sequence[Any]
-) -> list[Node]:
+def _add_shardings(nodes: list[Node], program: AbstractProgram, specs: Sequence[Any]) -> None:
     """Add the shardings of inputs and outputs. Partitioned HLO keeps none for what lies between."""
     if not program.placement:
-        return nodes
+        return
     given = zip(program.inputs, program.placement.inputs, strict=True)
     known = {("input", label): sharding.spec for label, sharding in given if sharding}
     known |= {("output", label): spec for label, spec in zip(program.outputs, specs, strict=False)}
-    return [
-        node
-        if (spec := known.get((node.op, node.name))) is None
-        else dataclasses.replace(node, sharding=spelled(spec, len(node.shapes[0])))
-        for node in nodes
-    ]
+    for at, node in enumerate(nodes):
+        if (spec := known.get((node.op, node.name))) is not None:
+            nodes[at] = dataclasses.replace(node, sharding=spelled(spec, len(node.shapes[0])))

@@ -19,17 +19,14 @@ _LIBRARY_OPS = {"custom-call", "dot", "convolution", "fft", "sort"}
 _LIBRARY_FUSION = re.compile(r'"kind":"__(ynn|xnn|onednn|cudnn|cublas)')
 
 
-def read(module: Module, tags: Tags, dumps: Dumps) -> tuple[Kernel, ...]:
+def read(module: Module, tags: Tags, dumps: Dumps) -> Iterator[Kernel]:
     links = module.links()
-    kernels = []
     first_alike: dict[str, str] = {}
     for instruction, computation, enclosing in _launches(module, module.entry, ()):
         fused = _fused(module, instruction)
-        lines = [
-            n for name in _callees(module, instruction) for n in module.computations[name].lines
-        ]
-        lines.append(instruction.line)
-        text = [module.lines[n - 1] for n in lines[:-1]] + [module.lines[lines[-1] - 1].strip()]
+        callees = [module.computations[name] for name in _callees(module, instruction)]
+        body = [number for callee in callees for number in callee.lines]
+        text = [*(module.lines[n - 1] for n in body), module.lines[instruction.line - 1].strip()]
         # XLA compiles identical fusions once, and a small loop as a whole.
         first = first_alike.setdefault(_anonymous(text), instruction.name)
         symbol = next(filter(dumps.defines, (instruction.name, *enclosing, first)), None)
@@ -40,29 +37,27 @@ def read(module: Module, tags: Tags, dumps: Dumps) -> tuple[Kernel, ...]:
         target = re.search(r'custom_call_target="(.*?)"', instruction.attributes)
         read_bytes, written = traffic(module, computation, instruction)
         # The call line stands for the whole kernel only where there is no body to point into.
-        linked = lines[:-1] if instruction.opcode == "fusion" else lines
-        kernels.append(
-            Kernel(
-                instruction.name,
-                "library" if library else "hlo",
-                "\n".join(text),
-                {at: links[n] for at, n in enumerate(linked, 1) if n in links},
-                instruction.origins,
-                (target[1],) if target else tuple(dict.fromkeys(i.opcode for i in fused)),
-                backward=any(origin.id in tags.backward for origin in instruction.origins),
-                bytes_read=read_bytes,
-                bytes_written=written,
-                flops=flops(module, computation, instruction),
-                stages=Stages(
-                    dumps.stage_names if symbol and not library else (),
-                    functools.partial(dumps.of_kernel, symbol or "", instruction.origins),
-                ),
-            )
+        linked = body if instruction.opcode == "fusion" else [*body, instruction.line]
+        yield Kernel(
+            instruction.name,
+            "library" if library else "hlo",
+            "\n".join(text),
+            {at: links[n] for at, n in enumerate(linked, 1) if n in links},
+            instruction.origins,
+            (target[1],) if target else tuple(dict.fromkeys(i.opcode for i in fused)),
+            backward=any(origin.id in tags.backward for origin in instruction.origins),
+            bytes_read=read_bytes,
+            bytes_written=written,
+            flops=flops(module, computation, instruction),
+            stages=Stages(
+                dumps.stage_names if symbol and not library else (),
+                functools.partial(dumps.of_kernel, symbol or "", instruction.origins),
+            ),
         )
-    return tuple(kernels)
 
 
 def _anonymous(lines: list[str]) -> str:
+    """Return a kernel's text with numbers for names, so that identical fusions are equal."""
     numbers: dict[str, int] = {}
     text = "\n".join(line for line in lines[:-1] if line.startswith(" ")) or lines[-1]
     return re.sub(r"%[\w.\-]+", lambda name: str(numbers.setdefault(name[0], len(numbers))), text)

@@ -50,10 +50,9 @@ class Lowering:
     def __init__(self, program: AbstractProgram, target: Target) -> None:
         self._program, self._target = program, target
         self._axes = program.placement.mesh.shape_tuple if program.placement else ()
-        self._stage_names = CODE_STAGES.get(target.kind, ())
-        self._attached = (
-            jax_devices.attached()[f"{target.device_type}:0"] if target.attached else None
-        )
+        self._stages = CODE_STAGES.get(target.kind, ())
+        name = f"{target.device_type}:0"
+        self._attached = jax_devices.attached()[name] if target.attached else None
 
     def compile(self, lowered: Any) -> Any:
         """Compile for an attached device, set `stablehlo` and `compiled`, and return the result.
@@ -61,13 +60,14 @@ class Lowering:
         Only text is kept, because `Out` keeps each trace, and JAX keeps an executable for as long
         as its lowered module lives.
         """
-        self.stablehlo = str(lowered.as_text(debug_info=True))
+        if "stablehlo" not in vars(self):
+            self.stablehlo = str(lowered.as_text(debug_info=True))
         vars(self).pop("_lowered", None)
         with self._program.as_traced(), tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
             executable = lowered.compile(compiler_options=compiler_options(folder))
             # `output_shardings` raises for a program that takes a Ref.
             specs = output_specs(executable.runtime_executable(), self._axes)
-            dumps = Dumps(Path(folder), self._stage_names)
+            dumps = Dumps(Path(folder), self._stages)
         self.compiled = Compiled(executable.as_text(), dumps, specs)
         return executable
 
@@ -102,10 +102,8 @@ class Lowering:
                     f"The cell is sharded over {count} devices, and JAX has {len(devices)} for "
                     f"{self._target.name}." + fix * (self._target.kind == "cpu")
                 )
-            return self._slowly(
-                "Compiling with XLA",
-                lambda: compile_on(text, devices[:count], axes, self._stage_names, attached=True),
-            )
+            work = partial(compile_on, text, devices[:count], axes, self._stages, attached=True)
+            return self._slowly("Compiling with XLA", work)
         self._slowly("Compiling with XLA", partial(self.compile, self._lowered))
         return self.compiled
 
@@ -117,11 +115,11 @@ class Lowering:
             platform = self._attached.platform
         elif target.card and target.kind != "metal":
             device_kind = target.card.arch if target.kind == "rocm" else target.card.name
-        return self._slowly(
-            f"Lowering for {target.name}", lambda: self._program.lower(platform, device_kind)
-        )
+        lower = partial(self._program.lower, platform, device_kind)
+        return self._slowly(f"Lowering for {target.name}", lower)
 
     def _slowly(self, step: str, work: Callable[[], T]) -> T:
+        """Do slow work as a step that can be interrupted, and explain a failure as Unavailable."""
         device = self._attached.device if self._attached else None
 
         def as_traced() -> T:

@@ -34,25 +34,21 @@ class Tags:
         self.occurrences: dict[int, list[Origin]] = collections.defaultdict(list)
         self.backward: set[int] = set()  # ids of origins
         self._numbers: dict[int, int] = {}
-        self._paths: dict[tuple[int, ...], Origin] = {}
-
-    @property
-    def paths(self) -> tuple[tuple[int, ...], ...]:
-        return tuple(self._paths)
+        self.paths: dict[tuple[int, ...], Origin] = {}
 
     def of(self, eqn: Any) -> int:
         return self._numbers.setdefault(id(eqn), len(self._numbers))
 
     def record(self, path: tuple[int, ...], origin: Origin, backward: bool) -> None:
-        self._paths[path] = origin
+        self.paths[path] = origin
         self.occurrences[path[-1]].append(origin)
         if backward:
             self.backward.add(origin.id)
 
     def origins(self, scope: str) -> tuple[Origin, ...]:
         path = tuple(dict.fromkeys(map(int, TAG.findall(scope))))
-        if path in self._paths:
-            return (self._paths[path],)
+        if path in self.paths:
+            return (self.paths[path],)
         return tuple(self.occurrences.get(path[-1], ())) if path else ()
 
 
@@ -64,7 +60,7 @@ class AbstractProgram:
     """
 
     jaxpr: Any
-    consts: list[Any]  # compiled in; if there are none, the constants are the first arguments
+    consts: list[Any]  # values to compile in; if empty, any constants come as the first arguments
     inputs: tuple[str, ...] = ()  # labels, as are the outputs
     outputs: tuple[str, ...] = ()
     tags: Tags = field(default_factory=Tags)
@@ -101,7 +97,7 @@ class AbstractProgram:
         The program's host callbacks are no part of it. They are appended to `callbacks`.
         """
         consts = tuple(map(contents, self.consts))
-        around = self.inputs, self.tags.paths, repr(self.settings), self.placement
+        around = self.inputs, tuple(self.tags.paths), repr(self.settings), self.placement
         return fingerprint(self.jaxpr, callbacks), consts, around
 
     def tagged(self, device_kind: str | None = None, keep_frames: bool = False) -> Any:

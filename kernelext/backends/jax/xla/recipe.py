@@ -12,6 +12,7 @@ from kernelext.model.collectives import Collective
 from kernelext.support.errors import Unavailable
 from kernelext.targets.table import Target, resolve
 
+_TUNED = ("__triton", "__cublas", "__cudnn")  # the kinds of kernel that XLA tunes
 _UNTUNED = "On the device XLA times tile sizes and libraries. These are its defaults."
 _ONE_HOST = "The cards are taken to be in one host. Across hosts, collectives can differ."
 
@@ -75,9 +76,7 @@ class XlaRecipe:
     @cached_property
     def _module(self) -> hlo.Module:
         text = self._lowering.compiled.hlo
-        if not self.target.attached and any(
-            word in text for word in ("__triton", "__cublas", "__cudnn")
-        ):
+        if not self.target.attached and any(word in text for word in _TUNED):
             self._find(_UNTUNED)
         module = hlo.parse(text, self._program.tags)
         if placement := self._program.placement:

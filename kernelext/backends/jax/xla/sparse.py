@@ -36,9 +36,8 @@ def densified(sparse: _Equations) -> Iterator[Finding]:
             message = f"{name} turns {stored:,} stored values into a dense {_described(result)}."
             yield Finding("densifies", line, message)
         elif name == "bcoo_dot_general_sampled" and (whole := _whole_product(eqn)) is not None:
-            message = (
-                f"{name} computes a dense {_described(whole)}, to keep {result.size:,} values."
-            )
+            kept = f"to keep {result.size:,} values"
+            message = f"{name} computes a dense {_described(whole)}, {kept}."
             yield Finding("densifies", line, message)
 
 

@@ -33,7 +33,6 @@ def read(text: str, tags: Tags) -> Stage:
         if locations and (origins := tags.origins(scope(locations[-1]))):
             links[number] = origins
         line = _LOCATION.sub("", line)
-        lines.append(
-            re.sub(r'dense<"0x\w+">', "dense<...>", line) if len(line) > _LONGEST_LINE else line
-        )
+        is_long = len(line) > _LONGEST_LINE
+        lines.append(re.sub(r'dense<"0x\w+">', "dense<...>", line) if is_long else line)
     return Stage("stablehlo", "mlir", "\n".join(lines), links)

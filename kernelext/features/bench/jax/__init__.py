@@ -12,6 +12,7 @@ from kernelext.backends.jax import devices as jax_devices
 from kernelext.backends.jax import staging, tracing, user_caches
 from kernelext.backends.jax.capture import capture, unless_ref
 from kernelext.backends.jax.executable import Executable
+from kernelext.backends.jax.xla.dumps import symbol_of
 from kernelext.backends.jax.xla.placement import entered
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
@@ -85,18 +86,16 @@ class Cell:
         return Trace(self._seen, self._recipe)
 
     def launch_order(self, trace: Trace) -> dict[str, list[int]]:
-        return {profiler.key(kernel.name): [at] for at, kernel in enumerate(trace.kernels)}
+        return {symbol_of(kernel.name): [at] for at, kernel in enumerate(trace.kernels)}
 
     def peaks(self) -> Peaks | None:
         return None if self._is_sharded else peaks.of(self._device, self._dtype)
 
     @contextlib.contextmanager
     def _as_written(self, compiling: Callable[[], float]) -> Iterator[Subject]:
-        program = self.program
+        program, returns = self.program, self._request.returns
         with starting(program) as start:
-            function = program.for_inspection(
-                self._request.returns, start.reach.helpers_use, unless_ref
-            )
+            function = program.for_inspection(returns, start.reach.helpers_use, unless_ref)
             values = staging.living_arrays(start.reach)
             arguments: list[Any] = []
             lent: list[Any] = []
@@ -107,14 +106,11 @@ class Cell:
                 start.reach.replace(dict(zip(map(id, values), lent, strict=True)))
                 arguments[:] = program.arguments(function)
 
-            def wait(outputs: Any) -> None:
-                _wait(outputs, everything=subject.in_place)
-
             reset()
             start.mark()
-            subject = Subject(
+            subject: Subject = Subject(
                 lambda: function(*arguments),
-                wait,
+                lambda outputs: _wait(outputs, everything=subject.in_place),
                 lambda: start.is_rebound() or _are_used_up(lent),
                 reset,
                 asynchronous=True,
@@ -156,9 +152,8 @@ class Cell:
 
     def _lent(self, values: list[Any]) -> list[Any]:
         """Return the values on the device, with copies of any that a run could change or delete."""
-        donates = self._staged is None or any(
-            any(eqn.params.get("donated_invars", ())) for eqn in self._staged.jaxpr.eqns
-        )
+        eqns = self._staged.jaxpr.eqns if self._staged else ()
+        donates = not self._staged or any(any(e.params.get("donated_invars", ())) for e in eqns)
 
         def lend(value: Any) -> Any:
             if isinstance(value, jax.Ref):

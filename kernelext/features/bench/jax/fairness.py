@@ -12,6 +12,7 @@ from kernelext.cell.program import Program
 from kernelext.model import Finding
 
 _NEGLIGIBLE = 0.1  # of the bytes that the cell moves
+_UNUSED = "No output needs this, so XLA drops it and only eager runs it. Name it with --returns."
 
 
 def unused(staged: Staged, program: Program) -> Iterator[Finding]:
@@ -24,11 +25,7 @@ def unused(staged: Staged, program: Program) -> Iterator[Finding]:
         else:
             dropped.append(eqn)
     if sum(map(nbytes, dropped)) > _NEGLIGIBLE * sum(map(nbytes, jaxpr.eqns)):
-        yield Finding(
-            "no_outputs",
-            cell_line(max(dropped, key=nbytes), program),
-            "No output needs this, so XLA drops it and only eager runs it. Name it with --returns.",
-        )
+        yield Finding("no_outputs", cell_line(max(dropped, key=nbytes), program), _UNUSED)
 
 
 def numpy_calls(program: Program) -> Iterator[Finding]:

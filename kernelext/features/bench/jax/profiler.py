@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from kernelext.backends.jax.xla.dumps import symbol_of
 from kernelext.features.bench.attribution import Span, shared
 from kernelext.features.bench.subject import NO_GPU_EVENTS, ProfiledRun, Subject
 from kernelext.support.errors import Unavailable, first_line
@@ -20,11 +21,6 @@ _RUN = "kernelext run"
 _END, _TASK = "end: ", "ThreadpoolListener::StartRegion"
 # The span of a loop, branch or call includes its body, which would then count twice.
 _CONTROL_FLOW = re.compile(r"(while|conditional|cond|call|closed_call)(_\d+|_clone)*$")
-
-
-def key(name: str) -> str:
-    """Return a kernel's name as a GPU spells it: `fusion.1` becomes `fusion_1`."""
-    return re.sub(r"\W", "_", name)
 
 
 def profile(on_gpu: bool, subject: Subject, runs: int) -> list[ProfiledRun]:
@@ -45,20 +41,18 @@ def profile(on_gpu: bool, subject: Subject, runs: int) -> list[ProfiledRun]:
         data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
     host = [list(line.events) for p in data.planes if "/host:" in p.name for line in p.lines]
     streams = [list(line.events) for p in data.planes if "/device:" in p.name for line in p.lines]
-    spans = [*(_on_gpu(streams) if on_gpu else _on_cpu(host))]
+    spans = list(_on_gpu(streams) if on_gpu else _on_cpu(host))
     if on_gpu and not spans:
         raise Unavailable(NO_GPU_EVENTS)
     spans = sorted((s for s in spans if not _CONTROL_FLOW.match(s[0])), key=lambda s: s[1])
     windows = [(e.start_ns, e.end_ns) for thread in host for e in thread if e.name == _RUN]
     if not windows:
         raise Unavailable("The profiler's buffer overflowed.")
-    return [
-        ProfiledRun(
-            (end - start) / 1e9,
-            shared([(n, a / 1e9, min(b, end) / 1e9) for n, a, b in spans if start <= a < end]),
-        )
-        for start, end in windows
-    ]
+    profiled = []
+    for start, end in windows:
+        inside = [(name, a / 1e9, min(b, end) / 1e9) for name, a, b in spans if start <= a < end]
+        profiled.append(ProfiledRun((end - start) / 1e9, shared(inside)))
+    return profiled
 
 
 def _on_gpu(streams: list[list[Any]]) -> Iterator[Span]:
@@ -66,7 +60,7 @@ def _on_gpu(streams: list[list[Any]]) -> Iterator[Span]:
         if name := dict(event.stats).get("hlo_op"):
             # Inside a CUDA graph, only the GPU kernel's own name says which instruction it is.
             name = event.name if name.startswith("command_buffer") else name
-            yield key(name), event.start_ns, event.end_ns
+            yield symbol_of(name), event.start_ns, event.end_ns
 
 
 def _on_cpu(threads: list[list[Any]]) -> Iterator[Span]:
@@ -84,13 +78,12 @@ def _on_cpu(threads: list[list[Any]]) -> Iterator[Span]:
         for event, stats in events:
             if event.name.startswith(_END):
                 task = tasks[bisect.bisect_right(tasks, event.start_ns) - 1]
-                marks[event.name.removeprefix(_END), stats.get("_c")].append(
-                    (event.start_ns, task, starts)
-                )
+                name = event.name.removeprefix(_END)
+                marks[name, stats.get("_c")].append((event.start_ns, task, starts))
     for event, stats in launched:
         end = event.end_ns
         if len(found := marks[event.name, stats.get("_p")]) == 1:
             marked, task, starts = found[0]
             following = bisect.bisect_left(starts, max(end, task))
             end = max(end, min([marked, *starts[following : following + 1]]))
-        yield key(stats["hlo_op"]), event.start_ns, end
+        yield symbol_of(stats["hlo_op"]), event.start_ns, end

@@ -3,7 +3,7 @@
 import bisect
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 
@@ -18,6 +18,7 @@ from kernelext.backends.jax.xla.program import AbstractProgram, map_equations
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
+from kernelext.features.check import Plan
 from kernelext.features.check.jax import script
 from kernelext.features.check.jax.eager import Eager, evaluate, to_array
 from kernelext.model import CheckRow, Finding
@@ -26,14 +27,11 @@ from kernelext.support import progress
 from kernelext.support.errors import Unavailable, UsageError
 from kernelext.targets import table
 
-if TYPE_CHECKING:
-    from kernelext.features.check import Plan
-
 _compiled = Cache(8)
 
 
 def check(
-    program: Program, request: Request, plan: "Plan", sources: Sources
+    program: Program, request: Request, plan: Plan, sources: Sources
 ) -> tuple[list[CheckRow], list[Finding]]:
     progress.step("Tracing")
     staged, findings = capture(program, request, with_outputs=True)
@@ -149,9 +147,8 @@ def _first_wrong(jaxpr: Any, arguments: list[Any], device: Any, tolerance: Toler
 
     def is_wrong(at: int) -> bool:
         made = (var for eqn in jaxpr.eqns[: at + 1] for var in eqn.outvars)
-        live = [
-            v for v in made if used.get(v, -1) > at and isinstance(v.aval, jax.core.ShapedArray)
-        ]
+        needed = (var for var in made if used.get(var, -1) > at)
+        live = [var for var in needed if isinstance(var.aval, jax.core.ShapedArray)]
         cut = prefix(at + 1, live)
         executable = Executable(AbstractProgram(cut, consts), there, device)
         verdicts = _verdicts(executable, there, Eager(cut, arguments), [""] * len(live), tolerance)

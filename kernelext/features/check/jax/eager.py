@@ -26,11 +26,7 @@ class Eager:
         self._jaxpr, self._arguments = jaxpr, arguments
         self.values = evaluate(jaxpr, arguments)
         self.inexact: str | None = None  # why it can't run in float64
-        self._nearby = functools.cache(
-            lambda dtype: [
-                self._widened(functools.partial(_rounded, r)) for r in compare.roundings(dtype)
-            ]
-        )
+        self._nearby: dict[str, list[list[np.ndarray]]] = {}  # by dtype, a run for each rounding
 
     def expected(self, key: int) -> compare.Array:
         return to_array(self.values[key])
@@ -39,7 +35,10 @@ class Eager:
         return self._exact[key] if self._exact else None
 
     def nearby(self, key: int) -> list[np.ndarray]:
-        return [values[key] for values in self._nearby(self.expected(key).dtype) if values]
+        if (dtype := self.expected(key).dtype) not in self._nearby:
+            converts = (functools.partial(_rounded, each) for each in compare.roundings(dtype))
+            self._nearby[dtype] = list(map(self._widened, converts))
+        return [values[key] for values in self._nearby[dtype] if values]
 
     def unset(self, key: int) -> bool:
         return False
