@@ -11,7 +11,6 @@ import kernelext
 
 pytestmark = pytest.mark.jax_release
 
-pytestmark = pytest.mark.jax_release
 
 CELL = "\ny = jnp.tanh(x @ w) + np.arange(4, dtype='f4')\njnp.sin(y).sum()"
 SHARDED = """
