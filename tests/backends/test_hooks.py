@@ -13,8 +13,8 @@ from kernelext.cell import framework
 
 PACKAGE = Path(__file__).parents[2] / "kernelext"
 FRAMEWORKS = {"torch": "torch", "triton": "torch", "jax": "jax", "jaxlib": "jax"}
-# `%op` exists to show the frameworks' insides, and the Triton emulator extends Triton's own.
-EXEMPT = ("features/op/", "emulators/triton/")
+# The Triton emulator extends Triton's own insides.
+EXEMPT = ("emulators/triton/",)
 # These belong to Python, argparse and ctypes.
 PYTHONS = {
     "_actions",

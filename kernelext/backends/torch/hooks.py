@@ -245,6 +245,15 @@ RECOMPILES = _declare(
     "torch._dynamo.symbolic_convert: InstructionTranslatorBase.log_graph_break",
     "torch._guards: CompileContext",
 )
+OPERATORS = _declare(
+    "%op can't show PyTorch's operators",
+    "torch._C: _AutoDispatchBelowAutograd _dispatch_dump _dispatch_get_all_op_names",
+    "torch._C: _jit_get_schemas_for_operator",
+    "torch._decomp: decomposition_table meta_table",
+    "torch._inductor.lowering: lowerings",
+    "torch._library.custom_ops: CustomOpDef _maybe_get_opdef",
+    "torch._library.simple_registry: find_registered=singleton.find",
+)
 LAZY = _declare(
     "Cells can't run on lazy tensors",
     "torch: _from_functional_tensor _to_functional_tensor _is_functional_tensor _sync",
@@ -267,9 +276,13 @@ INSTANCE_ATTRIBUTES = {
     "_dispatch_cache": "torch._ops",
     "_dynamo_source": "torch._dynamo.output_graph",
     "_op": "torch._ops",
+    "_overloadname": "torch._ops",
     "_param_name_to_source": "torch._dynamo.output_graph",
     "_schema": "torch._ops",
     "_sequence_nr": "torch.autograd.graph",
+    **dict.fromkeys(
+        ("_abstract_fn", "_backward_fn", "_init_fn", "_opoverload"), "torch._library.custom_ops"
+    ),
 }
 
 

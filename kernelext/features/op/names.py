@@ -56,14 +56,15 @@ def _needs_arguments(name: str) -> UsageError:
 
 def of_object(value: Any, namespace: Mapping[str, Any], run_users_code: bool = True) -> Op | None:
     """Return the page of a primitive or an operator itself, or None for any other value."""
-    if value is not None and sys.modules.get("jax"):
+    packages = {str(base.__module__).partition(".")[0] for base in type(value).__mro__}
+    if "jax" in packages:
         from kernelext.features.op.jax import registry as jax_registry
 
         if isinstance(value, jax_registry.Primitive):
             from kernelext.features.op.jax.page import of_primitive
 
             return of_primitive(value, namespace, run_users_code)
-    if value is not None and sys.modules.get("torch"):
+    if "torch" in packages:
         from kernelext.features.op.torch import registry as torch_registry
         from kernelext.features.op.torch.page import of_operator
 

@@ -80,6 +80,39 @@ def test_a_hook_of_one_target_costs_only_that_targets_kernels(torch_nb, delete_i
     assert all(part in finding.message for part in (*RELEASES, "Metal kernels can't be shown"))
 
 
+@pytest.mark.parametrize(
+    ("name", "asked"),
+    [
+        ("torch._C._jit_get_schemas_for_operator", "aten.add"),
+        ("torch._C._dispatch_get_all_op_names", ""),
+        ("torch._C._AutoDispatchBelowAutograd", "torch.sin(x)"),
+        ("torch._decomp.decomposition_table", "aten.add"),
+        ("torch._library.custom_ops.CustomOpDef", "torch.sin(x)"),
+        ("torch._library.simple_registry.singleton", "aten.add"),
+    ],
+)
+def test_op_names_the_releases(torch_nb, monkeypatch, name, asked):
+    monkeypatch.delattr(name)
+    with pytest.raises(kernelext.Unavailable) as error:
+        torch_nb(f"%op --text {asked}")
+    assert all(part in str(error.value) for part in (*RELEASES, name))
+
+
+def test_op_names_the_releases_from_the_helper_process(torch_nb, delete_in_helper):
+    helper.stop()
+    delete_in_helper("torch._inductor.lowering", "lowerings")
+    with pytest.raises(kernelext.Unavailable) as error:
+        _ = torch_nb("%op aten.add").inductor
+    assert all(part in str(error.value) for part in (*RELEASES, "lowerings"))
+
+
+@pytest.mark.parametrize("asked", ["sin", "jax.lax.sin", "jax.lax.sin_p", "jax.lax.sin(x)"])
+def test_no_broken_torch_hook_affects_a_primitives_page(jax_nb, monkeypatch, asked):
+    for hook in hooks.OPERATORS.hooks.values():
+        monkeypatch.setitem(vars(hook), "path", ("gone",))
+    assert " sin " in jax_nb(f"%op {asked}").stages["jaxpr"].text
+
+
 @pytest.mark.parametrize("magic", ["trace", "run_on cpu", "check -t cpu", "recompiles"])
 def test_no_broken_torch_hook_affects_a_jax_cell(jax_nb, monkeypatch, magic):
     import torch._dynamo  # noqa: F401 - so that %%recompiles would listen to it

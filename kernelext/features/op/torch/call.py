@@ -7,9 +7,8 @@ import sys
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelext.backends.torch import hooks
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.request import Request
@@ -22,7 +21,7 @@ from kernelext.model.op import Op
 from kernelext.support.errors import Unavailable, UsageError
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(hooks.TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         # None for a call on tensors that only Dynamo can describe.
@@ -35,7 +34,7 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if registry.overload_of(op):
-            plain = all(map(_is_plain, pytree.tree_leaves((args, kwargs))))
+            plain = all(map(_is_plain, hooks.tree_leaves((args, kwargs))))
             self.calls.append((op, sample.of_call(op, args, kwargs) if plain else None))
         return op(*args, **kwargs)
 
@@ -83,7 +82,7 @@ def _record(program: Program) -> list[tuple[Any, sample.Sample | None]]:
     eager = torch.compiler.set_stance("force_eager") if has_dynamo else contextlib.nullcontext()
     with eager, untouched(reach) as snapshot:
         snapshot.save_values()
-        with torch.no_grad(), torch._C._AutoDispatchBelowAutograd(), _Recorder() as recorder:
+        with torch.no_grad(), hooks._AutoDispatchBelowAutograd(), _Recorder() as recorder:
             function(*program.arguments(function))
     return list(recorder.calls)
 

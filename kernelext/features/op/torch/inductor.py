@@ -5,8 +5,8 @@ from operator import getitem
 from typing import Any
 
 import torch
-from torch._inductor import decomposition, lowering
 
+from kernelext.backends.torch import hooks
 from kernelext.backends.torch.helper.generate import generate
 from kernelext.backends.torch.inductor import serialize, tags
 from kernelext.backends.torch.inductor.package import Package
@@ -19,13 +19,14 @@ from kernelext.model.op import Handling
 from kernelext.support import progress
 from kernelext.targets.table import Target
 
+_LOWERINGS = hooks.lowerings  # read at once, because importing Inductor defines more operators
 _CALLS_ATEN = "the wrapper calls its own kernel, and nothing fuses with it."
 
 
 def handling(operator: str) -> Handling:
     if not (op := registry.overloads(operator.rpartition(".")[0]).get(operator)):
         return registry.NO_LOWERING  # it's from a library that Inductor doesn't import
-    decomposed, lowered = decomposition.select_decomp_table().get(op), lowering.lowerings.get(op)
+    decomposed, lowered = hooks.select_decomp_table().get(op), _LOWERINGS.get(op)
     may_decline = any("NotImplemented" in f.__code__.co_names for f in source.functions(decomposed))
     rule = source.source(decomposed or registry.composite_rule(op), registry.is_own)
     if (decomposed and not may_decline) or (not decomposed and registry.is_composite(op)):

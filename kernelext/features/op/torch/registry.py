@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
-from torch import _decomp
-from torch._library import custom_ops, simple_registry
 
+from kernelext.backends.torch import hooks
 from kernelext.features.op import docstrings, source
 from kernelext.model.op import Handling, Rule
 
@@ -28,9 +27,9 @@ def overloads(name: str) -> dict[str, Any]:
     """Return the overloads of a name such as "aten.add", without TorchScript's own."""
     namespace, _, operator = name.partition(".")
     found = {}
-    for schema in torch._C._jit_get_schemas_for_operator(f"{namespace}::{operator}"):
+    for schema in hooks._jit_get_schemas_for_operator(f"{namespace}::{operator}"):
         own = schema.overload_name
-        if torch._C._dispatch_has_kernel(f"{schema.name}.{own}".rstrip(".")):
+        if hooks._dispatch_has_kernel(f"{schema.name}.{own}".rstrip(".")):
             packet = getattr(getattr(torch.ops, namespace), operator)
             found[f"{name}.{own or 'default'}"] = getattr(packet, own or "default")
     return found
@@ -50,20 +49,20 @@ def main_overload(candidates: Collection[Any]) -> Any:
 def overload_of(value: Any) -> Any:
     """Return the overload that a value stands for, or None if the value isn't an operator."""
     kind = type(value)
-    if issubclass(kind, custom_ops.CustomOpDef):
+    if issubclass(kind, hooks.CustomOpDef):
         return value._opoverload
-    if issubclass(kind, torch._ops.OpOverloadPacket):
+    if issubclass(kind, hooks.OpOverloadPacket):
         return main_overload(overloads(str(value)).values())
-    return value if issubclass(kind, torch._ops.OpOverload) else None
+    return value if issubclass(kind, hooks.OpOverload) else None
 
 
 def schemas(beyond: Collection[str]) -> dict[str, str]:
     """Return a schema for each operator in the dispatcher, by a name such as "prims.add"."""
     found = {}
-    for qualified in torch._C._dispatch_get_all_op_names():
+    for qualified in hooks._dispatch_get_all_op_names():
         operator, _, overload = qualified.partition(".")
         if (name := operator.replace("::", ".")) not in beyond and name not in found:
-            known = torch._C._jit_get_schemas_for_operator(operator)
+            known = hooks._jit_get_schemas_for_operator(operator)
             found[name] = str(known[0]).partition("::")[2] if known else overload
     return found
 
@@ -78,16 +77,16 @@ def is_built_in(op: Any) -> bool:
 
 
 def is_from_cpp(op: Any) -> bool:
-    return bool(re.search(r"debug: registered at .*\.cpp:", torch._C._dispatch_dump(op.name())))
+    return bool(re.search(r"debug: registered at .*\.cpp:", hooks._dispatch_dump(op.name())))
 
 
 def dispatch_keys(op: Any) -> tuple[str, ...]:
-    keys = re.findall(r"^(\w+)(?:\[alias\])?: ", torch._C._dispatch_dump(op.name()), re.MULTILINE)
+    keys = re.findall(r"^(\w+)(?:\[alias\])?: ", hooks._dispatch_dump(op.name()), re.MULTILINE)
     return tuple(sorted(key for key in set(keys) if key[0].isupper()))
 
 
 def is_composite(op: Any) -> bool:
-    in_python = torch._C.DispatchKey.CompositeImplicitAutograd in op.py_kernels
+    in_python = hooks.DispatchKey.CompositeImplicitAutograd in op.py_kernels
     return in_python or _COMPOSITE in dispatch_keys(op)
 
 
@@ -96,7 +95,7 @@ def documentation(op: Any) -> tuple[str, str]:
 
 
 def _namesakes(op: Any) -> Iterator[tuple[str, Any]]:
-    if definition := custom_ops._maybe_get_opdef(op):
+    if definition := hooks._maybe_get_opdef(op):
         yield definition._init_fn.__name__, definition._init_fn
     operator = op._schema.name.partition("::")[2]
     stems = (operator, operator.strip("_").removeprefix("native_"))
@@ -114,15 +113,15 @@ def is_own(function: Any) -> bool:
 
 
 def composite_rule(op: Any) -> Any:
-    return op.py_kernels.get(torch._C.DispatchKey.CompositeImplicitAutograd)
+    return op.py_kernels.get(hooks.DispatchKey.CompositeImplicitAutograd)
 
 
 def rules(op: Any) -> dict[str, Rule]:
-    decomposition = _decomp.decomposition_table.get(op) or composite_rule(op)
-    definition = custom_ops._maybe_get_opdef(op)
-    fake = simple_registry.singleton.find(op.name()).fake_impl.kernel
+    decomposition = hooks.decomposition_table.get(op) or composite_rule(op)
+    definition = hooks._maybe_get_opdef(op)
+    fake = hooks.find_registered(op.name()).fake_impl.kernel
     shapes = definition._abstract_fn if definition else fake and fake.func
-    shapes = shapes or _decomp.meta_table.get(op)
+    shapes = shapes or hooks.meta_table.get(op)
     found = [
         source.rule("decomposition", decomposition, f"{op} has no decomposition.", wanted=is_own),
         source.rule("shape function", shapes, f"{op} has no shape function.", wanted=is_own),
@@ -143,8 +142,7 @@ def rules(op: Any) -> dict[str, Rule]:
 
 def notebook_lowering(op: Any) -> Any:
     """Return the lowering that the notebook has registered, if it has imported Inductor at all."""
-    lowering = sys.modules.get("torch._inductor.lowering")
-    return lowering and lowering.lowerings.get(op)
+    return hooks.lowerings.get(op) if sys.modules.get("torch._inductor.lowering") else None
 
 
 def is_fallback(lowering: Any) -> bool:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree as pytree
+
+from kernelext.backends.torch import hooks
 
 
 class Tensor(NamedTuple):
@@ -79,7 +80,7 @@ class Sample:
 
 def of_call(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sample:
     """Describe a real call, and keep none of its tensors."""
-    args, kwargs = pytree.tree_map_only(torch.Tensor, Tensor.like, (args, kwargs))
+    args, kwargs = hooks.tree_map_only(torch.Tensor, Tensor.like, (args, kwargs))
     return Sample(str(op), args, kwargs)
 
 
