@@ -33,14 +33,12 @@ def entries(namespace: Mapping[str, Any]) -> tuple[Entry, ...]:
 
 
 def completions(prefix: str, namespace: Mapping[str, Any]) -> list[str]:
-    lead = next(
-        (lead for lead in ("torch.ops.", "jax.lax.", "lax.") if prefix.startswith(lead)), ""
-    )
+    lead = next(filter(prefix.startswith, ("torch.ops.", "jax.lax.", "lax.", "")))
     wanted = {"torch.ops.": ["torch"], "": ["jax", "torch"]}.get(lead, ["jax"])
     typed = prefix.removeprefix(lead).replace("::", ".")
     names = [entry.name for entry in entries(namespace) if entry.framework in wanted]
-    if typed.count(".") == 2:
-        names = [f"aten.{name}" for name in installed.native_functions()] * bool(installed.aten())
+    if typed.count(".") == 2 and installed.aten():  # an overload, as in `aten.add.Tensor`
+        names = [f"aten.{name}" for name in installed.native_functions()]
         if sys.modules.get("torch"):
             from kernelext.features.op.torch import registry
 
@@ -64,10 +62,8 @@ def unknown(name: str, namespace: Mapping[str, Any], framework: str | None = Non
 
 
 def _first_sentence(doc: str) -> str:
-    paragraph = " ".join(doc.partition("\n\n")[0].split())
-    return re.sub(r":? *:math:`[^`]*`\.?$|:\w+:|`_?|~", "", paragraph.partition(". ")[0]).rstrip(
-        "."
-    )
+    sentence = " ".join(doc.partition("\n\n")[0].split()).partition(". ")[0]
+    return re.sub(r":? *:math:`[^`]*`\.?$|:\w+:|`_?|~", "", sentence).rstrip(".")
 
 
 def _public_first(name: str) -> tuple[bool, bool, str]:

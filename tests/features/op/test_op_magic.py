@@ -9,6 +9,7 @@ import torch  # noqa: F401 - both frameworks are imported in these notebooks
 from IPython.core.completer import provisionalcompleter
 
 import kernelext
+from kernelext.features.op import catalogue, installed
 from kernelext.magics.operators import complete_operator
 from kernelext.support.errors import UsageError
 from kernelext.views.op.prose import blocks
@@ -83,6 +84,13 @@ def test_completion(nb):
     assert completed(nb, "%op scatter-a") == ["%op scatter-add"]
     nb("weights_here = 1")
     assert completed(nb, "%op lax.sin(weights_h") == ["%op lax.sin(weights_here"]
+
+
+def test_completing_an_overload_without_torch_offers_nothing(monkeypatch):
+    for package in ("torch", "torchgen"):
+        monkeypatch.setitem(sys.modules, package, None)
+    installed.native_functions.cache_clear()
+    assert catalogue.completions("aten.add.", {}) == []
 
 
 def test_unloading_removes_the_completer(nb):
