@@ -18,9 +18,8 @@ _RENAMES = {"bitcast", "get-tuple-element"}
 
 
 def _sized(value: Saved) -> str:
-    return (
-        f"{value.dtype}[{', '.join(map(str, value.shape))}] of {(value.nbytes or 0) / 1e6:.3g} MB"
-    )
+    shape = ", ".join(map(str, value.shape))
+    return f"{value.dtype}[{shape}] of {(value.nbytes or 0) / 1e6:.3g} MB"
 
 
 def host_sync(line: int | None, what: str) -> Finding:

@@ -26,9 +26,7 @@ def findings(values: Sequence[Collective]) -> Iterator[Finding]:
         yield Finding("collective", line, ", ".join(filter(None, parts)) + ".")
 
 
-def table(
-    values: Sequence[Collective], mesh: str, terminals: Sequence[Node] = ()
-) -> CollectivesStage:
+def table(values: Sequence[Collective], mesh: str, terminals: Sequence[Node]) -> CollectivesStage:
     """Make the `collectives` stage. Each of `terminals` has the shape of one device's piece."""
     total = sum(value.nbytes * (1 if value.runs is None else value.runs) for value in values)
     bound = "at least " * any(value.runs is None for value in values)

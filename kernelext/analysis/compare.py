@@ -112,18 +112,10 @@ def compare(label: str, got: Array, key: Any, reference: Reference, given: Toler
         return Verdict(float(error.max()), rounded)
     errors = np.where(wrong, error, 0)
     worst = np.unravel_index(errors.argmax(), errors.shape)
-    mismatch = Mismatch(
-        label,
-        got.values.shape,
-        got.dtype,
-        int(wrong.sum()),
-        tuple(map(int, worst))[: got.values.ndim],
-        ours[worst].item(),
-        eager[worst].item(),
-        None if exact is None else exact[worst].item(),
-        _binned(errors),
-    )
-    where = f" in {mismatch.count:,} of {wrong.size:,} elements" * (wrong.size > 1)
+    count, index = int(wrong.sum()), tuple(map(int, worst))[: got.values.ndim]
+    there = ours[worst].item(), eager[worst].item(), None if exact is None else exact[worst].item()
+    mismatch = Mismatch(label, got.values.shape, got.dtype, count, index, *there, _binned(errors))
+    where = f" in {count:,} of {wrong.size:,} elements" * (wrong.size > 1)
     return Verdict(float(error.max()), False, mismatch, f"`{label}` differs from eager{where}.")
 
 

@@ -18,15 +18,10 @@ def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView, is_whole: bool = 
     by_line = collections.defaultdict(list)
     for node in nodes:
         by_line[innermost_line(node.origins)].append(node)
-    lines = tuple(
-        LineCost(
-            line,
-            sum(node.flops or 0 for node in each),
-            sum(node.nbytes for node in each),
-            tuple(dict.fromkeys(origin for node in each for origin in node.origins)),
-        )
-        for line, each in sorted(by_line.items(), key=lambda entry: entry[0] or 0)
-    )
+    lines = []
+    for line, each in sorted(by_line.items(), key=lambda entry: entry[0] or 0):
+        origins = tuple(dict.fromkeys(origin for node in each for origin in node.origins))
+        lines.append(LineCost(line, _flops(each), sum(node.nbytes for node in each), origins))
     uncounted = [node.op for node in nodes if node.flops is None]
     uncounted += ["a loop's trips after the first"] * any(node.runs is None for node in nodes)
     uncounted += ["what ran eagerly"] * (not is_whole)
@@ -34,14 +29,13 @@ def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView, is_whole: bool = 
     for node in stage.nodes:
         for origin in node.origins:
             work[origin.id] += node.nbytes + (node.flops or 0) / _FLOPS_PER_BYTE
-    return Costs(
-        sum(line.flops for line in lines),
-        sum(line.nbytes for line in lines),
-        lines,
-        tuple(dict.fromkeys(uncounted)),
-        _memory(stage, inputs, is_view),
-        dict(work),
-    )
+    nbytes, left_out = sum(node.nbytes for node in nodes), tuple(dict.fromkeys(uncounted))
+    memory = _memory(stage, inputs, is_view)
+    return Costs(_flops(nodes), nbytes, tuple(lines), left_out, memory, dict(work))
+
+
+def _flops(nodes: list[Node]) -> int:
+    return sum(node.flops or 0 for node in nodes)
 
 
 def _without_cheaper_branches(nodes: tuple[Node, ...]) -> list[Node]:
@@ -54,9 +48,7 @@ def _without_cheaper_branches(nodes: tuple[Node, ...]) -> list[Node]:
             branches = collections.defaultdict(list)
             for each in reversed(inside):
                 branches[each.group[: depth + 1]].append(each)
-            kept += max(
-                branches.values(), key=lambda b: sum(each.flops or 0 for each in b), default=[]
-            )
+            kept += max(branches.values(), key=_flops, default=[])
         kept.append(node)
     return kept
 
@@ -90,12 +82,9 @@ def _lives(stage: Stage, is_view: IsView) -> Iterator[tuple[Node, int, int, int]
 
 def _memory(stage: Stage, inputs: tuple[str, ...], is_view: IsView) -> Memory:
     ends = {node.name: node for node in stage.terminals if node.op == "input"}
-    held = [
-        described(node, output, ())
-        for node in (*map(ends.get, inputs), *(n for n in stage.terminals if n.op == "constant"))
-        if node
-        for output in range(len(node.outputs))
-    ]
+    given = [ends[name] for name in inputs if name in ends]
+    given += [node for node in stage.terminals if node.op == "constant"]
+    held = [described(node, at, ()) for node in given for at in range(len(node.outputs))]
     lives = [(described(n, at, n.origins), a, b) for n, at, a, b in _lives(stage, is_view)]
     changes = [0] * (len(stage.nodes) + 2)
     changes[0] = floor = sum(value.nbytes or 0 for value in held)
@@ -106,12 +95,7 @@ def _memory(stage: Stage, inputs: tuple[str, ...], is_view: IsView) -> Memory:
     peak = max(curve, default=floor)
     at = curve.index(peak) if curve else 0
     alive = [*held, *(value for value, first, last in lives if first <= at <= last)]
+    alive.sort(key=lambda value: -(value.nbytes or 0))
     origins = tuple(node.origins for node in stage.nodes)
-    return Memory(
-        peak,
-        innermost_line(origins[at]) if origins else None,
-        floor,
-        tuple(sorted(alive, key=lambda value: -(value.nbytes or 0))),
-        curve,
-        origins,
-    )
+    line = innermost_line(origins[at]) if origins else None
+    return Memory(peak, line, floor, tuple(alive), curve, origins)

@@ -40,12 +40,12 @@ def irdiff(
         raise UsageError(f"labels is a name for each of the two traces, not {labels!r}.")
     traces = _trace(a, labels[0]), _trace(b, labels[1])
     first = _first_stage(traces)
-    firsts = [trace.stages[first] for trace in traces]
+    firsts = [[trace.stages[first]] for trace in traces]
     _refuse_if_large(firsts)
     chosen = [] if stage is None or stage == first else _chosen(traces, labels, stage)
     old, new = (Gathered(t, label, kernels) for t, label in zip(traces, labels, strict=True))
 
-    stages, lines = [[each] for each in firsts], None
+    stages, lines = firsts, None
     if any(each.nodes or each.terminals for each in chosen):
         stages = [[each] for each in chosen]
     elif chosen:
@@ -56,8 +56,7 @@ def irdiff(
 
     paired, ours, theirs = None, old.kernels(), new.kernels()
     if ours is not None and theirs is not None:
-        is_first = stages == [[each] for each in firsts]
-        origins = operations if is_first else _compare(traces, [[each] for each in firsts])[0]
+        origins = operations if stages == firsts else _compare(traces, firsts)[0]
         progress.step("Comparing kernels")
         paired = compare_kernels(ours, theirs, origins)
     sides = old.side(stages[0]), new.side(stages[1])
@@ -83,10 +82,8 @@ def _trace(value: Any, label: str) -> Trace:
 def _first_stage(traces: Sequence[Trace]) -> str:
     ours, theirs = (next(iter(trace.stages)) for trace in traces)
     if ours != theirs:
-        kinds = (f"{t.framework}'s {next(iter(t.stages))}" for t in traces)
-        raise UsageError(
-            f"Can't compare {' with '.join(kinds)}: they have no operations in common."
-        )
+        kinds = " with ".join(f"{t.framework}'s {next(iter(t.stages))}" for t in traces)
+        raise UsageError(f"Can't compare {kinds}: they have no operations in common.")
     return ours
 
 
@@ -99,8 +96,8 @@ def _chosen(traces: Sequence[Trace], labels: Sequence[str], name: str) -> list[S
     return [trace.stages[name] for trace in traces]
 
 
-def _refuse_if_large(stages: Sequence[Stage]) -> None:
-    for stage in stages:
+def _refuse_if_large(stages: Sequence[list[Stage]]) -> None:
+    for stage in stages[0] + stages[1]:
         if len(stage.nodes) > MOST_OPERATIONS:
             raise Unavailable(
                 f"This {stage.name} has {len(stage.nodes):,} operations; "
@@ -111,7 +108,7 @@ def _refuse_if_large(stages: Sequence[Stage]) -> None:
 def _compare(
     traces: Sequence[Trace], stages: Sequence[list[Stage]]
 ) -> tuple[tuple[OperationPair, ...], list[Finding]]:
-    _refuse_if_large(stages[0] + stages[1])
+    _refuse_if_large(stages)
     progress.step("Aligning operations")
     with uncollected():
         graphs = (graph_of(own, t.inputs, t.sources) for t, own in zip(traces, stages, strict=True))

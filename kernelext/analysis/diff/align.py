@@ -17,11 +17,13 @@ from kernelext.analysis.diff.dataflow import Graph
 from kernelext.support import progress
 
 Partners = list[int | None]
+Pair = tuple[int, int]  # a vertex of each graph
+Rivals = tuple[list[int], list[int]]  # some vertices of each graph
 Key = Callable[[Context, int], Hashable]
 
 _MOST_RIVALS = 36  # pairs that are weighed against each other
 _MOST_NEIGHBOURS = 64  # a value with more users says little about any of them
-_TALL = 8
+_TALL = 8  # a vertex with a path of this many steps behind it is tall
 _MOST_SKIPPED = 48  # vertices searched for the far side of an edit
 
 # These weights add up to a pair's score. Each matching hash of what lies ahead of it adds 1.
@@ -33,23 +35,21 @@ _LEAST = 1.5
 
 def align(before: Graph, after: Graph) -> tuple[Partners, Partners]:
     """Return, for each vertex of either graph, its counterpart in the other or None."""
-    alignment = _Alignment(before, after)
-    alignment.run()
-    return alignment.partners
+    return _Alignment(before, after).run()
 
 
 class _Alignment:
     def __init__(self, before: Graph, after: Graph) -> None:
         self.graphs = (before, after)
-        self.shared = {v.name for v in before if v.name} & {v.name for v in after if v.name}
+        shared = {v.name for v in before if v.name} & {v.name for v in after if v.name}
         # Labels are numbered as they come, as Python's hash of a string differs from run to run.
         numbers: dict[Hashable, int] = collections.defaultdict(itertools.count().__next__)
-        self.a, self.b = (Context(graph, numbers, self.shared) for graph in self.graphs)
+        self.a, self.b = (Context(graph, numbers, shared) for graph in self.graphs)
         self.partners: tuple[Partners, Partners] = ([None] * len(before), [None] * len(after))
         # An item is (waits for surer pairs, negated score, a, b, direction, vertices skipped).
         self.queue: list[tuple[bool, float, int, int, int, int]] = []
 
-    def run(self) -> None:
+    def run(self) -> tuple[Partners, Partners]:
         self._anchor()
         self._spread()
         # Pair what no edge led to, and what is symmetric, by keys with less and less context.
@@ -65,18 +65,18 @@ class _Alignment:
             lambda c, v: c.kinds[v],
         ]
         for key in keys:
-            for ours, theirs in self._groups(key, *self._unpaired()):
+            unpaired = (self._free(side, range(len(self.graphs[side]))) for side in (0, 1))
+            for ours, theirs in self._groups(key, *unpaired):
                 for a, b in zip(self._free(0, ours), self._free(1, theirs), strict=False):
                     self._offer([(a, b)], UP)
                     self._offer([(a, b)], DOWN)
                     self._spread()
+        return self.partners
 
     def _anchor(self) -> None:
         """Pair the inputs that kept their names, and unique vertices that are far from any edit."""
-        names = [
-            {v.name: at for at, v in enumerate(g) if v.name in self.shared} for g in self.graphs
-        ]
-        pairs = [(a, names[1][name]) for name, a in names[0].items()]
+        old, new = ({v.name: at for at, v in enumerate(g) if v.name} for g in self.graphs)
+        pairs = [(a, new[name]) for name, a in old.items() if name in new]
         for a, b in pairs:
             self._pair(a, b)
         for direction in (UP, DOWN):
@@ -130,9 +130,7 @@ class _Alignment:
             if is_edited or len(ours) != len(theirs):
                 self._step_over(*self._unlike(ours, theirs, direction), direction)
 
-    def _unlike(
-        self, ours: dict[int, int], theirs: dict[int, int], direction: int
-    ) -> tuple[list[int], list[int]]:
+    def _unlike(self, ours: dict[int, int], theirs: dict[int, int], direction: int) -> Rivals:
         """Drop the neighbours that have a match, as a search past them finds the next layer."""
         left, right = (
             {v: (c.kinds[v], slot, c.near.item(direction, v, 0)) for v, slot in own.items()}
@@ -166,11 +164,7 @@ class _Alignment:
                 self._offer([(a, b)], direction, skipped)
 
     def _offer(
-        self,
-        rivals: Iterable[tuple[int, int]],
-        direction: int,
-        skipped: int = 0,
-        waits: bool = False,
+        self, rivals: Iterable[Pair], direction: int, skipped: int = 0, waits: bool = False
     ) -> None:
         scores = {pair: self._score(*pair, direction, skipped) for pair in rivals}
         for (a, b), score in scores.items():
@@ -214,13 +208,8 @@ class _Alignment:
     def _free(self, side: int, vertices: Iterable[int]) -> Iterator[int]:
         return (vertex for vertex in vertices if self.partners[side][vertex] is None)
 
-    def _unpaired(self) -> list[Iterator[int]]:
-        return [self._free(side, range(len(graph))) for side, graph in enumerate(self.graphs)]
-
-    def _groups(
-        self, key: Key, ours: Iterable[int], theirs: Iterable[int]
-    ) -> list[tuple[list[int], list[int]]]:
-        groups: dict[Hashable, tuple[list[int], list[int]]] = {}
+    def _groups(self, key: Key, ours: Iterable[int], theirs: Iterable[int]) -> list[Rivals]:
+        groups: dict[Hashable, Rivals] = {}
         for vertex in ours:
             groups.setdefault(key(self.a, vertex), ([], []))[0].append(vertex)
         for vertex in theirs:

@@ -1,5 +1,6 @@
 """This module turns stages into one graph of anonymous vertices, which is what is aligned."""
 
+import collections
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -108,16 +109,13 @@ def _flatten_sums(graph: Graph) -> None:
     The last addition takes every term as an operand, and also the other additions, which are left
     with no operands.
     """
-    uses = [0] * len(graph)
-    for vertex in graph:
-        for link in vertex.inputs:
-            uses[link.vertex] += 1
+    uses = collections.Counter(link.vertex for vertex in graph for link in vertex.inputs)
 
     def is_sum(vertex: Vertex) -> bool:
         return vertex.node.op in _SUMS and vertex.node.backward and not vertex.settings
 
     for vertex in filter(is_sum, reversed(graph)):
-        for link in vertex.inputs:  # which grows meanwhile
+        for link in vertex.inputs:  # this list grows as the loop runs
             part = graph[link.vertex]
             if is_sum(part) and uses[link.vertex] == 1 and part.result == vertex.result:
                 vertex.inputs += part.inputs

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterator, Sequence
 
+from kernelext.analysis.diff.align import Partners
 from kernelext.analysis.diff.operations import NOTHING, interleaved
 from kernelext.analysis.diff.text import Code
 from kernelext.model import Kernel
@@ -36,11 +37,6 @@ def compare_kernels(
             rows[side].update((origin.id, row) for origin in (node.origins if node else ()))
     old = [_Described(kernel, rows[0]) for kernel in before]
     new = [_Described(kernel, rows[1]) for kernel in after]
-    ours: list[int | None] = [None] * len(old)
-    theirs: list[int | None] = [None] * len(new)
-    for a, b in _candidates(old, new, ours, theirs):
-        if ours[a] is None and theirs[b] is None:
-            ours[a], theirs[b] = b, a
 
     def paired(a: int | None, b: int | None) -> KernelPair:
         if a is None or b is None:
@@ -48,13 +44,11 @@ def compare_kernels(
         untouched = all(operations[row].status == "same" for row in old[a].rows | new[b].rows)
         return KernelPair(before[a], after[b], tuple(_differences(old[a], new[b], untouched)))
 
-    return tuple(paired(a, b) for a, b in interleaved(ours, theirs))
+    return tuple(paired(a, b) for a, b in interleaved(*_partners(old, new)))
 
 
-def _candidates(
-    old: list[_Described], new: list[_Described], ours: list[int | None], theirs: list[int | None]
-) -> Iterator[tuple[int, int]]:
-    """Yield possible pairs, best first: those that share operations, then those with equal code."""
+def _partners(old: list[_Described], new: list[_Described]) -> tuple[Partners, Partners]:
+    """Pair the kernels that share operations, the best match first, then those with equal code."""
     holders = collections.defaultdict(list)
     for b, each in enumerate(new):
         for row in each.rows:
@@ -64,28 +58,31 @@ def _candidates(
         sharing = (holders[row] for row in each.rows if len(holders[row]) <= _MOST_SHARING)
         for b, shared in collections.Counter(b for some in sharing for b in some).items():
             overlap = shared / (len(each.rows) + len(new[b].rows) - shared)
-            unlike = (
-                each.unordered != new[b].unordered,
-                each.kernel.backward != new[b].kernel.backward,
-            )
-            ranked.append((*unlike, -overlap, a, b))
-    yield from ((a, b) for *_, a, b in sorted(ranked))
+            other_code = each.unordered != new[b].unordered
+            other_pass = each.kernel.backward != new[b].kernel.backward
+            ranked.append((other_code, other_pass, -overlap, a, b))
+    ours: Partners = [None] * len(old)
+    theirs: Partners = [None] * len(new)
+    for *_, a, b in sorted(ranked):
+        if ours[a] is None and theirs[b] is None:
+            ours[a], theirs[b] = b, a
     left = collections.defaultdict(list)
     for b in reversed(range(len(new))):
         if theirs[b] is None:
             left[new[b].unordered].append(b)
     for a, each in enumerate(old):
         if ours[a] is None and left[each.unordered]:
-            yield a, left[each.unordered].pop()
+            b = left[each.unordered].pop()
+            ours[a], theirs[b] = b, a
+    return ours, theirs
 
 
 def _differences(old: _Described, new: _Described, untouched: bool) -> Iterator[Difference]:
+    # The same lines for the same operations are the same code, in whatever order.
+    is_reordered = untouched and old.unordered == new.unordered
     if old.kernel.language != new.kernel.language:
         yield Difference("language", old.kernel.language, new.kernel.language)
-    # The same lines for the same operations are the same code, in whatever order.
-    elif old.code.renamed != new.code.renamed and not (
-        untouched and old.unordered == new.unordered
-    ):
+    elif not is_reordered and old.code.renamed != new.code.renamed:
         ours, theirs = len(old.code.lines), len(new.code.lines)
         edited = ", edited" * (ours == theirs)
         yield Difference("code", count(ours, "line"), count(theirs, "line") + edited)

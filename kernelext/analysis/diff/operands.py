@@ -32,13 +32,10 @@ def result_text(values: tuple[Value, ...]) -> str:
     return _SYMBOL.sub("s", ", ".join(short_type(dtype, shape) for shape, dtype in values))
 
 
-def bare(op: str) -> str:
-    """Strip an operator's namespace and overload: "aten.add.Tensor" and "aten::add" give "add"."""
-    return re.sub(r"^\w+(\.|::)", "", op).partition(".")[0]
-
-
 def is_commutative(node: Node) -> bool:
-    return bare(node.op) in _COMMUTATIVE and all(name != "alpha" for name, _ in node.details)
+    # Without the namespace and the overload, "aten.add.Tensor" and "aten::add" are both "add".
+    bare = re.sub(r"^\w+(\.|::)", "", node.op).partition(".")[0]
+    return bare in _COMMUTATIVE and all(name != "alpha" for name, _ in node.details)
 
 
 def read(node: Node, language: str, line: str) -> tuple[list[Edge], Settings]:

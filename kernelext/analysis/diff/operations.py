@@ -1,10 +1,10 @@
 """This module says what differs between two aligned graphs."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from kernelext.analysis.diff import operands
-from kernelext.analysis.diff.align import align
+from kernelext.analysis.diff.align import Partners, align
 from kernelext.analysis.diff.dataflow import AFTER, ANY, Graph, Link, Vertex
 from kernelext.model import Finding
 from kernelext.model.diff import Difference, OperationPair
@@ -14,9 +14,7 @@ _MOST_NAMED = 4
 NOTHING = "none"
 
 
-def interleaved(
-    before: Sequence[int | None], after: Sequence[int | None]
-) -> Iterator[tuple[int | None, int | None]]:
+def interleaved(before: Partners, after: Partners) -> Iterator[tuple[int | None, int | None]]:
     """Yield pairs in the order of `after`, with each removed item after its old predecessor."""
     removed: dict[int | None, list[int]] = collections.defaultdict(list)
     last = None
@@ -45,9 +43,8 @@ class Comparison:
             old, new = None if a is None else before[a], None if b is None else after[b]
             found = list(self._differences(old, new)) if old and new else []
             if new and new.node.op == "argument":
-                pending[new.node.group] += [
-                    each._replace(name="argument") for each in found if each.name == "operand 0"
-                ]
+                own = (each for each in found if each.name == "operand 0")
+                pending[new.node.group] += [each._replace(name="argument") for each in own]
             elif new and new.node.opens:
                 path = (*new.node.group, new.node.opens)
                 for group in [group for group in pending if group[: len(path)] == path]:
@@ -62,10 +59,8 @@ class Comparison:
         """Yield the differences that aren't operations: renamed inputs and changed outputs."""
         before, after = self.graphs
         kept = [(before[a], after[b]) for a, b in enumerate(self.partners[0]) if b is not None]
-        names = [
-            f"`{a.name}` → `{b.name}`" for a, b in kept if a.name and b.name != a.name and b.name
-        ]
-        if names:
+        named = ((a.name, b.name) for a, b in kept if a.name and b.name)
+        if names := [f"`{old}` → `{new}`" for old, new in named if old != new]:
             yield Finding("renamed", None, f"Taken as the same input: {_some(names)}.")
         outputs = [[v for v in graph if v.node.op == "output"] for graph in self.graphs]
         if len(outputs[0]) != len(outputs[1]):

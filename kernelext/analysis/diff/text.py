@@ -66,10 +66,8 @@ def compare_text(before: Listing | None, after: Listing | None) -> list[LinePair
     pairs = []
     for same, ours, theirs in _stretches(*keys):
         for a, b in zip_longest(old.lines[ours], new.lines[theirs]):
-            status: Status = (
-                "same" if same else "changed" if a and b else "removed" if a else "added"
-            )
-            pairs.append(LinePair(a, b, status))
+            edit: Status = "changed" if a and b else "removed" if a else "added"
+            pairs.append(LinePair(a, b, "same" if same else edit))
     return pairs
 
 
