@@ -1,13 +1,14 @@
 """This module reads the buffers of a PyTorch tensor of any layout, on any device."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from kernelext.backends.torch import hooks
-from kernelext.model.sparse.host import Host, described
+from kernelext.model.sparse.host import Host
 from kernelext.model.sparse.storage import Storage
 from kernelext.support.errors import UsageError
 
@@ -58,7 +59,7 @@ def read_torch(tensor: Any) -> Storage:
         hooks.SPARSE.require()
         indices, values = tensor._indices(), ("values", tensor._values())
         storage = host.coordinates([("indices", indices.T)], values, claims=claims, **about)
-        storage.indices = described(storage.indices[0], shape=tuple(indices.shape))
+        storage.indices = (replace(storage.indices[0], shape=tuple(indices.shape)),)
         return storage
     by_column, values = name.endswith("c"), tensor.values()
     names = ("ccol_indices", "row_indices") if by_column else ("crow_indices", "col_indices")

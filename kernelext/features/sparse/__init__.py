@@ -25,5 +25,5 @@ def read(
         try:
             layout._measured = measure(array, layout)
         except Unavailable as reason:
-            layout._untimed = [Problem("unavailable", f"Nothing was timed. {reason}")]
+            layout._problems.append(Problem("unavailable", f"Nothing was timed. {reason}"))
     return layout

@@ -10,13 +10,13 @@ _SAMPLE = 200_000  # slots whose blocks are counted, unless all are asked for
 
 
 class Blocks:
-    """This takes the nonzeros in order. Unless `exact`, it samples stripes of the longer axis."""
+    """This counts blocks from the nonzeros' sorted keys. Unless `exact`, it samples stripes."""
 
     def __init__(self, keys: Keys, exact: bool) -> None:
         self.counts = dict.fromkeys(BLOCKS, 0)
         self.covered = 0  # the nonzeros that were looked at
         self._width = keys.width
-        self._wide = keys.width > keys.lines * keys.storage.planes
+        self._wide = keys.width > keys.lines * keys.storage.planes  # stripes cut the longer axis
         self._every = 1 if exact else 2 ** math.floor(math.log2(1 + keys.storage.slots / _SAMPLE))
         self._band = -1
         self._open: dict[int, list[np.ndarray]] = {size: [] for size in BLOCKS}

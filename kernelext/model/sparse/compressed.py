@@ -86,9 +86,7 @@ class Compressed(Storage):
         index = tuple(np.unravel_index(batch, self.slot_shape[: self.n_batch]))
         where = f"{self.line} {line}" + f" of batch {bracketed(index)}" * bool(self.n_batch)
         name = self.pointers.name if self.pointers else ""
-        message = (
-            f"In `{name}`, {where} {what.format(start=start, stop=stop)}"
-            f"{and_more(count)}. Don't compute with this array."
-        )
+        fault = what.format(start=start, stop=stop) + and_more(count)
+        message = f"In `{name}`, {where} {fault}. Don't compute with this array."
         slot = batch * self.each + max(0, min(int(start), self.each - 1))
         self.problems.append(Problem("invalid", message, slot * self.area if self.slots else None))

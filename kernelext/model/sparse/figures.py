@@ -60,7 +60,7 @@ def charts(survey: Survey, facts: list[Bar], options: tuple[Format, ...]) -> lis
 def formats(survey: Survey) -> tuple[Format, ...]:
     """Work out each format's size without building it. Indices take 32 bits if that is enough."""
     storage, n = survey.storage, survey.nonzeros
-    value = _dense_bytes(storage, math.prod(storage.shape[len(storage.axes) :]))
+    value = math.prod(storage.shape[len(storage.axes) :]) * storage.data.itemsize
     rows, columns, planes = storage.rows, storage.columns, storage.planes
     index = 4 if max(rows, columns, n) < 2**31 else 8
 
@@ -68,14 +68,12 @@ def formats(survey: Survey) -> tuple[Format, ...]:
         nbytes = (planes * (lines + 1) + count) * index + count * area * value
         return Format(name, nbytes, n / (count * area) if count else 1.0)
 
+    counts = survey.blocks.counts
     return (
         Format("coo", n * (len(storage.axes) * index + value), 1.0),
         compressed("csr", rows, n),
         compressed("csc", columns, n),
-        *(
-            compressed(f"bsr {b}x{b}", -(-rows // b), survey.blocks.counts[b], b * b)
-            for b in BLOCKS
-        ),
+        *(compressed(f"bsr {b}x{b}", -(-rows // b), counts[b], b * b) for b in BLOCKS),
         Format("dense", _dense_bytes(storage), n / max(1, math.prod(storage.axes))),
     )
 
@@ -94,16 +92,14 @@ def share(fraction: float) -> str:
     return f"{100 * fraction:.3g}%"
 
 
-def _dense_bytes(storage: Storage, elements: int | None = None) -> int:
-    return (math.prod(storage.shape) if elements is None else elements) * storage.data.itemsize
+def _dense_bytes(storage: Storage) -> int:
+    return math.prod(storage.shape) * storage.data.itemsize
 
 
 def _structure(survey: Survey) -> Iterator[Bar]:
     storage = survey.storage
-    positions = math.prod(storage.axes)
-    yield Bar(
-        "entries", None, f"{survey.nnz:,}, in {share(survey.nnz / (positions or 1))} of the places"
-    )
+    density = share(survey.nnz / (math.prod(storage.axes) or 1))
+    yield Bar("entries", None, f"{survey.nnz:,}, in {density} of the places")
     yield Bar("slots", None, f"{storage.slots:,}")
     counts = {
         "padding": int(survey.padding.sum()),

@@ -1,6 +1,5 @@
 """This module builds a `Storage` in host memory from a format's buffers, which may disagree."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -51,7 +50,7 @@ class Host:
     def compressed(self, pointers: Named, indices: Named, data: Named, **about: Any) -> Storage:
         n_batch, blocks = about.get("n_batch", 0), about.get("block", ())
         batch = about["shape"][:n_batch]
-        each, problems = _slots([(indices, n_batch), (data, n_batch)])
+        each, problems = _slots([indices, data], n_batch)
         offsets = self.buffer(pointers, (*batch, pointers[1].shape[-1]))
         return Compressed(
             pointers=offsets,
@@ -66,7 +65,7 @@ class Host:
     def coordinates(self, indices: list[Named], data: Named, **about: Any) -> Coordinates:
         """Read COO, whose indices are a buffer for each axis or one buffer with all axes last."""
         n_batch = about.get("n_batch", 0)
-        each, problems = _slots([(named, n_batch) for named in (*indices, data)])
+        each, problems = _slots([*indices, data], n_batch)
         slot_shape = (*about["shape"][:n_batch], each)
         buffers = tuple(self.buffer(named, slot_shape) for named in indices)
         axes = [axis for b in buffers for axis in (b.items.T if b.items.ndim > 1 else [b.items])]
@@ -82,13 +81,8 @@ class Host:
         )
 
 
-def described(buffer: Buffer, **facts: Any) -> tuple[Buffer]:
-    """Give a buffer that was rearranged for reading the shape or size that it really has."""
-    return (dataclasses.replace(buffer, **facts),)
-
-
-def _slots(buffers: list[tuple[Named, int]]) -> tuple[int, list[Problem]]:
-    lengths = {name: array.shape[axis] for (name, array), axis in buffers}
+def _slots(buffers: list[Named], axis: int) -> tuple[int, list[Problem]]:
+    lengths = {name: array.shape[axis] for name, array in buffers}
     least = min(lengths.values())
     if least == max(lengths.values()):
         return least, []

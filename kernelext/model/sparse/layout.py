@@ -36,7 +36,6 @@ class Layout(Result):
         self._storage, self._picture = storage, picture.Picture(storage)
         self._as_read = self._checksum()
         self._measured: Measured | None = None
-        self._untimed: list[Problem] = []
 
     @property
     def timings(self) -> tuple[Timing, ...]:
@@ -120,12 +119,8 @@ class Layout(Result):
     def _table(self) -> Table | None:
         return self._measured.table() if self._measured else None
 
-    @property
-    def _problems(self) -> list[Problem]:
-        return self._faults + self._untimed
-
     @cached_property
-    def _faults(self) -> list[Problem]:
+    def _problems(self) -> list[Problem]:
         storage = self._unchanged()
         found = list(findings.problems(self._survey))
         count, slot = self._fours or (0, None)

@@ -49,9 +49,8 @@ class Picture:
         kept = Entries(*np.zeros((4, 0), np.int64))
         for entries in self._storage.within(window):
             kept = Entries(*map(np.append, kept, entries))
-            cell = (
-                (kept.row - window.top) * (window.right - window.left) + kept.column - window.left
-            )
+            row, column = kept.row - window.top, kept.column - window.left
+            cell = row * (window.right - window.left) + column
             order = np.argsort(cell, kind="stable")
             rank = np.arange(len(cell)) - np.searchsorted(cell[order], cell[order])
             kept = Entries(*(each[order[rank < MOST_SLOTS]] for each in kept))
@@ -97,9 +96,8 @@ def density(storage: Storage, bins: int, plane: int | None) -> np.ndarray:
 
 def _aligned(window: Window, cells: int) -> tuple[Window, int, int]:
     plane, top, bottom, left, right = window
-    height, width = (
-        1 << (max(0, n - 1) // cells).bit_length() for n in (bottom - top, right - left)
-    )
+    sides = bottom - top, right - left
+    height, width = (1 << (max(0, n - 1) // cells).bit_length() for n in sides)
     top, left = top // height * height, left // width * width
     bottom, right = -(-bottom // height) * height, -(-right // width) * width
     return Window(plane, top, bottom, left, right), height, width

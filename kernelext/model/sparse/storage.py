@@ -6,7 +6,6 @@ The picture shows the last two axes that aren't dense. The axes before them sele
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +70,7 @@ class Storage:
     by_column: bool = False
     ordered: bool = True  # whether the order of slots means anything
     pads: bool = False  # whether a zero with an index out of range is padding
-    claims: dict[str, str] = field(default_factory=dict)  # flags set, by the finding that refutes
+    claims: dict[str, str] = field(default_factory=dict)  # the flag that each finding disproves
     problems: list[Problem] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -79,7 +78,7 @@ class Storage:
         # An array with one sparse axis of vectors, like an embedding's gradient, is drawn as rows.
         self.upright = len(self.axes) == 1 and self.n_dense > 0
         *leading, self.rows, self.columns = self.in_picture(self.axes, 1)
-        self.plane_shape = tuple(leading)
+        self.plane_shape, self.whole = tuple(leading), Window(0, 0, self.rows, 0, self.columns)
         self.planes, self.slots = math.prod(leading), math.prod(self.slot_shape)
         if max(self.planes, self.rows, self.columns) > _LONGEST_AXIS:
             raise UsageError(f"The shape {self.shape} is past the limit of 2**53 along an axis.")
@@ -147,20 +146,13 @@ class Storage:
             self._boxes[start] = tuple(ends) if len(slot) else None
         return self._boxes[start]
 
-    @cached_property
-    def whole(self) -> Window:
-        return Window(0, 0, self.rows, 0, self.columns)
-
     def placed(self, slot: np.ndarray, coordinates: list[np.ndarray]) -> Entries:
         """Make Entries from a coordinate on each axis, dropping the slots that are out of range."""
-        narrow = max(self.axes, default=0) < 2**31  # half the bytes take about half the time
-        axes = [
-            c if narrow and c.dtype == np.int32 else np.asarray(c, np.int64) for c in coordinates
-        ]
+        # 32-bit coordinates stay so if they can, as half the bytes take about half the time.
+        kept = np.int32 if max(self.axes, default=0) < 2**31 else np.int64
+        axes = [c if c.dtype == kept else np.asarray(c, np.int64) for c in coordinates]
         # Seen as unsigned, a negative index is too large.
-        unsigned = [
-            (each.view(f"u{each.itemsize}"), n) for each, n in zip(axes, self.axes, strict=True)
-        ]
+        unsigned = [(c.view(f"u{c.itemsize}"), n) for c, n in zip(axes, self.axes, strict=True)]
         if any(each.max(initial=0) >= size for each, size in unsigned):
             keep = np.logical_and.reduce([each < size for each, size in unsigned])
             slot, axes = slot[keep], [each[keep] for each in axes]

@@ -5,13 +5,13 @@ import math
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from kernelext.features.sparse.bench.matrix import TimedMatrix
+from kernelext.features.sparse.bench.matrix import Converter, TimedMatrix
 from kernelext.model.sparse.figures import size_text
+from kernelext.model.sparse.keys import BLOCKS
 from kernelext.model.sparse.layout import Layout
 from kernelext.model.sparse.timings import PRODUCTS, Measured, Timing
 from kernelext.support import progress
@@ -24,13 +24,6 @@ _SECONDS_EACH = 0.06  # for one median, if five runs fit
 _COLUMNS = 32
 _MOST_BYTES = 2**28  # for a converted copy, unless the array is itself nearly as large
 _MOST_OBJECTS = 50_000  # entries of LIL or DOK, which take microseconds each
-
-
-class _Candidate(NamedTuple):
-    name: str
-    format: str
-    block: int
-    nbytes: int
 
 
 def measure(array: Any, layout: Layout) -> Measured:
@@ -52,14 +45,16 @@ def measure(array: Any, layout: Layout) -> Measured:
     # Libraries warn, say, that DIA suits this matrix badly. The times will show that.
     with warnings.catch_warnings(action="ignore"):
         timings = [_timing(timed, own, None, operands, math.inf)]
-        for each in _candidates(timed, layout):
-            if each.name == own:
+        for format in timed.formats:
+            block, nbytes = _block_and_bytes(format, layout)
+            name = format + f" {block}x{block}" * bool(block)
+            if name == own:
                 continue
-            if reason := _obstacle(each, layout, limit):
-                timings.append(Timing(each.name, skipped=reason))
+            if reason := _obstacle(name, nbytes, layout, limit):
+                timings.append(Timing(name, skipped=reason))
             else:
-                convert = timed.converter(each.format, each.block)
-                timings.append(_timing(timed, each.name, convert, operands, deadline))
+                convert = timed.converter(format, block)
+                timings.append(_timing(timed, name, convert, operands, deadline))
     return Measured(timed.where, columns, tuple(timings))
 
 
@@ -90,21 +85,19 @@ def _refuse_unfit(layout: Layout) -> None:
         raise Unavailable("The matrix has no entries.")
 
 
-def _candidates(timed: TimedMatrix, layout: Layout) -> Iterator[_Candidate]:
+def _block_and_bytes(format: str, layout: Layout) -> tuple[int, int]:
+    """Return the side of the block to use in a format, or 0 for none, and the matrix's size."""
     sizes = {each.name: each.nbytes for each in layout.formats}
-    blocks = {int(name.rpartition("x")[2]): n for name, n in sizes.items() if "x" in name}
-    fitting = [side for side in blocks if not any(size % side for size in layout.shape)]
-    for format in timed.formats:
-        if format in ("bsr", "bsc"):  # with the block that takes the fewest bytes
-            side = min(fitting, key=blocks.__getitem__, default=0)
-            name = format + f" {side}x{side}" * bool(side)
-            yield _Candidate(name, format, side, blocks.get(side, 0))
-        elif format == "dia":
-            yield _Candidate(format, format, 0, _dia_bytes(layout))
-        elif format == "lil":  # two lists for each row
-            yield _Candidate(format, format, 0, 128 * layout.shape[0])
-        else:
-            yield _Candidate(format, format, 0, sizes.get(format.removeprefix("b"), sizes["coo"]))
+    if format in ("bsr", "bsc"):  # with the block that takes the fewest bytes
+        blocks = {side: sizes[f"bsr {side}x{side}"] for side in BLOCKS}
+        fitting = [side for side in blocks if not any(size % side for size in layout.shape)]
+        side = min(fitting, key=blocks.__getitem__, default=0)
+        return side, blocks.get(side, 0)
+    if format == "dia":
+        return 0, _dia_bytes(layout)
+    if format == "lil":  # two lists for each row
+        return 0, 128 * layout.shape[0]
+    return 0, sizes.get(format.removeprefix("b"), sizes["coo"])
 
 
 def _dia_bytes(layout: Layout) -> int:
@@ -115,22 +108,18 @@ def _dia_bytes(layout: Layout) -> int:
     return int(in_use.sum()) * storage.columns * storage.data.itemsize
 
 
-def _obstacle(candidate: _Candidate, layout: Layout, limit: int) -> str | None:
-    if candidate.name in ("bsr", "bsc"):
+def _obstacle(name: str, nbytes: int, layout: Layout, limit: int) -> str | None:
+    if name in ("bsr", "bsc"):
         return "no square block divides the shape"
-    if candidate.nbytes > limit:
-        return f"it would take {size_text(candidate.nbytes)}"
-    if candidate.format in ("lil", "dok") and max(layout.nnz, layout.shape[0]) > _MOST_OBJECTS:
+    if nbytes > limit:
+        return f"it would take {size_text(nbytes)}"
+    if name in ("lil", "dok") and max(layout.nnz, layout.shape[0]) > _MOST_OBJECTS:
         return "too slow at this size: it holds Python objects"
     return None
 
 
 def _timing(
-    timed: TimedMatrix,
-    name: str,
-    convert: Callable[[], Any] | None,
-    operands: list[Any],
-    deadline: float,
+    timed: TimedMatrix, name: str, convert: Converter | None, operands: list[Any], deadline: float
 ) -> Timing:
     progress.step(f"Timing {name}")
     out_of_time = f"the {SECONDS:g} s for timing ran out"

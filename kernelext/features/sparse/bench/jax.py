@@ -1,6 +1,5 @@
 """This module converts and multiplies JAX's sparse formats, each under `jax.jit`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import sparse
 
-from kernelext.features.sparse.bench.matrix import TimedMatrix
+from kernelext.features.sparse.bench.matrix import Converter, TimedMatrix
 
 
 class JaxMatrix(TimedMatrix):
@@ -32,7 +31,7 @@ class JaxMatrix(TimedMatrix):
     def dense(self, values: np.ndarray) -> Any:
         return jax.device_put(super().dense(values), self._put)
 
-    def converter(self, format: str, block: int) -> Callable[[], Any]:
+    def converter(self, format: str, block: int) -> Converter:
         convert = jax.jit(lambda matrix: self._converted(matrix, format))
         return lambda: convert(self.original)
 

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import psutil
 
+Converter = Callable[[], Any]  # each call converts the matrix anew
+
 
 class TimedMatrix:
     """A TimedMatrix converts and multiplies a validated matrix, using the matrix's own library."""
@@ -22,7 +24,7 @@ class TimedMatrix:
         """Return these values as an array with the matrix's dtype, on its device."""
         return values.astype(self.original.dtype)
 
-    def converter(self, format: str, block: int) -> Callable[[], Any]:
+    def converter(self, format: str, block: int) -> Converter:
         raise NotImplementedError
 
     def multiply(self, matrix: Any, operand: Any) -> Any:

@@ -1,12 +1,11 @@
 """This module converts and multiplies SciPy's formats. It also serves NumPy arrays and files."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from kernelext.features.sparse.bench.matrix import TimedMatrix
+from kernelext.features.sparse.bench.matrix import Converter, TimedMatrix
 
 
 class ScipyMatrix(TimedMatrix):
@@ -19,7 +18,7 @@ class ScipyMatrix(TimedMatrix):
         is_sparse = scipy.sparse.issparse(matrix)
         self.original = matrix.copy() if is_sparse else np.asarray(np.ma.filled(matrix, 0))
 
-    def converter(self, format: str, block: int) -> Callable[[], Any]:
+    def converter(self, format: str, block: int) -> Converter:
         if format == "dense":
             return lambda: self.original.toarray()
         options = {"blocksize": (block, block)} if format == "bsr" else {}

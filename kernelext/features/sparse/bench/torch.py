@@ -1,13 +1,12 @@
 """This module converts and multiplies PyTorch's sparse layouts, on the tensor's device."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
 from kernelext.backends.torch.devices import synchronize
-from kernelext.features.sparse.bench.matrix import TimedMatrix
+from kernelext.features.sparse.bench.matrix import Converter, TimedMatrix
 from kernelext.support.wording import count
 
 
@@ -28,7 +27,7 @@ class TorchMatrix(TimedMatrix):
     def dense(self, values: np.ndarray) -> Any:
         return torch.from_numpy(values).to(self._device, self.original.dtype)
 
-    def converter(self, format: str, block: int) -> Callable[[], Any]:
+    def converter(self, format: str, block: int) -> Converter:
         return lambda: self._converted(format, block)
 
     def wait(self, result: Any) -> None:

@@ -15,8 +15,7 @@ def read(value: Any, copy: bool = False) -> Storage:
     packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
     host = Host(copy)
     if isinstance(value, np.ndarray | np.generic):
-        filled = np.ma.filled(value, 0)  # a masked element isn't an entry
-        return host.dense("numpy array", filled)
+        return host.dense("numpy array", np.ma.filled(value, 0))  # a masked element isn't an entry
     if "scipy" in packages and sys.modules["scipy"].sparse.issparse(value):
         from kernelext.features.sparse.readers.scipy import read_scipy
 
@@ -30,7 +29,5 @@ def read(value: Any, copy: bool = False) -> Storage:
 
         if storage := read_jax(value, host):
             return storage
-    raise UsageError(
-        f"Expected a sparse or dense array, or the path of a .mtx, .mtx.gz or .npz file, "
-        f"not {type(value).__name__}."
-    )
+    expected = "a sparse or dense array, or the path of a .mtx, .mtx.gz or .npz file"
+    raise UsageError(f"Expected {expected}, not {type(value).__name__}.")

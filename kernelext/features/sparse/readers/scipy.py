@@ -2,12 +2,13 @@
 
 import itertools
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kernelext.model.sparse.direct import Diagonals
-from kernelext.model.sparse.host import Host, described
+from kernelext.model.sparse.host import Host
 from kernelext.model.sparse.storage import Storage
 
 
@@ -18,13 +19,10 @@ def read_scipy(matrix: Any, host: Host) -> Storage:
         return (_lists if name == "lil" else _dictionary)(matrix, host, about)
     data = ("data", matrix.data)
     if name == "dia":
-        offsets = host.buffer(
-            ("offsets", matrix.offsets), matrix.data.shape[:1], matrix.data.shape[1]
-        )
         sizes = matrix.data.shape
-        return Diagonals(
-            indices=(offsets,), data=host.buffer(data), slot_shape=sizes, ordered=False, **about
-        )
+        offsets = host.buffer(("offsets", matrix.offsets), sizes[:1], sizes[1])
+        about |= {"slot_shape": sizes, "ordered": False}
+        return Diagonals(indices=(offsets,), data=host.buffer(data), **about)
     about["claims"] = _claims(vars(matrix))
     if name == "coo":
         axes = ("row", "col") if len(shape) == 2 else (f"coords[{i}]" for i in range(len(shape)))
@@ -34,9 +32,7 @@ def read_scipy(matrix: Any, host: Host) -> Storage:
 
 
 def _claims(attributes: dict[str, Any]) -> dict[str, str]:
-    flags = {
-        name.lstrip("_") for name, value in attributes.items() if value is True or value is np.True_
-    }
+    flags = {name.lstrip("_") for name, on in attributes.items() if on is True or on is np.True_}
     claims = dict.fromkeys(("duplicate", "unsorted"), "has_canonical_format")
     claims = claims if "has_canonical_format" in flags else {}
     return claims | ({"unsorted": "has_sorted_indices"} if "has_sorted_indices" in flags else {})
@@ -48,8 +44,8 @@ def _lists(matrix: Any, host: Host, about: dict[str, Any]) -> Storage:
     values = np.fromiter(itertools.chain.from_iterable(matrix.data), matrix.dtype)
     storage = host.compressed(("rows", ends), ("rows", columns), ("data", values), **about)
     storage.pointers = None
-    storage.indices = described(storage.indices[0], nbytes=_python_bytes(matrix.rows))
-    (storage.data,) = described(storage.data, nbytes=_python_bytes(matrix.data))
+    storage.indices = (replace(storage.indices[0], nbytes=_python_bytes(matrix.rows)),)
+    storage.data = replace(storage.data, nbytes=_python_bytes(matrix.data))
     return storage
 
 
@@ -58,8 +54,8 @@ def _dictionary(matrix: Any, host: Host, about: dict[str, Any]) -> Storage:
     values = np.fromiter(matrix.values(), matrix.dtype)
     storage = host.coordinates([("keys", keys)], ("values", values), ordered=False, **about)
     table = sys.getsizeof(dict(matrix.items()))
-    storage.indices = described(storage.indices[0], nbytes=table + _python_bytes(matrix.keys()))
-    (storage.data,) = described(storage.data, nbytes=_python_bytes(matrix.values()))
+    storage.indices = (replace(storage.indices[0], nbytes=table + _python_bytes(matrix.keys())),)
+    storage.data = replace(storage.data, nbytes=_python_bytes(matrix.values()))
     return storage
 
 
