@@ -19,6 +19,7 @@ from kernelext.targets import devices
 from kernelext.worker import helper
 
 _LIBRARY = "kernelext.emulators.metal.library"
+_LAUNCH, _SIGNATURES = f"{_LIBRARY}:launch", f"{_LIBRARY}:signatures"
 _NO_KERNEL = (
     "There is no kernel here. Write one as: "
     "kernel void name(device float* x, uint i [[thread_position_in_grid]]) { ... }"
@@ -74,9 +75,7 @@ class EmulatedKernel:
 
         call = arguments.prepare(values, threads, group_size, arg_casts, error_buf_idx)
         try:
-            changed = helper.call(
-                f"{_LIBRARY}:launch", self._code.text, self.name, call, self._tools
-            )
+            changed = helper.call(_LAUNCH, self._code.text, self.name, call, self._tools)
         except Fault as fault:
             raise self._code.error(fault.message, fault.line, self.name) from None
         for value, bound in zip(values, call.arguments, strict=True):
@@ -131,7 +130,7 @@ Compiled = tuple[dict[str, Callable[..., None]], list[Signature]]
 
 def _for_emulator(code: _Code) -> Compiled:
     tools = build.toolchain()
-    found = helper.call(f"{_LIBRARY}:signatures", code.text, tools)
+    found = helper.call(_SIGNATURES, code.text, tools)
     return {s.name: EmulatedKernel(s.name, s.most_threads, code, tools) for s in found}, found
 
 
@@ -170,9 +169,6 @@ def _definition(name: str, signature: Signature | None, code: _Code) -> Definiti
     if signature is None:  # made by a macro, which only Apple's compiler has expanded
         return Definition(name, None, range(0))
     first, last = map(code.in_cell, signature.lines)
-    return Definition(
-        name,
-        tuple((p.type, p.name) if p else ("unused", "_") for p in signature.buffers),
-        range(first, last + 1),
-        signature.function if signature.function != name else None,
-    )
+    buffers = tuple((p.type, p.name) if p else ("unused", "_") for p in signature.buffers)
+    function = signature.function if signature.function != name else None
+    return Definition(name, buffers, range(first, last + 1), function)

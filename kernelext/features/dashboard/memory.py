@@ -10,6 +10,7 @@ import psutil
 
 from kernelext.model.run import Memory
 from kernelext.support.errors import first_line
+from kernelext.support.wording import count
 
 _QUERY = ("--query-gpu=index,memory.used,memory.total,name", "--format=csv,noheader,nounits")
 
@@ -55,9 +56,8 @@ def _jax() -> Iterator[Memory]:
             used, limit = stats.get("bytes_in_use"), stats.get("bytes_limit")
             yield Memory(f"JAX {name}", description, used, limit)
     if cpus := [name for name in attached if name.startswith("cpu")]:
-        arrays = jax.live_arrays("cpu")
-        description = f"{len(cpus)} device{'s' * (len(cpus) > 1)}"
-        yield Memory("JAX cpu", description, sum(array.nbytes for array in arrays))
+        used = sum(array.nbytes for array in jax.live_arrays("cpu"))
+        yield Memory("JAX cpu", count(len(cpus), "device"), used)
 
 
 def _torch() -> Iterator[Memory]:

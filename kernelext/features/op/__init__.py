@@ -56,18 +56,15 @@ def of_call(program: Program) -> Op:
         if framework.is_installed(package):
             program.local[name] = attrgetter(path)(importlib.import_module(package))
     try:
-        name = framework.choose(program)
-        result: Op = importlib.import_module(f"kernelext.features.op.{name}.call").page(
-            program, called
-        )
+        call = importlib.import_module(f"kernelext.features.op.{framework.choose(program)}.call")
+        return call.page(program, called)
     except BaseException as error:
         program.trim_traceback(error)
         raise
-    return result
 
 
 def _of_function(function: Any) -> Op:
-    """Return the page of the operator that `lax.cumsum` or the like names. Call any other."""
+    """Look up a framework's function by its name. Any other is called, with no arguments."""
     package = (getattr(function, "__module__", None) or "").partition(".")[0]
     if package in framework.TITLES and hasattr(function, "__name__"):
         is_numpy = "numpy" in function.__module__

@@ -28,7 +28,8 @@ def page(name: str, namespace: Mapping[str, Any], run_users_code: bool = True) -
     value = None if "::" in name else _variable(parts, namespace)
     if found := of_object(value, namespace, run_users_code):
         return found
-    package = _package(namespace.get(parts[0]))
+    root = namespace.get(parts[0])
+    package = root.__name__.partition(".")[0] if isinstance(root, types.ModuleType) else None
     if len(parts) == 1:
         found = _bare(name, namespace, run_users_code)
     elif parts[0] in _JAX_MODULES or package == "jax":
@@ -76,18 +77,16 @@ def of_object(value: Any, namespace: Mapping[str, Any], run_users_code: bool = T
 def _bare(name: str, namespace: Mapping[str, Any], run_users_code: bool) -> Op | None:
     """Look up an undotted name, preferring an imported framework, and then JAX to PyTorch."""
     in_aten = name in installed.aten()
-    if in_aten and sys.modules.get("torch") and not sys.modules.get("jax"):
-        found = _operator(f"aten.{name}")
-    elif sys.modules.get("jax") or name.replace("-", "_") in installed.primitives():
-        found = _primitive(name, namespace, run_users_code)
-        if found and in_aten and sys.modules.get("torch"):
+    has_jax, has_torch = sys.modules.get("jax"), sys.modules.get("torch")
+    if in_aten and has_torch and not has_jax:
+        return _operator(f"aten.{name}")
+    may_be_jax = has_jax or name.replace("-", "_") in installed.primitives()
+    if may_be_jax and (found := _primitive(name, namespace, run_users_code)):
+        if in_aten and has_torch:
             message = f"This is JAX's {name}. For PyTorch's: `%op aten.{name}`"
             found.findings += (Finding("ambiguous", None, message),)
-    else:
-        found = None
-    if not found and (in_aten or sys.modules.get("torch")):
-        found = _operator(f"aten.{name}")
-    return found
+        return found
+    return _operator(f"aten.{name}") if in_aten or has_torch else None
 
 
 def _primitive(name: str, namespace: Mapping[str, Any], run_users_code: bool) -> Op | None:
@@ -112,8 +111,3 @@ def _variable(parts: list[str], namespace: Mapping[str, Any]) -> Any:
     for part in parts[1:]:
         value = inspect.getattr_static(value, part, None)
     return value
-
-
-def _package(value: Any) -> str | None:
-    is_module = isinstance(value, types.ModuleType)
-    return value.__name__.partition(".")[0] if is_module else None

@@ -1,12 +1,14 @@
-"""This module finds the functions behind a registered rule, and their source."""
+"""This module reads a rule's source, and borrows a docstring, which no operator has of its own."""
 
 import contextlib
 import functools
+import inspect
 import linecache
+import re
 import sys
 import textwrap
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ Filter = Callable[[Any], bool] | None
 
 _MOST_FUNCTIONS = 8
 _DEEPEST = 6
+_ALIAS = re.compile(r"Alias (?:of|for) :func:`~?([\w.]+)\.(\w+)`")
+_LONGEST_ALIAS = 400  # characters: a docstring longer than this says enough itself
 
 
 def rule(name: str, registered: Any, missing: str, note: str = "", wanted: Filter = None) -> Rule:
@@ -54,6 +58,17 @@ def functions(value: Any, depth: int = 0) -> Iterator[types.FunctionType]:
         yield from functions(each, depth + 1)
     if isinstance(value, types.FunctionType) and "__wrapped__" not in vars(value):
         yield value
+
+
+def borrowed_doc(functions: Iterable[tuple[str, Any]]) -> tuple[str, str]:
+    """Return the name and docstring of the first documented function, following any alias."""
+    for name, function in functions:
+        if callable(function) and (doc := inspect.getdoc(function)):
+            alias = _ALIAS.search(doc) if len(doc) < _LONGEST_ALIAS else None
+            if alias and (target := getattr(sys.modules.get(alias[1]), alias[2], None)):
+                return f"{alias[1]}.{alias[2]}", inspect.getdoc(target) or doc
+            return name, doc
+    return "", ""
 
 
 def _excerpt(code: types.CodeType) -> str:

@@ -14,16 +14,13 @@ _AGAIN_AND_AGAIN = 3  # this many compilations of a JAX operation at one place a
 _MOST_NAMED = 3
 _CONTROL_FLOW = {"scan", "while", "cond"}
 
-Group = list[tuple[Compiled, Compilation]]
-
 
 def report(program: Program, log: Log, seconds: float, stopped_by: str | None) -> Recompiles:
     sources = Sources(program)
-    pairs = [(entry, _public(entry, sources)) for entry in log.compiled]
-    causes = [*_recompiles(pairs, sources), *_operations(pairs, sources)]
+    compiled = tuple(_public(entry, sources) for entry in log.compiled)
+    causes = [*_recompiles(log.compiled, sources), *_operations(log.compiled, sources)]
     causes += _remarks(log.remarks, sources)
     causes.sort(key=lambda cause: cause.line or 0)
-    compiled = tuple(public for _, public in pairs)
     return Recompiles(sources.shown(), compiled, tuple(causes), seconds, stopped_by)
 
 
@@ -33,17 +30,17 @@ def _public(entry: Compiled, sources: Sources) -> Compilation:
     return Compilation(entry.framework, entry.function, line, *fields)
 
 
-def _recompiles(pairs: Group, sources: Sources) -> Iterator[Cause]:
-    groups: dict[Hashable, Group] = defaultdict(list)
-    for entry, public in pairs:
+def _recompiles(compiled: list[Compiled], sources: Sources) -> Iterator[Cause]:
+    groups: dict[Hashable, list[Compiled]] = defaultdict(list)
+    for entry in compiled:
         if entry.changes:
             lead = entry.follows or entry
             # Group by whole argument, so that a pytree's leaves or a tensor's axes are one cause.
             what = frozenset((c.what, _argument(c)) for c in lead.changes)
-            groups[lead.identity, lead.function, what].append((entry, public))
+            groups[lead.identity, lead.function, what].append(entry)
     for group in groups.values():
-        first = group[0][0]
-        calls = [entry for entry, _ in group if entry.follows is None]
+        first = group[0]
+        calls = [entry for entry in group if entry.follows is None]
         times = "again" if len(calls) == 1 else f"again {len(calls):,} times"
         summary = (
             f"`{first.function}` compiled {times}{sources.describe(first.frames)}: "
@@ -51,8 +48,8 @@ def _recompiles(pairs: Group, sources: Sources) -> Iterator[Cause]:
         )
         kinds = dict.fromkeys(map(_remedy, first.changes))
         fix = " ".join(filter(None, map(advice.FIXES[first.framework].get, kinds)))
-        details = "\n".join(dict.fromkeys(entry.details for entry, _ in group if entry.details))
-        yield _cause(summary, fix, details, group)
+        details = "\n".join(dict.fromkeys(entry.details for entry in group if entry.details))
+        yield _cause(summary, fix, details, group, sources)
 
 
 def _remedy(change: Change) -> str:
@@ -92,20 +89,20 @@ def _series(values: list[str]) -> str:
     return " → ".join(shown if len(shown) <= 4 else [*shown[:3], "…", shown[-1]])
 
 
-def _operations(pairs: Group, sources: Sources) -> Iterator[Cause]:
-    sites: dict[Hashable, Group] = defaultdict(list)
-    for entry, public in pairs:
+def _operations(compiled: list[Compiled], sources: Sources) -> Iterator[Cause]:
+    sites: dict[Hashable, list[Compiled]] = defaultdict(list)
+    for entry in compiled:
         if entry.internal:
-            sites[entry.identity].append((entry, public))
-    lines: dict[Hashable, Group] = defaultdict(list)
+            sites[entry.identity].append(entry)
+    lines: dict[Hashable, list[Compiled]] = defaultdict(list)
     for site in sites.values():
         if len(site) >= _AGAIN_AND_AGAIN:
-            lines[site[0][0].frames] += site
+            lines[site[0].frames] += site
     for group in lines.values():
-        names = list(dict.fromkeys(entry.function for entry, _ in group))
+        names = list(dict.fromkeys(entry.function for entry in group))
         listed = ", ".join(f"`{name}`" for name in names[:_MOST_NAMED])
         listed += f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-        types = ([e.arguments for e, _ in group if e.function == name] for name in names)
+        types = ([e.arguments for e in group if e.function == name] for name in names)
         varying = next((each for each in types if len(set(each)) > 1), None)
         if varying:
             why, fix = f"shapes or dtypes vary, {_series(varying)}", advice.OPERATIONS
@@ -113,18 +110,18 @@ def _operations(pairs: Group, sources: Sources) -> Iterator[Cause]:
             why, fix = "its body or its length is new each time", advice.CONTROL_FLOW
         else:
             why, fix = "a size or another static parameter varies", advice.OPERATIONS
-        where = sources.describe(group[0][0].frames)
+        where = sources.describe(group[0].frames)
         summary = f"Outside `jit`, JAX compiled {listed} {len(group):,} times{where}: {why}."
-        yield _cause(summary, fix, "", group)
+        yield _cause(summary, fix, "", group, sources)
 
 
-def _cause(summary: str, fix: str, details: str, group: Group) -> Cause:
-    compilations = tuple(public for _, public in group)
+def _cause(summary: str, fix: str, details: str, group: list[Compiled], sources: Sources) -> Cause:
+    compilations = tuple(_public(entry, sources) for entry in group)
     line, *others = dict.fromkeys(each.line for each in compilations)
     if also := [str(number) for number in others if number]:
         summary += f" Also at line{'s' * (len(also) > 1)} {', '.join(also)}."
     message = f"{summary} {fix}".strip()
-    count = sum(entry.follows is None for entry, _ in group)
+    count = sum(entry.follows is None for entry in group)
     return Cause("recompile", line, message, summary, fix, details, count, compilations)
 
 

@@ -80,9 +80,8 @@ def _record(tape: Tape, site: Site, found: Reached, kind: str) -> Event:
     buffer, at = found.view.buffer, found.selection
     event = tape.add(site, buffer, kind, at, found.index)
     if found.stray:
-        tape.flag(
-            event, "out_of_range", f"`{event.ref}{event.index}` is out of range: {found.stray}."
-        )
+        message = f"`{event.ref}{event.index}` is out of range: {found.stray}."
+        tape.flag(event, "out_of_range", message)
     if buffer.unset is not None:
         if (kind != "write" or event.swaps) and at.take(buffer.unset).any():
             message = (
@@ -138,16 +137,13 @@ def _new_ref(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
 def _run_state(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
     body, given = site.eqn.params["jaxpr"], iter(operands)
     initial = [next(given) if has else None for has in site.eqn.params["is_initialized"]]
-    views = [
-        value
-        if isinstance(value, View)
-        else machine.tape.create(site, at, name, "state", aval, value)
-        for at, ((name, aval), value) in enumerate(zip(arguments(site, body), initial, strict=True))
-    ]
+    views: list[Any] = list(initial)
+    for at, ((name, aval), value) in enumerate(zip(arguments(site, body), initial, strict=True)):
+        if not isinstance(value, View):
+            views[at] = machine.tape.create(site, at, name, "state", aval, value)
     machine.run(site, body, views)
-    return [
-        old if old is view else contents(view) for old, view in zip(initial, views, strict=True)
-    ]
+    pairs = zip(initial, views, strict=True)
+    return [old if old is view else contents(view) for old, view in pairs]
 
 
 def arguments(site: Site, body: Any) -> list[tuple[str, Any]]:

@@ -41,24 +41,18 @@ def _while(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
             )
         results = machine.call(site, params["body_jaxpr"], operands[tests:fixed] + carry)
         if going.ndim:  # under vmap, the elements whose loop has ended stay as they are
-            pairs = zip(results, carry, strict=True)
-            results = [jnp.where(_leading(going, new.ndim), new, old) for new, old in pairs]
+            masks = (going.reshape(going.shape + (1,) * (new.ndim - going.ndim)) for new in results)
+            results = [jnp.where(*each) for each in zip(masks, results, carry, strict=True)]
         carry = results
     machine.tape.turn = outer
     return carry
 
 
-def _leading(mask: np.ndarray, ndim: int) -> np.ndarray:
-    return mask.reshape(mask.shape + (1,) * (ndim - mask.ndim))
-
-
 def _scan(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
     params = site.eqn.params
     fixed, carried = scan_arity(params)
-    carry = operands[fixed : fixed + carried]
-    xs = [
-        (x, None if isinstance(x, View) else values.stored(x)) for x in operands[fixed + carried :]
-    ]
+    carry, scanned = operands[fixed : fixed + carried], operands[fixed + carried :]
+    xs = [(x, None if isinstance(x, View) else values.stored(x)) for x in scanned]
     avals = [variable.aval for variable in site.eqn.outvars[carried:]]
     ys = [np.empty(aval.shape, values.blank(aval.dtype).dtype) for aval in avals]
     for step in machine.tape.turns(range(params["length"])[:: -1 if params["reverse"] else 1]):

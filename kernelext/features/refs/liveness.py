@@ -42,7 +42,7 @@ def _wasted(buffer: Buffer) -> Iterator[tuple[Event, Event | None]]:
 
 
 def _unread(buffer: Buffer) -> dict[Event, Event | None]:
-    """Map each unread write to the one that replaces it, if any. A transpose's don't count."""
+    """Map each unread write, outside the backward pass, to the one that replaces it, if any."""
     fates = np.full(buffer.memory.size, _READ if buffer.outlives else _UNREAD, np.int32)
     found = {}
     for number, event in reversed(list(enumerate(buffer.events))):

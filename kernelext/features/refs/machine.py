@@ -85,7 +85,7 @@ class Machine:
                 del env[variable]
 
     def _involves(self, eqn: Any, or_rule: bool) -> bool:
-        """Say whether it holds a Ref at any depth or, with `or_rule`, what only a rule may run."""
+        """Say whether an equation or its bodies use a Ref or, with `or_rule`, need a rule."""
         if or_rule and eqn.primitive.name in self._by_rule_only:
             return True
         if any(map(is_ref, (*eqn.invars, *eqn.outvars))):
@@ -147,7 +147,8 @@ class Machine:
         key += [tuple(v.aval for v in inputs), tuple(map(numbers.get, outputs))]
         if (signature := tuple(key)) not in self._compiled:
             jaxpr = from_equations(renamed, inputs, outputs)
-            wide = any(str(v.aval.dtype).endswith(("t64", "x128")) for v in numbers if _is_array(v))
+            arrays = (v.aval for v in numbers if isinstance(v.aval, jax.core.ShapedArray))
+            wide = any(str(aval.dtype).endswith(("t64", "x128")) for aval in arrays)
             self._compiled[signature] = _compiled(jaxpr, wide and not jax.config.jax_enable_x64)
         return operands, self._compiled[signature]
 
@@ -195,10 +196,6 @@ def _uncommitted(value: Any) -> Any:
 
 def _parameters(jaxpr: Any) -> list[Any]:
     return [*jaxpr.constvars, *jaxpr.invars]
-
-
-def _is_array(variable: Any) -> bool:
-    return isinstance(variable.aval, jax.core.ShapedArray)
 
 
 def _operand(atom: Any) -> Any:

@@ -26,6 +26,9 @@ _ATOMICS: dict[str, np.ufunc | None] = {
     "OR": np.bitwise_or,
     "XOR": np.bitwise_xor,
 }
+# These do nothing here, because with one step at a time there is nothing to wait for.
+_WAITS = {"dma_wait", "delay", "debug_barrier", "debug_barrier_p"}
+_WAITS |= {"semaphore_signal", "semaphore_wait"}
 
 
 def _pallas_call(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
@@ -163,31 +166,19 @@ def _copy(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
     return []
 
 
-def _grid_axis(part: int) -> Rule:
-    return lambda machine, site, _: [
-        np.array(machine.program[site.eqn.params["axis"]][part], np.int32)
-    ]
+def _grid_axis(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
+    index, size = machine.program[site.eqn.params["axis"]]
+    return [np.array(index if site.eqn.primitive.name == "program_id" else size, np.int32)]
 
 
 RULES: dict[str, Rule] = {
     "pallas_call": _pallas_call,
-    "program_id": _grid_axis(0),
-    "num_programs": _grid_axis(1),
+    "program_id": _grid_axis,
+    "num_programs": _grid_axis,
     "run_scoped": _run_scoped,
     "masked_load": _load,
     "masked_swap": _store,
     "atomic_rmw": _store,
     "dma_start": _copy,
-    # With one step at a time there is nothing to wait for.
-    **dict.fromkeys(
-        [
-            "dma_wait",
-            "semaphore_signal",
-            "semaphore_wait",
-            "delay",
-            "debug_barrier_p",
-            "debug_barrier",
-        ],
-        lambda machine, site, operands: [],
-    ),
+    **dict.fromkeys(_WAITS, lambda machine, site, operands: []),
 }

@@ -156,9 +156,8 @@ class Tape:
         for (kind, line, _, _), (message, events) in self._flagged.items():
             first = str(events[0].turn)
             if len(events) > 1:
-                message += (
-                    f" This happens {len(events):,} times{f', first in {first}' * bool(first)}."
-                )
+                when = f", first in {first}" * bool(first)
+                message += f" This happens {len(events):,} times{when}."
             elif first:
                 message += f" This happens in {first}."
             yield Finding(kind, line, message)

@@ -1,7 +1,6 @@
 """This module builds the page for a JAX call that the user wrote."""
 
 import ast
-from typing import Any
 
 import jax
 
@@ -28,8 +27,11 @@ def page(program: Program, called: str) -> Op:
         raise UsageError("This binds no primitive. Give %op a call: %op lax.cumsum(x, axis=0)")
     name = called.rpartition(".")[2]
     primitive = max(reversed(bound), key=lambda p: (p.name == name, p.name not in _GLUE))
-    variables = staged.jaxpr.invars
-    shapes = [_shape(var.aval) for var in variables]
+    avals = [var.aval for var in staged.jaxpr.invars]
+    shapes = [
+        jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=getattr(aval, "weak_type", False))
+        for aval in avals
+    ]
     platform = default_platform()
 
     def compute(stage: str) -> Stage:
@@ -39,8 +41,8 @@ def page(program: Program, called: str) -> Op:
         return stages.compute(stage, staged.evaluate_purely, shapes, platform)
 
     comments = [
-        f"# {found.label}: {var.aval.str_short(short_dtypes=True)}"
-        for found, var in zip(staged.inputs, variables, strict=True)
+        f"# {found.label}: {aval.str_short(short_dtypes=True)}"
+        for found, aval in zip(staged.inputs, avals, strict=True)
     ]
     code = "\n".join([*comments, ast.unparse(program.body[0])])
     with untouched(Reach.of(program)):  # derivative and lowering rules may be the user's code
@@ -51,8 +53,3 @@ def page(program: Program, called: str) -> Op:
         message = f"This call also binds {', '.join(others)}. The stages show all of it."
         result.findings += (Finding("several", None, message),)
     return result
-
-
-def _shape(aval: Any) -> Any:
-    weak = getattr(aval, "weak_type", False)
-    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=weak)

@@ -11,7 +11,7 @@ from kernelext.backends.jax import devices as jax_devices
 from kernelext.cell.program import from_call
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import untouched
-from kernelext.features.op import docstrings, source
+from kernelext.features.op import source
 from kernelext.features.op.jax import registry, samples, stages
 from kernelext.model import Finding, Stage, Stages
 from kernelext.model.op import Op
@@ -42,10 +42,8 @@ def of_primitive(primitive: Any, namespace: Mapping[str, Any], run_users_code: b
 
 def _with_sample(primitive: Any, sample: samples.Sample | None, lazily: bool) -> Op:
     if sample is None:
-        return _without_sample(
-            primitive,
-            f"No sample call of {primitive.name} was found. Give `%op` a call of your own.",
-        )
+        reason = f"No sample call of {primitive.name} was found. Give `%op` a call of your own."
+        return _without_sample(primitive, reason)
     platform = default_platform()
 
     def compute(name: str) -> Stage:
@@ -53,8 +51,7 @@ def _with_sample(primitive: Any, sample: samples.Sample | None, lazily: bool) ->
             return stages.compute(name, sample.function(), sample.shapes, platform)
         progress.step("Lowering in the helper process")
         request = (sample.call, bool(jax.config.jax_enable_x64))
-        stage: Stage = helper.cached("kernelext.features.op.jax.stages:lower_sample", *request)
-        return stage
+        return helper.cached("kernelext.features.op.jax.stages:lower_sample", *request)
 
     page = build(primitive, compute if lazily else at_once(compute), sample.code, platform)
     if not page.doc:
@@ -68,7 +65,7 @@ def _document_by_sample(page: Op, sample: samples.Sample) -> None:
     if called and not re.search(r"bind$|^(nn\.|grad|jvp|vjp)", called[2]):
         module = {"lax": jax.lax, "jax": jax, "jnp": jax.numpy}[called[1]]
         function = functools.reduce(getattr, called[2].split("."), module)
-        page.doc_of, page.doc = docstrings.first([(called[0][:-1], function)])
+        page.doc_of, page.doc = source.borrowed_doc([(called[0][:-1], function)])
 
 
 def _without_sample(primitive: Any, reason: str) -> Op:

@@ -10,7 +10,7 @@ import jax
 
 from kernelext.backends.jax import hooks
 from kernelext.backends.jax.jaxprs import bodies_of
-from kernelext.features.op import docstrings, installed, source
+from kernelext.features.op import installed, source
 from kernelext.model.op import Rule
 
 Primitive: Any = type(jax.lax.sin_p)
@@ -26,7 +26,7 @@ PUBLIC = {
 
 
 def primitives(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """Return all by name. On a clash the notebook's latest wins, and after it a public one."""
+    """Return every primitive by name. On a clash the notebook's latest wins, then a public one."""
     tables = (hooks._lowerings, hooks.primitive_jvps, *hooks._platform_specific_lowerings.values())
     registered = [primitive for table in tables for primitive in list(table)]
     defined = _definitions(len(sys.modules))
@@ -84,7 +84,7 @@ def documentation(primitive: Any) -> tuple[str, str]:
     if not definition(primitive):
         implementation = vars(primitive).get("impl")
         functions = [(f.__name__, f) for f in source.functions(implementation)][:1]
-    return docstrings.first(functions)
+    return source.borrowed_doc(functions)
 
 
 def registered(primitive: Any) -> dict[str, Any]:

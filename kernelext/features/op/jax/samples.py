@@ -53,14 +53,13 @@ class Sample:
         return [jax.ShapeDtypeStruct(*hints.INPUTS[name][1:]) for name in self.inputs]
 
     def function(self) -> Callable[..., Any]:
-        scope = {"jax": jax, "jnp": jnp, "lax": jax.lax, **self.given}
+        scope: dict[str, Any] = {"jax": jax, "jnp": jnp, "lax": jax.lax, **self.given}
         if "sparse" in self._names:
             scope["sparse"] = importlib.import_module(registry.SPARSE)
         *statements, value = self._lines
         body = "".join(f"\n {line}" for line in [*statements, f"return {value}"])
         exec(f"def sample({', '.join(self.inputs)}):{body}", scope)
-        function: Callable[..., Any] = scope["sample"]
-        return function
+        return scope["sample"]
 
 
 def _free_names(node: ast.AST) -> set[str]:
@@ -106,11 +105,8 @@ def _operand_counts(primitive: Any) -> list[int]:
 
 
 def _calls(name: str, function: Any) -> Iterator[str]:
-    required = [
-        parameter
-        for parameter in inspect.signature(function).parameters.values()
-        if parameter.default is parameter.empty and parameter.kind < parameter.VAR_KEYWORD
-    ]
+    parameters = inspect.signature(function).parameters.values()
+    required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_KEYWORD]
     families = []
     for arrays in hints.ARRAYS:
         unused = itertools.cycle(arrays)
@@ -119,9 +115,7 @@ def _calls(name: str, function: Any) -> Iterator[str]:
             family = [["y"] if choices == ["x"] else choices for choices in family]
         families.append(family)
     for values in likeliest_first(families):
-        arguments = ", ".join(
-            f"{p.name}={value}" if p.kind is p.KEYWORD_ONLY else value
-            for p, value in zip(required, values, strict=True)
-        )
-        call = f"{name}({arguments})"
+        given = zip(required, values, strict=True)
+        arguments = (f"{p.name}={v}" if p.kind is p.KEYWORD_ONLY else v for p, v in given)
+        call = f"{name}({', '.join(arguments)})"
         yield f"spmd(lambda x: {call})(x)" if "'d'" in values else call

@@ -59,7 +59,7 @@ def page(program: Program, called: str) -> Op:
     op, described = max(reversed(calls), key=rank)
     if alone := described and registry.is_built_in(op):
         result = of_operator(op, described)
-    else:  # the helper needs all that a trace carries
+    else:  # the helper process can repeat this call only from a whole trace
         trace = trace_program(program, Request())
         code = described.code if described and len(calls) == 1 else ast.unparse(program.body[0])
         result = build(op, functools.partial(_stage, trace), code)

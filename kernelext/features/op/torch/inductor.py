@@ -64,10 +64,8 @@ def code(sample: Sample, target: Target) -> Generated:
     def placeholder(name: str, tensor: Tensor) -> Any:
         node = graph.placeholder(f"{name}_" if name == "input" else name)
         stride = tensor.stride or tensor.make("meta").stride()
-        cpu = torch.device("cpu")
-        inputs[node] = serialize.Described(
-            tensor.shape, stride, 0, tensor.dtype, cpu, False, True, False
-        )
+        layout = tensor.shape, stride, 0, tensor.dtype
+        inputs[node] = serialize.Described(*layout, torch.device("cpu"), False, True, False)
         return node
 
     args, kwargs = sample.arguments(placeholder)

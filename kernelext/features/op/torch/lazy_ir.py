@@ -41,20 +41,17 @@ def generate(schema: str) -> str:
     try:
         function = _native_function(schema)
         metadata = model.BackendMetadata(dispatcher.name(function.func), False, "torch::lazy")
-        index = model.BackendIndex(
-            model.DispatchKey.Lazy, False, False, True, {function.func.name: metadata}
-        )
+        kernels = {function.func.name: metadata}
+        index = model.BackendIndex(model.DispatchKey.Lazy, False, False, True, kernels)
         with native_function_manager(function):
             node = lazy.LazyIrSchema(function.func, symint=False)
             if function.namespace != "aten":
-                node.opkind = (
-                    f'c10::Symbol::fromQualString("{function.namespace}::{node.base_name}")'
-                )
+                qualified = f"{function.namespace}::{node.base_name}"
+                node.opkind = f'c10::Symbol::fromQualString("{qualified}")'
             [declared] = lazy_ir.GenTSLazyIR(index, "TorchScript", "TsNode", True).gen(node)
     except Exception as error:
-        raise Unavailable(
-            f"torchgen can't write a node for this signature. {_why(error)}"
-        ) from None
+        message = f"torchgen can't write a node for this signature. {_why(error)}"
+        raise Unavailable(message) from None
     shapes = lazy_ir.GenLazyShapeInferenceDefinition(index, _NATIVE_FUNCTION["tensor_class"])
     native = lazy_ir.GenLazyNativeFuncDefinition(backend_index=index, **_NATIVE_FUNCTION)
     sections = {

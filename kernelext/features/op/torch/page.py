@@ -133,10 +133,8 @@ def _ask(function: str, *args: Any, step: str) -> Any:
 
 
 def _needs_a_call(name: str, stage: str) -> Stage:
-    packet = name.rpartition(".")[0]
-    raise Unavailable(
-        f"There is no sample call of {name}. Give one of your own: %op torch.ops.{packet}(x)"
-    )
+    example = f"%op torch.ops.{name.rpartition('.')[0]}(x)"
+    raise Unavailable(f"There is no sample call of {name}. Give one of your own: {example}")
 
 
 def _handling_here(op: Any) -> Handling | None:
@@ -170,6 +168,5 @@ def _of_lazy_node(parts: list[str]) -> Op | None:
         return None
     stages = Stages(["lazy_ir"], ready=[Stage("lazy_ir", "cpp", text, {})])
     caption = "A node of the lazy IR that no operator stands for, as PyTorch's header declares it."
-    return Op(
-        kind, "torch", str(torch.__version__), stages, {"lazy_ir": caption}, opens_on="lazy_ir"
-    )
+    version = str(torch.__version__)
+    return Op(kind, "torch", version, stages, {"lazy_ir": caption}, opens_on="lazy_ir")

@@ -9,11 +9,10 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch import hooks
-from kernelext.features.op import docstrings, source
+from kernelext.features.op import source
 from kernelext.model.op import Handling, Rule
 
 NO_LOWERING = Handling("fallback", "Inductor has no lowering, so the wrapper calls its own kernel.")
-_COMPOSITE = "CompositeImplicitAutograd"
 _DOCUMENTED = {
     "torch": "",
     "torch.nn.functional": "",
@@ -86,12 +85,11 @@ def dispatch_keys(op: Any) -> tuple[str, ...]:
 
 
 def is_composite(op: Any) -> bool:
-    in_python = hooks.DispatchKey.CompositeImplicitAutograd in op.py_kernels
-    return in_python or _COMPOSITE in dispatch_keys(op)
+    return composite_rule(op) is not None or "CompositeImplicitAutograd" in dispatch_keys(op)
 
 
 def documentation(op: Any) -> tuple[str, str]:
-    return docstrings.first((name, f) for name, f in _namesakes(op) if inspect.isroutine(f))
+    return source.borrowed_doc((name, f) for name, f in _namesakes(op) if inspect.isroutine(f))
 
 
 def _namesakes(op: Any) -> Iterator[tuple[str, Any]]:

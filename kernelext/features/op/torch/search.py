@@ -9,7 +9,6 @@ import torch
 
 from kernelext.features.op.search import likeliest_first
 from kernelext.features.op.torch.sample import Sample, Tensor
-from kernelext.support import progress
 
 _MOST_TRIES = 1500
 _INDEX = re.compile(r"index|indices|offsets|target$|pivots|lengths")
@@ -19,17 +18,13 @@ _FLOATS = {"eps": 1e-5, "p": 0.5, "momentum": 0.1}
 
 
 def find(operator: str) -> Sample | None:
-    progress.step("Looking for a sample call")
     op = Sample(operator, (), {}).op
     arguments = [a for a in op._schema.arguments if _is_needed(a)]
     spatial = int(match[1]) if (match := re.search(r"([123])d", operator)) else 0
     ranks = [spatial + 2, spatial + 1] if spatial else [2, 1, 3, 4]
     ranks = [4, *ranks] if "conv" in operator and not spatial else ranks
     families = [
-        [
-            _candidates(operator, argument, rank, spatial or rank - 2 or 1, dtype)
-            for argument in arguments
-        ]
+        [_candidates(operator, a, rank, spatial or rank - 2 or 1, dtype) for a in arguments]
         for dtype in (torch.float32, torch.int64, torch.complex64)
         for rank in ranks
     ]
