@@ -82,9 +82,13 @@ class Executable:
         self._call = torch.compile(function, **options)
 
     def __call__(self, *arguments: Any) -> Any:
-        outputs = self._call(*arguments)
-        self._is_first_call = False
-        return outputs
+        try:
+            return self._call(*arguments)
+        except BaseException as error:
+            self.watch.correct(error)
+            raise
+        finally:
+            self._is_first_call = False
 
     @property
     def findings(self) -> list[Finding]:
@@ -109,9 +113,6 @@ class Executable:
             if isinstance(cause, UsageError):
                 raise cause from None
             raise CompileFailed(f"torch.compile failed. {first_line(cause)}") from error
-        except BaseException as error:
-            watch.correct(error)
-            raise
         finally:
             del self.watch
             if self.compile_seconds or watch.events:

@@ -76,7 +76,7 @@ def steps_of_a_build(package, target):
 def test_each_step_of_lowering_can_be_observed(torch_nb):
     recipe = torch_nb("%trace -t metal --grad --text x.sin()")._recipe
     request = (recipe._graphs[0].package, recipe.target)
-    assert helper.call("backends.torch.test_executable:steps_of_a_build", *request) == [
+    assert helper.call("backends.torch.test_torch_executable:steps_of_a_build", *request) == [
         ("dynamo", []),
         *(("retarget", ["sin"]), ("aten", ["sin"]), ("code", "metal")),
         *(("retarget", ["cos", "mul"]), ("aten", ["cos", "mul"]), ("code", "metal")),
