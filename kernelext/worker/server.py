@@ -1,6 +1,7 @@
 """This module is the main loop of the helper process."""
 
 import contextlib
+import gc
 import os
 import pkgutil
 import shutil
@@ -44,6 +45,7 @@ def _die_with_the_notebook(folder: str) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the notebook may have set it to be ignored
+    gc.set_threshold(20_000)  # by default, collecting takes a fifth of a compiler's time
     watcher = threading.Thread(target=_die_with_the_notebook, args=[sys.argv[2]], daemon=True)
     watcher.start()
     with contextlib.suppress(EOFError, ConnectionError):

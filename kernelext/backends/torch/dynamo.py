@@ -211,6 +211,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         hooks.NEW_GLOBALS.wrapping({"InstructionTranslatorBase._load_global": _load_global}),
         hooks.MODE_LINES.wrapping({"OutputGraph.create_node": _node_with_line}),
         hooks.META_LITERALS.wrapping({"run_node": _faked}),
+        hooks.GUARD_TIMING.replacing({"profile_guard_manager": lambda *_: 0.0}),
         hooks.dynamo_config.patch(_LIMITS),
     ):
         yield

@@ -92,7 +92,7 @@ class Executable:
 
     @property
     def findings(self) -> list[Finding]:
-        lost = [hooks.NEW_GLOBALS, hooks.META_LITERALS]
+        lost = [hooks.NEW_GLOBALS, hooks.META_LITERALS, hooks.GUARD_TIMING]
         if self.graphs:
             lost += [hooks.MODE_LINES, hooks.OUTPUT_LABELS, hooks.TRITON_WITHOUT_GPU]
         missing = [finding for group in lost for finding in group.findings()]

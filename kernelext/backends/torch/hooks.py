@@ -57,7 +57,7 @@ DYNAMO = _declare(
     "torch._dynamo: dynamo_config=config callback_handler",
     "torch._dynamo.config: disable recompile_limit accumulated_recompile_limit",
     "torch._dynamo.convert_frame: CatchErrorsWrapper.__call__ ConvertFrameAssert.__call__",
-    "torch._dynamo.convert_frame: has_tensor_in_frame input_codes output_codes",
+    "torch._dynamo.convert_frame: has_tensor_in_frame output_codes",
     "torch._dynamo.exc: ShortenTraceback TorchDynamoException Unsupported UserError",
     "torch._dynamo.resume_execution: TORCH_DYNAMO_RESUME_IN_PREFIX",
     "torch._dynamo.symbolic_convert: InstructionTranslatorBase.log_graph_break",
@@ -67,12 +67,18 @@ DYNAMO = _declare(
 USER_CACHES = _declare(
     "A cell can't be compiled apart from your own compilations",
     "torch._dynamo.config: automatic_dynamic_shapes",
+    "torch._dynamo.convert_frame: input_codes input_codes.add input_codes.seen",
     "torch._dynamo.pgo: _CODE_STATE",
     "torch._dynamo.utils: CleanupManager CleanupManager._remove_id",
 )
 NEW_GLOBALS = _declare(
     "A graph breaks where the cell reads a global variable that it has just created",
     "torch._dynamo.symbolic_convert: InstructionTranslatorBase._load_global",
+    required=False,
+)
+GUARD_TIMING = _declare(
+    "Dynamo spends time on measuring each graph's guards, only for its log",
+    "torch._dynamo.guards: profile_guard_manager",
     required=False,
 )
 MODE_LINES = _declare(

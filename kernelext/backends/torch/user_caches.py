@@ -29,7 +29,10 @@ def apart(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
     code objects, so each function that has any gets a copy of its code for the while.
     """
     hooks.USER_CACHES.require()
-    used = (ref() for ref in hooks.input_codes.seen)
+    # Dynamo's list of the code that it has met must not get ours, or every later call would search
+    # all objects for functions to swap.
+    theirs, ours = hooks.input_codes, type(hooks.input_codes)()
+    used = (ref() for ref in theirs.seen)
     taken = {id(code) for code in used if code and _holds_users_work(code)}
     functions = (f for f in gc.get_objects() if type(f) is types.FunctionType) if taken else ()
     swapped = [(f, f.__code__) for f in functions if id(f.__code__) in taken]
@@ -41,7 +44,8 @@ def apart(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
             function.__code__ = _copy(code)
         with (
             watching(watch, private=True),
-            hooks.USER_CACHES.replacing({"_CODE_STATE": None}),  # the sizes that it saw change
+            # The former holds the sizes that Dynamo has seen change.
+            hooks.USER_CACHES.replacing({"_CODE_STATE": None, "input_codes": ours}),
             hooks.dynamo_config.patch(automatic_dynamic_shapes=False),
             torch.compiler.set_stance("default", force_backend=private_backend),
         ):
@@ -52,6 +56,9 @@ def apart(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
             function.__code__ = code
         for key in cleanups.values.keys() - earlier:
             cleanups._remove_id(key)
+        for code in filter(None, (ref() for ref in ours.seen)):
+            if id(code) not in watch.seen:  # another thread compiled it meanwhile
+                theirs.add(code)
         for code in watch.seen.values():
             hooks.reset_code(code)
         # Such as __compiled_fn_1, which only the code that was just thrown away refers to.

@@ -81,3 +81,11 @@ def test_each_step_of_lowering_can_be_observed(torch_nb):
         *(("retarget", ["sin"]), ("aten", ["sin"]), ("code", "metal")),
         *(("retarget", ["cos", "mul"]), ("aten", ["cos", "mul"]), ("code", "metal")),
     ]
+
+
+def test_our_own_tracing_never_makes_a_later_trace_search_all_objects(torch_nb, monkeypatch):
+    torch.compiler.reset()
+    torch_nb(STEP)
+    first = torch_nb("%fx --text loss_of(w)")
+    monkeypatch.setattr("gc.get_objects", lambda: pytest.fail("it searched"))
+    assert torch_nb("%fx --text loss_of(w)").stages["fx"].text == first.stages["fx"].text
