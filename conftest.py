@@ -1,5 +1,6 @@
 """This module decides how pytest-xdist shares the tests and the notebooks between processes."""
 
+import atexit
 import gc
 import os
 
@@ -28,6 +29,13 @@ def pytest_configure():
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # By default, the cycle collector takes a fifth of the time in walking the frameworks' objects.
     gc.set_threshold(20_000)
+
+
+def pytest_sessionfinish():
+    # pytest would collect five more times as it exits, and each takes seconds by then.
+    gc.collect()
+    gc.freeze()
+    atexit.register(gc.unfreeze)  # or extension modules would report leaks
 
 
 def pytest_xdist_auto_num_workers():

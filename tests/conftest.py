@@ -2,6 +2,7 @@
 
 import importlib.util
 import signal
+import sys
 import textwrap
 
 import pytest
@@ -51,6 +52,14 @@ def pytest_runtest_setup(item):
             framework = "jax" if "jax" in item.name else "torch"
             if kind not in devices.kinds(framework):
                 pytest.skip(f"needs a {kind} device for {framework}")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forget_compilations():
+    """While Dynamo holds a compilation of the user's, each trace searches all objects."""
+    yield
+    if "torch._dynamo" in sys.modules:
+        sys.modules["torch"].compiler.reset()
 
 
 class Notebook:

@@ -2,7 +2,6 @@
 
 import jax
 import pytest
-import torch
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -10,4 +9,3 @@ def forget_the_models():
     """Millions of objects would otherwise slow every later walk of the cycle collector."""
     yield
     jax.clear_caches()
-    torch.compiler.reset()

@@ -7,7 +7,7 @@ import jax
 import pytest
 from test_jax import linked
 
-import kernelext
+from kernelext.support import caches
 
 pytestmark = pytest.mark.jax_release
 
@@ -28,7 +28,7 @@ def compilations():
         if event.endswith("/backend_compile_duration") and fun_name == "jit(cell)":
             seen.append(seconds)
 
-    kernelext.clear_caches()
+    caches.clear_all()
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)

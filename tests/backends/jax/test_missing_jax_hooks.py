@@ -5,9 +5,9 @@ import importlib
 import jax
 import pytest
 
-import kernelext
 from kernelext import Unavailable
 from kernelext.backends.jax import hooks
+from kernelext.support import caches
 
 pytestmark = pytest.mark.jax_release
 
@@ -20,9 +20,9 @@ s = jax.device_put(jnp.ones((64, 4)), jax.NamedSharding(mesh, jax.P("d")))
 
 @pytest.fixture
 def delete(monkeypatch):
-    kernelext.clear_caches()
+    caches.clear_all()
     yield lambda group, name: monkeypatch.delattr(*group.hooks[name].locate())
-    kernelext.clear_caches()
+    caches.clear_all()
 
 
 def names_the_releases(message):

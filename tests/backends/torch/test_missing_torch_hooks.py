@@ -18,13 +18,21 @@ def lost(result):
 
 @pytest.fixture
 def delete_in_helper():
-    def delete(module, name):
-        helper.call("builtins:exec", f"import {module}; del {module}.{name}", {})
+    deleted = []
 
-    helper._results.clear()
+    def run(code):
+        helper.call("builtins:exec", f"import sys, unittest.mock; {code}", {})
+        helper._results.clear()
+
+    def delete(module, name):
+        target = f"{module}.{name}"
+        run(f"sys.deleted = unittest.mock.patch({target!r}); sys.deleted.start()")
+        deleted.append(target)
+        run(f"import {module}; del {target}")
+
     yield delete
-    helper.stop()
-    helper._results.clear()
+    if deleted:
+        run("sys.deleted.stop()")
 
 
 @pytest.mark.parametrize("magic", ["fx", "kernels -t cpu", "run_on cpu", "check -t cpu", "bench"])
@@ -63,7 +71,6 @@ def test_an_optional_hook_costs_a_finding_and_the_rest_is_still_put_back(torch_n
 def test_without_a_line_linking_hook_kernels_link_as_a_whole(torch_nb, delete_in_helper):
     (linked,) = (whole := torch_nb(f"%%kernels -t cpu --text\n{CELL}")).kernels
     assert linked.lines_for(2) and not lost(whole)
-    helper._results.clear()
     delete_in_helper("torch._inductor.codegen.cpp", "CppKernel._gen_reduction_prefix")
     (kernel,) = (trace := torch_nb(f"%%kernels -t cpu --text\n{CELL}")).kernels
     assert (kernel.text, kernel.ops) == (linked.text, linked.ops)
@@ -99,7 +106,6 @@ def test_op_names_the_releases(torch_nb, monkeypatch, name, asked):
 
 
 def test_op_names_the_releases_from_the_helper_process(torch_nb, delete_in_helper):
-    helper.stop()
     delete_in_helper("torch._inductor.lowering", "lowerings")
     with pytest.raises(kernelext.Unavailable) as error:
         _ = torch_nb("%op aten.add").inductor
