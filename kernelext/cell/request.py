@@ -19,12 +19,17 @@ class Transform:
         kind, _, names = text.strip().partition(" ")
         if kind not in ("grad", "jvp", "vmap") or (kind == "vmap") != bool(names):
             raise UsageError(f"Expected 'grad', 'jvp' or 'vmap NAME[:AXIS]', not {text!r}.")
-        axes = []
-        for name in filter(None, map(str.strip, names.split(","))):
-            if not (match := re.fullmatch(r"(.*[\w\]]):(-?\d+)|[^:]+|.*\]", name)):
-                raise UsageError(f"--vmap takes NAME or NAME:AXIS, such as x:1, not {name!r}.")
-            axes.append((match[1] or name, int(match[2] or 0)))
-        return cls(kind, tuple(axes))
+        return cls(kind, axes_of("--vmap", names.split(",")))
+
+
+def axes_of(flag: str, names: Iterable[str]) -> tuple[tuple[str, int], ...]:
+    """Read a flag's inputs and their axes from words such as "x" and "w:1"."""
+    axes = []
+    for name in filter(None, map(str.strip, names)):
+        if not (match := re.fullmatch(r"(.*[\w\]]):(-?\d+)|[^:]+|.*\]", name)):
+            raise UsageError(f"{flag} takes NAME or NAME:AXIS, such as x:1, not {name!r}.")
+        axes.append((match[1] or name, int(match[2] or 0)))
+    return tuple(axes)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,9 @@ class Request:
     transforms: tuple[Transform, ...] = ()  # innermost first
     wrt: tuple[str, ...] = ()
     wants_kernels: bool = False
+    beside: tuple[str, ...] = ()  # the further targets
+    eager: bool = False  # whether PyTorch runs with no compiler
+    dynamic: tuple[tuple[str, int], ...] = ()  # each input and axis whose size is symbolic
 
     @property
     def grad(self) -> bool:
@@ -46,6 +54,17 @@ class Request:
         floating = list(floating)
         named = {id(f) for name in self.wrt for f in _named(name, floating, "floating-point input")}
         return [found for found in floating if id(found) in named]
+
+    def symbolic(self, arrays: Sequence[Found]) -> dict[int, set[int]]:
+        """Return the axes that `--dynamic` names in each array, by its id."""
+        axes: dict[int, set[int]] = {}
+        for name, axis in self.dynamic:
+            for label, value in _named(name, arrays, "input"):
+                shape = list(value.shape)
+                if not -len(shape) <= axis < len(shape):
+                    raise UsageError(f"--dynamic: `{label}` of shape {shape} has no axis {axis}.")
+                axes.setdefault(id(value), set()).add(axis % len(shape))
+        return axes
 
     def mapped(self, arrays: Sequence[Found]) -> list[dict[int, int]]:
         """Return, for each transformation, the axis that it maps in each array, by its id.

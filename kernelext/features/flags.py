@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from kernelext.cell.program import Program
-from kernelext.cell.request import Request, Transform
+from kernelext.cell.request import Request, Transform, axes_of
 from kernelext.features import check
 from kernelext.features.trace import trace_program
 from kernelext.model import Check, Trace
@@ -27,15 +27,25 @@ def _trace(
     /,
     *,
     target: Names | None = None,
+    eager: bool = False,
+    dynamic: Names = (),
     text: bool = False,
     **flags: Any,
 ) -> Trace:
     __tracebackhide__ = True
-    targets, asked = _targets(target), _request(program, flags, "target")
-    if targets and frontend == "lazy":
-        raise UsageError("Lazy tensors run on the CPU, and take no target.")
+    targets, asked = _targets(target), _request(program, flags, "target", "eager", "dynamic")
+    if frontend == "lazy" and (targets or eager or dynamic):
+        raise UsageError("Lazy tensors run on the CPU, and take no target, `eager` or `dynamic`.")
+    if eager and dynamic:
+        raise UsageError("--dynamic is for a compiler, and --eager uses none. Give one of them.")
     asked = dataclasses.replace(
-        asked, frontend=frontend, target=next(iter(targets), None), wants_kernels=wants_kernels
+        asked,
+        frontend=frontend,
+        target=next(iter(targets), None),
+        beside=targets[1:],
+        wants_kernels=wants_kernels,
+        eager=eager,
+        dynamic=axes_of("--dynamic", _names(dynamic)),
     )
     result = trace_program(program, asked)
     result.as_text = text

@@ -12,12 +12,24 @@ _TARGET = argument(
     help="cpu, metal, t4, a100, h100, b200, mi300x, tpu, or cuda for the attached card. "
     "Repeat it to compare. Default: the best attached device.",
 )
+_DYNAMIC = argument(
+    "--dynamic",
+    metavar="NAME:AXIS,...",
+    action="append",
+    default=[],
+    help="Make that input's axis symbolic. Figures are for its present size.",
+)
+_EAGER = argument(
+    "--eager",
+    action="store_true",
+    help="Use no compiler: show the operators that eager PyTorch dispatches on the target.",
+)
 
 
 @magics_class
 class TracingMagics(Base):
     @line_cell_magic
-    @runs_feature(_TARGET)
+    @runs_feature(_TARGET, _DYNAMIC, _EAGER)
     def trace(self) -> None:
         """Show a JAX or PyTorch cell's graph and IR, linked to its lines.
 
@@ -33,7 +45,7 @@ class TracingMagics(Base):
         """
 
     @line_cell_magic
-    @runs_feature(_TARGET)
+    @runs_feature(_TARGET, _DYNAMIC)
     def jaxpr(self) -> None:
         """Show a JAX cell's jaxpr, StableHLO and HLO, linked to its lines.
 
@@ -46,7 +58,7 @@ class TracingMagics(Base):
         """
 
     @line_cell_magic
-    @runs_feature(_TARGET)
+    @runs_feature(_TARGET, _DYNAMIC, _EAGER)
     def fx(self) -> None:
         """Show a PyTorch cell's FX and ATen graphs, linked to its lines.
 
@@ -72,7 +84,7 @@ class TracingMagics(Base):
         """
 
     @line_cell_magic
-    @runs_feature(_TARGET)
+    @runs_feature(_TARGET, _DYNAMIC, _EAGER)
     def kernels(self) -> None:
         """Show the kernels that a cell compiles to, linked to its lines.
 

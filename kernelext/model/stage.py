@@ -119,6 +119,9 @@ class Kernel(Listing, FromSource):
     flops: int | None = None  # per call
     launch: Launch | None = None
     stages: Stages = field(default_factory=Stages, compare=False)
+    runs: int | None = 1  # how often a loop runs each of those places; None if that isn't known
+    eager: bool = False  # whether it is an operator that runs outside any compiled graph
+    phase: str | None = None  # "prefill", "decode" or "optimizer"
 
     @property
     def resources(self) -> Resources | None:

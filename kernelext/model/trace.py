@@ -114,6 +114,7 @@ class Capture:
     costs: Callable[[Any], Costs] | None = None  # from a target's recipe
     # This makes findings from a target's kernels, and a function that returns their graph.
     advice: Callable[[Sequence[Kernel], Callable[[], Stage]], Iterable[Finding]] = lambda *_: ()
+    lists_eager_work: bool = False  # whether `kernels` has what ran outside the compiled graphs
 
 
 class Trace(Result):
@@ -161,6 +162,25 @@ class Trace(Result):
         self._failures = ()
         self._advice = tuple(self._capture.advice(kernels, lambda: self.kernel_graph))
         return kernels
+
+    @property
+    def launches(self) -> int:
+        """Count the kernel launches in one run of the cell. A library call counts as one."""
+        on_device = (k for k in self.kernels if self.target == "cpu" or k.language != "cpp")
+        return sum(k.calls * (1 if k.runs is None else k.runs) for k in on_device)
+
+    @property
+    def complete(self) -> bool:
+        """Say whether all of the cell's work is in `kernels`. If not, a finding says why."""
+        try:
+            self.kernels  # noqa: B018 - generating them may add findings
+        except NotSaved:
+            raise
+        except Unavailable:
+            return False
+        gaps = {"incomplete"}
+        gaps |= set() if self._capture.lists_eager_work else {"fallback", "graph_break"}
+        return gaps.isdisjoint(finding.kind for finding in self.findings)
 
     @cached_property
     def costs(self) -> Costs:
