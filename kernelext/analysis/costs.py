@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kernelext.analysis.saved import IsView, described
 from kernelext.model import Edge, Node, Stage
@@ -12,8 +12,8 @@ from kernelext.model.source import innermost_line
 _FLOPS_PER_BYTE = 10  # about how many FLOPs a processor does while it moves one byte
 
 
-def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView, is_whole: bool = True) -> Costs:
-    """Return a stage's costs. `is_whole` is false if part of the cell ran eagerly, uncounted."""
+def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView, gaps: Iterable[str] = ()) -> Costs:
+    """Return a stage's costs. `gaps` names the parts of the cell that the stage lacks."""
     nodes = _without_cheaper_branches(stage.nodes)
     by_line = collections.defaultdict(list)
     for node in nodes:
@@ -24,7 +24,7 @@ def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView, is_whole: bool = 
         lines.append(LineCost(line, _flops(each), sum(node.nbytes for node in each), origins))
     uncounted = [node.op for node in nodes if node.flops is None]
     uncounted += ["a loop's trips after the first"] * any(node.runs is None for node in nodes)
-    uncounted += ["what ran eagerly"] * (not is_whole)
+    uncounted += gaps
     work: dict[int, float] = collections.defaultdict(float)
     for node in stage.nodes:
         for origin in node.origins:

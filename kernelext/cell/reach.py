@@ -89,11 +89,13 @@ class Reach:
         self._last: collections.deque[tuple[str, Any, Step]] = collections.deque()
         self._modules: list[Found] = []  # the user's own Python modules
         self.mentions: set[str] = set()  # every name that the user's code mentions
+        self.strings: set[str] = set()  # every literal string in it
 
     @classmethod
     def of(cls, program: Program, also: Iterable[str] = ()) -> "Reach":
         reach = cls()
         reach.mentions |= program.names.attributes
+        reach.strings |= program.names.strings
         names = [name for name in [*program.reads, *also] if program.defines(name)]
         reach._use(program.namespace, [name for name in names if name not in program.local])
         reach._use(program.local, names)
@@ -296,6 +298,7 @@ class Reach:
             names = syntax.global_names(code)
             self.helpers_use.update(names.loaded, names.stored)
             self.mentions |= names.attributes
+            self.strings |= names.strings
             used = self._use(function.__globals__, [*names.loaded, *names.stored])
             module = function.__globals__.get("__name__", "__main__")
             prefix = "" if module.startswith("__") else f"{module}."

@@ -44,6 +44,11 @@ class Snapshot:
         if sys.modules.get("jax"):
             self._undo.append(_jax_settings())
 
+    def leave_out(self, tensors: set[int]) -> None:
+        """Don't copy the values of the tensors with these ids, which the cell is not given."""
+        if self._tensors:
+            self._tensors.left_out |= tensors
+
     def save_values(self, tensors: bool = True) -> None:
         """Copy arrays' contents to host memory. Call it before any of the cell really runs."""
         if self._has_values:

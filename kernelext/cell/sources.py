@@ -3,7 +3,7 @@
 import ast
 import inspect
 import linecache
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 
 from IPython.core.inputtransformer2 import TransformerManager
@@ -28,11 +28,18 @@ class Sources:
         self._files = [self._main]
         self._known: dict[str, tuple[int, int] | None] = {}  # source index and line offset
         self._misplaced: set[Frame] = set()
+        self._shared: dict[Hashable, Origin] = {}
         self._linked: dict[int, set[int]] = {}
 
     def origin(self, places: Iterable[Place]) -> Origin:
         self.origins.append(Origin(len(self.origins), tuple(dict.fromkeys(places))))
         return self.origins[-1]
+
+    def shared_origin(self, key: Hashable, places: tuple[Place, ...]) -> Origin:
+        """Return the same origin whenever the key and the places are the same."""
+        if (key, places) not in self._shared:
+            self._shared[key, places] = self.origin(places)
+        return self._shared[key, places]
 
     def places(self, frames: Iterable[Frame]) -> tuple[Place, ...]:
         """Return a Place for each of these frames that is in the user's code, in order."""

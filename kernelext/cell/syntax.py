@@ -24,6 +24,7 @@ class GlobalNames:
     declared: frozenset[str]  # stored through a `global` statement
     imported: dict[str, int]  # top-level packages
     attributes: frozenset[str]
+    strings: frozenset[str]  # its literals
 
 
 @functools.lru_cache(maxsize=1024)
@@ -42,7 +43,9 @@ def global_names(code: types.CodeType) -> GlobalNames:
                 if op.opname == "DELETE_NAME" and block is code:
                     found["store"].setdefault(op.argval, line)
     stored, declared = found["declare"] | found["store"], frozenset(found["declare"])
-    return GlobalNames(found["load"], stored, declared, found["import"], frozenset(attributes))
+    strings = frozenset(c for block in code_tree(code) for c in block.co_consts if type(c) is str)
+    imported = found["import"]
+    return GlobalNames(found["load"], stored, declared, imported, frozenset(attributes), strings)
 
 
 def code_tree(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -123,6 +123,7 @@ class Trace(Result):
     # An attribute that is annotated here is saved and loaded, as a dataclass's field is.
     opens_on: str  # the tab that its view opens on
     times: Times | None = None  # `%%bench` measures them
+    own_first_stage: Stage | None = None  # if that differs from the first target's
 
     def __init__(self, capture: Capture, recipe: Recipe) -> None:
         self.framework = capture.framework
@@ -134,7 +135,9 @@ class Trace(Result):
         self.layouts = capture.layouts
         self.sources = capture.sources
         self.origins = capture.origins
-        graph = capture.graph
+        # A cell that was traced once for each kind of device has a first stage for each.
+        graph = getattr(recipe, "first_stage", capture.graph)
+        self.own_first_stage = None if graph is capture.graph else graph
         self.stages = Stages(
             [graph.name, *capture.derived, *recipe.stage_names],
             lambda name: capture.derived[name]() if name in capture.derived else recipe.stage(name),

@@ -111,6 +111,8 @@ def _trace(capture: Capture, fields: Fields) -> Trace:
     where = f"target {trace.target!r}"
     stages = fields.pop("stages")
     trace.stages.computed |= stages
+    if own := fields.get("own_first_stage"):
+        trace.stages.computed[own.name] = own
     if (kernels := fields.pop("kernels")) is not None:
         trace.kernels = tuple(_explained(k, trace.target, at) for at, k in enumerate(kernels))
     if isinstance(graph := fields.pop("kernel_graph"), str):

@@ -22,7 +22,7 @@ def trace_json(trace: Trace) -> str:
         written_by=__version__,
         sparse_inputs=tuple(trace.layouts),
         origins=[origin.places for origin in trace.origins],
-        first_stage=trace.stages[next(iter(trace.stages))],
+        first_stage=trace._capture.graph,
         target_names=trace.targets,
         target=keys[trace],
         targets={key: _target(each, keys) for each, key in keys.items()},

@@ -44,10 +44,10 @@ def kernel_of(fn, *args):
 
 
 def _launch(text, args):
-    from kernelext.backends.torch.helper import absent_device
+    from kernelext.backends.torch.on_target.target import compiling_for
     from kernelext.emulators.triton.interpreter import Interpreted
 
-    with absent_device.standing_in_for(TARGETS["h100"]):
+    with compiling_for(TARGETS["h100"]):
         Interpreted(text).run(*args, stream=0)
     return args
 

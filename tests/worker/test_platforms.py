@@ -15,7 +15,7 @@ from kernelext import Unavailable
 from kernelext.backends.jax.xla.dumps import Dumps
 from kernelext.backends.torch import devices as torch_devices
 from kernelext.backends.torch.helper.generate import Lowered
-from kernelext.backends.torch.inductor.recipe import Generated
+from kernelext.backends.torch.parts import Generated
 from kernelext.features.check.torch import reference
 from kernelext.features.check.torch.helper import wrapper
 from kernelext.model import Device

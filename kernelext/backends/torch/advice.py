@@ -12,7 +12,8 @@ _BITS = {"float16": 16, "bfloat16": 16, "float32": 32, "float64": 64}
 _MEANT = re.compile("to|.*_as|copy_|setitem|.*norm|.*loss|cross_entropy|i(add|sub|mul|truediv)")
 
 
-def of(fx: Stage, breaks: Iterable[Finding]) -> Iterator[Finding]:
+def of(fx: Stage, breaks: Iterable[Finding], has_autocast: bool) -> Iterator[Finding]:
+    """Yield the findings. Mixing types is what autocast is for, so with it that gets none."""
     yield from advice.large_constants(fx)
     for finding in breaks:
         if sync := re.search(rf"Tensor\.({_SYNCS})\(", finding.message):
@@ -24,5 +25,6 @@ def of(fx: Stage, breaks: Iterable[Finding]) -> Iterator[Finding]:
         wide = node.dtypes[0] if len(node.outputs) == 1 else ""
         taken: list[Value] = [v for at, n in node.inputs for v in nodes[at].outputs[n : n + 1]]
         narrow = [v.dtype for v in taken if v.shape and _BITS.get(v.dtype, 99) < _BITS.get(wide, 0)]
-        if narrow and wide in (v.dtype for v in taken) and not _MEANT.fullmatch(node.op):
+        is_meant = has_autocast or _MEANT.fullmatch(node.op)
+        if narrow and wide in (v.dtype for v in taken) and not is_meant:
             yield advice.promotion(innermost_line(node.origins), narrow[0], wide)

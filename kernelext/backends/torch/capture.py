@@ -1,31 +1,36 @@
 """This module captures a cell's graphs, and runs no more of the cell than graph breaks demand."""
 
+import contextlib
 import functools
-import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import torch
 
 from kernelext.backends.torch import dynamo, gradients, hooks
+from kernelext.backends.torch.eager.recorder import Recorder, TooMany
 from kernelext.backends.torch.executable import Executable, Runner
 from kernelext.backends.torch.graphs import Graphs, frames_of
-from kernelext.backends.torch.inductor.recipe import Graph
+from kernelext.backends.torch.on_target.cell import OnTarget
+from kernelext.backends.torch.parts import Graph, Tracing
+from kernelext.backends.torch.timeline import Timeline
 from kernelext.backends.torch.transforms import Refused, Transformation
 from kernelext.cell.framework import no_arrays
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.request import Request
-from kernelext.cell.snapshot import untouched
-from kernelext.cell.sources import Sources
+from kernelext.cell.snapshot import Snapshot, untouched
+from kernelext.cell.sources import Frame, Sources
 from kernelext.model import Finding
-from kernelext.model.source import cell_lines
 from kernelext.support.errors import UsageError, at_line
+from kernelext.targets.table import Target
 
 _NOT_RUN = (
     "This Triton kernel can't run here, so a later branch on its results may go the other way."
 )
+_ASKS = "it asked which device it is on"
+_ASKS_DEVICE = {"is_cuda", "is_cpu", "is_mps"}
 
 
 class Observer(Runner, Protocol):
@@ -41,14 +46,18 @@ class _Inspection(Executable):
     """This executable stops the cell as soon as it has the graphs that are needed."""
 
     transforms = False  # if so, the first graph is kept as `whole` and nothing runs
+    grad = False
     whole: tuple[Any, ...] = ()  # that graph and its inputs, if the cell has no other
     last: Graph | None = None  # the graph that ends the cell, if it didn't have to run
 
     def compile_graph(self, module: Any, examples: list[Any]) -> Callable[..., Any]:
+        assert self.graphs and self.graphs.recorder
         is_last = self.watch.is_last(module)
+        # An eager operator's backward pass is known only by running it.
+        must_run = self.runner or (self.grad and self.graphs.recorder.is_differentiable)
         if self.transforms:
             self.whole = (module, examples) if is_last else ()
-        elif is_last and self.graphs and not self.runner:
+        elif is_last and not must_run:
             traced = self.read(module, examples)
             self.last = self.graphs.place(traced, examples, self.watch.callers())
         else:
@@ -56,50 +65,139 @@ class _Inspection(Executable):
         raise _Finished
 
 
-def capture(
-    program: Program, request: Request, sources: Sources, observer: Observer | None = None
-) -> tuple[Graphs, list[Finding]]:
-    """Trace the cell and leave the notebook as it was. With an observer, all of the cell runs."""
-    reach = Reach.of(program)
-    function = program.for_inspection(request.returns, reach.helpers_use)
-    findings: list[Finding] = []
-    # Without a GPU, Dynamo wouldn't recognise a Triton kernel.
-    with_triton = {"has_triton": lambda **_: "triton" in sys.modules}
+class Capture:
+    """A Capture runs a cell once as on a target, and leaves the notebook as it was."""
 
-    with untouched(reach) as snapshot, gradients.prepared(reach, request) as labels:
+    timeline: Timeline
+
+    def __init__(
+        self, program: Program, request: Request, target: Target, sources: Sources
+    ) -> None:
+        self._program, self._request, self._sources = program, request, sources
+        self._findings: list[Finding] = []
+        self._on_target = OnTarget(target, self._note, self._asked)
+
+    def run(self, observer: Observer | None = None) -> Tracing:
+        """Trace the cell. With an observer, all of it runs, and the observer sees each graph."""
+        program, request, on_target = self._program, self._request, self._on_target
+        if request.eager and request.transforms and not request.grad:
+            raise UsageError("--eager takes one --grad only. Call torch.func in the cell.")
+        with untouched(Reach.of(program)) as snapshot, contextlib.ExitStack() as stack:
+            self.timeline = Timeline(on_target.target, self._sources, snapshot.reach, {})
+            stack.enter_context(on_target.running(snapshot, at_once=bool(observer)))
+            reach = Reach.of(program) if on_target.has_moved else snapshot.reach
+            stack.enter_context(on_target.mode.active())
+            self.timeline.labels |= stack.enter_context(gradients.prepared(reach, request))
+            function = program.for_inspection(request.returns, reach.helpers_use)
+            self._recorder = Recorder(self.timeline, whole=request.eager)
+            if reach.mentions & _ASKS_DEVICE or {"device", "type"} <= reach.mentions:
+                stack.callback(self.timeline.depends, "kind", (), _ASKS)
+            if request.eager:
+                self._eagerly(function, snapshot)
+            else:
+                self._under_dynamo(function, snapshot, reach, observer)
+        tracing = self.timeline.tracing(self._findings, request.eager)
+        if request.grad and tracing.order and not _has_backward(tracing) and not self._is_cut_short:
+            raise UsageError(gradients.NO_GRADIENT)
+        if not (tracing.order or any(f.kind != "missing_hook" for f in tracing.findings)):
+            self._findings.append(no_operations(program, reach))
+            return self.timeline.tracing(self._findings, request.eager)
+        return tracing
+
+    @property
+    def _is_cut_short(self) -> bool:
+        return any(finding.kind == "incomplete" for finding in self._findings)
+
+    def _eagerly(self, function: Any, snapshot: Snapshot) -> None:
+        snapshot.save_values()
+        may_compile = "torch._dynamo" in sys.modules or "compile" in snapshot.reach.mentions
+        stance = torch.compiler.set_stance("force_eager") if may_compile else None
+        with stance or contextlib.nullcontext(), self._recording():
+            self._finish(function(*self._program.arguments(function)))
+        self._findings += hooks.missing_for_state()
+
+    def _under_dynamo(
+        self, function: Any, snapshot: Snapshot, reach: Reach, observer: Observer | None
+    ) -> None:
+        program, request, on_target = self._program, self._request, self._on_target
+        for key, axes in request.symbolic(list(reach.arrays["torch"].values())).items():
+            for axis in axes:
+                hooks.maybe_mark_dynamic(reach.arrays["torch"][key].value, axis)
         watch = dynamo.Watch(function.__code__, on_converted=snapshot.save_values)
-        graphs = Graphs(sources, reach, labels, request.grad)
+        graphs = Graphs(self.timeline, reach, request.grad, self._recorder, on_target.mode.is_real)
         executable = _Inspection(function, graphs, observer)
+        executable.grad = request.grad
         executable.transforms = bool(request.transforms) and not request.grad
         transformation = executable.transforms and Transformation(Reach.of(program), request)
-        try:
-            with executable.active(watch, sources), hooks.TRITON_WITHOUT_GPU.replacing(with_triton):
+        # Without a GPU, Dynamo wouldn't recognise a Triton kernel.
+        with_triton = {"has_triton": lambda **_: "triton" in sys.modules}
+        with contextlib.suppress(_Finished), self._recording():
+            with (
+                executable.active(watch, self._sources),
+                on_target.under_dynamo(),
+                hooks.TRITON_WITHOUT_GPU.replacing(with_triton),
+            ):
                 outputs = executable(*program.arguments(function))
             if observer and not transformation:
                 observer.finish(outputs)
-        except _Finished:
-            pass
-        except Exception as error:
-            abstract = any(tensor.is_meta for tensor in reach.values("torch"))
-            if not (abstract and re.search(r"meta tensor|Meta' backend|meta function", str(error))):
-                raise
-            message = "The trace ends here: this needs a value, and a meta tensor has none."
-            findings.append(Finding("incomplete", program.line_of(error), message))
-        for graph in graphs.found:
-            if graph.written and graph.package.traced_on != "cuda" and graph is not executable.last:
-                lines = cell_lines([sources.origins[min(graph.written)]])
-                findings.append(Finding("approximate", next(iter(lines), None), _NOT_RUN))
-        if transformation and not findings:
-            _require_one_graph(executable.breaks, bool(executable.whole), program)
+            elif not transformation:
+                self._finish(outputs)
+        self._findings[:0] = executable.findings
+        for frames in watch.questions:
+            self.timeline.depends("kind", frames, _ASKS)
+        for graph in graphs.found if not graphs.runs_triton else ():
+            if graph.written and graph is not executable.last:
+                launch = next(tag for tag, o in enumerate(graph.origins) if o.id in graph.written)
+                self._findings.append(Finding("approximate", graph.line((launch,)), _NOT_RUN))
+        if transformation and not self._is_cut_short:
+            _require_one_graph(watch.findings(self._sources), bool(executable.whole), program)
             if observer:
                 snapshot.save_values()
             _transformed(transformation, executable.whole, graphs, observer)
 
-    if request.grad and graphs.found and not any(graph.backward for graph in graphs.found):
-        raise UsageError(gradients.NO_GRADIENT)
-    if not (graphs.found or findings or executable.breaks):
-        findings.append(no_operations(program, reach))
-    return graphs, list(dict.fromkeys([*executable.findings, *findings]))
+    @contextlib.contextmanager
+    def _recording(self) -> Iterator[None]:
+        """Record eager operators, and end the trace where it needs what only the device has."""
+        mode, sites = self._on_target.mode, self.timeline.sites
+        mode.watcher, sites.root = self._recorder, sys._getframe(2)
+        try:
+            with gradients.uncompiled():
+                yield
+        except Exception as error:
+            is_long = isinstance(error, TooMany)
+            reason = str(error) if is_long else self._on_target.obstacle(error)
+            if reason is None:
+                raise
+            line = self._program.line_of(error)
+            self._findings.append(Finding("incomplete", line, f"The trace ends here: {reason}."))
+        finally:
+            mode.watcher = sites.root = None
+
+    def _finish(self, outputs: dict[str, Any]) -> None:
+        """Name the outputs and, for `--grad`, run the backward pass if part of it is eager."""
+        recorder = self._recorder
+        found = dict(gradients.tensors_in(outputs).values())
+        recorder.outputs(found)
+        ends = [tensor for tensor in found.values() if tensor.requires_grad]
+        if self._request.grad and ends and recorder.is_differentiable:
+            with recorder.covering([], False):
+                ones = [torch.ones_like(end) for end in ends]
+            recorder.is_own_backward = True
+            torch.autograd.backward(ends, ones)
+
+    def _note(self, kind: str, message: str, frames: list[Frame] | None = None) -> None:
+        here = self.timeline.sites.here().frames if frames != [] else ()
+        line = self._sources.cell_line((*here, *(frames or ())))
+        self._findings.append(Finding(kind, line, message))
+
+    def _asked(self, scope: str) -> None:
+        stack = hooks.TracingContext.extract_stack()  # if Dynamo is asking for the cell
+        frames = (*self.timeline.sites.here().frames, *((f.filename, f.lineno) for f in stack))
+        self.timeline.depends(scope, frames, _ASKS)
+
+
+def _has_backward(tracing: Tracing) -> bool:
+    return any(backward or part.backward_tags for part, backward in tracing.order)
 
 
 def no_operations(program: Program, reach: Reach) -> Finding:
@@ -128,7 +226,7 @@ def _transformed(
     try:
         module, inputs, labels = transformation.apply(*whole)
     except Refused as refusal:
-        line = refusal.node and graphs.sources.cell_line(frames_of(refusal.node))
+        line = refusal.node and graphs.timeline.sources.cell_line(frames_of(refusal.node))
         raise at_line(line, f"torch.func can't transform this. {refusal}") from refusal
     with torch.no_grad():  # the graph holds its own derivatives
         traced = graphs.read(module, inputs)
@@ -136,6 +234,6 @@ def _transformed(
         graph.outputs = tuple(labels)
         if observer:
             observer.compiled(traced, inputs)
-            eager = functools.partial(traced.run, graph, inputs, lambda frames: None)
+            eager = functools.partial(traced.run, graphs, inputs, lambda frames: None)
             outputs = observer.run(traced, graph, inputs, eager)
             observer.finish(dict(zip(labels, outputs, strict=True)))

@@ -1,5 +1,6 @@
-"""This module counts the FLOPs and bytes of an ATen node, and of one of Inductor's loops."""
+"""This module counts the FLOPs and bytes of an ATen operator, and of one of Inductor's loops."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +11,7 @@ from torch.utils import flop_counter
 from kernelext.backends.torch import hooks
 
 _FREE = re.compile(
-    ".*(copy|clone|convert_element|view|slice|select|index|gather|embedding|cat|pad|full|empty|zeros"
+    ".*(copy|clone|convert_element|view|slice|select|index|gather|embedding|cat|pad|full|empty|zero"
     "|ones|fill|where|sort|topk|flip|repeat|getitem|device_put|assert|offsets_to_indices).*"
     "|eq|ne|[lg][te]|isnan|isinf|scatter|stack|split.*|tri[lu]|logical.*|rand.*|.*random"
 )
@@ -19,60 +20,127 @@ _FOLDS = re.compile(
 )
 _ADDS = re.compile(r"index_add|scatter_(add|reduce)")
 _READS_WHAT_IT_GIVES = {"embedding", "index", "_unsafe_index", "gather", "index_select"}
+_OVERWRITES = re.compile(r"(_foreach_)?(copy|zero)_|(fill|uniform|normal|bernoulli)_|.*_like")
+# Eager runs these whole. Each figure is the arithmetic in its decomposition, for one element.
+_PER_ELEMENT = {
+    **{"_softmax": 5, "_safe_softmax": 5, "_log_softmax": 5, "native_dropout": 2},
+    **{"_softmax_backward_data": 4, "_log_softmax_backward_data": 4, "native_dropout_backward": 2},
+    **{"native_layer_norm": 5, "native_group_norm": 5, "_fused_rms_norm": 4},
+    **dict.fromkeys(("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"), 5),
+    **{"native_layer_norm_backward": 13, "_fused_rms_norm_backward": 9},
+    **dict.fromkeys(("native_batch_norm_backward", "cudnn_batch_norm_backward"), 9),
+    **{"nll_loss_forward": 2, "nll_loss_backward": 1, "mse_loss": 3, "mse_loss_backward": 3},
+    **{"linalg_vector_norm": 2, "_foreach_norm": 2, "embedding_dense_backward": 1},
+    **{"_fused_adam": 13, "_fused_adamw": 14, "_fused_sgd": 4},
+    **{"_amp_foreach_non_finite_check_and_unscale": 1, "_amp_update_scale": 1},
+}
 _NOT_ARITHMETIC = re.compile(
     "load.*|store.*|constant|.*index.*|to_dtype.*|where|masked.*|eq|ne|[lg][te]|logical.*|and_|or_"
     "|bitwise.*|identity|check_bounds|is.*|device_assert.*"
 )
 
 
-def _fakes(arguments: Any) -> Any:
-    return hooks.tree_map_only(torch.fx.Node, lambda node: node.meta.get("val"), arguments)
-
-
-def _tensors(values: Any) -> list[Any]:
+def tensors(values: Any) -> list[Any]:
     return [value for value in hooks.tree_leaves(values) if isinstance(value, torch.Tensor)]
 
 
-def _is_static(tensors: Iterable[Any]) -> bool:
-    return all(not t.is_nested and isinstance(t.numel(), int) for t in tensors)
+class _Unknown(Exception):
+    """A size depends on data."""
 
 
-def _name(node: Any) -> str:
-    return str(getattr(getattr(node.target, "overloadpacket", node.target), "__name__", ""))
+def _present(value: Any) -> Any:
+    """Return a fake value at the sizes of this trace, even if some of them are symbolic."""
+    if isinstance(value, torch.fx.Node):
+        return hooks.tree_map(_present, value.meta.get("val"))
+    if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+        if value.node.hint is None:
+            raise _Unknown
+        return value.node.hint
+    if not isinstance(value, torch.Tensor) or value.is_nested or isinstance(value.numel(), int):
+        return value
+    with hooks._disable_current_modes():
+        return torch.empty([*map(_present, value.shape)], dtype=value.dtype, device="meta")
+
+
+def _name(op: Any) -> str:
+    return str(getattr(getattr(op, "overloadpacket", op), "__name__", ""))
 
 
 def flops(node: Any) -> int | None:
-    args, kwargs = _fakes((node.args, node.kwargs))
-    result, name = node.meta.get("val"), _name(node)
-    taken, made = _tensors((args, kwargs)), _tensors(result)
-    if "val" not in node.meta or not _is_static([*taken, *made]):
-        return None if made or "example_value" in node.meta else 0
+    if "val" not in node.meta:
+        return None if "example_value" in node.meta else 0
+    try:
+        return of_call(node.target, *hooks.tree_map(_present, (node.args, node.kwargs, node)))
+    except _Unknown:
+        return None if tensors(node.meta["val"]) else 0
+
+
+def of_call(op: Any, args: Any, kwargs: Any, result: Any) -> int | None:
+    """Return the FLOPs of one call of an operator, or None if there is no rule for it."""
+    taken, made, name = tensors((args, kwargs)), tensors(result), _name(op)
+    if any(tensor.is_nested for tensor in (*taken, *made)):
+        return None
     if not (floating := [t for t in taken if t.is_floating_point() or t.is_complex()]):
         return 0
-    if formula := flop_counter.flop_registry.get(getattr(node.target, "overloadpacket", None)):
-        return int(formula(*args, **kwargs, out_val=result))
     if name.startswith("_scaled_dot_product"):  # torch has formulas for only some devices' forms
-        if "backward" in name:
-            return int(flop_counter.sdpa_backward_flop_count(*(t.shape for t in args[:4])))
-        q, k, v = (t.shape for t in args[:3])
-        return 2 * q.numel() // q[-1] * k[-2] * (q[-1] + v[-1])
+        q, k, v = (t.shape for t in args["backward" in name :][:3])
+        scores = 2 * q.numel() // q[-1] * k[-2]
+        # The backward pass computes the scores again, and then four gradients.
+        return int(scores * (3 * q[-1] + 2 * v[-1] if "backward" in name else q[-1] + v[-1]))
+    if formula := flop_counter.flop_registry.get(getattr(op, "overloadpacket", None)):
+        return int(formula(*args, **kwargs, out_val=result))
     if _ADDS.match(name):
         return int(taken[-1].numel())
-    if getattr(node.target, "is_view", False) or _FREE.fullmatch(name):
+    first = sum(tensor.numel() for tensor in tensors(args[:1]))
+    name = name if name.endswith("__") else name.removesuffix("_")  # as it is when not in place
+    if name in _PER_ELEMENT:
+        return _PER_ELEMENT[name] * (args[1].numel() if name.startswith("nll") else first)
+    if getattr(op, "is_view", False) or _FREE.fullmatch(name):
         return 0
-    if torch.Tag.pointwise in getattr(node.target, "tags", ()) or name.startswith("_foreach"):
+    if name.startswith("_foreach"):
+        return first
+    if torch.Tag.pointwise in getattr(op, "tags", ()):
         return sum(t.numel() for t in made)
     return int(floating[0].numel()) if _FOLDS.fullmatch(name) else None
 
 
 def nbytes(node: Any) -> int:
     """Return the bytes that the node would read and write if it were a kernel of its own."""
-    made = _tensors(node.meta.get("val"))
-    taken = made if _name(node) in _READS_WHAT_IT_GIVES else _tensors(_fakes(node.all_input_nodes))
-    is_free = getattr(node.target, "is_view", False) or _name(node) == "getitem"
-    if is_free or not made or not _is_static([*taken, *made]):
+    name = _name(node.target)
+    if getattr(node.target, "is_view", False) or name == "getitem":
         return 0
-    return sum(t.numel() * t.element_size() for t in (*taken, *made))
+    try:
+        taken, made = (tensors([*map(_present, each)]) for each in (node.all_input_nodes, [node]))
+    except _Unknown:
+        return 0
+    return sum(
+        map(_size, [*(made if name in _READS_WHAT_IT_GIVES else taken), *made] if made else ())
+    )
+
+
+def traffic(name: str, taken: list[Any], made: list[Any], changed: list[Any]) -> tuple[int, int]:
+    """Return the bytes that an eager operator reads and writes. `changed` are its arguments."""
+    written = {id(tensor): tensor for tensor in (*made, *changed)}
+    read = {id(tensor): tensor for tensor in taken}
+    if name in _READS_WHAT_IT_GIVES:
+        read = {id(tensor): tensor for tensor in (*taken[1:], *made)}
+    elif _OVERWRITES.fullmatch(name):
+        read = {
+            key: each for key, each in read.items() if key not in written and "_like" not in name
+        }
+    return sum(map(_stored, read.values())), sum(map(_size, written.values()))
+
+
+def _size(tensor: Any) -> int:
+    return 0 if tensor.is_nested else int(tensor.numel() * tensor.element_size())
+
+
+def _stored(tensor: Any) -> int:
+    """Return a tensor's bytes, where an element that is broadcast counts once."""
+    if tensor.is_nested or tensor.layout != torch.strided:
+        return _size(tensor)
+    sizes = (size for size, step in zip(tensor.shape, tensor.stride(), strict=True) if step)
+    return int(math.prod(sizes) * tensor.element_size())
 
 
 def of_loop(operations: Iterable[Any], iterations: int) -> int:

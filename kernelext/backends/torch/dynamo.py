@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import os
 import re
 import sys
 import threading
@@ -11,11 +12,13 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from inspect import CO_GENERATOR
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from kernelext.backends.torch import hooks
+from kernelext.backends.torch.eager.sites import roles
 from kernelext.cell.sources import Frame, Sources
 from kernelext.model import Finding
 from kernelext.support.errors import first_line
@@ -24,6 +27,10 @@ from kernelext.support.users_code import is_users
 # Far above Dynamo's own limits, past which it would quietly stop compiling.
 _LIMITS = {"recompile_limit": 256, "accumulated_recompile_limit": 4096}
 _MOST_ENTRIES = 64  # a function that a day's edits have compiled this often starts afresh
+_OWN, _TORCH = f"{Path(__file__).parents[2]}{os.sep}", f"{Path(torch.__file__).parent}{os.sep}"
+_ASKS_DEVICE = ("is_cuda", "is_cpu", "is_mps")
+_USUAL_CALLS = re.compile(r"Tensor\.backward|autograd\.(backward|grad)\b|`(Optimizer|GradScaler)\.")
+_USUAL_FILES = re.compile(r"/torch/(optim/|amp/grad_scaler)|/transformers/generation/")
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Event:
     kind: str  # the kind of finding that it becomes
     frames: tuple[Frame, ...]  # outermost first
     message: str
+    is_usual: bool = False  # whether every compiled training step or generation has it
 
 
 @dataclass
@@ -43,6 +51,7 @@ class Watch:
     events: list[Event] = field(default_factory=list)
     installed: list[str] = field(default_factory=list)  # global names that compiled code needs
     lines: dict[tuple[str, str], int] = field(default_factory=dict)  # see `blame`
+    questions: list[tuple[Frame, ...]] = field(default_factory=list)  # about a tensor's device
     has_run: bool = False  # whether any of the cell may have been executed
     abandoned: bool = False  # whether Dynamo gave up on the cell's own function
     converting: Any = None  # the code that Dynamo is converting
@@ -68,10 +77,10 @@ class Watch:
             frame = frame.f_back
         return tuple(reversed(frames))
 
-    def findings(self, sources: Sources) -> list[Finding]:
+    def findings(self, sources: Sources, with_usual: bool = True) -> list[Finding]:
         """Return one finding for each place and kind, as each caller meets a break again."""
         found: dict[tuple[Any, ...], Finding] = {}
-        for event in self.events:
+        for event in (each for each in self.events if with_usual or not each.is_usual):
             line, helper = sources.cell_line(event.frames), sources.describe(event.frames)
             finding = Finding(event.kind, line, event.message + helper)
             found.setdefault((event.kind, line, helper), finding)
@@ -137,6 +146,8 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
     def on_frame(convert: Any, wrapper: Any, frame: Any, *args: Any) -> Any:
         if threading.get_ident() != thread:
             return convert(wrapper, frame, *args)
+        if frame.f_code.co_filename.startswith(_OWN):  # such as the mode that sees each operator
+            return _skipped(below_too=True, for_good=True)
         code = watch.converting = frame.f_code
         users = code is watch.cell or is_users(code.co_filename)
         watch.has_run |= users and code is not watch.cell  # the cell's may be from the cache
@@ -151,8 +162,14 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             note = f"`{code.co_name}` ran eagerly, to leave your own compilation of it alone."
             watch.events.append(Event("fallback", watch.callers(), note))
             return hooks.ConvertFrameReturn(apply_to_code=False)
+        # A library's loop over tokens runs eagerly, as it does for those who compile their model.
+        generating, in_module = _in_generate() if private else (False, False)
+        if private and not (users or in_module) and (generating or code.co_name == "generate"):
+            return _skipped(below_too=False, for_good=False)
+        # As under torch.compile, one graph with symbolic sizes then serves a growing cache.
+        growing = {"automatic_dynamic_shapes": True} if generating else {}
         try:
-            with quiet():
+            with quiet(), hooks.dynamo_config.patch(growing):
                 result = convert(wrapper, frame, *args)
         except (hooks.TorchDynamoException, AssertionError) as error:
             if isinstance(error, hooks.ShortenTraceback):  # the back end failed, not the tracing
@@ -163,8 +180,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             cause = faking[1] if faking else first_line(error)
             note = f"Dynamo can't trace this, so it ran eagerly. {cause}"
             watch.events.append(Event("fallback", _frames(watch, error), note))
-            skip = hooks.FrameExecStrategy(hooks.FrameAction.SKIP, hooks.FrameAction.SKIP)
-            result = hooks.ConvertFrameReturn(frame_exec_strategy=skip, apply_to_code=False)
+            result = _skipped(below_too=True, for_good=False)
         if users:
             watch.on_converted()
             watch.has_run = True
@@ -173,7 +189,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
     def on_break(log_break: Any, translator: Any, code_options: Any, reason: str, exc: Any) -> None:
         if threading.get_ident() == thread and not exc.logged:
             frames = _frames(watch, exc)
-            watch.events.append(Event("graph_break", frames, break_reason(exc)))
+            watch.events.append(Event("graph_break", frames, break_reason(exc), _is_usual(exc)))
             watch.blame(frames[len(watch.callers()) :])
             if getattr(exc, "gb_type", "") == "Observed exception":
                 watch.on_failure()
@@ -210,7 +226,9 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         hooks.DYNAMO.wrapping(required),
         hooks.NEW_GLOBALS.wrapping({"InstructionTranslatorBase._load_global": _load_global}),
         hooks.MODE_LINES.wrapping({"OutputGraph.create_node": _node_with_line}),
-        hooks.META_LITERALS.wrapping({"run_node": _faked}),
+        hooks.QUESTIONS.wrapping(
+            {"InstructionTranslatorBase._load_attr": functools.partial(_load_attribute, watch)}
+        ),
         hooks.GUARD_TIMING.replacing({"profile_guard_manager": lambda *_: 0.0}),
         hooks.dynamo_config.patch(_LIMITS),
     ):
@@ -241,18 +259,44 @@ def _node_with_line(create_node: Any, *args: Any, **kwargs: Any) -> Any:
     return node
 
 
-def _faked(run_node: Any, *args: Any, **kwargs: Any) -> Any:
-    """`torch.tensor([], device="meta")`, with which a key-value cache starts, escapes fake mode."""
-    value = run_node(*args, **kwargs)
-    if type(value) is torch.Tensor and value.is_meta:
-        like = {"dtype": value.dtype, "requires_grad": value.requires_grad}
-        return torch.empty(value.shape, device="meta", **like)
-    return value
+def _load_attribute(watch: Watch, load: Any, translator: Any, name: Any) -> None:
+    """Note where traced code asks what kind of device a tensor is on."""
+    load_on = translator.stack[-1]
+    is_device = name == "type" and type(vars(load_on).get("value")) is torch.device
+    filename = translator.f_code.co_filename
+    if (is_device or name in _ASKS_DEVICE) and not filename.startswith(_TORCH):
+        stack = hooks.TracingContext.extract_stack()
+        watch.questions.append((*watch.callers(), *((f.filename, f.lineno or 0) for f in stack)))
+    load(translator, name)
+
+
+def _skipped(below_too: bool, for_good: bool) -> Any:
+    """Return Dynamo's answer for a frame that runs as it is."""
+    skip, usual = hooks.FrameAction.SKIP, hooks.FrameAction.DEFAULT
+    strategy = hooks.FrameExecStrategy(skip, skip if below_too else usual)
+    return hooks.ConvertFrameReturn(frame_exec_strategy=strategy, apply_to_code=for_good)
+
+
+def _in_generate() -> tuple[bool, bool]:
+    """Say whether a `generate` is running, and whether it is in a call of a module."""
+    frame, in_module = sys._getframe(), False
+    while frame.f_back:
+        frame = frame.f_back
+        if roles("", frame.f_code.co_name):
+            return True, in_module
+        in_module |= frame.f_code.co_name == "_call_impl"
+    return False, False
 
 
 def _frames(watch: Watch, error: Exception) -> tuple[Frame, ...]:
     stack = getattr(error, "real_stack", None) or ()
     return (*watch.callers(), *((frame.filename, frame.lineno or 0) for frame in stack))
+
+
+def _is_usual(error: Exception) -> bool:
+    stack = getattr(error, "real_stack", None) or ()
+    is_in_one = any(_USUAL_FILES.search(frame.filename) for frame in stack)
+    return is_in_one or bool(_USUAL_CALLS.search(break_reason(error)))
 
 
 def break_reason(error: Exception) -> str:

@@ -13,7 +13,7 @@ from kernelext.backends.torch import dynamo, hooks, output_labels, user_caches
 from kernelext.backends.torch.graphs import Compiled, Graphs
 from kernelext.backends.torch.inductor.inference import as_no_grad
 from kernelext.backends.torch.inductor.lowering import Lowering
-from kernelext.backends.torch.inductor.recipe import Graph
+from kernelext.backends.torch.parts import Graph
 from kernelext.cell.sources import Sources
 from kernelext.model import Finding
 from kernelext.support import progress
@@ -53,7 +53,7 @@ class InductorRunner:
     def run(
         self, traced: Compiled, graph: Graph, arguments: list[Any], eager: Callable[[], Any]
     ) -> Any:
-        return graph.noting_backward(traced.function(*arguments))
+        return traced.function(*arguments)
 
 
 class Executable:
@@ -92,7 +92,7 @@ class Executable:
 
     @property
     def findings(self) -> list[Finding]:
-        lost = [hooks.NEW_GLOBALS, hooks.META_LITERALS, hooks.GUARD_TIMING]
+        lost = [hooks.NEW_GLOBALS, hooks.GUARD_TIMING]
         if self.graphs:
             lost += [hooks.MODE_LINES, hooks.OUTPUT_LABELS, hooks.TRITON_WITHOUT_GPU]
         missing = [finding for group in lost for finding in group.findings()]
@@ -116,7 +116,8 @@ class Executable:
         finally:
             del self.watch
             if self.compile_seconds or watch.events:
-                self.breaks = watch.findings(sources)
+                lists_all = self.graphs and self.graphs.recorder
+                self.breaks = watch.findings(sources, with_usual=not lists_all)
 
     @contextlib.contextmanager
     def _plainly(self) -> Iterator[None]:
@@ -157,8 +158,9 @@ class Executable:
             assert graphs
             graph = graphs.place(traced, list(arguments), watch.callers(running=code))
             blame = functools.partial(watch.blame, function=code)
-            eager = functools.partial(traced.run, graph, list(arguments), blame)
-            return runner.run(traced, graph, list(arguments), eager) if runner else eager()
+            eager = functools.partial(traced.run, graphs, list(arguments), blame)
+            outputs = runner.run(traced, graph, list(arguments), eager) if runner else eager()
+            return graphs.noting_backward(graph, outputs)
 
         return run
 

@@ -79,6 +79,15 @@ def _is_floating(found: Found) -> bool:
     return not is_gradient and (found.value.is_floating_point() or found.value.is_complex())
 
 
+def uncompiled() -> contextlib.AbstractContextManager[Any]:
+    """Keep Dynamo out of a backward pass, as it is on a GPU, where another thread runs it."""
+
+    def run_backward(run: Any, *args: Any, **kwargs: Any) -> Any:
+        return run(*args, **kwargs)  # Dynamo skips all that our own frames call
+
+    return hooks.RETAINING.wrapping({"_engine_run_backward": run_backward})
+
+
 def _retaining_graphs() -> contextlib.AbstractContextManager[Any]:
     """Keep `backward()` on a loss from an earlier cell from freeing what that loss has saved."""
 

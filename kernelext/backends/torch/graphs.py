@@ -2,110 +2,151 @@
 
 import dataclasses
 import re
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from kernelext.backends.torch import hooks
+from kernelext.backends.torch.eager.recorder import Recorder
+from kernelext.backends.torch.eager.sites import roles
 from kernelext.backends.torch.inductor import listing, serialize, tags
 from kernelext.backends.torch.inductor.package import package
-from kernelext.backends.torch.inductor.recipe import Graph
+from kernelext.backends.torch.on_target.stand_ins import contents
+from kernelext.backends.torch.parts import Graph
+from kernelext.backends.torch.timeline import Timeline
 from kernelext.backends.torch.triton import written
 from kernelext.cell.reach import Reach
-from kernelext.cell.sources import Frame, Sources
+from kernelext.cell.sources import Frame
 
 BACKWARD = "kernelext_backward"  # the key in the meta of a node that torch.func made
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
-_OPTIMIZER = (
-    "The optimizer took the path for where its tensors are. On a GPU it uses foreach kernels."
-)
-_ASKS_DEVICE = {"is_cuda", "is_cpu", "is_mps"}
-_BRANCHES = "Your code asks where a tensor is, and took the branch for where it really is."
-_TRANSFER = "Work after this move to the CPU is shown on the target too."
+_FRAME = re.compile(r'File "(.*)", line (\d+)(?:, in (\w+))?')
 
 
 class Graphs:
-    def __init__(self, sources: Sources, reach: Reach, labels: dict[int, str], grad: bool) -> None:
+    def __init__(
+        self,
+        timeline: Timeline,
+        reach: Reach,
+        grad: bool,
+        recorder: Recorder | None = None,
+        is_real: bool = True,
+    ) -> None:
+        """`is_real` says that the cell's tensors are on the target's own device."""
         self.found: list[Graph] = []
-        self.inputs: dict[str, None] = {}
-        self.sources, self._labels, self._grad = sources, labels, grad
-        asks = reach.mentions & _ASKS_DEVICE or {"device", "type"} <= reach.mentions
-        self._caveats = ((_BRANCHES, ()),) if asks else ()
+        self.recorder = recorder
+        self.timeline, self.is_real, self._grad = timeline, is_real, grad
+        self.runs_triton = is_real and timeline.target.device_type == "cuda"
         # Dynamo wraps a NumPy array in a tensor of its own.
         self._by_address = {f.value.ctypes.data: f.label for f in reach.arrays["numpy"].values()}
 
     def read(self, module: Any, arguments: list[Any]) -> "Compiled":
         """Read a new graph, and tag its operations. This must be called from a Dynamo back end."""
         frames = {node: frames_of(node) for node in tags.operations(module)}
+        functions = [_functions(node) for node in frames]
         for tag, node in enumerate(frames):
             tags.assign(node, [tag])
+        self.timeline.has_autocast |= torch.is_autocast_enabled(self.timeline.target.device_type)
+        self.timeline.has_autocast |= any(
+            node.target is hooks._enter_autocast and node.args[2] for node in frames
+        )
         outputs = listing.values(module.graph.output_node())
         differentiable = any(getattr(value, "requires_grad", False) for value in outputs)
         unplaced = Graph(
             groups=tuple(map(_module_path, frames)),
             fx=listing.read(module, listing.positions(serialize.all_inputs(module, arguments))),
             differentiable=differentiable,
-            package=package(module, arguments),
+            package=package(module, arguments, self.timeline.target, self.is_real),
             backward=self._grad and differentiable,
-            caveats=_caveats(frames) + (() if self.found else self._caveats),
             backward_tags=frozenset(t for t, node in enumerate(frames) if node.meta.get(BACKWARD)),
         )
-        return Compiled(module, frames, unplaced)
+        return Compiled(module, frames, functions, unplaced)
 
     def place(
         self, compiled: "Compiled", arguments: list[Any], callers: tuple[Frame, ...]
     ) -> Graph:
         """Link a graph to one call of it. A function's graph may be called from several lines."""
-        inputs = serialize.all_inputs(compiled.module, arguments)
+        timeline, inputs = self.timeline, serialize.all_inputs(compiled.module, arguments)
         labels = [self._label(value) for value in inputs.values()]
-        key = (callers, *labels)
+        running = timeline.sites.here().functions
+        phases = tuple(
+            timeline.phases.of(running | own, _table(node, inputs))
+            for node, own in zip(compiled.frames, compiled.functions, strict=True)
+        )
+        key = (callers, phases, *labels)
         if key not in compiled.uses:
-            self.inputs.update(dict.fromkeys(filter(None, labels)))
             # A value that crosses a graph break has only Dynamo's name for it: `l_y_` is `y`.
             names = [re.sub(r"^[lg]_+|_$", "", node.name) for node in inputs]
             graph = compiled.uses[key] = dataclasses.replace(
                 compiled.unplaced,
-                origins=tuple(self._origin(*callers, *own) for own in compiled.frames.values()),
+                phases=phases,
                 inputs=tuple(label or name for label, name in zip(labels, names, strict=True)),
                 written={},
             )
-            for origin, (node, own) in zip(graph.origins, compiled.frames.items(), strict=True):
-                if written.is_launch(node):
-                    graph.written[origin.id] = [
-                        (text, self._origin(*callers, *own, (filename, line)))
-                        for text, filename, line in written.source_lines(node)
-                    ]
+            timeline.add(graph, False)
+            timeline.inputs.update(dict.fromkeys(filter(None, labels)))
+            self._link(graph, compiled, callers)
             self.found.append(graph)
         compiled.uses[key].runs += 1
         return compiled.uses[key]
 
-    def _origin(self, *frames: Frame) -> Any:
-        return self.sources.origin(self.sources.places(frames))
+    def noting_backward(self, graph: Graph, outputs: Any) -> Any:
+        """A cell that calls `backward()` on these outputs has a backward graph without --grad."""
+        timeline = weakref.ref(self.timeline)  # a timed run's outputs may outlive it
+
+        def note(_: Any) -> None:
+            if present := timeline():
+                present.add(graph, True)
+
+        for output in hooks.tree_leaves(outputs) if graph.differentiable else ():
+            if getattr(output, "grad_fn", None) is not None:
+                output.grad_fn.register_prehook(note)
+        return outputs
+
+    def _link(self, graph: Graph, compiled: "Compiled", callers: tuple[Frame, ...]) -> None:
+        timeline = self.timeline
+        places = [(node, (*callers, *own)) for node, own in compiled.frames.items()]
+        graph.origins = tuple(timeline.origin(listing.op_name(n), frames) for n, frames in places)
+        for origin, phase, (node, frames) in zip(graph.origins, graph.phases, places, strict=True):
+            if written.is_launch(node):
+                graph.written[origin.id] = [
+                    (text, timeline.origin("", (*frames, (filename, line))))
+                    for text, filename, line in written.source_lines(node)
+                ]
+            elif phase == "optimizer":
+                timeline.depends("kind", frames, "its optimizer took that device's path")
+            elif not timeline.target.card and _names_the_host(node):
+                timeline.depends("kind", frames, "it names the CPU, which is the host elsewhere")
+            elif node.target is hooks._enter_autocast and (self.found or callers):
+                timeline.depends("kind", frames, "that device's autocast spans a graph break")
 
     def _label(self, value: Any) -> str | None:
         on_host = type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided
-        if id(value) not in self._labels and on_host and self._by_address:
+        labels = self.timeline.labels
+        if id(value) not in labels and on_host and self._by_address and not contents(value):
             return self._by_address.get(value.data_ptr())
-        return self._labels.get(id(value))
+        return labels.get(id(value))
 
 
 @dataclasses.dataclass
 class Compiled:
     module: Any
     frames: dict[Any, list[Frame]]  # of each operation, from the function that Dynamo compiled
+    functions: list[frozenset[str]]  # of each operation, as in a Site
     unplaced: Graph
     uses: dict[tuple[Any, ...], Graph] = dataclasses.field(default_factory=dict)
     function: Any = None  # what Inductor compiled it to, if it did
 
     def run(
-        self, graph: Graph, arguments: list[Any], on_error: Callable[[list[Frame]], None]
+        self, graphs: Graphs, arguments: list[Any], on_error: Callable[[list[Frame]], None]
     ) -> Any:
         """Run the graph with no compiler, so that the cell can go on past a graph break."""
-        frames = self.frames
+        frames, recorder = self.frames, graphs.recorder
 
         class Eager(torch.fx.Interpreter):
             def run_node(self, node: Any) -> Any:
-                if written.is_launch(node) and graph.package.traced_on != "cuda":
+                if written.is_launch(node) and not graphs.runs_triton:
                     return None  # only a GPU could run it; `capture` makes a finding of that
                 try:
                     return super().run_node(node)
@@ -115,31 +156,34 @@ class Compiled:
 
         eager = Eager(self.module)
         eager.extra_traceback = False  # the user's exception keeps its own message
-        return graph.noting_backward(eager.run(*arguments))
+        if recorder is None:
+            return eager.run(*arguments)
+        with recorder.covering(arguments, self.unplaced.differentiable) as given:
+            return eager.run(*given)
 
 
 def frames_of(node: Any) -> list[Frame]:
-    return [(name, int(line)) for name, line in _FRAME.findall(node.meta.get("stack_trace") or "")]
+    found = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return [(filename, int(line)) for filename, line, _ in found]
 
 
-def _caveats(frames: dict[Any, list[Frame]]) -> tuple[tuple[str, tuple[int, ...]], ...]:
-    """List what would differ with the tensors on another device, each with its operation's tag."""
-    found: dict[str, tuple[int, ...]] = {}
-    for tag, (node, own) in enumerate(frames.items()):
-        if any("/torch/optim/" in filename for filename, _ in own):
-            found.setdefault(_OPTIMIZER, (tag,))
-        elif _moves_to_host(node):
-            found.setdefault(_TRANSFER, (tag,))
-    return tuple(found.items())
+def _functions(node: Any) -> frozenset[str]:
+    found = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return frozenset(role for filename, _, name in found for role in roles(filename, name))
 
 
-def _moves_to_host(node: Any) -> bool:
+def _table(node: Any, inputs: dict[Any, Any]) -> int | None:
+    """Identify the embedding table that an operation reads, if it is such a lookup."""
+    if node.target is not torch.nn.functional.embedding or len(node.args) < 2:
+        return None
+    table = inputs.get(node.args[1])
+    return None if table is None else table.untyped_storage()._cdata
+
+
+def _names_the_host(node: Any) -> bool:
     """Tell a real move to the host from `x.to(y.device)`, which on the CPU looks much the same."""
-    if node.target != "to":
-        return bool(node.target == "cpu")
-    given = [each for each in (*node.args[1:], *node.kwargs.values()) if str(each) == "cpu"]
-    is_elsewhere = any(not value.is_cpu for value in listing.values(node.args[0]))
-    return any(isinstance(each, str) or is_elsewhere for each in given)
+    given = (*node.args[1:], *node.kwargs.values()) if node.target == "to" else ()
+    return bool(node.target == "cpu") or any(isinstance(x, str) and x == "cpu" for x in given)
 
 
 def _module_path(node: Any) -> tuple[str, ...]:

@@ -54,7 +54,7 @@ OPTIONS = _declare(
 DYNAMO = _declare(
     "PyTorch cells can't be traced or compiled",
     "torch._C._dynamo.eval_frame: _debug_get_cache_entry_list reset_code",
-    "torch._dynamo: dynamo_config=config callback_handler",
+    "torch._dynamo: dynamo_config=config callback_handler maybe_mark_dynamic",
     "torch._dynamo.config: disable recompile_limit accumulated_recompile_limit",
     "torch._dynamo.convert_frame: CatchErrorsWrapper.__call__ ConvertFrameAssert.__call__",
     "torch._dynamo.convert_frame: has_tensor_in_frame output_codes",
@@ -87,9 +87,10 @@ MODE_LINES = _declare(
     "torch._guards: TracingContext",
     required=False,
 )
-META_LITERALS = _declare(
-    "A literal tensor on the `meta` device can't be traced",
-    "torch._dynamo.utils: run_node",
+QUESTIONS = _declare(
+    "`trace.on` doesn't notice that a library's code asked where a tensor is",
+    "torch._dynamo.symbolic_convert: InstructionTranslatorBase._load_attr",
+    "torch._guards: TracingContext",
     required=False,
 )
 OUTPUT_LABELS = _declare(
@@ -109,7 +110,7 @@ WRITTEN_TRITON = _declare(
     "user_defined_triton_kernel_transitive_closure_source_code",
 )
 TRANSFORMS = _declare(
-    "Backward operations can't be linked under --jvp, --vmap or %%lazy",
+    "Backward operations can't be linked to their forward ones",
     "torch._C: _current_autograd_node",
     "torch.autograd: _get_sequence_nr",
     "torch.fx: Node._rename",
@@ -192,23 +193,66 @@ CUSTOM_OPERATORS = _declare(
     "torch._library.utils: lookup_op",
 )
 
-# Generating code for a device that isn't attached, in the helper process.
-ABSENT_DEVICE = _declare(
-    "Kernels can't be generated for a device that isn't attached",
-    "torch._C._autograd: DeviceType",
-    "torch._inductor.graph: GraphLowering.constant_name",
-    "torch._inductor.runtime.hints: DeviceProperties",
-    "torch._subclasses.fake_tensor: FakeTensor.device",
-    "torch.overrides: _get_current_function_mode",
+# Running a cell as on its target, and generating code for a device that isn't attached.
+STAND_INS = _declare(
+    "PyTorch cells can't be traced",
+    "torch: _make_wrapper_subclass=Tensor._make_wrapper_subclass",
+    "torch: Tensor._post_accumulate_grad_hooks",
+    "torch._C: _DisableTorchDispatch _PreserveDispatchKeyGuard _TorchDispatchModeKey _has_storage",
+    "torch._C: _set_meta_in_tls_dispatch_include _set_storage_data_ptr_access_error_msg",
+    "torch._C: _only_lift_cpu_tensors _set_only_lift_cpu_tensors _set_conj _set_neg",
+    "torch._C: _set_dispatch_mode _unset_dispatch_mode _dispatch_has_kernel_for_dispatch_key",
+    "torch._C: _dispatch_has_computed_kernel_for_dispatch_key",
+    "torch._decomp: decomposition_table",
+    "torch._subclasses.fake_tensor: DataDependent=DataDependentOutputException",
+    "torch._subclasses.fake_tensor: DynamicOutputShape=DynamicOutputShapeException",
+    "torch._subclasses.fake_tensor: UnsupportedOperator=UnsupportedOperatorException",
+    "torch.utils._python_dispatch: TorchDispatchMode._should_skip_dynamo",
 )
-ABSENT_APPLE = _declare(
-    "Metal kernels can't be generated without an Apple GPU",
+METHODS = _declare(
+    "PyTorch cells can't be traced",
+    "torch: Tensor.numpy Tensor.tolist Tensor.__deepcopy__",
+    "torch._tensor_str: _str _tensor_str",
+)
+AUTOCAST = _declare("Autocast can't be applied to the target", "torch: autocast.__init__")
+PLACING = _declare(
+    "A cell can't be traced as on its target",
+    "torch._dynamo.convert_frame: ConvertFrameAssert.__call__",
+    "torch._dynamo.utils: run_node",
+    "torch.utils._device: _device_constructors",
+)
+ABSENT_DEVICE = _declare(
+    "A cell can't be traced for a device that isn't attached",
+    "torch._C._acc: DeviceGuard",
+    "torch._C._autograd: DeviceType",
+    "torch._ops: OpOverload",
+)
+CARD = _declare(
+    "A cell can't be told about a GPU that isn't attached",
+    "torch._dynamo.trace_rules: get_torch_obj_rule_map",
+    "torch.backends.mps: mps_available=is_available mps_built=is_built",
     "torch.backends.mps: get_core_count is_macos_or_newer",
+    "torch.cuda: cuda_available=is_available device_count current_device set_device synchronize",
+    "torch.cuda: get_device_properties get_device_capability get_device_name is_bf16_supported",
+    "torch.cuda: _exchange_device _maybe_exchange_device is_current_stream_capturing",
+    "torch.cuda: get_rng_state set_rng_state reset_peak_memory_stats mem_get_info",
+    "torch.cuda: Stream Event stream current_stream default_stream",
+    "torch.cuda.nvtx: range_push range_pop",
+    "torch.mps: mps_module_available=is_available mps_count=device_count",
+    "torch.mps: mps_synchronize=synchronize mps_empty_cache=empty_cache",
+    "torch.mps: mps_get_rng_state=get_rng_state mps_set_rng_state=set_rng_state",
+    "torch.version: hip cuda",
+)
+ABSENT_INDUCTOR = _declare(
+    "Kernels can't be generated for a device that isn't attached",
+    "torch._functorch.config: graphsafe_rng_functionalization",
+    "torch._inductor.config: shape_padding",
+    "torch._inductor.fx_passes.joint_graph: UniformValueConstantFolder.run",
+    "torch._inductor.graph: GraphLowering.constant_name",
+    "torch.fx.experimental.proxy_tensor: unset_fake_temporarily",
 )
 ABSENT_GPU = _declare(
     "Triton kernels can't be generated without a GPU",
-    "torch.cuda: is_available current_device get_device_properties is_bf16_supported",
-    "torch.version: hip cuda",
     "torch._dynamo.device_interface: CudaInterface.current_device CudaInterface.is_bf16_supported",
     "torch._dynamo.device_interface: CudaInterface.get_device_properties",
     "torch._dynamo.device_interface: CudaInterface.Worker.get_device_properties",
@@ -281,7 +325,12 @@ INSTANCE_ATTRIBUTES = {
     "_config": "torch.utils._config_module",
     "_dispatch_cache": "torch._ops",
     "_dynamo_source": "torch._dynamo.output_graph",
+    "_dynamo_marked_constant": "torch._dynamo.decorators",
+    "_enabled": "torch.amp.autocast_mode",
+    "_is_param": "torch.nn.parameter",
+    "_mode_key": "torch._subclasses.fake_tensor",
     "_op": "torch._ops",
+    "_op_dk": "torch._ops",
     "_overloadname": "torch._ops",
     "_param_name_to_source": "torch._dynamo.output_graph",
     "_schema": "torch._ops",

@@ -26,3 +26,6 @@ class Lineage(Generic[T]):
         self._counts.append(hooks._get_sequence_nr())
         self._sources.append(forward)
         return forward, bool(running)
+
+    def replace_last(self, forward: T) -> None:
+        self._sources[-1] = forward

@@ -29,6 +29,7 @@ class _Saved:
 
 class Tensors:
     def __init__(self, reach: Reach) -> None:
+        self.left_out: set[int] = set()  # the ids of those whose values the cell can't reach
         tensors = {key: found.value for key, found in reach.arrays["torch"].items()}
         hooks.TENSORS.require()
         # A backward pass from a tensor made earlier writes gradients that no name leads to.
@@ -42,7 +43,8 @@ class Tensors:
     def _contents(self) -> list[Any]:
         """List each storage once, so that views and tied weights aren't copied twice."""
         contents = {}
-        for part in (part for saved in self._saved for part in _parts(saved.data)):
+        reached = (saved for saved in self._saved if id(saved.tensor) not in self.left_out)
+        for part in (part for saved in reached for part in _parts(saved.data)):
             if part.is_meta or part.numel() == 0:
                 continue
             if part.layout == torch.strided and part.device.type != "lazy":

@@ -1,53 +1,80 @@
 """This module makes a `Trace` of a PyTorch cell."""
 
-import functools
+import contextlib
+import io
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from kernelext.analysis import costs, saved
+from kernelext.analysis import costs
 from kernelext.analysis.advice import on_kernels
-from kernelext.backends.torch import advice
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
-from kernelext.model import Capture, Finding, Trace
+from kernelext.model import Capture, Trace
+from kernelext.model.costs import Costs
 from kernelext.support import progress
 from kernelext.targets import table
 from kernelext.worker import helper
 
 if TYPE_CHECKING:
-    from kernelext.backends.torch.graphs import Graphs
+    from kernelext.backends.torch.inductor.recipe import InductorRecipe
+    from kernelext.backends.torch.parts import Tracing
 
 
 def trace(program: Program, request: Request) -> Trace:
-    target = table.resolve(request.target, "torch")
-    if request.wants_kernels and target.kind != "tpu":
+    targets = [table.resolve(name, "torch") for name in (request.target, *request.beside)]
+    if request.wants_kernels and targets[0].kind != "tpu" and not request.eager:
         # The helper process's imports take as long as Dynamo's here, so the two overlap.
-        helper.warm("kernelext.backends.torch.helper.generate:warm", target)
-    progress.step("Tracing with Dynamo")
-    from kernelext.backends.torch.capture import capture
+        helper.warm("kernelext.backends.torch.helper.generate:warm", targets[0])
+    from kernelext.backends.torch import capture
 
-    return of_graphs(*capture(program, request, Sources(program)), target)
+    sources, inputs = Sources(program), dict[str, None]()
+    tracings: list[Tracing] = []
+    for target in (table.TARGETS["cpu"] if each.kind == "tpu" else each for each in targets):
+        if any(t.target.kind == target.kind and not t.differences(target) for t in tracings):
+            continue
+        again = f" for {target.name}" * bool(tracings)
+        progress.step(f"Running eagerly{again}" if request.eager else f"Tracing with Dynamo{again}")
+        run = capture.Capture(program, request, target, sources)
+        with printing(not tracings):
+            tracings.append(run.run())
+        inputs |= run.timeline.inputs
+    return of_tracings(tracings, targets[0], sources, inputs, lists_eager_work=True)
 
 
-def of_graphs(graphs: "Graphs", findings: list[Finding], target: table.Target) -> Trace:
-    """Make the trace of the graphs that an Executable has recorded."""
-    from kernelext.backends.torch.inductor.listing import is_view
-    from kernelext.backends.torch.inductor.recipe import InductorRecipe, join
+def printing(is_shown: bool) -> contextlib.AbstractContextManager[object]:
+    """Hide the prints of a cell that has already run for another target."""
+    return contextlib.nullcontext() if is_shown else contextlib.redirect_stdout(io.StringIO())
 
-    found, inputs = graphs.found, tuple(graphs.inputs)
-    fx = join("fx", found, [graph.fx for graph in found])
-    holds_backward = any(graph.backward_tags for graph in found)
-    is_whole = all(finding.kind not in ("fallback", "graph_break") for finding in findings)
+
+def of_tracings(
+    tracings: "list[Tracing]",
+    target: table.Target,
+    sources: Sources,
+    labels: Iterable[str],
+    lists_eager_work: bool,
+) -> Trace:
+    from kernelext.backends.torch.inductor.listing import reuses_memory
+    from kernelext.backends.torch.inductor.recipe import InductorRecipe
+
+    def count(recipe: "InductorRecipe") -> Costs:
+        kinds = {finding.kind for finding in recipe.findings}
+        unlisted = not lists_eager_work and bool(kinds & {"fallback", "graph_break"})
+        left_out = ["what ran eagerly"] * unlisted
+        left_out += ["what the trace doesn't reach"] * ("incomplete" in kinds)
+        return costs.of(recipe.whole(), inputs, reuses_memory, left_out)
+
+    inputs, recipe = tuple(labels), InductorRecipe(tracings, target)
     seen = Capture(
         "torch",
         inputs,
-        graphs.sources.shown(),
-        tuple(graphs.sources.origins),
-        fx,
-        tuple(dict.fromkeys([*findings, *advice.of(fx, findings)])),
+        sources.shown(),
+        tuple(sources.origins),
+        recipe.first_stage,
+        (),
         table.names("torch"),
-        derived={"saved": functools.partial(saved.within, fx, is_view)} if holds_backward else {},
         advice=on_kernels,
-        costs=lambda recipe: costs.of(recipe.whole(), inputs, is_view, is_whole),
+        costs=count,
+        lists_eager_work=lists_eager_work,
     )
-    return Trace(seen, InductorRecipe(found, target))
+    return Trace(seen, recipe)

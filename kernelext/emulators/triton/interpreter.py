@@ -21,7 +21,7 @@ _TESTED = "3.6 to 3.9"  # the releases of Triton that come with the tested relea
 
 
 class Interpreted:
-    """This replaces a kernel in a wrapper. Use it under `absent_device.standing_in_for`."""
+    """This replaces a kernel in a wrapper. Use it under `compiling_for(target)`."""
 
     def __init__(self, text: str) -> None:
         self._text = text

@@ -6,22 +6,23 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch import hooks
-from kernelext.backends.torch.capture import capture
+from kernelext.backends.torch.capture import Capture
 from kernelext.backends.torch.graphs import Compiled
-from kernelext.backends.torch.inductor.recipe import Graph
 from kernelext.backends.torch.lazy_watch import Site
+from kernelext.backends.torch.parts import Graph
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
 from kernelext.features.lazy.copies import lazy_copy
+from kernelext.targets.table import TARGETS
 
 
 class Transformed:
     def __init__(self, program: Program, request: Request, sources: Sources) -> None:
         self.inputs: dict[str, Any] = {}
         self._site = Site()
-        capture(program, request, sources, self)
+        Capture(program, request, TARGETS["cpu"], sources).run(self)
 
     def compiled(self, traced: Compiled, examples: list[Any]) -> None:
         self._module = traced.module

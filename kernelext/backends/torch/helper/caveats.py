@@ -10,7 +10,7 @@ import torch
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import listing, tags
 from kernelext.backends.torch.inductor.package import Package
-from kernelext.backends.torch.inductor.recipe import Note
+from kernelext.backends.torch.parts import Note
 from kernelext.backends.torch.triton import written
 from kernelext.targets.table import Target
 
@@ -25,12 +25,16 @@ _PADDING = (
 _LIBRARY_LAYERS = ("mkldnn_rnn_layer", "_for_cpu")
 
 
-def decomposed_elsewhere(package: Package) -> str:
-    attention = " Attention is shown decomposed." if package.aten_elsewhere else ""
-    return (
-        "Only the notebook can trace this graph (it has a custom operator, say, or a checkpoint), "
-        f"so its operators were decomposed as for {package.traced_on}.{attention}"
-    )
+def decomposed_elsewhere(package: Package, target: Target) -> Iterator[Note]:
+    """Yield a note if the notebook's ATen graphs may not be those that this target would get."""
+    traced = package.traced_for
+    attends = any(b"aten._scaled_dot_product" in graph.data for graph in package.aten)
+    if traced.kind != target.kind or (attends and traced.card != target.card):
+        message = (
+            "Only the notebook can trace this graph (it has a custom operator, say), so its "
+            f"operators are those of {traced.name}. Run the cell with -t {target.name}."
+        )
+        yield message, ()
 
 
 def obstacle(module: Any, target: Target) -> Note | None:

@@ -13,7 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from kernelext.backends.torch import hooks
-from kernelext.backends.torch.helper import absent_device
+from kernelext.backends.torch.on_target.target import compiling_for
 from kernelext.backends.torch.triton import locations, source
 from kernelext.backends.torch.triton.locations import Located
 from kernelext.model import Resources
@@ -22,7 +22,7 @@ from kernelext.targets.table import Target
 
 def compile_kernel(text: str, target: Target) -> tuple[dict[str, Located], Resources]:
     hooks.PTX.require()
-    with absent_device.standing_in_for(target):
+    with compiling_for(target):
         tuner = source.autotuner(text)
         config = tuner.configs[0]
         meta = tuner._create_compile_meta(config)

@@ -1,6 +1,7 @@
 """This module generates a target's code from fake tensors, and stops before that is compiled."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -8,17 +9,17 @@ import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from kernelext.backends.torch import hooks
-from kernelext.backends.torch.helper import absent_device, attention, caveats, retarget
+from kernelext.backends.torch.helper import caveats, retarget
 from kernelext.backends.torch.inductor import inference, operators, provenance, serialize
 from kernelext.backends.torch.inductor.launches import Launches, Step
 from kernelext.backends.torch.inductor.lowering import Lowering
 from kernelext.backends.torch.inductor.package import Package, never_run
-from kernelext.backends.torch.inductor.recipe import Generated, Note
 from kernelext.backends.torch.inductor.settings import Settings, for_showing
+from kernelext.backends.torch.on_target.inductor import constants
+from kernelext.backends.torch.on_target.target import compiling_for, device
+from kernelext.backends.torch.parts import Generated, Note
 from kernelext.support.errors import Unavailable, first_line
 from kernelext.targets.table import Target
-
-_CPU = torch.device("cpu")
 
 
 class Lowered(NamedTuple):
@@ -46,9 +47,11 @@ def generate(package: Package, target: Target, backward: bool) -> list[Generated
     return build.results
 
 
-def placement(package: Package, target: Target) -> Any:
-    """Return where tensors go on a real device, or None if they stay where they were traced."""
-    return None if package.traced_on == target.device_type else absent_device.device(target)
+def placed(package: Package, target: Target, traced: Any) -> Any:
+    """Return a tensor's device on the target. A GPU's graph may keep some tensors on the host."""
+    is_moved = traced.type in (package.traced_for.device_type, "meta")
+    is_same = target.attached and traced.type == target.device_type  # it may be a second GPU
+    return device(target) if is_moved and not is_same else traced
 
 
 class Build(Lowering):
@@ -67,59 +70,45 @@ class Build(Lowering):
     ) -> None:
         super().__init__(target, package.input_count, on_step)
         self._package, self._target, self._backward, self._load = package, target, backward, load
-        self._device = absent_device.device(target)
-        self._has_device = bool(load) and target.attached  # whether this process can use it
-        self._traced_there = package.traced_on == self._device.type
-        # The notebook's ATen graphs are exact for the device that the cell's tensors are on.
-        self._is_exact = self._traced_there and bool(package.aten) and not (load and package.dynamo)
-        self._from_dynamo = package.dynamo is not None and not self._is_exact
+        self._has_device = bool(load and target.attached and target.card)  # for this process
+        self._place = functools.partial(placed, package, target)
+        # The notebook's ATen graphs are exact only for the card that they were traced for.
+        self._is_own = package.traced_for == target and bool(package.aten)
+        self._from_dynamo = package.dynamo is not None and (bool(load) or not self._is_own)
         self._notes: list[Note] = []
 
     def run(self) -> Any:
-        if self._package.failure and not self._from_dynamo:
-            raise Unavailable(f"AOTAutograd failed: {self._package.failure}")
+        package, target = self._package, self._target
+        if package.failure and not self._from_dynamo:
+            raise Unavailable(f"AOTAutograd failed: {package.failure}")
         with (
-            self._package.settings.applied(),
+            package.settings.applied(),
             for_showing(self._backward),
-            contextlib.nullcontext()
-            if self._has_device
-            else absent_device.standing_in_for(self._target),
+            compiling_for(target, self._has_device),
+            package.settings.modes(),
         ):
             return (
                 self._compile_dynamo_graph() if self._from_dynamo else self._compile_aten_graphs()
             )
 
     def _compile_dynamo_graph(self) -> Any:
-        package, device = self._package, self._device
-        assert package.dynamo is not None
-        with _fake_tracing() as mode, contextlib.ExitStack() as stack:
-            place = self._place if self._has_device else lambda _: _CPU
-            module, inputs = serialize.loads(package.dynamo, mode, place)
+        assert self._package.dynamo is not None
+        with _fake_tracing() as mode:
+            module, inputs = serialize.loads(self._package.dynamo, mode, self._place)
             _mark_as_dynamos(module)
-            if self._has_device:
-                return self.compile(module, inputs)
-            # Autograd can't run on fake tensors of an absent device, so it traces on the CPU.
-            stack.enter_context(attention.of(self._target))
-            self._notes += retarget.autocast(module, package.settings, device, stack)
-            stack.enter_context(retarget.disguises())
-            return self.compile(module, inputs, decompositions=retarget.decompositions(device))
+            return self.compile(module, inputs)
 
     def _compile_aten_graphs(self) -> Any:
         package, function = self._package, None
-        if not self._traced_there:
-            self._notes.append((caveats.decomposed_elsewhere(package), ()))
-        for graph in package.aten if self._traced_there else package.aten_elsewhere or package.aten:
+        self._notes += caveats.decomposed_elsewhere(package, self._target)
+        for graph in package.aten:
             with _fake_tracing() as mode, operators.defined(graph.operators):
                 module, inputs = serialize.loads(graph.data, mode, self._place)
+                if not package.traced_for.card and self._target.card:
+                    retarget.upload_constants(module, device(self._target))
                 with torch.no_grad(), hooks._DisableAutocast():
                     function = self.compile_aten(module, inputs, **graph.options)
         return function
-
-    def _place(self, traced: Any) -> Any:
-        """Choose a tensor's device. A GPU's graph may keep some tensors on the host."""
-        if self._has_device:
-            return placement(self._package, self._target) or traced
-        return self._device if self._traced_there and traced.type == self._device.type else _CPU
 
     def compile_aten(self, module: Any, inputs: list[Any], **options: Any) -> Any:
         is_backward = options.get("is_backward", False)
@@ -127,11 +116,9 @@ class Build(Lowering):
             return never_run()
         provenance.inherit(module)
         failure = caveats.obstacle(module, self._target)
-        if self._device.type != "cpu" and not (self._is_exact or self._has_device or failure):
-            inputs = retarget.move(module, inputs, self._device)
-            self.on_step("retarget", module)
         result = self.read_aten(module, is_backward)
-        result.notes = [*self._notes, *caveats.of_graph(module, self._target, self._is_exact)]
+        is_exact = self._target.attached and (self._has_device or self._is_own)
+        result.notes = [*self._notes, *caveats.of_graph(module, self._target, is_exact)]
         result.failure = failure
         result.missing += hooks.HEADERS.findings()
         try:
@@ -146,7 +133,7 @@ class Build(Lowering):
 
     def code_written(self, graph: Any, wrapper: str, found: Launches, result: Generated) -> None:
         super().code_written(graph, wrapper, found, result)
-        raise _Written(Lowered(graph.module, absent_device.constants(graph), found.steps))
+        raise _Written(Lowered(graph.module, constants(graph), found.steps))
 
 
 @contextlib.contextmanager

@@ -58,6 +58,9 @@ class Launches:
         if isinstance(call, hooks.MultiOutput) or not (name := call.python_kernel_name):
             return
         short = re.sub(r"^(extern_kernels|torch\.ops)\.|\.default$", "", name)
+        if short.endswith("_rng_state"):  # a checkpoint repeats the random operator inside this
+            inside = (each for each in call.fx_node.args if isinstance(each, hooks.OpOverload))
+            short = str(next(inside).overloadpacket)
         origins = tags.unplaced(provenance.of_buffer(call))
         self._add(name, Kernel(short, "library", "", {}, origins), [node])
 

@@ -43,6 +43,11 @@ def is_view(op: str) -> bool:
     return getattr(target, "is_view", False) is True
 
 
+def reuses_memory(op: str) -> bool:
+    """Say whether the operator of that name gives a view, or works in place."""
+    return is_view(op) or bool(re.match(r"aten\.(\w*[^_]_|_unsafe_view)\.", op))
+
+
 def positions(inputs: Iterable[Any]) -> dict[str, int]:
     return {node.name: at for at, node in enumerate(inputs)}
 

@@ -6,7 +6,7 @@ from typing import Any
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import listing, loop_ir, provenance
 from kernelext.backends.torch.inductor.launches import Launches, recording
-from kernelext.backends.torch.inductor.recipe import Generated
+from kernelext.backends.torch.parts import Generated
 from kernelext.targets.table import Target
 
 
@@ -15,8 +15,7 @@ class Lowering:
 
     The steps are `compile`, then `read_aten` and `write_code` for the forward graph and again for
     the backward graph. `on_step` is called with the name and the product of each: "dynamo" and
-    "aten" give an FX graph, and "code" gives the graph's `Generated`. In the helper process,
-    `Build` adds the step "retarget".
+    "aten" give an FX graph, and "code" gives the graph's `Generated`.
     """
 
     def __init__(

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch.nn import attention
 
 from kernelext.backends.torch import hooks
-from kernelext.backends.torch.inductor import inference, listing, operators, serialize
+from kernelext.backends.torch.inductor import inference, operators, serialize
 from kernelext.backends.torch.inductor.settings import Settings, for_showing
+from kernelext.backends.torch.on_target.inductor import without_running
+from kernelext.backends.torch.on_target.target import device
 from kernelext.support.errors import first_line
+from kernelext.targets.table import TARGETS, Target
 
 
 @dataclass(frozen=True)
@@ -31,21 +33,18 @@ class Package:
     input_count: int = 0
     symbolic: bool = False
     dynamo: bytes | None = None
-    traced_on: str = "cpu"  # the type of device that the cell's tensors are on
-    aten: list[AtenGraph] = field(default_factory=list)  # for that device
-    aten_elsewhere: list[AtenGraph] = field(default_factory=list)  # with attention decomposed
+    traced_for: Target = TARGETS["cpu"]
+    aten: list[AtenGraph] = field(default_factory=list)  # for that target
     failure: str | None = None
 
 
-def package(module: Any, inputs: list[Any]) -> Package:
-    """Pack a graph. This must be called from a Dynamo back end."""
-    tensors = [value for node in module.graph.nodes for value in listing.values(node)]
-    types = {value.device.type for value in tensors if isinstance(value, torch.Tensor)}
+def package(module: Any, inputs: list[Any], target: Target, is_real: bool) -> Package:
+    """Pack a graph. This must be called from a Dynamo back end, as on the target."""
     packed = Package(
         Settings.now(),
         input_count=len(serialize.all_inputs(module, inputs)),
         symbolic=any(isinstance(value, torch.SymInt) for value in inputs),
-        traced_on=next((kind for kind in ("cuda", "mps") if kind in types), "cpu"),
+        traced_for=target,
     )
     # Custom operators, their derivatives and tensor subclasses are known only here.
     with contextlib.suppress(serialize.NotPortable):
@@ -53,17 +52,17 @@ def package(module: Any, inputs: list[Any]) -> Package:
         packed = replace(
             packed, dynamo=serialize.dumps(module, serialize.all_inputs(module, inputs))
         )
-    # And only here can an attached GPU pick its own attention, autocast rules and padding.
-    if packed.dynamo and packed.traced_on == "cpu":
+    # And only here can an attached GPU pick its own attention and padding.
+    has_gpu = bool(target.card and target.attached and is_real)
+    if packed.dynamo and not has_gpu:
         return packed
     try:
-        packed = replace(packed, aten=to_aten(module, inputs)[0])
-        if not packed.dynamo and any(b"aten._scaled_dot_product" in g.data for g in packed.aten):
-            with attention.sdpa_kernel(attention.SDPBackend.MATH):
-                packed = replace(packed, aten_elsewhere=to_aten(module, inputs)[0])
+        with contextlib.ExitStack() as stack:
+            if target.card and not has_gpu:
+                stack.enter_context(without_running(target, device(target)))
+            return replace(packed, aten=to_aten(module, inputs)[0])
     except Exception as error:  # the FX stage stands without it, and later stages say why not
         return replace(packed, failure=first_line(error))
-    return packed
 
 
 def _require_no_aliased_writes(module: Any, inputs: list[Any]) -> None:
@@ -74,9 +73,9 @@ def _require_no_aliased_writes(module: Any, inputs: list[Any]) -> None:
     if len({tensor.untyped_storage()._cdata for tensor in tensors}) == len(tensors):
         return
     for node in module.graph.find_nodes(op="placeholder"):
-        for fake in listing.values(node):
-            if isinstance(fake, torch.Tensor) and (fake.is_inference() or fake._version):
-                raise serialize.NotPortable("inputs that alias each other and may be written to")
+        fake = node.meta.get("example_value", node.meta.get("val"))
+        if isinstance(fake, torch.Tensor) and (fake.is_inference() or fake._version):
+            raise serialize.NotPortable("inputs that alias each other and may be written to")
 
 
 def to_aten(

@@ -238,6 +238,8 @@ def _call(node: Any) -> tuple[Any, Any, Any]:
         kwargs |= {"kernel_idx": written.Written.of(node), "constant_args_idx": None}
     elif node.op == "call_method" and target in ("cuda", "cpu"):
         target, args, kwargs = "to", (args[0], target), {}
+    elif target is hooks._enter_autocast and args[1] is None:  # the default follows the device
+        args = (args[0], torch.get_autocast_dtype(args[0]), *args[2:])
     if node.op == "call_method" and target == "to":
         args = tuple(torch.device(a) if isinstance(a, str) else a for a in args)
     if isinstance(kwargs.get("device"), str):

@@ -64,8 +64,7 @@ class Settings:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        """Apply the settings in the helper process. Some stay set until the next request."""
-
+        """Apply all but `modes` in the helper process. Some stay set until the next request."""
         headers = {"_HEADER_DIR": self.headers, "_HEADER_LOCK_DIR": f"{self.headers}/locks"}
         torch.set_default_dtype(self.default_dtype)
         torch.set_num_threads(self.threads)
@@ -73,7 +72,6 @@ class Settings:
         if self.deterministic != torch.are_deterministic_algorithms_enabled():
             torch.use_deterministic_algorithms(self.deterministic)
         with (
-            self.modes(),
             hooks.HEADERS.replacing(headers),
             _patched(hooks.inductor_config, self.inductor),
             _patched(hooks.functorch_config, self.functorch),
@@ -87,7 +85,7 @@ class Settings:
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(self.grad_enabled))
             stack.enter_context(attention.sdpa_kernel(backends))
-            for device, dtype in self.autocast.items():
+            for device, dtype in self.autocast.items():  # which `autocast.applied_to` redirects
                 stack.enter_context(torch.autocast(device, dtype))
             yield
 

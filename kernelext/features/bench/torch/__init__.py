@@ -14,6 +14,7 @@ from kernelext.backends.torch.executable import Executable, InductorRunner
 from kernelext.backends.torch.graphs import Graphs
 from kernelext.backends.torch.placement import Placement, check
 from kernelext.backends.torch.state import version
+from kernelext.backends.torch.timeline import Timeline
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.request import Request
@@ -120,7 +121,8 @@ class Cell:
     def _compiled(self, function: Any, reach: Reach, labels: dict[int, str]) -> Iterator[Any]:
         hooks.BENCH.require()
         sources, target = Sources(self.program), table.resolve(target_of(self.device), "torch")
-        graphs = Graphs(sources, reach, labels, self._request.grad)
+        timeline = Timeline(target, sources, reach, labels)
+        graphs = Graphs(timeline, reach, self._request.grad)
         executable = Executable(function, graphs, InductorRunner(target))
         # Graphs are retained for such inputs, so a compiled backward pass must keep its buffers.
         retained = any(tensor._is_view() or not tensor.is_leaf for tensor in reach.values("torch"))
@@ -132,7 +134,8 @@ class Cell:
         self.findings += (findings := executable.findings)
         if not (graphs.found or executable.breaks):
             findings.append(no_operations(self.program, reach))
-        self._trace = tracing.of_graphs(graphs, findings, target)
+        timed = [timeline.tracing(findings)]
+        self._trace = tracing.of_tracings(timed, target, sources, timeline.inputs, False)
 
 
 def _state(tensors: list[Any]) -> list[tuple[int | None, int]]:

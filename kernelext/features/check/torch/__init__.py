@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from kernelext import worker
 from kernelext.backends.torch import hooks
+from kernelext.backends.torch.tracing import printing
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.request import Request
@@ -15,7 +16,11 @@ from kernelext.support.errors import Unavailable, UsageError
 from kernelext.targets import table
 
 if TYPE_CHECKING:
+    from kernelext.backends.torch.parts import Tracing
     from kernelext.features.check import Plan
+    from kernelext.features.check.torch.record import Recorder
+
+_ON_SPEED = ("host_sync", "promotion", "large_constant")  # findings that a check leaves out
 
 
 def check(
@@ -24,38 +29,57 @@ def check(
     for label, tensor in Reach.of(program).arrays["torch"].values():
         if tensor.is_meta:
             raise UsageError(f"A check needs values, and `{label}` is a meta tensor.")
-    worker.helper.warm("kernelext.backends.torch.helper.generate:warm", table.TARGETS["cpu"])
     progress.step("Running the cell eagerly")
-
-    from kernelext.backends.torch.capture import capture
-    from kernelext.features.check.torch.record import MOST_CALLS, Recorder
-    from kernelext.features.check.torch.replay import Replay
-
-    hooks.CHECK.require()
-    recorder = Recorder(request.grad)
-    # Then random numbers come from eager's own operators, and not from inside a kernel.
-    with hooks.inductor_config.patch(fallback_random=True):
-        findings = capture(program, request, sources, recorder)[1]
-    if recorder.skipped and not recorder.obstacle:
-        message = (
-            f"A graph is checked on its first {MOST_CALLS} calls with the shapes that it was "
-            f"traced for. {recorder.skipped:,} other calls weren't checked."
-        )
-        findings.append(Finding("incomplete", None, message))
-    rows = []
+    rows, findings, has_run = [], list[Finding](), False
     for name in plan.targets_for("torch"):
         try:
             target = table.resolve(name, "torch")
             if target.kind == "tpu":
                 raise Unavailable("Inductor has no TPU back end.")
-            if recorder.obstacle or not recorder.calls:
-                raise Unavailable(recorder.obstacle or "Nothing in this cell is compiled.")
         except Unavailable as reason:
             rows.append(CheckRow(name, "unavailable", message=str(reason)))
             continue
-        # The user's own operators and autograd functions run again.
-        with untouched(Reach.of(program)):
-            replay = Replay(recorder.calls, target, plan)
-            rows.append(replay.row())
-        findings += replay.findings
+        with printing(not has_run):
+            tracing, recorder = _recorded(program, request, target, sources)
+        has_run = True
+        findings += [each for each in tracing.findings if each.kind not in _ON_SPEED]
+        findings += recorder.findings()
+        rows.append(_row(program, tracing, recorder, plan, findings))
     return rows, findings
+
+
+def _recorded(
+    program: Program, request: Request, target: table.Target, sources: Sources
+) -> "tuple[Tracing, Recorder]":
+    worker.helper.warm("kernelext.backends.torch.helper.generate:warm", table.TARGETS["cpu"])
+    from kernelext.backends.torch.capture import Capture
+    from kernelext.features.check.torch.record import Recorder
+
+    hooks.CHECK.require()
+    recorder = Recorder(request.grad)
+    # Then random numbers come from eager's own operators, and not from inside a kernel.
+    with hooks.inductor_config.patch(fallback_random=True):
+        return Capture(program, request, target, sources).run(recorder), recorder
+
+
+def _row(
+    program: Program,
+    tracing: "Tracing",
+    recorder: "Recorder",
+    plan: "Plan",
+    findings: list[Finding],
+) -> CheckRow:
+    from kernelext.features.check.torch.replay import Replay
+
+    name = tracing.target.name
+    for refusal in (finding for finding in tracing.findings if finding.kind == "unsupported"):
+        return CheckRow(name, "unavailable", line=refusal.line, message=refusal.message)
+    if recorder.obstacle or not recorder.calls:
+        reason = recorder.obstacle or "Nothing in this cell is compiled."
+        return CheckRow(name, "unavailable", message=reason)
+    # The user's own operators and autograd functions run again.
+    with untouched(Reach.of(program)):
+        replay = Replay(recorder.calls, tracing.target, plan)
+        row = replay.row()
+    findings += replay.findings
+    return row

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from kernelext.analysis.compare import Tolerance, Verdict, compare
-from kernelext.backends.torch import hooks
+from kernelext.backends.torch.on_target import autocast
+from kernelext.backends.torch.on_target.dispatch import Dispatch
+from kernelext.backends.torch.on_target.target import as_target, device
 from kernelext.features.check.torch.record import Call
-from kernelext.features.check.torch.reference import Eager, OnTheCpu
-from kernelext.features.check.torch.tensors import CPU, to_array
+from kernelext.features.check.torch.reference import Eager
+from kernelext.features.check.torch.tensors import CPU, STAND_INS, to_array
 from kernelext.features.check.torch.trial import Key
 from kernelext.support.errors import Unavailable, first_line
 from kernelext.targets.table import Target
@@ -24,6 +26,18 @@ def judge(
     call: Call, outcome: "Outcome", target: Target, tolerance: Tolerance
 ) -> tuple[dict[Key, Verdict], str | None]:
     """Judge arrays up to the first wrong one. Also return why float64 failed, if it did."""
+    with contextlib.ExitStack() as stack:
+        if target.card:  # stand-ins get the card's casts and operators, and the CPU's arithmetic
+            stack.enter_context(as_target(target))
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            stack.enter_context(Dispatch(device(target), at_once=True).active())
+        stack.enter_context(autocast.applied_to(target.device_type))
+        return _verdicts(call, outcome, target, tolerance)
+
+
+def _verdicts(
+    call: Call, outcome: "Outcome", target: Target, tolerance: Tolerance
+) -> tuple[dict[Key, Verdict], str | None]:
     originals = functools.cache(call.trial.inputs.unpack)
     try:
         eager = Eager(functools.partial(_run, call, target), lambda key: originals()[key[1]])
@@ -50,26 +64,8 @@ def judge(
 
 
 def _run(call: Call, target: Target, convert: Any) -> dict[Key, Any]:
-    package = call.graph.package
-    # Autocast for the target, or for the device that the cell ran on, applies to the reference.
-    devices = {target.device_type, package.traced_on}
-    interpreter = _Interpreter(call.module, devices)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))  # the cell's run gave them
-        stack.enter_context(package.settings.modes())
-        for device in devices & package.settings.autocast.keys():
-            stack.enter_context(torch.autocast("cpu", package.settings.autocast[device]))
-        if package.traced_on != "cpu":
-            stack.enter_context(OnTheCpu())
-        return call.trial.run(interpreter.run, CPU, convert)
-
-
-class _Interpreter(torch.fx.Interpreter):
-    def __init__(self, module: Any, devices: set[str]) -> None:
-        super().__init__(module)
-        self._devices, self.extra_traceback = devices, False
-
-    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if target is hooks._enter_autocast and args[0] in self._devices:
-            args = ("cpu", args[1] or torch.get_autocast_dtype(args[0]), *args[2:])
-        return target(*args, **kwargs)
+    interpreter = torch.fx.Interpreter(call.module)
+    interpreter.extra_traceback = False
+    # The cell's own run has given any warnings.
+    with warnings.catch_warnings(action="ignore"), call.graph.package.settings.modes():
+        return call.trial.run(interpreter.run, STAND_INS if target.card else CPU, convert)

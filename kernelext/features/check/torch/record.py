@@ -13,10 +13,11 @@ import torch
 from kernelext.backends.torch import gradients, hooks
 from kernelext.backends.torch.graphs import Compiled
 from kernelext.backends.torch.inductor import serialize
-from kernelext.backends.torch.inductor.recipe import Graph
+from kernelext.backends.torch.parts import Graph
 from kernelext.features.check.torch import remote
 from kernelext.features.check.torch.tensors import CPU, pack
 from kernelext.features.check.torch.trial import Key, Trial
+from kernelext.model import Finding
 from kernelext.support.errors import Unavailable
 
 MOST_CALLS = 3  # of each graph
@@ -41,12 +42,19 @@ class Call:
 class Recorder:
     def __init__(self, grad: bool) -> None:
         self.calls: list[Call] = []
-        self.skipped = 0
+        self._skipped = 0
         self.obstacle: str | None = None  # why the cell can't be checked on any target
         self._grad = grad
         self._drivers: dict[int, remote.Drivers] = {}
         self._earlier: dict[int, list[Any]] = collections.defaultdict(list)
         self._results: list[Any] = []
+
+    def findings(self) -> list[Finding]:
+        message = (
+            f"A graph is checked on its first {MOST_CALLS} calls with the shapes that it was "
+            f"traced for. {self._skipped:,} other calls weren't checked."
+        )
+        return [Finding("incomplete", None, message)] * bool(self._skipped and not self.obstacle)
 
     def compiled(self, traced: Compiled, examples: list[Any]) -> None:
         package = traced.unplaced.package
@@ -67,7 +75,7 @@ class Recorder:
         shapes = [getattr(value, "shape", value) for value in inputs.values()]
         earlier = self._earlier[id(traced)]
         if self.obstacle or len(earlier) >= MOST_CALLS or shapes != (earlier or [shapes])[0]:
-            self.skipped += 1
+            self._skipped += 1
             return run()
         earlier.append(shapes)
         try:

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from kernelext.analysis import compare
 from kernelext.backends.torch import hooks
+from kernelext.backends.torch.on_target import stand_ins
 from kernelext.features.check.torch.tensors import CPU, to_array
 
 Values = dict[Any, Any]
@@ -191,5 +192,5 @@ def _widen(value: Any) -> Any:
 def _round(rounding: Rounding, tensor: Any) -> None:
     plain = tensor.layout == torch.strided and not (tensor.is_conj() or tensor.is_neg())
     if plain and tensor.dtype in (torch.float64, torch.complex128) and not tensor._is_zerotensor():
-        values = tensor.detach().numpy()
+        values = stand_ins.on_host(tensor).detach().numpy()  # no step is waiting to read them
         values[...] = rounding(values)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.nn import attention
 
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor.package import AtenGraph, Package, to_aten
+from kernelext.backends.torch.on_target.inductor import without_running
+from kernelext.backends.torch.on_target.target import device as device_of
 from kernelext.features.check.torch.tensors import Packed, pack
 
 Execute = Callable[[AtenGraph, list[Any]], list[Any]]
@@ -20,16 +21,16 @@ class Drivers:
     def __init__(self, module: Any, examples: list[Any], package: Package) -> None:
         """This must be called from a Dynamo back end."""
         self._execute: list[Execute] = []
-        self._native = self._elsewhere = to_aten(module, examples, self._call)[1]
-        if package.aten_elsewhere:
-            with attention.sdpa_kernel(attention.SDPBackend.MATH):
-                self._elsewhere = to_aten(module, examples, self._call)[1]
+        target = package.traced_for
+        is_absent = target.card and not target.attached
+        with without_running(target, device_of(target)) if is_absent else contextlib.nullcontext():
+            self._function = to_aten(module, examples, self._call)[1]
 
     @contextlib.contextmanager
-    def using(self, execute: Execute, native: bool) -> Iterator[Callable[..., Any]]:
+    def using(self, execute: Execute) -> Iterator[Callable[..., Any]]:
         self._execute.append(execute)
         try:
-            yield self._native if native else self._elsewhere
+            yield self._function
         finally:
             self._execute.pop()
 

@@ -55,8 +55,8 @@ class Replay:
             shapes = (getattr(x, "shape", ()) for x in call.trial.inputs.described)
             elements = max(map(math.prod, shapes), default=1)
             for generated in running.prepare(call):
-                if generated.failure:
-                    line, message = call.graph.failure(generated)
+                if obstacle := next(iter(generated.refusals), generated.failure):
+                    line, message = call.graph.worded(obstacle, generated)
                     self._set(line=line)
                     raise Unavailable(message)
                 for kernel in generated.kernels if self._row.emulated else ():

@@ -9,7 +9,7 @@ import torch
 
 from kernelext.analysis.compare import Tolerance
 from kernelext.backends.torch.inductor.package import AtenGraph
-from kernelext.backends.torch.inductor.recipe import Generated
+from kernelext.backends.torch.parts import Generated
 from kernelext.emulators.fault import Fault
 from kernelext.features.check.torch import remote
 from kernelext.features.check.torch.record import Call
@@ -42,12 +42,11 @@ class Runner:
 
     def _run_aten(self, call: Call, drivers: remote.Drivers, tolerance: Tolerance | None) -> Any:
         package, parts = call.graph.package, []
-        native = package.traced_on == self.target.device_type
         # Autograd is here, and refuses a gradient that isn't on its input's device.
-        device = None if self.target.attached and native else CPU
+        device = None if self.target.attached else CPU
 
         def execute(graph: AtenGraph, arguments: list[Any]) -> list[Any]:
-            alone = dataclasses.replace(package, aten=[graph], aten_elsewhere=[])
+            alone = dataclasses.replace(package, aten=[graph])
 
             def far_end(sent: Any) -> Any:
                 parts.append(
@@ -64,8 +63,8 @@ class Runner:
         values = {}
         with (
             contextlib.suppress(Fault),  # the last part has it
-            package.settings.modes(),
-            drivers.using(execute, native) as driver,
+            torch.set_grad_enabled(package.settings.grad_enabled),
+            drivers.using(execute) as driver,
         ):
             values = call.trial.run(driver, device)
         whole = parts[-1]

@@ -10,9 +10,11 @@ import torch
 from kernelext.analysis.compare import Array
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import serialize
+from kernelext.backends.torch.on_target import stand_ins
 from kernelext.support.errors import Unavailable
 
 CPU = torch.device("cpu")
+STAND_INS = "stand-ins"  # as a device: each tensor only stands in for one where it came from
 
 
 class _View(NamedTuple):
@@ -28,13 +30,17 @@ class Packed:
     def unpack(self, device: Any = CPU) -> list[Any]:
         """Make new copies that need no gradient. With no device, each goes where it came from."""
         copies: dict[int, Any] = {}
+        shared: dict[int, Any] = {}
 
         def tensor(storage: int, like: serialize.Described) -> Any:
             if storage not in copies:
                 data = torch.from_numpy(self.storages[storage])
-                copies[storage] = data.to(device or like.device, copy=True).untyped_storage()
-            empty = torch.empty(0, dtype=like.dtype, device=copies[storage].device)
-            return empty.set_(copies[storage], like.offset, like.shape, like.stride)
+                there = CPU if device is STAND_INS else device or like.device
+                copies[storage] = data.to(there, copy=True).untyped_storage()
+            real = torch.empty(0, dtype=like.dtype, device=copies[storage].device)
+            real.set_(copies[storage], like.offset, like.shape, like.stride)
+            stands_in = device is STAND_INS and like.device != CPU
+            return stand_ins.of(real, like.device, shared) if stands_in else real
 
         with hooks._disable_current_modes():  # one of which would read these bytes as float64
             return [tensor(*value) if isinstance(value, _View) else value for value in self.values]
@@ -74,7 +80,14 @@ def pack(values: Iterable[Any]) -> Packed:
 
 
 def to_array(value: Any) -> Array:
-    tensor = torch.as_tensor(value).detach().cpu().resolve_conj().resolve_neg()
+    with hooks._disable_current_modes():
+        return _to_array(
+            stand_ins.on_host(value if torch.is_tensor(value) else torch.tensor(value))
+        )
+
+
+def _to_array(tensor: Any) -> Array:
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     tensor = tensor if tensor.layout == torch.strided else tensor.to_dense()
     dtype = str(tensor.dtype).removeprefix("torch.")
     if tensor.is_floating_point() and tensor.element_size() < 4:
@@ -83,4 +96,6 @@ def to_array(value: Any) -> Array:
 
 
 def _bytes(tensor: Any) -> Any:
-    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+    with hooks._disable_current_modes():
+        storage = stand_ins.on_host(tensor).untyped_storage()
+        return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)

@@ -10,8 +10,8 @@ from kernelext.backends.torch import hooks
 from kernelext.backends.torch.helper.generate import generate
 from kernelext.backends.torch.inductor import serialize, tags
 from kernelext.backends.torch.inductor.package import Package
-from kernelext.backends.torch.inductor.recipe import Generated
 from kernelext.backends.torch.inductor.settings import Settings
+from kernelext.backends.torch.parts import Generated
 from kernelext.features.op import source
 from kernelext.features.op.torch import registry
 from kernelext.features.op.torch.sample import Sample, Tensor

@@ -76,7 +76,7 @@ class _Edit(ast.NodeTransformer):
         path = ast.unparse(node)
         if path in ("torch.cuda", "torch.mps"):
             return _parse("_no_device")
-        if "._scaled_dot_product" in path:
+        if re.fullmatch(r"torch\.ops\.aten\.\w+\.\w+", path):
             return _parse(f"_on_cpu({path})")
         return self.generic_visit(node)
 

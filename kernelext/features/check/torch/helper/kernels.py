@@ -11,11 +11,12 @@ from typing import Any
 import torch
 
 from kernelext.analysis.compare import Tolerance
-from kernelext.backends.torch.helper import absent_device, generate
+from kernelext.backends.torch.helper import generate
 from kernelext.backends.torch.inductor import operators
 from kernelext.backends.torch.inductor.package import Package
-from kernelext.backends.torch.inductor.recipe import Generated
 from kernelext.backends.torch.inductor.settings import for_showing
+from kernelext.backends.torch.on_target.target import compiling_for
+from kernelext.backends.torch.parts import Generated
 from kernelext.emulators.fault import Fault
 from kernelext.features.check.torch import remote
 from kernelext.features.check.torch.helper.wrapper import Log, Wrapper
@@ -52,7 +53,7 @@ def run(
 ) -> Outcome:
     """Run Dynamo's graph. Given a tolerance, also look for the first launch that goes wrong."""
     built = _kept(pickle.dumps((package, target, backward)))
-    device = generate.placement(package, target) if target.attached else CPU
+    device = None if target.attached else CPU
     with _running(built, package, target, tolerance) as outcome:
         values = trial.run(built.function, device)
         outcome.values = {key: to_array(value) for key, value in values.items()}
@@ -62,7 +63,7 @@ def run(
 def run_aten(package: Package, target: Target, sent: Any, tolerance: Tolerance | None) -> Outcome:
     """Run one ATen graph, whose autograd function and custom operators are in the notebook."""
     (graph,) = package.aten
-    device = generate.placement(package, target) if target.attached else CPU
+    device = None if target.attached else CPU
 
     def call(state: Any, arguments: list[Any]) -> tuple[Any, Any]:
         torch.set_rng_state(state.cpu())
@@ -101,8 +102,8 @@ def _running(
     outcome = Outcome(Log(tolerance))
     built.logs[:] = [outcome.log]
     with package.settings.applied(), for_showing(True), contextlib.ExitStack() as stack:
-        if not target.attached:
-            stack.enter_context(absent_device.standing_in_for(target))
+        stack.enter_context(compiling_for(target, target.attached))
+        stack.enter_context(package.settings.modes())
         # TF32 is a loss of precision that the user asks for, and no fault of a kernel.
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = False

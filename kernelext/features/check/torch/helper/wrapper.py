@@ -12,7 +12,7 @@ import torch
 from kernelext.analysis.compare import Tolerance
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.helper.generate import Lowered
-from kernelext.backends.torch.inductor.recipe import Generated
+from kernelext.backends.torch.parts import Generated
 from kernelext.features.check.torch.helper import emulated
 from kernelext.features.check.torch.helper.steps import Suspect, Witness
 from kernelext.model import Kernel

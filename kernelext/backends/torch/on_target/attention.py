@@ -3,11 +3,7 @@
 PyTorch makes this choice in C++, by asking the real device. These are its usual rules.
 """
 
-import contextlib
-import functools
-from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.backends import cuda
@@ -16,19 +12,7 @@ from kernelext.backends.torch import hooks
 from kernelext.targets.table import Target
 
 
-@contextlib.contextmanager
-def of(target: Target) -> Iterator[None]:
-    op = torch.ops.aten.scaled_dot_product_attention.default
-    kernel = {hooks.DispatchKey.CompositeImplicitAutograd: functools.partial(_attend, target)}
-    try:
-        with mock.patch.dict(op.py_kernels, kernel if target.card else {}):
-            op._dispatch_cache.clear()
-            yield
-    finally:
-        op._dispatch_cache.clear()
-
-
-def _attend(
+def attend(
     target: Target,
     q: Any,
     k: Any,
@@ -45,7 +29,7 @@ def _attend(
     mask = attn_mask
     if mask is not None and mask.dtype == torch.bool and backend != "mps":
         blocked = torch.finfo(q.dtype).min if backend == "cudnn" else float("-inf")
-        mask = torch.where(mask, 0.0, torch.scalar_tensor(blocked, dtype=q.dtype))
+        mask = torch.where(mask, 0.0, torch.scalar_tensor(blocked, dtype=q.dtype, device=q.device))
     rest = (dropout_p, is_causal)
     if backend == "flash":
         return hooks.flash_attention(q, k, v, *rest, scale=scale)[0]

@@ -1,0 +1,1 @@
+"""These modules record the operators that PyTorch runs with no compiler."""

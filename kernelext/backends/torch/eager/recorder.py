@@ -1,0 +1,137 @@
+"""This module records each operator that runs on the target outside a compiled graph."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from kernelext.backends.torch import costs as costs
+from kernelext.backends.torch import hooks
+from kernelext.backends.torch.eager.listing import Listing
+from kernelext.backends.torch.eager.sites import Site
+from kernelext.backends.torch.lineage import Lineage
+from kernelext.backends.torch.on_target.dispatch import is_building_a_module
+from kernelext.backends.torch.parts import Stretch
+from kernelext.backends.torch.timeline import Timeline
+
+MOST_OPERATORS = 200_000  # about twenty times an eager training step of a 70B model
+_aten = torch.ops.aten
+
+
+class TooMany(RuntimeError):
+    """The cell has run more eager operators than are recorded."""
+
+
+class _Source(NamedTuple):
+    site: Site
+    is_covered: bool  # by a compiled graph, whose own kernels stand for it
+
+
+class _Entry(NamedTuple):
+    site: Site
+    phase: str | None
+    backward: bool
+
+
+class Recorder:
+    def __init__(self, timeline: Timeline, whole: bool) -> None:
+        """With `whole`, forward and backward operators share one stretch, as for `--eager`."""
+        self._count = 0
+        self.is_differentiable = False  # whether a recorded operator has a backward pass
+        self.is_own_backward = False  # whether `--grad` began this pass, which adds to no `.grad`
+        self._timeline, self._sites, self._whole = timeline, timeline.sites, whole
+        timeline.end_stretch = self._close
+        self._lineage: Lineage[_Source] = Lineage()
+        self._covering = 0
+        self._came_from_graph = False
+        self._listing, self._entries = Listing(timeline.labels), list[_Entry]()
+
+    def __call__(self, op: Any, args: Any, kwargs: Any, result: Any, name: str = "") -> None:
+        if self._covering:
+            self._lineage.source(_Source(Site(()), True))
+            return
+        here = self._sites.here()
+        (site, is_covered), backward = self._lineage.source(_Source(here, False))
+        if backward and hooks._current_autograd_node().name().endswith("AccumulateGrad"):
+            # Inductor writes a gradient with its input's strides, so that it needn't be copied.
+            is_copy = self._came_from_graph and op not in (_aten.add_.Tensor, _aten.add.Tensor)
+            site, is_covered = here, is_copy or self.is_own_backward
+        elif backward:
+            self._came_from_graph = is_covered or (self._came_from_graph and not site.frames)
+            site = _in_backward(site, here)
+        tensors = costs.tensors((args, kwargs, result))
+        is_there = any(
+            tensor.device.type == self._timeline.target.device_type for tensor in tensors
+        )
+        if is_covered or not is_there or op in (_aten.detach.default, _aten.lift_fresh.default):
+            return
+        if is_building_a_module(sys._getframe(2)):  # which happens on the host, before `.cuda()`
+            return
+        self._count += 1
+        self.is_differentiable |= torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
+        if self._count > MOST_OPERATORS:
+            raise TooMany(f"it has run {MOST_OPERATORS:,} operators eagerly. Trace one step")
+        if self._entries and self._entries[-1].backward != backward and not self._whole:
+            self._close()
+        table = args[0].untyped_storage()._cdata if op is _aten.embedding.default else None
+        self._entries.append(
+            _Entry(site, self._timeline.phases.of(here.functions, table), backward)
+        )
+        self._listing.add(op, args, kwargs, result, name)
+
+    @contextlib.contextmanager
+    def covering(self, arguments: list[Any], differentiable: bool) -> Iterator[list[Any]]:
+        """Leave out a graph's operators and their backward pass. Run it on what this yields."""
+        self._lineage.source(_Source(self._sites.here(), False))
+        self._covering += 1
+        try:
+            # Gradients add up inside the graph until they reach an alias, and eagerly after that.
+            yield [self._alias(each) for each in arguments] if differentiable else arguments
+        finally:
+            self._lineage.source(_Source(Site(()), True))
+            self._covering -= 1
+
+    def _alias(self, tensor: Any) -> Any:
+        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_nested
+        if not (is_plain and tensor.layout == torch.strided and tensor.requires_grad):
+            return tensor
+        with torch.enable_grad():
+            alias = _aten.alias.default(tensor)
+        self._lineage.replace_last(_Source(Site(()), False))
+        return alias
+
+    def outputs(self, tensors: dict[str, Any]) -> None:
+        for label, tensor in tensors.items():
+            self._listing.output(label, tensor)
+
+    def _close(self) -> None:
+        """End the present stretch, because a graph or the other pass comes next."""
+        entries, listing, timeline = self._entries, self._listing, self._timeline
+        if not entries:
+            return
+        self._listing, self._entries = Listing(timeline.labels), []
+        backward = entries[0].backward and not self._whole
+        is_inside = [entry.backward and self._whole for entry in entries]
+        pairs = zip(entries, listing.nodes, strict=True)
+        stretch = Stretch(
+            groups=tuple(
+                ("backward",) * inside + entry.site.group
+                for entry, inside in zip(entries, is_inside, strict=True)
+            ),
+            origins=tuple(timeline.origin(node.op, entry.site.frames) for entry, node in pairs),
+            phases=tuple(entry.phase for entry in entries),
+            backward_tags=frozenset(tag for tag, inside in enumerate(is_inside) if inside),
+            runs=1,
+            recorded=listing.generated(backward),
+        )
+        timeline.inputs.update(dict.fromkeys(listing.inputs))
+        timeline.order[stretch, backward] = None
+
+
+def _in_backward(forward: Site, here: Site) -> Site:
+    """Place a backward operator at its forward one, or in a module that is computed again."""
+    if not forward.frames:
+        return here
+    return Site((*forward.frames[:1], *here.frames[1:]), here.group) if here.group else forward

@@ -1,0 +1,82 @@
+"""This module reads Python's stack, to tell where in the cell an operator or a graph is running."""
+
+import sys
+import types
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from kernelext.cell.reach import Reach
+from kernelext.cell.sources import Frame
+from kernelext.support.users_code import is_users
+
+_RESUMED = "torch_dynamo_resume_in_"  # Dynamo's name for the rest of a function starts so
+
+
+class Site(NamedTuple):
+    frames: tuple[Frame, ...]  # the user's, outermost first
+    group: tuple[str, ...] = ()  # the modules that are being called
+    functions: frozenset[str] = frozenset()  # "generate" and "optimizer", if those are running
+
+
+class Sites:
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+        self.root: types.FrameType | None = None  # the frame that calls the cell
+
+    def here(self) -> Site:
+        frames: list[Frame] = []
+        modules: list[str] = []
+        functions: set[str] = set()
+        callee: types.CodeType | None = None
+        frame: types.FrameType | None = sys._getframe()
+        while frame and frame is not self.root:
+            code = frame.f_code
+            if is_users(code.co_filename):
+                # The rest of a function is called by its first part, which is no caller of its own.
+                if not (callee and callee.co_name.startswith(_RESUMED)):
+                    frames.append((code.co_filename, frame.f_lineno))
+                callee = code
+            elif code.co_name == "_call_impl":
+                module = frame.f_locals["self"]
+                known = self._reach.objects.get(id(module))
+                modules.append(known.label if known else type(module).__name__)
+            functions.update(roles(code.co_filename, code.co_name))
+            frame = frame.f_back
+        return Site(tuple(frames[::-1]), _path(modules[::-1]), frozenset(functions))
+
+
+def roles(filename: str, function: str) -> tuple[str, ...]:
+    if function == "generate" or function.startswith(f"{_RESUMED}generate_at"):
+        return ("generate",)
+    return ("optimizer",) * ("/torch/optim/" in filename)
+
+
+def _path(labels: Iterable[str]) -> tuple[str, ...]:
+    """Name each module as its parent names it: ("model", "h[0]", "attn")."""
+    path, parent = [], ""
+    for label in labels:
+        if label != parent:  # a compiled module calls the one that it wraps
+            path.append(label.removeprefix(parent).lstrip("."))
+        parent = label
+    return tuple(path)
+
+
+class Phases:
+    """This tells the phases of a cell apart. It must see all the work, in order.
+
+    Inside a function named `generate`, each call of the model starts by looking up its tokens. So
+    the prefill lasts until an embedding table is used for the second time, and decoding follows.
+    """
+
+    def __init__(self) -> None:
+        self._tables: set[Hashable] = set()
+        self._is_decoding = False
+
+    def of(self, functions: frozenset[str], table: Hashable | None) -> str | None:
+        if "generate" not in functions:
+            self._tables, self._is_decoding = set(), False
+            return "optimizer" if "optimizer" in functions else None
+        if table is not None:
+            self._is_decoding |= table in self._tables
+            self._tables.add(table)
+        return "decode" if self._is_decoding else "prefill"

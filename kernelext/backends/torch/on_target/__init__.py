@@ -1,0 +1,1 @@
+"""These modules let a cell run as it would on its target, whether or not that device is here."""

@@ -1,0 +1,127 @@
+"""This module runs a cell as on its target, and notes what the cell learns about that device."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from kernelext.backends.torch.graphs import frames_of
+from kernelext.backends.torch.on_target import autocast, dynamo, held, methods, runtime, stand_ins
+from kernelext.backends.torch.on_target.card import Asked
+from kernelext.backends.torch.on_target.dispatch import Dispatch
+from kernelext.backends.torch.on_target.target import as_target, device
+from kernelext.backends.torch.on_target.values import NoValues
+from kernelext.cell.reach import Reach
+from kernelext.cell.snapshot import Snapshot
+from kernelext.cell.sources import Frame
+from kernelext.targets.table import Target
+
+_NO_DRIVER = re.compile(
+    r"NVIDIA driver|CUDA driver|CUDA error|CUDA GPUs are|not compiled with CUDA|dummy base class"
+    r"|without ATen_(cuda|mps)|from the '(CUDA|MPS)' backend|(cuda|mps) (support|backend)",
+    re.IGNORECASE,
+)
+_MIXED = (
+    "This mixes a tensor on the host with one on the device, which raises there. "
+    "It is shown as if you had moved it."
+)
+_NUMPY = "NumPy can't read a tensor on the device. It is shown as if you had called `.cpu()`."
+_HISTORY = "`{}` comes from an earlier cell, whose backward pass isn't shown. Compute it here."
+_TURNED_OFF = (
+    "`{}` is off, as torch turns it off where there is no GPU. It is shown turned on. "
+    "If you turned it off yourself, make it in this cell."
+)
+
+Note = Callable[..., None]  # it gets a finding's kind and message, and frames if not the present
+
+
+@dataclass
+class OnTarget:
+    """This holds how one run of a cell is placed. `note` makes a finding of what it notices."""
+
+    target: Target
+    note: Note
+    asked: Asked
+    has_moved: bool = False
+    mode: Dispatch = field(init=False)
+    is_plain: bool = field(init=False)  # whether the cell is on the CPU and names no other device
+
+    @contextlib.contextmanager
+    def running(self, snapshot: Snapshot, at_once: bool = False) -> Iterator[None]:
+        """Move what the cell reaches. Its operators are seen only inside `mode.active()`."""
+        reach, target, there = snapshot.reach, self.target, device(self.target)
+        places = {tensor.device.type for tensor in reach.values("torch")}
+        self._for_gpu = held.names_a_gpu(reach)
+        has_gpu = any([runtime.is_attached(kind) for kind in runtime.GPUS])  # noqa: C419 - ask both
+        # A GPU that holds the cell's tensors already runs it. Any other is only stood in for.
+        is_real = not target.card or (there.type in places and "meta" not in places)
+        self.mode = Dispatch(there, is_real, at_once, self._on_mixed)
+        self.mode.takes_meta = True
+        self.mode.takes_users = bool(target.card) and not self._for_gpu
+        self.is_plain = not (target.card or self._for_gpu or has_gpu)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            stack.enter_context(methods.patched(functools.partial(self._refused, _NUMPY)))
+            if not self.is_plain:
+                stack.enter_context(as_target(target, self.asked))
+                stack.enter_context(autocast.applied_to(there.type, self._scalers(reach)))
+                self._turn_on_autocast(reach)
+            if not (self.is_plain and places <= {"cpu"}):
+                held.rename_devices(reach, there)
+                copies = is_real and bool(target.card)
+                history = lambda label: self.note("incomplete", _HISTORY.format(label))  # noqa: E731
+                snapshot.leave_out(held.move(reach, there, copies, history))
+                self.has_moved = True
+            yield
+
+    def under_dynamo(self) -> contextlib.AbstractContextManager[None]:
+        if self.is_plain and not self.has_moved:
+            return contextlib.nullcontext()
+        return dynamo.placing(self.mode, lambda node: self._on_mixed(frames_of(node)))
+
+    def obstacle(self, error: Exception) -> str | None:
+        """Say why the trace ends if this error comes from a lack of values or of the device."""
+        if isinstance(error, NoValues):
+            return str(error)
+        if stand_ins.NO_MEMORY in str(error):
+            return stand_ins.NO_MEMORY
+        if not self.is_plain and not self.mode.is_real and _NO_DRIVER.search(str(error)):
+            return "this needs the real device"
+        return None
+
+    def _on_mixed(self, frames: list[Frame] | None = None) -> None:
+        self._refused(_MIXED, frames)
+
+    def _refused(self, message: str, frames: list[Frame] | None = None) -> None:
+        # Code that names no GPU was written for one device, so all its tensors count as moved.
+        if self._for_gpu and self.target.card:
+            self.note("unsupported", message, frames)
+
+    def _turn_on_autocast(self, reach: Reach) -> None:
+        for label, context in self._turned_off(reach, torch.autocast):
+            # As a decorator, with the default dtype, it is nearly always meant to be off.
+            if label != "autocast_instance" or context.fast_dtype != torch.float16:
+                context._enabled, context.device = True, self.target.device_type
+                self.note("approximate", _TURNED_OFF.format(label), [])
+
+    def _scalers(self, reach: Reach) -> Callable[[], None]:
+        """Return a function that turns them on. People turn one off unless they use float16."""
+        scalers = self._turned_off(reach, torch.amp.GradScaler)
+
+        def turn_on() -> None:
+            while scalers:
+                label, scaler = scalers.pop()
+                held.turn_on(scaler)
+                self.note("approximate", _TURNED_OFF.format(label), [])
+
+        if any(c.fast_dtype == torch.float16 for _, c in self._turned_off(reach, torch.autocast)):
+            turn_on()
+        return turn_on
+
+    def _turned_off(self, reach: Reach, kind: type) -> list[tuple[str, Any]]:
+        could_not_be_on = self.target.card and not runtime.is_attached("cuda")
+        return list(held.turned_off(reach, kind)) if could_not_be_on else []

@@ -1,0 +1,165 @@
+"""This module sees each operator that runs outside a compiler, below autocast and autograd."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from kernelext.backends.torch import hooks
+from kernelext.backends.torch.on_target import operators, stand_ins
+from kernelext.backends.torch.on_target.calls import Calls
+from kernelext.backends.torch.on_target.runtime import GPUS
+from kernelext.support.users_code import is_users
+
+Watcher = Callable[[Any, Any, Any, Any], None]  # it gets an operator, its arguments and its result
+
+_aten = torch.ops.aten
+_NO_RULES = torch.Tensor.__torch_dispatch__
+_COMPOSITE = hooks.DispatchKey.CompositeImplicitAutograd
+
+
+class Dispatch(hooks.TorchDispatchMode):
+    """This mode runs real tensors' operators as they are, and hands stand-ins' to `Calls`.
+
+    It takes the place of PyTorch's fake mode, so it is the last mode to see an operator, a
+    compiler's own fake mode replaces it for a while, and naming a GPU doesn't start the driver.
+    """
+
+    supports_higher_order_operators = True
+    # These are for a cell's own code. A compiler's tensors stay where it asks for them.
+    watcher: Watcher | None = None
+    takes_meta = False  # whether a new tensor on `meta` is on the target
+    takes_users = False  # whether one that the user's code makes with no device is too
+
+    def __init__(
+        self,
+        device: Any,
+        is_real: bool = False,
+        at_once: bool = False,
+        on_mixed: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`is_real` says that new tensors on `device` are really made there."""
+        super().__init__()
+        self.device, self.is_real = device, is_real or device.type == "cpu"
+        self._calls = Calls(device, at_once, on_mixed)
+        self._mode_key = hooks._TorchDispatchModeKey.FAKE
+
+    @classmethod
+    def is_infra_mode(cls) -> bool:
+        return True  # or Dynamo would compile nothing while it is on
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which would import Dynamo. Our frames are skipped in `dynamo.py`.
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Turn the mode on, in place of a fake mode that the user has entered."""
+        lifted, other = hooks._only_lift_cpu_tensors(), hooks._unset_dispatch_mode(self._mode_key)
+        try:
+            # Otherwise `torch.tensor([1], device="cuda")` would go there behind the mode's back.
+            hooks._set_only_lift_cpu_tensors(True)
+            with self:
+                yield
+        finally:
+            hooks._set_only_lift_cpu_tensors(lifted)
+            if other:
+                hooks._set_dispatch_mode(other)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if hooks.FakeTensor in types:
+            return op(*args, **kwargs)
+        has_rules = any(each.__torch_dispatch__ is not _NO_RULES for each in types)
+        if has_rules and not isinstance(op, hooks.HigherOrderOperator):
+            return NotImplemented  # a subclass goes first, and its own operators come back here
+        tensors = [leaf for leaf in hooks.tree_leaves((args, kwargs)) if torch.is_tensor(leaf)]
+        stands_in = any(stand_ins.contents(tensor) for tensor in tensors)
+        if isinstance(op, hooks.HigherOrderOperator):
+            if not (stands_in or self.watcher):
+                return op(*args, **kwargs)
+            with self:
+                return _body(op, args, kwargs)
+        if _is_composite(op, self.device.type):  # inference mode hands these over whole
+            with self:
+                return operators.composite(op, args, kwargs)
+        result = self._call(op, args, kwargs, tensors, stands_in)
+        if self.watcher:
+            self.watcher(op, args, kwargs, result)
+        return result
+
+    def _call(self, op: Any, args: Any, kwargs: Any, tensors: list[Any], stands_in: bool) -> Any:
+        if op is _aten.lift_fresh.default and not stands_in and args[0].layout == torch.strided:
+            if args[0].is_meta and self.takes_meta:
+                return stand_ins.of(args[0], self.device)
+            if self._is_for_target():
+                here = args[0].to(self.device) if self.is_real else None
+                return stand_ins.of(args[0], self.device) if here is None else here
+        if not self.is_real:  # only a GPU's driver can pin memory
+            if op is _aten._pin_memory.default:
+                return args[0].clone()
+            kwargs = {**kwargs, "pin_memory": False} if kwargs.get("pin_memory") else kwargs
+        if op is torch.ops.prims.device_put.default:  # the one whose device is no keyword
+            op, args, kwargs = _aten._to_copy.default, args[:1], {"device": args[1]}
+        asked = kwargs.get("device")
+        is_meta = asked is not None and asked.type == "meta" and self.takes_meta
+        is_default = asked is not None and asked.type == "cpu" and not tensors
+        if is_meta or (asked and asked.type in GPUS) or (is_default and self._is_for_target()):
+            if not (self.is_real and asked.type == self.device.type):
+                kwargs = {**kwargs, "device": self.device}
+            is_dense = kwargs.get("layout") in (None, torch.strided)
+            if is_dense and all(tensor.layout == torch.strided for tensor in tensors):
+                stands_in |= is_meta or not self.is_real
+            elif not self.is_real:
+                kwargs = {**kwargs, "device": torch.device("cpu")}
+        if not stands_in:
+            return op(*args, **kwargs)
+        if any(tensor.layout != torch.strided or tensor.is_nested for tensor in tensors):
+            args, kwargs = hooks.tree_map_only(torch.Tensor, stand_ins.on_host, (args, kwargs))
+            return op(*args, **kwargs)  # a sparse tensor has no stand-in, so its work stays here
+        return self._calls(op, args, kwargs, has_values=not is_meta)
+
+    def _is_for_target(self) -> bool:
+        """Say whether a tensor that is being made with no device belongs on the target."""
+        if not self.takes_meta or self.device.type == "cpu":
+            return False
+        frame = sys._getframe()
+        while frame.f_back and frame.f_globals.get("__name__") == __name__:
+            frame = frame.f_back
+        if is_users(frame.f_code.co_filename):
+            return self.takes_users
+        return is_building_a_module(frame)
+
+
+def is_building_a_module(frame: Any) -> bool:
+    """Say whether this frame makes or initializes the weights of one of PyTorch's own layers."""
+    while frame and (name := frame.f_globals.get("__name__", "")).startswith("torch."):
+        is_setup = frame.f_code.co_name in ("__init__", "initialize_parameters")
+        if is_setup and name.startswith("torch.nn.modules"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+@functools.cache
+def _is_composite(op: Any, kind: str) -> bool:
+    has = functools.partial(hooks._dispatch_has_kernel_for_dispatch_key, op.name())
+    if not hooks._dispatch_has_kernel(op.name()):
+        return False
+    return bool(has(_COMPOSITE)) and not has(kind.upper()) and not operators.is_own(op, kind)
+
+
+def _body(op: Any, args: Any, kwargs: Any) -> Any:
+    """Run a higher-order operator's bodies. PyTorch's own loops refuse to run under a mode."""
+    if op.name() == "cond":
+        condition, if_true, if_false, operands = args
+        return (if_true if condition else if_false)(*operands)
+    if op.name() == "while_loop":
+        condition, body, carried, others = args
+        while condition(*carried, *others):
+            carried = body(*carried, *others)
+        return tuple(carried)
+    return op.py_kernels[hooks.DispatchKey.CompositeExplicitAutograd](*args, **kwargs)

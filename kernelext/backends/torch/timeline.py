@@ -1,0 +1,64 @@
+"""This module keeps a cell's parts in the order in which they first run."""
+
+import collections
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from kernelext.backends.torch import advice, joining
+from kernelext.backends.torch.eager.sites import Phases, Sites
+from kernelext.backends.torch.parts import Dependence, Graph, Part, Stretch, Tracing
+from kernelext.cell.reach import Reach
+from kernelext.cell.sources import Frame, Sources
+from kernelext.model import Finding, Origin
+from kernelext.targets.table import Target
+
+
+class Timeline:
+    def __init__(
+        self, target: Target, sources: Sources, reach: Reach, labels: dict[int, str]
+    ) -> None:
+        self.target, self.sources, self.labels = target, sources, labels
+        self.order: dict[tuple[Part, bool], None] = {}  # with whether it runs backward
+        self.inputs: dict[str, None] = {}
+        self.dependences: list[Dependence] = []
+        self.sites, self.phases = Sites(reach), Phases()
+        self.end_stretch: Callable[[], None] = lambda: None  # a Recorder sets this
+        self.has_autocast = False
+        self._counts: collections.Counter[Any] = collections.Counter()
+
+    def origin(self, op: str, frames: Iterable[Frame]) -> Origin:
+        """Return an operation's origin. Its like in a run for another target gets the same one."""
+        places = self.sources.places(frames)
+        self._counts[op, places] += 1
+        return self.sources.shared_origin((op, self._counts[op, places]), places)
+
+    def add(self, graph: Graph, backward: bool) -> None:
+        graph.backward |= backward
+        if (graph, backward) not in self.order:
+            self.end_stretch()
+            self.order[graph, backward] = None
+
+    def depends(self, scope: str, frames: Iterable[Frame], what: str) -> None:
+        if all((each.scope, each.what) != (scope, what) for each in self.dependences):
+            self.dependences.append(Dependence(scope, self.sources.cell_line(frames), what))
+
+    def tracing(self, findings: Iterable[Finding], is_eager: bool = False) -> Tracing:
+        """Return the result. The backward graphs of `--grad` never ran, so they come last."""
+        self.end_stretch()
+        for part, _ in reversed(list(self.order)):
+            if isinstance(part, Graph) and part.backward:
+                self.add(part, True)
+        for part, _ in self.order:
+            for kernel in part.recorded.kernels if isinstance(part, Stretch) else ():
+                is_attention = "scaled_dot_product" in kernel.name
+                what = "its attention ran eagerly" if is_attention else "it ran operators eagerly"
+                if all(each.what != what for each in self.dependences):
+                    line = part.line(tuple(origin.id for origin in kernel.origins))
+                    self.dependences.append(
+                        Dependence("card" if is_attention else "kind", line, what)
+                    )
+        order, findings = tuple(self.order), list(findings)
+        first = joining.first_stage(order, is_eager)
+        findings += () if is_eager else advice.of(first, findings.copy(), self.has_autocast)
+        found = tuple(dict.fromkeys(findings))
+        return Tracing(self.target, order, first, found, tuple(self.dependences), is_eager)
