@@ -198,6 +198,8 @@ STAND_INS = _declare(
     "PyTorch cells can't be traced",
     "torch: _make_wrapper_subclass=Tensor._make_wrapper_subclass",
     "torch: Tensor._post_accumulate_grad_hooks",
+    "torch: to_copy=ops.aten._to_copy.default pin_memory=ops.aten._pin_memory.default",
+    "torch: unscale=ops.aten._amp_foreach_non_finite_check_and_unscale_.default",
     "torch._C: _DisableTorchDispatch _PreserveDispatchKeyGuard _TorchDispatchModeKey _has_storage",
     "torch._C: _set_meta_in_tls_dispatch_include _set_storage_data_ptr_access_error_msg",
     "torch._C: _only_lift_cpu_tensors _set_only_lift_cpu_tensors _set_conj _set_neg",

@@ -62,7 +62,7 @@ class Calls:
                 return op(*args, **kwargs)
         leaves, structure = hooks.tree_flatten((args, kwargs))
         changed = written(op, args, kwargs)
-        if op is torch.ops.aten._amp_foreach_non_finite_check_and_unscale_.default:
+        if op is hooks.unscale:
             changed = list(args[0])  # GradScaler finds no overflow, so its optimizer does step
         views = [stand_ins.view(each) if torch.is_tensor(each) else each for each in leaves]
         step = Step(op, views, structure)

@@ -99,11 +99,11 @@ class Dispatch(hooks.TorchDispatchMode):
                 here = args[0].to(self.device) if self.is_real else None
                 return stand_ins.of(args[0], self.device) if here is None else here
         if not self.is_real:  # only a GPU's driver can pin memory
-            if op is _aten._pin_memory.default:
+            if op is hooks.pin_memory:
                 return args[0].clone()
             kwargs = {**kwargs, "pin_memory": False} if kwargs.get("pin_memory") else kwargs
         if op is torch.ops.prims.device_put.default:  # the one whose device is no keyword
-            op, args, kwargs = _aten._to_copy.default, args[:1], {"device": args[1]}
+            op, args, kwargs = hooks.to_copy, args[:1], {"device": args[1]}
         asked = kwargs.get("device")
         is_meta = asked is not None and asked.type == "meta" and self.takes_meta
         is_default = asked is not None and asked.type == "cpu" and not tensors
