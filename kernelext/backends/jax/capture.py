@@ -1,14 +1,26 @@
 """This module stages a cell for inspection and transforms it, leaving the notebook as it was."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 
-from kernelext.backends.jax import hooks, refs, sharding, sparse, staging, transforms
+from kernelext.backends.jax import (
+    as_target,
+    hooks,
+    jit_arguments,
+    refs,
+    sharding,
+    sparse,
+    staging,
+    transforms,
+)
 from kernelext.backends.jax.groups import cell_line
 from kernelext.backends.jax.jaxprs import used_variables
 from kernelext.backends.jax.staging import NEEDS_VALUE, Staged, stage
+from kernelext.backends.jax.symbols import Symbols, at_present_sizes
 from kernelext.cell.framework import no_arrays
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
@@ -28,14 +40,27 @@ _IGNORED_PUT = (
 
 
 def capture(
-    program: Program, request: Request, with_outputs: bool = False
+    program: Program,
+    request: Request,
+    with_outputs: bool = False,
+    questions: as_target.Questions | None = None,
 ) -> tuple[Staged, tuple[Finding, ...]]:
-    """Return the staged cell and its findings. `with_outputs` keeps outputs beside gradients."""
+    """Return the staged cell and its findings. `with_outputs` keeps outputs beside gradients.
+
+    Given `questions`, the cell sees their target as its device, and they note what it asks.
+    """
     reach = Reach.of(program)
+    symbols = Symbols(transforms.arrays_of(reach), request)
     function = program.for_inspection(request.returns, reach.helpers_use, unless_ref)
     abstract = any(isinstance(value, jax.ShapeDtypeStruct) for value in reach.values("jax"))
     stopped: list[Finding] = []
     grown: list[Finding] = []
+
+    @contextlib.contextmanager
+    def as_asked() -> Iterator[None]:
+        seeing = as_target.answering(questions, program) if questions else contextlib.nullcontext()
+        with seeing, symbols.explaining(program):
+            yield
 
     def body(stand_ins: dict[int, Any]) -> list[Found]:
         try:
@@ -53,21 +78,33 @@ def capture(
 
     with untouched(reach) as snapshot, sparse.watching_growth(program, reach, grown):
         snapshot.save_values()
-        levels, examples = transforms.examples(reach, request)
-        staged = stage(reach, body, examples)
+        levels, examples = transforms.examples(reach, request, symbols)
+        with as_asked():
+            staged = stage(reach, body, examples, symbols.types)
     _refuse_frozen(staged, program)
+    of_jit = jit_arguments.findings(staged, program)
+    derivative = next((each.kind for each in request.transforms if each.kind != "vmap"), None)
+    if derivative:
+        of_jit += jit_arguments.not_donating(staged, program, f"--{derivative}")
     if stopped:
         staged = _with_loose_ends(staged)
     elif not staged.jaxpr.eqns and not staged.inputs:
         raise no_arrays(program)
     elif request.transforms:
-        with untouched(reach):  # custom derivative rules are the user's code too
-            staged = transforms.apply(staged, request, levels, with_outputs)
+        with untouched(reach), as_asked():  # custom derivative rules are the user's code too
+            staged = transforms.apply(staged, request, levels, symbols, with_outputs)
         has_jvp = any(each.kind == "jvp" for each in request.transforms)
         for eqn in transforms.without_forward_rule(staged.jaxpr) if has_jvp else ():
             message = "--jvp can't go through a `custom_vjp` function, which has no forward rule."
             raise at_line(cell_line(eqn, program), message)
-    findings = [*staging.findings(), *dict.fromkeys(grown), *stopped]
+    findings = [*staging.findings(), *dict.fromkeys(grown), *stopped, *of_jit]
+    findings += dict.fromkeys(questions.findings if questions else ())
+    if not derivative:
+        staged, of_donation = jit_arguments.donating(staged, program)
+        findings += dict.fromkeys(of_donation)
+    if symbols.types:
+        jaxpr, symbolic = at_present_sizes(staged.jaxpr, symbols)
+        staged = dataclasses.replace(staged, jaxpr=jaxpr, symbolic=symbolic)
     if not (stopped or staged.outputs or staged.jaxpr.effects):
         findings.append(Finding("no_outputs", program.body[-1].lineno, _NO_OUTPUTS))
     puts = (cell_line(eqn, program) for eqn in staged.jaxpr.eqns if sharding.ignored_puts(eqn))
@@ -80,6 +117,8 @@ def needs_value(error: Exception) -> str:
     """Reword JAX's error, which goes on to blame the arguments of a function that we wrote."""
     if advice := sparse.missing_nse(error):
         return advice
+    if "devices() method" in str(error):
+        return "A traced array is on no device. Ask jax.devices() or jax.default_backend() instead."
     if isinstance(error, jax.errors.TracerArrayConversionError):
         advice = "use jax.numpy in place of NumPy"
     reason = str(error).split("\n")[0].split(". See ")[0].rstrip(".")

@@ -22,6 +22,7 @@ _FREE = re.compile(
     "|.*_callback"  # these run on the host
     "|maybe_set|select_if_vmap|nonbatchable|nontraceable|nondifferentiable_backward"  # from Equinox
 )
+_ATTENTION = re.compile("dot_product_attention_(?:fp8_)?(fwd|bwd)_wrapper")  # cuDNN's
 _UPDATES = {"dynamic_update_slice", "swap", "addupdate"}
 _READS_WHAT_IT_GIVES = {"slice", "dynamic_slice", "gather", "get"}
 
@@ -52,6 +53,10 @@ def flops(eqn: Any) -> int | None:
         dense = operands[-1].aval.shape
         others = math.prod(n for axis, n in enumerate(dense) if axis not in (*contracted, *batch))
         return 2 * _size(operands[0]) * others
+    if attention := _ATTENTION.fullmatch(name):
+        keys = operands[1].aval.shape[2 if params["layout"] else 1]  # BNTH is 1, and BTNH is 0
+        # The backward pass computes the scores again, and then four gradients.
+        return 2 * _size(operands[0]) * keys * (2 if attention[1] == "fwd" else 5)
     if name in ("polynomial", "fmuladd"):  # a product and a sum for each coefficient but one
         return 2 * made * (len(operands) - 2)
     if name.startswith("reduce_window_"):

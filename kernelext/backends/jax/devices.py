@@ -30,6 +30,10 @@ def attached() -> dict[str, Attached]:
     }
 
 
+def kind_of(platform: str) -> str:
+    return _KINDS.get(platform.lower(), platform)
+
+
 def names() -> list[str]:
     return list(attached())
 

@@ -38,6 +38,7 @@ class Executable:
         cache: Cache | None = None,
     ) -> None:
         self._program, self._target, self.compile_seconds = program, target, 0.0
+        self.donated = program.donated  # the positions of the arguments that a call deletes
         callbacks: list[Any] = []
         where = device or (sharding.context(), tuple(map(_committed, arguments)))
         key = program.key(callbacks), where, target
@@ -74,7 +75,7 @@ class Executable:
         start = time.perf_counter()
         lowered = program.trace(jaxpr, arguments, out_shardings=device and _on_one(device)).lower()
         compiled = progress.interruptibly(
-            lambda: lowering.compile(lowered) if lowering else lowered.compile()
+            lambda: lowering.compile(lowered) if lowering else lowered.compile(program.options)
         )
         self.compile_seconds = time.perf_counter() - start
         return compiled, lowering

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import math
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from kernelext.backends.jax import hooks, refs, sharding, sparse
+from kernelext.backends.jax import costs, hooks, jit_options, refs, sharding, sparse
 from kernelext.backends.jax.groups import UserFrame, user_frames
 from kernelext.backends.jax.jaxprs import ClosedJaxpr, variables
 from kernelext.backends.jax.reader import Reader
 from kernelext.backends.jax.staging import Staged
+from kernelext.backends.jax.symbols import Symbolic
 from kernelext.backends.jax.xla.program import AbstractProgram, Tags
 from kernelext.cell.sources import Sources
 from kernelext.model import Node, Origin, Place, Stage
@@ -27,9 +29,9 @@ _MOST_VALUES = 6
 @uncollected()
 def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
     """Return the `jaxpr` stage, and the program for XLA, whose tags lead to the same origins."""
-    tags = Tags()
+    tags, shown = Tags(), staged.symbolic or Symbolic(staged.jaxpr)
     known: dict[int, tuple[Place, ...]] = {}
-    touching = functools.cache(lambda: _by_variable(staged.jaxpr))
+    touching = functools.cache(lambda: _by_variable(shown.jaxpr))
 
     @functools.cache
     def at(*frames: UserFrame) -> tuple[Place, ...]:
@@ -46,18 +48,32 @@ def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
             places += next(filter(None, map(own, _nearest(eqns[0], touching()))), ())[:1]
         origin = sources.origin(places)
         tags.record(tuple(map(tags.of, eqns)), origin, backward)
+        tags.share(eqns[-1], shown.twin(eqns[-1]))
+        loops = [shown.twin(eqn) for eqn in eqns[:-1] if eqn.primitive.name in ("scan", "while")]
+        trips: list[Any] = list(map(costs.trips, loops))
+        tags.runs[origin.id] = None if None in trips else math.prod(trips)
         return (origin,)
 
     inputs = sparse.terminals(staged.inputs, staged.sparse_inputs)
-    stage = Reader(staged.jaxpr, place).stage("jaxpr", inputs, staged.outputs)
+    stage = Reader(shown.jaxpr, place, shown.twin).stage("jaxpr", inputs, staged.outputs)
     # Constants move to the host, so that a result keeps no device memory alive.
     consts = [np.asarray(c) if _is_plain_array(c) else c for c in staged.consts]
     stage = _with_values(stage, consts)
     labels = tuple(found.label for found in staged.inputs)
     placement, outputs = staged.placement, tuple(staged.outputs)
     if placement:
-        stage = sharding.on_terminals(stage, staged.inputs)
-    return stage, AbstractProgram(staged.jaxpr, consts, labels, outputs, tags, placement=placement)
+        stage = sharding.on_terminals(stage, staged.inputs, placement)
+    return stage, AbstractProgram(
+        staged.jaxpr,
+        consts,
+        labels,
+        outputs,
+        tags,
+        placement=placement,
+        donated=staged.donated,
+        options=jit_options.merged(staged.options),
+        symbolic=staged.symbolic and staged.symbolic.jaxpr,
+    )
 
 
 def _with_values(stage: Stage, consts: list[Any]) -> Stage:

@@ -12,6 +12,17 @@ INSTANCE_ATTRIBUTES = {
     "_cols_sorted": "jax.experimental.sparse.coo",
 }
 
+# A question about a device passes through these modules on its way from whoever asked it.
+RELAYS = ("jax._src.xla_bridge", "kernelext.backends.hooks")
+INSIDE = ("jax._src.", "jaxlib.")
+ASKS_FOR_THE_CELL = "jax._src.cudnn."
+DEVICE_PROPERTIES = (
+    "Device.platform",
+    "Device.device_kind",
+    "Client.platform",
+    "Client.platform_version",
+)
+
 DEVICES = HOOKS.declare(
     "JAX's devices can't be listed",
     "jax._src.xla_bridge: backends backends_are_initialized _backend_factories",
@@ -40,6 +51,31 @@ TRACE_CACHES = HOOKS.declare(
 FLAX = HOOKS.declare(
     "A traced cell can't change a Flax object that was made outside it",
     "jax.extend.core: get_opaque_trace_state",
+    required=False,
+)
+AS_TARGET = HOOKS.declare(
+    "A cell that asks for its device sees this machine's, and not the target",
+    "jax._src.xla_bridge: get_backend _get_backend_uncached local_devices",
+    "jaxlib._jax: Device Device.__repr__ Device.__str__ Device.memory_stats",
+    f"jaxlib._jax: {' '.join(DEVICE_PROPERTIES)}",
+    "jax._src.export._export: default_export_platform",
+    "jax._src.cudnn.fused_attention_stablehlo: check_cudnn_version cuda_versions",
+    required=False,
+)
+JIT_OPTIONS = HOOKS.declare(
+    "A jitted function with compiler_options can't be traced",
+    "jax._src.interpreters.partial_eval: custom_staging_rules",
+    "jax._src.pjit: jit_p",
+    required=False,
+)
+SYMBOLS = HOOKS.declare(
+    "--dynamic can't be used",
+    "jax._src.core: evaluate_shape",
+    "jax._src.export.shape_poly: _DimExpr.__eq__",
+)
+EXPORTED_HLO = HOOKS.declare(
+    "An exported function's FLOPs aren't counted",
+    "jaxlib._jax: mlir_module_to_xla_computation=mlir.mlir_module_to_xla_computation",
     required=False,
 )
 SPARSE_GROWTH = HOOKS.declare(
@@ -77,6 +113,7 @@ MLIR = HOOKS.declare(
     "StableHLO can't be parsed, to list its library calls and Pallas kernels or to compile it",
     "jaxlib.mlir.ir: Module SymbolTable WalkResult RankedTensorType ComplexType",
     "jaxlib.mlir.passmanager: PassManager",
+    "jax._src.interpreters.mlir: refine_polymorphic_shapes",
     "jax._src.lib.triton: register_triton=dialect.register_dialect",
     "jax._src.lib: register_tpu=tpu.register_dialect",
     "jax._src.lib: register_mosaic_gpu=mosaic_gpu_dialect.register_dialect",

@@ -15,6 +15,7 @@ ClosedJaxpr: Any = type(_EMPTY)
 Jaxpr: Any = type(_EMPTY.jaxpr)  # the same class, from jax 0.12
 _UNNAMED = _EMPTY.jaxpr.debug_info.with_unknown_names()
 
+PALLAS = {"pallas_call", "core_map", "mpmd_map"}
 _CALLS = {"jit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call"}
 _CALLS |= {"checkpoint", "remat", "remat2", "eval_jaxpr", "custom_vmap_call"}
 

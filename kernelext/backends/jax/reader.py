@@ -11,7 +11,8 @@ from kernelext.backends.jax import costs, hooks, refs, sharding
 from kernelext.backends.jax.groups import Call, Groups, is_transposed, scopes, user_frames
 from kernelext.backends.jax.jaxprs import bodies_of, used_variables
 from kernelext.backends.jax.sparse import Input
-from kernelext.backends.jax.xla.program import map_equations
+from kernelext.backends.jax.xla import exported
+from kernelext.backends.jax.xla.program import EXPORTED, map_equations
 from kernelext.model import Edge, Node, Origin, Stage, Value
 
 _NAMED = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
@@ -66,8 +67,11 @@ class _Scope:
 
 
 class Reader:
-    def __init__(self, jaxpr: Any, place: Placer) -> None:
-        self._jaxpr, self._place = jaxpr, place
+    def __init__(
+        self, jaxpr: Any, place: Placer, sized: Callable[[Any], Any] = lambda eqn: eqn
+    ) -> None:
+        """`sized` gives the equation to count in place of one that has symbolic sizes."""
+        self._jaxpr, self._place, self._sized = jaxpr, place, sized
         text, self._spans = _print(jaxpr)
         self._text = text.split("\n")
         self._nodes: list[Node] = []
@@ -141,13 +145,13 @@ class Reader:
         outer = (*scope.group, *["backward"] * (backward and not scope.backward))
         group = self._groups.path(outer, scope.calls, eqn, user_frames(eqn))
 
-        operands, opens = scope.operands(eqn.invars), None
+        operands, opens, sized = scope.operands(eqn.invars), None, self._sized(eqn)
         if bodies := list(_bodies(eqn)):
             named = eqn.primitive.name in _NAMED and _function_name(eqn)
             name = named or eqn.primitive.name.removesuffix("2")
             opens = self._groups.body(group, name, eqn, scope.jaxpr.eqns)
             inner = _Scope((*group, opens), (*scope.path, eqn), backward)
-            trips = costs.trips(eqn)
+            trips = costs.trips(sized)
             inner.runs = scope.runs * (1 if trips is None else trips)
             inner.bounded = scope.bounded and trips is not None
             operands = self._call(eqn, bodies, operands, inner)
@@ -156,7 +160,8 @@ class Reader:
             self._links[line].update(dict.fromkeys(origins))
         line, column = spans[0] if spans else (0, 0)
         printed = self._text[line - 1][column:] if line else ""
-        flops = 0 if bodies else costs.flops(eqn)
+        count = exported.flops if eqn.primitive.name == EXPORTED else costs.flops
+        flops = 0 if bodies else count(sized)
         variable = re.match(r"\s*(\w+):", printed)
         node = Node(
             self._next_id(),
@@ -170,7 +175,7 @@ class Reader:
             _details(eqn) + _repeats(operands),
             opens,
             flops=None if flops is None else flops * scope.runs,
-            nbytes=0 if bodies else costs.nbytes(eqn) * scope.runs,
+            nbytes=0 if bodies else costs.nbytes(sized) * scope.runs,
             runs=scope.runs if scope.bounded else None,
             sharding=sharding.of_equation(eqn),
             backward=backward,

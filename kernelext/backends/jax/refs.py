@@ -12,8 +12,7 @@ from typing import Any
 import jax
 
 from kernelext.backends.jax.groups import UserFrame, is_transposed, scopes, user_frames
-from kernelext.backends.jax.jaxprs import bodies_of, variables
-from kernelext.backends.jax.xla.program import PALLAS
+from kernelext.backends.jax.jaxprs import PALLAS, bodies_of, variables
 
 _KINDS = {"get": "read", "swap": "write", "addupdate": "accumulate", "freeze": "free"}
 _KINDS |= {"free_ref": "free", "new_ref": "create", "empty_ref": "create"}

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from kernelext.backends.jax import hooks
-from kernelext.backends.jax.jaxprs import all_equations
+from kernelext.backends.jax.jaxprs import all_equations, variables
 from kernelext.backends.jax.xla.placement import Placement, spelled
 from kernelext.cell.reach import Found
 from kernelext.model import Stage
@@ -62,12 +62,27 @@ def watching_set_mesh() -> Iterator[list[Any]]:
 
 def placement(jaxpr: Any, inputs: Sequence[Found], context: Any) -> Placement | None:
     """Return where the program's arrays lie, or None if it is on one device with no mesh."""
-    given = tuple(of_array(found.value) for found in inputs)
+    asked = {var: each for _, var, each in in_shardings(jaxpr) if _is_auto(each)}
+    pairs = zip(jaxpr.invars, inputs, strict=True)
+    given = tuple(of_array(found.value) or asked.get(var) for var, found in pairs)
     meshes = [*(each.mesh for each in given if each), *filter(None, [context]), *_meshes(jaxpr)]
     concrete = [mesh for mesh in meshes if isinstance(mesh, jax.sharding.Mesh)]
     if not concrete and all(mesh.size == 1 for mesh in meshes):
         return None
     return Placement((concrete or meshes)[0], context, given)
+
+
+def in_shardings(jaxpr: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Yield each call of a jitted function, with a variable and the sharding it asks that for."""
+    for eqn in (eqn for eqn in jaxpr.eqns if eqn.primitive.name == "jit"):
+        for atom, asked in zip(eqn.invars, eqn.params["in_shardings"], strict=True):
+            if isinstance(asked, jax.NamedSharding) and variables([atom]):
+                yield eqn, atom, asked
+
+
+def _is_auto(sharding: Any) -> bool:
+    """Say whether an input can be given this sharding without a change to its type."""
+    return isinstance(sharding.mesh, jax.sharding.Mesh) and sharding.mesh.are_all_axes_auto
 
 
 def _meshes(jaxpr: Any) -> Iterator[Any]:
@@ -125,9 +140,10 @@ def of_equation(eqn: Any) -> str | None:
     return spelled(asked.spec, aval.ndim) if isinstance(asked, jax.NamedSharding) else of_type(aval)
 
 
-def on_terminals(stage: Stage, inputs: Sequence[Found]) -> Stage:
+def on_terminals(stage: Stage, inputs: Sequence[Found], placement: Placement) -> Stage:
     """Give each input its array's sharding, Auto axes included, and each output its source's."""
-    given = {f.label: spelled(s.spec, f.value.ndim) for f in inputs if (s := of_array(f.value))}
+    pairs = zip(inputs, placement.inputs, strict=True)
+    given = {found.label: spelled(each.spec, found.value.ndim) for found, each in pairs if each}
     known = {node.id: node.sharding for node in stage.nodes}
     terminals = []
     for node in stage.terminals:

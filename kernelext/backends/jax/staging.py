@@ -10,8 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from kernelext.backends.jax import hooks, sharding, user_caches
+from kernelext.backends.jax import hooks, jit_options, sharding, user_caches
 from kernelext.backends.jax.jaxprs import ClosedJaxpr, used_variables
+from kernelext.backends.jax.symbols import Symbolic
 from kernelext.backends.jax.xla.placement import Placement
 from kernelext.cell.reach import Found, Reach
 from kernelext.model import Finding
@@ -38,6 +39,9 @@ class Staged:
     outputs: list[str]  # labels
     sparse_inputs: list[Found] = field(default_factory=list)
     mesh: Any = field(default_factory=sharding.context)  # what `jax.set_mesh` set for it
+    donated: tuple[int, ...] = ()  # the positions of the inputs whose buffers the outputs take
+    options: tuple[jit_options.Given, ...] = ()
+    symbolic: Symbolic | None = None  # under --dynamic, when `jaxpr` has the present sizes
 
     @property
     def placement(self) -> Placement | None:
@@ -62,21 +66,27 @@ def stage(
     reach: Reach,
     body: Callable[[dict[int, Any]], list[Found]],
     retyped: Sequence[tuple[Found, Any]] = (),
+    kept: Collection[int] = (),
 ) -> Staged:
     """Trace `body`, which gets the tracers by array id, runs the cell, and lists its outputs.
 
-    The tracers of `retyped` arrays get those types. The caller must put the arrays back.
+    The tracers of `retyped` arrays get those types. The arrays whose ids are `kept` are inputs even
+    if they aren't read. The caller must put the arrays back.
     """
     types = {key: (f, f.value) for key, f in reach.arrays["jax"].items() if is_alive(f.value)}
     types |= {id(found.value): (found, aval) for found, aval in retyped}
     arrays = [found for found, _ in types.values()]
     labels: list[str] = []
+    options: list[jit_options.Given] = []
     top_level = hooks.get_opaque_trace_state() if _may_use_flax() and hooks.FLAX else None
 
     def cell(*tracers: Any) -> list[Any]:
         stand_ins = {id(found.value): t for found, t in zip(arrays, tracers, strict=True)}
         reach.replace(stand_ins)
-        with _passing_for(top_level) if top_level else contextlib.nullcontext():
+        with (
+            _passing_for(top_level) if top_level else contextlib.nullcontext(),
+            jit_options.collecting(options),
+        ):
             outputs = body(stand_ins)
         labels.extend(found.label for found in outputs)
         return [found.value for found in outputs]
@@ -85,13 +95,15 @@ def stage(
     no_wait = hooks.STAGING.adding("Tracer", "block_until_ready", lambda tracer: tracer)
     with user_caches.apart(), no_wait, sharding.watching_set_mesh() as meshes:
         closed = jax.make_jaxpr(cell)(*(example for _, example in types.values()))
-    staged = _only_what_is_read(closed, arrays, reach, labels)
+    staged = _only_what_is_read(closed, arrays, reach, labels, kept)
+    staged = dataclasses.replace(staged, options=tuple(options))
     return dataclasses.replace(staged, mesh=meshes[0]) if meshes else staged
 
 
 def findings() -> list[Finding]:
     """Return a finding for each optional hook that staging uses and this release of JAX lacks."""
-    return hooks.TRACE_CACHES.findings() + (hooks.FLAX.findings() if _may_use_flax() else [])
+    groups = [hooks.TRACE_CACHES, hooks.JIT_OPTIONS, *[hooks.FLAX] * _may_use_flax()]
+    return [finding for group in groups for finding in group.findings()]
 
 
 def _may_use_flax() -> bool:
@@ -129,11 +141,20 @@ def refusing_text() -> contextlib.AbstractContextManager[None]:
     return hooks.TRACER_TEXT.wrapping(dict.fromkeys(hooks.TRACER_TEXT.hooks, guard))
 
 
-def restage(function: Callable[..., Any], inputs: list[Found], outputs: list[str]) -> Staged:
+def restage(
+    staged: Staged,
+    function: Callable[..., Any],
+    inputs: list[Found],
+    outputs: list[str],
+    types: dict[int, Any] | None = None,
+) -> Staged:
+    """Stage a function of a staged cell. `types` has other types for some inputs, by their ids."""
+    examples = [(types or {}).get(id(value), value) for _, value in inputs]
     with user_caches.apart():
-        closed = jax.make_jaxpr(function)(*(found.value for found in inputs))
+        closed = jax.make_jaxpr(function)(*examples)
     jaxpr = _without_values(closed.jaxpr, closed.jaxpr.constvars)
-    return Staged(jaxpr, list(closed.consts), inputs, outputs)
+    consts = list(closed.consts)
+    return dataclasses.replace(staged, jaxpr=jaxpr, consts=consts, inputs=inputs, outputs=outputs)
 
 
 def refuse_abstract(inputs: list[Found], message: str) -> None:
@@ -156,9 +177,12 @@ def is_alive(array: Any) -> bool:
     return not (isinstance(array, jax.Array) and array.is_deleted())
 
 
-def _only_what_is_read(closed: Any, arrays: list[Found], reach: Reach, labels: list[str]) -> Staged:
+def _only_what_is_read(
+    closed: Any, arrays: list[Found], reach: Reach, labels: list[str], kept: Collection[int]
+) -> Staged:
     jaxpr, read = closed.jaxpr, used_variables(closed.jaxpr)
-    inputs = {var: found for var, found in zip(jaxpr.invars, arrays, strict=True) if var in read}
+    given = zip(jaxpr.invars, arrays, strict=True)
+    inputs = {var: found for var, found in given if var in read or id(found.value) in kept}
     consts = {}
     for var, const in zip(jaxpr.constvars, closed.consts, strict=True):
         if label := _label_of(const, reach):

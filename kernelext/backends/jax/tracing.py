@@ -1,22 +1,29 @@
 """This module turns a JAX cell into a Trace, without executing any of its operations."""
 
+import ast
+import contextlib
+import dataclasses
 import functools
+import io
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from kernelext.analysis import advice, costs, saved
 from kernelext.backends.jax import graph, refs, sparse
+from kernelext.backends.jax.as_target import Questions
 from kernelext.backends.jax.capture import capture
 from kernelext.backends.jax.costs import promotions
 from kernelext.backends.jax.groups import is_transposed, user_frames
 from kernelext.backends.jax.staging import Staged
 from kernelext.backends.jax.xla import sparse as operations
+from kernelext.backends.jax.xla.lowering import platform_of
 from kernelext.backends.jax.xla.program import AbstractProgram
-from kernelext.backends.jax.xla.recipe import XlaRecipe
+from kernelext.backends.jax.xla.recipe import Reading, XlaRecipe
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
 from kernelext.model import Capture, Finding, Node, Stage, Trace
+from kernelext.model.costs import Costs
 from kernelext.model.source import innermost_line
 from kernelext.support import progress
 from kernelext.targets import table
@@ -24,40 +31,98 @@ from kernelext.targets import table
 
 def trace(program: Program, request: Request) -> Trace:
     progress.step("Tracing")
-    target = table.resolve(request.target, "jax")
-    seen, abstract = read(program, *capture(program, request))
-    return Trace(seen, XlaRecipe(abstract, target))
+    target, sources = table.resolve(request.target, "jax"), Sources(program)
+    questions = Questions(target)
+    staged, findings = capture(program, request, questions=questions)
+    readings = [_reading(staged, findings, sources, questions)]
+    for other in (table.resolve(name, "jax") for name in request.beside):
+        if all(each.differing(other) for each in readings):
+            progress.step(f"Tracing for {other.name}")
+            questions = Questions(other)
+            try:
+                with contextlib.redirect_stdout(io.StringIO()):  # the cell's prints are shown once
+                    again = capture(program, request, questions=questions)
+            except Exception as error:
+                error.add_note(f"This happened while the cell was traced for {other.name}.")
+                raise
+            readings.append(_reading(*again, sources, questions))
+    shared = tuple(f for f in readings[0].findings if all(f in each.findings for each in readings))
+    readings = [
+        dataclasses.replace(each, findings=tuple(f for f in each.findings if f not in shared))
+        for each in readings
+    ]
+    recipe = XlaRecipe(readings[0].program, target, readings=readings)
+    return Trace(_capture(staged, readings[0], shared, sources), recipe)
 
 
 def read(
     program: Program, staged: Staged, findings: tuple[Finding, ...]
 ) -> tuple[Capture, AbstractProgram]:
     """Return the part of a trace that is the same for every target, and the program for XLA."""
-    sources = Sources(program)
+    reading = _reading(staged, findings, sources := Sources(program))
+    return _capture(staged, reading, reading.findings, sources), reading.program
+
+
+def _reading(
+    staged: Staged,
+    findings: tuple[Finding, ...],
+    sources: Sources,
+    questions: Questions | None = None,
+) -> Reading:
     stage, abstract = graph.read(staged, sources)
-    inputs = tuple(node.name for node in stage.terminals if node.op == "input")
+    sized = staged.symbolic.sized(stage) if staged.symbolic else stage
     findings += tuple(dict.fromkeys(operations.densified(operations.equations(abstract))))
-    findings += tuple(dict.fromkeys(_advice(stage, staged.jaxpr, sources)))
+    findings += tuple(dict.fromkeys(_advice(sized, staged.jaxpr, sources)))
+    return Reading(abstract, stage, sized, findings, questions)
+
+
+def _capture(
+    staged: Staged, first: Reading, findings: tuple[Finding, ...], sources: Sources
+) -> Capture:
     derived: dict[str, Callable[[], Stage]] = {}
     if refs.has_any(staged.jaxpr):
         drawn = sparse.terminals(staged.inputs, staged.sparse_inputs)
-        derived["discharged"] = functools.partial(graph.discharged, abstract, drawn)
-    if any(node.backward for node in stage.nodes):
-        derived["saved"] = functools.partial(saved.within, stage)
-    seen = Capture(
+        derived["discharged"] = functools.partial(graph.discharged, first.program, drawn)
+    if any(node.backward for node in first.stage.nodes):
+        derived["saved"] = functools.partial(saved.within, first.sized)
+
+    def count(recipe: XlaRecipe) -> Costs:
+        stage = _on_platform((recipe.reading or first).sized, platform_of(recipe.target))
+        return costs.of(stage, _inputs(stage), lambda op: False)
+
+    return Capture(
         "jax",
-        inputs,
+        _inputs(first.stage),
         sources.shown(),
         tuple(sources.origins),
-        stage,
+        first.stage,
         findings,
         table.names("jax"),
         sparse.layouts(staged.sparse_inputs),
         derived,
-        lambda _: costs.of(stage, inputs, lambda op: False),
+        count,
         advice=advice.on_kernels,
     )
-    return seen, abstract
+
+
+def _inputs(stage: Stage) -> tuple[str, ...]:
+    return tuple(node.name for node in stage.terminals if node.op == "input")
+
+
+def _on_platform(stage: Stage, platform: str) -> Stage:
+    """Leave out the branches of each `lax.platform_dependent` that are for other platforms."""
+    nodes = stage.nodes
+    for cond in (node for node in stage.nodes if node.op == "cond"):
+        if spelled := dict(cond.details).get("branches_platforms"):
+            branches = enumerate(ast.literal_eval(spelled))
+            taken = next((at for at, names in branches if not names or platform in names), None)
+            body, depth = (*cond.group, cond.opens), len(cond.group) + 1
+            nodes = tuple(
+                node
+                for node in nodes
+                if node.group[:depth] != body or node.group[depth] == f"branch {taken}"
+            )
+    return dataclasses.replace(stage, nodes=nodes)
 
 
 def _raises_error(callback: Node) -> bool:

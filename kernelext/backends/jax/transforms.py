@@ -1,6 +1,5 @@
 """This module applies `--grad`, `--jvp` and `--vmap` to a staged cell."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 from kernelext.backends.jax import sharding, sparse
 from kernelext.backends.jax.jaxprs import bodies_of, is_floating, of_some
 from kernelext.backends.jax.staging import Staged, restage
+from kernelext.backends.jax.symbols import Symbols
 from kernelext.backends.jax.xla.placement import entered
 from kernelext.backends.jax.xla.program import frozen_inputs
 from kernelext.cell.reach import Found, Reach
@@ -20,12 +20,18 @@ Function = Callable[..., list[Found]]
 Axes = list[dict[int, int]]  # for each transformation, the mapped axis by the id of an array
 
 
-def examples(reach: Reach, request: Request) -> tuple[Axes, list[tuple[Found, Any]]]:
-    """Return the mapped axes and, for each mapped input, the type of the slice the cell sees."""
-    arrays = [*reach.arrays["jax"].values(), *reach.arrays["numpy"].values()]
+def arrays_of(reach: Reach) -> list[Found]:
+    return [*reach.arrays["jax"].values(), *reach.arrays["numpy"].values()]
+
+
+def examples(
+    reach: Reach, request: Request, symbols: Symbols
+) -> tuple[Axes, list[tuple[Found, Any]]]:
+    """Return the mapped axes and, for each mapped or symbolic input, the type the cell sees."""
+    arrays = arrays_of(reach)
     sparse.drop_mapped_axes(reach, request)
     levels = request.mapped(arrays)
-    types: dict[int, Any] = {}
+    types = dict(symbols.types)
     for axes in reversed(levels):
         for _, value in arrays:
             if id(value) in axes:
@@ -42,7 +48,9 @@ def _without_axis(aval: Any, axis: int) -> Any:
     return jax.core.ShapedArray(shape, aval.dtype, aval.weak_type, sharding=sharding)
 
 
-def apply(staged: Staged, request: Request, levels: Axes, with_outputs: bool) -> Staged:
+def apply(
+    staged: Staged, request: Request, levels: Axes, symbols: Symbols, with_outputs: bool
+) -> Staged:
     """Transform the cell. `with_outputs` keeps the outputs that a last `--grad` differentiates."""
     derivative = next((each.kind for each in request.transforms if each.kind != "vmap"), None)
     chosen = _chosen(staged, request, f"--{derivative}") if derivative else {}
@@ -76,8 +84,7 @@ def apply(staged: Staged, request: Request, levels: Axes, with_outputs: bool) ->
             transformed = _grad(transformed, chosen, keep)
     inputs = staged.reading(made)
     with entered(staged.placement):
-        result = restage(_unlabelled(transformed, labels), inputs, labels)
-    return dataclasses.replace(result, mesh=staged.mesh)
+        return restage(staged, _unlabelled(transformed, labels), inputs, labels, symbols.types)
 
 
 def without_forward_rule(jaxpr: Any) -> Iterator[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from kernelext.backends.jax import sharding, sparse, staging
+from kernelext.backends.jax import jit_arguments, jit_options, sharding, sparse, staging
 from kernelext.backends.jax.devices import attached, name_of
 from kernelext.backends.jax.executable import Cache, Executable
 from kernelext.backends.jax.xla.placement import Placement, entered
@@ -87,7 +87,8 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
     with entered(placement), _refusing_two_places():
         jaxpr = sharding.with_puts_honoured(staged.jaxpr) if placement else staged.jaxpr
         # The constants are arguments, so that new values for them need no compiling.
-        executable = Executable(AbstractProgram(jaxpr, []), arguments, device, cache=_compiled)
+        abstract = AbstractProgram(jaxpr, [], options=jit_options.merged(staged.options))
+        executable = Executable(abstract, arguments, device, cache=_compiled)
     jax.block_until_ready([a for a in arguments if not _is_ref(a)])
     start = time.perf_counter()
     outputs = jax.block_until_ready(executable(*arguments))
@@ -99,7 +100,8 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
             final[id(tracer)] = jax.new_ref(output) if _is_ref(tracer) else output
         after.replace(final)
     seconds = executable.compile_seconds, run_seconds
-    return result[0], Run("jax", name, "jax.jit", *seconds, tuple(staging.findings()))
+    findings = (*staging.findings(), *jit_arguments.of_options(staged, program))
+    return result[0], Run("jax", name, "jax.jit", *seconds, findings)
 
 
 def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from kernelext.backends.jax.xla.hlo import Computation, Instruction, Module
 from kernelext.backends.jax.xla.program import TAG, AbstractProgram
+from kernelext.backends.jax.xla.schedule import trips
 from kernelext.model import Origin
 from kernelext.model.collectives import Collective
 
@@ -56,8 +57,8 @@ def read(module: Module, devices: int, inputs: Inputs) -> list[Collective]:
                 continue
             inner = runs
             if i.opcode == "while":
-                trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', i.attributes)
-                inner = runs * int(trips[1]) if trips and runs is not None else None
+                count = trips(module, computation, i)
+                inner = None if count is None or runs is None else runs * count
             if i.opcode not in ("async-update", "async-done"):
                 for callee in i.callees:
                     yield from within(callee, inner, i.origins or outer)

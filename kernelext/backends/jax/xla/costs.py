@@ -10,6 +10,7 @@ _EACH = re.compile(
     "|power|r?sqrt|cbrt|exponential.*|log.*|a?(sin|cos|tan)[eh]?|cosine|atan2|erf"
 )
 _CONTRACTED = re.compile(r'lhs_contracting_dim\w*\W+([\d,"]*)')
+_SCORES = re.compile(r"intermediate_tensor_shape.*?dimensions\W+([^\]]*)")
 _UPDATES = {"dynamic-update-slice": 1, "scatter": -1}  # which operand is written
 _PARTIAL = {"slice", "dynamic-slice", "gather", *_UPDATES}  # these touch part of their operand
 _UNKNOWN = {"custom-call", "fft", "cholesky", "triangular-solve"}
@@ -52,6 +53,10 @@ def flops(module: Module, computation: Computation, instruction: Instruction) ->
     operands = [computation.instructions[name] for name in instruction.operands]
     if not any(re.match("b?float|complex", v.dtype) for each in operands for v in each.values):
         return 0
+    if "__cudnn$fmha" in attributes and (scores := _SCORES.search(attributes)):
+        count = math.prod(map(int, re.findall(r"\d+", scores[1])))
+        products = 5 if re.search(r"fmha\w*Backward", attributes) else 2
+        return 2 * products * count * int(operands[0].values[0].shape[-1])
     if contracted := _CONTRACTED.search(attributes):  # a `dot`, or a call of cuBLAS
         shape = operands[0].values[0].shape
         depth = math.prod(int(shape[int(axis)]) for axis in re.findall(r"\d+", contracted[1]))

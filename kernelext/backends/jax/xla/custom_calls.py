@@ -12,10 +12,8 @@ from jax.interpreters import mlir
 from kernelext.backends.jax import hooks
 from kernelext.backends.jax.xla import stablehlo
 from kernelext.backends.jax.xla.program import Tags
+from kernelext.backends.jax.xla.schedule import FREE_CALL
 from kernelext.model import Kernel, Launch
-
-# These custom calls are annotations, and launch nothing.
-_NO_KERNEL = re.compile(r"Sharding|SPMD|xla\.sdy|annotate_device|LayoutConstraint|AllocateBuffer")
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,9 @@ class Call:
         listing = stablehlo.read(self.text, tags)
         links = {1: origins} if self.language == "library" else listing.links
         inside = dict.fromkeys(origin for each in links.values() for origin in each)
+        # A function is lowered once, however many places call it.
+        runs: list[Any] = [tags.runs[origin.id] for origin in origins] or [1]
+        calls = len(runs) if len(set(runs)) == 1 else 1
         return Kernel(
             self.name,
             self.language,
@@ -44,6 +45,8 @@ class Call:
             bytes_read=self.bytes_read,
             bytes_written=self.bytes_written,
             launch=self.launch,
+            calls=calls,
+            runs=None if None in runs else sum(runs) // calls,
         )
 
 
@@ -55,11 +58,11 @@ def read(stablehlo_text: str) -> list[Call]:
         return advance
 
     with mlir.make_ir_context():
-        module = hooks.Module.parse(stablehlo_text)
+        module = hooks.Module.parse(stablehlo.static(stablehlo_text))
         module.operation.walk(visit)
         for op in (op for op in ops if op.name == "stablehlo.custom_call"):
             target = op.attributes["call_target_name"].value
-            if not _NO_KERNEL.match(target):
+            if not FREE_CALL.match(target):
                 name, language, text, launch = _payload(op, target)
                 sizes = _bytes(op.operands), _bytes(op.results)
                 calls.append(Call(name, language, text, str(op.location), *sizes, launch))

@@ -1,7 +1,7 @@
 """This module compiles StableHLO text for devices other than those that it was lowered for."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,16 +18,22 @@ class Compiled(NamedTuple):
     hlo: str
     dumps: Dumps
     outputs: tuple[Any, ...] = ()  # in a sharded program, each one's PartitionSpec or None
+    caveats: tuple[str, ...] = ()  # how the real device's kernels could differ
 
 
 def compile_on(
-    stablehlo: str, devices: Sequence[Any], axes: Axes, stage_names: tuple[str, ...], attached: bool
+    stablehlo: str,
+    devices: Sequence[Any],
+    axes: Axes,
+    stage_names: tuple[str, ...],
+    users: Mapping[str, Any],
+    attached: bool,
 ) -> Compiled:
     client = devices[0].client
     # The CPU's client can't compile without loading, and an absent card's can't load.
     compile = client.compile_and_load if attached else client.compile
     with tempfile.TemporaryDirectory(prefix="kernelext-") as folder, mlir.make_ir_context():
-        ids, dumping = [[device.id for device in devices]], compiler_options(folder)
+        ids, dumping = [[device.id for device in devices]], compiler_options(folder, users)
         options = hooks.get_compile_options(
             1, len(devices), ids, env_options_overrides=dumping, backend=client
         )

@@ -1,11 +1,13 @@
 """This module reads the LLVM IR, PTX and object code that XLA dumps while it compiles."""
 
+import collections
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -21,9 +23,10 @@ _FUNCTION = {
 }
 
 
-def compiler_options(folder: str) -> dict[str, str]:
-    emitters = {"xla_dump_emitter_re": "llvm|ptx"} if jax.__version_info__ >= (0, 11) else {}
-    return {"xla_dump_to": folder, **emitters}
+def compiler_options(folder: str, users: Mapping[str, Any]) -> dict[str, Any]:
+    # Unanchored, this also dumps each of Triton's passes, which can take minutes.
+    emitters = {"xla_dump_emitter_re": "^(llvm|ptx)$"} if jax.__version_info__ >= (0, 11) else {}
+    return {**users, "xla_dump_to": folder, **emitters}
 
 
 def symbol_of(name: str) -> str:
@@ -41,6 +44,9 @@ class Dumps:
             for stage, pattern in _FILES.items()
         }
         self._objects = [path.read_bytes() for path in sorted(folder.rglob("*.o"))]
+        plans = "".join(path.read_text() for path in folder.rglob("*thunk_metadata.txt"))
+        # On a GPU, this counts the launches of each instruction, by its name.
+        self.launches = collections.Counter(re.findall(r'profile_annotation: "(.*)"', plans))
         self._indexes: dict[str, dict[str, str]] = {}
 
     def defines(self, kernel: str) -> bool:

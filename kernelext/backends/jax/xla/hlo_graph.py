@@ -8,9 +8,8 @@ from typing import Any
 from kernelext.backends.jax.xla.hlo import Instruction, Module
 from kernelext.backends.jax.xla.placement import spelled
 from kernelext.backends.jax.xla.program import AbstractProgram
+from kernelext.backends.jax.xla.schedule import CONTROL_FLOW
 from kernelext.model import Edge, Node, Stage
-
-CONTROL_FLOW = {"while", "conditional", "call"}
 
 
 def read(module: Module, program: AbstractProgram, specs: Sequence[Any] = ()) -> Stage:

@@ -4,17 +4,13 @@ import functools
 import re
 from collections.abc import Iterator
 
-from kernelext.backends.jax.xla import collectives
-from kernelext.backends.jax.xla.costs import flops, traffic
+from kernelext.backends.jax.xla import collectives, schedule
+from kernelext.backends.jax.xla.costs import traffic
 from kernelext.backends.jax.xla.dumps import Dumps
-from kernelext.backends.jax.xla.hlo import Computation, Instruction, Module
-from kernelext.backends.jax.xla.hlo_graph import CONTROL_FLOW
+from kernelext.backends.jax.xla.hlo import Instruction, Module
 from kernelext.backends.jax.xla.program import Tags
 from kernelext.model import Kernel, Stages
 
-# These rename or arrange buffers, and launch nothing.
-_FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all"}
-_FREE |= {"opt-barrier", "add-dependency", "partition-id", "replica-id"}
 _LIBRARY_OPS = {"custom-call", "dot", "convolution", "fft", "sort"}
 _LIBRARY_FUSION = re.compile(r'"kind":"__(ynn|xnn|onednn|cudnn|cublas)')
 
@@ -22,14 +18,16 @@ _LIBRARY_FUSION = re.compile(r'"kind":"__(ynn|xnn|onednn|cudnn|cublas)')
 def read(module: Module, tags: Tags, dumps: Dumps) -> Iterator[Kernel]:
     links = module.links()
     first_alike: dict[str, str] = {}
-    for instruction, computation, enclosing in _launches(module, module.entry, ()):
+    for step in schedule.steps(module, module.entry):
+        instruction, computation, runs = step
         fused = _fused(module, instruction)
         callees = [module.computations[name] for name in _callees(module, instruction)]
         body = [number for callee in callees for number in callee.lines]
         text = [*(module.lines[n - 1] for n in body), module.lines[instruction.line - 1].strip()]
-        # XLA compiles identical fusions once, and a small loop as a whole.
+        # XLA compiles identical fusions once.
         first = first_alike.setdefault(_anonymous(text), instruction.name)
-        symbol = next(filter(dumps.defines, (instruction.name, *enclosing, first)), None)
+        sorts = [each.name for each in fused if each.opcode == "sort"]
+        symbol = next(filter(dumps.defines, (instruction.name, *sorts, first)), None)
         library = _LIBRARY_FUSION.search(instruction.attributes) or (
             instruction.opcode in _LIBRARY_OPS and not dumps.defines(instruction.name)
         )
@@ -38,20 +36,25 @@ def read(module: Module, tags: Tags, dumps: Dumps) -> Iterator[Kernel]:
         read_bytes, written = traffic(module, computation, instruction)
         # The call line stands for the whole kernel only where there is no body to point into.
         linked = body if instruction.opcode == "fusion" else [*body, instruction.line]
+        origins = instruction.origins
+        if schedule.is_small_call(instruction):
+            origins = tuple(dict.fromkeys(o for n in linked for o in links.get(n, ())))
         yield Kernel(
             instruction.name,
             "library" if library else "hlo",
             "\n".join(text),
             {at: links[n] for at, n in enumerate(linked, 1) if n in links},
-            instruction.origins,
+            origins,
             (target[1],) if target else tuple(dict.fromkeys(i.opcode for i in fused)),
-            backward=any(origin.id in tags.backward for origin in instruction.origins),
+            backward=any(origin.id in tags.backward for origin in origins),
             bytes_read=read_bytes,
             bytes_written=written,
-            flops=flops(module, computation, instruction),
+            flops=schedule.step_flops(module, step),
+            calls=max(dumps.launches[instruction.name], 1) if sorts else 1,  # a sort has passes
+            runs=runs,
             stages=Stages(
                 dumps.stage_names if symbol and not library else (),
-                functools.partial(dumps.of_kernel, symbol or "", instruction.origins),
+                functools.partial(dumps.of_kernel, symbol or "", origins),
             ),
         )
 
@@ -63,23 +66,14 @@ def _anonymous(lines: list[str]) -> str:
     return re.sub(r"%[\w.\-]+", lambda name: str(numbers.setdefault(name[0], len(numbers))), text)
 
 
-def _launches(
-    module: Module, name: str, enclosing: tuple[str, ...]
-) -> Iterator[tuple[Instruction, Computation, tuple[str, ...]]]:
-    computation = module.computations[name]
-    for instruction in computation.instructions.values():
-        if instruction.opcode in CONTROL_FLOW:
-            for callee in instruction.callees:
-                yield from _launches(module, callee, (instruction.name, *enclosing))
-        elif instruction.opcode not in _FREE and not instruction.opcode.endswith("-done"):
-            yield instruction, computation, enclosing
-
-
 def _fused(module: Module, instruction: Instruction) -> list[Instruction]:
+    if schedule.is_small_call(instruction):
+        inside = schedule.steps(module, instruction.callees[0])
+        return [each for step in inside for each in _fused(module, step.instruction)]
     if instruction.opcode not in ("fusion", "async-start"):
         return [instruction]
     inner = module.computations[instruction.callees[0]].instructions.values()
-    return [i for i in inner if i.opcode not in _FREE]
+    return [i for i in inner if i.opcode not in schedule.FREE]
 
 
 def _callees(module: Module, instruction: Instruction) -> list[str]:

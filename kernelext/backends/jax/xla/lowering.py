@@ -1,5 +1,6 @@
 """This module takes one program through XLA for one target. Equal programs share the work."""
 
+import dataclasses
 import tempfile
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 import jax
 
 from kernelext.backends.jax import devices as jax_devices
-from kernelext.backends.jax.xla import custom_calls
+from kernelext.backends.jax.xla import custom_calls, stablehlo
 from kernelext.backends.jax.xla.direct import Compiled, compile_on, output_specs
 from kernelext.backends.jax.xla.dumps import Dumps, compiler_options
 from kernelext.backends.jax.xla.program import AbstractProgram
@@ -29,6 +30,14 @@ _kept: "Recent[Lowering]" = Recent(8)
 
 def lowering(program: AbstractProgram, target: Target) -> "Lowering":
     return _kept.get((program.key([]), target), lambda: Lowering(program, target))
+
+
+def platform_of(target: Target) -> str:
+    return "mps" if target.kind == "metal" else target.kind
+
+
+def can_donate(target: Target) -> bool:
+    return target.kind != "metal"
 
 
 def _obstacle(target: Target) -> str | None:
@@ -64,7 +73,9 @@ class Lowering:
             self.stablehlo = str(lowered.as_text(debug_info=True))
         vars(self).pop("_lowered", None)
         with self._program.as_traced(), tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
-            executable = lowered.compile(compiler_options=compiler_options(folder))
+            executable = lowered.compile(
+                compiler_options=compiler_options(folder, self._program.options)
+            )
             # `output_shardings` raises for a program that takes a Ref.
             specs = output_specs(executable.runtime_executable(), self._axes)
             dumps = Dumps(Path(folder), self._stages)
@@ -86,11 +97,16 @@ class Lowering:
         """Return the optimized HLO, and the code that XLA generated from it."""
         if reason := _obstacle(self._target):
             raise Unavailable(reason)
-        placement, axes, text = self._program.placement, self._axes, self.stablehlo
+        placement, axes, options = self._program.placement, self._axes, self._program.options
+        text = partial(self._slowly, "Lowering", partial(stablehlo.static, self.stablehlo))
         if not self._attached:
             progress.step(f"Compiling with XLA for {self._target.name}")
             result: Compiled = helper.call(
-                "kernelext.backends.jax.helper.absent_device:compile_for", text, self._target, axes
+                "kernelext.backends.jax.helper.absent_device:compile_for",
+                text(),
+                self._target,
+                axes,
+                options,
             )
             return result
         client = self._attached.device.client
@@ -102,7 +118,9 @@ class Lowering:
                     f"The cell is sharded over {count} devices, and JAX has {len(devices)} for "
                     f"{self._target.name}." + fix * (self._target.kind == "cpu")
                 )
-            work = partial(compile_on, text, devices[:count], axes, self._stages, attached=True)
+            work = partial(
+                compile_on, text(), devices[:count], axes, self._stages, options, attached=True
+            )
             return self._slowly("Compiling with XLA", work)
         self._slowly("Compiling with XLA", partial(self.compile, self._lowered))
         return self.compiled
@@ -110,12 +128,15 @@ class Lowering:
     @cached_property
     def _lowered(self) -> Any:
         target = self._target
-        platform, device_kind = "mps" if target.kind == "metal" else target.kind, None
+        platform, device_kind = platform_of(target), None
         if self._attached:
             platform = self._attached.platform
         elif target.card and target.kind != "metal":
             device_kind = target.card.arch if target.kind == "rocm" else target.card.name
-        lower = partial(self._program.lower, platform, device_kind)
+        program = self._program
+        if not (self._attached or can_donate(target)):
+            program = dataclasses.replace(program, donated=())
+        lower = partial(program.lower, platform, device_kind)
         return self._slowly(f"Lowering for {target.name}", lower)
 
     def _slowly(self, step: str, work: Callable[[], T]) -> T:

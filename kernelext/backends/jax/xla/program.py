@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import inspect
 import keyword
 import re
@@ -13,13 +14,13 @@ from typing import Any
 import jax
 
 from kernelext.backends.jax import hooks
-from kernelext.backends.jax.jaxprs import ClosedJaxpr, Jaxpr
+from kernelext.backends.jax.jaxprs import PALLAS, ClosedJaxpr, Jaxpr
 from kernelext.backends.jax.xla.fingerprint import contents, fingerprint
 from kernelext.backends.jax.xla.placement import Placement, entered
 from kernelext.model import Origin
 from kernelext.support.errors import Unavailable
 
-PALLAS = {"pallas_call", "core_map", "mpmd_map"}
+EXPORTED = "call_exported"
 TAG = re.compile(r"kx(\d+)x")
 
 
@@ -35,9 +36,14 @@ class Tags:
         self.backward: set[int] = set()  # ids of origins
         self._numbers: dict[int, int] = {}
         self.paths: dict[tuple[int, ...], Origin] = {}
+        self.runs: dict[int, int | None] = {}  # by an origin's id, the trips of the loops around it
 
     def of(self, eqn: Any) -> int:
         return self._numbers.setdefault(id(eqn), len(self._numbers))
+
+    def share(self, eqn: Any, twin: Any) -> None:
+        """Give a copy of an equation the same tag."""
+        self._numbers[id(twin)] = self.of(eqn)
 
     def record(self, path: tuple[int, ...], origin: Origin, backward: bool) -> None:
         self.paths[path] = origin
@@ -66,6 +72,9 @@ class AbstractProgram:
     tags: Tags = field(default_factory=Tags)
     settings: dict[str, Any] = field(default_factory=lambda: dict(jax.config.values))
     placement: Placement | None = None  # None unless the program is sharded
+    donated: tuple[int, ...] = ()  # the positions of the inputs whose buffers the outputs take
+    options: dict[str, Any] = field(default_factory=dict)  # the user's `compiler_options`
+    symbolic: Any = None  # under --dynamic, the jaxpr with symbols where `jaxpr` has numbers
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -98,7 +107,7 @@ class AbstractProgram:
         """
         consts = tuple(map(contents, self.consts))
         around = self.inputs, tuple(self.tags.paths), repr(self.settings), self.placement
-        return fingerprint(self.jaxpr, callbacks), consts, around
+        return fingerprint(self.jaxpr, callbacks), consts, around, self.donated, repr(self.options)
 
     def tagged(self, device_kind: str | None = None, keep_frames: bool = False) -> Any:
         """Return the jaxpr with each equation in the name scope of its tag."""
@@ -109,11 +118,13 @@ class AbstractProgram:
             )
 
         def scoped(eqn: Any) -> dict[str, Any]:
-            stack = eqn.source_info.name_stack.extend(f"kx{self.tags.of(eqn)}x")
+            stack = eqn.source_info.name_stack.extend(tag := f"kx{self.tags.of(eqn)}x")
             info = eqn.source_info.replace(name_stack=stack)
             changes = {"source_info": info if keep_frames else info.replace(traceback=None)}
             if device_kind and eqn.primitive.name in PALLAS:
                 changes["ctx"] = _context(device_kind)
+            if eqn.primitive.name == EXPORTED and not keep_frames:
+                changes["params"] = {"exported": _anywhere(eqn.params["exported"], tag)}
             return changes
 
         return map_equations(self.jaxpr, scoped)
@@ -132,7 +143,7 @@ class AbstractProgram:
         kind = inspect.Parameter.POSITIONAL_ONLY
         if named := [inspect.Parameter(name, kind) for name in self.parameters]:
             cell.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
-        return jax.jit(cell, **options).trace(*arguments)
+        return jax.jit(cell, donate_argnums=self.donated, **options).trace(*arguments)
 
     def lower(self, platform: str, device_kind: str | None) -> Any:
         """Lower from the inputs' types alone. `device_kind` tells Pallas about an absent GPU."""
@@ -141,6 +152,17 @@ class AbstractProgram:
         traced = self.trace(self.tagged(device_kind), examples)
         with hooks.CALLBACK_CLIENT.wrapping({"ModuleContext.get_backend": _any_client}):
             return traced.lower(lowering_platforms=(platform,))
+
+
+def _anywhere(exported: Any, tag: str) -> Any:
+    """Let an exported function be lowered for any platform. A finding says if JAX would refuse."""
+    checks = (*exported.disabled_safety_checks, jax.export.DisabledSafetyCheck.platform())
+    if exported.uses_global_constants:  # working out its sizes inlines it, and drops the call's tag
+        text = re.sub(
+            r'(?m)^(#loc\d* = loc\(")(?=[^"]*"[()])', rf"\g<1>{tag}/", exported.mlir_module()
+        )
+        exported = dataclasses.replace(exported, mlir_module_serialized=text.encode())
+    return dataclasses.replace(exported, disabled_safety_checks=checks)
 
 
 class _NoClient:

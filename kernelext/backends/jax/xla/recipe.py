@@ -1,37 +1,101 @@
 """This module turns the texts of a Lowering into a trace's stages and kernels."""
 
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from kernelext.analysis.collectives import findings, table
 from kernelext.backends.jax import hooks
-from kernelext.backends.jax.xla import collectives, hlo, hlo_graph, kernels, sparse, stablehlo
-from kernelext.backends.jax.xla.lowering import CODE_STAGES, Lowering, lowering
+from kernelext.backends.jax.as_target import Questions
+from kernelext.backends.jax.xla import (
+    collectives,
+    hlo,
+    hlo_graph,
+    kernels,
+    refusals,
+    sparse,
+    stablehlo,
+)
+from kernelext.backends.jax.xla.lowering import CODE_STAGES, Lowering, can_donate, lowering
 from kernelext.backends.jax.xla.program import AbstractProgram
 from kernelext.model import Finding, Kernel, Stage
 from kernelext.model.collectives import Collective
 from kernelext.support.errors import Unavailable
 from kernelext.targets.table import Target, resolve
 
-_TUNED = ("__triton", "__cublas", "__cudnn")  # the kinds of kernel that XLA tunes
+_TUNED = (
+    "__triton",
+    "__cublas",
+    "__cudnn$conv",
+    "__cudnn$fusion",
+)  # the kinds of kernel that XLA tunes
 _UNTUNED = "On the device XLA times tile sizes and libraries. These are its defaults."
 _ONE_HOST = "The cards are taken to be in one host. Across hosts, collectives can differ."
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A Reading is one tracing of a cell. A cell that asks about its device can have several."""
+
+    program: AbstractProgram
+    stage: Stage
+    sized: Stage  # the same, with the present sizes of `--dynamic` axes
+    findings: tuple[Finding, ...]
+    questions: Questions | None
+
+    def differing(self, target: Target) -> list[int | None]:
+        return self.questions.differing(target) if self.questions else []
 
 
 class XlaRecipe:
     """An XlaRecipe compiles when it is first asked, unless an Executable gives it a Lowering."""
 
     def __init__(
-        self, program: AbstractProgram, target: Target, given: Lowering | None = None
+        self,
+        program: AbstractProgram,
+        target: Target,
+        given: Lowering | None = None,
+        readings: Sequence[Reading] = (),
     ) -> None:
-        self._program, self.target, self._given = program, target, given
+        """Of the `readings`, one whose questions this target answers alike replaces `program`."""
+        fitting = (each for each in readings if not each.differing(target))
+        self.reading = next(fitting, readings[0] if readings else None)
+        self._program = program = self.reading.program if self.reading else program
+        self.target, self._given, self._readings = target, given, readings
+        if self.reading:
+            self.first_stage = self.reading.stage
         sharded = ["collectives"] * bool(program.placement)
         self.stage_names = ("stablehlo", "hlo", *sharded, *CODE_STAGES.get(target.kind, ()))
         self.findings = [] if target.attached else hooks.CALLBACK_CLIENT.findings()
+        self.findings += self.reading.findings if self.reading else ()
+        self.findings += dict.fromkeys(refusals.foreseen(program, target))
+        if program.donated and not (target.attached or can_donate(target)):
+            self._find(f"JAX can't donate on {target.name} without its plugin.", "jit_argument")
+        if self.reading and self.reading.questions and (lines := self.reading.differing(target)):
+            message = (
+                f"The cell asks about its device here, and was told of "
+                f"{self.reading.questions.target.name}. Trace it with -t {target.name} to see the "
+                "path that it takes there."
+            )
+            self._find(message, line=lines[0])
         self._collectives: list[Collective] = []
 
     def stage(self, name: str) -> Stage:
+        with self._noting_refusals():
+            return self._stage(name)
+
+    def kernels(self) -> tuple[Kernel, ...]:
+        with self._noting_refusals():
+            return self._kernels()
+
+    def _stage(self, name: str) -> Stage:
         if name == "stablehlo":
-            return stablehlo.read(self._lowering.stablehlo, self._program.tags)
+            shown = self._lowering
+            if symbolic := self._program.symbolic:
+                shown = Lowering(dataclasses.replace(self._program, jaxpr=symbolic), self.target)
+            return stablehlo.read(shown.stablehlo, self._program.tags)
         if name == "hlo":
             return hlo_graph.read(self._module, self._program, self._lowering.compiled.outputs)
         if name == "collectives" and (placement := self._program.placement):
@@ -40,22 +104,25 @@ class XlaRecipe:
             return table(self._collectives, f"{mesh.size} devices ({axes})", terminals)
         return self._lowering.compiled.dumps.whole(name, self.kernels())
 
-    def kernels(self) -> tuple[Kernel, ...]:
+    def _kernels(self) -> tuple[Kernel, ...]:
         tags = self._program.tags
         named = [] if self.target.kind in ("cpu", "metal") else self._lowering.custom_calls
         known = [call.kernel(tags) for call in named]
         try:
-            module = self._module
+            with self._noting_refusals():
+                module = self._module
         except Unavailable as reason:
             if not known:
                 raise
-            self._find(f"Only library calls and Pallas kernels are listed. {reason}")
+            self._find(f"Only library calls and Pallas kernels are listed. {reason}", "incomplete")
             return tuple(known)
         # In HLO a Pallas kernel is an opaque call.
         pallas = {k.origins[0]: k for k in known if k.language != "library" and k.origins}
         compiled = kernels.read(module, tags, self._lowering.compiled.dumps)
         return tuple(
-            pallas.get(k.origins[0], k) if k.origins and "custom-call(" in k.text else k
+            dataclasses.replace(pallas[k.origins[0]], calls=1, runs=k.runs)
+            if k.origins and k.origins[0] in pallas and "custom-call(" in k.text
+            else k
             for k in compiled
         )
 
@@ -63,7 +130,7 @@ class XlaRecipe:
         return self.stage("hlo")
 
     def on(self, target: str) -> "XlaRecipe":
-        return XlaRecipe(self._program, resolve(target, "jax"))
+        return XlaRecipe(self._program, resolve(target, "jax"), readings=self._readings)
 
     @cached_property
     def _lowering(self) -> Lowering:
@@ -78,6 +145,8 @@ class XlaRecipe:
         text = self._lowering.compiled.hlo
         if not self.target.attached and any(word in text for word in _TUNED):
             self._find(_UNTUNED)
+        for caveat in self._lowering.compiled.caveats:
+            self._find(caveat)
         module = hlo.parse(text, self._program.tags)
         if placement := self._program.placement:
             inputs = collectives.inputs_of(self._program)
@@ -87,6 +156,15 @@ class XlaRecipe:
                 self._find(_ONE_HOST)
         return module
 
-    def _find(self, message: str) -> None:
-        if (finding := Finding("approximate", None, message)) not in self.findings:
+    @contextlib.contextmanager
+    def _noting_refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except Unavailable as error:
+            for finding in refusals.in_error(str(error), self._program, self.target):
+                self._find(finding.message, finding.kind, finding.line)
+            raise
+
+    def _find(self, message: str, kind: str = "approximate", line: int | None = None) -> None:
+        if (finding := Finding(kind, line, message)) not in self.findings:
             self.findings.append(finding)

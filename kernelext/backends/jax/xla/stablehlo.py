@@ -3,12 +3,24 @@
 import functools
 import re
 
+from jax.interpreters import mlir
+
+from kernelext.backends.jax import hooks
 from kernelext.backends.jax.xla.program import Tags
 from kernelext.model import Stage
 
 _ALIAS = re.compile(r"(#loc\d*) = loc\((.*)\)$")
 _LOCATION = re.compile(r' loc\((#loc\d*|unknown|"(?:[^"\\]|\\.)*"(?:\(#loc\d*\))?)\)')
 _LONGEST_LINE = 2000  # a constant's data can run to megabytes
+
+
+def static(text: str) -> str:
+    """Work out the sizes that an exported function left open, as JAX does before it compiles."""
+    if not ("call_exported" in text and re.search(r"tensor<[\dx]*\?", text)):
+        return text
+    with mlir.make_ir_context():
+        module = hooks.refine_polymorphic_shapes(hooks.Module.parse(text))
+        return str(module.operation.get_asm(enable_debug_info=True))
 
 
 def read(text: str, tags: Tags) -> Stage:

@@ -71,7 +71,8 @@ def _without_refs(staged: Staged) -> Staged:
     if not refs:
         return staged
     changed = [f"{label} (in place)" for label in refs.values()]
-    return restage(staged.evaluate_purely, staged.reading(refs), [*staged.outputs, *changed])
+    outputs = [*staged.outputs, *changed]
+    return restage(staged, staged.evaluate_purely, staged.reading(refs), outputs)
 
 
 def _row(
@@ -127,7 +128,9 @@ def _row(
 def _verdicts(
     executable: Executable, inputs: list[Any], eager: Eager, labels: Any, tolerance: Tolerance
 ) -> list[Verdict]:
-    outputs = progress.interruptibly(lambda: jax.block_until_ready(executable(*inputs)))
+    # On the CPU these are the notebook's own arrays, which a donation would delete.
+    lent = [each.copy() if at in executable.donated else each for at, each in enumerate(inputs)]
+    outputs = progress.interruptibly(lambda: jax.block_until_ready(executable(*lent)))
     return [
         compare(label, to_array(value), at, eager, tolerance)
         for at, (label, value) in enumerate(zip(labels, outputs, strict=True))
