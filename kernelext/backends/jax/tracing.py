@@ -52,7 +52,8 @@ def trace(program: Program, request: Request) -> Trace:
         for each in readings
     ]
     recipe = XlaRecipe(readings[0].program, target, readings=readings)
-    return Trace(_capture(staged, readings[0], shared, sources), recipe)
+    seen = _capture(staged, readings[0], shared, sources)
+    return Trace(dataclasses.replace(seen, derived={}) if readings[1:] else seen, recipe)
 
 
 def read(
@@ -73,19 +74,18 @@ def _reading(
     sized = staged.symbolic.sized(stage) if staged.symbolic else stage
     findings += tuple(dict.fromkeys(operations.densified(operations.equations(abstract))))
     findings += tuple(dict.fromkeys(_advice(sized, staged.jaxpr, sources)))
-    return Reading(abstract, stage, sized, findings, questions)
+    derived: dict[str, Callable[[], Stage]] = {}
+    if refs.has_any(staged.jaxpr):
+        drawn = sparse.terminals(staged.inputs, staged.sparse_inputs)
+        derived["discharged"] = functools.partial(graph.discharged, abstract, drawn)
+    if any(node.backward for node in stage.nodes):
+        derived["saved"] = functools.partial(saved.within, sized)
+    return Reading(abstract, stage, sized, derived, findings, questions)
 
 
 def _capture(
     staged: Staged, first: Reading, findings: tuple[Finding, ...], sources: Sources
 ) -> Capture:
-    derived: dict[str, Callable[[], Stage]] = {}
-    if refs.has_any(staged.jaxpr):
-        drawn = sparse.terminals(staged.inputs, staged.sparse_inputs)
-        derived["discharged"] = functools.partial(graph.discharged, first.program, drawn)
-    if any(node.backward for node in first.stage.nodes):
-        derived["saved"] = functools.partial(saved.within, first.sized)
-
     def count(recipe: XlaRecipe) -> Costs:
         stage = _on_platform((recipe.reading or first).sized, platform_of(recipe.target))
         return costs.of(stage, _inputs(stage), lambda op: False)
@@ -99,7 +99,7 @@ def _capture(
         findings,
         table.names("jax"),
         sparse.layouts(staged.sparse_inputs),
-        derived,
+        first.derived,
         count,
         advice=advice.on_kernels,
     )

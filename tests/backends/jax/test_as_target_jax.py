@@ -67,6 +67,12 @@ def test_each_kind_of_target_takes_its_own_branch(jax_nb, capsys):
     assert [kernel.lines for kernel in trace.on("cpu").kernels] == [(3,)]
 
 
+def test_each_branch_has_its_own_saved_values(jax_nb):
+    trace = jax_nb(f"%%trace --grad -t h100 -t cpu\n{BRANCH}")
+    assert [value.op for value in trace.saved] == ["cos"]
+    assert {value.name for value in trace.on("cpu").saved} == {"x", "w"}
+
+
 def test_a_later_target_has_a_finding_only_if_the_cell_asked(jax_nb):
     (finding,) = jax_nb(f"%%trace -t cpu\n{BRANCH}").on("h100").findings
     assert (finding.kind, finding.line, "-t h100" in finding.message) == ("approximate", 3, True)

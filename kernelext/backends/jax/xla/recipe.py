@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,6 +42,7 @@ class Reading:
     program: AbstractProgram
     stage: Stage
     sized: Stage  # the same, with the present sizes of `--dynamic` axes
+    derived: Mapping[str, Callable[[], Stage]]  # the stages that follow from it with no compiler
     findings: tuple[Finding, ...]
     questions: Questions | None
 
@@ -67,7 +68,10 @@ class XlaRecipe:
         if self.reading:
             self.first_stage = self.reading.stage
         sharded = ["collectives"] * bool(program.placement)
-        self.stage_names = ("stablehlo", "hlo", *sharded, *CODE_STAGES.get(target.kind, ()))
+        # The Capture has these stages, unless they differ from target to target.
+        self._derived = self.reading.derived if self.reading and readings[1:] else {}
+        code = CODE_STAGES.get(target.kind, ())
+        self.stage_names = (*self._derived, "stablehlo", "hlo", *sharded, *code)
         self.findings = [] if target.attached else hooks.CALLBACK_CLIENT.findings()
         self.findings += self.reading.findings if self.reading else ()
         self.findings += dict.fromkeys(refusals.foreseen(program, target))
@@ -91,6 +95,8 @@ class XlaRecipe:
             return self._kernels()
 
     def _stage(self, name: str) -> Stage:
+        if name in self._derived:
+            return self._derived[name]()
         if name == "stablehlo":
             shown = self._lowering
             if symbolic := self._program.symbolic:
