@@ -26,13 +26,16 @@ def within(stage: Stage, is_view: IsView = lambda op: False) -> SavedStage:
     return _table(
         described(nodes[at], output, tuple(origins))
         for (at, output), origins in needed.items()
-        if output < len(nodes[at].outputs)
+        if output < len(nodes[at].outputs) and nodes[at].dtypes[output] != "SymInt"  # a mere size
     )
 
 
 def described(node: Node, output: int, origins: tuple[Origin, ...]) -> Saved:
     name = f"output {output}" if node.origins and len(node.outputs) > 1 else node.name
-    return Saved(name, node.op, *node.outputs[output], origins)
+    shape, dtype = node.outputs[output]
+    return Saved(
+        name, node.op, node.present_shapes[output] if node.present_shapes else shape, dtype, origins
+    )
 
 
 def _table(values: Iterable[Saved]) -> SavedStage:

@@ -191,6 +191,8 @@ def _as_module(body: list[ast.stmt], filename: str, flags: int) -> types.CodeTyp
 
 def from_call(function: Callable[..., Any], args: tuple[Any, ...]) -> Program:
     """Make a Program of the cell `function(x, y)`, naming arguments as the function does."""
+    if type(function).__name__ == "ExportedProgram":  # torch.export's runs only as a module
+        function = function.module()  # type: ignore[attr-defined]
     if not callable(function):
         raise UsageError(f"Expected a function and its arguments, not {type(function).__name__}.")
     name = getattr(function, "__name__", "model" if hasattr(function, "forward") else "fn")

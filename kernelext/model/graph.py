@@ -41,6 +41,8 @@ class Node(FromSource):
     ref: str | None = field(default=None, repr=False)  # that Ref's name
     index: str | None = field(default=None, repr=False)  # the part that is touched: "[1:3, i]"
     after: tuple[int, ...] = field(default=(), repr=False)  # nodes whose effects must come first
+    # If any size is symbolic: each output's shape in this trace, from which its bytes are counted.
+    present_shapes: tuple[tuple[int, ...], ...] = field(default=(), repr=False)
 
     @property
     def shapes(self) -> tuple[tuple[int | str, ...], ...]:

@@ -137,7 +137,7 @@ class Trace(Result):
         self.origins = capture.origins
         # A cell that was traced once for each kind of device has a first stage for each.
         graph = getattr(recipe, "first_stage", capture.graph)
-        self.own_first_stage = None if graph is capture.graph else graph
+        self.own_first_stage = None if graph is capture.graph or graph == capture.graph else graph
         self.stages = Stages(
             [graph.name, *capture.derived, *recipe.stage_names],
             lambda name: capture.derived[name]() if name in capture.derived else recipe.stage(name),

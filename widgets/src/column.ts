@@ -84,7 +84,7 @@ export class Column {
     this.deck.show(name, () =>
       onDemand(context, frame.targets.get(name) ?? null, [name], (target) => {
         frame.targets.set(name, target);
-        const pane = new TargetPane(context, target, frame.trace.graph);
+        const pane = new TargetPane(context, target, target.graph ?? frame.trace.graph);
         this.panes.set(name, pane);
         if (name === this.name) this.present();
         return pane;

@@ -6,7 +6,7 @@ import { count } from "./format";
 import type { Kernel } from "./messages";
 import { type Context, Deck, type Pane, type Spot } from "./pane";
 import { splitter } from "./splitter";
-import { cells, facts, headings, name, resources } from "./table";
+import { cells, facts, headings, launches, name, resources } from "./table";
 import { TextPane } from "./text";
 
 const ROW = 22; // pixels, of the table
@@ -97,8 +97,18 @@ export class KernelsPane implements Pane {
   status(): string {
     const all = count(this.kernels.length, "kernel");
     if (this.context.links.pinned) return `${this.matches().length} of ${all}`;
-    const library = this.kernels.filter((kernel) => kernel.language === "library").length;
-    return library ? `${all}, ${library} from a library` : all;
+    const eager = this.kernels.filter((kernel) => kernel.eager).length;
+    const library = this.kernels.filter((kernel) => kernel.language === "library").length - eager;
+    const total = this.kernels
+      .filter((kernel) => this.target === "cpu" || kernel.language !== "cpp")
+      .reduce((sum, kernel) => sum + launches(kernel), 0);
+    return [
+      total > this.kernels.length ? `${all} in ${total.toLocaleString("en")} launches` : all,
+      library && `${library} from a library`,
+      eager && (eager < this.kernels.length ? `${eager} eager` : "all eager"),
+    ]
+      .filter(Boolean)
+      .join(", ");
   }
 
   dispose(): void {

@@ -100,6 +100,9 @@ export interface Kernel {
   ops: string[];
   backward: boolean;
   calls: number;
+  runs: number | null;
+  eager: boolean;
+  phase: string | null;
   bytes_read: number | null;
   bytes_written: number | null;
   flops: number | null;
@@ -121,6 +124,7 @@ export interface Target {
   kernels: Kernel[] | null;
   stages: Stages;
   times: Times | null;
+  graph: Stage | null;
 }
 
 export type Place = [source: number, line: number];

@@ -11,6 +11,8 @@ interface TableColumn {
   text(kernel: Kernel, links: Links): string;
 }
 
+const UNCOUNTED = "not counted among the launches";
+
 // The style sheet drops columns by title as the table narrows.
 const COLUMNS: TableColumn[] = [
   { title: "Operations", help: "Fused into it", text: operations },
@@ -35,9 +37,10 @@ export function headings(): HTMLElement[] {
 /** A kernel gets a tag for its language, unless that is the `usual` one. */
 export function cells(kernel: Kernel, links: Links, usual: string): HTMLElement[] {
   const tags = [
-    kernel.language !== usual && kernel.language,
+    kernel.eager ? usual !== "" && "eager" : kernel.language !== usual && kernel.language,
     kernel.backward && "backward",
-    kernel.calls > 1 && `×${kernel.calls}`,
+    kernel.phase,
+    launches(kernel) > 1 && `×${launches(kernel)}`,
   ].map((tag) => tag && el("span", "kx-tag", tag));
   const spills = resources(kernel)?.spills;
   const spill = Boolean(spills) && el("span", "kx-tag kx-spill", `spills ${spills}`);
@@ -45,6 +48,11 @@ export function cells(kernel: Kernel, links: Links, usual: string): HTMLElement[
     el("span", "kx-kernel-name", name(kernel), ...tags, spill),
     ...COLUMNS.map(({ title, text }) => cell(title, text(kernel, links))),
   ];
+}
+
+/** Counts a kernel's launches in one run of the cell. */
+export function launches({ calls, runs }: Kernel): number {
+  return calls * (runs ?? 1);
 }
 
 /** A long name loses its middle, because the number at its end tells it from its neighbours. */
@@ -55,7 +63,7 @@ export function name(kernel: Kernel): HTMLElement {
 }
 
 export function facts(kernel: Kernel): HTMLElement[] {
-  const { launch, calls } = kernel;
+  const { launch, calls, runs } = kernel;
   const used = resources(kernel);
   const shared = used?.shared_bytes ?? launch?.shared_bytes;
   const spilled = used?.spills ? `${count(used.spills, "register")} spilled` : "";
@@ -68,7 +76,9 @@ export function facts(kernel: Kernel): HTMLElement[] {
     launch && `grid ${launch.grid.join("×")}`,
     launch?.group && `group ${launch.group.join("×")}`,
     calls > 1 && `launched from ${calls} places`,
-    kernel.language === "library" && "left to a library, so there is no code but the call",
+    runs !== 1 && (runs === null ? "in a loop of unknown length" : runs ? `runs ${runs} times` : UNCOUNTED),
+    kernel.eager && "runs eagerly, outside any compiled graph",
+    kernel.language === "library" && !kernel.eager && "left to a library, so there is no code but the call",
     operations(kernel) !== kernel.name && operations(kernel),
   ].flatMap((fact) => (fact ? el("span", fact === spilled ? "kx-spill" : "", fact) : []));
 }

@@ -35,7 +35,7 @@ export class TargetPane extends Deck {
   private kernels?: KernelsPane;
   private wantedKernel?: number;
 
-  /** `graph` is the first stage, which every target shares. */
+  /** `graph` is the first stage. */
   constructor(
     context: Context,
     readonly target: Target,

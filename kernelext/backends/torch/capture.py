@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import torch
 
-from kernelext.backends.torch import dynamo, gradients, hooks
+from kernelext.backends.torch import dynamic, dynamo, gradients, hooks
 from kernelext.backends.torch.eager.recorder import Recorder, TooMany
 from kernelext.backends.torch.executable import Executable, Runner
 from kernelext.backends.torch.graphs import Graphs, frames_of
@@ -120,9 +120,7 @@ class Capture:
         self, function: Any, snapshot: Snapshot, reach: Reach, observer: Observer | None
     ) -> None:
         program, request, on_target = self._program, self._request, self._on_target
-        for key, axes in request.symbolic(list(reach.arrays["torch"].values())).items():
-            for axis in axes:
-                hooks.maybe_mark_dynamic(reach.arrays["torch"][key].value, axis)
+        symbolic = dynamic.mark(reach, request)
         watch = dynamo.Watch(function.__code__, on_converted=snapshot.save_values)
         graphs = Graphs(self.timeline, reach, request.grad, self._recorder, on_target.mode.is_real)
         executable = _Inspection(function, graphs, observer)
@@ -142,7 +140,12 @@ class Capture:
                 observer.finish(outputs)
             elif not transformation:
                 self._finish(outputs)
-        self._findings[:0] = executable.findings
+        # To Dynamo, what ends the trace looks like an exception of the user's.
+        is_cut = self._is_cut_short
+        self._findings[:0] = [
+            each for each in executable.findings if not (is_cut and "Observed exc" in each.message)
+        ]
+        self._findings += dynamic.fixed(symbolic, graphs.found)
         for frames in watch.questions:
             self.timeline.depends("kind", frames, _ASKS)
         for graph in graphs.found if not graphs.runs_triton else ():

@@ -16,7 +16,7 @@ _FREE = re.compile(
     "|eq|ne|[lg][te]|isnan|isinf|scatter|stack|split.*|tri[lu]|logical.*|rand.*|.*random"
 )
 _FOLDS = re.compile(
-    r"sum|mean|prod|a?(max|min)|arg(max|min)|var.*|cum.*|.*_pool.*|prepare_softmax.*"
+    r"sum|mean|prod|a?(max|min)|arg(max|min)|var.*|cum.*|.*_pool.*|logsumexp|prepare_softmax.*"
 )
 _ADDS = re.compile(r"index_add|scatter_(add|reduce)")
 _READS_WHAT_IT_GIVES = {"embedding", "index", "_unsafe_index", "gather", "index_select"}
@@ -78,12 +78,15 @@ def flops(node: Any) -> int | None:
 def of_call(op: Any, args: Any, kwargs: Any, result: Any) -> int | None:
     """Return the FLOPs of one call of an operator, or None if there is no rule for it."""
     taken, made, name = tensors((args, kwargs)), tensors(result), _name(op)
+    if name.startswith("sym_"):  # it reads a size
+        return 0
     if any(tensor.is_nested for tensor in (*taken, *made)):
         return None
     if not (floating := [t for t in taken if t.is_floating_point() or t.is_complex()]):
         return 0
-    if name.startswith("_scaled_dot_product"):  # torch has formulas for only some devices' forms
-        q, k, v = (t.shape for t in args["backward" in name :][:3])
+    # torch has formulas for only some of these. Like them, this counts masked scores too.
+    if name.startswith(("_scaled_dot_product", "flex_attention")):
+        q, k, v = (t.shape for t in args[name.startswith("_") and "backward" in name :][:3])
         scores = 2 * q.numel() // q[-1] * k[-2]
         # The backward pass computes the scores again, and then four gradients.
         return int(scores * (3 * q[-1] + 2 * v[-1] if "backward" in name else q[-1] + v[-1]))

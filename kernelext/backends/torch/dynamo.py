@@ -19,6 +19,7 @@ import torch
 
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.eager.sites import roles
+from kernelext.backends.torch.on_target.dispatch import EXPORTED
 from kernelext.cell.sources import Frame, Sources
 from kernelext.model import Finding
 from kernelext.support.errors import first_line
@@ -229,6 +230,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         hooks.QUESTIONS.wrapping(
             {"InstructionTranslatorBase._load_attr": functools.partial(_load_attribute, watch)}
         ),
+        hooks.MODE_LINES.wrapping({"SubgraphTracer.create_proxy": _proxy_with_callers}),
         hooks.GUARD_TIMING.replacing({"profile_guard_manager": lambda *_: 0.0}),
         hooks.dynamo_config.patch(_LIMITS),
     ):
@@ -257,6 +259,15 @@ def _node_with_line(create_node: Any, *args: Any, **kwargs: Any) -> Any:
     if node.op == "call_function" and not node.stack_trace:
         node.stack_trace = "".join(hooks.TracingContext.extract_stack().format())
     return node
+
+
+def _proxy_with_callers(create_proxy: Any, tracer: Any, *args: Any, **kwargs: Any) -> Any:
+    """An exported program's node has the lines that it was exported from, but not its caller's."""
+    proxy = create_proxy(tracer, *args, **kwargs)
+    if tracer.output_graph.current_tx.f_code.co_filename.startswith(EXPORTED):
+        callers = "".join(hooks.TracingContext.extract_stack().format())
+        proxy.node.stack_trace = callers + (proxy.node.stack_trace or "")
+    return proxy
 
 
 def _load_attribute(watch: Watch, load: Any, translator: Any, name: Any) -> None:

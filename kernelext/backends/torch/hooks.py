@@ -82,8 +82,8 @@ GUARD_TIMING = _declare(
     required=False,
 )
 MODE_LINES = _declare(
-    "Entering and leaving `no_grad` or autocast isn't linked to a line",
-    "torch._dynamo.output_graph: OutputGraph.create_node",
+    "An exported program, and entering `no_grad` or autocast, aren't linked to a line",
+    "torch._dynamo.output_graph: OutputGraph.create_node SubgraphTracer.create_proxy",
     "torch._guards: TracingContext",
     required=False,
 )
@@ -203,13 +203,17 @@ STAND_INS = _declare(
     "torch._C: _DisableTorchDispatch _PreserveDispatchKeyGuard _TorchDispatchModeKey _has_storage",
     "torch._C: _set_meta_in_tls_dispatch_include _set_storage_data_ptr_access_error_msg",
     "torch._C: _only_lift_cpu_tensors _set_only_lift_cpu_tensors _set_conj _set_neg",
-    "torch._C: _set_dispatch_mode _unset_dispatch_mode _dispatch_has_kernel_for_dispatch_key",
+    "torch._C: _get_dispatch_mode _set_dispatch_mode _unset_dispatch_mode",
+    "torch._C: _dispatch_has_kernel_for_dispatch_key",
     "torch._C: _dispatch_has_computed_kernel_for_dispatch_key",
     "torch._decomp: decomposition_table",
+    "torch._higher_order_ops.cond: CondOp.__call__",
+    "torch._higher_order_ops.while_loop: WhileLoopOp.__call__",
     "torch._subclasses.fake_tensor: DataDependent=DataDependentOutputException",
     "torch._subclasses.fake_tensor: DynamicOutputShape=DynamicOutputShapeException",
     "torch._subclasses.fake_tensor: UnsupportedOperator=UnsupportedOperatorException",
     "torch.utils._python_dispatch: TorchDispatchMode._should_skip_dynamo",
+    "torch.utils._python_dispatch: _get_current_dispatch_mode_stack",
 )
 METHODS = _declare(
     "PyTorch cells can't be traced",

@@ -24,6 +24,9 @@ class Kernel(Listing):
     ops: tuple[str, ...]
     backward: bool
     calls: int
+    runs: int | None
+    eager: bool
+    phase: str | None
     bytes_read: int | None
     bytes_written: int | None
     flops: int | None
@@ -42,6 +45,7 @@ class Target(Struct):
     kernels: list[Kernel] | None
     stages: Stages
     times: Times | None
+    graph: Stage | None  # its first stage, if the cell was traced again for it and that differs
 
 
 class Trace(Struct):

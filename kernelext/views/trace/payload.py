@@ -27,7 +27,7 @@ def trace_payload(trace: Trace) -> messages.Trace:
         sources=sources_payload(trace.sources, line_colours(trace.origins)),
         heat=trace.heat or None,
         origins=[origin.places for origin in trace.origins],
-        graph=stage_payload(first_graph(trace)),
+        graph=stage_payload(trace._capture.graph),
         columns=[target_payload(each) for each in shown_targets(trace)],
     )
 
@@ -43,6 +43,7 @@ def target_payload(trace: Trace) -> messages.Target:
         kernels=kernels_payload(trace.kernels) if trace.has_kernels else None,
         stages=_stages(trace.stages, Highlighter(), first_graph(trace)),
         times=trace.times,
+        graph=trace.own_first_stage and stage_payload(trace.own_first_stage),
     )
 
 
@@ -69,6 +70,9 @@ def kernels_payload(kernels: tuple[Kernel, ...]) -> list[messages.Kernel]:
             ops=kernel.ops,
             backward=kernel.backward,
             calls=kernel.calls,
+            runs=kernel.runs,
+            eager=kernel.eager,
+            phase=kernel.phase,
             bytes_read=kernel.bytes_read,
             bytes_written=kernel.bytes_written,
             flops=kernel.flops,

@@ -27,7 +27,8 @@ MOST_FINDINGS = 10  # at one line
 def static_html(trace: Trace) -> str:
     colours = line_colours(trace.origins)
     graph, shown = first_graph(trace), shown_targets(trace)
-    title = f"{graph.name} · {count(len(graph.nodes), 'operation')}"
+    whose = f" for {trace.target}" * any(each.own_first_stage for each in trace.beside)
+    title = f"{graph.name}{whose} · {count(len(graph.nodes), 'operation')}"
     shared = _section(title, _listing(graph, colours, MOST_LINES))
     if groups := outline(graph):
         shared = _section("structure", (f"  {escape(clip(row, 200))}" for row in groups)) + shared

@@ -24,10 +24,12 @@ def trace_text(trace: Trace) -> str:
         whose = f" for {each.target}" * (len(shown) > 1)
         if tab == "kernels":
             lines += _kernels(each, whose, room)
-        elif tab != graph:
+        elif tab != graph or each.own_first_stage:
             lines += _stage(each, tab, whose, room)
-    if graph in tabs:  # the same for every target
-        lines += _stage(trace, graph, "", MOST_LINES)
+    sharing = [each for each in shown if not each.own_first_stage]
+    if any(opening_tab(each) == graph for each in sharing):
+        whose = f" for {', '.join(each.target for each in sharing)}" * (len(sharing) < len(shown))
+        lines += _stage(sharing[0], graph, whose, MOST_LINES)
     others = [name for name in trace.stages if name not in tabs]
     hints = [f"Other stages: {', '.join(others)}."] if others else []
     kernels = ", or t.kernels" * (trace.target != "lazy")
@@ -47,15 +49,17 @@ def target_summary(trace: Trace) -> str:
 
 
 def kernel_summary(kernel: Kernel) -> str:
-    parts = [kernel.name, kernel.language]
+    parts = [kernel.name, "eager" if kernel.eager else kernel.language]
     if kernel.lines:
         parts.append(f"line{'s' * (len(kernel.lines) > 1)} {', '.join(map(str, kernel.lines))}")
     if kernel.launch:
         parts.append(str(kernel.launch))
     if kernel.calls > 1:
         parts.append(f"{kernel.calls} calls")
-    if kernel.backward:
-        parts.append("backward")
+    if kernel.runs != 1:
+        unusual = {None: "in a loop", 0: "not counted among the launches"}
+        parts.append(unusual.get(kernel.runs) or f"runs {kernel.runs:,} times")
+    parts += filter(None, ["backward" * kernel.backward, kernel.phase])
     return " · ".join(parts)
 
 
@@ -78,7 +82,8 @@ def _stage(trace: Trace, name: str, whose: str, room: int) -> Iterator[str]:
 
 
 def _kernels(trace: Trace, whose: str, room: int) -> Iterator[str]:
-    yield f"\n{count(len(trace.kernels), 'kernel')}{whose} (left: the cell's line)"
+    launches = f" in {trace.launches:,} launches" * (trace.launches > len(trace.kernels))
+    yield f"\n{count(len(trace.kernels), 'kernel')}{launches}{whose} (left: the cell's line)"
     for index, kernel in enumerate(trace.kernels):
         if room <= 0:
             yield f"\n… {count(len(trace.kernels) - index, 'more kernel')}"

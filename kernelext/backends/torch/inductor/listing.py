@@ -78,18 +78,19 @@ def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Sta
                 return inputs
             if node in env or _body(owner, node):
                 continue
-            shapes = tuple(map(_value, values(node)))
+            shapes, present = tuple(map(_value, values(node))), _present_shapes(node)
             if not node.op.startswith("call"):
                 known = not group and node.name in positions
                 is_constant = node.op == "get_attr" and not known
                 kind = "constant" if is_constant else "argument" if group else "input"
                 details = (("position", str(positions[node.name])),) if known else ()
-                terminals.append(
-                    Node(next(ids), kind, node.name, (), shapes, group, details=details)
-                )
+                start = Node(next(ids), kind, node.name, (), shapes, group, details=details)
+                terminals.append(dataclasses.replace(start, present_shapes=present))
                 env[node] = Edge(terminals[-1].id, 0)
                 continue
             bodies = [source for source in node.all_input_nodes if _body(owner, source)]
+            # FlexAttention's bodies only adjust one score, and the products are its own work.
+            is_container = bodies and not op_name(node).startswith("flex_attention")
             results = []
             for body in bodies:
                 path = (*group, node.name, *[body.name] * (len(bodies) > 1))
@@ -108,8 +109,9 @@ def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Sta
                     at.get(node.name),
                     _details(node),
                     node.name if bodies else None,
-                    flops=0 if bodies else costs.flops(node),
-                    nbytes=0 if bodies else costs.nbytes(node),
+                    flops=0 if is_container else costs.flops(node),
+                    nbytes=0 if is_container else costs.nbytes(node),
+                    present_shapes=present,
                     runs=None if "loop" in op_name(node) else 1,
                     after=tuple(dict.fromkeys(_unseen_writes(node, env, writers))),
                 )
@@ -177,6 +179,18 @@ def _value(value: Any) -> Value:
         return Value((), type(value).__name__)
     shape = tuple(size if isinstance(size, int) else str(size) for size in value.shape)
     return Value(shape, str(value.dtype).removeprefix("torch."))
+
+
+def _present_shapes(node: Any) -> tuple[tuple[int, ...], ...]:
+    """Return a node's shapes in this trace if any is symbolic, and none depends on data."""
+    dense = (
+        v.shape if isinstance(v, torch.Tensor) and not v.is_nested else () for v in values(node)
+    )
+    shapes = [[getattr(size, "node", size) for size in shape] for shape in dense]
+    sizes = [size for shape in shapes for size in shape if not isinstance(size, int)]
+    if not sizes or any(size.hint is None for size in sizes):
+        return ()
+    return tuple(tuple(int(getattr(size, "hint", size)) for size in shape) for shape in shapes)
 
 
 def _details(node: Any) -> tuple[tuple[str, str], ...]:

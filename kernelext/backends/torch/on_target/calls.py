@@ -59,7 +59,7 @@ class Calls:
     def __call__(self, op: Any, args: Any, kwargs: Any, has_values: bool = True) -> Any:
         if is_view(op):
             with stand_ins.on_shapes_alone():
-                return op(*args, **kwargs)
+                return stand_ins.registered(op(*args, **kwargs))
         leaves, structure = hooks.tree_flatten((args, kwargs))
         changed = written(op, args, kwargs)
         if op is hooks.unscale:

@@ -10,7 +10,15 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch.graphs import frames_of
-from kernelext.backends.torch.on_target import autocast, dynamo, held, methods, runtime, stand_ins
+from kernelext.backends.torch.on_target import (
+    autocast,
+    dynamo,
+    held,
+    leftovers,
+    methods,
+    runtime,
+    stand_ins,
+)
 from kernelext.backends.torch.on_target.card import Asked
 from kernelext.backends.torch.on_target.dispatch import Dispatch
 from kernelext.backends.torch.on_target.target import as_target, device
@@ -56,6 +64,7 @@ class OnTarget:
         reach, target, there = snapshot.reach, self.target, device(self.target)
         places = {tensor.device.type for tensor in reach.values("torch")}
         self._for_gpu = held.names_a_gpu(reach)
+        self._names_meta = "meta" in reach.strings
         has_gpu = any([runtime.is_attached(kind) for kind in runtime.GPUS])  # noqa: C419 - ask both
         # A GPU that holds the cell's tensors already runs it. Any other is only stood in for.
         is_real = not target.card or (there.type in places and "meta" not in places)
@@ -65,7 +74,9 @@ class OnTarget:
         self.is_plain = not (target.card or self._for_gpu or has_gpu)
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-            stack.enter_context(methods.patched(functools.partial(self._refused, _NUMPY)))
+            stack.enter_context(leftovers.collected())
+            if not (self.is_plain and places <= {"cpu"}) or self._names_meta:
+                stack.enter_context(methods.patched(functools.partial(self._refused, _NUMPY)))
             if not self.is_plain:
                 stack.enter_context(as_target(target, self.asked))
                 stack.enter_context(autocast.applied_to(there.type, self._scalers(reach)))
@@ -79,7 +90,7 @@ class OnTarget:
             yield
 
     def under_dynamo(self) -> contextlib.AbstractContextManager[None]:
-        if self.is_plain and not self.has_moved:
+        if self.is_plain and not (self.has_moved or self._names_meta):
             return contextlib.nullcontext()
         return dynamo.placing(self.mode, lambda node: self._on_mixed(frames_of(node)))
 

@@ -16,6 +16,7 @@ from kernelext.support.users_code import is_users
 
 Watcher = Callable[[Any, Any, Any, Any], None]  # it gets an operator, its arguments and its result
 
+EXPORTED = "<eval_with_key>"  # how the file names of graph modules start
 _aten = torch.ops.aten
 _NO_RULES = torch.Tensor.__torch_dispatch__
 _COMPOSITE = hooks.DispatchKey.CompositeImplicitAutograd
@@ -59,10 +60,15 @@ class Dispatch(hooks.TorchDispatchMode):
     def active(self) -> Iterator[None]:
         """Turn the mode on, in place of a fake mode that the user has entered."""
         lifted, other = hooks._only_lift_cpu_tensors(), hooks._unset_dispatch_mode(self._mode_key)
+        wrappers = {
+            "_get_dispatch_mode": _unless_ours,
+            "CondOp.__call__": _branch,
+            "WhileLoopOp.__call__": _loop,
+        }
         try:
             # Otherwise `torch.tensor([1], device="cuda")` would go there behind the mode's back.
             hooks._set_only_lift_cpu_tensors(True)
-            with self:
+            with self, hooks.STAND_INS.wrapping(wrappers):
                 yield
         finally:
             hooks._set_only_lift_cpu_tensors(lifted)
@@ -82,7 +88,7 @@ class Dispatch(hooks.TorchDispatchMode):
             if not (stands_in or self.watcher):
                 return op(*args, **kwargs)
             with self:
-                return _body(op, args, kwargs)
+                return op.py_kernels[hooks.DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
         if _is_composite(op, self.device.type):  # inference mode hands these over whole
             with self:
                 return operators.composite(op, args, kwargs)
@@ -107,7 +113,9 @@ class Dispatch(hooks.TorchDispatchMode):
         asked = kwargs.get("device")
         is_meta = asked is not None and asked.type == "meta" and self.takes_meta
         is_default = asked is not None and asked.type == "cpu" and not tensors
-        if is_meta or (asked and asked.type in GPUS) or (is_default and self._is_for_target()):
+        caller = _calling_frame().f_code.co_filename if asked and self.takes_meta else ""
+        is_named = caller.startswith(EXPORTED) or (asked is not None and asked.type in GPUS)
+        if is_meta or is_named or (is_default and self._is_for_target()):
             if not (self.is_real and asked.type == self.device.type):
                 kwargs = {**kwargs, "device": self.device}
             is_dense = kwargs.get("layout") in (None, torch.strided)
@@ -126,12 +134,22 @@ class Dispatch(hooks.TorchDispatchMode):
         """Say whether a tensor that is being made with no device belongs on the target."""
         if not self.takes_meta or self.device.type == "cpu":
             return False
-        frame = sys._getframe()
-        while frame.f_back and frame.f_globals.get("__name__") == __name__:
-            frame = frame.f_back
-        if is_users(frame.f_code.co_filename):
-            return self.takes_users
-        return is_building_a_module(frame)
+        frame = _calling_frame()
+        return (
+            self.takes_users if is_users(frame.f_code.co_filename) else is_building_a_module(frame)
+        )
+
+
+def _unless_ours(get_mode: Any, key: Any) -> Any:
+    """Tell whoever looks for a fake mode that there is none."""
+    return None if isinstance(mode := get_mode(key), Dispatch) else mode
+
+
+def _calling_frame() -> Any:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, "torch._ops"):
+        frame = frame.f_back
+    return frame
 
 
 def is_building_a_module(frame: Any) -> bool:
@@ -152,14 +170,23 @@ def _is_composite(op: Any, kind: str) -> bool:
     return bool(has(_COMPOSITE)) and not has(kind.upper()) and not operators.is_own(op, kind)
 
 
-def _body(op: Any, args: Any, kwargs: Any) -> Any:
-    """Run a higher-order operator's bodies. PyTorch's own loops refuse to run under a mode."""
-    if op.name() == "cond":
-        condition, if_true, if_false, operands = args
-        return (if_true if condition else if_false)(*operands)
-    if op.name() == "while_loop":
-        condition, body, carried, others = args
-        while condition(*carried, *others):
-            carried = body(*carried, *others)
-        return tuple(carried)
-    return op.py_kernels[hooks.DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
+def _branch(call: Any, op: Any, condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
+    """Run `torch.cond` in Python. Its own code refuses a mode, and traces with all modes off."""
+    if not _is_running():
+        return call(op, condition, if_true, if_false, operands)
+    return (if_true if condition else if_false)(*operands)
+
+
+def _loop(call: Any, op: Any, condition: Any, body: Any, carried: Any, others: Any) -> Any:
+    if not _is_running():
+        return call(op, condition, body, carried, others)
+    while condition(*carried, *others):
+        carried = body(*carried, *others)
+    return tuple(carried)
+
+
+def _is_running() -> bool:
+    """Say whether operators are being run under our mode, and not traced by a compiler."""
+    modes = hooks._get_current_dispatch_mode_stack()
+    infrastructure = [mode for mode in modes if mode.is_infra_mode()]
+    return [type(mode) for mode in infrastructure] == [Dispatch]

@@ -9,7 +9,7 @@ import torch
 
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.on_target.calls import MIXED_DEVICES
-from kernelext.backends.torch.on_target.dispatch import Dispatch
+from kernelext.backends.torch.on_target.dispatch import EXPORTED, Dispatch
 from kernelext.backends.torch.on_target.runtime import GPUS
 from kernelext.support.users_code import is_users
 
@@ -49,7 +49,9 @@ def _run_node(
     is_made_here = is_users(graph.current_tx.f_code.co_filename) and cells.takes_users
     if is_made_here and _is_factory(node) and kwargs.get("device") is None:
         node.kwargs, kwargs = {**node.kwargs, "device": device}, {**kwargs, "device": device}
-    if _is_elsewhere(kwargs.get("device"), device):
+    # A graph that was exported on the CPU has that device written into it.
+    is_exported = graph.current_tx.f_code.co_filename.startswith(EXPORTED)
+    if _is_elsewhere(named := kwargs.get("device"), device) or (is_exported and named):
         node.kwargs, kwargs = {**node.kwargs, "device": device}, {**kwargs, "device": device}
     if node.target == "to" and args[1:] and _is_elsewhere(args[1], device):
         node.update_arg(1, device)

@@ -5,7 +5,7 @@ operator on it. Code that reaches for its memory gets an error, never a bad poin
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ from kernelext.backends.torch.on_target.values import Contents, Layout, View
 
 NO_MEMORY = "this reads a tensor's memory on the device, as a compiled extension does"
 _KEY = "kernelext_contents"
+
+registers: list[MutableMapping[int, Any]] = []  # the last gets each new stand-in, by its id
 
 
 class _Bare(torch.Tensor):
@@ -34,7 +36,13 @@ def new(layout: Layout, nbytes: int, device: Any, contents: Contents) -> Any:
         )
         hooks._set_storage_data_ptr_access_error_msg(tensor.untyped_storage()._cdata, NO_MEMORY)
         write(tensor, contents)
-    return tensor
+    return registered(tensor)
+
+
+def registered(tensors: Any) -> Any:
+    for tensor in hooks.tree_leaves(tensors) if registers else ():
+        registers[-1][id(tensor)] = tensor
+    return tensors
 
 
 def of(tensor: Any, device: Any, storages: dict[int, Any] | None = None) -> Any:
