@@ -19,11 +19,11 @@ FILES = Path(__file__).with_name("version1")
 ADDED = {
     "stage.py": (
         "    launch: Launch | None = None\n",
-        "    eager: bool = False\n"
+        "    made_up: bool = False\n"
         "    frames: tuple['Frame', ...] = ()\n"
         "    counts: dict[int, float] = field(default_factory=dict)\n",
     ),
-    "trace.py": ("    opens_on: str", "    launches: tuple[Kernel, ...] = ()\n"),
+    "trace.py": ("    opens_on: str", "    chosen: tuple[Kernel, ...] = ()\n"),
     "lazy.py": ("    graphs: tuple[LazyGraph, ...] = ()\n", "    steps: int = 2\n"),
 }
 FRAME = """
@@ -39,16 +39,16 @@ from kernelext.model.stage import Frame
 files = sys.argv[1]
 trace, lazy = (kernelext.load(f"{files}/{name}.json") for name in ("jax", "lazy"))
 first, *rest = trace.kernels
-assert (first.eager, first.frames, first.counts, trace.launches) == (False, (), {}, ())
+assert (first.made_up, first.frames, first.counts, trace.chosen) == (False, (), {}, ())
 assert lazy.stages["lazy"].steps == 2
 trace.save("defaults.json")
 
 frames = Frame("f", trace.origins[1]), Frame("g")
-trace.kernels = dataclasses.replace(first, eager=True, frames=frames, counts={1: 0.5}), *rest
-trace.launches = trace.kernels[:2]
+trace.kernels = dataclasses.replace(first, made_up=True, frames=frames, counts={1: 0.5}), *rest
+trace.chosen = trace.kernels[:2]
 trace.save("jax.json")
 loaded = kernelext.load("jax.json")
-assert (loaded.kernels, loaded.launches) == (trace.kernels, trace.launches)
+assert (loaded.kernels, loaded.chosen) == (trace.kernels, trace.chosen)
 assert loaded.kernels[0].frames[0].origin is loaded.origins[1]
 
 lazy.stages.computed["lazy"] = dataclasses.replace(lazy.stages["lazy"], steps=3)
