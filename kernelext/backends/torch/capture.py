@@ -45,7 +45,6 @@ class _Finished(BaseException):
 class _Inspection(Executable):
     """This executable stops the cell as soon as it has the graphs that are needed."""
 
-    transforms = False  # if so, the first graph is kept as `whole` and nothing runs
     grad = False
     whole: tuple[Any, ...] = ()  # that graph and its inputs, if the cell has no other
     last: Graph | None = None  # the graph that ends the cell, if it didn't have to run

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch import hooks
+from kernelext.backends.torch.compile_arguments import is_boundary, is_fullgraph
 from kernelext.backends.torch.eager.sites import roles
 from kernelext.backends.torch.on_target.dispatch import EXPORTED
 from kernelext.cell.sources import Frame, Sources
@@ -173,7 +174,8 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             with quiet(), hooks.dynamo_config.patch(growing):
                 result = convert(wrapper, frame, *args)
         except (hooks.TorchDynamoException, AssertionError) as error:
-            if isinstance(error, hooks.ShortenTraceback):  # the back end failed, not the tracing
+            # Either the back end failed and not the tracing, or the user has asked for this error.
+            if isinstance(error, hooks.ShortenTraceback) or is_fullgraph(wrapper):
                 raise
             # Run eagerly, the user's mistake raises its own exception from its own line.
             watch.on_failure()
@@ -190,7 +192,8 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
     def on_break(log_break: Any, translator: Any, code_options: Any, reason: str, exc: Any) -> None:
         if threading.get_ident() == thread and not exc.logged:
             frames = _frames(watch, exc)
-            watch.events.append(Event("graph_break", frames, break_reason(exc), _is_usual(exc)))
+            event = Event("graph_break", frames, break_reason(exc), _is_usual(exc))
+            watch.events += [] if is_boundary(exc) else [event]
             watch.blame(frames[len(watch.callers()) :])
             if getattr(exc, "gb_type", "") == "Observed exception":
                 watch.on_failure()
@@ -207,7 +210,9 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
                 watch.abandoned |= code is watch.cell
                 whole = "the cell" if _same_function(code, watch.cell) else "this function"
                 note = f"Dynamo can't resume here, so {whole} runs eagerly. {break_reason(error)}"
-                watch.events.append(Event("fallback", _frames(watch, error), note))
+                watch.events.append(
+                    Event("fallback", _frames(watch, error), note, is_boundary(error))
+                )
             raise
 
     def install(_: Any, scope: dict[str, Any], name: str, value: Any) -> Callable[[], object]:
@@ -314,6 +319,8 @@ def break_reason(error: Exception) -> str:
     """Return Dynamo's headline and explanation, without its hints and debugging context."""
     if any("/torch/optim/" in frame.filename for frame in getattr(error, "real_stack", None) or ()):
         return "torch.optim gives this a graph of its own."
+    if is_boundary(error):
+        return "This call is compiled by itself, with its own arguments."
     lines = [line.strip() for line in str(getattr(error, "msg", error)).strip().splitlines()]
     details = [line.removeprefix("Explanation: ") for line in lines if "Explanation: " in line]
     sentences = (re.split(r"(?:\.|(?<=\.`)) [A-Z]", part)[0] for part in [lines[0], *details[:1]])

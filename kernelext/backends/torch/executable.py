@@ -9,11 +9,12 @@ from typing import Any, Protocol
 
 import torch
 
-from kernelext.backends.torch import dynamo, hooks, output_labels, user_caches
+from kernelext.backends.torch import compile_arguments, dynamo, hooks, output_labels, user_caches
 from kernelext.backends.torch.graphs import Compiled, Graphs
 from kernelext.backends.torch.inductor.inference import as_no_grad
 from kernelext.backends.torch.inductor.lowering import Lowering
 from kernelext.backends.torch.parts import Graph
+from kernelext.backends.torch.state import overrides
 from kernelext.cell.sources import Sources
 from kernelext.model import Finding
 from kernelext.support import progress
@@ -21,6 +22,7 @@ from kernelext.support.errors import Unavailable, UsageError, first_line
 from kernelext.targets.table import Target
 
 _LATER_GRAPH = "A later run compiled another graph. The kernels shown are those of the first run."
+_INLINED = "torch.func needs one graph, so the arguments of this `torch.compile` are ignored."
 
 
 class CompileFailed(Unavailable):
@@ -47,7 +49,10 @@ class InductorRunner:
 
     def compiled(self, traced: Compiled, examples: list[Any]) -> None:
         lowering = Lowering(self._target, traced.unplaced.package.input_count)
-        traced.function = lowering.compile(as_no_grad(traced.module), examples)
+        # The backward graph is compiled on first use, when these options may no longer be set.
+        options = overrides(hooks.inductor_config) if hooks.OPTIONS else {}
+        module = as_no_grad(traced.module)
+        traced.function = lowering.compile(module, examples, config_patches=options)
         traced.unplaced.running[self._target.name] = lowering.results
 
     def run(
@@ -65,6 +70,7 @@ class Executable:
     """
 
     watch: dynamo.Watch  # only while it is active, because a watch holds on to the cell's values
+    transforms = False  # whether torch.func is to transform the cell, which must then be one graph
 
     def __init__(
         self,
@@ -92,7 +98,7 @@ class Executable:
 
     @property
     def findings(self) -> list[Finding]:
-        lost = [hooks.NEW_GLOBALS, hooks.GUARD_TIMING]
+        lost = [hooks.NEW_GLOBALS, hooks.GUARD_TIMING, hooks.COMPILE_ARGUMENTS]
         if self.graphs:
             lost += [hooks.MODE_LINES, hooks.OUTPUT_LABELS, hooks.TRITON_WITHOUT_GPU]
         missing = [finding for group in lost for finding in group.findings()]
@@ -105,8 +111,16 @@ class Executable:
             raise Unavailable("Dynamo is off. Unset TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE.")
         self.watch, watch.installed, self.compile_seconds = watch, self.installed, 0.0
         hooked = user_caches.apart(watch, self.compile_graph) if self.graphs else self._plainly()
+        inlined: list[Finding] = []
+
+        def on_inlined() -> None:
+            stack = hooks.TracingContext.extract_stack()
+            line = sources.cell_line([(frame.filename, frame.lineno) for frame in stack])
+            inlined.append(Finding("approximate", line, _INLINED))
+
+        honouring = compile_arguments.honouring(self._call, on_inlined if self.transforms else None)
         try:
-            with hooked, self._timing_compilation():
+            with hooked, honouring, self._timing_compilation():
                 yield
         except hooks.ShortenTraceback as error:
             cause = getattr(error, "inner_exception", error)
@@ -117,7 +131,7 @@ class Executable:
             del self.watch
             if self.compile_seconds or watch.events:
                 lists_all = self.graphs and self.graphs.recorder
-                self.breaks = watch.findings(sources, with_usual=not lists_all)
+                self.breaks = watch.findings(sources, with_usual=not lists_all) + inlined
 
     @contextlib.contextmanager
     def _plainly(self) -> Iterator[None]:

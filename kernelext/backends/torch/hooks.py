@@ -57,7 +57,7 @@ DYNAMO = _declare(
     "torch._dynamo: dynamo_config=config callback_handler maybe_mark_dynamic",
     "torch._dynamo.config: disable recompile_limit accumulated_recompile_limit",
     "torch._dynamo.convert_frame: CatchErrorsWrapper.__call__ ConvertFrameAssert.__call__",
-    "torch._dynamo.convert_frame: has_tensor_in_frame output_codes",
+    "torch._dynamo.convert_frame: ConvertFrameAssert has_tensor_in_frame output_codes",
     "torch._dynamo.exc: ShortenTraceback TorchDynamoException Unsupported UserError",
     "torch._dynamo.resume_execution: TORCH_DYNAMO_RESUME_IN_PREFIX",
     "torch._dynamo.symbolic_convert: InstructionTranslatorBase.log_graph_break",
@@ -66,10 +66,27 @@ DYNAMO = _declare(
 )
 USER_CACHES = _declare(
     "A cell can't be compiled apart from your own compilations",
-    "torch._dynamo.config: automatic_dynamic_shapes",
+    "torch._dynamo.config: automatic_dynamic_shapes specialize_float",
     "torch._dynamo.convert_frame: input_codes input_codes.add input_codes.seen",
     "torch._dynamo.pgo: _CODE_STATE",
     "torch._dynamo.utils: CleanupManager CleanupManager._remove_id",
+)
+COMPILE_ARGUMENTS = _declare(
+    "The arguments of a `torch.compile` that the cell calls are ignored",
+    "torch: _TorchCompileInductorWrapper",
+    "torch._dynamo.convert_frame: CatchErrorsWrapper.__call__",
+    "torch._dynamo.convert_frame: catch_errors_wrapper convert_frame_assert",
+    "torch._dynamo.eval_frame: OptimizedModule _callback_from_stance _create_wrapped_callback",
+    "torch._dynamo.external_utils: wrap_inline",
+    "torch._dynamo.source: AttrSource",
+    "torch._dynamo.symbolic_convert: InstructionTranslatorBase._load_attr",
+    "torch._dynamo.variables.builder: VariableBuilder.wrap_module",
+    "torch._dynamo.variables.functions: FunctoolsPartialVariable",
+    "torch._dynamo.variables.functions: WrapperUserFunctionVariable.call_function",
+    "torch._dynamo.variables.misc: DelayGraphBreakVariable",
+    "torch._dynamo.variables.nn_module: UnspecializedNNModuleVariable.call_function",
+    "torch._dynamo.variables.torch: TorchInGraphFunctionVariable.call_function",
+    required=False,
 )
 NEW_GLOBALS = _declare(
     "A graph breaks where the cell reads a global variable that it has just created",
@@ -339,7 +356,10 @@ INSTANCE_ATTRIBUTES = {
     "_op_dk": "torch._ops",
     "_overloadname": "torch._ops",
     "_param_name_to_source": "torch._dynamo.output_graph",
+    "_orig_mod": "torch._dynamo.eval_frame",
     "_schema": "torch._ops",
+    "_torchdynamo_orig_backend": "torch._dynamo.convert_frame",
+    "_torchdynamo_orig_callable": "torch._dynamo.eval_frame",
     "_sequence_nr": "torch.autograd.graph",
     **dict.fromkeys(
         ("_abstract_fn", "_backward_fn", "_init_fn", "_opoverload"), "torch._library.custom_ops"

@@ -4,11 +4,13 @@ import contextlib
 import gc
 import types
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from kernelext.backends.torch import hooks
+from kernelext.backends.torch.compile_arguments import Arguments, backend_of
 from kernelext.backends.torch.dynamo import Watch, watching
 from kernelext.cell.holders import is_dynamos
 from kernelext.support.users_code import is_users
@@ -19,6 +21,31 @@ _backends: list[Callable[..., Any]] = []
 def private_backend(graph: Any, inputs: list[Any]) -> Any:
     """Call the present back end. Dynamo keeps a back end for good, so this one holds nothing."""
     return _backends[-1](graph, inputs)
+
+
+@dataclass(frozen=True)
+class _Standing:
+    """This stands for the back end of one of the user's compiled functions.
+
+    Dynamo reuses a compilation only for an equal back end, so other arguments compile anew.
+    """
+
+    arguments: Arguments
+
+    def __call__(self, graph: Any, inputs: list[Any]) -> Any:
+        with hooks.inductor_config.patch(self.arguments.options):
+            return private_backend(graph, inputs)
+
+
+def _keeping_arguments(force: Any, callback: Any) -> Any:
+    """A stance would force the same back end on every compiled function, and drop `fullgraph`."""
+    forced = force(callback)
+    if not (callback and forced) or backend_of(callback) is private_backend:
+        return forced
+    backend = _Standing(Arguments.of(callback))
+    if not backend.arguments.fullgraph:
+        return hooks._create_wrapped_callback(backend)
+    return hooks.catch_errors_wrapper(hooks.convert_frame_assert(backend), forced.hooks)
 
 
 @contextlib.contextmanager
@@ -34,6 +61,8 @@ def apart(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
     theirs, ours = hooks.input_codes, type(hooks.input_codes)()
     used = (ref() for ref in theirs.seen)
     taken = {id(code) for code in used if code and _holds_users_work(code)}
+    if taken and hooks.COMPILE_ARGUMENTS:  # it makes the function that wraps a layer of torch's
+        taken.add(id(hooks.wrap_inline.__code__))
     functions = (f for f in gc.get_objects() if type(f) is types.FunctionType) if taken else ()
     swapped = [(f, f.__code__) for f in functions if id(f.__code__) in taken]
     cleanups = hooks.CleanupManager.instance
@@ -46,8 +75,11 @@ def apart(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
             watching(watch, private=True),
             # The former holds the sizes that Dynamo has seen change.
             hooks.USER_CACHES.replacing({"_CODE_STATE": None, "input_codes": ours}),
-            hooks.dynamo_config.patch(automatic_dynamic_shapes=False),
+            # Inductor has Dynamo start again for each symbolic float that must be a constant, which
+            # it can't do from the helper process.
+            hooks.dynamo_config.patch(automatic_dynamic_shapes=False, specialize_float=True),
             torch.compiler.set_stance("default", force_backend=private_backend),
+            hooks.COMPILE_ARGUMENTS.wrapping({"_callback_from_stance": _keeping_arguments}),
         ):
             yield
     finally:
