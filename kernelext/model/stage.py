@@ -122,6 +122,7 @@ class Kernel(Listing, FromSource):
     runs: int | None = 1  # how often a loop runs each of those places; None if that isn't known
     eager: bool = False  # whether it is an operator that runs outside any compiled graph
     phase: str | None = None  # "prefill", "decode" or "optimizer"
+    choices: tuple[str, ...] = ()  # what `max-autotune` would time in its place; this is the first
 
     @property
     def resources(self) -> Resources | None:

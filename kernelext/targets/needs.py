@@ -59,7 +59,9 @@ def _of_torch(name: str, attached: set[str]) -> Iterator[Need]:
     elif name == "cuda" and "cuda" not in attached:
         yield _a_card("torch")
     elif not is_installed("triton"):
-        yield _for_linux("kernels", "Triton", "%pip install triton")
+        yield _for_linux(
+            "running" if name == "cuda" else "ttir and below", "Triton", "%pip install triton"
+        )
     elif name == "cuda":  # Triton compiles a launcher in C
         if not any(map(_version, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
             yield Need("running", "no C compiler", _install("gcc"))

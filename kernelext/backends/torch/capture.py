@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import torch
 
 from kernelext.backends.torch import dynamic, dynamo, gradients, hooks
+from kernelext.backends.torch.eager import triton
 from kernelext.backends.torch.eager.recorder import Recorder, TooMany
 from kernelext.backends.torch.executable import Executable, Runner
 from kernelext.backends.torch.graphs import Graphs, frames_of
@@ -95,6 +96,7 @@ class Capture:
                 self._eagerly(function, snapshot)
             else:
                 self._under_dynamo(function, snapshot, reach, observer)
+        self._findings += self._recorder.findings
         tracing = self.timeline.tracing(self._findings, request.eager)
         if request.grad and tracing.order and not _has_backward(tracing) and not self._is_cut_short:
             raise UsageError(gradients.NO_GRADIENT)
@@ -163,7 +165,9 @@ class Capture:
         mode, sites = self._on_target.mode, self.timeline.sites
         mode.watcher, sites.root = self._recorder, sys._getframe(2)
         try:
-            with gradients.uncompiled():
+            with gradients.uncompiled(), contextlib.ExitStack() as stack:
+                if mode.device.type == "cuda":
+                    stack.enter_context(triton.watching(self._launched, runs=mode.is_real))
                 yield
         except Exception as error:
             is_long = isinstance(error, TooMany)
@@ -188,14 +192,22 @@ class Capture:
             torch.autograd.backward(ends, ones)
 
     def _note(self, kind: str, message: str, frames: list[Frame] | None = None) -> None:
-        here = self.timeline.sites.here().frames if frames != [] else ()
-        line = self._sources.cell_line((*here, *(frames or ())))
-        self._findings.append(Finding(kind, line, message))
+        """Make a finding at `frames` in a graph, with None at this place, or with [] at none."""
+        here = self.timeline.sites.here().frames if frames else ()
+        where = self._frames() if frames is None else (*here, *frames)
+        self._findings.append(Finding(kind, self._sources.cell_line(where), message))
 
-    def _asked(self, scope: str) -> None:
-        stack = hooks.TracingContext.extract_stack()  # if Dynamo is asking for the cell
-        frames = (*self.timeline.sites.here().frames, *((f.filename, f.lineno) for f in stack))
-        self.timeline.depends(scope, frames, _ASKS)
+    def _asked(self, scope: str, what: str = _ASKS) -> None:
+        self.timeline.depends(scope, self._frames(), what)
+
+    def _frames(self) -> tuple[Frame, ...]:
+        stack = hooks.TracingContext.extract_stack()  # if Dynamo is at work on the cell
+        return (*self.timeline.sites.here().frames, *((f.filename, f.lineno) for f in stack))
+
+    def _launched(self, name: str, args: Any, kwargs: Any) -> None:
+        self._recorder(None, args, kwargs, None, name)
+        if not self._on_target.mode.is_real:
+            self._note("approximate", _NOT_RUN)
 
 
 def _has_backward(tracing: Tracing) -> bool:

@@ -18,6 +18,7 @@ _FREE = re.compile(
 _FOLDS = re.compile(
     r"sum|mean|prod|a?(max|min)|arg(max|min)|var.*|cum.*|.*_pool.*|logsumexp|prepare_softmax.*"
 )
+_RECURRENT = re.compile(r"_?((cudnn|miopen)_rnn|lstm_mps)(_backward)?")
 _ADDS = re.compile(r"index_add|scatter_(add|reduce)")
 _READS_WHAT_IT_GIVES = {"embedding", "index", "_unsafe_index", "gather", "index_select"}
 _OVERWRITES = re.compile(r"(_foreach_)?(copy|zero)_|(fill|uniform|normal|bernoulli)_|.*_like")
@@ -90,6 +91,19 @@ def of_call(op: Any, args: Any, kwargs: Any, result: Any) -> int | None:
         scores = 2 * q.numel() // q[-1] * k[-2]
         # The backward pass computes the scores again, and then four gradients.
         return int(scores * (3 * q[-1] + 2 * v[-1] if "backward" in name else q[-1] + v[-1]))
+    if _RECURRENT.fullmatch(name):  # each step multiplies by each matrix, and backward does twice
+        given = dict(zip((each.name for each in op._schema.arguments), args, strict=False))
+        weights = sum(w.numel() for w in given.get("weight", given.get("params")) if w.dim() == 2)
+        steps = given["input"].numel() // given["input"].shape[-1]
+        return int(2 * steps * weights * (2 if "backward" in name else 1))
+    if name in ("linear", "linear_backward"):  # which Metal runs whole
+        weight, products = (args[2], sum(args[3][:2])) if "backward" in name else (args[1], 1)
+        return int(2 * products * args[0].numel() * weight.numel() // weight.shape[-1])
+    if name in ("_transformer_encoder_layer_fwd", "_native_multi_head_attention"):
+        x, is_layer = args[0], name.startswith("_transformer")
+        matrices = [args[at] for at in ((3, 5, 14, 16) if is_layer else (5, 7))]
+        per_token = sum(matrix.numel() for matrix in matrices) + 2 * x.shape[-2] * x.shape[-1]
+        return int(2 * per_token * x.numel() // x.shape[-1])
     if formula := flop_counter.flop_registry.get(getattr(op, "overloadpacket", None)):
         return int(formula(*args, **kwargs, out_val=result))
     if _ADDS.match(name):

@@ -38,7 +38,7 @@ RETAINING = _declare(
 )
 SEEDS = _declare(
     "A seed that the cell sets before CUDA has started stays set",
-    "torch.cuda: _lazy_seed_tracker",
+    "torch.cuda: _lazy_seed_tracker _queued_calls",
     required=False,
 )
 PRINTING = _declare(
@@ -132,6 +132,14 @@ TRANSFORMS = _declare(
     "torch.autograd: _get_sequence_nr",
     "torch.fx: Node._rename",
 )
+RUNNING = _declare(
+    "A PyTorch cell can't run on a device of your choice",
+    "torch._C._dynamo.eval_frame: set_code_exec_strategy",
+    "torch._C._dynamo.eval_frame: Action=_FrameAction Strategy=_FrameExecStrategy",
+    "torch._guards: TracingContext",
+    "torch.utils._device: DeviceContext _device_constructors",
+    "torch.utils.data.dataloader: next_batch=_BaseDataLoaderIter.__next__",
+)
 RUN_ON = _declare(
     "%%run_on can't compile a PyTorch cell",
     "torch: _TorchCompileInductorWrapper.__call__",
@@ -142,6 +150,7 @@ RUN_ON = _declare(
 # Generating code with Inductor, and reading what it generates.
 SETTINGS = _declare(
     "PyTorch's compiler settings can't be read",
+    "torch._C: _get_sdp_priority_order _set_sdp_priority_order",
     "torch._functorch: functorch_config=config",
     "torch._inductor: inductor_config=config",
     "torch._inductor.runtime.cache_dir_utils: default_cache_dir",
@@ -178,6 +187,12 @@ TRITON = _declare(
     "torch._inductor.codegen.triton: TritonScheduling.define_kernel",
     "torch._inductor.runtime.triton_helpers: set_driver_to_gpu",
     "torch._inductor.runtime.triton_heuristics: GridExpr",
+)
+TEMPLATES = _declare(
+    "Triton kernels can't be shown",
+    "torch._inductor.codecache: PyCodeCache PyCodeCache.load",
+    "torch._inductor.select_algorithm: AlgorithmSelectorCache.__call__",
+    "torch._inductor.select_algorithm: ExternKernelCaller TritonTemplateCaller",
 )
 PTX = _declare(
     "A Triton kernel can't be compiled to its later stages",
@@ -218,7 +233,7 @@ STAND_INS = _declare(
     "torch: to_copy=ops.aten._to_copy.default pin_memory=ops.aten._pin_memory.default",
     "torch: unscale=ops.aten._amp_foreach_non_finite_check_and_unscale_.default",
     "torch._C: _DisableTorchDispatch _PreserveDispatchKeyGuard _TorchDispatchModeKey _has_storage",
-    "torch._C: _set_meta_in_tls_dispatch_include _set_storage_data_ptr_access_error_msg",
+    "torch._C: _set_meta_in_tls_dispatch_include _set_throw_on_mutable_data_ptr",
     "torch._C: _only_lift_cpu_tensors _set_only_lift_cpu_tensors _set_conj _set_neg",
     "torch._C: _get_dispatch_mode _set_dispatch_mode _unset_dispatch_mode",
     "torch._C: _dispatch_has_kernel_for_dispatch_key",
@@ -282,13 +297,17 @@ ABSENT_GPU = _declare(
     "torch._inductor.scheduler: scheduler_has_triton=has_triton",
     "torch.utils._triton: triton_hash_with_backend",
 )
-ATTENTION = _declare(
-    "Attention can't be shown for a device that isn't attached",
+OWN_OPERATORS = _declare(
+    "A cell can't get the operators of a device that isn't attached",
     "torch: flash_attention=ops.aten._scaled_dot_product_flash_attention",
     "torch: cudnn_attention=ops.aten._scaled_dot_product_cudnn_attention",
     "torch: efficient_attention=ops.aten._scaled_dot_product_efficient_attention",
     "torch: math_attention=ops.aten._scaled_dot_product_attention_math",
     "torch: mps_attention=ops.aten._scaled_dot_product_attention_math_for_mps",
+    "torch: cudnn_rnn=ops.aten._cudnn_rnn mps_lstm=ops.aten._lstm_mps",
+    "torch: fused_rms_norm=ops.aten._fused_rms_norm.default",
+    "torch._subclasses.fake_tensor: run_fallback_kernel",
+    "torch.nn: RNNBase.flatten_parameters",
 )
 
 # The other magics.

@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 
+from kernelext.backends.torch.on_target import held
 from kernelext.backends.torch.state import version
 from kernelext.cell.reach import Reach
+from kernelext.cell.request import is_within
 from kernelext.support.errors import UsageError
 
 
@@ -24,21 +26,30 @@ class Placement:
     def __init__(self, reach: Reach, device: Any) -> None:
         self._reach = reach
         self._loans: dict[int, _Loan] = {}
-        away = [f for f in reach.arrays["torch"].values() if not _is_on(f.value, device)]
-        for label, tensor in away:
+        self._renamed = renamings(reach, device)
+        self._capturable = {
+            id(group): group.get("capturable")
+            for optimizer in _optimizers(reach)
+            for group in optimizer.param_groups
+        }
+        kept = on_host(reach)
+        found = (each for key, each in reach.arrays["torch"].items() if key not in kept)
+        for label, tensor in (each for each in found if not _is_on(each.value, device)):
             check(label, tensor, device)
             grad = tensor.grad if tensor.is_leaf else None
             copy = _copy(tensor, device)
             self._loans[id(tensor)] = _Loan(label, tensor, copy, grad, version(copy))
         for loan in self._loans.values():
-            if loan.grad is not None:
+            if id(loan.grad) in self._loans:
                 loan.copy.grad = self._loans[id(loan.grad)].copy
 
     def __bool__(self) -> bool:
-        return bool(self._loans)
+        return bool(self._loans or self._renamed)
 
     def lend(self) -> None:
         self._reach.replace({key: loan.copy for key, loan in self._loans.items()})
+        for holder, key, _, name in self._renamed:
+            holder.put(key, name)
 
     def changes(self) -> list[tuple[_Loan, Any]]:
         """Return the tensors that the cell wrote to, with their new values. This writes nothing."""
@@ -71,9 +82,44 @@ class Placement:
                 if loan.original.is_leaf and loan.copy.is_leaf:
                     _return_gradient(loan, originals)
         after.replace(originals)
-        for _, optimizer in after.objects.values():
-            if isinstance(optimizer, torch.optim.Optimizer):
-                _move_state_back(optimizer, set(self._loans))
+        for holder, key, before, name in self._renamed:
+            if any(k == key and value is name for k, value in holder.items()):
+                holder.put(key, before)
+        for optimizer in _optimizers(after):
+            _move_state_back(optimizer, set(self._loans))
+            for group in optimizer.param_groups:
+                # Older torch.compile sets this on a GPU and leaves it. A CPU step then refuses.
+                if group.get("capturable") and any(id(p) in self._loans for p in group["params"]):
+                    default = optimizer.defaults.get("capturable", False)
+                    group["capturable"] = self._capturable.get(id(group), default)
+
+
+def on_host(reach: Reach) -> set[int]:
+    """Return the ids of the tensors that a running cell keeps on the host."""
+    kept, tensors = held.on_host(reach), reach.arrays["torch"]
+    loader = torch.utils.data.DataLoader
+    kinds = (type(value) for _, value in reach.objects.values())
+    has_loader = "DataLoader" in reach.mentions or any(issubclass(k, loader) for k in kinds)
+    if has_loader:
+        return kept
+    # Nothing else would move the items of a dataset that the cell indexes by itself.
+    dataset = torch.utils.data.Dataset
+    labels = [label for label, value in reach.objects.values() if issubclass(type(value), dataset)]
+    return {key for key in kept if not any(is_within(tensors[key].label, at) for at in labels)}
+
+
+def renamings(reach: Reach, device: Any) -> list[tuple[Any, Any, Any, Any]]:
+    """List each variable such as `device = "cpu"` by holder, key, value and value for the run."""
+    return [
+        (holder, key, value, device.type if isinstance(value, str) else torch.device(device))
+        for holder, key, value in held.device_variables(reach)
+        if str(value) not in ("meta", device.type, str(device))
+    ]
+
+
+def _optimizers(reach: Reach) -> list[Any]:
+    values = (value for _, value in reach.objects.values())
+    return [value for value in values if issubclass(type(value), torch.optim.Optimizer)]
 
 
 def _is_on(tensor: Any, device: Any) -> bool:

@@ -153,15 +153,34 @@ def settings(reach: Reach) -> Iterator[Callable[[], object]]:
     generators += [f.value for f in reach.objects.values() if type(f.value) is torch.Generator]
     if torch.cuda.is_initialized():
         generators += torch.cuda.default_generators
-    elif (
-        hooks.SEEDS
-    ):  # `manual_seed` leaves a note for CUDA's start, which must not outlive the cell
-        tracker = hooks._lazy_seed_tracker
-        yield functools.partial(vars(tracker).update, dict(vars(tracker)))
+    elif hooks.SEEDS:
+        yield _before_cuda_starts()
     for generator in generators:
         yield functools.partial(generator.set_state, generator.get_state())
     if torch.backends.mps.is_available():
         yield functools.partial(torch.mps.set_rng_state, torch.mps.get_rng_state())
+
+
+def _before_cuda_starts() -> Callable[[], None]:
+    """Save CUDA's random state while it is only notes, which `manual_seed` leaves for its start."""
+    tracker, queue = hooks._lazy_seed_tracker, hooks._queued_calls
+    seeds, queued = dict(vars(tracker)), list(queue)
+    # Of the queue's calls only `set_rng_state` is about random numbers. Seeds run after them.
+    notes = [call for call, _ in queued if "rng_state" in repr(call)]
+    notes += [note[0] for note in tracker.get_calls() if note]
+
+    def restore() -> None:
+        vars(tracker).update(seeds)
+        if torch.cuda.is_initialized():  # the cell has started it, so do as that start would have
+            for generator in torch.cuda.default_generators:
+                generator.seed()
+            for call in notes:
+                call()
+        else:
+            added = queue[len(queued) :]
+            queue[len(queued) :] = [each for each in added if "rng_state" not in repr(each[0])]
+
+    return restore
 
 
 def _put_back(read: Callable[[], Any], write: Callable[[Any], object], saved: Any) -> None:
@@ -191,6 +210,8 @@ def _settings() -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
         yield attribute(torch.backends.cuda.matmul, f"allow_{name}_reduced_precision_reduction")
     yield attribute(torch.backends.cuda.matmul, "allow_fp16_accumulation")
     yield attribute(torch.backends.mkldnn, "enabled")
+    if torch.cuda.is_initialized():
+        yield torch.cuda.current_device, torch.cuda.set_device
     if hooks.PRINTING:
         printing = vars(hooks.PRINT_OPTS)
         yield printing.copy, lambda saved: (printing.clear(), printing.update(saved))

@@ -1,6 +1,7 @@
 """This module keeps a cell's parts in the order in which they first run."""
 
 import collections
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,6 +12,8 @@ from kernelext.cell.reach import Reach
 from kernelext.cell.sources import Frame, Sources
 from kernelext.model import Finding, Origin
 from kernelext.targets.table import Target
+
+_BY_CARD = re.compile(r"_scaled_(dot_product|mm|grouped_mm)")
 
 
 class Timeline:
@@ -50,13 +53,11 @@ class Timeline:
                 self.add(part, True)
         for part, _ in self.order:
             for kernel in part.recorded.kernels if isinstance(part, Stretch) else ():
-                is_attention = "scaled_dot_product" in kernel.name
-                what = "its attention ran eagerly" if is_attention else "it ran operators eagerly"
+                chosen = _BY_CARD.search(kernel.name)  # the others are alike on a maker's cards
+                what = f"it ran `{kernel.name}` eagerly" if chosen else "it ran operators eagerly"
                 if all(each.what != what for each in self.dependences):
                     line = part.line(tuple(origin.id for origin in kernel.origins))
-                    self.dependences.append(
-                        Dependence("card" if is_attention else "kind", line, what)
-                    )
+                    self.dependences.append(Dependence("card" if chosen else "kind", line, what))
         order, findings = tuple(self.order), list(findings)
         first = joining.first_stage(order, is_eager)
         findings += () if is_eager else advice.of(first, findings.copy(), self.has_autocast)

@@ -9,12 +9,11 @@ from kernelext.backends.torch import hooks, placement
 from kernelext.cell.reach import Found
 
 
-def lazy_copy(found: Found, differentiated: set[int] | None = None) -> Any:
+def lazy_copy(found: Found, differentiated: set[int] | None = None, on_host: bool = False) -> Any:
     label, tensor = found
     lazy = torch_devices.device("lazy")
     placement.check(label, tensor, lazy)
-    # An optimizer counts its steps on the host, whatever the device.
-    copy = tensor.detach().to(tensor.device if label.endswith("['step']") else lazy, copy=True)
+    copy = tensor.detach().to(tensor.device if on_host else lazy, copy=True)
     varies = tensor.requires_grad if differentiated is None else id(tensor) in differentiated
     is_parameter = isinstance(tensor, torch.nn.Parameter)
     copy = torch.nn.Parameter(copy, varies) if is_parameter else copy.requires_grad_(varies)

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch import devices as torch_devices
-from kernelext.backends.torch import gradients, hooks
+from kernelext.backends.torch import gradients, hooks, placement
 from kernelext.backends.torch.lazy_watch import Site, Step, Watch
+from kernelext.backends.torch.new_tensors import NewTensors
 from kernelext.cell.framework import no_arrays
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
@@ -34,7 +35,9 @@ def run(program: Program, request: Request, sources: Sources) -> list[Step]:
     function = program.for_inspection(request.returns, reach.helpers_use | set(program.reads))
     wanted = gradients.differentiated(reach, request) if request.grad else None
     tensors = reach.arrays["torch"]
-    copies = {key: lazy_copy(found, wanted) for key, found in tensors.items()}
+    lazy, kept = torch_devices.device("lazy"), placement.on_host(reach)
+    new_tensors = NewTensors(program, reach, lazy)
+    copies = {key: lazy_copy(found, wanted, key in kept) for key, found in tensors.items()}
     for key, (_, tensor) in tensors.items():
         if tensor.is_leaf and id(tensor.grad) in copies:
             copies[key].grad = copies[id(tensor.grad)]
@@ -51,7 +54,7 @@ def run(program: Program, request: Request, sources: Sources) -> list[Step]:
         return Site(sources.places([(program.filename, program.body[-1].lineno)]), (), request.grad)
 
     def step() -> Any:
-        with torch.device("lazy"), torch.set_grad_enabled(request.grad or torch.is_grad_enabled()):
+        with new_tensors.mode(), torch.set_grad_enabled(request.grad or torch.is_grad_enabled()):
             outputs = function(*program.arguments(function))
             for _, tensor in gradients.tensors_in(outputs).values():
                 if hooks._is_functional_tensor(tensor):
@@ -59,9 +62,11 @@ def run(program: Program, request: Request, sources: Sources) -> list[Step]:
         varied = [copy for copy in copies.values() if copy.requires_grad]
         return outputs, request.grad and gradients.backward(outputs, varied)
 
-    with untouched(reach) as snapshot:
+    with untouched(reach) as snapshot, new_tensors.on_device():
         snapshot.save_values(tensors=False)  # the cell gets only copies of those
         reach.replace(copies)
+        for holder, key, _, name in placement.renamings(reach, lazy):
+            holder.put(key, name)
         steps = _repeat(step, {tensors[key].label: copy for key, copy in copies.items()}, where)
     if not (tensors or steps[0].sites):
         raise no_arrays(program)

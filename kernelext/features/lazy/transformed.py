@@ -9,6 +9,7 @@ from kernelext.backends.torch import hooks
 from kernelext.backends.torch.capture import Capture
 from kernelext.backends.torch.graphs import Compiled
 from kernelext.backends.torch.lazy_watch import Site
+from kernelext.backends.torch.on_target.stand_ins import on_host
 from kernelext.backends.torch.parts import Graph
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found
@@ -31,10 +32,11 @@ class Transformed:
         self, traced: Compiled, graph: Graph, arguments: list[Any], run: Callable[[], Any]
     ) -> Any:
         """Keep the graph and lazy copies of its inputs for `step`, and run nothing yet."""
-        self._arguments = [
-            lazy_copy(Found(label, value), set()) if isinstance(value, torch.Tensor) else value
-            for label, value in zip(graph.inputs, arguments, strict=True)
-        ]
+        with hooks._disable_current_modes():  # under one, a lazy tensor would lack its wrapper
+            self._arguments = [
+                lazy_copy(Found(label, on_host(value)), set()) if torch.is_tensor(value) else value
+                for label, value in zip(graph.inputs, arguments, strict=True)
+            ]
         self.inputs = dict(zip(graph.inputs, self._arguments, strict=True))
         self._sites = {
             node: Site(

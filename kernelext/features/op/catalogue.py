@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from kernelext.backends.torch import native_functions
 from kernelext.features.op import installed
 from kernelext.model.op import Entry
 from kernelext.support.errors import UsageError
@@ -38,7 +39,7 @@ def completions(prefix: str, namespace: Mapping[str, Any]) -> list[str]:
     typed = prefix.removeprefix(lead).replace("::", ".")
     names = [entry.name for entry in entries(namespace) if entry.framework in wanted]
     if typed.count(".") == 2 and installed.aten():  # an overload, as in `aten.add.Tensor`
-        names = [f"aten.{name}" for name in installed.native_functions()]
+        names = [f"aten.{name}" for name in native_functions.entries()]
         if sys.modules.get("torch"):
             from kernelext.features.op.torch import registry
 

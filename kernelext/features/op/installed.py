@@ -5,6 +5,7 @@ import importlib.util
 import re
 from pathlib import Path
 
+from kernelext.backends.torch import native_functions
 from kernelext.cell.framework import is_installed
 
 _SPARSE = "experimental/sparse/__init__.py"
@@ -36,21 +37,9 @@ def _found(pattern: str, *files: str) -> set[str]:
     return {name for text in texts for name in re.findall(pattern, text)}
 
 
-def native_folder() -> Path:
-    return folder("torchgen") / "packaged" / "ATen" / "native"
-
-
-@functools.cache
-def native_functions() -> dict[str, str]:
-    """Return each entry of native_functions.yaml, unparsed, by a name such as "add.Tensor"."""
-    text = (native_folder() / "native_functions.yaml").read_text("utf-8")
-    entries = text.split("\n- func: ")[1:]
-    return {entry.partition("(")[0]: f"- func: {entry}" for entry in entries}
-
-
 def aten() -> dict[str, str]:
     """Return the first schema of each ATen operator, by a name such as "add"."""
     schemas: dict[str, str] = {}
-    for name, entry in native_functions().items() if is_installed("torch") else ():
+    for name, entry in native_functions.entries().items() if is_installed("torch") else ():
         schemas.setdefault(name.partition(".")[0], entry.partition("\n")[0].partition(": ")[2])
     return schemas

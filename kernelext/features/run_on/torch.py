@@ -12,6 +12,7 @@ import torch
 from kernelext.backends.torch import devices as torch_devices
 from kernelext.backends.torch import dynamo
 from kernelext.backends.torch.executable import CompileFailed, Executable
+from kernelext.backends.torch.new_tensors import NewTensors
 from kernelext.backends.torch.placement import Placement
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
@@ -35,7 +36,7 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
     executable = _kept(key, program, function) if compiling else None
     function = executable.function if executable else function
     reach = Reach.of(program)
-    placement = Placement(reach, device)
+    placement, new_tensors = Placement(reach, device), NewTensors(program, reach, device)
     snapshot = Snapshot(reach)
     undoable = False  # whether the cell is expected to fail, and none of it had run by then
 
@@ -65,8 +66,8 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
     try:
         placement.lend()
         with contextlib.ExitStack() as stack:
-            if device != torch.get_default_device():
-                stack.enter_context(device)  # for the tensors that the cell creates
+            stack.enter_context(new_tensors.on_device())
+            stack.enter_context(new_tensors.mode())
             if executable:
                 stack.enter_context(executable.active(watch, Sources(program)))
             arguments = program.arguments(function) if executable else []

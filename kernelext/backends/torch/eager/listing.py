@@ -52,7 +52,8 @@ class Listing:
         shown = [*map(self._shown, args), *(f"{k}={self._shown(v)}" for k, v in kwargs.items())]
         variable, origins = self._fresh(short), tags.unplaced([len(self.nodes)])
         launches = bool(name) or _launches(op, taken, made)
-        read, written = costs.traffic(short, taken, made, changed) if launches else (0, 0)
+        is_counted = launches and not name  # which arguments a Triton kernel writes isn't known
+        read, written = costs.traffic(short, taken, made, changed) if is_counted else (0, 0)
         flops = None if name else costs.of_call(op, args, kwargs, result) if launches else 0
         outputs = tuple(map(_described, made))
         node = Node(
@@ -77,11 +78,8 @@ class Listing:
         if launches:
             called = name or f"{op.namespace}.{short}"
             kernel = Kernel(called, "library", self._lines[-1], {1: origins}, origins, (short,))
-            self._kernels.append(
-                dataclasses.replace(
-                    kernel, bytes_read=read, bytes_written=written, flops=flops, eager=True
-                )
-            )
+            counts = {"bytes_read": read, "bytes_written": written} if is_counted else {}
+            self._kernels.append(dataclasses.replace(kernel, flops=flops, eager=True, **counts))
 
     def output(self, label: str, tensor: Any) -> None:
         if known := self._values.get(_key(tensor)):

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import torch
 
 from kernelext.backends.torch import costs as costs
-from kernelext.backends.torch import hooks
+from kernelext.backends.torch import hooks, refusals
 from kernelext.backends.torch.eager.listing import Listing
 from kernelext.backends.torch.eager.sites import Site
 from kernelext.backends.torch.lineage import Lineage
 from kernelext.backends.torch.on_target.dispatch import is_building_a_module
 from kernelext.backends.torch.parts import Stretch
 from kernelext.backends.torch.timeline import Timeline
+from kernelext.model import Finding
 
 MOST_OPERATORS = 200_000  # about twenty times an eager training step of a 70B model
 _aten = torch.ops.aten
@@ -38,7 +39,9 @@ class _Entry(NamedTuple):
 class Recorder:
     def __init__(self, timeline: Timeline, whole: bool) -> None:
         """With `whole`, forward and backward operators share one stretch, as for `--eager`."""
+        self.findings: list[Finding] = []
         self._count = 0
+        self._lacks_dtype: str | None = None
         self.is_differentiable = False  # whether a recorded operator has a backward pass
         self.is_own_backward = False  # whether `--grad` began this pass, which adds to no `.grad`
         self._timeline, self._sites, self._whole = timeline, timeline.sites, whole
@@ -80,6 +83,20 @@ class Recorder:
             _Entry(site, self._timeline.phases.of(here.functions, table), backward)
         )
         self._listing.add(op, args, kwargs, result, name)
+        if not name:
+            self._judge(op, tensors, site)
+
+    def _judge(self, op: Any, tensors: list[Any], site: Site) -> None:
+        """Note whether the device would raise for this call."""
+        timeline, target = self._timeline, self._timeline.target
+        dtypes = [tensor.dtype for tensor in tensors if tensor.device.type == target.device_type]
+        message = refusals.of_operator(op, dtypes, target)
+        if not (message or self._lacks_dtype):  # the values that follow from one add nothing
+            lacks = (refusals.of_dtype(dtype, "a value here", target) for dtype in dtypes)
+            message = self._lacks_dtype = next(filter(None, lacks), None)
+        if message:
+            line = timeline.sources.cell_line(site.frames)
+            self.findings.append(Finding("unsupported", line, message))
 
     @contextlib.contextmanager
     def covering(self, arguments: list[Any], differentiable: bool) -> Iterator[list[Any]]:

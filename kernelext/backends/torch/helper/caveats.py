@@ -1,24 +1,22 @@
 """This module finds where the real device could get other kernels than ours, or none at all."""
 
 import importlib.util
-import sys
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from kernelext.backends.torch import hooks
+from kernelext.backends.torch import hooks, refusals
 from kernelext.backends.torch.inductor import listing, tags
+from kernelext.backends.torch.inductor.launches import Launches
 from kernelext.backends.torch.inductor.package import Package
 from kernelext.backends.torch.parts import Note
 from kernelext.backends.torch.triton import written
+from kernelext.model import Kernel
 from kernelext.targets.table import Target
 
 _PRODUCTS = {torch.ops.aten.mm.default, torch.ops.aten.bmm.default, torch.ops.aten.addmm.default}
-_ATTENTION = (
-    "PyTorch picks attention's kernel at run time, from the device and its libraries. "
-    "This is the one that its rules give for {}."
-)
 _PADDING = (
     "On the device Inductor times this product, and may pad its sizes to a multiple of 16 bytes."
 )
@@ -39,29 +37,50 @@ def decomposed_elsewhere(package: Package, target: Target) -> Iterator[Note]:
 
 def obstacle(module: Any, target: Target) -> Note | None:
     """Say why this graph can have no kernels for the target, if that is known beforehand."""
-    if target.device_type == "cuda" and importlib.util.find_spec("triton") is None:
-        how = "Triton has no build for macOS" if sys.platform == "darwin" else "%pip install triton"
-        message = f"Kernels for {target.name} are written in Triton, which isn't installed ({how})."
-        return message, ()
     for node in module.graph.nodes:
         if written.is_launch(node) and target.device_type != "cuda":
             return "A Triton kernel needs a GPU target, such as -t h100.", tags.of(node)
+    return next(_about_values(module, target, _lack), None)
+
+
+def refused_values(module: Any, target: Target) -> list[Note]:
+    """List the first value whose dtype the device lacks. Those that follow from it add nothing."""
+    found = _about_values(module, target, lambda t, *rest: refusals.of_dtype(t.dtype, *rest))
+    return list(itertools.islice(found, 1))
+
+
+def refused_launches(found: Launches, kernels: list[Kernel], target: Target) -> Iterator[Note]:
+    for op, dtypes, tagged in found.operators:
+        if message := refusals.of_operator(op, dtypes, target):
+            yield message, tuple(tagged)
+    for kernel in (kernel for kernel in kernels if kernel.language == "triton"):
+        # Inductor sizes its own kernels for the card, but it doesn't ask which float8 that has.
+        is_doubtful = "user_autotune(" in kernel.text or "fp8" in kernel.text
+        if is_doubtful and importlib.util.find_spec("triton"):
+            from kernelext.backends.torch.helper.compile_triton import refusal
+
+            if message := refusal(kernel.name, kernel.text, target):
+                yield message, tuple(origin.id for origin in kernel.origins)
+
+
+def _about_values(module: Any, target: Target, judge: Callable[..., str | None]) -> Iterator[Note]:
+    for node in module.graph.nodes if target.card else ():
         what = "a value computed here" if node.op == "call_function" else f"`{node.name}`"
-        for value in listing.values(node) if target.card and node.op != "output" else ():
-            if isinstance(value, torch.Tensor) and (lack := _lack(value, target)):
-                return lack.format(what), tags.of(node)
-    return None
+        for value in listing.values(node) if node.op != "output" else ():
+            is_there = isinstance(value, torch.Tensor) and value.device.type == target.device_type
+            if is_there and (message := judge(value, what, target)):
+                yield message, tags.of(node)
 
 
-def _lack(tensor: Any, target: Target) -> str | None:
-    dtype = str(tensor.dtype).removeprefix("torch.")
+def _lack(tensor: Any, what: str, target: Target) -> str | None:
     if tensor.layout != torch.strided:
-        return "Only the CPU's code can be generated for a sparse tensor, and {} is one."
-    if target.kind == "metal" and tensor.dtype not in (*hooks.DTYPE_TO_METAL, torch.complex64):
-        return f"Metal has no {dtype}, and {{}} is {dtype}."
+        return f"Only the CPU's code can be generated for a sparse tensor, and {what} is one."
     is_before_ampere = target.kind == "cuda" and target.card and target.card.capability < (8, 0)
-    if dtype == "bfloat16" and is_before_ampere:
-        return f"torch.compile leaves bfloat16 uncompiled on {target.name}, and {{}} is bfloat16."
+    if tensor.dtype == torch.bfloat16 and is_before_ampere:
+        return f"torch.compile leaves bfloat16 uncompiled on {target.name}, and {what} is bfloat16."
+    if target.kind == "metal" and tensor.dtype not in (*hooks.DTYPE_TO_METAL, torch.complex64):
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        return f"Metal has no {dtype}, and {what} is {dtype}."
     return None
 
 
@@ -71,8 +90,6 @@ def of_graph(module: Any, target: Target, exact: bool) -> Iterator[Note]:
         name = str(node.target)
         if any(word in name for word in _LIBRARY_LAYERS):
             yield f"{name} is the CPU's operator. {target.name} has its own.", tags.of(node)
-        elif "_scaled_dot_product" in name and "backward" not in name:
-            yield _ATTENTION.format(target.name), tags.of(node)
         elif node.target in _PRODUCTS and target.kind != "metal" and _may_be_padded(node):
             yield _PADDING, tags.of(node)
 

@@ -12,7 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from kernelext.backends.torch import hooks
+from kernelext.backends.torch import hooks, refusals
 from kernelext.backends.torch.on_target.target import compiling_for
 from kernelext.backends.torch.triton import locations, source
 from kernelext.backends.torch.triton.locations import Located
@@ -21,14 +21,31 @@ from kernelext.targets.table import Target
 
 
 def compile_kernel(text: str, target: Target) -> tuple[dict[str, Located], Resources]:
-    hooks.PTX.require()
     with compiling_for(target):
         tuner = source.autotuner(text)
-        config = tuner.configs[0]
-        meta = tuner._create_compile_meta(config)
-        program = ASTSource(tuner.fn, meta["signature"], meta["constants"], meta["configs"][0])
-        gpu = GPUTarget(meta["device_type"], meta["cc"], tuner.device_props.warp_size)
-        return _build(program, gpu, tuner._create_compile_options(config, meta))
+        return _compile(tuner, tuner.configs[0])
+
+
+def refusal(name: str, text: str, target: Target) -> str | None:
+    """Say why the card can't launch a kernel, if so. An autotuner skips what doesn't fit."""
+    tuner, message = source.autotuner(text), None
+    for config in tuner.configs:
+        try:
+            needed = _compile(tuner, config)[1].shared_bytes
+        except triton.CompilationError as error:
+            cause = str(error.error_message or error.__cause__ or error).strip().rpartition("\n")[2]
+            return f"Triton can't compile `{name}` for {target.name}: {cause}"
+        if not (message := refusals.of_shared_memory(name, needed, target)):
+            break
+    return message
+
+
+def _compile(tuner: Any, config: Any) -> tuple[dict[str, Located], Resources]:
+    hooks.PTX.require()
+    meta = tuner._create_compile_meta(config)
+    program = ASTSource(tuner.fn, meta["signature"], meta["constants"], meta["configs"][0])
+    gpu = GPUTarget(meta["device_type"], meta["cc"], tuner.device_props.warp_size)
+    return _build(program, gpu, tuner._create_compile_options(config, meta))
 
 
 def _build(program: Any, gpu: Any, options: dict[str, Any]) -> tuple[dict[str, Located], Resources]:

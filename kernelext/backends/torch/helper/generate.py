@@ -9,8 +9,8 @@ import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from kernelext.backends.torch import hooks
-from kernelext.backends.torch.helper import caveats, retarget
-from kernelext.backends.torch.inductor import inference, operators, provenance, serialize
+from kernelext.backends.torch.helper import caveats, retarget, templates
+from kernelext.backends.torch.inductor import inference, operators, provenance, serialize, tags
 from kernelext.backends.torch.inductor.launches import Launches, Step
 from kernelext.backends.torch.inductor.lowering import Lowering
 from kernelext.backends.torch.inductor.package import Package, never_run
@@ -76,6 +76,7 @@ class Build(Lowering):
         self._is_own = package.traced_for == target and bool(package.aten)
         self._from_dynamo = package.dynamo is not None and (bool(load) or not self._is_own)
         self._notes: list[Note] = []
+        self._refusals: list[Note] = []  # of operators that were decomposed on the way to ATen
 
     def run(self) -> Any:
         package, target = self._package, self._target
@@ -84,12 +85,16 @@ class Build(Lowering):
         with (
             package.settings.applied(),
             for_showing(self._backward),
-            compiling_for(target, self._has_device),
+            compiling_for(target, self._has_device, self._refused),
+            templates.untimed(target),
             package.settings.modes(),
         ):
             return (
                 self._compile_dynamo_graph() if self._from_dynamo else self._compile_aten_graphs()
             )
+
+    def _refused(self, message: str) -> None:
+        self._refusals.append((message, tags.being_traced()))
 
     def _compile_dynamo_graph(self) -> Any:
         assert self._package.dynamo is not None
@@ -120,6 +125,8 @@ class Build(Lowering):
         is_exact = self._target.attached and (self._has_device or self._is_own)
         result.notes = [*self._notes, *caveats.of_graph(module, self._target, is_exact)]
         result.failure = failure
+        result.refusals, self._refusals = self._refusals, []
+        result.refusals += caveats.refused_values(module, self._target)
         result.missing += hooks.HEADERS.findings()
         try:
             return never_run() if failure else self.write_code(module, inputs, options, result)
@@ -133,6 +140,7 @@ class Build(Lowering):
 
     def code_written(self, graph: Any, wrapper: str, found: Launches, result: Generated) -> None:
         super().code_written(graph, wrapper, found, result)
+        result.refusals += caveats.refused_launches(found, result.kernels, self._target)
         raise _Written(Lowered(graph.module, constants(graph), found.steps))
 
 

@@ -17,6 +17,7 @@ from kernelext.backends.torch.inductor.kernel_graph import KernelGraph
 from kernelext.backends.torch.inductor.traffic import flops, traffic
 from kernelext.model import Kernel, Origin, Stage
 
+CHOICES = "kernelext_choices"  # an attribute of the function that renders a template
 _BACK_ENDS = {"Cpp": hooks.CPP, "Triton": hooks.TRITON, "Metal": hooks.METAL}
 _CALL = re.compile(r"\s+(?:\w+ = )?([\w.]+?)(?:\.run|\.generated_kernel)?\(")
 _FUNCTION = re.compile(r"^ *def (\w+)\(", re.MULTILINE)
@@ -35,9 +36,11 @@ class Launches:
     def __init__(self, backward: bool, graph: KernelGraph) -> None:
         self._backward, self.graph = backward, graph
         self._launching: Any = None  # the node of a hand-written kernel
+        self._views: set[str] = set()  # library calls that launch nothing
         self._definitions: dict[str, str] = {}
         # One for each call, in order, by its graph's name and the name that the wrapper calls.
         self._calls: dict[tuple[str | None, str], list[Step]] = collections.defaultdict(list)
+        self.operators: list[tuple[Any, list[Any], tags.Tags]] = []  # with their arguments' dtypes
         self.steps: dict[int, Step] = {}  # by the wrapper's line, once they are located
 
     def generated(
@@ -48,7 +51,9 @@ class Launches:
         links = {line - dropped: tags.unplaced(these) for line, these in found.items()}
         tagged = found.values() or [provenance.of_buffer(leaf.node) for leaf in leaves]
         origins = tags.unplaced(sorted(tag for these in tagged for tag in these))
-        self._add(name, Kernel(name, language, text, links, origins), leaves)
+        renders = (getattr(leaf.node, "make_kernel_render", None) for leaf in leaves)
+        choices = tuple(each for render in renders for each in getattr(render, CHOICES, ()))
+        self._add(name, Kernel(name, language, text, links, origins, choices=choices), leaves)
 
     def library(self, node: Any) -> None:
         call = node.node
@@ -63,6 +68,10 @@ class Launches:
             short = str(next(inside).overloadpacket)
         origins = tags.unplaced(provenance.of_buffer(call))
         self._add(name, Kernel(short, "library", "", {}, origins), [node])
+        self._views |= {short} if getattr(call.op_overload, "is_view", False) else set()
+        if getattr(op := call.op_overload, "namespace", None) == "aten":
+            dtypes = [each.get_dtype() for each in call.inputs if hasattr(each, "get_dtype")]
+            self.operators.append((op, dtypes, provenance.of_buffer(call)))
 
     def written(self, name: str, definition: str | None) -> None:
         """Record a hand-written Triton kernel. Its lines are linked later, from its source."""
@@ -88,8 +97,11 @@ class Launches:
         buffers = [_value_of(output) for leaf in leaves for output in leaf.get_outputs()]
         self._calls[hooks.V.graph.name, called].append(Step(kernel, buffers))
 
-    def locate(self, wrapper: str) -> tuple[Stage, list[Kernel]]:
-        """Return the wrapper with its calls linked, and the kernels in order of first call."""
+    def locate(self, wrapper: str, sizes: dict[str, int]) -> tuple[Stage, list[Kernel]]:
+        """Return the wrapper with its calls linked, and the kernels in order of first call.
+
+        `sizes` has the present value of each symbolic size.
+        """
         # What follows is a benchmark harness, which no caller runs.
         text = re.split(r"\n+def (?:get_args|benchmark_compiled_module)\(", wrapper)[0]
         # These count the graphs that the helper has seen, and name files that it never writes.
@@ -116,7 +128,8 @@ class Launches:
             elif (key := (kernel.name, kernel.text)) in kernels:  # Metal's branches reuse names
                 kernels[key] = _merged(kernels[key], kernel)
             else:
-                kernels[key] = dataclasses.replace(kernel, launch=dialects.launch(kernel, line))
+                launch = dialects.launch(kernel, lines[:number], sizes)
+                kernels[key] = dataclasses.replace(kernel, launch=launch)
         for missed, _ in itertools.chain(*calls.values()):
             if missed.language != "library":
                 raise LookupError(f"kernelext can't find the call of {missed.name} in the wrapper.")
@@ -124,7 +137,9 @@ class Launches:
             if kernel.language != "library":
                 links |= _embedded(kernel, lines)
         linked = {number: origins for number, origins in sorted(links.items()) if origins}
-        return Stage("", "python", "\n".join(lines), linked), list(kernels.values())
+        return Stage("", "python", "\n".join(lines), linked), [
+            k for k in kernels.values() if k.name not in self._views
+        ]
 
 
 def _in_order_of_running(

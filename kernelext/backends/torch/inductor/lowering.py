@@ -78,8 +78,10 @@ class Lowering:
 
     def code_written(self, graph: Any, wrapper: str, found: Launches, result: Generated) -> None:
         """Find each launch in the wrapper. Inductor compiles the code once this returns."""
+        hints = graph.sizevars.shape_env.backed_var_to_val
+        sizes = {str(symbol): int(hint) for symbol, hint in hints.items() if hint.is_integer}
         try:
-            result.stages["wrapper"], result.kernels = found.locate(wrapper)
+            result.stages["wrapper"], result.kernels = found.locate(wrapper, sizes)
             result.failure = None
         except LookupError as error:  # the code still runs, though it can't be shown
             result.failure = str(error), ()

@@ -3,12 +3,15 @@
 import collections
 import dataclasses
 import functools
+import importlib.util
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 
 from kernelext.analysis import saved
-from kernelext.backends.torch import joining
+from kernelext.backends.torch import joining, refusals
 from kernelext.backends.torch.inductor import listing
+from kernelext.backends.torch.inductor.settings import AUTOTUNING
 from kernelext.backends.torch.parts import Generated, Graph, Part, Stretch, Tracing
 from kernelext.model import Finding, Kernel, Origin, Stage, Stages
 from kernelext.model.source import cell_lines
@@ -22,6 +25,11 @@ _COMPILE = "kernelext.backends.torch.helper.compile_triton:compile_kernel"
 _TRACED_ELSEWHERE = (
     "The cell was traced for {}, and {}, so {} could get other kernels. Run it with -t {}."
 )
+_TIMED = (
+    "The card times {} candidates for this, and keeps the fastest. The first Triton template is "
+    "shown, and its kernel lists them all."
+)
+_NO_TRITON = "The stages below a Triton kernel's source need Triton. {}"
 
 
 class InductorRecipe:
@@ -34,12 +42,16 @@ class InductorRecipe:
         self._graphs = tracing.graphs
         self.findings = list(tracing.findings)
         for each in tracing.differences(target)[:1]:
+            # What the traced device would refuse says nothing about this one.
+            self.findings = [f for f in self.findings if f.kind != "unsupported"]
             names = tracing.target.name, each.what, target.name, target.name
             self.findings.append(
                 Finding("approximate", each.line, _TRACED_ELSEWHERE.format(*names))
             )
         to_generate = [graph for graph in self._graphs if target.name not in graph.running]
-        self.findings += [Finding("approximate", None, note) for note in _caveats(to_generate)]
+        self.findings += [
+            Finding("approximate", None, note) for note in _caveats(to_generate, target)
+        ]
         has_backward = any(backward for _, backward in tracing.order)
         has_both = any(part.backward_tags for part, _ in tracing.order)
         later = ("aten", *["aten_backward", "saved"] * has_backward, "inductor", "wrapper")
@@ -98,6 +110,8 @@ class InductorRecipe:
             which = tuned[0].name if len(tuned) == 1 else f"{len(tuned)} kernels"
             message = f"The device times several block sizes for {which}. Shown: the first."
             self._find("approximate", tuned[0].origins if len(tuned) == 1 else (), message)
+        for kernel in (kernel for kernel in placed if kernel.choices):
+            self._find("approximate", kernel.origins, _TIMED.format(len(kernel.choices)))
         return joining.with_repeats_merged(placed)
 
     def whole(self) -> Stage:
@@ -123,11 +137,18 @@ class InductorRecipe:
         return dataclasses.replace(kernel, stages=stages)
 
     def _compiled(self, kernel: Kernel, name: str) -> Stage:
+        if not importlib.util.find_spec("triton"):
+            is_linux = sys.platform == "linux"
+            how = "Get it with: %pip install triton" if is_linux else "It is built only for Linux."
+            raise Unavailable(_NO_TRITON.format(how))
         progress.step(f"Compiling {kernel.name} with Triton")
         stages, resources = helper.cached(_COMPILE, kernel.text, self.target)
         if resources.spills:
             message = f"{kernel.name} spills {resources.spills} registers to memory."
             self._find("spill", kernel.origins, message)
+        message = refusals.of_shared_memory(kernel.name, resources.shared_bytes, self.target)
+        if message and not (kernel.choices or (kernel.launch and kernel.launch.candidates > 1)):
+            self._find("unsupported", kernel.origins, message)
         text, lines = stages[name]
         links = {n: kernel.links[line] for n, line in lines.items() if line in kernel.links}
         language = "mlir" if name.startswith("tt") else name
@@ -161,9 +182,13 @@ def _with_written_links(kernel: Kernel, graph: Graph) -> Kernel:
     return dataclasses.replace(kernel, links=links, origins=(*kernel.origins, *inside))
 
 
-def _caveats(graphs: list[Graph]) -> list[str]:
+def _caveats(graphs: list[Graph], target: Target) -> list[str]:
     notes = []
-    if left_out := {name for graph in graphs for name in graph.package.settings.left_out}:
+    settings = [graph.package.settings for graph in graphs]
+    left_out = {name for each in settings for name in each.left_out}
+    if target.device_type != "cuda":  # only Triton's templates can be listed without timing them
+        left_out |= {name for each in settings for name in AUTOTUNING if each.inductor.get(name)}
+    if left_out:
         notes.append(f"Generated without these Inductor options: {', '.join(sorted(left_out))}.")
     if any(graph.package.symbolic and graph.package.aten for graph in graphs):
         notes.append("Stages after fx are generated for the present sizes of dynamic dimensions.")

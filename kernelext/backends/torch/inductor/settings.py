@@ -9,14 +9,16 @@ import torch
 from torch.nn import attention
 
 from kernelext.backends.torch import hooks
+from kernelext.backends.torch.on_target.attention_rules import has_users_order
 from kernelext.backends.torch.state import matmul_precision, overrides
 
 _PLAIN = (bool, int, float, str, type(None))
 # These run or time real kernels, or need the weights' values.
 _NEED_A_RUN = (
-    *("max_autotune", "max_autotune_gemm", "max_autotune_pointwise", "benchmark_fusion"),
-    *("benchmark_kernel", "freezing", "cpp_wrapper", "triton.autotune_at_compile_time"),
+    *("benchmark_fusion", "benchmark_kernel", "freezing", "cpp_wrapper"),
+    "triton.autotune_at_compile_time",
 )
+AUTOTUNING = ("max_autotune", "max_autotune_gemm", "max_autotune_pointwise")
 _FOR_SHOWING = {
     "fx_graph_cache": False,  # a hit would skip code generation
     "fx_graph_remote_cache": False,
@@ -36,6 +38,7 @@ class Settings:
     threads: int
     matmul_precision: str | None
     attention: tuple[str, ...]
+    is_attention_ordered: bool
     inductor: dict[str, Any]
     functorch: dict[str, Any]
     left_out: tuple[str, ...]  # Inductor's options that can't be honoured
@@ -48,6 +51,7 @@ class Settings:
         assigned = overrides(config) if hooks.OPTIONS else {}
         left_out += [name for name, value in assigned.items() if not _is_data(value)]
         devices = [d for d in ("cpu", "cuda", "mps") if torch.is_autocast_enabled(d)]
+        is_ordered = has_users_order()
         return cls(
             torch.is_grad_enabled(),
             {device: torch.get_autocast_dtype(device) for device in devices},
@@ -55,7 +59,8 @@ class Settings:
             torch.are_deterministic_algorithms_enabled(),
             torch.get_num_threads(),
             matmul_precision(),
-            tuple(backend.name for backend in hooks._cur_sdpa_kernel_backends()),
+            tuple(backend.name for backend in hooks._cur_sdpa_kernel_backends(is_ordered)),
+            is_ordered,
             _values(config) | dict.fromkeys(_NEED_A_RUN, False),
             _values(hooks.functorch_config),
             tuple(left_out),
@@ -84,7 +89,7 @@ class Settings:
         backends = [getattr(attention.SDPBackend, name) for name in self.attention]
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(self.grad_enabled))
-            stack.enter_context(attention.sdpa_kernel(backends))
+            stack.enter_context(attention.sdpa_kernel(backends, self.is_attention_ordered))
             for device, dtype in self.autocast.items():  # which `autocast.applied_to` redirects
                 stack.enter_context(torch.autocast(device, dtype))
             yield

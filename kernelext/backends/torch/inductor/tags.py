@@ -31,7 +31,16 @@ def assign(node: Any, tags: Iterable[int]) -> None:
 
 
 def of(node: Any) -> Tags:
-    return tuple(dict.fromkeys(map(int, _TAG.findall(node.meta.get("stack_trace") or ""))))
+    return _in(node.meta)
+
+
+def being_traced() -> Tags:
+    """Return the tags of the node that AOTAutograd is running now."""
+    return _in(torch.fx.traceback.get_current_meta())
+
+
+def _in(meta: dict[str, Any]) -> Tags:
+    return tuple(dict.fromkeys(map(int, _TAG.findall(meta.get("stack_trace") or ""))))
 
 
 def unplaced(tags: Iterable[int]) -> tuple[Origin, ...]:

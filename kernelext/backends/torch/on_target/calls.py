@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch import hooks
-from kernelext.backends.torch.on_target import on_host, stand_ins
+from kernelext.backends.torch.on_target import device_only, on_host, recurrent, stand_ins
 from kernelext.backends.torch.on_target.values import Contents, Layout, NoValues, Step, View
 
 MIXED_DEVICES = re.compile(r"two different devices|on the same device|Device Propagation")
@@ -109,7 +109,9 @@ class Calls:
             was_quiet, _LOG.disabled = _LOG.disabled, True  # it logs the errors that it raises
             try:
                 with self._fake_mode:
-                    return fakes, op(*args, **kwargs)
+                    if recurrent.is_library_call(op):
+                        return fakes, recurrent.blank(op, on_host.arguments(op, args, kwargs))
+                    return fakes, device_only.FORMS.get(op.name(), op)(*args, **kwargs)
             finally:
                 _LOG.disabled = was_quiet
 

@@ -197,7 +197,7 @@ def _build(card: Card) -> Iterator[Any]:
             "cuda": None if is_amd else torch.version.cuda or "13.0",
         }
     )
-    if "triton" in sys.modules or importlib.util.find_spec("triton"):
+    if importlib.util.find_spec("triton"):
         import triton
         from triton.backends.compiler import GPUTarget
 

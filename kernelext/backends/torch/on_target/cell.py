@@ -19,7 +19,6 @@ from kernelext.backends.torch.on_target import (
     runtime,
     stand_ins,
 )
-from kernelext.backends.torch.on_target.card import Asked
 from kernelext.backends.torch.on_target.dispatch import Dispatch
 from kernelext.backends.torch.on_target.target import as_target, device
 from kernelext.backends.torch.on_target.values import NoValues
@@ -53,7 +52,7 @@ class OnTarget:
 
     target: Target
     note: Note
-    asked: Asked
+    asked: Callable[..., None]  # it gets a scope, and what the cell did if not ask a question
     has_moved: bool = False
     mode: Dispatch = field(init=False)
     is_plain: bool = field(init=False)  # whether the cell is on the CPU and names no other device
@@ -78,7 +77,7 @@ class OnTarget:
             if not (self.is_plain and places <= {"cpu"}) or self._names_meta:
                 stack.enter_context(methods.patched(functools.partial(self._refused, _NUMPY)))
             if not self.is_plain:
-                stack.enter_context(as_target(target, self.asked))
+                stack.enter_context(as_target(target, self.asked, self.refuse))
                 stack.enter_context(autocast.applied_to(there.type, self._scalers(reach)))
                 self._turn_on_autocast(reach)
             if not (self.is_plain and places <= {"cpu"}):
@@ -98,8 +97,8 @@ class OnTarget:
         """Say why the trace ends if this error comes from a lack of values or of the device."""
         if isinstance(error, NoValues):
             return str(error)
-        if stand_ins.NO_MEMORY in str(error):
-            return stand_ins.NO_MEMORY
+        if self.has_moved and stand_ins.NO_MEMORY in str(error):
+            return "this reads a tensor's memory on the device, as a compiled extension does"
         if not self.is_plain and not self.mode.is_real and _NO_DRIVER.search(str(error)):
             return "this needs the real device"
         return None
@@ -110,7 +109,12 @@ class OnTarget:
     def _refused(self, message: str, frames: list[Frame] | None = None) -> None:
         # Code that names no GPU was written for one device, so all its tensors count as moved.
         if self._for_gpu and self.target.card:
-            self.note("unsupported", message, frames)
+            self.refuse(message, frames, "kind")
+
+    def refuse(self, message: str, frames: list[Frame] | None = None, scope: str = "card") -> None:
+        """Note that the device would raise here. `scope` says which other devices would too."""
+        self.note("unsupported", message, frames)
+        self.asked(scope, "it did what that device refuses")
 
     def _turn_on_autocast(self, reach: Reach) -> None:
         for label, context in self._turned_off(reach, torch.autocast):

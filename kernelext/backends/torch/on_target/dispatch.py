@@ -162,12 +162,11 @@ def is_building_a_module(frame: Any) -> bool:
     return False
 
 
-@functools.cache
 def _is_composite(op: Any, kind: str) -> bool:
     has = functools.partial(hooks._dispatch_has_kernel_for_dispatch_key, op.name())
     if not hooks._dispatch_has_kernel(op.name()):
         return False
-    return bool(has(_COMPOSITE)) and not has(kind.upper()) and not operators.is_own(op, kind)
+    return bool(has(_COMPOSITE)) and not has(kind.upper())
 
 
 def _branch(call: Any, op: Any, condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any:

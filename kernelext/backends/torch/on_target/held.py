@@ -40,17 +40,22 @@ def on_host(reach: Reach) -> set[int]:
 
 def names_a_gpu(reach: Reach) -> bool:
     """Say whether the user's code was written for a GPU, and so moves its own new tensors there."""
-    named = [*reach.mentions, *reach.strings, *(str(value) for *_, value in _devices(reach))]
+    named = [
+        *reach.mentions,
+        *reach.strings,
+        *(str(value) for *_, value in device_variables(reach)),
+    ]
     return any(map(_GPU.fullmatch, named))
 
 
 def rename_devices(reach: Reach, device: Any) -> None:
     """Have a variable such as `device = "cpu"`, from an earlier cell, name the target."""
-    for holder, key, value in list(_devices(reach)):
+    for holder, key, value in list(device_variables(reach)):
         holder.put(key, device.type if isinstance(value, str) else device)
 
 
-def _devices(reach: Reach) -> Iterator[tuple[Any, Any, Any]]:
+def device_variables(reach: Reach) -> Iterator[tuple[Any, Any, Any]]:
+    """Yield the holder, the key and the value of each variable that names a device."""
     for holder in reach.holders:
         for key, value in holder.items():
             if type(value) is torch.device or (type(value) is str and "dev" in str(key).lower()):

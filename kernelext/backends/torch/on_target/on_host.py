@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch import hooks
+from kernelext.backends.torch.on_target import device_only, recurrent
 
 CPU = torch.device("cpu")
 _GRADIENTS = ("grad_out", "grad_out_")
@@ -31,7 +32,9 @@ def form(op: Any) -> Callable[..., Any]:
         return op
     if op.__name__.startswith("_scaled_dot_product"):
         return functools.partial(_attention, op)
-    return hooks.decomposition_table.get(op, op)
+    if recurrent.is_library_call(op):
+        return lambda *args, **kwargs: recurrent.on_host(op, arguments(op, args, kwargs))
+    return device_only.FORMS.get(op.name()) or hooks.decomposition_table.get(op, op)
 
 
 @functools.cache

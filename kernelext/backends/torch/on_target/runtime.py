@@ -22,7 +22,8 @@ from kernelext.support.errors import Unavailable
 
 GPUS = ("cuda", "mps")
 _ROOT = Path(torch.__file__).parent
-_HEADER = _ROOT / "include/ATen/detail/AcceleratorHooksInterface.h"
+_HOOKS_HEADER = _ROOT / "include/ATen/detail/AcceleratorHooksInterface.h"
+_GUARD_HEADER = _ROOT / "include/c10/core/impl/DeviceGuardImplInterface.h"
 _MOST_METHODS = 96  # CUDA's hooks have about 70
 
 
@@ -102,7 +103,13 @@ def _guard(kind: str) -> tuple[int, Any]:
     guard = type("Guard", (hooks.DeviceGuard,), answers)()
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(guard))  # C++ may still hold it at exit
     # pybind11 keeps the pointer to the C++ object right after Python's own header.
-    return ctypes.c_void_p.from_address(id(guard) + object.__basicsize__).value or 0, guard
+    address = _read(id(guard) + object.__basicsize__)
+    # Autograd puts a stream back while an exception is pending, when a call into Python would end
+    # the process. The CPU's method for that does nothing.
+    table, at = _copy_of_table(_read(address)), _slot(_GUARD_HEADER, "exchangeStream")
+    table[2 + at] = _read(_read(_guard_slot("cpu").value or 0) + _WORD * at)
+    ctypes.c_void_p.from_address(address).value = ctypes.addressof(table) + 2 * _WORD
+    return address, guard
 
 
 @functools.cache
@@ -116,17 +123,32 @@ def _hooks(kind: str) -> ctypes.c_void_p:
 
 @functools.cache
 def _methods(kind: str, is_built: bool) -> Any:
-    """Copy that table, with two answers changed. The two words before it describe the class."""
-    order = re.findall(r"^\s*virtual [^(]*?(~?\w+)\(", _HEADER.read_text(), re.MULTILINE)
-    if order[1:4] != ["isBuilt", "isAvailable", "hasPrimaryContext"]:
-        raise _unknown_build(f"known order of methods in {_HEADER.name}")
-    table = ctypes.c_void_p * (2 + _MOST_METHODS)
-    copy = table.from_buffer_copy(table.from_address((_hooks(kind).value or 0) - 2 * _WORD))
+    """Copy that table, with two answers changed."""
+    copy = _copy_of_table(_hooks(kind).value or 0)
     # These C functions ignore their arguments. The first returns 1, and the second 0.
     yes, no = ctypes.pythonapi.Py_IsInitialized, ctypes.CDLL(None).sched_yield
-    first = 4  # a destructor takes two places
-    copy[first] = ctypes.cast(yes if is_built else no, ctypes.c_void_p)
-    if is_built:
-        copy[first + 2] = ctypes.cast(no, ctypes.c_void_p)
+    answers = {"isBuilt": yes, "hasPrimaryContext": no} if is_built else {"isBuilt": no}
+    for name, answer in answers.items():
+        copy[2 + _slot(_HOOKS_HEADER, name)] = ctypes.cast(answer, ctypes.c_void_p)
+    return copy
+
+
+def _copy_of_table(address: int) -> Any:
+    """Copy a table of virtual methods, with the two words before it that describe the class."""
+    table = ctypes.c_void_p * (2 + _MOST_METHODS)
+    copy = table.from_buffer_copy(table.from_address(address - 2 * _WORD))
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(copy))
     return copy
+
+
+def _slot(header: Path, method: str) -> int:
+    """Return a virtual method's place in its table, which follows the order in the header."""
+    names = re.findall(r"^\s*virtual [^(]*?(~?\w+)\(", header.read_text(), re.MULTILINE)
+    if method not in names:
+        raise _unknown_build(f"`{method}` in {header.name}")
+    before = names[: names.index(method)]
+    return len(before) + sum(name.startswith("~") for name in before)  # a destructor takes two
+
+
+def _read(address: int) -> int:
+    return ctypes.c_void_p.from_address(address).value or 0

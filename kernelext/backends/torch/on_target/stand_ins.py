@@ -13,7 +13,7 @@ import torch
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.on_target.values import Contents, Layout, View
 
-NO_MEMORY = "this reads a tensor's memory on the device, as a compiled extension does"
+NO_MEMORY = "Cannot access data pointer"  # how PyTorch's error for that starts
 _KEY = "kernelext_contents"
 
 registers: list[MutableMapping[int, Any]] = []  # the last gets each new stand-in, by its id
@@ -34,7 +34,7 @@ def new(layout: Layout, nbytes: int, device: Any, contents: Contents) -> Any:
         tensor.data = hooks._make_wrapper_subclass(
             _Bare, *layout[:3], dtype=layout.dtype, device=device, storage_size=nbytes
         )
-        hooks._set_storage_data_ptr_access_error_msg(tensor.untyped_storage()._cdata, NO_MEMORY)
+        hooks._set_throw_on_mutable_data_ptr(tensor)
         write(tensor, contents)
     return registered(tensor)
 
@@ -56,10 +56,10 @@ def of(tensor: Any, device: Any, storages: dict[int, Any] | None = None) -> Any:
         contents = Contents(None if tensor.is_meta else real)
         flags = tensor.is_conj(), tensor.is_neg()
     stand_in = new(layout, real.nbytes(), device, contents)
-    shared = storages.setdefault(real._cdata, stand_in.untyped_storage())
-    if shared is not stand_in.untyped_storage():
-        with on_shapes_alone():
-            stand_in.set_(shared, layout.offset, layout.shape, layout.stride)
+    if (first := storages.setdefault(real._cdata, stand_in)) is not stand_in:
+        with on_shapes_alone(), hooks.DisableTorchFunction():
+            retyped = first.detach().as_strided((0,), (1,), 0).view(layout.dtype)
+            stand_in.data = retyped.as_strided(*layout[:3])
     hooks._set_conj(stand_in, flags[0])
     hooks._set_neg(stand_in, flags[1])
     return stand_in

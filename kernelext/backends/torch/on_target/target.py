@@ -15,23 +15,29 @@ def device(target: Target) -> Any:
 
 
 @contextlib.contextmanager
-def as_target(target: Target, asked: card.Asked = lambda scope: None) -> Iterator[None]:
+def as_target(
+    target: Target,
+    asked: card.Asked = lambda scope: None,
+    refused: operators.Refused = lambda message: None,
+) -> Iterator[None]:
     """Let tensors claim to be on the target, and answer questions about devices as it would."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(runtime.lent(target.device_type))
         if not (target.card and target.attached and runtime.is_attached(target.device_type)):
             stack.enter_context(card.answering(target, asked))
             if target.card:
-                stack.enter_context(operators.of(target))
+                stack.enter_context(operators.of(target, refused))
         yield
 
 
 @contextlib.contextmanager
-def compiling_for(target: Target, has_device: bool = False) -> Iterator[None]:
+def compiling_for(
+    target: Target, has_device: bool = False, refused: operators.Refused = lambda message: None
+) -> Iterator[None]:
     """In the helper process, let a compiler work on fake tensors of the target."""
     with contextlib.ExitStack() as stack:
         if target.card and not has_device:
-            stack.enter_context(as_target(target))
+            stack.enter_context(as_target(target, refused=refused))
             stack.enter_context(inductor.without_running(target, device(target)))
         stack.enter_context(autocast.applied_to(target.device_type))
         yield

@@ -26,14 +26,14 @@ def autotuner(text: str) -> Any:
     )
 
 
-def launch(text: str, arguments: list[str]) -> Launch | None:
+def launch(text: str, arguments: list[Any]) -> Launch | None:
     """Return the launch that the wrapper's call makes, or None if a size depends on data."""
     tuner = autotuner(text)
     config = tuner.configs[0]
     extra = tuner.inductor_meta.get("extra_launcher_args", [])
     given = [*zip(tuner.triton_meta["signature"], arguments, strict=False)]
     given += zip(reversed(extra), reversed(arguments), strict=False)
-    sizes = {name: int(value) for name, value in given if value.isdigit()}
+    sizes = {name: value for name, value in given if type(value) is int}
     try:
         grid = hooks.GridExpr.from_meta(tuner.inductor_meta, config).eval_slow(
             sizes | config.kwargs

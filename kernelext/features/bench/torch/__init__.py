@@ -12,6 +12,7 @@ from kernelext.backends.torch import dynamo, gradients, hooks, tracing
 from kernelext.backends.torch.capture import no_operations
 from kernelext.backends.torch.executable import Executable, InductorRunner
 from kernelext.backends.torch.graphs import Graphs
+from kernelext.backends.torch.new_tensors import NewTensors
 from kernelext.backends.torch.placement import Placement, check
 from kernelext.backends.torch.state import version
 from kernelext.backends.torch.timeline import Timeline
@@ -28,6 +29,11 @@ from kernelext.support.errors import UsageError
 from kernelext.targets import devices, table
 
 _FIRST_STEP = "`{}` has no state yet, so each run is a first step."
+_PLACING = (
+    "The cell makes a tensor or a layer with no device. Putting it on {} adds host time to every "
+    "operation, and turns off the fused path of Transformer layers. Give it a device, or make it "
+    "in an earlier cell."
+)
 
 
 class Cell:
@@ -42,6 +48,7 @@ class Cell:
         for label, tensor in reach.arrays["torch"].values():
             check(label, tensor, self._device)
         self._dtype = peaks.main_dtype(reach.values("torch"))
+        self._new_tensors = NewTensors(program, reach, self._device)
         self.findings = [
             Finding("approximate", None, _FIRST_STEP.format(label))
             for label, value in reach.objects.values()
@@ -65,6 +72,8 @@ class Cell:
             tensors = start.reach.values("torch")
             state = _state(tensors)
             call: Callable[[], Any] = functools.partial(function, *arguments)
+            if self._new_tensors.needs_mode:
+                call = functools.partial(self._placing, call, is_eager=mode == "eager")
             if self._request.grad:
                 call = _with_backward(call, [t for t in tensors if t.requires_grad])
 
@@ -95,6 +104,8 @@ class Cell:
                 _add_events(subject)
             torch_devices.synchronize(device)
             yield subject
+        if mode == "eager" and self._new_tensors.has_placed:
+            self.findings.append(Finding("overhead", None, _PLACING.format(self.device)))
 
     def trace(self) -> Trace:
         """Return the trace of the executable that was timed."""
@@ -104,17 +115,22 @@ class Cell:
         return profiler.launch_order(trace)
 
     def peaks(self) -> Peaks:
-        return peaks.of(self._device, self._dtype)
+        return peaks.of(self._device, peaks.of_products(self._trace) or self._dtype)
+
+    def _placing(self, call: Callable[[], Any], is_eager: bool) -> Any:
+        """Run the cell with its new tensors on the device. One run shows whether it makes any."""
+        new_tensors = self._new_tensors
+        with new_tensors.mode():
+            outputs = call()
+        if is_eager and new_tensors.needs_mode:
+            new_tensors.needs_mode = new_tensors.has_placed
+        return outputs
 
     @contextlib.contextmanager
     def _placed(self) -> Iterator[Reach]:
         reach = Reach.of(self.program)
-        with untouched(reach), contextlib.ExitStack() as stack:
+        with untouched(reach), self._new_tensors.on_device():
             Placement(reach, self._device).lend()
-            if self._device.type == "cuda":
-                stack.enter_context(torch.cuda.device(self._device))
-            if self._device != torch.get_default_device():
-                stack.enter_context(self._device)  # for the tensors that the cell creates
             yield Reach.of(self.program)
 
     @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,7 +11,21 @@ import torch
 from kernelext.backends.torch.devices import synchronize
 from kernelext.backends.torch.state import matmul_precision
 from kernelext.features.bench.sampling import STREAM_BYTES, fastest, matrix_size
+from kernelext.model import Trace
 from kernelext.model.bench import Peaks
+
+_PRODUCT = re.compile(r"mm\b|convolution|attention|linear")
+
+
+def of_products(trace: Trace) -> Any:
+    """Return the floating type that most of the products' FLOPs have, or None if there are none."""
+    flops = collections.Counter[str]()
+    for name in trace.stages.keys() & {"aten", "aten_backward"}:
+        for node in trace.stages[name].nodes:
+            if _PRODUCT.search(node.op) and node.dtypes and "float" in node.dtypes[0]:
+                flops[node.dtypes[0]] += node.flops or 0
+    dtype = getattr(torch, flops.most_common(1)[0][0]) if flops else None
+    return dtype if dtype and dtype.itemsize > 1 else None
 
 
 def main_dtype(tensors: Iterable[Any]) -> Any:

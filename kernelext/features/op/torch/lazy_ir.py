@@ -12,7 +12,7 @@ from torchgen.api.types import BaseCppType
 from torchgen.context import native_function_manager
 from torchgen.dest import lazy_ir
 
-from kernelext.features.op import installed
+from kernelext.backends.torch import native_functions
 from kernelext.support.errors import Unavailable, first_line
 
 # The names that the TorchScript back end uses.
@@ -65,9 +65,9 @@ def generate(schema: str) -> str:
 def _native_function(schema: str) -> Any:
     """Parse one entry of native_functions.yaml. The whole file would take seconds."""
     namespace, _, rest = schema.partition("::")
-    text = namespace == "aten" and installed.native_functions().get(rest.partition("(")[0])
+    text = namespace == "aten" and native_functions.entries().get(rest.partition("(")[0])
     entry = yaml.safe_load(text)[0] if text else {"func": schema}
-    tags = gen.parse_tags_yaml(str(installed.native_folder() / "tags.yaml"))
+    tags = gen.parse_tags_yaml(str(native_functions.folder() / "tags.yaml"))
     return model.NativeFunction.from_yaml(entry, model.Location("schema", 1), tags)[0]
 
 

@@ -1,0 +1,55 @@
+"""This module picks among Inductor's templates, where the real card would time them all."""
+
+import contextlib
+import importlib.util
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from kernelext.backends.torch import hooks
+from kernelext.backends.torch.inductor.launches import CHOICES
+from kernelext.backends.torch.inductor.settings import AUTOTUNING
+from kernelext.targets.table import Target
+
+_TUNED = ("BLOCK", "num_", "k_split", "waves_per_eu", "matrix_instr", "kpack", "USE_TMA")
+
+
+@contextlib.contextmanager
+def untimed(target: Target) -> Iterator[None]:
+    """Have Inductor take the first Triton template, and note the others on it."""
+    with contextlib.ExitStack() as stack:
+        if target.device_type != "cuda":
+            stack.enter_context(hooks.inductor_config.patch(dict.fromkeys(AUTOTUNING, False)))
+        else:
+            wrappers: dict[str, Any] = {"AlgorithmSelectorCache.__call__": _select}
+            if not importlib.util.find_spec("triton"):
+                wrappers["PyCodeCache.load"] = _unloaded
+            stack.enter_context(hooks.TEMPLATES.wrapping(wrappers))
+        yield
+
+
+def _select(select: Any, cache: Any, name: str, choices: list[Any], *args: Any, **kw: Any) -> Any:
+    choices = [choice for choice in choices if choice is not None]
+    if len(choices) > 1:
+        templates = (each for each in choices if isinstance(each, hooks.TritonTemplateCaller))
+        if first := next(templates, None):
+            others = (each for each in choices if each is not first)
+            setattr(first.make_kernel_render, CHOICES, tuple(map(_described, (first, *others))))
+        choices = [first or choices[0]]
+    return select(cache, name, choices, *args, **kw)
+
+
+def _described(choice: Any) -> str:
+    if isinstance(choice, hooks.ExternKernelCaller):
+        return f"{choice.name}: a library call"
+    is_numbered = isinstance(choice, hooks.TritonTemplateCaller)
+    values = [each for each in choice.description.split(", ") if each.startswith(_TUNED)]
+    return ": ".join(
+        [choice.name.rpartition("_")[0] if is_numbered else choice.name, ", ".join(values)]
+    )
+
+
+def _unloaded(load: Any, code: str, extra: str = "", **kwargs: Any) -> Any:
+    """Inductor imports each template, only to time it, and that would import Triton."""
+    key, path = hooks.PyCodeCache.write(code, extra)
+    return types.SimpleNamespace(key=key, __file__=path)
