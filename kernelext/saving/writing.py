@@ -22,7 +22,9 @@ def trace_json(trace: Trace) -> str:
         written_by=__version__,
         sparse_inputs=tuple(trace.layouts),
         origins=[origin.places for origin in trace.origins],
-        first_stage=trace._capture.graph,
+        first_stage=trace._capture.graph
+        if trace.own_first_stage
+        else next(iter(trace.stages.values())),
         target_names=trace.targets,
         target=keys[trace],
         targets={key: _target(each, keys) for each, key in keys.items()},

@@ -173,9 +173,10 @@ def test_a_few_rows_of_a_table_are_charged_as_such(jax_nb):
         assert 2048 <= sum(k.bytes_read + k.bytes_written for k in touching) < 5000
 
 
-def test_what_ran_eagerly_is_not_counted(torch_nb):
+def test_what_ran_eagerly_is_counted(torch_nb):
     torch_nb("lstm = nn.LSTM(4, 4)")
-    assert "what ran eagerly" in torch_nb("%fx -t cpu lstm(w)[0]").costs.uncounted
+    costs = torch_nb("%fx -t cpu lstm(w)[0]").costs
+    assert (costs.flops, costs.uncounted) == (4 * 2 * (16 * 4 + 16 * 4), ())
 
 
 def test_where_promotes_and_a_shape_does_not(nb):

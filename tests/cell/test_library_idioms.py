@@ -82,7 +82,8 @@ def test_entering_no_grad_has_a_line(torch_nb):
 @pytest.mark.parametrize(("to", "moves"), [("w.device", False), ("'cpu'", True)])
 def test_following_another_tensors_device_is_no_move(torch_nb, to, moves):
     trace = torch_nb(f"%kernels -t metal x.sin().to({to}) * 2")
-    assert any("move to the CPU" in finding.message for finding in trace.findings) == moves
+    assert [kernel.language for kernel in trace.kernels] == ["metal", *["cpp"] * moves]
+    assert trace.launches == 1
 
 
 def test_a_branchs_kernels_come_in_the_order_of_running(torch_nb):

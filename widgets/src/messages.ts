@@ -58,6 +58,7 @@ export interface GraphNode {
   ref?: string;
   index?: string;
   after?: number[];
+  present_shapes?: number[][];
 }
 
 export interface Resources {

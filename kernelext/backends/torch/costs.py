@@ -18,7 +18,7 @@ _FREE = re.compile(
 _FOLDS = re.compile(
     r"sum|mean|prod|a?(max|min)|arg(max|min)|var.*|cum.*|.*_pool.*|logsumexp|prepare_softmax.*"
 )
-_RECURRENT = re.compile(r"_?((cudnn|miopen)_rnn|lstm_mps)(_backward)?")
+_RECURRENT = re.compile(r"_?((cudnn|miopen)_rnn|lstm_mps|mkldnn_rnn_layer)(_backward)?")
 _ADDS = re.compile(r"index_add|scatter_(add|reduce)")
 _READS_WHAT_IT_GIVES = {"embedding", "index", "_unsafe_index", "gather", "index_select"}
 _OVERWRITES = re.compile(r"(_foreach_)?(copy|zero)_|(fill|uniform|normal|bernoulli)_|.*_like")
@@ -91,9 +91,12 @@ def of_call(op: Any, args: Any, kwargs: Any, result: Any) -> int | None:
         scores = 2 * q.numel() // q[-1] * k[-2]
         # The backward pass computes the scores again, and then four gradients.
         return int(scores * (3 * q[-1] + 2 * v[-1] if "backward" in name else q[-1] + v[-1]))
-    if _RECURRENT.fullmatch(name):  # each step multiplies by each matrix, and backward does twice
+    if _RECURRENT.fullmatch(name):  # each step multiplies by each matrix, and backward twice
         given = dict(zip((each.name for each in op._schema.arguments), args, strict=False))
-        weights = sum(w.numel() for w in given.get("weight", given.get("params")) if w.dim() == 2)
+        held = tensors(
+            [value for key, value in given.items() if key.startswith(("weight", "params"))]
+        )
+        weights = sum(weight.numel() for weight in held if weight.dim() == 2)
         steps = given["input"].numel() // given["input"].shape[-1]
         return int(2 * steps * weights * (2 if "backward" in name else 1))
     if name in ("linear", "linear_backward"):  # which Metal runs whole

@@ -30,6 +30,7 @@ from kernelext.support.users_code import is_users
 _LIMITS = {"recompile_limit": 256, "accumulated_recompile_limit": 4096}
 _MOST_ENTRIES = 64  # a function that a day's edits have compiled this often starts afresh
 _OWN, _TORCH = f"{Path(__file__).parents[2]}{os.sep}", f"{Path(torch.__file__).parent}{os.sep}"
+_IN_ORDER = "kernelext_sdpa_kernel"
 _ASKS_DEVICE = ("is_cuda", "is_cpu", "is_mps")
 _USUAL_CALLS = re.compile(r"Tensor\.backward|autograd\.(backward|grad)\b|`(Optimizer|GradScaler)\.")
 _USUAL_FILES = re.compile(r"/torch/(optim/|amp/grad_scaler)|/transformers/generation/")
@@ -236,12 +237,23 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             {"InstructionTranslatorBase._load_attr": functools.partial(_load_attribute, watch)}
         ),
         hooks.MODE_LINES.wrapping({"SubgraphTracer.create_proxy": _proxy_with_callers}),
+        hooks.ATTENTION_ORDER.wrapping({"SDPAKernelVariable.fn_name": _attention_context}),
+        hooks.ATTENTION_ORDER.adding("attention_module", _IN_ORDER, _in_order),
         hooks.GUARD_TIMING.replacing({"profile_guard_manager": lambda *_: 0.0}),
         hooks.dynamo_config.patch(_LIMITS),
     ):
         yield
     for code in crowded:
         hooks.reset_code(code)
+
+
+def _attention_context(usual: Any, variable: Any) -> str:
+    """Name what enters `sdpa_kernel` again after a graph break. Dynamo's drops `set_priority`."""
+    return _IN_ORDER if variable.set_priority else str(usual(variable))
+
+
+def _in_order(*backends: Any) -> Any:
+    return torch.nn.attention.sdpa_kernel(list(backends), set_priority=True)
 
 
 def _is_worth_tracing(has_tensor: Any, frame: Any) -> bool:

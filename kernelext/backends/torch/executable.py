@@ -98,7 +98,12 @@ class Executable:
 
     @property
     def findings(self) -> list[Finding]:
-        lost = [hooks.NEW_GLOBALS, hooks.GUARD_TIMING, hooks.COMPILE_ARGUMENTS]
+        lost = [
+            hooks.NEW_GLOBALS,
+            hooks.GUARD_TIMING,
+            hooks.COMPILE_ARGUMENTS,
+            hooks.ATTENTION_ORDER,
+        ]
         if self.graphs:
             lost += [hooks.MODE_LINES, hooks.OUTPUT_LABELS, hooks.TRITON_WITHOUT_GPU]
         missing = [finding for group in lost for finding in group.findings()]

@@ -88,6 +88,12 @@ COMPILE_ARGUMENTS = _declare(
     "torch._dynamo.variables.torch: TorchInGraphFunctionVariable.call_function",
     required=False,
 )
+ATTENTION_ORDER = _declare(
+    "An order of attention kernels that the cell sets ends at a graph break",
+    "torch._dynamo.variables.ctx_manager: SDPAKernelVariable.fn_name",
+    "torch.nn: attention_module=attention",
+    required=False,
+)
 NEW_GLOBALS = _declare(
     "A graph breaks where the cell reads a global variable that it has just created",
     "torch._dynamo.symbolic_convert: InstructionTranslatorBase._load_global",
@@ -284,6 +290,7 @@ CARD = _declare(
 ABSENT_INDUCTOR = _declare(
     "Kernels can't be generated for a device that isn't attached",
     "torch._functorch.config: graphsafe_rng_functionalization",
+    "torch._functorch.partitioners: get_aten_target",
     "torch._inductor.config: shape_padding",
     "torch._inductor.fx_passes.joint_graph: UniformValueConstantFolder.run",
     "torch._inductor.graph: GraphLowering.constant_name",
@@ -306,6 +313,8 @@ OWN_OPERATORS = _declare(
     "torch: mps_attention=ops.aten._scaled_dot_product_attention_math_for_mps",
     "torch: cudnn_rnn=ops.aten._cudnn_rnn mps_lstm=ops.aten._lstm_mps",
     "torch: fused_rms_norm=ops.aten._fused_rms_norm.default",
+    "torch._C: _conv_determine_backend_memory_format",
+    "torch._prims_common: suggest_memory_format",
     "torch._subclasses.fake_tensor: run_fallback_kernel",
     "torch.nn: RNNBase.flatten_parameters",
 )

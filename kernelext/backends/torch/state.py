@@ -60,7 +60,8 @@ class Tensors:
         return sum(t.nbytes for t in self._contents if t.layout == torch.strided)
 
     def save_values(self) -> None:
-        self._copies = [(t, t.to("cpu", copy=True)) for t in self._contents]
+        with hooks._disable_current_modes():  # these copies are no work of the cell's
+            self._copies = [(t, t.to("cpu", copy=True)) for t in self._contents]
 
     def restore(self) -> None:
         with torch.inference_mode(False), torch.no_grad(), hooks.DisableTorchFunction():

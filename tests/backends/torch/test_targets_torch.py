@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from magics.test_magics import in_fresh_shell
 from test_torch import ARRAYS, EXAMPLE, linked
 
 from kernelext import Unavailable
@@ -135,7 +136,7 @@ def test_backward_across_a_graph_break(torch_nb, target):
         ),
         pytest.param("t4", "h, h, h", "", "efficient_attention", marks=triton),
         pytest.param("mi300x", "h, h, h", "", "flash_attention", marks=triton),
-        pytest.param("h100", "opaque(q), q, q", "--grad", "bmm", marks=triton),
+        ("h100", "opaque(q), q, q", "--grad", "efficient_attention_backward"),
     ],
 )
 def test_attention_is_the_targets(torch_nb, target, arguments, flags, operator):
@@ -145,8 +146,7 @@ def test_attention_is_the_targets(torch_nb, target, arguments, flags, operator):
     trace = torch_nb(f"%kernels -t {target} {flags} F.scaled_dot_product_attention({arguments})")
     assert any(name.endswith(operator) for name in library(trace)), library(trace)
     assert "_for_cpu" not in trace.stages["wrapper"].text
-    if "attention" in operator or "opaque" in arguments:
-        assert any(f.kind == "approximate" and "ttention" in f.message for f in trace.findings)
+    assert not [finding for finding in trace.findings if "ttention" in finding.message]
 
 
 def test_an_operator_that_a_back_end_lacks_is_named(torch_nb):
@@ -175,18 +175,21 @@ def test_what_a_target_lacks_is_said_at_its_line(torch_nb, flags, cell, message)
 @pytest.mark.parametrize(
     ("cell", "message"),
     [
-        ("x.sin() if x.is_cuda else x.cos()", "asks where a tensor is"),
-        ("x.sin().cpu() + 1", "move to the CPU"),
-        ("opt.step()", "foreach"),
+        ("x.sin() if x.is_cuda else x.cos()", "asked which device it is on"),
+        ("x.sin().cpu() + 1", "names the CPU"),
+        ("opt.step()", "its optimizer took that device's path"),
+        ("x.sin()", None),
     ],
 )
-def test_code_that_depends_on_the_device_is_approximate(torch_nb, cell, message):
+def test_a_later_target_is_approximate_only_if_the_cell_followed_its_device(
+    torch_nb, cell, message
+):
     torch_nb("p = nn.Parameter(x + 1); p.grad = x + 2; opt = torch.optim.SGD([p])")
-    trace = torch_nb(f"%kernels -t cpu -t metal {cell}")
-    assert [any(message in f.message for f in t.findings) for t in (trace, *trace.beside)] == [
-        False,
-        True,
-    ]
+    assert not torch_nb(f"%kernels -t cpu -t metal {cell}").beside[0].findings
+    findings = torch_nb(f"%trace -t cpu {cell}").on("metal").findings
+    assert [(f.kind, message in f.message) for f in findings] == [("approximate", True)] * bool(
+        message
+    )
 
 
 def test_pairs_that_cannot_be_had(torch_nb):
@@ -200,26 +203,31 @@ def test_pairs_that_cannot_be_had(torch_nb):
             trace.on("cuda")
 
 
-def test_without_triton(torch_nb):
-    helper.call("builtins:exec", "import sys; sys.modules['triton'] = None")
-    try:
-        trace = torch_nb("%kernels -t a100 x.asinh()")
-        assert "Triton, which isn't installed" in trace.findings[0].message
-        assert trace.stages["aten"].nodes
-    finally:
-        helper.stop()
+WITHOUT_TRITON = """
+import torch
+from torch.nn.attention.flex_attention import flex_attention
+x, q = torch.ones(64, 300), torch.ones(1, 2, 128, 64)
+"""
+SOURCES = """
+for target in ("a100", "mi300x"):
+    trace = get_ipython().run_line_magic("kernels", f"-t {target} x.softmax(1), flex_attention(q, q, q)")
+    print(trace.complete, *(line for k in trace.kernels for line in k.text.split("\\n") if "tl." in line))
+"""
 
 
 @triton
-def test_autocast_for_the_target_applies(torch_nb):
-    torch_nb("m = torch.ones(64, 64)")
-    trace = torch_nb(
-        "%%kernels -t h100\nwith torch.autocast('cuda', torch.bfloat16):\n    y = m @ m"
-    )
-    assert [n.dtypes for n in trace.stages["aten"].nodes if n.op == "aten.mm.default"] == [
-        ("bfloat16",)
-    ]
-    assert any("Autocast" in finding.message for finding in trace.findings)
+def test_without_triton_only_the_stages_below_the_source_are_missing(torch_nb, tmp_path, capsys):
+    torch_nb(WITHOUT_TRITON + SOURCES)
+    with_triton = capsys.readouterr().out
+    assert with_triton.startswith("True") and "tl.dot" in with_triton and "tl.sum" in with_triton
+    # The helper process reads this file too.
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['triton'] = None")
+    before = f"import os; sys.path.insert(0, {str(tmp_path)!r}); sys.modules['triton'] = None"
+    before += "; os.environ['PYTHONPATH'] = os.pathsep.join(sys.path)"
+    ptx = "try: trace.kernels[0].stages['ptx']\nexcept Exception as error: print(error)"
+    *sources, message = in_fresh_shell(WITHOUT_TRITON, SOURCES, ptx, before=before).splitlines()
+    assert sources == with_triton.splitlines()
+    assert "below a Triton kernel's source need Triton" in message
 
 
 def test_the_graph_by_kernel_has_the_buffers_between_them(torch_nb):

@@ -78,8 +78,8 @@ def test_each_step_of_lowering_can_be_observed(torch_nb):
     request = (recipe._graphs[0].package, recipe.target)
     assert helper.call("backends.torch.test_torch_executable:steps_of_a_build", *request) == [
         ("dynamo", []),
-        *(("retarget", ["sin"]), ("aten", ["sin"]), ("code", "metal")),
-        *(("retarget", ["cos", "mul"]), ("aten", ["cos", "mul"]), ("code", "metal")),
+        *(("aten", ["sin"]), ("code", "metal")),
+        *(("aten", ["cos", "mul"]), ("code", "metal")),
     ]
 
 

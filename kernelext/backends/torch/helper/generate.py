@@ -17,6 +17,7 @@ from kernelext.backends.torch.inductor.package import Package, never_run
 from kernelext.backends.torch.inductor.settings import Settings, for_showing
 from kernelext.backends.torch.on_target.inductor import constants
 from kernelext.backends.torch.on_target.target import compiling_for, device
+from kernelext.backends.torch.on_target.values import NoValues
 from kernelext.backends.torch.parts import Generated, Note
 from kernelext.support.errors import Unavailable, first_line
 from kernelext.targets.table import Target
@@ -101,7 +102,10 @@ class Build(Lowering):
         with _fake_tracing() as mode:
             module, inputs = serialize.loads(self._package.dynamo, mode, self._place)
             _mark_as_dynamos(module)
-            return self.compile(module, inputs)
+            try:
+                return self.compile(module, inputs)
+            except NoValues as reason:
+                raise Unavailable(f"The trace ends early: {reason}.") from reason
 
     def _compile_aten_graphs(self) -> Any:
         package, function = self._package, None

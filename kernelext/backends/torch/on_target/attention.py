@@ -1,6 +1,6 @@
 """This module calls the attention operator that the target would, in place of the CPU's.
 
-It follows scaled_dot_product_attention in PyTorch's aten/src/ATen/native/transformers/attention.cpp.
+It follows scaled_dot_product_attention in aten/src/ATen/native/transformers/attention.cpp.
 """
 
 import math

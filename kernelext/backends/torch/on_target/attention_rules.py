@@ -156,10 +156,10 @@ def _efficient(card: Card, call: Call) -> Iterator[str]:
             yield "needs head sizes of at most 512"
         if mask is not None and mask.dtype not in (torch.bool, q.dtype):
             yield "needs a mask of booleans, or of the query's dtype"
-    elif card.capability >= (8, 0) and _since(_OFFSETS_SINCE):
-        # check_data_ptr_alignment_mem_efficient
-        if any(t.storage_offset() % step for t in (q, k, v)):
-            yield f"needs tensors that start at a multiple of {step} elements"
+    # check_data_ptr_alignment_mem_efficient
+    is_checked = not _is_amd(card) and card.capability >= (8, 0) and _since(_OFFSETS_SINCE)
+    if is_checked and any(t.storage_offset() % step for t in (q, k, v)):
+        yield f"needs tensors that start at a multiple of {step} elements"
 
 
 def _cudnn(card: Card, call: Call) -> Iterator[str]:

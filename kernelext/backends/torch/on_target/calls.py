@@ -13,6 +13,7 @@ from kernelext.backends.torch.on_target import device_only, on_host, recurrent, 
 from kernelext.backends.torch.on_target.values import Contents, Layout, NoValues, Step, View
 
 MIXED_DEVICES = re.compile(r"two different devices|on the same device|Device Propagation")
+_DENSE = torch.strided
 _LOG = logging.getLogger("torch._subclasses.fake_tensor")
 # These share their argument's memory, although their schemas don't say so.
 _UNMARKED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_"}
@@ -80,6 +81,10 @@ class Calls:
             if isinstance(error, hooks.UnsupportedOperator):
                 raise NoValues(f"`{op}` has no rule for its shapes, so it needs values") from None
             raise
+        if any(getattr(each, "layout", _DENSE) != _DENSE for each in hooks.tree_leaves(results)):
+            if has_values:  # a sparse tensor has no stand-in, so its work stays here
+                return self._now(step, leaves, changed)
+            raise NoValues("this makes a sparse tensor, and a meta tensor has no values for it")
         later = step if has_values else None
         originals = {id(fake): leaf for fake, leaf in zip(fakes, leaves, strict=True)}
         for tensor in changed:

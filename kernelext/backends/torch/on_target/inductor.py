@@ -31,7 +31,9 @@ def without_running(target: Target, device: Any) -> Iterator[None]:
             hooks.ABSENT_INDUCTOR.replacing(
                 {"GraphLowering.constant_name": _upload, "unset_fake_temporarily": computing}
             ),
-            hooks.ABSENT_INDUCTOR.wrapping({"UniformValueConstantFolder.run": fold}),
+            hooks.ABSENT_INDUCTOR.wrapping(
+                {"UniformValueConstantFolder.run": fold, "get_aten_target": _operator}
+            ),
             hooks.inductor_config.patch(shape_padding=False),  # it times products to decide
             # The other way to repeat a checkpoint's random numbers needs the card's generator.
             hooks.functorch_config.patch(graphsafe_rng_functionalization=False),
@@ -58,6 +60,13 @@ def _upload(graph: Any, name: str, device: Any) -> str:
     fake.on_host = getattr(data, "on_host", data)
     graph.constants[copy], graph.constant_reprs[copy] = fake, f"{device!r} {data.dtype!r}"
     return copy
+
+
+def _operator(of_node: Any, node: Any) -> Any:
+    """Tell the partitioner that moving a literal is free, as it would be on the device already."""
+    is_move = node.target is torch.ops.prims.device_put.default
+    is_literal = is_move and node.args[0].target is torch.ops.aten.lift_fresh_copy.default
+    return hooks.to_copy.overloadpacket if is_literal else of_node(node)
 
 
 def _apple() -> list[Any]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,6 +18,7 @@ from kernelext.backends.torch.on_target import (
     norms,
     recurrent,
 )
+from kernelext.backends.torch.on_target.values import NoValues
 from kernelext.targets.table import Target
 
 Refused = Callable[[str], None]  # it is told why the real device would raise
@@ -38,6 +40,7 @@ def of(target: Target, refused: Refused) -> Iterator[None]:
     }
     rules[_aten.scaled_dot_product_attention.default] = attention.attend
     rules |= {_aten.batch_norm.default: norms.batch_norm, _aten.rms_norm.default: norms.rms_norm}
+    rules[_aten.embedding_sparse_backward.default] = _sparse_gradient
     thread, key = threading.get_ident(), target.device_type.upper()
 
     def choose(op: Any, usual: Any, *args: Any, **kwargs: Any) -> Any:
@@ -63,6 +66,7 @@ def of(target: Target, refused: Refused) -> Iterator[None]:
         wrappers = {
             "RNNBase.flatten_parameters": _flatten,
             "run_fallback_kernel": _shapes_by_running,
+            "_conv_determine_backend_memory_format": functools.partial(_convolved_layout, target),
         }
         stack.enter_context(hooks.OWN_OPERATORS.wrapping(wrappers))
         yield
@@ -81,12 +85,31 @@ def _built_without(key: str) -> Iterator[Any]:
             yield getattr(getattr(_aten, packet), overload or "default")
 
 
+def _sparse_gradient(*args: Any) -> None:
+    raise NoValues("an embedding's gradient is a sparse tensor, which only the CPU is traced with")
+
+
 def _flatten(original: Any, layer: Any) -> None:
     """cuDNN wants a layer's weights in one block of the card's memory, which changes no value."""
 
 
+def _convolved_layout(target: Target, of_this_build: Any, x: Any, weight: Any, backend: Any) -> Any:
+    """These are the rules in aten/src/ATen/native/ConvUtils.h for the layout of the result."""
+    if x.device.type != target.device_type:
+        return of_this_build(x, weight, backend)
+    keeps_layout = target.kind == "metal" or (
+        torch.backends.cudnn.enabled
+        and x.dtype != torch.float64
+        and (target.kind == "cuda" or os.environ.get("PYTORCH_MIOPEN_SUGGEST_NHWC") == "1")
+    )
+    formats = [hooks.suggest_memory_format(each) for each in (x, weight) if keeps_layout]
+    return next(
+        (each for each in formats if each != torch.contiguous_format), torch.contiguous_format
+    )
+
+
 def _shapes_by_running(run: Any, mode: Any, op: Any, leaves: Any, tree: Any, error: Any) -> Any:
-    """PyTorch runs an operator that has no rule for its shapes on zeros. Here they are the CPU's."""
+    """PyTorch runs an operator that has no rule for its shapes on zeros. These are the CPU's."""
     if form := device_only.FORMS.get(op.name()):
         args, kwargs = hooks.tree_unflatten(leaves, tree)
         with mode:

@@ -76,7 +76,7 @@ def blank(op: Any, given: dict[str, Any]) -> Any:
 
 
 def on_host(op: Any, given: dict[str, Any]) -> Any:
-    """Compute a library call's results on the CPU. Dropout is left out: the device draws its own."""
+    """Compute a library call on the CPU. Dropout is left out, as the device draws its own."""
     with torch.inference_mode(False), torch.enable_grad():  # the first turns autograd back on
         wide = torch.promote_types(given["input"].dtype, torch.float32)
         x, states, weights = hooks.tree_map(
