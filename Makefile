@@ -6,6 +6,9 @@ TESTS ?= tests notebooks
 WORKERS ?= auto
 BENCH ?= overhead pictures explorer speed links emulator sparse refs op flops timing diff models soak
 
+# The device for `make hardware`: cuda, mps or cpu. By default it is the best that is attached.
+DEVICE ?=
+
 BIN := .venv/bin
 BUNDLE := kernelext/views/static/explorer.js
 NBVAL := --nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
@@ -16,7 +19,7 @@ export PYTHON
 # most of its time compiling PyTorch's and JAX's source, and the tests start about a hundred.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test test-all lint bench notebooks prerequisites
+.PHONY: lab test test-all lint bench hardware notebooks prerequisites
 
 lab: .venv/lab
 	$(BIN)/jupyter lab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01_tour.ipynb
@@ -38,6 +41,9 @@ lint: .venv/dev
 bench: .venv/dev
 	$(INSTALL) --editable ".[bench]"
 	failed=0; for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py || failed=1; done; exit $$failed
+
+hardware: .venv/dev
+	$(BIN)/python hardware/report.py $(DEVICE)
 
 # Run the notebooks and keep their outputs. A saved widget would add its whole bundle to each.
 notebooks: .venv/dev

@@ -164,6 +164,7 @@ export class KernelsPane implements Pane {
   private codePane(index: number): Pane {
     const { context, target } = this;
     const kernel = this.kernels[index];
+    const { choices } = kernel;
     const owner = `${target} ${kernel.name}`;
     const deck = new Deck(context);
     const line = el("div", "kx-kernel-facts");
@@ -181,11 +182,13 @@ export class KernelsPane implements Pane {
       });
     const choose = (tab: string) => {
       tabs.mark(tab);
+      const listing = tab === choices?.name ? choices : kernel;
       deck.show(tab, () =>
-        tab in kernel.stages ? compiled(tab) : new TextPane(context, kernel, owner),
+        tab in kernel.stages ? compiled(tab) : new TextPane(context, listing, owner),
       );
     };
     const names = [...new Set([kernel.language, ...Object.keys(kernel.stages)])];
+    if (choices) names.push(choices.name);
     const tabs = new Tabs("kx-switch", names, choose);
     const language = names.length > 1 ? tabs.el : el("span", "kx-tag", kernel.language);
     const bar = el("div", "kx-kernel-bar", name(kernel), language, line);

@@ -109,6 +109,7 @@ export interface Kernel {
   flops: number | null;
   launch: Launch | null;
   stages: Stages;
+  choices: Listing | null;
 }
 
 export interface Times {

@@ -76,9 +76,12 @@ export function facts(kernel: Kernel): HTMLElement[] {
     launch && `grid ${launch.grid.join("×")}`,
     launch?.group && `group ${launch.group.join("×")}`,
     calls > 1 && `launched from ${calls} places`,
-    runs !== 1 && (runs === null ? "in a loop of unknown length" : runs ? `runs ${runs} times` : UNCOUNTED),
+    runs !== 1 &&
+      (runs === null ? "in a loop of unknown length" : runs ? `runs ${runs} times` : UNCOUNTED),
     kernel.eager && "runs eagerly, outside any compiled graph",
-    kernel.language === "library" && !kernel.eager && "left to a library, so there is no code but the call",
+    kernel.language === "library" &&
+      !kernel.eager &&
+      "left to a library, so there is no code but the call",
     operations(kernel) !== kernel.name && operations(kernel),
   ].flatMap((fact) => (fact ? el("span", fact === spilled ? "kx-spill" : "", fact) : []));
 }

@@ -129,7 +129,7 @@ class Capture:
         executable.transforms = bool(request.transforms) and not request.grad
         transformation = executable.transforms and Transformation(Reach.of(program), request)
         # Without a GPU, Dynamo wouldn't recognise a Triton kernel.
-        with_triton = {"has_triton": lambda **_: "triton" in sys.modules}
+        with_triton = {"has_triton": lambda **_: bool(sys.modules.get("triton"))}
         with contextlib.suppress(_Finished), self._recording():
             with (
                 executable.active(watch, self._sources),

@@ -196,7 +196,9 @@ TRITON = _declare(
 )
 TEMPLATES = _declare(
     "Triton kernels can't be shown",
+    "torch._inductor.choices: BaseConfigHeuristic.triton_config",
     "torch._inductor.codecache: PyCodeCache PyCodeCache.load",
+    "torch._inductor.runtime.triton_helpers: get_backend_options",
     "torch._inductor.select_algorithm: AlgorithmSelectorCache.__call__",
     "torch._inductor.select_algorithm: ExternKernelCaller TritonTemplateCaller",
 )

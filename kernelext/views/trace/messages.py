@@ -32,6 +32,7 @@ class Kernel(Listing):
     flops: int | None
     launch: Launch | None
     stages: Stages
+    choices: Listing | None
 
 
 class Target(Struct):

@@ -43,7 +43,7 @@ def target_payload(trace: Trace) -> messages.Target:
         kernels=kernels_payload(trace.kernels) if trace.has_kernels else None,
         stages=_stages(trace.stages, Highlighter(), first_graph(trace)),
         times=trace.times,
-        graph=trace.own_first_stage and stage_payload(trace.own_first_stage),
+        graph=stage_payload(trace.own_first_stage) if trace.own_first_stage else None,
     )
 
 
@@ -78,9 +78,15 @@ def kernels_payload(kernels: tuple[Kernel, ...]) -> list[messages.Kernel]:
             flops=kernel.flops,
             launch=kernel.launch,
             stages=_stages(kernel.stages, highlighter),
+            choices=_choices(kernel, highlighter),
         )
         for kernel in kernels
     ]
+
+
+def _choices(kernel: Kernel, highlighter: Highlighter) -> messages.Listing | None:
+    listing = Listing(f"{len(kernel.choices)} candidates", "text", "\n".join(kernel.choices), {})
+    return messages.Listing(*_listing(listing, highlighter)) if kernel.choices else None
 
 
 def kernel_graph_payload(trace: Trace) -> messages.Stage:

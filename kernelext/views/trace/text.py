@@ -59,6 +59,8 @@ def kernel_summary(kernel: Kernel) -> str:
     if kernel.runs != 1:
         unusual = {None: "in a loop", 0: "not counted among the launches"}
         parts.append(unusual.get(kernel.runs) or f"runs {kernel.runs:,} times")
+    if kernel.choices:
+        parts.append(f"the first of {len(kernel.choices)} candidates")
     parts += filter(None, ["backward" * kernel.backward, kernel.phase])
     return " · ".join(parts)
 
@@ -90,7 +92,8 @@ def _kernels(trace: Trace, whose: str, room: int) -> Iterator[str]:
             return
         yield f"\n[{index}] {kernel_summary(kernel)}"
         yield from (rows := list(_listing(kernel, room)))
-        room -= len(rows) + 2
+        yield from (f"  or | {choice}" for choice in kernel.choices[1:])
+        room -= len(rows) + len(kernel.choices[1:]) + 2
 
 
 def excerpt(listing: Listing, room: int) -> tuple[list[tuple[int, str]], int]:

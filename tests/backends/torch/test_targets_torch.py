@@ -185,11 +185,12 @@ def test_a_later_target_is_approximate_only_if_the_cell_followed_its_device(
     torch_nb, cell, message
 ):
     torch_nb("p = nn.Parameter(x + 1); p.grad = x + 2; opt = torch.optim.SGD([p])")
-    assert not torch_nb(f"%kernels -t cpu -t metal {cell}").beside[0].findings
-    findings = torch_nb(f"%trace -t cpu {cell}").on("metal").findings
-    assert [(f.kind, message in f.message) for f in findings] == [("approximate", True)] * bool(
-        message
-    )
+    both, later = torch_nb(f"%trace -t cpu -t metal {cell}"), torch_nb(f"%trace -t cpu {cell}")
+    doubts = [
+        [message in f.message for f in trace.findings if f.kind == "approximate"]
+        for trace in (both, *both.beside, later.on("metal"))
+    ]
+    assert doubts == [[], [], [True] * bool(message)]
 
 
 def test_pairs_that_cannot_be_had(torch_nb):

@@ -78,8 +78,9 @@ class Listing:
         if launches:
             called = name or f"{op.namespace}.{short}"
             kernel = Kernel(called, "library", self._lines[-1], {1: origins}, origins, (short,))
-            counts = {"bytes_read": read, "bytes_written": written} if is_counted else {}
-            self._kernels.append(dataclasses.replace(kernel, flops=flops, eager=True, **counts))
+            if is_counted:
+                kernel = dataclasses.replace(kernel, bytes_read=read, bytes_written=written)
+            self._kernels.append(dataclasses.replace(kernel, flops=flops, eager=True))
 
     def output(self, label: str, tensor: Any) -> None:
         if known := self._values.get(_key(tensor)):

@@ -23,7 +23,7 @@ def untimed(target: Target) -> Iterator[None]:
         else:
             wrappers: dict[str, Any] = {"AlgorithmSelectorCache.__call__": _select}
             if not importlib.util.find_spec("triton"):
-                wrappers["PyCodeCache.load"] = _unloaded
+                wrappers |= _WITHOUT_TRITON
             stack.enter_context(hooks.TEMPLATES.wrapping(wrappers))
         yield
 
@@ -53,3 +53,14 @@ def _unloaded(load: Any, code: str, extra: str = "", **kwargs: Any) -> Any:
     """Inductor imports each template, only to time it, and that would import Triton."""
     key, path = hooks.PyCodeCache.write(code, extra)
     return types.SimpleNamespace(key=key, __file__=path)
+
+
+def _config(make: Any, heuristic: Any, num_stages: int, num_warps: int, **kwargs: Any) -> Any:
+    return types.SimpleNamespace(kwargs=kwargs, num_stages=num_stages, num_warps=num_warps)
+
+
+_WITHOUT_TRITON = {
+    "PyCodeCache.load": _unloaded,
+    "BaseConfigHeuristic.triton_config": _config,
+    "get_backend_options": lambda ask: {},  # Inductor then takes the defaults that Triton has
+}

@@ -146,9 +146,9 @@ class InductorRecipe:
         if resources.spills:
             message = f"{kernel.name} spills {resources.spills} registers to memory."
             self._find("spill", kernel.origins, message)
-        message = refusals.of_shared_memory(kernel.name, resources.shared_bytes, self.target)
-        if message and not (kernel.choices or (kernel.launch and kernel.launch.candidates > 1)):
-            self._find("unsupported", kernel.origins, message)
+        refusal = refusals.of_shared_memory(kernel.name, resources.shared_bytes, self.target)
+        if refusal and not (kernel.choices or (kernel.launch and kernel.launch.candidates > 1)):
+            self._find("unsupported", kernel.origins, refusal)
         text, lines = stages[name]
         links = {n: kernel.links[line] for n, line in lines.items() if line in kernel.links}
         language = "mlir" if name.startswith("tt") else name

@@ -29,8 +29,8 @@ def call(op: Any, target: Target, refused: Callable[[str], None], *args: Any) ->
     if target.kind == "metal":
         if op is not _aten.lstm.input or projects:
             return NotImplemented
-        options = (given["has_biases"], layers, *options, batch_first)
-        return hooks.mps_lstm(x, states, weights, *options)[:3]
+        rest = given["has_biases"], layers, *options, batch_first
+        return hooks.mps_lstm(x, states, weights, *rest)[:3]
     lacks = torch.float64 if target.kind == "rocm" else None
     if x.dtype == torch.bfloat16 and not (target.card and target.card.capability >= (8, 0)):
         lacks = x.dtype
@@ -99,7 +99,7 @@ def on_host(op: Any, given: dict[str, Any]) -> Any:
 
 def _inputs(given: dict[str, Any]) -> tuple[Any, list[Any], list[Any]]:
     states = [t for t in hooks.tree_leaves([given["hx"], given.get("cx")]) if t is not None]
-    return given["input"], states, list(given.get("weight", given.get("params")))
+    return given["input"], states, list(given.get("weight") or given["params"])
 
 
 def _results(op: Any, tensors: list[Any], states: list[Any]) -> Any:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from kernelext import worker
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.tracing import printing
+from kernelext.cell.framework import is_installed
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.request import Request
@@ -36,6 +37,8 @@ def check(
             target = table.resolve(name, "torch")
             if target.kind == "tpu":
                 raise Unavailable("Inductor has no TPU back end.")
+            if target.device_type == "cuda" and not is_installed("triton"):
+                raise Unavailable("Running these kernels needs Triton, which isn't installed.")
         except Unavailable as reason:
             rows.append(CheckRow(name, "unavailable", message=str(reason)))
             continue

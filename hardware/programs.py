@@ -1,4 +1,4 @@
-"""Programs for `fidelity.py`. Each gives (fn, *args), on the default device."""
+"""These are the programs of a hardware report. Each gives (fn, *args), on the default device."""
 
 import itertools
 
@@ -101,12 +101,71 @@ CASES = {
     "gpt2": gpt2,
 }
 
+
+def product(dtype, rows, inner, columns):
+    return lambda: (torch.mm, r(rows, inner, dtype=dtype), r(inner, columns, dtype=dtype))
+
+
+def causal(batch, length, size):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    return lambda: (attend, *(r(batch, 32, length, size, dtype=BF16) for _ in range(3)))
+
+
+def convolution(channels, side, window, groups):
+    def make():
+        image = r(32, channels, side, side, dtype=BF16).to(memory_format=torch.channels_last)
+        weight = r(channels, channels // groups, window, window, dtype=BF16)
+        return lambda x, w: F.conv2d(x, w, padding="same", groups=groups), image, weight
+
+    return make
+
+
+# These are large enough to keep a GPU busy. They are only timed, eagerly.
+LARGE = {
+    **{
+        f"mm {name} {'x'.join(map(str, sizes))}": product(getattr(torch, name), *sizes)
+        for name in ("bfloat16", "float16", "float32")
+        for sizes in [(n, n, n) for n in (512, 1024, 2048, 4096)]
+        + [(1, 4096, 14336), (64, 4096, 14336), (8192, 4096, 14336)]
+    },
+    **{
+        f"causal attention bfloat16 {batch}x32x{length}x{size}": causal(batch, length, size)
+        for batch, length in ((8, 512), (2, 2048), (1, 4096))
+        for size in (64, 128)
+    },
+    **{
+        f"conv2d bfloat16 32x{c}x{side}x{side}, window {w}, groups {g}": convolution(c, side, w, g)
+        for c, side in ((64, 56), (256, 14))
+        for w, g in ((1, 1), (3, 1), (3, c))
+    },
+}
+
+
+def jax_cases():
+    import jax
+    import jax.numpy as jnp
+
+    def layer(w, x):
+        h = x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6)
+        return jax.nn.gelu(h @ w).sum()
+
+    x, w = jnp.ones((512, 1024)), jnp.ones((1024, 1024))
+    return {
+        "jax softmax": (lambda x: jax.nn.softmax(x * 2), x),
+        "jax layer": (layer, w, x),
+        "jax layer gradient": (jax.grad(layer), w.astype("bfloat16"), x.astype("bfloat16")),
+        "jax sort": (jnp.sort, w.ravel()),
+    }
+
+
 # dtype, head size, keys, key heads, mask, causal, dropout, training. There are 64 queries, 8 heads.
 ATTENTION = [
     row
     for row in itertools.product(
         ("float32", "float16", "bfloat16", "float64"),
-        (6, 20, 64, 128, 192, 256, 512),
+        (6, 36, 64, 128, 192, 256, 512),
         (1, 64, 100),
         (8, 2),
         (None, "bool", "float", "learned"),
