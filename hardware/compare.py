@@ -1,6 +1,6 @@
 """Compare hardware reports with the kernels that kernelext generates without the device.
 
-python hardware/compare.py [REPORT]...    by default, each kept report of the installed torch release
+python hardware/compare.py [REPORT]...    by default, those kept for the installed torch release
 
 It fails on a difference that the report doesn't list as `known`.
 """

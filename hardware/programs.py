@@ -46,7 +46,7 @@ def autocast():
     layers = nn.Sequential(nn.Linear(256, 256), nn.LayerNorm(256), nn.Linear(256, 64))
 
     def forward(x):
-        with torch.autocast("cuda", BF16):
+        with torch.autocast(x.device.type, BF16):
             return layers(x).softmax(-1).pow(2).sum(-1)
 
     return forward, r(32, 256)

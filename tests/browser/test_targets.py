@@ -137,3 +137,14 @@ def test_jax_groups_by_fusion(lab):
     expect(explorer.locator(".kx-operation:visible", has_text="sine")).to_be_visible()
     explorer.get_by_role("button", name="Show the code").click()
     expect(code(explorer, "sine(")).to_be_visible()
+
+
+def test_a_step_shows_its_eager_work_its_phases_and_a_templates_candidates(lab):
+    lab.run("""layer = torch.nn.Linear(256, 256); opt = torch.optim.AdamW(layer.parameters(), fused=True)
+tuned = torch.compile(lambda v: layer(v).relu(), mode="max-autotune")""")
+    explorer = lab.explore("%%kernels -t h100\ny = tuned(rows.cuda())\nopt.step()")
+    explorer.get_by_role("tab", name=re.compile(r"\d+ candidates")).click()
+    expect(code(explorer, "a library call")).to_be_visible()
+    explorer = lab.explore("%%kernels -t h100\nlayer(rows.cuda()).sum().backward()\nopt.step()")
+    update = explorer.locator(".kx-kernel", has_text="_fused_adamw_")
+    expect(update.locator(".kx-tag")).to_have_text(["eager", "optimizer"])
