@@ -90,7 +90,7 @@ def metal(source: str, *, text: bool = False) -> Trace:
 def sparse(
     array: Any, /, *, formats: bool = False, bench: bool = False, text: bool = False
 ) -> Layout:
-    """Read an array's layout, as `%sparse` does. It may be a .mtx, .mtx.gz or .npz file's path."""
+    """Read an array's layout, as `%sparse` does. It may be a Matrix Market or .npz file's path."""
     return read_layout(array, "", formats, text, bench)
 
 

@@ -22,6 +22,7 @@ TOLERANCES = {
 }
 _NARROWER = (0.25, 1e-2)  # float8
 ROUNDING = "`{}` is past the tolerance, but float64 shows that this is rounding."
+_MOST_FROM_A_CAST = 0.125  # of an array's largest value: sixteen of bfloat16's steps
 _BINS = (64, 128)
 
 
@@ -46,6 +47,9 @@ class Reference(Protocol):
     def exact(self, key: Any) -> np.ndarray | None:
         """Return the value computed in float64, if that is possible."""
 
+    def as_cast(self, key: Any) -> np.ndarray | None:
+        """Return the float64 value that keeps the program's casts to 16 bits or fewer, if any."""
+
     def nearby(self, key: Any) -> list[np.ndarray]:
         """Return the float64 value again for each of `roundings`, applied after every operation."""
 
@@ -58,6 +62,7 @@ class Verdict(NamedTuple):
     rounded: bool = False  # some elements were past the tolerance, but only by rounding
     mismatch: Mismatch | None = None
     message: str = ""  # empty unless the array is wrong
+    drops_cast: bool = False  # whether it would be right if the program didn't cast
 
 
 def roundings(dtype: str) -> list[Callable[[np.ndarray], np.ndarray]]:
@@ -99,8 +104,9 @@ def compare(label: str, got: Array, key: Any, reference: Reference, given: Toler
         wrong = error > allowed
         rounded, exact = bool(wrong.any()), reference.exact(key)
         exact = None if exact is None or exact.shape != got.values.shape else np.atleast_1d(exact)
+        drops_cast = False
         if rounded and exact is not None and given == Tolerance():
-            off = _distance(ours, exact)
+            past, off = wrong.copy(), _distance(ours, exact)
             # An infinite error is a NaN or an infinity in the wrong place, which nothing excuses.
             off[np.isinf(error)] = np.inf
             wrong &= off > allowed + _noise(eager, exact, 16)
@@ -108,6 +114,9 @@ def compare(label: str, got: Array, key: Any, reference: Reference, given: Toler
                 if sample.shape == got.values.shape:
                     wrong &= off > allowed + _noise(np.atleast_1d(sample), exact, 8)
                     wrong &= np.isinf(error) | (ours != sample)
+            if not wrong.any() and _is_float(eager):
+                wrong = past & _needs_a_cast(ours, eager, allowed, reference.as_cast(key))
+                drops_cast = bool(wrong.any())
     if not wrong.any():
         return Verdict(float(error.max()), rounded)
     errors = np.where(wrong, error, 0)
@@ -116,7 +125,23 @@ def compare(label: str, got: Array, key: Any, reference: Reference, given: Toler
     there = ours[worst].item(), eager[worst].item(), None if exact is None else exact[worst].item()
     mismatch = Mismatch(label, got.values.shape, got.dtype, count, index, *there, _binned(errors))
     where = f" in {count:,} of {wrong.size:,} elements" * (wrong.size > 1)
-    return Verdict(float(error.max()), False, mismatch, f"`{label}` differs from eager{where}.")
+    message = f"`{label}` differs from eager{where}."
+    return Verdict(float(error.max()), False, mismatch, message, drops_cast)
+
+
+def _needs_a_cast(
+    ours: np.ndarray, eager: np.ndarray, allowed: Any, as_cast: np.ndarray | None
+) -> np.ndarray | bool:
+    """Mark where a kernel is nearer float64 only because it skips a cast that the result is about.
+
+    Compilers keep a narrow intermediate in float32. That is rounding while it moves the result by
+    a few of the narrow type's steps, and a different program once it moves it by far more.
+    """
+    if as_cast is None or np.atleast_1d(as_cast).shape != ours.shape:
+        return False
+    as_cast = np.atleast_1d(as_cast)
+    few_steps = _MOST_FROM_A_CAST * _finite(np.abs(eager)).max(initial=0)
+    return _distance(ours, as_cast) > allowed + few_steps + _noise(eager, as_cast, 16)
 
 
 def _is_float(values: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 
 from kernelext.analysis.saved import IsView, described
@@ -9,6 +10,7 @@ from kernelext.model import Edge, Node, Stage
 from kernelext.model.costs import Costs, LineCost, Memory
 from kernelext.model.source import innermost_line
 
+_UPDATES = re.compile(r"aten\.(_unsafe_)?(index_(put|copy|add|reduce|fill)|\w*scatter)")
 _FLOPS_PER_BYTE = 10  # about how many FLOPs a processor does while it moves one byte
 
 
@@ -30,8 +32,8 @@ def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView, gaps: Iterable[st
         for origin in node.origins:
             work[origin.id] += node.nbytes + (node.flops or 0) / _FLOPS_PER_BYTE
     nbytes, left_out = sum(node.nbytes for node in nodes), tuple(dict.fromkeys(uncounted))
-    memory = _memory(stage, inputs, is_view)
-    return Costs(_flops(nodes), nbytes, tuple(lines), left_out, memory, dict(work))
+    alive = memory(stage, inputs, is_view)
+    return Costs(_flops(nodes), nbytes, tuple(lines), left_out, alive, dict(work))
 
 
 def _flops(nodes: list[Node]) -> int:
@@ -53,6 +55,21 @@ def _without_cheaper_branches(nodes: tuple[Node, ...]) -> list[Node]:
     return kept
 
 
+def _updates_in_place(stage: Stage, is_view: IsView) -> set[int]:
+    """Find the updates of an input that the program copies back to it. PyTorch traces them so."""
+    base: dict[int, int] = {}
+    updates = collections.defaultdict(set)
+    found: set[int] = set()
+    for node in stage.nodes:
+        sources = [base.get(edge.node, edge.node) for edge in node.inputs]
+        if node.op == "aten.copy_.default" and len(set(sources)) == 1:
+            found |= updates[sources[0]]
+        elif sources and (is_view(node.op) or _UPDATES.match(node.op)):
+            base[node.id] = sources[0]
+            updates[sources[0]].add(node.id)
+    return found
+
+
 def _lives(stage: Stage, is_view: IsView) -> Iterator[tuple[Node, int, int, int]]:
     """Yield each computed array's node and output, and the first and last step of its life."""
     step = {node.id: at for at, node in enumerate(stage.nodes)}
@@ -60,6 +77,7 @@ def _lives(stage: Stage, is_view: IsView) -> Iterator[tuple[Node, int, int, int]
     base: dict[Edge, Edge] = {}
     last: dict[Edge, int] = {}
     refs: dict[str, Edge] = {}
+    in_place = _updates_in_place(stage, is_view)
     for node in sorted((*stage.nodes, *stage.terminals), key=lambda each: each.id):
         sources = [base.get(edge, edge) for edge in node.inputs]
         if node.id in step:
@@ -72,7 +90,8 @@ def _lives(stage: Stage, is_view: IsView) -> Iterator[tuple[Node, int, int, int]
             refs[node.ref] = Edge(node.id, 0)
         sources += [refs[node.ref]] if node.ref in refs and node.ref else []
         last |= {source: max(until, last.get(source, 0)) for source in sources}
-        if sources and (is_view(node.op) or node.op == "getitem" or node.effect == "free"):
+        reuses = is_view(node.op) or node.id in in_place
+        if sources and (reuses or node.op == "getitem" or node.effect == "free"):
             base |= {Edge(node.id, at): sources[0] for at in range(len(node.outputs))}
     for node in stage.nodes:
         for output in range(len(node.outputs)):
@@ -80,7 +99,7 @@ def _lives(stage: Stage, is_view: IsView) -> Iterator[tuple[Node, int, int, int]
                 yield node, output, step[node.id], max(last.get(edge, 0), step[node.id])
 
 
-def _memory(stage: Stage, inputs: tuple[str, ...], is_view: IsView) -> Memory:
+def memory(stage: Stage, inputs: tuple[str, ...], is_view: IsView) -> Memory:
     ends = {node.name: node for node in stage.terminals if node.op == "input"}
     given = [ends[name] for name in inputs if name in ends]
     given += [node for node in stage.terminals if node.op == "constant"]

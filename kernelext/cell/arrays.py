@@ -3,6 +3,8 @@
 import sys
 from operator import attrgetter
 
+import numpy as np
+
 _ARRAY_TYPES = {
     "torch": ("Tensor",),
     "jax": ("Array", "core.Tracer", "ShapeDtypeStruct", "Ref"),
@@ -17,3 +19,7 @@ def array_types() -> dict[str, tuple[type, ...]]:
         for package, names in _ARRAY_TYPES.items()
         if (module := sys.modules.get(package))
     }
+
+
+def has_same_bytes(a: np.ndarray, b: np.ndarray) -> bool:
+    return (a.shape, a.dtype) == (b.shape, b.dtype) and a.tobytes() == b.tobytes()

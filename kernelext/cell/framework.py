@@ -6,6 +6,7 @@ import importlib.util
 import re
 import sys
 import types
+from pathlib import Path
 from typing import Any
 
 from kernelext.cell.program import Program
@@ -83,7 +84,19 @@ def choose(program: Program, named: str | None = None) -> str:
     if not is_installed(framework):
         raise Unavailable(f"Line {evidence[framework][1]}: {missing(framework)}")
     note_untested_release(framework)
+    if framework == "torch":
+        _require_working_folder()
     return framework
+
+
+def _require_working_folder() -> None:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        raise Unavailable(
+            "The working folder has been deleted, and PyTorch's compiler needs one. "
+            "Go to another with `import os; os.chdir(...)`."
+        ) from None
 
 
 def used_by(program: Program, named: str | None = None) -> dict[str, tuple[str, int]]:

@@ -7,10 +7,12 @@ import builtins
 import functools
 import inspect
 import keyword
+import os
 import re
 import types
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -21,6 +23,8 @@ from kernelext.support.errors import UsageError, at_line, unknown
 
 # Code that calls one of these reaches names that its syntax tree doesn't show.
 _REFLECTIVE = {"eval", "exec", "globals", "locals", "vars", "dir", "get_ipython", "__import__"}
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_BETWEEN = re.compile(r"torch/(fx/interpreter|_dynamo/eval_frame|_compile|_ops)\.py$")
 # This stands for the notebook's namespace in a call such as `kernelext.trace(f, x)`.
 _CALLS: dict[str, Any] = {"__name__": "__kernelext_call__", "__builtins__": builtins}
 
@@ -66,6 +70,7 @@ class Program:
     def lookup(self, name: str) -> Any:
         return self.local[name] if name in self.local else self.namespace[name]
 
+    @syntax.at_any_depth()
     def for_inspection(
         self,
         returns: tuple[str, ...],
@@ -86,11 +91,12 @@ class Program:
         shared |= {name for name in assigned & set(self.reads) if not self.defines(name)}
         shared = assigned if self.reflective else shared
         parameters = [n for n in self.reads if n in self.local or n in assigned - shared]
-        parameters += [syntax.CONTAINER] * bool(container)
         body = syntax.with_outputs(self.body, returns, bool(container))
         code = syntax.function_code(body, self.filename, parameters, shared, self.flags)
-        return types.FunctionType(code, self.namespace, None, container and (container,))
+        closure = tuple(types.CellType(container) for _ in code.co_freevars)
+        return types.FunctionType(code, self.namespace, closure=closure)
 
+    @syntax.at_any_depth()
     def for_running(self) -> types.FunctionType:
         """Return a function that does just what the plain cell does, and returns its value."""
         parameters = [name for name in self.reads if name in self.local]
@@ -115,7 +121,8 @@ class Program:
 
     def _evaluate(self, tree: ast.Module | ast.Expression, mode: str) -> Any:
         __tracebackhide__ = True
-        code = compile(tree, self.filename, mode, self.flags, dont_inherit=True)
+        with syntax.at_any_depth():
+            code = compile(tree, self.filename, mode, self.flags, dont_inherit=True)
         return eval(code.replace(co_name=syntax.FUNCTION_NAME), self.namespace)
 
     def arguments(self, function: types.FunctionType) -> list[Any]:
@@ -123,7 +130,7 @@ class Program:
         if self.star_imports:
             exec(self.star_imports, self.namespace)
         names = function.__code__.co_varnames[: function.__code__.co_argcount]
-        return [self.lookup(name) for name in names if name != syntax.CONTAINER]
+        return [self.lookup(name) for name in names]
 
     def raise_name_error(self, name: str) -> None:
         """Have Python itself raise the NameError, from the line that reads the name."""
@@ -138,8 +145,19 @@ class Program:
         return lines[-1] if lines else None
 
     def trim_traceback(self, error: BaseException) -> None:
-        """Start the traceback at the cell, past kernelext's frames and the compiler's."""
-        error.__traceback__ = next(self._own_tracebacks(error), error.__traceback__)
+        """Start the traceback at the cell, and leave out the frames that a plain cell lacks."""
+        if not (first := next(self._own_tracebacks(error), None)):
+            return
+        error.__traceback__, entries = first, [first]
+        while following := entries[-1].tb_next:
+            entries.append(following)
+        files = [entry.tb_frame.f_code.co_filename for entry in entries]
+        if files[-1].startswith(_PACKAGE) and not isinstance(error, KeyboardInterrupt):
+            return  # it may be a fault of ours, and then these frames are wanted
+        pairs = zip(entries, files, strict=True)
+        kept = [e for e, file in pairs if not (file.startswith(_PACKAGE) or _BETWEEN.search(file))]
+        for entry, following in zip(kept, [*kept[1:], None], strict=True):
+            entry.tb_next = following
 
     def _own_tracebacks(self, error: BaseException) -> Iterator[types.TracebackType]:
         tb = error.__traceback__
@@ -163,13 +181,15 @@ def from_cell(
     if not body:
         raise UsageError("There is no code here. Put JAX or PyTorch code after the magic.")
     if traced:
-        body = parsing.without_time(body)
-        parsing.refuse_untraceable(body)
+        with syntax.at_any_depth():
+            body = parsing.without_time(body)
+            parsing.refuse_untraceable(body)
     future = __future__.annotations.compiler_flag
     code = _as_module(prelude + body, filename, shell.compile.flags & future if shell else 0)
     flags, names = code.co_flags & future, syntax.global_names(code)
     if not local and (("*",) in code.co_consts or not _REFLECTIVE.isdisjoint(names.loaded)):
-        body = parsing.on_globals(body, names.stored.keys() | namespace.keys())
+        with syntax.at_any_depth():
+            body = parsing.on_globals(body, names.stored.keys() | namespace.keys())
         rewritten = syntax.global_names(_as_module(prelude + body, filename, flags))
         names = replace(rewritten, imported=names.imported)
     imports = _as_module(prelude, filename, flags) if prelude else None
@@ -181,7 +201,8 @@ def _as_module(body: list[ast.stmt], filename: str, flags: int) -> types.CodeTyp
     """Compile at the top level, where `return` and `yield` are errors, as in a plain cell."""
     __tracebackhide__ = True
     try:
-        return compile(ast.Module(body, []), filename, "exec", flags, dont_inherit=True)
+        with syntax.at_any_depth():
+            return compile(ast.Module(body, []), filename, "exec", flags, dont_inherit=True)
     except SyntaxError as error:
         awaits = "'await' outside f|'async (for|with)' outside|asynchronous comp"
         if not re.match(awaits, error.msg):

@@ -3,34 +3,33 @@
 import collections
 import dataclasses
 import functools
-import io
+import gc
+import threading
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from kernelext.cell import holders, syntax
+from kernelext.cell import function_caches, holders, kinds, labels, long_containers, syntax
 from kernelext.cell.arrays import array_types
+from kernelext.cell.labels import Step
 from kernelext.cell.program import Program
+from kernelext.cell.substitution import substitute
+from kernelext.support.errors import UsageError
 from kernelext.support.garbage import uncollected
 from kernelext.support.users_code import is_users, is_users_module
 
-_ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, slice})
-_SCALAR_CODES = "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
-_ATOMS |= {np.dtype(code).type for code in _SCALAR_CODES}
-# The walk skips these packages' objects, which stand for the outside world or for other threads.
-_OUTSIDE = {"IPython", "comm", "ipykernel", "kernelext", "traitlets", "typing", "zmq"}
-_OUTSIDE |= {"asyncio", "concurrent", "multiprocessing", "queue", "socket", "subprocess"}
-_OUTSIDE |= {"logging", "matplotlib", "tensorboard", "threading", "tqdm", "wandb"}
+MOST_OBJECTS = 2_000_000  # that are walked one by one
 _INTERNAL = ("torch._", "torch.fx", "jax._src", "jaxlib")
-_TRANSPARENT = (dict, list, set, tuple, collections.deque, types.CellType, types.MethodType)
+_TRANSPARENT: Any = (dict, list, set, tuple, collections.deque, types.CellType, types.MethodType)
+_TRANSPARENT += (threading.local,)
 _PLAIN = (collections.OrderedDict, dict, set, list)
 _BARE = (*_PLAIN, tuple)
+_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")  # how nn.Module stores its attributes
 # What these attributes hold takes its owner's label, as in a compiled module or a Flax variable.
 _WRAPPED = ("_orig_mod", "_raw_value")
-_BACKING = ("data", "_dict", "_mapping")  # where a UserDict or a Flax mapping keeps its items
+_BY_NAME = {"globals", "eval", "exec"}  # with these, code can use a name that it computes
 
 
 class Found(NamedTuple):
@@ -46,27 +45,6 @@ class _Traits(NamedTuple):
     is_outside: bool
 
 
-Step = Callable[[str, Any], str]
-
-
-def _is_atom(value: Any) -> bool:
-    """Say whether a value is immutable and refers to nothing. A dictionary may hold millions."""
-    kind = type(value)
-    return kind in _ATOMS or (kind is tuple and _ATOMS.issuperset(map(type, value)))
-
-
-def _item(label: str, key: Any) -> str:
-    return f"{label}[{key!r}]" if type(key) in _ATOMS or type(key) is tuple else f"{label}[...]"
-
-
-def _attribute(label: str, key: Any) -> str:
-    return f"{label}[{key}]" if str(key).isdigit() else f"{label}.{key}"
-
-
-def _mapping_attribute(label: str, key: Any) -> str:
-    return label if key in _BACKING else _attribute(label, key)
-
-
 class Reach:
     """A Reach is a walk of the object graph. It runs none of the user's code, even a property."""
 
@@ -77,8 +55,14 @@ class Reach:
         self.arrays: dict[str, dict[int, Found]] = {p: {} for p in ("torch", "jax", "numpy")}
         self.objects: dict[int, Found] = {}  # everything else that was walked
         self.opaque: list[Found] = []  # the objects whose contents the walk couldn't see
+        self.outside: list[Found] = []  # those that stand for the outside world
+        self.caches: dict[int, Any] = {}  # a copy of each of the user's `lru_cache`s, by its id
+        self.holders: list[holders.Holder] = []
         self._empties = holders.Empties([])
-        self.holders: list[holders.Holder] = [self._empties]
+        self._batches: list[holders.Batch] = [self._empties]
+        self._picked: dict[int, long_containers.Picked] = {}
+        self._partly: dict[int, Callable[[], None]] = {}  # each walks the rest of a picked one
+        self.before_put: Callable[[holders.Holder, Any], None] = lambda holder, key: None
         self.helpers_use: set[str] = set()  # the global names that the user's functions use
         self._globals: dict[int, holders.Globals] = {}
         self._types = array_types()
@@ -90,16 +74,26 @@ class Reach:
         self._modules: list[Found] = []  # the user's own Python modules
         self.mentions: set[str] = set()  # every name that the user's code mentions
         self.strings: set[str] = set()  # every literal string in it
+        self.writes: set[str] = set()  # what it assigns to, as in `GlobalNames.writes`
+        self.is_reflective = False  # whether it may use a global whose name it computes
+        self.has_optimizer = False
+        self._loads: set[str] = set()
 
     @classmethod
     def of(cls, program: Program, also: Iterable[str] = ()) -> "Reach":
         reach = cls()
-        reach.mentions |= program.names.attributes
-        reach.strings |= program.names.strings
+        reach._note(program.names)
+        reach.is_reflective |= program.reflective
         names = [name for name in [*program.reads, *also] if program.defines(name)]
         reach._use(program.namespace, [name for name in names if name not in program.local])
         reach._use(program.local, names)
+        names = list(dict.fromkeys(names))
+        reach._picked = long_containers.picked(program, names)
         reach.add([Found(name, program.lookup(name)) for name in names])
+        for key, picked in list(reach._picked.items()):
+            if not picked.variables.isdisjoint(reach.writes) and key in reach._partly:
+                reach._partly.pop(key)()
+                reach.add([])
         return reach
 
     def values(self, package: str) -> list[Any]:
@@ -109,8 +103,9 @@ class Reach:
     def afterwards(self, program: Program, result: list[Any]) -> "Reach":
         """Walk again after the cell has run, to find all that may hold an array or `result`."""
         after = Reach.of(program, also=[*program.names.stored, *program.words])
-        filled = [Found("a container", each) for each in self._empties.filled()]
-        after.add([Found("the cell's value", result), *self.objects.values(), *filled])
+        filled = [Found("a container", holder.owner) for holder in self.changed_in_bulk()]
+        earlier = [found for key, found in self.objects.items() if key not in after._partly]
+        after.add([Found("the cell's value", result), *earlier, *filled])
         return after
 
     def newcomers(self) -> "Reach":
@@ -126,10 +121,28 @@ class Reach:
     def namespaces(self) -> set[int]:
         return set(self._globals)
 
+    def add_code(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
+        """Queue the globals that this code of the user's uses. The next `add` walks them."""
+        names = syntax.global_names(code)
+        self.helpers_use.update(names.loaded, names.stored)
+        self._note(names)
+        used = self._use(namespace, [*names.loaded, *names.stored])
+        module = namespace.get("__name__", "__main__")
+        prefix = "" if module.startswith("__") else f"{module}."
+        self._later.extend((prefix + name, value, labels.item) for name, value in used)
+
+    def add_every_global(self) -> None:
+        """Walk all the notebook's variables, if the user's code can pick one by a computed name."""
+        for namespace in [each.owner for each in self._globals.values()]:
+            if any(name in self._loads and name not in namespace for name in _BY_NAME):
+                names = [n for n in list(namespace) if n not in ("In", "Out") and n[:1] != "_"]
+                self._later.extend((n, v, labels.item) for n, v in self._use(namespace, names))
+        self.add([])
+
     @uncollected()
     def add(self, roots: list[Found]) -> None:
         for label, value in roots:
-            self._queue.append((label, value, _item))
+            self._queue.append((label, value, labels.item))
             self._drain()
         while self._later or self._follow_modules() or self._last:
             if self._later:
@@ -148,14 +161,46 @@ class Reach:
             items = list(holder.items())
             for key, value in items:
                 if (new := substitute(value, stand_ins)) is not value:
-                    holder.put(key, new)
+                    self.put(holder, key, new)
             # An optimizer's state is keyed by its parameters.
             if isinstance(holder, holders.Entries) and any(id(k) in stand_ins for k, _ in items):
-                holder.refill([(stand_ins.get(id(k), k), v) for k, v in holder.items()])
+                self.before_put(holder, None)
+                keys, values = holder.columns()
+                holder.refill(zip([stand_ins.get(id(k), k) for k in keys], values, strict=True))
 
-    def restore(self) -> None:
-        for holder in self.holders:
-            holder.restore()
+    def put(self, holder: holders.Holder, key: Any, value: Any) -> None:
+        self.before_put(holder, key)
+        holder.put(key, value)
+
+    def changed_in_bulk(self) -> list[holders.Holder]:
+        """Return a holder for each changed container that was empty, or held only plain data."""
+        return [holder for batch in self._batches for holder in batch.changed()]
+
+    def holds(self, owner: Any, key: Any) -> bool:
+        """Say whether the walk reached this place. Use it only once the walk is over."""
+        if id(owner) in self._globals:
+            return key in self._globals[id(owner)].used
+        return id(owner) in self._owners
+
+    @functools.cached_property
+    def _owners(self) -> set[int]:
+        in_bulk = (id(each) for batch in self._batches for each in batch.containers)
+        return {*in_bulk, *(id(holder.owner) for holder in self.holders)}
+
+    def label(self, holder: holders.Holder, key: Any) -> str:
+        if isinstance(holder, holders.Globals):
+            return str(key)
+        for each, label, step in self._held:
+            if each is holder:
+                return label if key is None or key in _MODULE_TABLES else step(label, key)
+        return "a container"
+
+    def _note(self, names: syntax.GlobalNames) -> None:
+        self.mentions |= names.attributes
+        self.strings |= names.strings
+        self.writes |= names.writes
+        self._loads |= names.loaded.keys()
+        self.is_reflective |= not _BY_NAME.isdisjoint(names.loaded)
 
     def _drain(self) -> None:
         while self._queue:
@@ -163,6 +208,7 @@ class Reach:
             # `model.weight` is a better label than `opt.param_groups[0]['params'][0]`.
             if self._traits(value).is_optimizer:
                 self._last.append((label, value, step))
+                self.has_optimizer = True
             else:
                 self._visit(label, value, step)
 
@@ -171,12 +217,14 @@ class Reach:
         if id(kind) not in self._known:
             package = next((p for p, each in self._types.items() if issubclass(kind, each)), None)
             is_optimizer = any(base.__name__ == "Optimizer" for base in kind.__mro__)
-            self._known[id(kind)] = _Traits(package, is_optimizer, _is_outside(kind))
+            self._known[id(kind)] = _Traits(package, is_optimizer, kinds.is_outside(kind))
         return self._known[id(kind)]
 
     def _visit(self, label: str, value: Any, step: Step) -> None:
         kind = type(value)
-        if kind in _ATOMS or id(value) in self.objects or id(value) in self._globals:
+        if id(value) in self._partly:  # another path leads to it, so any item may be used
+            self._partly.pop(id(value))()
+        if kind in kinds.ATOMS or id(value) in self.objects or id(value) in self._globals:
             return
         traits = self._traits(value)
         if package := traits.package:
@@ -184,6 +232,8 @@ class Reach:
                 self.arrays[package][id(value)] = Found(label, value)
                 if package == "torch":
                     self._tensor(label, value)
+                elif package == "numpy" and value.dtype == object:
+                    self._hold(holders.ObjectArray(value), label, labels.item)
             return
         self.objects[id(value)] = Found(label, value)
         if issubclass(kind, types.ModuleType):
@@ -193,7 +243,11 @@ class Reach:
             self._class(value)
         elif kind is types.FunctionType:
             self._function(label, value)
-        elif not traits.is_outside:
+        elif traits.is_outside:
+            self.outside.append(Found(label, value))
+        elif kind in weakref.ProxyTypes:
+            self._behind_proxy(label, value)
+        else:
             self._contents(label, value, step)
             if kind not in _BARE or getattr(value, "__dict__", None):
                 self._instance(label, value)
@@ -201,80 +255,143 @@ class Reach:
     def _hold(self, holder: holders.Holder, label: str, step: Step) -> None:
         self.holders.append(holder)
         self._held.append((holder, label, step))
-        self._follow(label, holder.items(), step)
+        if isinstance(holder, holders.Ordered) and len(holder.saved) > long_containers.LONG:
+            holder.followed = []
+            self._follow_long(label, holder.owner, *holder.columns(), step, holder.followed)
+        else:
+            self._follow(label, holder.items(), step)
+
+    def _follow_long(
+        self,
+        label: str,
+        owner: Any,
+        keys: Sequence[Any],
+        values: Sequence[Any],
+        step: Step,
+        followed: list[int],
+    ) -> None:
+        def follow(positions: list[int]) -> None:
+            if len(self.objects) + len(self._queue) + len(positions) > MOST_OBJECTS:
+                raise UsageError(
+                    f"With `{label}`, this cell reaches over {MOST_OBJECTS:,} objects that aren't "
+                    "plain data. Nothing was changed. Take what it needs in an earlier cell."
+                )
+            followed[:] = sorted({*followed, *positions})
+            self._follow(label, ((keys[at], values[at]) for at in positions), step)
+
+        def follow_all() -> None:
+            found = long_containers.sort_out(values)
+            self._batches += found.batches
+            self._queue.extend((kind.__name__, kind, labels.item) for kind in found.classes)
+            follow(found.positions)
+
+        if id(owner) in self._picked:
+            follow(self._picked[id(owner)].positions(owner))
+            self._partly[id(owner)] = follow_all
+        else:
+            follow_all()
 
     def _follow(self, label: str, items: Iterable[tuple[Any, Any]], step: Step) -> None:
         for key, value in items:
             if type(value) in _PLAIN and not value and not getattr(value, "__dict__", None):
-                self._empties.owner.append(value)
-            elif _is_atom(value):
+                self._empties.containers.append(value)
+            elif kinds.is_atom(value):
                 continue
-            elif step is _attribute and key in _MODULE_TABLES:
-                self._queue.appendleft((label, value, _attribute))
-            elif step is _attribute and key in _WRAPPED:
-                self._queue.appendleft((label, value, _item))
+            elif step is labels.attribute and key in _MODULE_TABLES:
+                self._queue.appendleft((label, value, labels.attribute))
+            elif step is labels.attribute and key in _WRAPPED:
+                self._queue.appendleft((label, value, labels.item))
             else:
-                self._queue.append((step(label, key), value, _item))
+                self._queue.append((labels.bounded(step(label, key)), value, labels.item))
 
     def _contents(self, label: str, value: Any, step: Step) -> None:
         kind = type(value)
         if issubclass(kind, dict):
             is_record = kind not in _BARE and dataclasses.is_dataclass(kind)  # a model's output
-            self._hold(holders.Entries(value), label, _attribute if is_record else step)
-            for key in dict.keys(value):
-                if not _is_atom(key):
-                    self._last.append((f"a key of {label}", key, _item))
+            self._hold(holders.Entries(value), label, labels.attribute if is_record else step)
+            keys = (
+                [] if kinds.ATOMS.issuperset(map(type, dict.keys(value))) else [*dict.keys(value)]
+            )
+            self._last.extend((f"a key of {label}", key, labels.item) for key in keys)
         elif issubclass(kind, list | collections.deque):
-            self._hold(holders.Elements(value), label, _item)
+            self._hold(holders.Elements(value), label, labels.item)
         elif issubclass(kind, set):
-            self._hold(holders.Members(value), label, lambda label, _: f"a member of {label}")
+            self._hold(holders.Members(value), label, labels.member)
         elif issubclass(kind, tuple) and hasattr(kind, "_fields"):
-            self._follow(label, zip(value._fields, value, strict=False), _attribute)
+            self._follow(label, zip(value._fields, value, strict=False), labels.attribute)
+        elif kind is tuple and len(value) > long_containers.LONG:
+            self._follow_long(label, value, range(len(value)), value, labels.item, [])
         elif issubclass(kind, tuple | frozenset):
-            self._follow(label, enumerate(value), _item)
+            self._follow(label, enumerate(value), labels.item)
         elif issubclass(kind, functools.partial):
-            self._hold(holders.PartialArguments(value), label, _attribute)
-            self._follow(label, [("func", value.func), ("keywords", value.keywords)], _attribute)
+            self._hold(holders.PartialArguments(value), label, labels.attribute)
+            self._follow(
+                label, [("func", value.func), ("keywords", value.keywords)], labels.attribute
+            )
         elif kind is types.CellType:
-            self._hold(holders.Slots(value, _CELL), label, lambda label, _: label)
+            self._hold(holders.Slots(value, _CELL), label, labels.same)
         elif kind in (types.MethodType, types.BuiltinMethodType):
-            self._queue.append((f"{label}.__self__", value.__self__, _item))
-            self._queue.append((label, getattr(value, "__func__", None), _item))
+            self._queue.append((f"{label}.__self__", value.__self__, labels.item))
+            self._queue.append((label, getattr(value, "__func__", None), labels.item))
         elif issubclass(kind, staticmethod | classmethod | property):
             parts = ("__func__", "fget", "fset")
-            self._queue.extend((label, getattr(value, part, None), _item) for part in parts)
+            self._queue.extend((label, getattr(value, part, None), labels.item) for part in parts)
+        elif issubclass(kind, weakref.ref):
+            self._later.append((f"{label}()", weakref.ref.__call__(value), labels.item))
+        elif issubclass(kind, _VIEWS) or kinds.is_over_sequence(value):
+            self._later.extend((label, whole, labels.item) for whole in gc.get_referents(value))
+        elif issubclass(kind, threading.local):
+            attributes = threading.local.__getattribute__(value, "__dict__")  # this thread's
+            self._hold(holders.Entries(attributes), label, labels.attribute)
+        elif function_caches.is_users_cache(value):
+            copy = self.caches[id(value)] = function_caches.copy(value)
+            self._later.append((f"{label}(...)", function_caches.entries(copy), labels.same))
+
+    def _behind_proxy(self, label: str, proxy: Any) -> None:
+        try:
+            self._queue.append((label, proxy.__sizeof__.__self__, labels.item))
+        except (ReferenceError, AttributeError):  # it is gone, or it is a class
+            return
 
     def _instance(self, label: str, value: Any) -> None:
         kind = type(value)
-        if is_opaque_iterator(value):
+        if kinds.is_opaque_iterator(value):
             self.opaque.append(Found(label, value))
             return
-        attributes = _instance_dict(value)
+        attributes = kinds.instance_dict(value)
         is_data = "_modules" in attributes or dataclasses.is_dataclass(kind)
         if str(kind.__module__).startswith(_INTERNAL) and not is_data:
             # This is a framework's wrapper, such as jax.jit's. Only the functions inside matter.
             self.opaque.append(Found(label, value))
-            self._follow(label, [kv for kv in attributes.items() if callable(kv[1])], _attribute)
+            self._follow(
+                label, [kv for kv in attributes.items() if callable(kv[1])], labels.attribute
+            )
             return
         is_wrapper = any(base is Mapping or base is collections.UserList for base in kind.__mro__)
-        step = _mapping_attribute if is_wrapper and not issubclass(kind, dict) else _attribute
+        step = (
+            labels.mapping_attribute
+            if is_wrapper and not issubclass(kind, dict)
+            else labels.attribute
+        )
         if kind.__dictoffset__:
             self._hold(holders.Entries(attributes), label, step)
-        if descriptors := _slots(kind):
+        if descriptors := kinds.slots(kind):
             self._hold(holders.Slots(value, descriptors), label, step)
         if not (kind.__dictoffset__ or descriptors or issubclass(kind, _TRANSPARENT)):
             self.opaque.append(Found(label, value))
-        self._queue.append((kind.__name__, kind, _item))
+        self._queue.append((kind.__name__, kind, labels.item))
 
     def _tensor(self, label: str, tensor: Any) -> None:
-        self._hold(holders.Entries(vars(tensor)), label, _attribute)
+        self._hold(holders.Entries(vars(tensor)), label, labels.attribute)
         if (tensor.is_leaf or tensor.retains_grad) and tensor.grad is not None:
-            self._last.append((f"{label}.grad", tensor.grad, _item))
+            self._last.append((f"{label}.grad", tensor.grad, labels.item))
 
     def _class(self, kind: type) -> None:
         if self._through_code and is_users_module(kind.__module__):
-            self._hold(holders.ClassAttributes(kind), kind.__name__, _attribute)
-            self._queue.extend((base.__name__, base, _item) for base in kind.__bases__)
+            self._hold(holders.ClassAttributes(kind), kind.__name__, labels.attribute)
+            self._queue.extend((base.__name__, base, labels.item) for base in kind.__bases__)
+        elif self._through_code and kinds.is_made_at_run_time(kind):
+            self.holders.append(holders.ClassAttributes(kind))
 
     def _follow_modules(self) -> bool:
         """Queue the attributes of the user's modules that any code seen so far mentions."""
@@ -282,27 +399,20 @@ class Reach:
             known = self._globals.get(id(vars(module)))
             names = self.mentions & vars(module).keys() - (known.used.keys() if known else set())
             used = self._use(vars(module), sorted(names))
-            self._later.extend((f"{label}.{name}", value, _item) for name, value in used)
+            self._later.extend((f"{label}.{name}", value, labels.item) for name, value in used)
         return bool(self._later)
 
     def _function(self, label: str, function: types.FunctionType) -> None:
         code = function.__code__
         users = is_users(code.co_filename)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._queue.append((name, cell, _item))
+            self._queue.append((name, cell, labels.item))
         if function.__defaults__ or function.__kwdefaults__:
-            self._hold(holders.Slots(function, _DEFAULTS), label, _attribute)
+            self._hold(holders.Slots(function, _DEFAULTS), label, labels.attribute)
         if users or vars(function):
-            self._hold(holders.Entries(vars(function)), label, _attribute)
+            self._hold(holders.Entries(vars(function)), label, labels.attribute)
         if users and self._through_code:
-            names = syntax.global_names(code)
-            self.helpers_use.update(names.loaded, names.stored)
-            self.mentions |= names.attributes
-            self.strings |= names.strings
-            used = self._use(function.__globals__, [*names.loaded, *names.stored])
-            module = function.__globals__.get("__name__", "__main__")
-            prefix = "" if module.startswith("__") else f"{module}."
-            self._later.extend((prefix + name, value, _item) for name, value in used)
+            self.add_code(code, function.__globals__)
 
     def _use(self, namespace: dict[str, Any], names: list[str]) -> list[tuple[str, Any]]:
         if id(namespace) not in self._globals:
@@ -314,46 +424,3 @@ class Reach:
 
 _CELL = {"cell_contents": vars(types.CellType)["cell_contents"]}
 _DEFAULTS = {name: vars(types.FunctionType)[name] for name in ("__defaults__", "__kwdefaults__")}
-
-
-def substitute(value: Any, stand_ins: dict[int, Any]) -> Any:
-    """Return the value's stand-in, or else the value. A tuple that holds one is rebuilt."""
-    if id(value) in stand_ins:
-        return stand_ins[id(value)]
-    if issubclass(type(value), tuple):
-        items = [substitute(item, stand_ins) for item in value]
-        if any(new is not old for new, old in zip(items, value, strict=True)):
-            named = hasattr(value, "_fields") and hasattr(value, "_make")
-            return value._make(items) if named else type(value)(items)
-    return value
-
-
-def is_opaque_iterator(value: Any) -> bool:
-    """Say whether this is a library's iterator, whose position can't be saved and restored."""
-    kind = type(value)
-    is_walked_iterator = issubclass(kind, Iterator) and not _is_outside(kind)
-    return is_walked_iterator and not is_users_module(kind.__module__)
-
-
-def _instance_dict(value: Any) -> dict[str, Any]:
-    has_dict = type(value).__dictoffset__
-    attributes = object.__getattribute__(value, "__dict__") if has_dict else {}
-    return attributes if isinstance(attributes, dict) else {}
-
-
-def _is_outside(kind: type) -> bool:
-    packages = (str(base.__module__).partition(".")[0] for base in kind.__mro__)
-    return issubclass(kind, io.IOBase) or any(
-        package in _OUTSIDE and (package != "typing" or index == 0)  # Generic is a common base
-        for index, package in enumerate(packages)
-    )
-
-
-def _slots(kind: type) -> dict[str, Any]:
-    return {
-        name: member
-        for base in kind.__mro__
-        if "__slots__" in vars(base)
-        for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType)
-    }

@@ -1,9 +1,12 @@
 """This module finds what a cell reads, assigns and outputs, and compiles it as a function."""
 
 import ast
+import contextlib
 import copy
 import dis
 import functools
+import re
+import sys
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +14,7 @@ from typing import Any
 
 FUNCTION_NAME = "cell"
 CONTAINER = "__cell_container__"
+ITEM = "[]"  # among what code writes to, this stands for any `a[i] = ...`
 _RESULT = "__cell_result__"
 _SIMPLE = ast.Assign | ast.AnnAssign | ast.FunctionDef | ast.ClassDef
 
@@ -25,27 +29,42 @@ class GlobalNames:
     imported: dict[str, int]  # top-level packages
     attributes: frozenset[str]
     strings: frozenset[str]  # its literals
+    writes: frozenset[str]  # the globals and attributes that it assigns or deletes, and ITEM
+
+
+@contextlib.contextmanager
+def at_any_depth() -> Iterator[None]:
+    """Allow for the deepest tree that Python compiles, such as a sum of some thousand terms."""
+    limit = sys.getrecursionlimit()
+    try:
+        sys.setrecursionlimit(limit + 20_000)
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 @functools.lru_cache(maxsize=1024)
 def global_names(code: types.CodeType) -> GlobalNames:
     found: dict[str, dict[str, int]] = {"load": {}, "store": {}, "declare": {}, "import": {}}
     attributes: set[str] = set()
+    writes: set[str] = set()
     for block in code_tree(code):
         attributes.update(block.co_names)
         kinds = {"LOAD_NAME": "load", "LOAD_GLOBAL": "load", "DELETE_NAME": "load"}
         kinds |= {"STORE_GLOBAL": "declare", "DELETE_GLOBAL": "declare", "IMPORT_NAME": "import"}
         kinds |= {"STORE_NAME": "store"} if block is code else {}
         for op in dis.get_instructions(block):
-            if op.opname in kinds:
+            if re.fullmatch("(STORE|DELETE)_(ATTR|SUBSCR|SLICE)", op.opname):
+                writes.add(op.argval or ITEM)
+            elif op.opname in kinds:
                 line = (op.positions and op.positions.lineno) or block.co_firstlineno
                 found[kinds[op.opname]].setdefault(op.argval.partition(".")[0], line)
                 if op.opname == "DELETE_NAME" and block is code:
                     found["store"].setdefault(op.argval, line)
     stored, declared = found["declare"] | found["store"], frozenset(found["declare"])
     strings = frozenset(c for block in code_tree(code) for c in block.co_consts if type(c) is str)
-    imported = found["import"]
-    return GlobalNames(found["load"], stored, declared, imported, frozenset(attributes), strings)
+    mentions = frozenset(attributes), strings, frozenset(writes | stored.keys())
+    return GlobalNames(found["load"], stored, declared, found["import"], *mentions)
 
 
 def code_tree(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -195,13 +214,16 @@ def function_code(
 ) -> types.CodeType:
     """Compile statements as a function. `shared` names are globals, and the rest are local."""
     declaration = f"global {', '.join(sorted(shared))}" if shared else "pass"
-    module = ast.parse(f"def {FUNCTION_NAME}({', '.join(parameters)}): {declaration}")
-    function = module.body[0]
-    assert isinstance(function, ast.FunctionDef)
+    # As a parameter, CONTAINER would show in tracebacks, so it comes from an outer function.
+    module = ast.parse(f"def outer({CONTAINER}): global {FUNCTION_NAME}")
+    (function,) = ast.parse(f"def {FUNCTION_NAME}({', '.join(parameters)}): {declaration}").body
+    (outer,) = module.body
+    assert isinstance(function, ast.FunctionDef) and isinstance(outer, ast.FunctionDef)
+    outer.body.append(function)
     ast.increment_lineno(module, body[0].lineno - 1)
     function.body += _without_annotations(body)
     code = compile(ast.fix_missing_locations(module), filename, "exec", flags, dont_inherit=True)
-    return _as_top_level(next(c for c in code.co_consts if isinstance(c, types.CodeType)))
+    return _as_top_level(next(each for each in code_tree(code) if each.co_name == FUNCTION_NAME))
 
 
 def _as_top_level(code: types.CodeType) -> types.CodeType:

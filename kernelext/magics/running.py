@@ -117,7 +117,8 @@ class RunningMagics(Base):
 
         options, code = self._flags("metal", line, has_code=cell is None)
         with progress_line():
-            result = compile_shader(self._locate("metal", line, cell, code), options.text)
+            located = self._locate("metal", line, cell, code)
+            result = compile_shader(located, options.text, self.shell.user_ns)
         self.shell.user_ns.update(result.functions)
         return self._bind(options, result)
 

@@ -145,6 +145,7 @@ class Trace(Result):
         )
         self._capture, self._recipe = capture, recipe
         self._failures: tuple[Finding, ...] = ()
+        self._refusal: Finding | None = None  # one that the failure's own message repeats
         self._advice: tuple[Finding, ...] = ()
         self._family = {self.target: self}
         self.opens_on = graph.name
@@ -160,7 +161,12 @@ class Trace(Result):
             raise  # a gap in a saved file is not a finding about the program
         except Unavailable as error:
             message = f"No kernels for {self.target}. {error}"
-            self._failures = (Finding("unavailable", None, message),)
+            refusals = (f for f in self._recipe.findings if f.kind == "unsupported")
+            self._refusal = next((f for f in refusals if f.message in message), None)
+            kind, line = (
+                ("unsupported", self._refusal.line) if self._refusal else ("unavailable", None)
+            )
+            self._failures = (Finding(kind, line, message),)
             raise
         self._failures = ()
         self._advice = tuple(self._capture.advice(kernels, lambda: self.kernel_graph))
@@ -237,7 +243,8 @@ class Trace(Result):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return (*self._capture.findings, *self._recipe.findings, *self._advice, *self._failures)
+        lowering = (each for each in self._recipe.findings if each is not self._refusal)
+        return (*self._capture.findings, *lowering, *self._advice, *self._failures)
 
     def on(self, target: str) -> "Trace":
         """Return the same program for another target. Nothing is traced again, or lowered yet."""

@@ -36,16 +36,24 @@ def stop_if_cancelled() -> None:
 
 
 def interruptibly(work: Callable[[], T]) -> T:
-    """Run native code that ignores signals on another thread, which an interrupt abandons."""
+    """Run native code that ignores signals on another thread, which an interrupt abandons.
+
+    That thread is cancelled then, so it ends any process that it is waiting for.
+    """
     future: Future[T] = Future()
+    cancelled = threading.Event()
 
     def run() -> None:
         try:
-            future.set_result(work())
+            with watching(lambda step: None, cancelled):
+                future.set_result(work())
         except BaseException as error:
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    while not wait([future], timeout=0.05).done:
-        stop_if_cancelled()
+    try:
+        while not wait([future], timeout=0.05).done:
+            stop_if_cancelled()
+    finally:
+        cancelled.set()
     return future.result()

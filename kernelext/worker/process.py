@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -21,6 +22,8 @@ MOST_MEMORY, MOST_ON_DISK = 2 * 2**30, 256 * 2**20
 
 class Process:
     def __init__(self, environment: dict[str, str]) -> None:
+        if sys.platform == "win32":
+            raise Unavailable("This needs Linux or macOS. On Windows, run Jupyter in WSL.")
         with contextlib.ExitStack() as stack:
             try:
                 self.folder = Path(tempfile.mkdtemp(prefix="kernelext-"))
@@ -40,7 +43,7 @@ class Process:
             "TMPDIR": str(self.folder),
             "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"),
             "TRITON_CACHE_DIR": str(self.folder / "triton"),
-            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            "PYTHONPATH": os.pathsep.join(_search_path()),
         }
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "kernelext.worker.server", str(end), self.folder],
@@ -48,6 +51,7 @@ class Process:
             stdout=self._log,
             stderr=self._log,
             pass_fds=[end],
+            cwd=self.folder,  # the notebook's may be deleted at any time
             env={**os.environ, **places, **environment},
             start_new_session=True,  # a terminal's Ctrl-C is for the notebook to handle
         )
@@ -76,3 +80,20 @@ class Process:
         last = log.read().decode(errors="replace").strip().splitlines()[-1:]
         said = f" Its last words: {last[0][:200]}" if last and code != -signal.SIGKILL else ""
         return f"The helper process {how}. Your notebook is unharmed: try again.{said}"
+
+
+def _search_path() -> list[str]:
+    """Return `sys.path`, ordered so that no file of the user's hides a module that is needed.
+
+    The notebook may have imported `random` before a `random.py` came to the front.
+    """
+    modules = (sys.modules.get(name) for name in ("kernelext", "numpy", "torch", "triton", "jax"))
+    homes = {Path(module.__file__).parents[1] for module in modules if module and module.__file__}
+    standard = Path(sysconfig.get_path("stdlib"))
+    folders = [Path(entry).absolute() for entry in sys.path if entry and Path(entry).exists()]
+
+    def rank(folder: Path) -> int:
+        is_standard = folder in (standard, standard / "lib-dynload")
+        return 0 if is_standard else 1 if folder in homes else 2
+
+    return list(map(str, sorted(folders, key=rank)))

@@ -244,3 +244,13 @@ def test_torchs_error_buffer(headers):
     assert caught.value.kind == "assertion"
     headers.checked(x[:1], error_buf_idx=1)
     assert x.tolist() == [4, -12]
+
+
+def test_a_nan_converts_to_zero(build):  # noqa: F811
+    kernels = build(
+        PRELUDE + "kernel void k(device long* out, constant float* x, I) {"
+        " int n = x[i]; out[i] = int(x[i]) + long(x[i]) + n + int2(float2(x[i])).y + short(half(x[i])); }"
+    )
+    out = torch.ones(2, dtype=torch.int64)
+    kernels.k(out, torch.tensor([float("nan"), -2.75]))
+    assert out.tolist() == [0, -10]

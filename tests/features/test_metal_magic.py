@@ -316,3 +316,24 @@ def test_on_an_apple_gpu(torch_nb):
         "%%metal\n#include <c10/metal/utils.h>\n// ü\nkernel void k(device float* x) { x[0] = y; }"
     )
     assert refusal(torch_nb, cell).startswith("Line 4: ")
+
+
+def test_a_kernel_does_not_replace_a_variable_and_can_be_diffed(torch_nb):
+    cell = "%%metal -o {}\nkernel void {}(device float* a, uint i [[thread_position_in_grid]]) {{ a[i] *= {}; }}"
+    before = torch_nb["w"]
+    with pytest.raises(UsageError, match="would replace your Tensor `w`"):
+        torch_nb(cell.format("old", "w", 2))
+    assert torch_nb["w"] is before
+    torch_nb(cell.format("old", "scale", 2))
+    torch_nb(cell.format("new", "scale", 3))
+    assert [pair.status for pair in torch_nb("%irdiff old new").kernels] == ["changed"]
+
+
+def test_what_apple_or_torch_would_refuse(torch_nb):
+    mixed = "uint2 i [[thread_position_in_grid]], uint t [[thread_position_in_threadgroup]]"
+    with pytest.raises(UsageError, match="`uint2 i` and `uint t` differ"):
+        torch_nb(f"%%metal\nkernel void k(device float* a, {mixed}) {{}}")
+    torch_nb("%%metal\nkernel void second(device float* a, constant float* b) { a[0] = b[1]; }")
+    with pytest.raises(UsageError, match="Argument 1 starts with an int"):
+        torch_nb("second(x, [1, 2.5], threads=1)")
+    assert torch_nb("second(x, [2.5, 7], threads=1); x[0].item()") == 7

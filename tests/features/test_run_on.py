@@ -119,7 +119,7 @@ def test_apple_plugins_are_found_by_any_of_their_names(monkeypatch, platform):
         ("display(y)", "Line 3: .*--eager"),
         ("print(y)", "Line 3: .*--eager"),
         ("text = f'{y.sum():.2f}'", "Line 3: .*--eager"),
-        ("rows = iter([y])", r"`rows` \(list_iterator\)"),
+        ("rows = iter((y,))", r"`rows` \(tuple_iterator\)"),
         ("y + spread + pinned", "different devices.*--eager"),
         ("y + abstract", "`abstract` is a ShapeDtypeStruct"),
     ],

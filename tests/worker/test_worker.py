@@ -74,3 +74,9 @@ def test_an_unchanged_graph_is_lowered_once_and_a_killed_helper_comes_back(torch
     assert moved.kernels[0].lines == (3,)
     assert helper.pid == dead
     assert torch_nb("%kernels -t cpu x.cosh()").kernels[0].ops == ("cosh",)
+
+
+def test_windows_gets_one_line(monkeypatch):
+    monkeypatch.setattr("sys.platform", "win32")
+    with pytest.raises(Unavailable, match="On Windows, run Jupyter in WSL"):
+        Worker({}).call("os:getpid")

@@ -8,6 +8,7 @@ by counting from both ends, and the work at each vertex is bounded.
 import collections
 import heapq
 import itertools
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
@@ -41,7 +42,7 @@ def align(before: Graph, after: Graph) -> tuple[Partners, Partners]:
 class _Alignment:
     def __init__(self, before: Graph, after: Graph) -> None:
         self.graphs = (before, after)
-        shared = {v.name for v in before if v.name} & {v.name for v in after if v.name}
+        self.shared = shared = _lasting_names(before, after)
         # Labels are numbered as they come, as Python's hash of a string differs from run to run.
         numbers: dict[Hashable, int] = collections.defaultdict(itertools.count().__next__)
         self.a, self.b = (Context(graph, numbers, shared) for graph in self.graphs)
@@ -76,7 +77,7 @@ class _Alignment:
     def _anchor(self) -> None:
         """Pair the inputs that kept their names, and unique vertices that are far from any edit."""
         old, new = ({v.name: at for at, v in enumerate(g) if v.name} for g in self.graphs)
-        pairs = [(a, new[name]) for name, a in old.items() if name in new]
+        pairs = [(a, new[name]) for name, a in old.items() if name in self.shared]
         for a, b in pairs:
             self._pair(a, b)
         for direction in (UP, DOWN):
@@ -221,3 +222,20 @@ class _Alignment:
 def _unique(hashes: list[int]) -> dict[int, int]:
     counts = collections.Counter(hashes)
     return {key: at for at, key in enumerate(hashes) if counts[key] == 1}
+
+
+def _lasting_names(before: Graph, after: Graph) -> set[str]:
+    """Return the inputs' names that mean the same in both graphs.
+
+    A layer that is put in renumbers those behind it, so that `net[2].weight` is then another's.
+    """
+    families: dict[str, tuple[dict[str, str], ...]] = collections.defaultdict(lambda: ({}, {}))
+    for side, graph in enumerate((before, after)):
+        for vertex in graph:
+            if vertex.name:
+                families[re.sub(r"\d+", "", vertex.name)][side][vertex.name] = vertex.result
+    names: set[str] = set()
+    for old, new in families.values():
+        is_extended = old.items() <= new.items() or new.items() <= old.items()
+        names |= old.keys() & new.keys() if old.keys() == new.keys() or is_extended else set()
+    return names

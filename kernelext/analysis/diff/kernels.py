@@ -1,7 +1,7 @@
 """This module pairs two traces' kernels by the operations that they stand for."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from kernelext.analysis.diff.align import Partners
 from kernelext.analysis.diff.operations import NOTHING, interleaved
@@ -66,14 +66,20 @@ def _partners(old: list[_Described], new: list[_Described]) -> tuple[Partners, P
     for *_, a, b in sorted(ranked):
         if ours[a] is None and theirs[b] is None:
             ours[a], theirs[b] = b, a
-    left = collections.defaultdict(list)
-    for b in reversed(range(len(new))):
-        if theirs[b] is None:
-            left[new[b].unordered].append(b)
-    for a, each in enumerate(old):
-        if ours[a] is None and left[each.unordered]:
-            b = left[each.unordered].pop()
-            ours[a], theirs[b] = b, a
+    # A hand-written kernel has no operations, but its name is the user's own.
+    keys: list[Callable[[_Described], Hashable]] = [
+        lambda each: each.unordered,
+        lambda each: each if each.rows else (each.kernel.language, each.kernel.name),
+    ]
+    for key in keys:
+        left = collections.defaultdict(list)
+        for b in reversed(range(len(new))):
+            if theirs[b] is None:
+                left[key(new[b])].append(b)
+        for a, each in enumerate(old):
+            if ours[a] is None and left[key(each)]:
+                b = left[key(each)].pop()
+                ours[a], theirs[b] = b, a
     return ours, theirs
 
 

@@ -33,6 +33,10 @@ _NO_OUTPUTS = (
     "The cell outputs no array, so XLA drops all that has no effect. "
     "End it in an expression, or name its outputs with --returns."
 )
+_CAUGHT = (
+    "This needs an array's value, and your code catches the error that tracing raises. "
+    "So this is the path that it takes under jax.jit, and the plain cell takes the other."
+)
 _IGNORED_PUT = (
     "Under jax.jit, device_put doesn't shard over Auto axes. "
     "Use jax.lax.with_sharding_constraint, or put the array in an earlier cell."
@@ -54,7 +58,7 @@ def capture(
     function = program.for_inspection(request.returns, reach.helpers_use, unless_ref)
     abstract = any(isinstance(value, jax.ShapeDtypeStruct) for value in reach.values("jax"))
     stopped: list[Finding] = []
-    grown: list[Finding] = []
+    noticed: list[Finding] = []
 
     @contextlib.contextmanager
     def as_asked() -> Iterator[None]:
@@ -64,7 +68,8 @@ def capture(
 
     def body(stand_ins: dict[int, Any]) -> list[Found]:
         try:
-            outputs = _arrays_in(function(*program.arguments(function)), stand_ins)
+            with staging.caught() as errors:
+                outputs = arrays_in(function(*program.arguments(function)), stand_ins)
         except NEEDS_VALUE as error:
             if not abstract:
                 error.args = (needs_value(error),)
@@ -72,11 +77,13 @@ def capture(
             message = f"The trace ends here. {needs_value(error)}"
             stopped.append(Finding("incomplete", program.line_of(error), message))
             return []
+        lines = map(program.line_of, staging.by_the_user(errors))
+        noticed.extend(Finding("approximate", line, _CAUGHT) for line in lines)
         if request.returns or request.transforms:
             return outputs
         return outputs + _stored(reach, [*stand_ins.values(), *(f.value for f in outputs)])
 
-    with untouched(reach) as snapshot, sparse.watching_growth(program, reach, grown):
+    with untouched(reach, noticed) as snapshot, sparse.watching_growth(program, reach, noticed):
         snapshot.save_values()
         levels, examples = transforms.examples(reach, request, symbols)
         with as_asked():
@@ -97,7 +104,7 @@ def capture(
         for eqn in transforms.without_forward_rule(staged.jaxpr) if has_jvp else ():
             message = "--jvp can't go through a `custom_vjp` function, which has no forward rule."
             raise at_line(cell_line(eqn, program), message)
-    findings = [*staging.findings(), *dict.fromkeys(grown), *stopped, *of_jit]
+    findings = [*staging.findings(), *dict.fromkeys(noticed), *stopped, *of_jit]
     findings += dict.fromkeys(questions.findings if questions else ())
     if not derivative:
         staged, of_donation = jit_arguments.donating(staged, program)
@@ -136,7 +143,7 @@ def unless_ref(container: Any) -> Any:
     return _NoItems() if isinstance(getattr(container, "ref", container), jax.Ref) else container
 
 
-def _arrays_in(outputs: dict[str, Any], stand_ins: dict[int, Any]) -> list[Found]:
+def arrays_in(outputs: dict[str, Any], stand_ins: dict[int, Any]) -> list[Found]:
     """Return the output arrays. A Ref that the cell made is frozen; the notebook's are left out."""
     found = Reach(through_code=False)
     found.add([Found(label or "result", value) for label, value in outputs.items()])

@@ -1,11 +1,13 @@
 """This module compiles a staged cell for a device, for `%%run_on`, `%%check` and `%%bench`."""
 
 import time
+from functools import partial
 from typing import Any
 
 import jax
 
 from kernelext.backends.jax import sharding
+from kernelext.backends.jax.xla import apart
 from kernelext.backends.jax.xla.fingerprint import CALLBACKS
 from kernelext.backends.jax.xla.lowering import Lowering
 from kernelext.backends.jax.xla.program import AbstractProgram, map_equations
@@ -74,8 +76,9 @@ class Executable:
         progress.step("Compiling with XLA")
         start = time.perf_counter()
         lowered = program.trace(jaxpr, arguments, out_shardings=device and _on_one(device)).lower()
+        plainly = apart.compiling()(lambda: lowered.compile(program.options))
         compiled = progress.interruptibly(
-            lambda: lowering.compile(lowered) if lowering else lowered.compile(program.options)
+            partial(lowering.compile, lowered) if lowering else plainly
         )
         self.compile_seconds = time.perf_counter() - start
         return compiled, lowering

@@ -48,6 +48,23 @@ TRACE_CACHES = HOOKS.declare(
     "jax._src.util: weakref_lru_cache",
     required=False,
 )
+CONSTANTS = HOOKS.declare(
+    "A NumPy array that the cell changes in place has just one value wherever it is used",
+    "jax._src.dtypes: canonicalize_value",
+    required=False,
+)
+CAUGHT = HOOKS.declare(
+    "A cell that catches the error for an array with no value takes that path unnoticed",
+    "jax._src.errors: new_error=_JAXErrorMixin.__init__",
+    required=False,
+)
+APART = HOOKS.declare(
+    "An interrupt doesn't stop XLA's compiler",
+    "jax._src.compiler: backend_compile_and_load",
+    "jax._src.interpreters.mlir: module_to_bytecode",
+    "jax._src.lib: CompileOptions=xla_client.CompileOptions DeviceList=xla_client.DeviceList",
+    required=False,
+)
 FLAX = HOOKS.declare(
     "A traced cell can't change a Flax object that was made outside it",
     "jax.extend.core: get_opaque_trace_state",

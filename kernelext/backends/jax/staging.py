@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from kernelext.backends.jax import hooks, jit_options, sharding, user_caches
 from kernelext.backends.jax.jaxprs import ClosedJaxpr, used_variables
 from kernelext.backends.jax.symbols import Symbolic
 from kernelext.backends.jax.xla.placement import Placement
+from kernelext.cell.arrays import has_same_bytes
 from kernelext.cell.reach import Found, Reach
 from kernelext.model import Finding
 from kernelext.support.errors import UsageError
@@ -93,16 +95,66 @@ def stage(
 
     # The cell's own waits do nothing. If the program is run, all of it is waited for.
     no_wait = hooks.STAGING.adding("Tracer", "block_until_ready", lambda tracer: tracer)
-    with user_caches.apart(), no_wait, sharding.watching_set_mesh() as meshes:
+    with (
+        user_caches.apart(),
+        no_wait,
+        sharding.watching_set_mesh() as meshes,
+        _copying_numpy() as originals,
+    ):
         closed = jax.make_jaxpr(cell)(*(example for _, example in types.values()))
-    staged = _only_what_is_read(closed, arrays, reach, labels, kept)
+    staged = _only_what_is_read(closed, arrays, reach, labels, kept, originals)
     staged = dataclasses.replace(staged, options=tuple(options))
     return dataclasses.replace(staged, mesh=meshes[0]) if meshes else staged
 
 
+@contextlib.contextmanager
+def _copying_numpy() -> Iterator[dict[int, Any]]:
+    """Give JAX a copy of each NumPy array as it is now, since the cell may go on to change it.
+
+    This yields the arrays, by the id of what JAX has made of each copy.
+    """
+    thread, originals = threading.get_ident(), dict[int, Any]()
+    latest: dict[int, tuple[np.ndarray, Any]] = {}
+
+    def canonical(convert: Any, value: Any) -> Any:
+        # A broadcast array is read-only, and its copy could be huge.
+        if type(value) is not np.ndarray or 0 in value.strides or threading.get_ident() != thread:
+            return convert(value)
+        copy, made = latest.get(id(value), (None, None))
+        if copy is None or not has_same_bytes(copy, value):
+            copy, made = latest[id(value)] = (copy := value.copy()), convert(copy)
+            originals[id(made)] = value
+        return made
+
+    with hooks.CONSTANTS.wrapping({"canonicalize_value": canonical}):
+        yield originals
+
+
+@contextlib.contextmanager
+def caught() -> Iterator[list[Exception]]:
+    """Collect the errors that say that one of this trace's arrays has no value, caught or not."""
+    is_ours, errors = tracer_test(), list[Exception]()
+
+    def note(initialise: Any, error: Exception, *args: Any) -> None:
+        initialise(error, *args)
+        subject = sys._getframe(2).f_locals.get("tracer")  # frame 1 is the patch
+        if isinstance(error, NEEDS_VALUE) and (subject is None or is_ours(subject)):
+            errors.append(error)
+
+    with hooks.CAUGHT.wrapping({"new_error": note}):
+        yield errors
+
+
+def by_the_user(errors: list[Exception]) -> list[Exception]:
+    """Return the errors that the user's own code caught. A library catches them by design."""
+    tracebacks = ((error, error.__traceback__) for error in errors)
+    return [error for error, tb in tracebacks if tb and is_users(tb.tb_frame.f_code.co_filename)]
+
+
 def findings() -> list[Finding]:
     """Return a finding for each optional hook that staging uses and this release of JAX lacks."""
-    groups = [hooks.TRACE_CACHES, hooks.JIT_OPTIONS, *[hooks.FLAX] * _may_use_flax()]
+    groups = [hooks.TRACE_CACHES, hooks.JIT_OPTIONS, hooks.CONSTANTS, hooks.CAUGHT]
+    groups += [hooks.FLAX] * _may_use_flax()
     return [finding for group in groups for finding in group.findings()]
 
 
@@ -178,14 +230,19 @@ def is_alive(array: Any) -> bool:
 
 
 def _only_what_is_read(
-    closed: Any, arrays: list[Found], reach: Reach, labels: list[str], kept: Collection[int]
+    closed: Any,
+    arrays: list[Found],
+    reach: Reach,
+    labels: list[str],
+    kept: Collection[int],
+    originals: dict[int, Any],
 ) -> Staged:
     jaxpr, read = closed.jaxpr, used_variables(closed.jaxpr)
     given = zip(jaxpr.invars, arrays, strict=True)
     inputs = {var: found for var, found in given if var in read or id(found.value) in kept}
     consts = {}
     for var, const in zip(jaxpr.constvars, closed.consts, strict=True):
-        if label := _label_of(const, reach):
+        if label := _label_of(const, reach, originals.get(id(const))):
             inputs[var] = Found(label, const)
         else:
             consts[var] = const
@@ -201,14 +258,14 @@ def _without_values(jaxpr: Any, constvars: Iterable[Any]) -> Any:
     return ClosedJaxpr(jaxpr, [var.aval for var in constvars]) if is_closed else jaxpr
 
 
-def _label_of(const: Any, reach: Reach) -> str | None:
+def _label_of(const: Any, reach: Reach, original: Any) -> str | None:
     """Return a constant's label, if any. NumPy needs values, so its arrays arrive as constants."""
     if isinstance(const, jax.Array | jax.Ref):
         found = reach.arrays["jax"].get(id(const))
         return found.label if found else None
     host = np.asarray(const)
     same_shape = [f for f in reach.arrays["numpy"].values() if f.value.shape == host.shape]
-    for label, array in sorted(same_shape, key=lambda f: not np.may_share_memory(f.value, host)):
+    for label, array in sorted(same_shape, key=lambda f: f.value is not original):
         # JAX narrows a 64-bit array into a copy, so identity can't tell.
         narrowed = array.dtype.kind in "biufcV" and jax.dtypes.canonicalize_dtype(array.dtype)
         if narrowed == host.dtype and array.astype(narrowed).tobytes() == host.tobytes():

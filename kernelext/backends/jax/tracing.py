@@ -19,13 +19,15 @@ from kernelext.backends.jax.xla import sparse as operations
 from kernelext.backends.jax.xla.lowering import platform_of
 from kernelext.backends.jax.xla.program import AbstractProgram
 from kernelext.backends.jax.xla.recipe import Reading, XlaRecipe
+from kernelext.backends.jax.xla.schedule import FREE
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
 from kernelext.model import Capture, Finding, Node, Stage, Trace
-from kernelext.model.costs import Costs
+from kernelext.model.costs import Costs, Memory
 from kernelext.model.source import innermost_line
 from kernelext.support import progress
+from kernelext.support.errors import Unavailable
 from kernelext.targets import table
 
 
@@ -88,7 +90,15 @@ def _capture(
 ) -> Capture:
     def count(recipe: XlaRecipe) -> Costs:
         stage = _on_platform((recipe.reading or first).sized, platform_of(recipe.target))
-        return costs.of(stage, _inputs(stage), lambda op: False)
+        counted = costs.of(stage, _inputs(stage), lambda op: False)
+        if not (staged.placement and staged.placement.mesh.size > 1):
+            return counted
+        try:
+            return dataclasses.replace(counted, memory=_on_one_device(recipe))
+        except Unavailable as reason:
+            message = f"The memory is that of all devices together. {reason}"
+            recipe.findings.append(Finding("approximate", None, message))
+            return counted
 
     return Capture(
         "jax",
@@ -103,6 +113,15 @@ def _capture(
         count,
         advice=advice.on_kernels,
     )
+
+
+def _on_one_device(recipe: XlaRecipe) -> Memory:
+    """Follow a sharded program's memory in its HLO, since only XLA knows how it splits values."""
+    stage = recipe.stage("hlo")
+    fusions = {(*node.group, node.opens) for node in stage.nodes if node.op == "fusion"}
+    fused = {node.id for node in stage.nodes if node.group in fusions}
+    nodes = tuple(dataclasses.replace(n, outputs=()) if n.id in fused else n for n in stage.nodes)
+    return costs.memory(dataclasses.replace(stage, nodes=nodes), _inputs(stage), FREE.__contains__)
 
 
 def _inputs(stage: Stage) -> tuple[str, ...]:

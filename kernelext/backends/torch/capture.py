@@ -35,6 +35,9 @@ _ASKS_DEVICE = {"is_cuda", "is_cpu", "is_mps"}
 
 
 class Observer(Runner, Protocol):
+    def start(self, reach: Reach) -> None:
+        """Receive what the cell reaches, just before a cell that isn't transformed runs."""
+
     def finish(self, outputs: dict[str, Any]) -> None:
         """Receive the cell's outputs, by label."""
 
@@ -79,16 +82,11 @@ class Capture:
 
     def run(self, observer: Observer | None = None) -> Tracing:
         """Trace the cell. With an observer, all of it runs, and the observer sees each graph."""
-        program, request, on_target = self._program, self._request, self._on_target
+        program, request = self._program, self._request
         if request.eager and request.transforms and not request.grad:
             raise UsageError("--eager takes one --grad only. Call torch.func in the cell.")
-        with untouched(Reach.of(program)) as snapshot, contextlib.ExitStack() as stack:
-            self.timeline = Timeline(on_target.target, self._sources, snapshot.reach, {})
-            stack.enter_context(on_target.running(snapshot, at_once=bool(observer)))
-            reach = Reach.of(program) if on_target.has_moved else snapshot.reach
-            stack.enter_context(on_target.mode.active())
-            self.timeline.labels |= stack.enter_context(gradients.prepared(reach, request))
-            function = program.for_inspection(request.returns, reach.helpers_use)
+        with contextlib.ExitStack() as stack:
+            snapshot, reach, function = self._place(stack, at_once=bool(observer))
             self._recorder = Recorder(self.timeline, whole=request.eager)
             if reach.mentions & _ASKS_DEVICE or {"device", "type"} <= reach.mentions:
                 stack.callback(self.timeline.depends, "kind", (), _ASKS)
@@ -104,6 +102,26 @@ class Capture:
             self._findings.append(no_operations(program, reach))
             return self.timeline.tracing(self._findings, request.eager)
         return tracing
+
+    @contextlib.contextmanager
+    def plainly(self) -> Iterator[tuple[Callable[[], dict[str, Any]], Reach]]:
+        """Yield a function that runs the cell with no compiler, and what the cell reaches."""
+        with contextlib.ExitStack() as stack:
+            snapshot, reach, function = self._place(stack, at_once=True)
+            snapshot.save_values()
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            yield lambda: function(*self._program.arguments(function)), reach
+
+    def _place(self, stack: contextlib.ExitStack, at_once: bool) -> tuple[Snapshot, Reach, Any]:
+        """Put the cell on its target until the stack closes, and return it as a function."""
+        program, request, on_target = self._program, self._request, self._on_target
+        snapshot = stack.enter_context(untouched(Reach.of(program), self._findings))
+        self.timeline = Timeline(on_target.target, self._sources, snapshot.reach, {})
+        stack.enter_context(on_target.running(snapshot, at_once))
+        reach = Reach.of(program) if on_target.has_moved else snapshot.reach
+        stack.enter_context(on_target.mode.active())
+        self.timeline.labels |= stack.enter_context(gradients.prepared(reach, request))
+        return snapshot, reach, program.for_inspection(request.returns, reach.helpers_use)
 
     @property
     def _is_cut_short(self) -> bool:
@@ -125,9 +143,11 @@ class Capture:
         watch = dynamo.Watch(function.__code__, on_converted=snapshot.save_values)
         graphs = Graphs(self.timeline, reach, request.grad, self._recorder, on_target.mode.is_real)
         executable = _Inspection(function, graphs, observer)
-        executable.grad = request.grad
+        executable.grad, executable.checks = request.grad, bool(observer)
         executable.transforms = bool(request.transforms) and not request.grad
         transformation = executable.transforms and Transformation(Reach.of(program), request)
+        if observer and not transformation:
+            observer.start(reach)
         # Without a GPU, Dynamo wouldn't recognise a Triton kernel.
         with_triton = {"has_triton": lambda **_: bool(sys.modules.get("triton"))}
         with contextlib.suppress(_Finished), self._recording():

@@ -16,7 +16,9 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch import hooks
+from kernelext.cell.function_caches import is_users_cache
 
+CACHED = "A function with an `lru_cache` is called outside the graph, so that its cache is used."
 _REASON = "This was compiled with arguments of its own"
 _DECIDING = ("dynamic", "fullgraph", "mode", "options")
 
@@ -52,9 +54,12 @@ def is_boundary(error: Exception) -> bool:
 
 
 @contextlib.contextmanager
-def honouring(cell: Any, instead: Callable[[], None] | None = None) -> Iterator[None]:
-    """`cell` is the compiled cell. If it must be one graph, `instead` is called for each break."""
-    calls = _Calls(backend_of(_callback(cell)), instead)
+def honouring(cell: Any, instead: Callable[[], None] | None, each_alone: bool) -> Iterator[None]:
+    """`cell` is the compiled cell. If it must be one graph, `instead` is called for each break.
+
+    With `each_alone`, even a function that has the default arguments is compiled by itself.
+    """
+    calls = _Calls(backend_of(_callback(cell)), instead, each_alone)
     wrappers = {
         "CatchErrorsWrapper.__call__": calls.convert,
         "InstructionTranslatorBase._load_attr": calls.load_attribute,
@@ -67,10 +72,25 @@ def honouring(cell: Any, instead: Callable[[], None] | None = None) -> Iterator[
         yield
 
 
+def calling_caches() -> contextlib.AbstractContextManager[None]:
+    """Break the graph at a call of the user's `lru_cache`. Dynamo would bypass the cache."""
+
+    def call_wrapper(call: Any, variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+        if is_users_cache(variable.wrapper_obj):
+            call = hooks.DelayGraphBreakVariable(msg=CACHED).call_function
+            return call(tx, args, kwargs)
+        return call(variable, tx, args, kwargs)
+
+    return hooks.COMPILE_ARGUMENTS.wrapping(
+        {"WrapperUserFunctionVariable.call_function": call_wrapper}
+    )
+
+
 class _Calls:
     """Each method wraps one of the places where Dynamo would look through a compiled callable."""
 
-    def __init__(self, backend: Any, instead: Callable[[], None] | None) -> None:
+    def __init__(self, backend: Any, instead: Callable[[], None] | None, each_alone: bool) -> None:
+        self._each_alone = each_alone
         self._backend, self._instead, self._thread = backend, instead, threading.get_ident()
         self._is_cells = False  # whether only the cell's own compilation reaches this frame
         self._inlined: set[Any] = set()  # the code of those with the default arguments
@@ -98,7 +118,7 @@ class _Calls:
         if not args and "model" not in kwargs:  # a decorator, which comes back with its function
             return hooks.FunctoolsPartialVariable(variable, [], dict(kwargs))
         given = (kwargs[name] for name in _DECIDING if name in kwargs)
-        if not all(map(_is_default, given)) and self._may_break(tx):
+        if (self._each_alone or not all(map(_is_default, given))) and self._may_break(tx):
             call = _break
         elif args and (known := vars(args[0].realize())):
             self._inlined.add(_code(known.get("fn", known.get("value"))))
@@ -127,7 +147,7 @@ class _Calls:
 
     def _stands_alone(self, compiled: Any, tx: Any, module: Any = None) -> bool:
         callback = _callback(compiled) if threading.get_ident() == self._thread else None
-        if callback and Arguments.of(callback).matter:
+        if callback and (self._each_alone or Arguments.of(callback).matter):
             return self._may_break(tx)
         if callback:
             self._inlined.add(

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -13,13 +12,18 @@ from kernelext.backends.torch import hooks
 _FREE = re.compile(
     ".*(copy|clone|convert_element|view|slice|select|index|gather|embedding|cat|pad|full|empty|zero"
     "|ones|fill|where|sort|topk|flip|repeat|getitem|device_put|assert|offsets_to_indices).*"
-    "|eq|ne|[lg][te]|isnan|isinf|scatter|stack|split.*|tri[lu]|logical.*|rand.*|.*random"
+    "|rev|eq|ne|[lg][te]|isnan|isinf|scatter|stack|split.*|tri[lu]|logical.*|rand.*|.*random"
 )
 _FOLDS = re.compile(
     r"sum|mean|prod|a?(max|min)|arg(max|min)|var.*|cum.*|.*_pool.*|logsumexp|prepare_softmax.*"
 )
 _RECURRENT = re.compile(r"_?((cudnn|miopen)_rnn|lstm_mps|mkldnn_rnn_layer)(_backward)?")
-_ADDS = re.compile(r"index_add|scatter_(add|reduce)")
+_ADDS = re.compile(r"index_(add|reduce)|scatter_(add|reduce)")
+# These change a part of their first argument.
+_UPDATES = re.compile(
+    r"(_unsafe)?_?index_(put|copy|add|reduce|fill)(_impl)?_?|scatter(_add|_reduce)?_?"
+    r"|(slice|select|diagonal|as_strided)_scatter"
+)
 _READS_WHAT_IT_GIVES = {"embedding", "index", "_unsafe_index", "gather", "index_select"}
 _OVERWRITES = re.compile(r"(_foreach_)?(copy|zero)_|(fill|uniform|normal|bernoulli)_|.*_like")
 # Eager runs these whole. Each figure is the arithmetic in its decomposition, for one element.
@@ -35,10 +39,6 @@ _PER_ELEMENT = {
     **{"_fused_adam": 13, "_fused_adamw": 14, "_fused_sgd": 4},
     **{"_amp_foreach_non_finite_check_and_unscale": 1, "_amp_update_scale": 1},
 }
-_NOT_ARITHMETIC = re.compile(
-    "load.*|store.*|constant|.*index.*|to_dtype.*|where|masked.*|eq|ne|[lg][te]|logical.*|and_|or_"
-    "|bitwise.*|identity|check_bounds|is.*|device_assert.*"
-)
 
 
 def tensors(values: Any) -> list[Any]:
@@ -109,8 +109,8 @@ def of_call(op: Any, args: Any, kwargs: Any, result: Any) -> int | None:
         return int(2 * per_token * x.numel() // x.shape[-1])
     if formula := flop_counter.flop_registry.get(getattr(op, "overloadpacket", None)):
         return int(formula(*args, **kwargs, out_val=result))
-    if _ADDS.match(name):
-        return int(taken[-1].numel())
+    if _accumulates(name, args, kwargs):
+        return _updated(name, args)
     first = sum(tensor.numel() for tensor in tensors(args[:1]))
     name = name if name.endswith("__") else name.removesuffix("_")  # as it is when not in place
     if name in _PER_ELEMENT:
@@ -124,11 +124,65 @@ def of_call(op: Any, args: Any, kwargs: Any, result: Any) -> int | None:
     return int(floating[0].numel()) if _FOLDS.fullmatch(name) else None
 
 
+def _accumulates(name: str, args: Any, kwargs: Any) -> bool:
+    is_put = "index_put" in name and (kwargs.get("accumulate") or (args[3:] and args[3] is True))
+    return bool(is_put or _ADDS.match(name))
+
+
+def _updated(name: str, args: Any) -> int:
+    """Return how many elements an update writes, if no index repeats."""
+    whole = args[0]
+    if "index_put" in name:
+        chosen = [index for index in args[1] if index is not None]
+        if any(index.dtype in (torch.bool, torch.uint8) for index in chosen):
+            return int(whole.numel())
+        others = (
+            n for at, n in enumerate(whole.shape) if at >= len(args[1]) or args[1][at] is None
+        )
+        return math.prod(others) * math.prod(torch.broadcast_shapes(*(i.shape for i in chosen)))
+    if name.startswith("index_"):
+        return (
+            int(whole.numel() // max(whole.shape[args[1]], 1) * args[2].numel())
+            if whole.dim()
+            else 1
+        )
+    return int(args[2 if name.startswith("scatter") else 1].numel())
+
+
+def _of_update(name: str, args: Any, kwargs: Any) -> tuple[int, int]:
+    """Return the bytes that an update reads and writes when it is made in place."""
+    part = min(_updated(name, args) * args[0].element_size(), _size(args[0]))
+    others = {id(tensor): tensor for tensor in tensors((args[1:], kwargs))}
+    return sum(map(_stored, others.values())) + part * _accumulates(name, args, kwargs), part
+
+
+def of_update(node: Any) -> tuple[int, int] | None:
+    """Return a node's bytes read and written, if it changes just a part of a tensor."""
+    if not _UPDATES.fullmatch(name := _name(getattr(node, "target", None))):
+        return None
+    try:
+        return _of_update(name, *hooks.tree_map(_present, (node.args, node.kwargs)))
+    except _Unknown:
+        return None
+
+
+def _is_written_back(node: Any) -> bool:
+    """Say whether this is the `copy_` that stands for an update's being made in place."""
+    if _name(node.target) != "copy_":
+        return False
+    target, value = node.args[:2]
+    while _UPDATES.fullmatch(_name(getattr(value, "target", None))):
+        value = value.args[0]
+    return bool(value is target)
+
+
 def nbytes(node: Any) -> int:
     """Return the bytes that the node would read and write if it were a kernel of its own."""
     name = _name(node.target)
-    if getattr(node.target, "is_view", False) or name == "getitem":
+    if getattr(node.target, "is_view", False) or name == "getitem" or _is_written_back(node):
         return 0
+    if counted := of_update(node):
+        return sum(counted)
     try:
         taken, made = (tensors([*map(_present, each)]) for each in (node.all_input_nodes, [node]))
     except _Unknown:
@@ -138,8 +192,13 @@ def nbytes(node: Any) -> int:
     )
 
 
-def traffic(name: str, taken: list[Any], made: list[Any], changed: list[Any]) -> tuple[int, int]:
+def traffic(
+    op: Any, args: Any, kwargs: Any, made: list[Any], changed: list[Any]
+) -> tuple[int, int]:
     """Return the bytes that an eager operator reads and writes. `changed` are its arguments."""
+    name, taken = _name(op), tensors((args, kwargs))
+    if changed and _UPDATES.fullmatch(name):
+        return _of_update(name, args, kwargs)
     written = {id(tensor): tensor for tensor in (*made, *changed)}
     read = {id(tensor): tensor for tensor in taken}
     if name in _READS_WHAT_IT_GIVES:
@@ -161,9 +220,3 @@ def _stored(tensor: Any) -> int:
         return _size(tensor)
     sizes = (size for size, step in zip(tensor.shape, tensor.stride(), strict=True) if step)
     return int(math.prod(sizes) * tensor.element_size())
-
-
-def of_loop(operations: Iterable[Any], iterations: int) -> int:
-    """Count a loop's FLOPs. Its body's nodes call methods such as `load`, `mul` and `reduction`."""
-    calls = (node.target for node in operations if node.op == "call_method")
-    return iterations * sum(not _NOT_ARITHMETIC.fullmatch(call) for call in calls)

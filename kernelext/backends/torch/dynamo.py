@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch import hooks
-from kernelext.backends.torch.compile_arguments import is_boundary, is_fullgraph
+from kernelext.backends.torch.compile_arguments import CACHED, is_boundary, is_fullgraph
 from kernelext.backends.torch.eager.sites import roles
 from kernelext.backends.torch.on_target.dispatch import EXPORTED
 from kernelext.cell.sources import Frame, Sources
@@ -331,6 +331,8 @@ def break_reason(error: Exception) -> str:
     """Return Dynamo's headline and explanation, without its hints and debugging context."""
     if any("/torch/optim/" in frame.filename for frame in getattr(error, "real_stack", None) or ()):
         return "torch.optim gives this a graph of its own."
+    if CACHED in str(error):
+        return CACHED
     if is_boundary(error):
         return "This call is compiled by itself, with its own arguments."
     lines = [line.strip() for line in str(getattr(error, "msg", error)).strip().splitlines()]

@@ -2,15 +2,18 @@
 
 import contextlib
 import functools
+import re
 import time
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import torch
 
 from kernelext.backends.torch import compile_arguments, dynamo, hooks, output_labels, user_caches
-from kernelext.backends.torch.graphs import Compiled, Graphs
+from kernelext.backends.torch.graphs import Compiled, Graphs, frames_of, interpreter
+from kernelext.backends.torch.inductor import guarded
 from kernelext.backends.torch.inductor.inference import as_no_grad
 from kernelext.backends.torch.inductor.lowering import Lowering
 from kernelext.backends.torch.parts import Graph
@@ -21,6 +24,7 @@ from kernelext.support import progress
 from kernelext.support.errors import Unavailable, UsageError, first_line
 from kernelext.targets.table import Target
 
+_FAULTS = re.compile("index out of bounds|ZeroDivisionError")
 _LATER_GRAPH = "A later run compiled another graph. The kernels shown are those of the first run."
 _INLINED = "torch.func needs one graph, so the arguments of this `torch.compile` are ignored."
 
@@ -71,6 +75,7 @@ class Executable:
 
     watch: dynamo.Watch  # only while it is active, because a watch holds on to the cell's values
     transforms = False  # whether torch.func is to transform the cell, which must then be one graph
+    checks = False  # whether the user's compiled functions get graphs of their own, as when called
 
     def __init__(
         self,
@@ -97,6 +102,10 @@ class Executable:
             self._is_first_call = False
 
     @property
+    def _compiles(self) -> bool:
+        return not self.graphs or isinstance(self.runner, InductorRunner)
+
+    @property
     def findings(self) -> list[Finding]:
         lost = [
             hooks.NEW_GLOBALS,
@@ -104,6 +113,7 @@ class Executable:
             hooks.COMPILE_ARGUMENTS,
             hooks.ATTENTION_ORDER,
         ]
+        lost += [hooks.GUARDED] * self._compiles
         if self.graphs:
             lost += [hooks.MODE_LINES, hooks.OUTPUT_LABELS, hooks.TRITON_WITHOUT_GPU]
         missing = [finding for group in lost for finding in group.findings()]
@@ -123,9 +133,14 @@ class Executable:
             line = sources.cell_line([(frame.filename, frame.lineno) for frame in stack])
             inlined.append(Finding("approximate", line, _INLINED))
 
-        honouring = compile_arguments.honouring(self._call, on_inlined if self.transforms else None)
+        honouring = compile_arguments.honouring(
+            self._call,
+            on_inlined if self.transforms else None,
+            each_alone=self.checks and not self.transforms,
+        )
+        guarding = guarded.compiling() if self._compiles else contextlib.nullcontext()
         try:
-            with hooked, honouring, self._timing_compilation():
+            with hooked, honouring, guarding, self._timing_compilation():
                 yield
         except hooks.ShortenTraceback as error:
             cause = getattr(error, "inner_exception", error)
@@ -141,13 +156,36 @@ class Executable:
     @contextlib.contextmanager
     def _plainly(self) -> Iterator[None]:
         def compile_graph(inductor: Any, backend: Any, module: Any, *args: Any, **kw: Any) -> Any:
-            return inductor(backend, as_no_grad(module), *args, **kw)
+            frames = {node: frames_of(node) for node in module.graph.nodes}
+            compiled, code = (
+                inductor(backend, as_no_grad(module), *args, **kw),
+                self.watch.converting,
+            )
+            owner = weakref.ref(self)  # Dynamo keeps what is returned
+
+            def run(*arguments: Any) -> Any:
+                try:
+                    return compiled(*arguments)
+                except RuntimeError as error:
+                    if not _FAULTS.search(str(error)) or not (present := owner()):
+                        raise
+                    fault = error
+                # Eager raises what the plain cell would, and from the right line.
+                blame = functools.partial(present.watch.blame, function=code)
+                copies = hooks.tree_map_only(torch.Tensor, torch.clone, arguments)
+                interpreter(module, frames, blame).run(*copies)
+                raise fault
+
+            return run
 
         with (
+            compile_arguments.calling_caches(),
             hooks.RUN_ON.wrapping({"_TorchCompileInductorWrapper.__call__": compile_graph}),
             dynamo.watching(self.watch),
             # Traced, NumPy code would run as torch operations, with other types and random numbers.
             hooks.dynamo_config.patch(trace_numpy=False),
+            # Or code from an earlier run would skip a module's hook that was added since.
+            hooks.dynamo_config.patch(skip_nnmodule_hook_guards=False),
             # With eager's random operators, a seed gives the numbers that the plain cell gets.
             hooks.inductor_config.patch(fallback_random=True),
         ):
@@ -187,7 +225,7 @@ class Executable:
     def _timing_compilation(self) -> Iterator[None]:
         """Dynamo calls back around each compilation, and around a backward graph's first use."""
         started = 0.0
-        compiles = not self.graphs or isinstance(self.runner, InductorRunner)
+        compiles = self._compiles
 
         def on_start(*_: Any) -> None:
             nonlocal started

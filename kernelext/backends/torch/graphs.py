@@ -142,24 +142,36 @@ class Compiled:
         self, graphs: Graphs, arguments: list[Any], on_error: Callable[[list[Frame]], None]
     ) -> Any:
         """Run the graph with no compiler, so that the cell can go on past a graph break."""
-        frames, recorder = self.frames, graphs.recorder
-
-        class Eager(torch.fx.Interpreter):
-            def run_node(self, node: Any) -> Any:
-                if written.is_launch(node) and not graphs.runs_triton:
-                    return None  # only a GPU could run it; `capture` makes a finding of that
-                try:
-                    return super().run_node(node)
-                except Exception:
-                    on_error(frames.get(node, []))
-                    raise
-
-        eager = Eager(self.module)
-        eager.extra_traceback = False  # the user's exception keeps its own message
+        # Only a GPU could run a hand-written kernel. `capture` makes a finding of that.
+        eager = interpreter(self.module, self.frames, on_error, graphs.runs_triton)
+        recorder = graphs.recorder
         if recorder is None:
             return eager.run(*arguments)
         with recorder.covering(arguments, self.unplaced.differentiable) as given:
             return eager.run(*given)
+
+
+def interpreter(
+    module: Any,
+    frames: dict[Any, list[Frame]],
+    on_error: Callable[[list[Frame]], None],
+    runs_triton: bool = True,
+) -> Any:
+    """Return what runs a graph eagerly. `on_error` gets the frames of an operation that raises."""
+
+    class Eager(torch.fx.Interpreter):
+        def run_node(self, node: Any) -> Any:
+            if written.is_launch(node) and not runs_triton:
+                return None
+            try:
+                return super().run_node(node)
+            except Exception:
+                on_error(frames.get(node, []))
+                raise
+
+    eager = Eager(module)
+    eager.extra_traceback = False  # the user's exception keeps its own message
+    return eager
 
 
 def frames_of(node: Any) -> list[Frame]:

@@ -29,6 +29,7 @@ SPARSE = _declare("Sparse tensors can't be read", "torch: Tensor._indices Tensor
 TENSORS = _declare(
     "The tensors that a cell changes can't be put back",
     "torch: Tensor._version Tensor._is_view Tensor._backward_hooks UntypedStorage._cdata",
+    "torch: Tensor._post_accumulate_grad_hooks",
     "torch._C: DisableTorchFunction",
     "torch._C._autograd: _unsafe_set_version_counter",
 )
@@ -149,8 +150,13 @@ RUNNING = _declare(
 RUN_ON = _declare(
     "%%run_on can't compile a PyTorch cell",
     "torch: _TorchCompileInductorWrapper.__call__",
-    "torch._dynamo.config: trace_numpy",
+    "torch._dynamo.config: trace_numpy skip_nnmodule_hook_guards",
     "torch._inductor.config: fallback_random",
+)
+GUARDED = _declare(
+    "A bad index or an integer division by zero in compiled code can end the notebook's kernel",
+    "torch._inductor.async_compile: AsyncCompile.cpp_pybinding",
+    required=False,
 )
 
 # Generating code with Inductor, and reading what it generates.
@@ -174,7 +180,7 @@ INDUCTOR = _declare(
     "torch._inductor.decomposition: select_decomp_table",
     "torch._inductor.dependencies: WeakDep",
     "torch._inductor.graph: GraphLowering.codegen",
-    "torch._inductor.ir: Buffer ExternKernel MultiOutput UserDefinedTritonKernel",
+    "torch._inductor.ir: Buffer ExternKernel IRNode MultiOutput UserDefinedTritonKernel",
     "torch._inductor.scheduler: Scheduler.codegen Scheduler.codegen_extern_call",
     "torch._inductor.scheduler: BaseSchedulerNode._debug_str_for_device",
     "torch._inductor.utils: IndentedBuffer.getvalue",
@@ -324,7 +330,7 @@ OWN_OPERATORS = _declare(
 # The other magics.
 CHECK = _declare(
     "%%check can't check a PyTorch cell",
-    "torch: Tensor._is_zerotensor",
+    "torch: Tensor._base Tensor._is_zerotensor",
     "torch._decomp: core_aten_decompositions",
     "torch._inductor.codecache: PyCodeCache",
     "torch._inductor.config: fallback_random",
@@ -343,6 +349,7 @@ RECOMPILES = _declare(
     "torch._C._dynamo.eval_frame: _debug_get_cache_entry_list",
     "torch._dynamo.callback: CallbackTrigger callback_handler.install_callbacks",
     "torch._dynamo.convert_frame: _compile",
+    "torch._dynamo.eval_frame: _callback_from_stance",
     "torch._dynamo.exc: FailOnRecompileLimitHit Unsupported UserError",
     "torch._dynamo.resume_execution: TORCH_DYNAMO_RESUME_IN_PREFIX",
     "torch._dynamo.symbolic_convert: InstructionTranslatorBase.log_graph_break",

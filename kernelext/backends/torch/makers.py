@@ -17,11 +17,13 @@ from kernelext.backends.torch import hooks
 from kernelext.cell.files import span
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
+from kernelext.cell.syntax import at_any_depth
 from kernelext.support.users_code import is_users, is_users_module
 
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
+@at_any_depth()
 def may_make(program: Program, reach: Reach) -> bool:
     """Say whether the user's code may build a layer, or make a call such as `ones(4)`."""
     factories = {*map(id, hooks._device_constructors()), id(torch.get_default_device)}

@@ -49,7 +49,7 @@ class Placement:
     def lend(self) -> None:
         self._reach.replace({key: loan.copy for key, loan in self._loans.items()})
         for holder, key, _, name in self._renamed:
-            holder.put(key, name)
+            self._reach.put(holder, key, name)
 
     def changes(self) -> list[tuple[_Loan, Any]]:
         """Return the tensors that the cell wrote to, with their new values. This writes nothing."""

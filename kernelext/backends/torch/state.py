@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch import hooks
-from kernelext.cell.reach import Reach
+from kernelext.cell.reach import Found, Reach
 
 _CPU = torch.device("cpu")
 
@@ -24,23 +24,33 @@ class _Saved:
     is_leaf: bool
     requires_grad: bool
     version: int | None
-    hooks: dict[int, Any]
+    has_hooks: tuple[bool, ...]  # for each of `_hook_tables`
 
 
 class Tensors:
     def __init__(self, reach: Reach) -> None:
         self.left_out: set[int] = set()  # the ids of those whose values the cell can't reach
-        tensors = {key: found.value for key, found in reach.arrays["torch"].items()}
         hooks.TENSORS.require()
-        # A backward pass from a tensor made earlier writes gradients that no name leads to.
-        for each in _receivers_behind(list(tensors.values())):
-            tensors |= {id(t): t for t in (each, each.grad) if t is not None}
+        tensors: dict[int, Any] = {}
+        reach.add([Found("a global hook", table) for table in _global_hook_tables()])
+        while new := [f.value for key, f in reach.arrays["torch"].items() if key not in tensors]:
+            # A backward pass from a tensor made earlier writes gradients that no name leads to.
+            behind = (t for each in _receivers_behind(new) for t in (each, each.grad))
+            new += [tensor for tensor in behind if tensor is not None]
+            tensors |= {id(tensor): tensor for tensor in new}
+            # A hook may lead to more tensors, such as those of an optimizer that it steps.
+            tables = (table for t in new for table in _hook_tables(t) if table is not None)
+            reach.add([Found("a tensor's hook", table) for table in tables])
         with hooks.DisableTorchFunction():
             self._saved = [_remember(tensor) for tensor in tensors.values()]
         self._copies: list[tuple[Any, Any]] = []
 
     @functools.cached_property
     def _contents(self) -> list[Any]:
+        with hooks._disable_current_modes():  # this is no work of the cell's
+            return self._storages()
+
+    def _storages(self) -> list[Any]:
         """List each storage once, so that views and tied weights aren't copied twice."""
         contents = {}
         reached = (saved for saved in self._saved if id(saved.tensor) not in self.left_out)
@@ -60,19 +70,35 @@ class Tensors:
         return sum(t.nbytes for t in self._contents if t.layout == torch.strided)
 
     def save_values(self) -> None:
-        with hooks._disable_current_modes():  # these copies are no work of the cell's
+        with hooks._disable_current_modes():
             self._copies = [(t, t.to("cpu", copy=True)) for t in self._contents]
 
-    def restore(self) -> None:
+    def changed(self) -> set[int]:
+        """Return the ids of the tensors whose values aren't the saved ones.
+
+        Versions don't tell all: neither `.data` nor batch norm's statistics moves them.
+        """
+        with hooks._disable_current_modes(), hooks.DisableTorchFunction():
+            dense = ((now, saved) for now, saved in self._copies if now.layout == torch.strided)
+            written = {_memory(now) for now, saved in dense if not torch.equal(now.cpu(), saved)}
+            return {
+                id(each.tensor)
+                for each in self._saved
+                if not written.isdisjoint(map(_memory, _parts(each.data)))
+                or _geometry_differs(each)
+            }
+
+    def restore(self, sparing: set[int]) -> None:
+        entries = [entry for entry in self._saved if id(entry.tensor) not in sparing]
         with torch.inference_mode(False), torch.no_grad(), hooks.DisableTorchFunction():
             for contents, saved in self._copies:
                 # Memory that the cell only read may be a read-only mapping of a weights file.
                 on_host = contents.is_cpu and contents.layout == torch.strided
                 if not (on_host and torch.equal(contents, saved)):
                     contents.copy_(saved)
-            for entry in self._saved:
+            for entry in entries:
                 _restore(entry)
-            for entry in self._saved:  # last, when every gradient has its shape back
+            for entry in entries:  # last, when every gradient has its shape back
                 has_grad = entry.tensor.is_leaf or entry.tensor.retains_grad
                 if has_grad and entry.tensor.grad is not entry.grad:
                     entry.tensor.grad = entry.grad
@@ -92,8 +118,22 @@ def _remember(tensor: Any) -> _Saved:
         tensor.is_leaf,
         tensor.requires_grad,
         version(tensor),
-        dict(tensor._backward_hooks or {}),
+        tuple(table is not None for table in _hook_tables(tensor)),
     )
+
+
+def _hook_tables(tensor: Any) -> tuple[Any, ...]:
+    with hooks.DisableTorchFunction():
+        return tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+
+
+def _global_hook_tables() -> list[Any]:
+    """Return the dictionaries of the hooks that every module or optimizer calls."""
+    modules = (torch.nn.modules.module, sys.modules["torch.optim.optimizer"])
+    named = (pair for module in modules for pair in vars(module).items())
+    return [
+        table for name, table in named if name.startswith("_global_") and isinstance(table, dict)
+    ]
 
 
 def _restore(saved: _Saved) -> None:
@@ -101,16 +141,27 @@ def _restore(saved: _Saved) -> None:
     tensor.__class__ = torch.Tensor if torch.nn.parameter.is_lazy(tensor) else type(tensor)
     if saved.is_leaf and not tensor.is_leaf and not tensor._is_view():
         tensor.detach_()
-    if tensor.layout != torch.strided or _geometry(tensor) != _geometry(saved.data):
+    if tensor.layout != torch.strided or _geometry_differs(saved):
         tensor.data = saved.data
     if tensor.is_leaf and tensor.requires_grad != saved.requires_grad:
         tensor.requires_grad_(saved.requires_grad)
-    for key in (tensor._backward_hooks or {}).keys() - saved.hooks.keys():
-        del tensor._backward_hooks[key]
+    for had_table, table in zip(saved.has_hooks, _hook_tables(tensor), strict=True):
+        if table and not had_table:  # the Reach restores the others
+            table.clear()
     # With a changed version, a `backward()` that the user has yet to call would refuse to run.
     if saved.version is not None and tensor._version != saved.version:
         hooks._unsafe_set_version_counter([tensor], [saved.version])
     tensor.__class__ = saved.kind
+
+
+def _memory(tensor: Any) -> int:
+    is_dense = tensor.layout == torch.strided and tensor.device.type != "lazy"
+    return int(tensor.untyped_storage()._cdata) if is_dense else id(tensor)
+
+
+def _geometry_differs(saved: _Saved) -> bool:
+    is_dense = saved.tensor.layout == torch.strided
+    return is_dense and _geometry(saved.tensor) != _geometry(saved.data)
 
 
 def _geometry(tensor: Any) -> tuple[Any, ...]:

@@ -77,7 +77,12 @@ def prepare(
         elif values and all(isinstance(each, int | float) for each in values):
             if cast and cast not in _CASTS:
                 raise UsageError(f"Unknown cast {cast!r}. Choose from: {', '.join(_CASTS)}.")
-            is_float = any(isinstance(each, float) for each in values)
+            is_float = isinstance(values[0], float)  # torch goes by the first number
+            if not is_float and any(isinstance(each, float) for each in values):
+                raise UsageError(
+                    f"Argument {at} starts with an int, so torch refuses the floats in it. "
+                    f"Write the first as {float(values[0])}."
+                )
             if not (is_float or all(-(2**63) <= each < 2**63 for each in values)):
                 raise UsageError(f"Argument {at} doesn't fit in 64 bits.")
             dtype = torch.float32 if is_float else torch.int64

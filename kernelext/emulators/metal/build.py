@@ -31,6 +31,7 @@ _KERNEL = [
 ]
 _GCC = ["-fsanitize=bounds-strict", "--param=tsan-instrument-func-entry-exit=0", "-fno-plt"]
 _CLANG = ["-fsanitize=array-bounds", "-Wno-c++11-narrowing"]
+_CLANG += ["-fno-strict-float-cast-overflow"]  # a NaN then converts to 0, as in Metal
 _LLVM = ["-tsan-instrument-func-entry-exit=0", "-tsan-instrument-read-before-write"]
 # These stop LLVM from merging code from two branches, which would lose its line.
 _LLVM += ["-simplifycfg-sink-common=0", "-simplifycfg-hoist-common=0", "-enable-tail-merge=0"]

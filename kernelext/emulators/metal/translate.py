@@ -16,6 +16,8 @@ _OF_THREAD |= {"simdgroup_index_in_threadgroup"}
 _OF_GROUP = {"threadgroup_position_in_grid", "threadgroups_per_grid", "threads_per_grid"}
 _OF_GROUP |= {"threads_per_threadgroup", "dispatch_threads_per_threadgroup"}
 _OF_GROUP |= {"simdgroups_per_threadgroup", "threads_per_simdgroup", "thread_execution_width"}
+_BY_AXIS = {name for name in _OF_THREAD | _OF_GROUP if not re.search("simd|index|width", name)}
+_LANES = re.compile(r"\b(?:uint|ushort|unsigned)([23]?)\b")
 
 _VERBATIM = r"""(?P<verbatim>^#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')"""
 _ATTRIBUTE = r"\[\[(?:[^\[\]])*\]\]"
@@ -168,6 +170,11 @@ def _refuse_unfit(kernel: Signature, earlier: list[Signature]) -> None:
             hint = "".join(f" Did you mean {each!r}?" for each in near)
             message = f"The emulator doesn't know [[{source}]], on `{name}`.{hint}"
             raise fault("unsupported", message)
+    types = [(p.name, _LANES.search(p.type)) for p in kernel.parameters if p.source in _BY_AXIS]
+    if len(lanes := {match[1]: f"`{match[0]} {name}`" for name, match in types if match}) > 1:
+        mixed = " and ".join(lanes.values())
+        rule = "Metal needs them all to be scalars, or all to be vectors of one length."
+        raise fault("invalid", f"The positions and sizes {mixed} differ in their axes. {rule}")
     if (count := len(kernel.buffers)) > MOST_BUFFERS:
         message = f"It takes {count} buffers, past Metal's {MOST_BUFFERS}-buffer limit."
         raise fault("invalid", message)

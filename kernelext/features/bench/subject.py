@@ -12,6 +12,8 @@ from kernelext.cell.snapshot import Snapshot
 from kernelext.model import Finding, Trace
 from kernelext.model.bench import Peaks
 
+NEGLIGIBLE = 0.1  # the share of a cell's work that compiling may drop without a finding
+UNUSED = "No output needs this, so {} drops it and only eager runs it. Name it with --returns."
 NO_GPU_EVENTS = (
     "The profiler saw nothing on the GPU. Its tracing library may be missing or not permitted, "
     "or in use by the other framework."
@@ -66,9 +68,9 @@ class Cell(Protocol):
 class Start:
     """A Start holds the notebook's state that each timed run starts from."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, findings: list[Finding]) -> None:
         self.reach = Reach.of(program)
-        self._snapshot = Snapshot(self.reach)
+        self._snapshot = Snapshot(self.reach, findings)
         self._snapshot.save_values()
         self.restore = self._snapshot.restore
         self.mark()
@@ -76,18 +78,19 @@ class Start:
     def mark(self) -> None:
         self._held = self._holding()
 
-    def is_rebound(self) -> bool:
-        """Say whether any name, attribute or container has changed since the mark."""
+    def has_changed(self) -> bool:
+        """Say whether any name, attribute, container or array has changed since the mark."""
         now = self._holding()
-        return len(now) != len(self._held) or any(map(operator.is_not, now, self._held))
+        is_rebound = len(now) != len(self._held) or any(map(operator.is_not, now, self._held))
+        return is_rebound or bool(self.reach.changed_in_bulk() or self._snapshot.changed_arrays())
 
     def _holding(self) -> list[Any]:
-        return [value for holder in self.reach.holders for _, value in holder.items()]
+        return [value for holder in self.reach.holders for value in holder.values()]
 
 
 @contextlib.contextmanager
-def starting(program: Program) -> Iterator[Start]:
-    start = Start(program)
+def starting(program: Program, findings: list[Finding]) -> Iterator[Start]:
+    start = Start(program, findings)
     try:
         yield start
     finally:

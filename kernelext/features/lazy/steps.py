@@ -66,7 +66,7 @@ def run(program: Program, request: Request, sources: Sources) -> list[Step]:
         snapshot.save_values(tensors=False)  # the cell gets only copies of those
         reach.replace(copies)
         for holder, key, _, name in placement.renamings(reach, lazy):
-            holder.put(key, name)
+            reach.put(holder, key, name)
         steps = _repeat(step, {tensors[key].label: copy for key, copy in copies.items()}, where)
     if not (tensors or steps[0].sites):
         raise no_arrays(program)

@@ -12,7 +12,7 @@ from kernelext.backends.torch.lazy_watch import Site
 from kernelext.backends.torch.on_target.stand_ins import on_host
 from kernelext.backends.torch.parts import Graph
 from kernelext.cell.program import Program
-from kernelext.cell.reach import Found
+from kernelext.cell.reach import Found, Reach
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
 from kernelext.features.lazy.copies import lazy_copy
@@ -24,6 +24,9 @@ class Transformed:
         self.inputs: dict[str, Any] = {}
         self._site = Site()
         Capture(program, request, TARGETS["cpu"], sources).run(self)
+
+    def start(self, reach: Reach) -> None:
+        """This is never called, since the cell is transformed."""
 
     def compiled(self, traced: Compiled, examples: list[Any]) -> None:
         self._module = traced.module

@@ -5,6 +5,7 @@ PHRASES = {
     "static value": "the static value of `{}` changed",
     "static object": "static `{}` is a new object, which is compared by identity",
     "structure": "`{}` changed pytree structure",
+    "static field": "a static field of `{}` changed",
     "sharding": "`{}` changed device or sharding",
     "passing": "`{}` was passed another way",
     "function": "it is a new function object each time",
@@ -29,6 +30,8 @@ FIXES = {
         "static value": "Unless it decides a shape or a branch, don't make it static.",
         "static object": "Reuse one object, or give its class `__eq__` and `__hash__`.",
         "structure": "Keep the keys, lengths and static fields the same in every call.",
+        "static field": "Each value compiles once, as for `train()` and `eval()`. If it takes "
+        "many, make it an array.",
         "sharding": "Place it with `jax.device_put` before the first call, the same way each time.",
         "passing": "Pass it the same way in every call.",
         "function": "Define and `jit` it once, and pass what varies as arguments.",

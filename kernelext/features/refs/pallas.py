@@ -4,6 +4,7 @@ Steps run in order, as under `interpret=True`. Pallas's private names are used h
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,6 +67,13 @@ def _pallas_call(machine: Machine, site: Site, operands: list[Any]) -> list[Any]
         for alias in aliases.values():
             alias.after_step()
     tape.turn, machine.program = outer
+    for buffer in (view.buffer for view in outputs if view is not None):
+        if buffer.unset is not None and (unset := int(buffer.unset.sum())):
+            message = (
+                f"No grid step writes {unset:,} of `{buffer.lane.name}`'s "
+                f"{math.prod(buffer.lane.shape):,} elements. On a device they can hold anything."
+            )
+            tape.note(site, "uninitialized", message)
     return list(map(accesses.contents, outputs))
 
 

@@ -14,15 +14,17 @@ from kernelext.backends.jax.devices import attached, name_of
 from kernelext.backends.jax.executable import Cache, Executable
 from kernelext.backends.jax.xla.placement import Placement, entered
 from kernelext.backends.jax.xla.program import AbstractProgram
+from kernelext.cell import function_caches
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
-from kernelext.cell.snapshot import Snapshot, fresh_caches
+from kernelext.cell.snapshot import Snapshot
 from kernelext.model import Run
 from kernelext.support.errors import UsageError, at_line, first_line
 from kernelext.support.interrupts import deferred_interrupts
 from kernelext.targets import devices
 
 _compiled = Cache(64)
+_OURS = ("IPython", "ipykernel", "kernelext")
 
 
 def run(program: Program, asked: str | None, eager: bool) -> tuple[Any, Run]:
@@ -31,6 +33,8 @@ def run(program: Program, asked: str | None, eager: bool) -> tuple[Any, Run]:
     snapshot = Snapshot(reach)
     try:
         snapshot.save_values()
+        if not eager:
+            snapshot.threads.refuse_handing_over()
         return (_eagerly if eager else _jitted)(program, reach, asked)
     except BaseException:
         snapshot.restore()
@@ -56,10 +60,9 @@ def _where(asked: str | None, placement: Placement | None) -> tuple[str, Any]:
 
 
 def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
-    caches = fresh_caches(reach)
-    reach.replace(caches)
+    reach.replace(reach.caches)
     # This maps the id of each tracer or temporary cache to what must take its place in the end.
-    final = {id(cache): reach.objects[key].value for key, cache in caches.items()}
+    final = {id(cache): reach.objects[key].value for key, cache in reach.caches.items()}
     result: list[Any] = []
     after = Reach()
     made: list[Any] = []
@@ -68,8 +71,10 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
         nonlocal after
         final.update({id(t): reach.arrays["jax"][key].value for key, t in tracers.items()})
         is_ours = staging.tracer_test()
-        with _refusing_values(program):
+        with _refusing_values(program), staging.caught() as errors:
             result.append(program.execute())
+            for error in staging.by_the_user(errors):
+                raise error
         after = reach.afterwards(program, result)
         _refuse_stranded(after, is_ours)
         found = [f for f in after.arrays["jax"].values() if id(f.value) not in final]
@@ -99,8 +104,9 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
         for tracer, output in zip(made, outputs, strict=True):
             final[id(tracer)] = jax.new_ref(output) if _is_ref(tracer) else output
         after.replace(final)
+        unkept = function_caches.update(reach.objects, reach.caches)
     seconds = executable.compile_seconds, run_seconds
-    findings = (*staging.findings(), *jit_arguments.of_options(staged, program))
+    findings = (*staging.findings(), *jit_arguments.of_options(staged, program), *unkept)
     return result[0], Run("jax", name, "jax.jit", *seconds, findings)
 
 
@@ -178,12 +184,14 @@ def _refusing_values(program: Program) -> Iterator[None]:
 def _refuse_stranded(after: Reach, is_ours: Callable[[Any], bool]) -> None:
     """Raise if a tracer is in a generator or an extension's object, where it can't be swapped."""
     walked = after.objects.keys() | after.namespaces
-    for label, value in after.opaque:
+    # Such as the shell, which has this very call's tracers among its frames.
+    outside = [f for f in after.outside if not type(f.value).__module__.startswith(_OURS)]
+    for label, value in (*after.opaque, *outside):
         level = [value]
         for _ in range(4):
             level = [
                 item
-                for item in gc.get_referents(*level)
+                for item in {id(each): each for each in gc.get_referents(*level)}.values()
                 if id(item) not in walked or type(item) in (tuple, frozenset)
                 if not issubclass(type(item), type | types.ModuleType | types.FunctionType)
             ]

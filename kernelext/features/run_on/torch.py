@@ -14,6 +14,7 @@ from kernelext.backends.torch import dynamo
 from kernelext.backends.torch.executable import CompileFailed, Executable
 from kernelext.backends.torch.new_tensors import NewTensors
 from kernelext.backends.torch.placement import Placement
+from kernelext.cell import function_caches
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import Snapshot
@@ -38,6 +39,7 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
     reach = Reach.of(program)
     placement, new_tensors = Placement(reach, device), NewTensors(program, reach, device)
     snapshot = Snapshot(reach)
+    unkept: list[Finding] = []
     undoable = False  # whether the cell is expected to fail, and none of it had run by then
 
     def foresee_failure() -> None:
@@ -56,7 +58,12 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
             except (UsageError, RuntimeError):  # the latter if the device has failed
                 snapshot.restore()
                 raise
-            placement.give_back(changes, reach.afterwards(program, result))
+            after = reach.afterwards(program, result)
+            placement.give_back(changes, after)
+            after.replace(
+                {id(copy): reach.objects[key].value for key, copy in reach.caches.items()}
+            )
+            unkept.extend(function_caches.update(reach.objects, reach.caches))
 
     watch = dynamo.Watch(function.__code__, on_failure=foresee_failure)
     suspects = {name for name in program.reads if not program.defines(name)} - vars(builtins).keys()
@@ -65,6 +72,7 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
     result: list[Any] = []
     try:
         placement.lend()
+        reach.replace(reach.caches if placement else {})  # the copies hold the moved tensors
         with contextlib.ExitStack() as stack:
             stack.enter_context(new_tensors.on_device())
             stack.enter_context(new_tensors.mode())
@@ -88,13 +96,14 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
     if watch.abandoned:  # that code would stay eager for good, whatever the next inputs are
         _executables.forget(key)
     if executable:
-        compile_seconds, findings = executable.compile_seconds, tuple(executable.findings)
+        compile_seconds, findings = executable.compile_seconds, (*executable.findings, *unkept)
         seconds -= compile_seconds
         return result[0], Run("torch", name, "torch.compile", compile_seconds, seconds, findings)
     if device.type == "lazy":
         backend = "lazy tensors' own TorchScript back end, which compiles as it runs"
-        return result[0], Run("torch", name, backend, 0.0, seconds, _stale_statistics(reach))
-    return result[0], Run("torch", name, "eager", 0.0, seconds)
+        findings = (*_stale_statistics(reach), *unkept)
+        return result[0], Run("torch", name, backend, 0.0, seconds, findings)
+    return result[0], Run("torch", name, "eager", 0.0, seconds, tuple(unkept))
 
 
 def _stale_statistics(reach: Reach) -> tuple[Finding, ...]:

@@ -12,7 +12,7 @@ from kernelext.cell.snapshot import untouched
 from kernelext.model.sparse.layout import Layout
 from kernelext.support.errors import UsageError
 
-_PATH = re.compile(r"""[^'"]+\.(mtx|mtx\.gz|npz)""", re.IGNORECASE)
+_PATH = re.compile(r"""[^'"]+\.(mtx|mtx\.gz|mtx\.bz2|npz)""", re.IGNORECASE)
 
 
 def bare_path(code: str, names: set[str]) -> Path | None:

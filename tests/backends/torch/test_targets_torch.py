@@ -225,7 +225,7 @@ def test_without_triton_only_the_stages_below_the_source_are_missing(torch_nb, t
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['triton'] = None")
     before = f"import os; sys.path.insert(0, {str(tmp_path)!r}); sys.modules['triton'] = None"
     before += "; os.environ['PYTHONPATH'] = os.pathsep.join(sys.path)"
-    ptx = "try: trace.kernels[0].stages['ptx']\nexcept Exception as error: print(error)"
+    ptx = "try: trace.kernels[0].stages['amdgcn']\nexcept Exception as error: print(error)"
     *sources, message = in_fresh_shell(WITHOUT_TRITON, SOURCES, ptx, before=before).splitlines()
     assert sources == with_triton.splitlines()
     assert "below a Triton kernel's source need Triton" in message

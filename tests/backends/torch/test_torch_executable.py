@@ -42,12 +42,13 @@ def test_a_bench_compiles_once_and_shows_the_code_that_ran(torch_nb, monkeypatch
     assert all(trace.times.kernels)
 
     inspected = torch_nb(f"%%kernels -t cpu --text {cell}")
+    # A bench doesn't list eager work, such as the ones that `backward()` starts from.
     assert [(k.name, k.text, k.links) for k in trace.kernels] == [
-        (k.name, k.text, k.links) for k in inspected.kernels
+        (k.name, k.text, k.links) for k in inspected.kernels if not k.eager
     ]
     assert trace.flops == inspected.flops
     assert [k.text for k in trace.on("metal").kernels] == [
-        k.text for k in inspected.on("metal").kernels
+        k.text for k in inspected.on("metal").kernels if not k.eager
     ]
 
 

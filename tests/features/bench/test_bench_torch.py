@@ -128,3 +128,11 @@ def test_on_an_apple_gpu():
     bench = kernelext.bench(lambda a: (a @ a).tanh(), torch.randn(1024, 1024), device="mps")
     assert [row.mode for row in bench.rows if row.dispatch <= row.median] == ["eager", "compiled"]
     assert bench.trace.target == "metal" and not bench.profiles
+
+
+def test_there_is_no_ratio_if_compiling_drops_the_work(torch_nb):
+    from kernelext.views.bench.words import verdict
+
+    bench = torch_nb("%%bench --text\nout = x @ w\nout.shape")
+    assert verdict(bench).startswith("No comparison")
+    assert [f.line for f in bench.findings if f.kind == "no_outputs"] == [2]

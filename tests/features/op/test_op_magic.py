@@ -89,7 +89,7 @@ def test_completion(nb):
 def test_completing_an_overload_without_torch_offers_nothing(monkeypatch):
     for package in ("torch", "torchgen"):
         monkeypatch.setitem(sys.modules, package, None)
-    installed.native_functions.cache_clear()
+    installed.native_functions.entries.cache_clear()
     assert catalogue.completions("aten.add.", {}) == []
 
 

@@ -138,3 +138,14 @@ def test_a_large_pytree_is_one_short_finding(jax_nb):
     dtypes, keys = jax_nb["r"].findings
     assert "`p['w2']` changed dtype, `float32` → `int32`; and 6 more." in dtypes.message
     assert "`{…}` → `{'bias', …}`" in keys.message
+
+
+def test_a_flax_modules_mode_is_named(jax_nb):
+    jax_nb("""
+        from flax import nnx
+        net = nnx.Sequential(nnx.Linear(4, 4, rngs=nnx.Rngs(0)), nnx.Dropout(0.5, rngs=nnx.Rngs(0)))
+        call = nnx.jit(lambda net, x: net(x))
+    """)
+    jax_nb("%%recompiles -o report\ncall(net, x); net.eval(); call(net, x)")
+    (finding,) = jax_nb["report"].findings
+    assert "`deterministic=False` → `deterministic=True`" in finding.message

@@ -128,3 +128,31 @@ def test_two_of_torchs_modules_are_two_first_compilations(torch_nb):
     """)
     assert [each.function for each in torch_nb["r"].compilations] == ["Linear", "ReLU"]
     assert not torch_nb["r"].findings
+
+
+def test_the_nearest_entry_is_blamed(torch_nb):
+    torch_nb("""
+        class Layer(nn.Module):
+            def __init__(self, idx):
+                super().__init__()
+                self.idx, self.weight = idx, nn.Parameter(torch.ones(4))
+            def forward(self, h, cache):
+                return h * self.weight + cache[self.idx]
+        layers, cache = [torch.compile(Layer(i), backend="eager") for i in range(5)], [x + i for i in range(5)]
+    """)
+    torch_nb("%%recompiles -o report\nh = x\nfor layer in layers: h = layer(h, cache)")
+    names = [change.name for each in torch_nb["report"].compilations for change in each.changes]
+    assert names[1:] == ["self.idx"] * 3
+
+
+def test_a_function_that_hit_the_limit_earlier_is_said_to_run_eagerly(torch_nb):
+    torch_nb(
+        "def f(a): return a + 1\nfor n in range(2, 12): torch.compile(f, backend='eager', dynamic=False)(torch.ones(n))"
+    )
+    cell = "%recompiles -o report torch.compile(f, backend='eager', dynamic=True)(torch.ones(99))"
+    torch_nb(cell)
+    (finding,) = torch_nb["report"].findings
+    assert finding.kind == "recompile_limit"
+    assert "now runs eagerly" in finding.message and "torch.compiler.reset()" in finding.message
+    torch_nb(f"torch.compiler.reset()\n{cell}")
+    assert (len(torch_nb["report"].compilations), torch_nb["report"].findings) == (1, ())

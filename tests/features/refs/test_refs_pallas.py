@@ -228,3 +228,16 @@ def test_what_cannot_be_followed_is_said(jax_nb, line, said):
     [finding] = refs.findings
     assert (finding.kind, finding.line, len(refs.events)) == ("incomplete", 6, 2)
     assert said in finding.message
+
+
+def test_an_output_block_that_no_step_writes(jax_nb):
+    refs = jax_nb("""
+        %%refs
+        from jax.experimental import pallas as pl
+        def fill(out):
+            out[...] = jnp.ones(4)
+        spec = pl.BlockSpec((4,), lambda i: i)
+        pl.pallas_call(fill, jax.ShapeDtypeStruct((12,), x.dtype), grid=(2,), out_specs=spec)()
+    """)
+    assert [(f.kind, f.line) for f in refs.findings] == [("uninitialized", 6)]
+    assert "4 of `out`'s 12 elements" in refs.findings[0].message

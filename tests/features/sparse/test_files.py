@@ -1,5 +1,6 @@
 """Matrix Market and .npz files, as people save them."""
 
+import bz2
 import gzip
 
 import numpy as np
@@ -63,8 +64,10 @@ def test_kinds_of_matrix(tmp_path, kind, body, expected):
 def test_paths_with_and_without_quotes(nb, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     saved(tmp_path, gzip.compress(CLEAN.encode()), "my data-1.mtx.gz")
+    saved(tmp_path, bz2.compress(CLEAN.encode()), "m.mtx.bz2")
     scipy.sparse.save_npz("eye.npz", scipy.sparse.eye_array(3, format="csc"))
     assert nb("%sparse my data-1.mtx.gz").nnz == nb("%sparse 'my data-1.mtx.gz'").nnz == 2
+    assert nb("%sparse m.mtx.bz2").nnz == 2
     assert nb("%sparse eye.npz").format == "csc"
     nb("import types, numpy as np; box = types.SimpleNamespace(mtx=np.eye(5))")
     assert nb("%sparse box.mtx").nnz == 5

@@ -1,5 +1,6 @@
 """This module describes the key that `jax.jit` compiles by, and how two such keys differ."""
 
+import dataclasses
 import inspect
 import operator
 from collections.abc import Callable, Iterator
@@ -90,7 +91,35 @@ def _structure(name: str, before: Any, after: Any) -> Change:
         at = next(at for at in range(len(new)) if old[at] != new[at])
         key = node[1][at] if node[0] is dict else at
         return _structure(f"{name}[{key!r}]", old[at], new[at])
+    if field := _static_field(before, after):
+        return Change("static field", name, *field)
     return Change("structure", name, _outline(before, after), _outline(after, before))
+
+
+def _static_field(before: Any, after: Any) -> tuple[str, str] | None:
+    """Find a named setting that differs inside a custom node, such as a Flax module's."""
+    nodes, old, new = (before.node_data(), after.node_data()), before.children(), after.children()
+    if None in nodes or nodes[0][0] is not nodes[1][0] or len(old) != len(new):
+        return None
+    if nodes[0] != nodes[1]:
+        return next(_settings(nodes[0][1], nodes[1][1], ""), None)
+    return _static_field(*next((a, b) for a, b in zip(old, new, strict=True) if a != b))
+
+
+def _settings(before: Any, after: Any, name: str) -> Iterator[tuple[str, str]]:
+    if type(before) is type(after) and before == after:
+        return
+    if type(before) is type(after) and dataclasses.is_dataclass(before):
+        names = [each.name for each in dataclasses.fields(before)]
+        for each in names:  # a wrapper with one field, such as Flax's `Static`, names nothing
+            inner = name if name and len(names) == 1 else each
+            yield from _settings(getattr(before, each), getattr(after, each), inner)
+    elif isinstance(before, list | tuple) and isinstance(after, list | tuple):
+        is_named = len(before) == 2 and type(before[0]) is str and before[:1] == after[:1]
+        for pair in zip(before, after, strict=True) if len(before) == len(after) else ():
+            yield from _settings(*pair, before[0] if is_named else name)
+    elif name and all(isinstance(each, int | float | str | None) for each in (before, after)):
+        yield f"{name}={brief(before)}", f"{name}={brief(after)}"
 
 
 def _outline(tree: Any, other: Any) -> str:

@@ -9,6 +9,7 @@ import jax
 from jax.interpreters import mlir
 
 from kernelext.backends.jax import hooks
+from kernelext.backends.jax.xla import apart
 from kernelext.backends.jax.xla.dumps import Dumps, compiler_options
 
 Axes = tuple[tuple[str, int], ...]  # the names and sizes of a mesh's axes; empty with no mesh
@@ -44,7 +45,8 @@ def compile_on(
             build.use_spmd_partitioning, build.use_shardy_partitioner = True, "sdy." in stablehlo
             build.allow_spmd_sharding_propagation_to_parameters = [True] * len(main.inputs)
             build.allow_spmd_sharding_propagation_to_output = [True] * len(main.results)
-        executable = compile(module, hooks.DeviceList(tuple(devices)), options)
+        request = module, hooks.DeviceList(tuple(devices)), options
+        executable = (apart.compiled(client, *request) if attached else None) or compile(*request)
         hlo = executable.hlo_modules()[0].to_string()
         return Compiled(hlo, Dumps(Path(folder), stage_names), output_specs(executable, axes))
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import jax
 
 from kernelext.backends.jax import devices as jax_devices
-from kernelext.backends.jax.xla import custom_calls, stablehlo
+from kernelext.backends.jax.xla import apart, custom_calls, stablehlo
 from kernelext.backends.jax.xla.direct import Compiled, compile_on, output_specs
 from kernelext.backends.jax.xla.dumps import Dumps, compiler_options
 from kernelext.backends.jax.xla.program import AbstractProgram
@@ -72,7 +72,11 @@ class Lowering:
         if "stablehlo" not in vars(self):
             self.stablehlo = str(lowered.as_text(debug_info=True))
         vars(self).pop("_lowered", None)
-        with self._program.as_traced(), tempfile.TemporaryDirectory(prefix="kernelext-") as folder:
+        with (
+            self._program.as_traced(),
+            tempfile.TemporaryDirectory(prefix="kernelext-") as folder,
+            apart.compiling(),
+        ):
             executable = lowered.compile(
                 compiler_options=compiler_options(folder, self._program.options)
             )

@@ -53,7 +53,7 @@ class Listing:
         variable, origins = self._fresh(short), tags.unplaced([len(self.nodes)])
         launches = bool(name) or _launches(op, taken, made)
         is_counted = launches and not name  # which arguments a Triton kernel writes isn't known
-        read, written = costs.traffic(short, taken, made, changed) if is_counted else (0, 0)
+        read, written = costs.traffic(op, args, kwargs, made, changed) if is_counted else (0, 0)
         flops = None if name else costs.of_call(op, args, kwargs, result) if launches else 0
         outputs = tuple(map(_described, made))
         node = Node(

@@ -34,7 +34,7 @@ class KernelGraph:
                 inputs,
                 tuple(map(_value, outputs)),
                 group,
-                tags.unplaced([*provenance.of_buffer(leaf.node), *own]),
+                tags.unplaced([*provenance.of_step(leaf), *own]),
                 details=(("kernel", kernel.name),),
             )
             self._nodes.append(node)

@@ -12,15 +12,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kernelext.backends.torch import hooks
-from kernelext.backends.torch.inductor import dialects, provenance, tags
+from kernelext.backends.torch.inductor import arithmetic, dialects, provenance, tags
 from kernelext.backends.torch.inductor.kernel_graph import KernelGraph
-from kernelext.backends.torch.inductor.traffic import flops, traffic
+from kernelext.backends.torch.inductor.traffic import accesses, loop_nodes, traffic
 from kernelext.model import Kernel, Origin, Stage
 
 CHOICES = "kernelext_choices"  # an attribute of the function that renders a template
 _BACK_ENDS = {"Cpp": hooks.CPP, "Triton": hooks.TRITON, "Metal": hooks.METAL}
 _CALL = re.compile(r"\s+(?:\w+ = )?([\w.]+?)(?:\.run|\.generated_kernel)?\(")
 _FUNCTION = re.compile(r"^ *def (\w+)\(", re.MULTILINE)
+_LAYOUT_COPY = ("layout copy",)
 _VIEWS = {"view", "_unsafe_view", "reshape", "permute", "t", "expand", "unsqueeze", "squeeze"}
 _VIEWS |= {"getitem"}
 
@@ -30,6 +31,7 @@ class Step(NamedTuple):
 
     kernel: Kernel
     buffers: list[tuple[str, Any]]  # each that it writes, and the FX node that has its value if any
+    work: arithmetic.Work | None = None  # of a generated kernel
 
 
 class Launches:
@@ -44,16 +46,23 @@ class Launches:
         self.steps: dict[int, Step] = {}  # by the wrapper's line, once they are located
 
     def generated(
-        self, name: str, language: str, source: str, nodes: list[Any], found: dict[int, tags.Tags]
+        self,
+        name: str,
+        language: str,
+        source: str,
+        nodes: list[Any],
+        found: dict[int, tags.Tags],
+        code: Any,
     ) -> None:
         leaves = [leaf for n in nodes if hasattr(n, "get_nodes") for leaf in n.get_nodes()]
         text, dropped = dialects.source(language, name, source)
         links = {line - dropped: tags.unplaced(these) for line, these in found.items()}
-        tagged = found.values() or [provenance.of_buffer(leaf.node) for leaf in leaves]
+        tagged = found.values() or [provenance.of_step(leaf) for leaf in leaves]
         origins = tags.unplaced(sorted(tag for these in tagged for tag in these))
         renders = (getattr(leaf.node, "make_kernel_render", None) for leaf in leaves)
         choices = tuple(each for render in renders for each in getattr(render, CHOICES, ()))
-        self._add(name, Kernel(name, language, text, links, origins, choices=choices), leaves)
+        kernel = Kernel(name, language, text, links, origins, choices=choices)
+        self._add(name, kernel, leaves, code)
 
     def library(self, node: Any) -> None:
         call = node.node
@@ -82,9 +91,11 @@ class Launches:
         kernel = Kernel(name, "triton", textwrap.dedent(text).strip("\n"), {}, origins)
         self._add(name, kernel, [self._launching])
 
-    def _add(self, called: str, kernel: Kernel, leaves: list[Any]) -> None:
-        ops = [_operations(leaf, {origin.id for origin in kernel.origins}) for leaf in leaves]
-        read, written = traffic(leaves)
+    def _add(self, called: str, kernel: Kernel, leaves: list[Any], code: Any = None) -> None:
+        present = {origin.id for origin in kernel.origins}
+        ops = [_LAYOUT_COPY if _is_layout_copy(x) else _operations(x, present) for x in leaves]
+        read, written = traffic(leaves, code)
+        is_call = isinstance(leaves[0].node, hooks.ExternKernel)
         self.graph.add(kernel, leaves, ops)
         kernel = dataclasses.replace(
             kernel,
@@ -92,10 +103,21 @@ class Launches:
             backward=self._backward,
             bytes_read=read,
             bytes_written=written,
-            flops=flops(leaves),
+            flops=arithmetic.of_library(leaves[0].node) if is_call else None,
         )
         buffers = [_value_of(output) for leaf in leaves for output in leaf.get_outputs()]
-        self._calls[hooks.V.graph.name, called].append(Step(kernel, buffers))
+        work = None if is_call else arithmetic.work(leaves)
+        self._calls[hooks.V.graph.name, called].append(Step(kernel, buffers, work))
+
+    def count_flops(self, aten: Stage) -> None:
+        """Give each generated kernel its share of the graph's FLOPs."""
+        steps = [(own, at) for own in self._calls.values() for at in range(len(own))]
+        calls = (own[at].kernel for own, at in steps if own[at].work is None)
+        library = [(tuple(o.id for o in call.origins), call.flops or 0) for call in calls]
+        generated = [(own, at) for own, at in steps if own[at].work is not None]
+        counts = arithmetic.shared(aten, [own[at].work or {} for own, at in generated], library)
+        for (own, at), flops in zip(generated, counts, strict=True):
+            own[at] = own[at]._replace(kernel=dataclasses.replace(own[at].kernel, flops=flops))
 
     def locate(self, wrapper: str, sizes: dict[str, int]) -> tuple[Stage, list[Kernel]]:
         """Return the wrapper with its calls linked, and the kernels in order of first call.
@@ -119,7 +141,7 @@ class Launches:
             if not calls.get((function, call[1])):
                 continue
             line = lines[number - 1]
-            kernel, buffers = self.steps[number] = calls[function, call[1]].pop(0)
+            kernel, buffers, _ = self.steps[number] = calls[function, call[1]].pop(0)
             links[number] = kernel.origins
             if kernel.language == "library":
                 linked = {1: kernel.origins}
@@ -160,6 +182,17 @@ def _in_order_of_running(
             yield from unfolded(entry[2][1])
 
     return [entry for name in (None, *list(bodies)) for entry in unfolded(name)]
+
+
+def _is_layout_copy(leaf: Any) -> bool:
+    """Say whether this only puts a buffer's elements in another order, as for a convolution."""
+    if [node.target for node in loop_nodes(leaf) if node.op == "call_method"] != ["load", "store"]:
+        return False
+    source = hooks.V.graph.try_get_buffer(next(iter(accesses(leaf, "reads"))).name)
+    if not (source and source.has_tensor_output()) or leaf.get_outputs()[0].get_mutations():
+        return False
+    before, after = source.get_layout(), leaf.node.get_layout()
+    return list(before.size) == list(after.size) and list(before.stride) != list(after.stride)
 
 
 def _value_of(output: Any) -> tuple[str, Any]:
@@ -209,7 +242,9 @@ def recording(backward: bool, positions: dict[str, int]) -> Iterator[Launches]:
     ) -> Any:
         marks = provenance.lines_of(source)
         name = original(backend, source, nodes, *args, **kw)
-        launches.generated(name, language, source, list(nodes), marks)
+        # The kernel's own object comes next, but a C++ function is a group of several.
+        code = backend.kernel_group if language == "cpp" else next(iter((*args, *kw.values())))
+        launches.generated(name, language, source, list(nodes), marks, code)
         return name
 
     def define_written(original: Any, wrapper: Any, *args: Any, **kwargs: Any) -> Any:

@@ -80,6 +80,7 @@ class Lowering:
         """Find each launch in the wrapper. Inductor compiles the code once this returns."""
         hints = graph.sizevars.shape_env.backed_var_to_val
         sizes = {str(symbol): int(hint) for symbol, hint in hints.items() if hint.is_integer}
+        found.count_flops(result.stages["aten"])
         try:
             result.stages["wrapper"], result.kernels = found.locate(wrapper, sizes)
             result.failure = None

@@ -35,6 +35,17 @@ def of_buffer(operation: Any) -> Tags:
     return own or tuple(dict.fromkeys(t for node in operation.origins for t in tags.of(node)))
 
 
+def of_step(node: Any) -> Tags:
+    """Return a scheduler node's tags. A copy that Inductor has added takes its neighbours'."""
+    users = (user.node for output in node.get_outputs() for user in output.users)
+    readers = (getattr(user, "node", None) for user in users)
+    sources = (hooks.V.graph.try_get_buffer(read.name) for read in node.read_writes.reads)
+    for operations in ([node.node], readers, sources):
+        if found := [tag for each in operations if each is not None for tag in of_buffer(each)]:
+            return tuple(dict.fromkeys(found))
+    return ()
+
+
 def lines_of(source: str) -> dict[int, Tags]:
     """Return the tags of each line of a kernel that Inductor has just written."""
     marked = _marked.get(source) or next(reversed(_marked.values()), "")
@@ -158,7 +169,7 @@ def _run_loop_node(run: Any, interpreter: Any, node: Any) -> Any:
 
 
 def _write_buffer(write: Any, node: Any, *args: Any) -> Any:
-    return _within(of_buffer(node.node), write, node, *args)
+    return _within(of_step(node), write, node, *args)
 
 
 def _declare_later(make: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,39 +1,89 @@
-"""This module counts a kernel's FLOPs and the bytes that it moves, from the scheduler's nodes."""
+"""This module counts the bytes that a kernel moves, from the scheduler's nodes.
+
+A byte counts once however many threads touch it, and what a kernel writes and then reads back
+counts only as written.
+"""
 
 import collections
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from kernelext.backends.torch import costs as costs
 from kernelext.backends.torch import hooks
+from kernelext.backends.torch.inductor import footprint
+
+_REMOVED = ("removed_buffers", "inplaced_to_remove")
 
 
-def traffic(nodes: list[Any]) -> tuple[int, int]:
-    """Return the bytes that a kernel reads and writes. What it writes and reads back is written."""
-    made = {name for node in nodes for name in node.get_buffer_names()}
-    touched: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    for node in nodes:
-        for kind in ("reads", "writes"):
-            for access in accesses(node, kind):
-                touched[kind][access.name] += _bytes(access)
+def traffic(nodes: list[Any], code: Any = None) -> tuple[int, int]:
+    """Return the bytes that a kernel reads and writes. `code` is what Inductor wrote it with."""
+    if isinstance(nodes[0].node, hooks.UserDefinedTritonKernel):
+        return _of_written(nodes[0].node)
+    if isinstance(nodes[0].node, hooks.ExternKernel):
+        return _of_library(nodes[0].node)
     graph = hooks.V.graph
-    gone = graph.removed_buffers - set(graph.inplaced_to_remove)
-    read = sum(min(n, _size(name)) for name, n in touched["reads"].items() if name not in made)
-    written = sum(min(n, _size(name)) for name, n in touched["writes"].items() if name not in gone)
-    if isinstance(nodes[0].node, hooks.ExternKernel) and not written:
-        written = sum(_size(output.get_name()) for output in results(nodes[0].node))
+    made = {name for node in nodes for name in node.get_buffer_names()}
+    # Inductor drops the stores to these buffers, whose values stay in registers.
+    removed = (getattr(x, name, ()) for x in (graph, code) for name in _REMOVED)
+    gone = {name for names in removed for name in names}
+    in_place = getattr(getattr(code, "args", None), "inplace_buffers", {})
+    touched: dict[str, dict[str, set[Any]]] = {"reads": {}, "writes": {}}
+    for node in nodes:
+        # Such a node also depends on the whole buffer that it updates, but doesn't load from it.
+        updated = {name for output in node.get_outputs() for name in output.get_mutations()}
+        for kind, buffers in touched.items():
+            for access in accesses(node, kind):
+                is_update = updated and loop_nodes(node) and not hasattr(access, "size")
+                if kind == "writes" and access.name not in gone:
+                    memory = getattr(in_place.get(access.name), "inner_name", access.name)
+                    buffers.setdefault(memory, set()).add(access)
+                    if getattr(access, "mode", None):  # an atomic reads too
+                        touched["reads"].setdefault(memory, set()).add(access)
+                elif kind == "reads" and access.name not in made and not is_update:
+                    buffers.setdefault(access.name, set()).add(access)
+    read, written = (sum(map(_covered, buffers.values())) for buffers in touched.values())
     return read, written
 
 
-def flops(nodes: list[Any]) -> int | None:
-    def count(node: Any) -> int | None:
-        if isinstance(node.node, hooks.ExternKernel):
-            return costs.flops(node.node.fx_node)
-        sizes = (size for group in node.get_ranges() for size in group) if loop_nodes(node) else ()
-        return costs.of_loop(loop_nodes(node), math.prod(map(_hint, sizes)))
+def _of_library(call: Any) -> tuple[int, int]:
+    if (counted := costs.of_update(call.fx_node)) and call.get_mutation_names():
+        return counted
+    outputs = [each.get_name() for each in results(call)] or [call.get_name()]
+    written = sum(map(_size, dict.fromkeys([*outputs, *call.get_mutation_names()])))
+    return sum(_viewed(call.inputs)), written
 
-    counts = list(map(count, nodes))
-    return None if None in counts else sum(filter(None, counts))
+
+def _of_written(call: Any) -> tuple[int, int]:
+    """Take a hand-written kernel to touch all of each tensor that it loads from or stores to."""
+    stored = {id(each) for each in call.mutable_args}
+    given = {name: each for name, each in call.kwargs.items() if isinstance(each, hooks.IRNode)}
+    if found := getattr(call, "arg_accesses", None):  # older releases say only what is stored to
+        loaded = [given[dep.name] for dep in found.read_writes.reads if dep.name in given]
+    else:
+        loaded = [each for each in given.values() if id(each) not in stored or not _is_new(each)]
+    return sum(_viewed(loaded)), sum(_viewed(call.mutable_args))
+
+
+def _is_new(tensor: Any) -> bool:
+    """Say whether this is the result of `torch.empty`, which has no loop to fill it."""
+    loops = getattr(hooks.V.graph.try_get_buffer(tensor.get_name()), "data", None)
+    return bool(ranges := getattr(loops, "ranges", ())) and not any(ranges)
+
+
+def _viewed(arguments: Any) -> Iterator[int]:
+    """Yield the bytes of each buffer that these views of it show."""
+    views = collections.defaultdict(set)
+    for each in hooks.tree_leaves(list(arguments)):
+        if isinstance(each, hooks.IRNode) and each.has_tensor_output():
+            layout = each.get_layout()
+            axes = tuple(
+                (n, step) for n, step in zip(layout.size, layout.stride, strict=True) if step
+            )
+            views[each.get_name()].add((axes, layout.offset, each.get_dtype().itemsize))
+    for name, parts in views.items():
+        seen = sum(math.prod(hint(n) for n, _ in axes) * itemsize for axes, _, itemsize in parts)
+        yield min(seen, _size(name) or seen)
 
 
 def accesses(node: Any, kind: str) -> set[Any]:
@@ -52,22 +102,29 @@ def results(call: Any) -> list[Any]:
     ]
 
 
-def _bytes(access: Any) -> int:
-    if not hasattr(access, "size"):
-        return _size(access.name)
-    used = access.index.free_symbols
-    count = 1
-    for variable, size in zip(access.var_names, access.size, strict=True):
-        count *= _hint(size) if variable in used or access.is_indirect() else 1
-    return count * int(hooks.V.graph.get_dtype(access.name).itemsize)
+def _covered(accesses: set[Any]) -> int:
+    """Return the bytes of one buffer that these accesses touch between them."""
+    name = next(iter(accesses)).name
+    if not (size := _size(name)) or not all(hasattr(each, "size") for each in accesses):
+        return size
+    itemsize = int(hooks.V.graph.get_dtype(name).itemsize)
+    loops = [
+        (_sized(a.index), dict(zip(a.var_names, map(hint, a.size), strict=True))) for a in accesses
+    ]
+    return footprint.elements(loops, size // itemsize) * itemsize
+
+
+def _sized(index: Any) -> Any:
+    """Put the present value of each symbolic size into an index."""
+    return index.xreplace(hooks.V.graph.sizevars.shape_env.backed_var_to_val)
 
 
 def _size(name: str) -> int:
     buffer = hooks.V.graph.try_get_buffer(name)
     if buffer is None or not buffer.has_tensor_output():
         return 0
-    return _hint(buffer.get_numel()) * int(buffer.get_dtype().itemsize)
+    return hint(buffer.get_numel()) * int(buffer.get_dtype().itemsize)
 
 
-def _hint(size: Any) -> int:
+def hint(size: Any) -> int:
     return int(hooks.V.graph.sizevars.optimization_hint(size))

@@ -51,7 +51,7 @@ def names_a_gpu(reach: Reach) -> bool:
 def rename_devices(reach: Reach, device: Any) -> None:
     """Have a variable such as `device = "cpu"`, from an earlier cell, name the target."""
     for holder, key, value in list(device_variables(reach)):
-        holder.put(key, device.type if isinstance(value, str) else device)
+        reach.put(holder, key, device.type if isinstance(value, str) else device)
 
 
 def device_variables(reach: Reach) -> Iterator[tuple[Any, Any, Any]]:

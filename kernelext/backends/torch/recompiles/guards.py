@@ -36,21 +36,24 @@ def nearest_failure(entries: list[Any], local: Any) -> tuple[Change, str]:
         scope = {**manager.global_scope, **manager.closure_vars, "L": local}
         guard = _culprit(outcome.verbose_code_parts, scope)
         condition = re.split(r"\s+# ", guard)[0].strip()
-        others = sum(f"L[{name!r}]" not in condition for name in _mismatched(manager, local))
+        others = sum(source not in condition for source in set(_mismatched(manager.root, scope)))
         # A tensor that failed a late check has passed the earlier ones.
         depth = sum(n for n, check in enumerate(_TENSOR_CHECKS) if f"{check} mismatch" in guard)
         failures.append(((others, -depth), _read(condition, scope), _spelled(guard)))
     return min(failures, key=lambda failure: failure[0])[1:]
 
 
-def _mismatched(manager: Any, local: Any) -> Iterator[str]:
-    """Yield each argument that fails a guard of its own. Dynamo itself stops at the first."""
-    for child in manager.root.get_child_managers():
-        match = re.fullmatch(r"L\['(\w+)'\]", child.get_source())
-        if match and match[1] in local:
-            guards = [g for g in child.get_leaf_guards() if type(g).__name__ in _STATELESS]
-            if not all(guard(local[match[1]]) for guard in guards):
-                yield match[1]
+def _mismatched(manager: Any, scope: dict[str, Any]) -> Iterator[str]:
+    """Yield each argument or part of one that fails a guard. Dynamo itself stops at the first."""
+    for child in manager.get_child_managers():
+        if not re.fullmatch(_SOURCE, source := child.get_source()):
+            continue
+        guards = [guard for guard in child.get_leaf_guards() if type(guard).__name__ in _STATELESS]
+        try:
+            passes = all(guard(eval(source, scope)) for guard in guards)
+        except (LookupError, AttributeError, TypeError):  # it isn't there any more
+            passes = False
+        yield from _mismatched(child, scope) if passes else [source]
 
 
 def _culprit(parts: list[str], scope: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 import time
 import types
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from kernelext.backends.torch import hooks
 from kernelext.backends.torch.dynamo import base_name, break_reason, quiet, resumed
 from kernelext.backends.torch.recompiles import guards
 from kernelext.cell import files
+from kernelext.cell.reach import Found, Reach
 from kernelext.cell.sources import Frame
 from kernelext.support.users_code import is_users
 from kernelext.support.wording import array_type
@@ -58,13 +60,24 @@ def listening(log: Log) -> Iterator[None]:
         if trigger == hooks.CallbackTrigger.LAZY_BACKWARD:
             listener.backward(compile_id, time.perf_counter() - start)
 
+    def on_call(choose: Any, callback: Any) -> Any:
+        function = sys._getframe(2).f_locals.get("fn") if callback else None  # 1 is the patch
+        if function is not None and id(function) not in called:
+            called[id(function)] = function, _callers(None)
+        return choose(callback)
+
+    called: dict[int, tuple[Any, tuple[Frame, ...]]] = {}
     wrappers = {
+        "_callback_from_stance": on_call,
         "_compile": on_compile,
         "InstructionTranslatorBase.log_graph_break": on_break,
         "callback_handler.install_callbacks": on_callbacks,
     }
     with hooks.RECOMPILES.wrapping(wrappers):
         yield
+    with log.shielded():
+        for function, frames in called.values():
+            listener.note_if_given_up(function, frames)
 
 
 class _Listener:
@@ -107,6 +120,23 @@ class _Listener:
         else:  # its forward pass was compiled before the cell
             entry = Compiled("torch", "backward", compile_id, _callers(None), seconds=seconds)
             self.log.compiled.append(entry)
+
+    def note_if_given_up(self, compiled: Any, frames: tuple[Frame, ...]) -> None:
+        """Report what hit the limit before this cell. Dynamo doesn't look at it again."""
+        reach, limit = Reach(), hooks.dynamo_config.recompile_limit
+        reach.add([Found("", compiled)])
+        functions = (f for _, f in reach.objects.values() if type(f) is types.FunctionType)
+        converted = [entry.identity for entry in self.by_id.values()]
+        for code in (f.__code__ for f in functions if is_users(f.__code__.co_filename)):
+            count = len(hooks._debug_get_cache_entry_list(code))
+            if count >= limit and not any(code is each for each in converted):
+                summary = (
+                    f"`{_name(code, {})}` reached Dynamo's recompile limit earlier, so a call that "
+                    f"matches none of its {count} compilations now runs eagerly, whatever "
+                    "`torch.compile` is given."
+                )
+                fix = "Call `torch.compiler.reset()`, and then compile it again."
+                self.log.remarks.append(Remark("recompile_limit", frames, summary, fix))
 
     def _explain(self, entry: Compiled, code: types.CodeType, local: Any) -> None:
         entry.function, entry.arguments = _name(code, local), _arguments(code, local)

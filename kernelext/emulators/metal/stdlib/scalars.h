@@ -15,6 +15,24 @@ typedef uchar uint8_t;
 typedef ushort uint16_t;
 typedef uint uint32_t;
 
+// Metal converts a NaN to the integer 0, and x86 to the least one. GCC has no flag for that, so
+// these assembler macros take the place of its instructions. They use two reserved registers.
+#if defined(__x86_64__) && !defined(__clang__)
+register float emu_value asm("xmm14");
+register float emu_mask asm("xmm15");
+asm(R"(
+.irp width, l, q
+.macro cvttss2si\width from, to
+  movss \from, %xmm14
+  movaps %xmm14, %xmm15
+  cmpordss %xmm15, %xmm15
+  andps %xmm14, %xmm15
+  cvttss2si %xmm15, \to
+.endm
+.endr
+)");
+#endif
+
 template <class To, class From>
 constexpr To as_type(From value) {
   static_assert(sizeof(To) == sizeof(From), "as_type needs two types of the same size");

@@ -68,7 +68,7 @@ class Cell:
         # Under a cache key of its own, no jitted function of the user's keeps one of our copies.
         may_be_jitted = any(callable(found.value) for found in reach.objects.values())
         with (
-            untouched(reach),
+            untouched(reach, self.findings),
             user_caches.apart() if may_be_jitted else contextlib.nullcontext(),
             jax.default_device(self._move_to) if self._move_to else contextlib.nullcontext(),
         ):
@@ -94,7 +94,7 @@ class Cell:
     @contextlib.contextmanager
     def _as_written(self, compiling: Callable[[], float]) -> Iterator[Subject]:
         program, returns = self.program, self._request.returns
-        with starting(program) as start:
+        with starting(program, self.findings) as start:
             function = program.for_inspection(returns, start.reach.helpers_use, unless_ref)
             values = staging.living_arrays(start.reach)
             arguments: list[Any] = []
@@ -111,7 +111,7 @@ class Cell:
             subject: Subject = Subject(
                 lambda: function(*arguments),
                 lambda outputs: _wait(outputs, everything=subject.in_place),
-                lambda: start.is_rebound() or _are_used_up(lent),
+                lambda: start.has_changed() or _are_used_up(lent),
                 reset,
                 asynchronous=True,
                 compiling=compiling,

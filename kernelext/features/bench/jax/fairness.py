@@ -9,10 +9,8 @@ from kernelext.backends.jax.groups import cell_line
 from kernelext.backends.jax.jaxprs import variables
 from kernelext.backends.jax.staging import Staged
 from kernelext.cell.program import Program
+from kernelext.features.bench.subject import NEGLIGIBLE, UNUSED
 from kernelext.model import Finding
-
-_NEGLIGIBLE = 0.1  # of the bytes that the cell moves
-_UNUSED = "No output needs this, so XLA drops it and only eager runs it. Name it with --returns."
 
 
 def unused(staged: Staged, program: Program) -> Iterator[Finding]:
@@ -24,8 +22,10 @@ def unused(staged: Staged, program: Program) -> Iterator[Finding]:
             needed.update(variables(eqn.invars))
         else:
             dropped.append(eqn)
-    if sum(map(nbytes, dropped)) > _NEGLIGIBLE * sum(map(nbytes, jaxpr.eqns)):
-        yield Finding("no_outputs", cell_line(max(dropped, key=nbytes), program), _UNUSED)
+    if sum(map(nbytes, dropped)) > NEGLIGIBLE * sum(map(nbytes, jaxpr.eqns)):
+        yield Finding(
+            "no_outputs", cell_line(max(dropped, key=nbytes), program), UNUSED.format("XLA")
+        )
 
 
 def numpy_calls(program: Program) -> Iterator[Finding]:

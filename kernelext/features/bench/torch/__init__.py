@@ -22,7 +22,7 @@ from kernelext.cell.request import Request
 from kernelext.cell.snapshot import untouched
 from kernelext.cell.sources import Sources
 from kernelext.features.bench.subject import Subject, starting, target_of
-from kernelext.features.bench.torch import peaks, profiler
+from kernelext.features.bench.torch import fairness, peaks, profiler
 from kernelext.model import Finding, Trace
 from kernelext.model.bench import Peaks
 from kernelext.support.errors import UsageError
@@ -68,7 +68,7 @@ class Cell:
             else:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             # Last, as putting it back also puts back the settings of this moment.
-            start = stack.enter_context(starting(program))
+            start = stack.enter_context(starting(program, self.findings))
             tensors = start.reach.values("torch")
             state = _state(tensors)
             call: Callable[[], Any] = functools.partial(function, *arguments)
@@ -84,7 +84,7 @@ class Cell:
             def has_changed() -> bool:
                 # The eager run decides, because Dynamo leaves marks of its own on what it compiles.
                 if self._in_place is None:
-                    self._in_place = start.is_rebound() or _state(tensors) != state
+                    self._in_place = start.has_changed() or _state(tensors) != state
                 return self._in_place
 
             subject = Subject(
@@ -129,7 +129,7 @@ class Cell:
     @contextlib.contextmanager
     def _placed(self) -> Iterator[Reach]:
         reach = Reach.of(self.program)
-        with untouched(reach), self._new_tensors.on_device():
+        with untouched(reach, self.findings), self._new_tensors.on_device():
             Placement(reach, self._device).lend()
             yield Reach.of(self.program)
 
@@ -152,6 +152,7 @@ class Cell:
             findings.append(no_operations(self.program, reach))
         timed = [timeline.tracing(findings)]
         self._trace = tracing.of_tracings(timed, target, sources, timeline.inputs, False)
+        self.findings += fairness.unused(self._trace) if graphs.found else ()
 
 
 def _state(tensors: list[Any]) -> list[tuple[int | None, int]]:

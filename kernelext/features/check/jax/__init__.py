@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
 from kernelext.features.check import Plan
-from kernelext.features.check.jax import script
+from kernelext.features.check.jax import plain, script
 from kernelext.features.check.jax.eager import Eager, evaluate, to_array
 from kernelext.model import CheckRow, Finding
 from kernelext.model.source import innermost_line
@@ -28,6 +29,13 @@ from kernelext.support.errors import Unavailable, UsageError
 from kernelext.targets import table
 
 _compiled = Cache(8)
+_OTHER_PATH = (
+    "The kernels do what the traced program says, so tracing has changed what the cell does."
+)
+_DROPPED_CAST = (
+    "XLA drops a cast to a narrower float that is cast back. Keep it with "
+    "`jax.lax.reduce_precision`, or set the compiler option `xla_allow_excess_precision` to False."
+)
 
 
 def check(
@@ -47,6 +55,10 @@ def check(
     cpu = jax_devices.attached()["cpu:0"].device
     arguments = jax.device_put([*staged.consts, *(found.value for found in staged.inputs)], cpu)
     eager = functools.cache(lambda: Eager(staged.jaxpr, arguments))
+    # A transformed cell has no plain form.
+    as_written = functools.cache(
+        lambda: {} if request.transforms else plain.run(program, request, cpu)
+    )
     rows = []
     for name in plan.targets_for("jax"):
         try:
@@ -59,7 +71,7 @@ def check(
                 raise Unavailable("The cell outputs no array.")
             with jax.default_device(cpu):
                 progress.step("Running the cell eagerly")
-                rows.append(_row(abstract, arguments, eager(), target, plan.tolerance))
+                rows.append(_row(abstract, arguments, eager(), as_written, target, plan.tolerance))
         except Unavailable as reason:
             rows.append(CheckRow(name, "unavailable", message=str(reason)))
     return rows, list(findings)
@@ -79,13 +91,15 @@ def _row(
     program: AbstractProgram,
     arguments: list[Any],
     eager: Eager,
+    as_written: Callable[[], dict[str, Any]],
     target: table.Target,
     tolerance: Tolerance,
 ) -> CheckRow:
     device = jax_devices.attached()[f"{target.device_type}:0"].device
     inputs = jax.device_put(arguments[len(program.consts) :], device)
     executable = Executable(program, inputs, device, target, _compiled)
-    verdicts = _verdicts(executable, inputs, eager, program.outputs, tolerance)
+    outputs = _outputs(executable, inputs)
+    verdicts = _verdicts(outputs, eager, program.outputs, tolerance)
     # Apple's plugins run a program, but don't show its kernels.
     kernels = () if target.kind == "metal" else executable.recipe().kernels()
     calls = sum(kernel.calls for kernel in kernels if kernel.language == "library")
@@ -99,6 +113,14 @@ def _row(
     )
     wrong = next((verdict for verdict in verdicts if verdict.message), None)
     if not wrong:
+        if other := _unlike_plain(as_written(), eager, program.outputs, tolerance):
+            return dataclasses.replace(
+                row,
+                status="mismatch",
+                max_abs_error=other.error,
+                message=f"{other.message} {_OTHER_PATH}",
+                mismatch=other.mismatch,
+            )
         rounded = (label for label, v in zip(program.outputs, verdicts, strict=True) if v.rounded)
         return dataclasses.replace(row, message=next(map(ROUNDING.format, rounded), ""))
     progress.step("Compiling the cell up to each line, to find the first that is wrong")
@@ -110,6 +132,7 @@ def _row(
     kernel = next(iter(exact or [k for k in kernels if line in k.lines]), None)
     lines = [n for n, found in kernel.links.items() if set(origins) & set(found)] if kernel else []
     note = f" There is no float64 reference: {eager.inexact}" if eager.inexact else ""
+    note += f" {_DROPPED_CAST}" * wrong.drops_cast
     if line and not kernel and target.kind != "metal":
         note += " XLA rewrote that line, and no kernel is left of it."
     row = dataclasses.replace(
@@ -125,12 +148,27 @@ def _row(
     return dataclasses.replace(row, script=text)
 
 
-def _verdicts(
-    executable: Executable, inputs: list[Any], eager: Eager, labels: Any, tolerance: Tolerance
-) -> list[Verdict]:
+def _unlike_plain(
+    plain: dict[str, Any], eager: Eager, labels: Any, tolerance: Tolerance
+) -> Verdict | None:
+    """Judge the plain cell's values by the traced program, which the kernels have just matched."""
+    values = [plain.get(label, value) for label, value in zip(labels, eager.values, strict=True)]
+    for verdict in _verdicts(values, eager, labels, tolerance):
+        if wrong := verdict.mismatch:
+            swapped = dataclasses.replace(wrong, got=wrong.expected, expected=wrong.got, exact=None)
+            return verdict._replace(mismatch=swapped)
+        if verdict.message:
+            return verdict._replace(message="An output's type or shape isn't the plain cell's.")
+    return None
+
+
+def _outputs(executable: Executable, inputs: list[Any]) -> list[Any]:
     # On the CPU these are the notebook's own arrays, which a donation would delete.
     lent = [each.copy() if at in executable.donated else each for at, each in enumerate(inputs)]
-    outputs = progress.interruptibly(lambda: jax.block_until_ready(executable(*lent)))
+    return list(progress.interruptibly(lambda: jax.block_until_ready(executable(*lent))))
+
+
+def _verdicts(outputs: list[Any], eager: Eager, labels: Any, tolerance: Tolerance) -> list[Verdict]:
     return [
         compare(label, to_array(value), at, eager, tolerance)
         for at, (label, value) in enumerate(zip(labels, outputs, strict=True))
@@ -154,7 +192,8 @@ def _first_wrong(jaxpr: Any, arguments: list[Any], device: Any, tolerance: Toler
         live = [var for var in needed if isinstance(var.aval, jax.core.ShapedArray)]
         cut = prefix(at + 1, live)
         executable = Executable(AbstractProgram(cut, consts), there, device)
-        verdicts = _verdicts(executable, there, Eager(cut, arguments), [""] * len(live), tolerance)
+        outputs = _outputs(executable, there)
+        verdicts = _verdicts(outputs, Eager(cut, arguments), [""] * len(live), tolerance)
         return any(verdict.message for verdict in verdicts)
 
     at = bisect.bisect_left(range(len(jaxpr.eqns)), True, key=is_wrong)

@@ -1,7 +1,9 @@
 """This module evaluates a jaxpr one primitive at a time, like `jax.disable_jit`, or in float64."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,6 +16,7 @@ from kernelext.backends.jax.jaxprs import bodies_of, body_of, from_equations, sc
 
 Convert = Callable[[Any], Any]
 
+_JAX = f"{Path(jax.__file__).parent}{os.sep}"
 _PRINTS = {"debug_print", "debug_callback"}  # the compiled run has printed them
 # These aren't widened: they mean something else in another dtype, or hide it in their parameters.
 _FIXED = ("bitcast", "callback", "ffi", "nextafter", "reduce_precision", "rng", "random")
@@ -34,6 +37,9 @@ class Eager:
     def exact(self, key: int) -> np.ndarray | None:
         return self._exact[key] if self._exact else None
 
+    def as_cast(self, key: int) -> np.ndarray | None:
+        return self._as_cast[key] if self._as_cast else None
+
     def nearby(self, key: int) -> list[np.ndarray]:
         if (dtype := self.expected(key).dtype) not in self._nearby:
             converts = (functools.partial(_rounded, each) for each in compare.roundings(dtype))
@@ -46,6 +52,10 @@ class Eager:
     @functools.cached_property
     def _exact(self) -> list[np.ndarray]:
         return self._widened(_widen)
+
+    @functools.cached_property
+    def _as_cast(self) -> list[np.ndarray]:
+        return self._widened(_widen_after_casts)
 
     def _widened(self, convert: Convert) -> list[np.ndarray]:
         try:
@@ -96,7 +106,8 @@ def _apply(eqn: Any, values: list[Any], wide: Convert | None) -> Sequence[Any]:
 
     if name in _PRINTS:
         return []
-    if body := body_of(eqn):
+    # The plain cell runs each of jax.numpy's own jitted functions as one compiled program.
+    if (body := body_of(eqn)) and (wide or not _is_jaxs_own(eqn)):
         return call(body, *values)
     if name == "cond":
         return call(params["branches"][int(values[0])], *values[1:])
@@ -111,13 +122,23 @@ def _apply(eqn: Any, values: list[Any], wide: Convert | None) -> Sequence[Any]:
     fixed = any(word in name for word in _FIXED) or bodies_of(eqn)
     if wide and fixed:
         values = [_like(value, atom.aval) for value, atom in zip(values, eqn.invars, strict=True)]
-    elif wide:
+    elif wide and not (wide is _widen_after_casts and _is_narrowing(eqn)):
         params = {key: _widen(v) if isinstance(v, np.dtype) else v for key, v in params.items()}
     # Each release has its own way to bind an equation, so evaluate a jaxpr of just this one.
     inputs = [hooks.Var(jax.typeof(value)) for value in values]
     alone = from_equations([eqn.replace(invars=inputs, params=params)], inputs, eqn.outvars)
     results = jax.core.eval_jaxpr(alone, (), *values)
     return list(map(wide, results)) if wide else results
+
+
+def _is_jaxs_own(eqn: Any) -> bool:
+    is_jit = eqn.primitive.name == "jit"
+    return is_jit and f" at {_JAX}" in (eqn.params["jaxpr"].jaxpr.debug_info.func_src_info or "")
+
+
+def _is_narrowing(eqn: Any) -> bool:
+    dtype = eqn.params["new_dtype"] if eqn.primitive.name == "convert_element_type" else None
+    return dtype is not None and _is_inexact(dtype) and dtype.itemsize < 4
 
 
 def _scan(eqn: Any, values: list[Any], call: Callable[..., list[Any]]) -> list[Any]:
@@ -143,6 +164,11 @@ def _widen(value: Any) -> Any:
     if isinstance(value, np.dtype):
         return np.dtype(np.complex128 if value.kind == "c" else np.float64)
     return jnp.asarray(value).astype(_widen(value.dtype))
+
+
+def _widen_after_casts(value: Any) -> Any:
+    """This converts as `_widen` does, and tells `_apply` to round at each cast first."""
+    return _widen(value)
 
 
 def _like(value: Any, aval: Any) -> Any:

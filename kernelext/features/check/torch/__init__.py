@@ -1,6 +1,7 @@
 """This module checks a PyTorch cell by running it eagerly once, and replaying each graph."""
 
-from typing import TYPE_CHECKING
+import dataclasses
+from typing import TYPE_CHECKING, Any
 
 from kernelext import worker
 from kernelext.backends.torch import hooks
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from kernelext.features.check.torch.record import Recorder
 
 _ON_SPEED = ("host_sync", "promotion", "large_constant")  # findings that a check leaves out
+_DYNAMO = (
+    "No kernel is at fault: Dynamo's graphs already differ from the plain cell. Look for Python "
+    "that Dynamo runs only while it traces, such as `random.shuffle`, or NumPy that it replaces."
+)
 
 
 def check(
@@ -47,7 +52,8 @@ def check(
         has_run = True
         findings += [each for each in tracing.findings if each.kind not in _ON_SPEED]
         findings += recorder.findings()
-        rows.append(_row(program, tracing, recorder, plan, findings))
+        row = _row(program, tracing, recorder, plan, findings)
+        rows.append(_as_a_whole(row, recorder, (program, request, target, sources), plan))
     return rows, findings
 
 
@@ -86,3 +92,26 @@ def _row(
         row = replay.row()
     findings += replay.findings
     return row
+
+
+def _as_a_whole(row: CheckRow, recorder: "Recorder", cell: Any, plan: "Plan") -> CheckRow:
+    """Return the row, made a mismatch if the cell under Dynamo isn't the plain cell."""
+    from kernelext.backends.torch.capture import Capture
+    from kernelext.features.check.torch import whole
+
+    is_comparable = recorder.whole and recorder.calls and not recorder.obstacle
+    if not (is_comparable and row.status in ("match", "unavailable")):
+        return row
+    progress.step("Running the plain cell")
+    if not (
+        wrong := whole.difference(recorder.whole or {}, lambda: Capture(*cell), plan.tolerance)
+    ):
+        return row
+    return dataclasses.replace(
+        row,
+        status="mismatch",
+        max_abs_error=wrong.error,
+        line=None,
+        message=f"{wrong.message} {_DYNAMO}",
+        mismatch=wrong.mismatch,
+    )

@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -14,7 +15,7 @@ from kernelext.backends.torch.on_target.target import as_target, device
 from kernelext.features.check.torch.record import Call
 from kernelext.features.check.torch.reference import Eager
 from kernelext.features.check.torch.tensors import CPU, STAND_INS, to_array
-from kernelext.features.check.torch.trial import Key
+from kernelext.features.check.torch.trial import Key, Traits
 from kernelext.support.errors import Unavailable, first_line
 from kernelext.targets.table import Target
 
@@ -22,10 +23,13 @@ if TYPE_CHECKING:
     from kernelext.features.check.torch.helper.kernels import Outcome
 
 
-def judge(
-    call: Call, outcome: "Outcome", target: Target, tolerance: Tolerance
-) -> tuple[dict[Key, Verdict], str | None]:
-    """Judge arrays up to the first wrong one. Also return why float64 failed, if it did."""
+class Judgement(NamedTuple):
+    verdicts: dict[Key, Verdict]  # up to the first wrong array
+    inexact: str | None  # why float64 failed, if it did
+    differences: list[str]  # a sentence on each that isn't one of values
+
+
+def judge(call: Call, outcome: "Outcome", target: Target, tolerance: Tolerance) -> Judgement:
     with contextlib.ExitStack() as stack:
         if target.card:  # stand-ins get the card's casts and operators, and the CPU's arithmetic
             stack.enter_context(as_target(target))
@@ -35,12 +39,13 @@ def judge(
         return _verdicts(call, outcome, target, tolerance)
 
 
-def _verdicts(
-    call: Call, outcome: "Outcome", target: Target, tolerance: Tolerance
-) -> tuple[dict[Key, Verdict], str | None]:
+def _verdicts(call: Call, outcome: "Outcome", target: Target, tolerance: Tolerance) -> Judgement:
+    traits: dict[int, Traits] = {}
     originals = functools.cache(call.trial.inputs.unpack)
     try:
-        eager = Eager(functools.partial(_run, call, target), lambda key: originals()[key[1]])
+        eager = Eager(
+            functools.partial(_run, call, target, traits), lambda key: originals()[key[1]]
+        )
     except Exception as error:
         raise Unavailable(f"Eager can't run this on the CPU. {first_line(error)}") from error
     verdicts = {}
@@ -60,12 +65,35 @@ def _verdicts(
                         "the numbers that eager draws on the CPU."
                     )
                 break
-    return verdicts, eager.inexact
+    both = sorted(call.seen & traits.keys() & outcome.traits.keys())
+    differences = [d for at in both for d in _differences(call, at, outcome.traits[at], traits[at])]
+    return Judgement(verdicts, eager.inexact, differences)
 
 
-def _run(call: Call, target: Target, convert: Any) -> dict[Key, Any]:
+def _differences(call: Call, at: int, ours: Traits, eager: Traits) -> Iterator[str]:
+    def memory(key: Key | None) -> str:
+        name = key and call.label(key).removesuffix(" (in place)")
+        return f"is `{name}`'s own memory" if name else "has memory of its own"
+
+    compiled = f"Compiled, `{call.outputs[at]}`"
+    if ours.memory != eager.memory:
+        yield (
+            f"{compiled} {memory(ours.memory)}, and in eager it {memory(eager.memory)}. "
+            "A later write in place has another effect."
+        )
+    if ours.strides != eager.strides and len(ours.strides) == len(eager.strides):
+        yield (
+            f"{compiled} has the strides {ours.strides}, and in eager {eager.strides}. "
+            "A later `view` may fail."
+        )
+    if ours.requires_grad != eager.requires_grad:
+        yield f"{compiled} has `requires_grad={ours.requires_grad}`, and in eager it doesn't."
+
+
+def _run(call: Call, target: Target, traits: dict[int, Traits], convert: Any) -> dict[Key, Any]:
     interpreter = torch.fx.Interpreter(call.module)
     interpreter.extra_traceback = False
     # The cell's own run has given any warnings.
     with warnings.catch_warnings(action="ignore"), call.graph.package.settings.modes():
-        return call.trial.run(interpreter.run, STAND_INS if target.card else CPU, convert)
+        place = STAND_INS if target.card else CPU
+        return call.trial.run(interpreter.run, place, convert, None if convert else traits)

@@ -14,9 +14,11 @@ from kernelext.backends.torch import gradients, hooks
 from kernelext.backends.torch.graphs import Compiled
 from kernelext.backends.torch.inductor import serialize
 from kernelext.backends.torch.parts import Graph
+from kernelext.cell.reach import Reach
 from kernelext.features.check.torch import remote
 from kernelext.features.check.torch.tensors import CPU, pack
 from kernelext.features.check.torch.trial import Key, Trial
+from kernelext.features.check.torch.whole import Effects, Results
 from kernelext.model import Finding
 from kernelext.support.errors import Unavailable
 
@@ -30,6 +32,7 @@ class Call:
     trial: Trial
     drivers: remote.Drivers | None  # for a graph that the helper can't load
     outputs: list[str] = field(default_factory=list)
+    seen: set[int] = field(default_factory=set)  # the outputs that are the cell's own
 
     def label(self, key: Key) -> str:
         kind, at = key
@@ -48,6 +51,8 @@ class Recorder:
         self._drivers: dict[int, remote.Drivers] = {}
         self._earlier: dict[int, list[Any]] = collections.defaultdict(list)
         self._results: list[Any] = []
+        self._effects: Effects | None = None
+        self.whole: Results | None = None  # what the cell gave, unless it was transformed
 
     def findings(self) -> list[Finding]:
         message = (
@@ -55,6 +60,9 @@ class Recorder:
             f"traced for. {self._skipped:,} other calls weren't checked."
         )
         return [Finding("incomplete", None, message)] * bool(self._skipped and not self.obstacle)
+
+    def start(self, reach: Reach) -> None:
+        self._effects = Effects(reach)
 
     def compiled(self, traced: Compiled, examples: list[Any]) -> None:
         package = traced.unplaced.package
@@ -103,7 +111,10 @@ class Recorder:
             for at, result in enumerate(results):
                 if id(result) in found:
                     call.outputs[at] = found[id(result)].label
+                    call.seen.add(at)
         self._results.clear()
+        if self._effects:
+            self.whole, self._effects = self._effects.read(outputs), None
         if self._grad and (ends := [f.value for f in found.values() if f.value.grad_fn]):
             with hooks._DisableAutocast():
                 torch.autograd.backward(ends, [torch.ones_like(end) for end in ends])

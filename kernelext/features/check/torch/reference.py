@@ -29,6 +29,7 @@ class Eager:
         self._run, self._unchanged = run, unchanged
         self.values = run(None)
         self.inexact: str | None = None  # why it can't run in float64
+        self._casts = False  # whether the graph casts to a narrow float
         self._nearby = functools.cache(
             lambda dtype: [*map(self._widened, compare.roundings(dtype))]
         )
@@ -38,6 +39,9 @@ class Eager:
 
     def exact(self, key: Any) -> np.ndarray | None:
         return to_array(self._exact[key]).values if key in self._exact else None
+
+    def as_cast(self, key: Any) -> np.ndarray | None:
+        return to_array(self._as_cast[key]).values if key in self._as_cast else None
 
     def nearby(self, key: Any) -> list[np.ndarray]:
         samples = self._nearby(self.expected(key).dtype)
@@ -67,11 +71,17 @@ class Eager:
     def _exact(self) -> Values:
         return self._widened(None)
 
-    def _widened(self, rounding: Rounding | None) -> Values:
+    @functools.cached_property
+    def _as_cast(self) -> Values:
+        return self._widened(None, keeps_casts=True) if self._exact and self._casts else {}
+
+    def _widened(self, rounding: Rounding | None, keeps_casts: bool = False) -> Values:
         drawn = self._watched[0].drawn
         try:
-            with _Float64(drawn, rounding):
-                return self._run(_widen)
+            with _Float64(drawn, rounding, keeps_casts) as mode:
+                values = self._run(_widen)
+            self._casts |= mode.has_cast
+            return values
         except Exception as error:  # an operator with no float64 form, or a view of the bits
             self.inexact = str(error).partition("\n")[0][:200]
             return {}
@@ -119,8 +129,9 @@ class Watch(hooks.TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, fill: int | None = None) -> None:
+    def __init__(self, fill: int | None = None, keeps_draws: bool = True) -> None:
         super().__init__()
+        self._keeps_draws = keeps_draws
         self.drawn: list[Any] = []
         self.allocates, self._fill = False, fill
 
@@ -133,7 +144,7 @@ class Watch(hooks.TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if is_random(func):
+        if is_random(func) and self._keeps_draws:
             self.drawn.append(hooks.tree_map_only(torch.Tensor, torch.clone, result))
         elif self._fill is not None and "empty" in func.__name__ and torch.is_tensor(result):
             self.allocates = True
@@ -146,12 +157,18 @@ class _Float64(hooks.TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, drawn: list[Any], rounding: Rounding | None) -> None:
+    def __init__(self, drawn: list[Any], rounding: Rounding | None, keeps_casts: bool) -> None:
         super().__init__()
-        self._drawn, self._rounding = iter(drawn), rounding
+        self._drawn, self._rounding, self._keeps_casts = iter(drawn), rounding, keeps_casts
+        self.has_cast = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if is_random(func):
+        dtype = (kwargs or {}).get("dtype") if func is hooks.to_copy else None
+        is_cast = bool(dtype and dtype.is_floating_point and dtype.itemsize < 4)
+        self.has_cast |= is_cast
+        if is_cast and self._keeps_casts:
+            result = func(*args, **kwargs)
+        elif is_random(func):
             drawn = hooks.tree_map_only(torch.Tensor, torch.clone, next(self._drawn))
             result = args[0].copy_(drawn) if func._schema.is_mutable else drawn
         elif func is torch.ops.aten.view.dtype:

@@ -23,6 +23,16 @@ if TYPE_CHECKING:
 
 _STATUS = {"undefined": "undefined", "assertion": "mismatch"}
 _COSTS = {"metal": metal_cost, "triton": triton_cost}
+_NO_ARRAY = "The compiled code outputs and changes no tensor, so there is nothing to compare."
+_NO_KERNEL = "This launches no kernel on {}."
+_ONLY_LIBRARY = (
+    "This only calls {}'s libraries, which can't be emulated. It has no kernel to check."
+)
+_GENERATOR = "Both sides got eager's random numbers, so the kernels' own generator wasn't checked."
+_DROPPED_CAST = (
+    "Inductor drops a cast to a narrower float that is cast back. "
+    "To keep it, set `torch._inductor.config.emulate_precision_casts = True`."
+)
 
 
 class Replay:
@@ -30,6 +40,7 @@ class Replay:
         self.findings: list[Finding] = []
         self._calls, self._target, self._plan = calls, target, plan
         self._row = CheckRow(target.name, "match", not target.attached)
+        self._draws = False
 
     def row(self) -> CheckRow:
         try:
@@ -44,9 +55,22 @@ class Replay:
                         break
         except UsageError as reason:
             self._set(status="unavailable", message=str(reason))
+        if self._row.status == "match":
+            self._qualify()
         if self._row.status == "unavailable":
             self._set(max_abs_error=None, compared=())
         return self._row
+
+    def _qualify(self) -> None:
+        """Say what a match leaves out, or withdraw it if nothing of the target's was compared."""
+        row = self._row
+        if not row.compared:
+            self._set(status="unavailable", message=_NO_ARRAY)
+        elif row.emulated and not row.kernels_run:
+            message = _ONLY_LIBRARY if row.library_calls else _NO_KERNEL
+            self._set(status="unavailable", message=message.format(row.target))
+        elif self._draws:
+            self._set(message=f"{row.message} {_GENERATOR}".strip())
 
     def _prepare(self, running: Runner) -> None:
         progress.step(f"Generating code for {self._target.name}")
@@ -81,7 +105,9 @@ class Replay:
             self._fault(call, outcome.fault, outcome.log.running)
             return
         progress.step("Comparing with eager")
-        verdicts, inexact = judge(call, outcome, self._target, self._plan.tolerance)
+        verdicts, inexact, differences = judge(call, outcome, self._target, self._plan.tolerance)
+        self.findings += [Finding("differs", None, each) for each in differences]
+        self._draws |= bool(outcome.draws)
         errors = [self._row.max_abs_error or 0.0, *(v.error for v in verdicts.values())]
         labels = dict.fromkeys([*self._row.compared, *map(call.label, verdicts)])
         self._set(max_abs_error=max(errors), compared=tuple(labels))
@@ -96,6 +122,7 @@ class Replay:
         self, running: Runner, call: Call, key: Any, verdict: Verdict, inexact: str | None
     ) -> None:
         note = f" There is no float64 reference: {inexact}" if inexact else ""
+        note += f" {_DROPPED_CAST}" * verdict.drops_cast
         self._set(status="mismatch", mismatch=verdict.mismatch, message=verdict.message + note)
         try:
             kernel, tags = locate.culprit(running, call, key, self._plan.tolerance)

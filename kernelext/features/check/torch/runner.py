@@ -14,6 +14,8 @@ from kernelext.emulators.fault import Fault
 from kernelext.features.check.torch import remote
 from kernelext.features.check.torch.record import Call
 from kernelext.features.check.torch.tensors import CPU, to_array
+from kernelext.features.check.torch.trial import Traits
+from kernelext.support.errors import Unavailable, first_line
 from kernelext.targets.table import Target
 from kernelext.worker import Worker, helper
 
@@ -60,15 +62,21 @@ class Runner:
             torch.set_rng_state(state)
             return list(results)
 
-        values = {}
-        with (
-            contextlib.suppress(Fault),  # the last part has it
-            torch.set_grad_enabled(package.settings.grad_enabled),
-            drivers.using(execute) as driver,
-        ):
-            values = call.trial.run(driver, device)
+        values, traits, raised = {}, dict[int, Traits](), None
+        try:
+            with (
+                contextlib.suppress(Fault),  # the last part has it
+                torch.set_grad_enabled(package.settings.grad_enabled),
+                drivers.using(execute) as driver,
+            ):
+                values = call.trial.run(driver, device, traits=traits)
+        except (AssertionError, RuntimeError) as error:  # eager has run the same call
+            if not parts:
+                raise Unavailable(f"torch.compile can't run this. {first_line(error)}") from error
+            raised = Fault("unsupported", f"Compiled, this raises {first_line(error)}")
         whole = parts[-1]
         whole.values = {key: to_array(value) for key, value in values.items()}
+        whole.traits, whole.fault = traits, whole.fault or raised
         for part in parts[-2::-1]:
             whole.log.kernels_run += part.log.kernels_run
             whole.log.library_calls += part.log.library_calls

@@ -1,5 +1,6 @@
 """This module packs tensors as bytes in host memory, keeping their strides and shared memory."""
 
+import collections
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ STAND_INS = "stand-ins"  # as a device: each tensor only stands in for one where
 class _View(NamedTuple):
     storage: int
     described: serialize.Described
+    base: serialize.Described | None  # AOTAutograd writes to aliased inputs through their base
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,18 @@ class Packed:
         copies: dict[int, Any] = {}
         shared: dict[int, Any] = {}
 
+        bases: dict[Any, Any] = {}
+
+        def view(storage: int, like: serialize.Described, base: serialize.Described | None) -> Any:
+            if base is None or device is STAND_INS:
+                return tensor(storage, like)
+            key = storage, base.shape, base.stride, base.offset
+            if key not in bases:
+                bases[key] = tensor(storage, base)
+            if (like.shape, like.stride, like.offset) == key[1:]:
+                return bases[key]
+            return bases[key].as_strided(like.shape, like.stride, like.offset)
+
         def tensor(storage: int, like: serialize.Described) -> Any:
             if storage not in copies:
                 data = torch.from_numpy(self.storages[storage])
@@ -43,7 +57,7 @@ class Packed:
             return stand_ins.of(real, like.device, shared) if stands_in else real
 
         with hooks._disable_current_modes():  # one of which would read these bytes as float64
-            return [tensor(*value) if isinstance(value, _View) else value for value in self.values]
+            return [view(*value) if isinstance(value, _View) else value for value in self.values]
 
     @property
     def described(self) -> list[Any]:
@@ -60,7 +74,9 @@ class Packed:
 
 
 def pack(values: Iterable[Any]) -> Packed:
-    storages: list[np.ndarray] = []
+    values, storages = list(values), list[np.ndarray]()
+    dense = (v for v in values if torch.is_tensor(v) and v.layout == torch.strided)
+    shares = collections.Counter(tensor.untyped_storage()._cdata for tensor in dense)
     # With each tensor, which keeps its storage's address from being used again.
     known: dict[int, tuple[int, Any]] = {}
 
@@ -74,7 +90,10 @@ def pack(values: Iterable[Any]) -> Packed:
         if key not in known:
             known[key] = len(storages), tensor
             storages.append(_bytes(tensor).to(CPU, copy=True).numpy())
-        return _View(known[key][0], described)
+        base = tensor._base if tensor._is_view() else tensor
+        is_shared = shares[key] > 1 and base.dtype == tensor.dtype
+        is_shared &= not (base.requires_grad or tensor.requires_grad)
+        return _View(known[key][0], described, serialize.describe(base) if is_shared else None)
 
     return Packed(storages, [view(v) if isinstance(v, torch.Tensor) else v for v in values])
 

@@ -1,8 +1,8 @@
 """A Trial is one call of a graph, which can be made again on any implementation of that graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -10,6 +10,14 @@ from kernelext.backends.torch import hooks
 from kernelext.features.check.torch.tensors import CPU, Packed
 
 Key = tuple[str, Any]  # "output", "input" or "grad", and a position
+
+
+class Traits(NamedTuple):
+    """Traits are what a caller can notice about an output, besides its values and its type."""
+
+    memory: Key | None  # the input or the earlier output whose memory it shares
+    strides: tuple[int, ...]  # with 0 for an axis whose stride doesn't matter
+    requires_grad: bool
 
 
 @dataclass(frozen=True)
@@ -23,8 +31,12 @@ class Trial:
         function: Callable[..., Any],
         device: Any = CPU,
         convert: Callable[[Any], Any] | None = None,
+        traits: dict[int, Traits] | None = None,
     ) -> dict[Key, Any]:
-        """Return the outputs, gradients and changed inputs. With `convert`, return all inputs."""
+        """Return the outputs, gradients and changed inputs. With `convert`, return all inputs.
+
+        `traits` is filled in for each output.
+        """
         arguments = self.inputs.unpack(device)
         if convert:
             arguments = [convert(x) if isinstance(x, torch.Tensor) else x for x in arguments]
@@ -38,6 +50,8 @@ class Trial:
         torch.set_rng_state(self.random_state)
         outputs = function(*arguments)
         values = {("output", at): x for at, x in enumerate(outputs) if x is not None}
+        if traits is not None:
+            traits.update(_traits(arguments, values))
         pairs = [
             (outputs[at], tangent.to(outputs[at], copy=True))
             for at, tangent in self.tangents.items()
@@ -53,3 +67,14 @@ class Trial:
                 values["grad", at] = torch.zeros_like(leaf) if gradient is None else gradient
         changed = range(len(arguments)) if convert else self.inputs.changed(arguments)
         return values | {("input", at): arguments[at] for at in changed}
+
+
+def _traits(arguments: list[Any], outputs: dict[Key, Any]) -> Iterator[tuple[int, Traits]]:
+    owners: dict[int, Key] = {}
+    for key, value in ({("input", at): x for at, x in enumerate(arguments)} | outputs).items():
+        if torch.is_tensor(value) and value.layout == torch.strided and value.numel():
+            owner = owners.setdefault(value.untyped_storage()._cdata, key)
+            axes = zip(value.shape, value.stride(), strict=True)
+            strides = tuple(int(step) * (size > 1) for size, step in axes)
+            if key[0] == "output":
+                yield key[1], Traits(None if owner == key else owner, strides, value.requires_grad)

@@ -29,5 +29,5 @@ def read(value: Any, copy: bool = False) -> Storage:
 
         if storage := read_jax(value, host):
             return storage
-    expected = "a sparse or dense array, or the path of a .mtx, .mtx.gz or .npz file"
+    expected = "a sparse or dense array, or the path of a .mtx, .mtx.gz, .mtx.bz2 or .npz file"
     raise UsageError(f"Expected {expected}, not {type(value).__name__}.")

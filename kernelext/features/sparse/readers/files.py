@@ -1,5 +1,6 @@
 """This module reads Matrix Market and .npz files with SciPy."""
 
+import bz2
 import gzip
 import os
 import re
@@ -31,8 +32,9 @@ _NUMBERS = {"pattern": 0, "complex": 2}  # how many numbers a value has, if not 
 def read_file(name: str | os.PathLike[str]) -> tuple[Any, Storage]:
     """Return a file's matrix, which nothing has validated yet, and its storage."""
     path = Path(name).expanduser().absolute()
-    if not path.name.lower().endswith((".mtx", ".mtx.gz", ".npz")):
-        raise UsageError(f"Expected an array, or a .mtx, .mtx.gz or .npz file, not {name!s:.200}.")
+    if not path.name.lower().endswith((".mtx", ".mtx.gz", ".mtx.bz2", ".npz")):
+        kinds = "a .mtx, .mtx.gz, .mtx.bz2 or .npz file"
+        raise UsageError(f"Expected an array, or {kinds}, not {name!s:.200}.")
     if not os.path.isfile(path):  # noqa: PTH113 - Path's own raises if the name is too long
         raise UsageError(f"There is no file {name}.")
     progress.step(f"Reading {path.name}")
@@ -49,7 +51,7 @@ def load(path: Path) -> Any:
     try:
         if path.suffix.lower() == ".npz":
             return scipy.sparse.load_npz(path)
-        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+        opener: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(path.suffix.lower(), open)
         with (
             opener(path, "rt", encoding="utf-8-sig", errors="replace") as text,
             tempfile.NamedTemporaryFile(suffix=".mtx") as tidy,

@@ -5,7 +5,7 @@ import functools
 import operator
 import pickle
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -22,7 +22,7 @@ from kernelext.features.check.torch import remote
 from kernelext.features.check.torch.helper.wrapper import Log, Wrapper
 from kernelext.features.check.torch.reference import DrawnOnTheCpu, Watch, is_random
 from kernelext.features.check.torch.tensors import CPU, to_array
-from kernelext.features.check.torch.trial import Trial
+from kernelext.features.check.torch.trial import Traits, Trial
 from kernelext.targets.table import Target
 from kernelext.worker import notebook
 
@@ -33,6 +33,7 @@ class Outcome:
     values: Any = None
     draws: list[bytes] | None = None  # a digest of each array of random numbers
     fault: Fault | None = None
+    traits: dict[int, Traits] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def run(
     built = _kept(pickle.dumps((package, target, backward)))
     device = None if target.attached else CPU
     with _running(built, package, target, tolerance) as outcome:
-        values = trial.run(built.function, device)
+        values = trial.run(built.function, device, traits=outcome.traits)
         outcome.values = {key: to_array(value) for key, value in values.items()}
     return outcome
 
