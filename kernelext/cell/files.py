@@ -14,15 +14,12 @@ from IPython.core.getipython import get_ipython
 
 from kernelext.cell.text import leading_blanks
 
-_ABOVE = "..."  # this stands for the magic's own line
 _first_names: dict[str, str] = {}
 
 
 def register(code: str) -> str:
     """Return a file name for this code, under which tracebacks and `inspect` find its source."""
     shell: Any = get_ipython()
-    # IPython's tracebacks quote the wrong lines unless a statement stands on the first.
-    code = _ABOVE + code if code.startswith("\n") else code
     if shell is not None and shell.history_manager is not None:
         number = len(shell.history_manager.input_hist_raw) - 1
         # The comment keeps the name apart from that of a plain cell with the same text.
@@ -47,7 +44,7 @@ def stripped_lines(filename: str) -> int:
     history = shell.history_manager.input_hist_raw if number and shell.history_manager else []
     if number is None or number >= len(history):
         return 0
-    kept = leading_blanks("".join(linecache.getlines(filename)).removeprefix(_ABOVE))
+    kept = leading_blanks("".join(linecache.getlines(filename)))
     return max(0, leading_blanks(history[number]) - kept)
 
 

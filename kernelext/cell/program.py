@@ -7,24 +7,20 @@ import builtins
 import functools
 import inspect
 import keyword
-import os
 import re
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 
-from kernelext.cell import files, parsing, syntax
+from kernelext.cell import files, parsing, syntax, tracebacks
 from kernelext.cell.text import CellText
 from kernelext.support.errors import UsageError, at_line, unknown
 
 # Code that calls one of these reaches names that its syntax tree doesn't show.
 _REFLECTIVE = {"eval", "exec", "globals", "locals", "vars", "dir", "get_ipython", "__import__"}
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
-_BETWEEN = re.compile(r"torch/(fx/interpreter|_dynamo/eval_frame|_compile|_ops)\.py$")
 # This stands for the notebook's namespace in a call such as `kernelext.trace(f, x)`.
 _CALLS: dict[str, Any] = {"__name__": "__kernelext_call__", "__builtins__": builtins}
 
@@ -141,30 +137,13 @@ class Program:
 
     def line_of(self, error: BaseException) -> int | None:
         """Return the innermost line of this cell that an exception passed through."""
-        lines = [tb.tb_lineno for tb in self._own_tracebacks(error)]
-        return lines[-1] if lines else None
+        own = (
+            e for e in tracebacks.entries(error) if e.tb_frame.f_code.co_filename == self.filename
+        )
+        return [None, *(entry.tb_lineno for entry in own)][-1]
 
     def trim_traceback(self, error: BaseException) -> None:
-        """Start the traceback at the cell, and leave out the frames that a plain cell lacks."""
-        if not (first := next(self._own_tracebacks(error), None)):
-            return
-        error.__traceback__, entries = first, [first]
-        while following := entries[-1].tb_next:
-            entries.append(following)
-        files = [entry.tb_frame.f_code.co_filename for entry in entries]
-        if files[-1].startswith(_PACKAGE) and not isinstance(error, KeyboardInterrupt):
-            return  # it may be a fault of ours, and then these frames are wanted
-        pairs = zip(entries, files, strict=True)
-        kept = [e for e, file in pairs if not (file.startswith(_PACKAGE) or _BETWEEN.search(file))]
-        for entry, following in zip(kept, [*kept[1:], None], strict=True):
-            entry.tb_next = following
-
-    def _own_tracebacks(self, error: BaseException) -> Iterator[types.TracebackType]:
-        tb = error.__traceback__
-        while tb is not None:
-            if tb.tb_frame.f_code.co_filename == self.filename:
-                yield tb
-            tb = tb.tb_next
+        tracebacks.trim(error, self.filename)
 
 
 def from_cell(

@@ -105,6 +105,11 @@ class Reach:
         after = Reach.of(program, also=[*program.names.stored, *program.words])
         filled = [Found("a container", holder.owner) for holder in self.changed_in_bulk()]
         earlier = [found for key, found in self.objects.items() if key not in after._partly]
+        for holder in self._globals.values():
+            used = after._use(holder.owner, list(holder.used))
+            earlier += [
+                Found(name, value) for name, value in used if id(value) not in after._partly
+            ]
         after.add([Found("the cell's value", result), *earlier, *filled])
         return after
 

@@ -13,6 +13,7 @@ class Known:
         self.expected = lambda key: Array(eager, dtype)
         self.exact = lambda key: None if exact is None else np.array(exact, float)
         self.nearby = lambda key: [np.array(each, float) for each in nearby]
+        self.as_cast = lambda key: None
         self.unset = lambda key: False
 
 

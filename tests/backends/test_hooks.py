@@ -19,6 +19,7 @@ EXEMPT = ("emulators/triton/",)
 PYTHONS = {
     "_actions",
     "_asdict",
+    "_current_frames",
     "_fields",
     "_getframe",
     "_handle",

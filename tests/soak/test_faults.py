@@ -55,7 +55,7 @@ def test_a_shape_error_is_shown_at_its_line(kernel, magic, array):
     outcome = kernel.run(f"%%{magic}\ny = {array} * 2\nz = y @ y[:3]\nz + 1")
     assert outcome.error.startswith(("RuntimeError", "TypeError"))
     assert "----> 3 z = y @ y[:3]" in outcome.traceback
-    assert "/kernelext/" not in outcome.traceback and "__cell" not in outcome.traceback
+    assert "/kernelext/" not in outcome.traceback and " in cell(" not in outcome.traceback
 
 
 @pytest.mark.parametrize("array", ["ids", "x"])

@@ -88,10 +88,12 @@ def _reading(
 def _capture(
     staged: Staged, first: Reading, findings: tuple[Finding, ...], sources: Sources
 ) -> Capture:
+    is_sharded = bool(staged.placement and staged.placement.mesh.size > 1)
+
     def count(recipe: XlaRecipe) -> Costs:
         stage = _on_platform((recipe.reading or first).sized, platform_of(recipe.target))
         counted = costs.of(stage, _inputs(stage), lambda op: False)
-        if not (staged.placement and staged.placement.mesh.size > 1):
+        if not is_sharded:
             return counted
         try:
             return dataclasses.replace(counted, memory=_on_one_device(recipe))

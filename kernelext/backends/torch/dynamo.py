@@ -21,6 +21,7 @@ from kernelext.backends.torch import hooks
 from kernelext.backends.torch.compile_arguments import CACHED, is_boundary, is_fullgraph
 from kernelext.backends.torch.eager.sites import roles
 from kernelext.backends.torch.on_target.dispatch import EXPORTED
+from kernelext.cell import tracebacks
 from kernelext.cell.sources import Frame, Sources
 from kernelext.model import Finding
 from kernelext.support.errors import first_line
@@ -97,18 +98,14 @@ class Watch:
 
     def correct(self, error: BaseException) -> None:
         """Fix a traceback, where code that Dynamo rewrote often claims its first line."""
-        entries = []
-        tb = error.__traceback__
-        while tb is not None:
-            entries.append(tb)
-            tb = tb.tb_next
-        for entry in reversed(entries):
+        entries = list(tracebacks.entries(error))
+        for at, entry in enumerate(entries):
             code = entry.tb_frame.f_code
             line = self.lines.get((code.co_filename, code.co_name))
             if line and code in hooks.output_codes:
-                entry = _traceback_at(code, line)
-            tb = types.TracebackType(tb, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-        error.__traceback__ = tb
+                place = line, code.co_name, code.co_firstlineno
+                entries[at] = tracebacks.at_line(entry.tb_frame, *place)
+        tracebacks.link(error, entries)
 
     def is_last(self, graph: Any) -> bool:
         """Say whether the cell ends with this graph, so that nothing more needs to run."""
@@ -116,15 +113,6 @@ class Watch:
 
     def _is_cell(self, code: types.CodeType) -> bool:
         return _same_function(code, self.cell)
-
-
-def _traceback_at(function: types.CodeType, line: int) -> Any:
-    """Make a real frame. With a made-up instruction offset, IPython's highlighter would hang."""
-    code = compile("\n" * (line - 1) + "raise LookupError", function.co_filename, "exec")
-    try:
-        exec(code.replace(co_name=function.co_name), {})
-    except LookupError as error:
-        return error.__traceback__ and error.__traceback__.tb_next
 
 
 def _same_function(a: types.CodeType, b: types.CodeType) -> bool:

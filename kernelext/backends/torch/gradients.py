@@ -1,5 +1,6 @@
 """This module decides which tensors require gradients, and spares pending backward passes."""
 
+import collections
 import contextlib
 from collections.abc import Iterator
 from typing import Any
@@ -34,8 +35,8 @@ def prepared(reach: Reach, request: Request) -> Iterator[dict[int, str]]:
     """Prepare the cell's tensors, and yield their labels by id. Use it inside a snapshot."""
     tensors = list(reach.arrays["torch"].values())
     wanted = differentiated(reach, request) if request.grad else None
-    stand_ins = {}
-    for _, tensor in tensors:
+    stand_ins = _sharing_a_base([t for _, t in tensors if id(t) not in (wanted or ())])
+    for _, tensor in (found for found in tensors if id(found.value) not in stand_ins):
         requires_grad = tensor.requires_grad if wanted is None else id(tensor) in wanted
         if type(tensor) is torch.Tensor and tensor._is_view() and not tensor.requires_grad:
             # Written to with a value that has a gradient, a view could never be a leaf again.
@@ -57,6 +58,31 @@ def prepared(reach: Reach, request: Request) -> Iterator[dict[int, str]]:
         if any(each.kind != "vmap" for each in request.transforms):
             stack.enter_context(torch.enable_grad())
         yield labels
+
+
+def _sharing_a_base(tensors: list[Any]) -> dict[int, Any]:
+    """Detach views of one tensor together, since AOTAutograd writes to them through their base."""
+    families = collections.defaultdict(list)
+    for tensor in (each for each in tensors if type(each) is torch.Tensor and not each.is_nested):
+        base = tensor._base if tensor._is_view() else tensor
+        is_plain = type(base) is torch.Tensor and base.layout == tensor.layout == torch.strided
+        if (
+            is_plain
+            and base.dtype == tensor.dtype
+            and not (base.requires_grad or _is_special(tensor))
+        ):
+            families[id(base)].append((tensor, base))
+    stand_ins = {}
+    for family in (each for each in families.values() if len(each) > 1):
+        whole = family[0][1].detach()
+        for tensor, base in family:
+            layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+            stand_ins[id(tensor)] = whole if tensor is base else whole.as_strided(*layout)
+    return stand_ins
+
+
+def _is_special(view: Any) -> bool:
+    return bool(view.requires_grad or view.is_conj() or view.is_neg() or view.is_quantized)
 
 
 def differentiated(reach: Reach, request: Request) -> set[int]:

@@ -29,7 +29,7 @@ SPARSE = _declare("Sparse tensors can't be read", "torch: Tensor._indices Tensor
 TENSORS = _declare(
     "The tensors that a cell changes can't be put back",
     "torch: Tensor._version Tensor._is_view Tensor._backward_hooks UntypedStorage._cdata",
-    "torch: Tensor._post_accumulate_grad_hooks",
+    "torch: Tensor._base Tensor._post_accumulate_grad_hooks",
     "torch._C: DisableTorchFunction",
     "torch._C._autograd: _unsafe_set_version_counter",
 )
@@ -330,7 +330,7 @@ OWN_OPERATORS = _declare(
 # The other magics.
 CHECK = _declare(
     "%%check can't check a PyTorch cell",
-    "torch: Tensor._base Tensor._is_zerotensor",
+    "torch: Tensor._is_zerotensor",
     "torch._decomp: core_aten_decompositions",
     "torch._inductor.codecache: PyCodeCache",
     "torch._inductor.config: fallback_random",

@@ -32,7 +32,7 @@ class Tensors:
         self.left_out: set[int] = set()  # the ids of those whose values the cell can't reach
         hooks.TENSORS.require()
         tensors: dict[int, Any] = {}
-        reach.add([Found("a global hook", table) for table in _global_hook_tables()])
+        reach.add([Found("a global hook", table) for table in global_hook_tables()])
         while new := [f.value for key, f in reach.arrays["torch"].items() if key not in tensors]:
             # A backward pass from a tensor made earlier writes gradients that no name leads to.
             behind = (t for each in _receivers_behind(new) for t in (each, each.grad))
@@ -127,7 +127,7 @@ def _hook_tables(tensor: Any) -> tuple[Any, ...]:
         return tensor._backward_hooks, tensor._post_accumulate_grad_hooks
 
 
-def _global_hook_tables() -> list[Any]:
+def global_hook_tables() -> list[Any]:
     """Return the dictionaries of the hooks that every module or optimizer calls."""
     modules = (torch.nn.modules.module, sys.modules["torch.optim.optimizer"])
     named = (pair for module in modules for pair in vars(module).items())

@@ -14,6 +14,7 @@ from kernelext.backends.torch import dynamo
 from kernelext.backends.torch.executable import CompileFailed, Executable
 from kernelext.backends.torch.new_tensors import NewTensors
 from kernelext.backends.torch.placement import Placement
+from kernelext.backends.torch.state import global_hook_tables
 from kernelext.cell import function_caches
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
@@ -33,7 +34,9 @@ def run(program: Program, name: str, eager: bool) -> tuple[Any, Run]:
     compiling = not eager and device.type != "lazy"  # Dynamo captures nothing on that device
     function = program.for_running()
     callee = getattr(program.callee, "__code__", id(type(program.callee)))
-    key = id(program.namespace), program.filename, function.__code__, callee
+    # Dynamo has no guard on the hooks that every module calls.
+    hooked = tuple(map(tuple, global_hook_tables()))
+    key = id(program.namespace), program.filename, function.__code__, callee, hooked
     executable = _kept(key, program, function) if compiling else None
     function = executable.function if executable else function
     reach = Reach.of(program)
