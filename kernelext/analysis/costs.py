@@ -58,7 +58,7 @@ def _without_cheaper_branches(nodes: tuple[Node, ...]) -> list[Node]:
 def _updates_in_place(stage: Stage, is_view: IsView) -> set[int]:
     """Find the updates of an input that the program copies back to it. PyTorch traces them so."""
     base: dict[int, int] = {}
-    updates = collections.defaultdict(set)
+    updates: dict[int, set[int]] = collections.defaultdict(set)
     found: set[int] = set()
     for node in stage.nodes:
         sources = [base.get(edge.node, edge.node) for edge in node.inputs]

@@ -27,6 +27,19 @@ class Picked(NamedTuple):
 
     keys: list[Any]
     variables: set[str]  # the notebook's variables that those keys were read from
+    stores: list[Any]  # those of the keys that it assigns to
+
+    def only_reads(self, container: Any) -> bool:
+        """Say whether the cell just reads items that are there, so that an Excerpt will do."""
+        if type(container) is dict:
+            return not self.stores and all(
+                type(k) is not slice and k in container for k in self.keys
+            )
+        every = range(-len(container), len(container))
+        are_there = all(
+            type(key) is slice or (type(key) is int and key in every) for key in self.keys
+        )
+        return type(container) is list and are_there and not self.stores
 
     def positions(self, container: Any) -> list[int]:
         if type(container) is dict:
@@ -38,6 +51,23 @@ class Picked(NamedTuple):
         return sorted(found | {every[at] for at in numbers if -len(every) <= at < len(every)})
 
 
+class Excerpt:
+    """This stands for a long list or dictionary under Dynamo, which would wrap every item."""
+
+    def __init__(self, container: Any, picks: Picked) -> None:
+        self.length, self.is_list = len(container), type(container) is list
+        keys = picks.positions(container) if self.is_list else picks.keys
+        self.items = {key: container[key] for key in keys}
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return [self.items[at] for at in range(self.length)[key]]
+        return self.items[key + self.length if self.is_list and key < 0 else key]
+
+
 def picked(program: Program, names: list[str]) -> dict[int, Picked]:
     """Return, by id, each long container that the cell uses only as `name[key]` or `len(name)`."""
     values = {name: program.lookup(name) for name in names}
@@ -47,7 +77,7 @@ def picked(program: Program, names: list[str]) -> dict[int, Picked]:
     nodes = [node for statement in program.body for node in ast.walk(statement)]
     bound = {n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)}
     bound |= {n.arg for n in nodes if isinstance(n, ast.arg)}
-    found = {name: Picked([], set()) for name in long}
+    found = {name: Picked([], set(), []) for name in long}
     explained = set()
     for node in nodes:
         match node:
@@ -57,6 +87,7 @@ def picked(program: Program, names: list[str]) -> dict[int, Picked]:
                 used = {each.id for each in ast.walk(key) if isinstance(each, ast.Name)}
                 if name in long and not used & bound and (value := _constant(key, values)):
                     found[name].keys.append(value[0])
+                    found[name].stores.extend(value if isinstance(node.ctx, ast.Store) else ())
                     found[name].variables.update(used)
                     explained.add(whole)
     whole_uses = {n.id for n in nodes if isinstance(n, ast.Name) and n not in explained}

@@ -5,12 +5,12 @@ import tracemalloc
 import pytest
 from IPython.core.error import UsageError
 
-from kernelext.cell import reach
+from kernelext.cell import walk
 
 
 @pytest.fixture
 def rows(jax_nb, monkeypatch):
-    monkeypatch.setattr(reach, "MOST_OBJECTS", 1500)
+    monkeypatch.setattr(walk, "MOST_OBJECTS", 1500)
     jax_nb(
         "rows = [{'a': x + n} if n == 7 else {'a': np.float32(n), 'b': np.ones(1)} for n in range(2000)]"
     )
@@ -29,6 +29,17 @@ def rows(jax_nb, monkeypatch):
 )
 def test_items_that_are_picked_by_key_are_all_that_is_walked(rows, cell, label):
     assert rows(f"%%trace\nx * ({cell})").inputs == ("x", label)
+
+
+@pytest.mark.parametrize("target", ["cpu", "h100"])
+def test_dynamo_gets_only_the_picked_items(torch_nb, target):
+    torch_nb("rows = [nn.Linear(4, 4), *range(1, 5000)]; named = dict(enumerate(rows))")
+    trace = torch_nb(
+        f"%trace -t {target} rows[0](x) * rows[-1] + sum(rows[2:4]) * len(rows) * named[3]"
+    )
+    assert "* 4999" in trace.stages["fx"].text and "+ 75000" in trace.stages["fx"].text
+    assert set(trace.inputs) == {"x", "rows[0].weight", "rows[0].bias"} and not trace.findings
+    assert torch_nb("type(rows), type(named)") == (list, dict)
 
 
 @pytest.mark.parametrize(

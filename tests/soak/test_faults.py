@@ -72,7 +72,8 @@ def test_an_interrupted_bench_has_a_short_traceback(kernel, array):
 def test_an_interrupt_stops_xla(kernel, magic):
     # The interrupt comes once a process has begun to compile.
     kernel("""
-import psutil, signal, threading, time
+import kernelext, psutil, signal, threading, time
+kernelext.clear_caches()
 def interrupt(main):
     known = psutil.Process().children()
     while not (new := [p for p in psutil.Process().children() if p not in known]):

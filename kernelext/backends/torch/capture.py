@@ -148,6 +148,7 @@ class Capture:
         transformation = executable.transforms and Transformation(Reach.of(program), request)
         if observer and not transformation:
             observer.start(reach)
+        reach.replace(reach.excerpts())
         # Without a GPU, Dynamo wouldn't recognise a Triton kernel.
         with_triton = {"has_triton": lambda **_: bool(sys.modules.get("triton"))}
         with contextlib.suppress(_Finished), self._recording():

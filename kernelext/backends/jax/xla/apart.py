@@ -4,18 +4,17 @@ XLA's compiler can't be interrupted, but a process can be ended. The executable 
 bytes, just as it does from JAX's persistent cache.
 """
 
-import atexit
 import contextlib
-import functools
 import re
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 from kernelext.backends.jax import hooks
-from kernelext.worker import Worker
+from kernelext.worker import Worker, helper
 
 LARGE = 1500  # lines of StableHLO. Fewer compile in about the time that a process takes to start.
+_COMPILE = "kernelext.backends.jax.helper.own_cpu:compile_to_bytes"
 _TARGET = re.compile(r'custom_call @"?([\w.$]+)')
 _JAXS_OWN = ("lapack_", "Sharding", "xla.", "sdy.", "mhlo.", "stablehlo.", "annotate_", "Layout")
 _asking: set[int] = set()  # the threads whose compilations go to the other process
@@ -31,12 +30,16 @@ def compiled(client: Any, module: Any, devices: Any, options: Any, *callbacks: A
     is_portable = all(name.startswith(_JAXS_OWN) for name in _TARGET.findall(text))
     if text.count("\n") < LARGE or not is_portable:
         return None
-    request = hooks.module_to_bytecode(module), [each.id for each in devices]
-    serialized = _worker(len(client.devices())).call(
-        "kernelext.backends.jax.helper.own_cpu:compile_to_bytes",
-        *request,
-        options.SerializeAsString(),
-    )
+    ids = [device.id for device in devices]
+    request = hooks.module_to_bytecode(module), ids, options.SerializeAsString()
+    # The helper process has one device, so a program for others gets a process of its own.
+    count = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(max(ids) + 1)}
+    worker = Worker(count) if any(ids) else helper
+    try:
+        serialized = worker.call(_COMPILE, *request)
+    finally:
+        if worker is not helper:
+            worker.stop()
     return client.deserialize_executable(serialized, devices, options)
 
 
@@ -59,10 +62,3 @@ def compiling() -> Iterator[None]:
 def _compile(usual: Any, *arguments: Any) -> Any:
     executable = compiled(*arguments) if threading.get_ident() in _asking else None
     return usual(*arguments) if executable is None else executable
-
-
-@functools.cache
-def _worker(devices: int) -> Worker:
-    worker = Worker({"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)})
-    atexit.register(worker.stop)
-    return worker

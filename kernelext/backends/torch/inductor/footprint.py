@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,25 +11,20 @@ import numpy as np
 Loop = tuple[Any, dict[Any, int]]  # a SymPy expression, and the range of each of its variables
 
 _MOST_LISTED = 2**18  # indices. Past this, accesses are taken not to overlap.
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "Add": lambda *terms: sum(terms),
-    "Mul": lambda *factors: math.prod(factors),
-    "Identity": lambda x: x,
-    "Abs": abs,
-    "Max": lambda *values: functools.reduce(np.maximum, values),
-    "Min": lambda *values: functools.reduce(np.minimum, values),
-    **dict.fromkeys(("FloorDiv", "CleanDiv"), lambda a, b: a // b),
-    **dict.fromkeys(("Mod", "PythonMod"), lambda a, b: a % b),
-    "ModularIndexing": lambda x, divisor, modulus: x // divisor % modulus,
+_FOLDS: dict[str, Callable[[Any, Any], Any]] = {
+    **dict.fromkeys(("Add", "Identity"), operator.add),
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
+    **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
+    **{"Mul": operator.mul, "Max": np.maximum, "Min": np.minimum},
 }
 
 
 class _Unknown(Exception):
-    """The index depends on data, or has a function that isn't listed."""
+    """The index has a function that isn't listed."""
 
 
 def elements(loops: list[Loop], size: int) -> int:
-    """Return how many of `size` elements are reached. An index from data never repeats here."""
+    """Return how many of `size` elements are reached."""
     counts = [_count(*loop) for loop in loops]
     steps = [_steps(*loop) for loop in loops]
     is_simple = len(loops) == 1 and counts[0] == steps[0] and _is_injective(*loops[0])
@@ -42,14 +38,11 @@ def elements(loops: list[Loop], size: int) -> int:
 
 
 def _steps(index: Any, ranges: dict[Any, int]) -> int:
-    is_indirect = not index.free_symbols <= ranges.keys()
-    return math.prod(n for variable, n in ranges.items() if is_indirect or index.has(variable))
+    return math.prod(n for variable, n in ranges.items() if index.has(variable))
 
 
 def _count(index: Any, ranges: dict[Any, int]) -> int:
     """Bound one access. A variable that is only divided, as for a broadcast, has fewer values."""
-    if not index.free_symbols <= ranges.keys():
-        return _steps(index, ranges)
     count = 1
     for variable in index.free_symbols:
         terms = [term for term in index.as_ordered_terms() if term.has(variable)]
@@ -88,8 +81,11 @@ def _listed(index: Any, ranges: dict[Any, int]) -> np.ndarray:
             return int(part)
         if part in axes:
             return axes[part]
-        if type(part).__name__ not in _FUNCTIONS:
+        kind, operands = type(part).__name__, list(map(value, part.args))
+        if kind == "ModularIndexing":
+            return operands[0] // operands[1] % operands[2]
+        if kind not in _FOLDS:
             raise _Unknown
-        return _FUNCTIONS[type(part).__name__](*map(value, part.args))
+        return functools.reduce(_FOLDS[kind], operands)
 
     return np.asarray(value(index))

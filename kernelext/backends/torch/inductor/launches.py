@@ -152,7 +152,7 @@ class Launches:
             else:
                 launch = dialects.launch(kernel, lines[:number], sizes)
                 kernels[key] = dataclasses.replace(kernel, launch=launch)
-        for missed, _ in itertools.chain(*calls.values()):
+        for missed, *_ in itertools.chain(*calls.values()):
             if missed.language != "library":
                 raise LookupError(f"kernelext can't find the call of {missed.name} in the wrapper.")
         for kernel in kernels.values():

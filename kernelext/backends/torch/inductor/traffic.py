@@ -7,13 +7,18 @@ counts only as written.
 import collections
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelext.backends.torch import costs as costs
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import footprint
 
 _REMOVED = ("removed_buffers", "inplaced_to_remove")
+
+
+class _Part(NamedTuple):
+    name: str  # of a buffer
+    loop: footprint.Loop | None  # None for all of it
 
 
 def traffic(nodes: list[Any], code: Any = None) -> tuple[int, int]:
@@ -28,20 +33,21 @@ def traffic(nodes: list[Any], code: Any = None) -> tuple[int, int]:
     removed = (getattr(x, name, ()) for x in (graph, code) for name in _REMOVED)
     gone = {name for names in removed for name in names}
     in_place = getattr(getattr(code, "args", None), "inplace_buffers", {})
-    touched: dict[str, dict[str, set[Any]]] = {"reads": {}, "writes": {}}
+    touched: dict[str, dict[str, list[_Part]]] = {"reads": {}, "writes": {}}
     for node in nodes:
         # Such a node also depends on the whole buffer that it updates, but doesn't load from it.
         updated = {name for output in node.get_outputs() for name in output.get_mutations()}
         for kind, buffers in touched.items():
             for access in accesses(node, kind):
+                part = _Part(access.name, _loop(access, node))
                 is_update = updated and loop_nodes(node) and not hasattr(access, "size")
                 if kind == "writes" and access.name not in gone:
                     memory = getattr(in_place.get(access.name), "inner_name", access.name)
-                    buffers.setdefault(memory, set()).add(access)
+                    buffers.setdefault(memory, []).append(part)
                     if getattr(access, "mode", None):  # an atomic reads too
-                        touched["reads"].setdefault(memory, set()).add(access)
+                        touched["reads"].setdefault(memory, []).append(part)
                 elif kind == "reads" and access.name not in made and not is_update:
-                    buffers.setdefault(access.name, set()).add(access)
+                    buffers.setdefault(access.name, []).append(part)
     read, written = (sum(map(_covered, buffers.values())) for buffers in touched.values())
     return read, written
 
@@ -102,21 +108,32 @@ def results(call: Any) -> list[Any]:
     ]
 
 
-def _covered(accesses: set[Any]) -> int:
+def _covered(parts: list[_Part]) -> int:
     """Return the bytes of one buffer that these accesses touch between them."""
-    name = next(iter(accesses)).name
-    if not (size := _size(name)) or not all(hasattr(each, "size") for each in accesses):
+    name, loops = parts[0].name, [part.loop for part in parts if part.loop]
+    if not (size := _size(name)) or len(loops) < len(parts):
         return size
     itemsize = int(hooks.V.graph.get_dtype(name).itemsize)
-    loops = [
-        (_sized(a.index), dict(zip(a.var_names, map(hint, a.size), strict=True))) for a in accesses
-    ]
-    return footprint.elements(loops, size // itemsize) * itemsize
+    distinct = {(index, *ranges.items()): (index, ranges) for index, ranges in loops}
+    return footprint.elements(list(distinct.values()), size // itemsize) * itemsize
 
 
-def _sized(index: Any) -> Any:
-    """Put the present value of each symbolic size into an index."""
-    return index.xreplace(hooks.V.graph.sizevars.shape_env.backed_var_to_val)
+def _loop(access: Any, node: Any) -> footprint.Loop | None:
+    """Return an access's index and ranges. An index that comes from data is taken not to repeat."""
+    if not hasattr(access, "size"):
+        return None
+    index = access.index.xreplace(hooks.V.graph.sizevars.shape_env.backed_var_to_val)
+    ranges = dict(zip(access.var_names, map(hint, access.size), strict=True))
+    if from_data := sorted(index.free_symbols - ranges.keys(), key=str):
+        steps = math.prod(hint(size) for group in node.get_ranges() for size in group)
+        steps //= max(math.prod(n for variable, n in ranges.items() if index.has(variable)), 1)
+        direct = (r for r in accesses(node, "reads") if hasattr(r, "size") and not r.is_indirect())
+        tables = [r for r in direct if not hooks.V.graph.get_dtype(r.name).is_floating_point]
+        listed = (math.prod(hint(n) for v, n in r.ranges.items() if r.index.has(v)) for r in tables)
+        ranges |= dict.fromkeys(from_data, 1) | {
+            from_data[0]: min(steps, max(listed, default=steps))
+        }
+    return index, ranges
 
 
 def _size(name: str) -> int:
