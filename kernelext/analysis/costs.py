@@ -3,18 +3,26 @@
 import collections
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from kernelext.analysis.saved import IsView, described
 from kernelext.model import Edge, Node, Stage
 from kernelext.model.costs import Costs, LineCost, Memory
 from kernelext.model.source import innermost_line
 
-_UPDATES = re.compile(r"aten\.(_unsafe_)?(index_(put|copy|add|reduce|fill)|\w*scatter)")
+_UPDATES = re.compile(
+    r"aten\.(_unsafe_)?(index_(put|copy|add|reduce|fill)|\w*scatter)|scatter|dynamic_update_slice"
+)
 _FLOPS_PER_BYTE = 10  # about how many FLOPs a processor does while it moves one byte
 
 
-def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView, gaps: Iterable[str] = ()) -> Costs:
+def of(
+    stage: Stage,
+    inputs: tuple[str, ...],
+    is_view: IsView,
+    gaps: Iterable[str] = (),
+    donated: Collection[str] = (),
+) -> Costs:
     """Return a stage's costs. `gaps` names the parts of the cell that the stage lacks."""
     nodes = _without_cheaper_branches(stage.nodes)
     by_line = collections.defaultdict(list)
@@ -32,7 +40,7 @@ def of(stage: Stage, inputs: tuple[str, ...], is_view: IsView, gaps: Iterable[st
         for origin in node.origins:
             work[origin.id] += node.nbytes + (node.flops or 0) / _FLOPS_PER_BYTE
     nbytes, left_out = sum(node.nbytes for node in nodes), tuple(dict.fromkeys(uncounted))
-    alive = memory(stage, inputs, is_view)
+    alive = memory(stage, inputs, is_view, donated)
     return Costs(_flops(nodes), nbytes, tuple(lines), left_out, alive, dict(work))
 
 
@@ -55,29 +63,32 @@ def _without_cheaper_branches(nodes: tuple[Node, ...]) -> list[Node]:
     return kept
 
 
-def _updates_in_place(stage: Stage, is_view: IsView) -> set[int]:
-    """Find the updates of an input that the program copies back to it. PyTorch traces them so."""
+def _updates_in_place(stage: Stage, is_view: IsView, donated: Collection[str]) -> set[int]:
+    """Find the updates of an input that is donated, or that PyTorch's trace copies them back to."""
     base: dict[int, int] = {}
     updates: dict[int, set[int]] = collections.defaultdict(set)
-    found: set[int] = set()
-    for node in stage.nodes:
+    written = {node.id for node in stage.terminals if node.op == "input" and node.name in donated}
+    for node in sorted((*stage.nodes, *stage.terminals), key=lambda each: each.id):
         sources = [base.get(edge.node, edge.node) for edge in node.inputs]
+        passes_on = len(sources) == len(node.outputs) == 1 and node.op in ("jit", "argument")
         if node.op == "aten.copy_.default" and len(set(sources)) == 1:
-            found |= updates[sources[0]]
-        elif sources and (is_view(node.op) or _UPDATES.match(node.op)):
+            written.add(sources[0])
+        elif sources and (passes_on or is_view(node.op) or _UPDATES.match(node.op)):
             base[node.id] = sources[0]
             updates[sources[0]].add(node.id)
-    return found
+    return {update for each in written for update in updates[each]}
 
 
-def _lives(stage: Stage, is_view: IsView) -> Iterator[tuple[Node, int, int, int]]:
+def _lives(
+    stage: Stage, is_view: IsView, donated: Collection[str]
+) -> Iterator[tuple[Node, int, int, int]]:
     """Yield each computed array's node and output, and the first and last step of its life."""
     step = {node.id: at for at, node in enumerate(stage.nodes)}
     ends = {(*node.group, node.opens): step[node.id] for node in stage.nodes if node.opens}
     base: dict[Edge, Edge] = {}
     last: dict[Edge, int] = {}
     refs: dict[str, Edge] = {}
-    in_place = _updates_in_place(stage, is_view)
+    in_place = _updates_in_place(stage, is_view, donated)
     for node in sorted((*stage.nodes, *stage.terminals), key=lambda each: each.id):
         sources = [base.get(edge, edge) for edge in node.inputs]
         if node.id in step:
@@ -99,12 +110,14 @@ def _lives(stage: Stage, is_view: IsView) -> Iterator[tuple[Node, int, int, int]
                 yield node, output, step[node.id], max(last.get(edge, 0), step[node.id])
 
 
-def memory(stage: Stage, inputs: tuple[str, ...], is_view: IsView) -> Memory:
+def memory(
+    stage: Stage, inputs: tuple[str, ...], is_view: IsView, donated: Collection[str] = ()
+) -> Memory:
     ends = {node.name: node for node in stage.terminals if node.op == "input"}
     given = [ends[name] for name in inputs if name in ends]
     given += [node for node in stage.terminals if node.op == "constant"]
     held = [described(node, at, ()) for node in given for at in range(len(node.outputs))]
-    lives = [(described(n, at, n.origins), a, b) for n, at, a, b in _lives(stage, is_view)]
+    lives = [(described(n, at, n.origins), a, b) for n, at, a, b in _lives(stage, is_view, donated)]
     changes = [0] * (len(stage.nodes) + 2)
     changes[0] = floor = sum(value.nbytes or 0 for value in held)
     for value, first, last in lives:

@@ -41,6 +41,11 @@ class Sources:
             self._shared[key, places] = self.origin(places)
         return self._shared[key, places]
 
+    def last_line(self) -> Origin:
+        """Return an origin for the statement that gives the cell's outputs."""
+        frame = self._program.filename, self._program.body[-1].lineno
+        return self.shared_origin("end", self.places([frame]))
+
     def places(self, frames: Iterable[Frame]) -> tuple[Place, ...]:
         """Return a Place for each of these frames that is in the user's code, in order."""
         places = []

@@ -142,3 +142,11 @@ def test_layout_copies_link_to_their_convolution(torch_nb, flags):
     kernels = torch_nb(f"%%kernels {flags}\nh = first(image).relu()\nsecond(h)").kernels
     assert all(kernel.lines and kernel.links for kernel in kernels)
     assert {line for k in kernels if "layout copy" in k.ops for line in k.lines} == {2, 3}
+
+
+def test_a_donated_cache_is_there_once_and_every_jax_kernel_has_a_line(jax_nb):
+    jax_nb("A = jnp.ones((1000, 32)); update = jax.jit(lambda a: a.at[3].set(2), donate_argnums=0)")
+    assert 128_000 < jax_nb("%trace update(A)").costs.memory.peak < 129_000
+    assert jax_nb("%trace A.at[3].set(2)").costs.memory.peak > 256_000
+    kernels = jax_nb("%%kernels -t cpu\ny = jnp.cumsum(A, 0)\ny, w").kernels
+    assert {kernel.lines for kernel in kernels} == {(2,), (3,)}

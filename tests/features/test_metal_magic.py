@@ -1,6 +1,7 @@
 """`%%metal`, as a user meets it."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,9 +14,7 @@ import pytest
 import torch
 
 from kernelext import Trace, Unavailable
-from kernelext.cell.text import CellText
 from kernelext.emulators.metal import build, cache
-from kernelext.features import metal
 from kernelext.support.errors import UsageError
 from kernelext.targets import devices
 from kernelext.views.shader import shader_html
@@ -55,10 +54,6 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KERNELEXT_CACHE", str(tmp_path_factory.getbasetemp()))
         yield
-
-
-def compiled(source, **options):
-    return metal.compile_shader(CellText(source, source, 1), **options)
 
 
 def refusal(nb, cell):
@@ -208,12 +203,16 @@ def test_no_kernel(nb, body):
     assert refusal(nb, f"%%metal\n{body}").startswith("There is no kernel here.")
 
 
-def test_a_kernel_replaces_only_a_kernel():
-    with pytest.raises(UsageError, match=r"Line 1: .* replace your Tensor `one`.*del one"):
-        compiled(ONE, namespace={"one": torch.ones(1)})
-    assert not compiled(ONE, namespace=compiled(ONE).functions).findings
-    (finding,) = compiled(ONE.replace("one", "sum"), namespace={}).findings
-    assert (finding.line, finding.message[:30]) == (1, "`sum` now hides Python's own. ")
+def test_a_kernel_replaces_only_a_kernel(torch_nb):
+    assert re.search(
+        r"Line 2: .* replace your Tensor `w`.*del w",
+        refusal(torch_nb, f"%%metal\n{ONE.replace('one', 'w')}"),
+    )
+    assert torch_nb("w.shape") == (4, 4)
+    torch_nb(f"%%metal\n{ONE}")
+    assert not torch_nb(f"%%metal\n{ONE}").findings
+    (finding,) = torch_nb(f"%%metal\n{ONE.replace('one', 'sum')}").findings
+    assert (finding.line, finding.message[:30]) == (2, "`sum` now hides Python's own. ")
 
 
 @emulated
@@ -318,12 +317,8 @@ def test_on_an_apple_gpu(torch_nb):
     assert refusal(torch_nb, cell).startswith("Line 4: ")
 
 
-def test_a_kernel_does_not_replace_a_variable_and_can_be_diffed(torch_nb):
+def test_two_versions_of_a_kernel_are_one_changed_kernel(torch_nb):
     cell = "%%metal -o {}\nkernel void {}(device float* a, uint i [[thread_position_in_grid]]) {{ a[i] *= {}; }}"
-    before = torch_nb["w"]
-    with pytest.raises(UsageError, match="would replace your Tensor `w`"):
-        torch_nb(cell.format("old", "w", 2))
-    assert torch_nb["w"] is before
     torch_nb(cell.format("old", "scale", 2))
     torch_nb(cell.format("new", "scale", 3))
     assert [pair.status for pair in torch_nb("%irdiff old new").kernels] == ["changed"]

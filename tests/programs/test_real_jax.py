@@ -31,6 +31,7 @@ def test_inspecting_running_and_timing(nb, name):
     assert LABELS[name][1] in {end.name for end in ends if end.op == "output"}
     assert {node.lines for node in trace.stages["jaxpr"].nodes} == {(2,)}
     assert {kernel.backward for kernel in trace.kernels} == {False, True}
+    assert {kernel.lines for kernel in trace.kernels} == {(2,)}
     assert trace.findings == ()
     assert trace.on("h100").stages["stablehlo"].lines_for(2)
     if name == "diffrax":

@@ -34,6 +34,7 @@ def test_kernels(nb, name, target, language):
     assert all(node.lines for node in trace.stages["fx"].nodes)
     assert set(LABELS[name]) < {end.name for end in trace.stages["fx"].terminals}
     assert not trace.costs.uncounted
+    assert sum(k.flops * k.calls for k in trace.kernels) == pytest.approx(trace.flops, rel=0.02)
 
 
 @pytest.mark.parametrize("name", RUNNABLE)

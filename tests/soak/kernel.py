@@ -1,8 +1,10 @@
 """A real Jupyter kernel, driven as JupyterLab drives one."""
 
 import ast
+import getpass
 import os
 import sys
+import tempfile
 import threading
 import time
 from dataclasses import dataclass
@@ -29,6 +31,11 @@ class Kernel:
     def __init__(self, temporary, cache):
         self.temporary, self.cache, self.comms = Path(temporary), Path(cache), set()
         self.temporary.mkdir(exist_ok=True)
+        # Sharing Inductor's cache spares each kernel the seconds of precompiling torch's headers.
+        shared = Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
+        shared.mkdir(exist_ok=True)
+        if not (self.temporary / shared.name).exists():
+            (self.temporary / shared.name).symlink_to(shared)
         self.log = self.temporary.with_suffix(".log")
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),

@@ -100,3 +100,20 @@ def test_the_helper_starts_behind_a_random_py_and_a_deleted_folder_is_named(kern
     outcome = kernel.run("%kernels ids + 1")
     assert outcome.error.startswith("Unavailable: The working folder has been deleted")
     kernel("os.chdir(sys.path.pop(0))")
+
+
+def test_a_thread_that_counts_loses_nothing_and_jupyters_own_are_no_concern(kernel):
+    kernel("""
+import threading, time
+count, seen, going = 0, [], True
+def counter():
+    global count
+    while going:
+        count += 1; seen.append(count); time.sleep(0.001)
+(thread := threading.Thread(target=counter)).start()
+""")
+    kernel("%trace -o a x + 1\n%trace -o b --eager emb(ids)\ngoing = False; thread.join()")
+    assert kernel.value("(seen == list(range(1, count + 1)), a.findings + b.findings)") == (
+        True,
+        (),
+    )

@@ -73,7 +73,16 @@ def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
         donated=staged.donated,
         options=jit_options.merged(staged.options),
         symbolic=staged.symbolic and staged.symbolic.jaxpr,
+        ends=_ends(stage, sources),
     )
+
+
+def _ends(stage: Stage, sources: Sources) -> tuple[tuple[Origin, ...], ...]:
+    """Return each output's origins. An input that is output as it is gets the cell's last line."""
+    made = {node.id: node.origins for node in stage.nodes}
+    outputs = (node for node in stage.terminals if node.op == "output" and not node.group)
+    found = (next((made.get(edge.node) for edge in node.inputs), None) for node in outputs)
+    return tuple(each or (sources.last_line(),) for each in found)
 
 
 def _with_values(stage: Stage, consts: list[Any]) -> Stage:

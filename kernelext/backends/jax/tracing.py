@@ -88,11 +88,12 @@ def _reading(
 def _capture(
     staged: Staged, first: Reading, findings: tuple[Finding, ...], sources: Sources
 ) -> Capture:
+    donated = [staged.inputs[at].label for at in staged.donated]
     is_sharded = bool(staged.placement and staged.placement.mesh.size > 1)
 
     def count(recipe: XlaRecipe) -> Costs:
         stage = _on_platform((recipe.reading or first).sized, platform_of(recipe.target))
-        counted = costs.of(stage, _inputs(stage), lambda op: False)
+        counted = costs.of(stage, _inputs(stage), lambda op: False, donated=donated)
         if not is_sharded:
             return counted
         try:

@@ -144,7 +144,7 @@ def test_a_branch_on_a_value_is_an_error_with_the_way_out(jax_nb):
         jax.errors.TracerBoolConversionError, match=r"jnp\.where.*lax\.cond"
     ) as caught:
         jax_nb("%%trace\ny = x\njnp.cos(y) if y.sum() > 0 else jnp.sin(y)")
-    assert [entry.lineno + 1 for entry in caught.traceback if entry.name == "cell"] == [3]
+    assert [entry.lineno + 1 for entry in caught.traceback if entry.name == "<module>"][-1:] == [3]
 
 
 def test_abstract_inputs(jax_nb):

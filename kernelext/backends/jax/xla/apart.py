@@ -13,7 +13,7 @@ from typing import Any
 from kernelext.backends.jax import hooks
 from kernelext.worker import Worker, helper
 
-LARGE = 1500  # lines of StableHLO. Fewer compile in about the time that a process takes to start.
+LARGE = 4000  # lines of StableHLO. Fewer compile in seconds, and a process takes one to start.
 _COMPILE = "kernelext.backends.jax.helper.own_cpu:compile_to_bytes"
 _TARGET = re.compile(r'custom_call @"?([\w.$]+)')
 _JAXS_OWN = ("lapack_", "Sharding", "xla.", "sdy.", "mhlo.", "stablehlo.", "annotate_", "Layout")

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kernelext.backends.jax.xla.program import Tags
@@ -72,7 +73,8 @@ class Module:
         return {i.line: i.origins for i in self.instructions() if i.origins}
 
 
-def parse(text: str, tags: Tags) -> Module:
+def parse(text: str, tags: Tags, ends: Sequence[tuple[Origin, ...]] = ()) -> Module:
+    """Read a module. `ends` has the origins of each of the program's outputs."""
     module, current = Module(), None
     for line in text.splitlines():
         metadata = _METADATA.search(line)
@@ -101,14 +103,25 @@ def parse(text: str, tags: Tags) -> Module:
         inside = [o for i in fused if i.opcode not in _PLUMBING for o in i.origins]
         fusion.origins = tuple(dict.fromkeys(inside)) or fusion.origins
     bodies = {fusion.callees[0] for fusion in fusions}
-    for name in module.computations.keys() - bodies:
-        _inherit(module, module.computations[name])
+    callers: dict[str, tuple[Origin, ...]] = {}
+    for name in reversed(module.computations):  # a caller is written below what it calls
+        if name not in bodies:
+            instructions = module.computations[name].instructions.values()
+            _inherit(module, module.computations[name], ends if name == module.entry else ())
+            for each in (i for i in instructions if i.opcode not in _PLUMBING | _TUPLES):
+                each.origins = each.origins or callers.get(name, ())
+                is_loop = each.opcode in ("while", "conditional", "call")
+                callers |= dict.fromkeys(each.callees, each.origins) if is_loop else {}
     return module
 
 
-def _inherit(module: Module, computation: Computation) -> None:
+def _inherit(module: Module, computation: Computation, ends: Sequence[tuple[Origin, ...]]) -> None:
     """Give unscoped instructions (XLA's copies and convolutions) their first reader's origins."""
-    readers: dict[str, tuple[Origin, ...]] = {}
+    root = next(each for each in computation.instructions.values() if each.is_root)
+    results = root.operands if root.opcode == "tuple" else [root.name]
+    # A program's Refs and tokens come out too, after and before its own outputs.
+    padded = ends if len(ends) == len(results) else [*ends[-1:]] * len(results)
+    readers = dict(zip(results, padded, strict=False))
     for instruction in reversed(computation.instructions.values()):
         origins = instruction.origins or readers.get(instruction.name, ())
         if instruction.opcode not in _PLUMBING | _TUPLES:

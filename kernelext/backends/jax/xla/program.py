@@ -75,6 +75,7 @@ class AbstractProgram:
     donated: tuple[int, ...] = ()  # the positions of the inputs whose buffers the outputs take
     options: dict[str, Any] = field(default_factory=dict)  # the user's `compiler_options`
     symbolic: Any = None  # under --dynamic, the jaxpr with symbols where `jaxpr` has numbers
+    ends: tuple[tuple[Origin, ...], ...] = ()  # of each output, for the copies that XLA adds
 
     @property
     def parameters(self) -> dict[str, str]:

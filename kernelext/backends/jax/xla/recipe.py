@@ -153,7 +153,7 @@ class XlaRecipe:
             self._find(_UNTUNED)
         for caveat in self._lowering.compiled.caveats:
             self._find(caveat)
-        module = hlo.parse(text, self._program.tags)
+        module = hlo.parse(text, self._program.tags, self._program.ends)
         if placement := self._program.placement:
             inputs = collectives.inputs_of(self._program)
             self._collectives = collectives.read(module, placement.mesh.size, inputs)
