@@ -1,8 +1,11 @@
-"""This module keeps Python's cycle collector out of work that makes many objects and no cycle."""
+"""This module pauses Python's cycle collector, and searches the objects that it knows."""
 
 import contextlib
 import gc
+import itertools
+import operator
 from collections.abc import Iterator
+from typing import Any
 
 
 @contextlib.contextmanager
@@ -15,3 +18,11 @@ def uncollected() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
+
+
+def instances(kind: type) -> list[Any]:
+    """Return every object of exactly this class. There are millions of others, hence no loop."""
+    every = gc.get_objects()
+    return list(
+        itertools.compress(every, map(operator.is_, map(type, every), itertools.repeat(kind)))
+    )

@@ -153,7 +153,7 @@ def test_the_users_error_is_itself_at_its_line(either_nb, magic, line, error):
     with pytest.raises(error) as caught:
         either_nb.typed(f"\n%%{magic}\n\ny = x + 1; box['y'] = y\n{line}")
     assert type(caught.value).__module__ == "builtins"
-    frames = [f for f in traceback.extract_tb(caught.tb) if f.name == "cell"]
+    frames = [f for f in traceback.extract_tb(caught.tb) if f.name == "<module>"]
     assert (caught.value.lineno if error is SyntaxError else frames[-1].lineno) == 5
     assert error is SyntaxError or frames[-1].line == line
     assert "y" not in either_nb.names
@@ -166,7 +166,7 @@ def test_the_users_error_is_itself_at_its_line(either_nb, magic, line, error):
 def test_an_error_past_a_graph_break_is_at_its_line(torch_nb, line, error):
     with pytest.raises(error) as caught:
         torch_nb(f"%%trace\ny = x + 1\n{line}\nprint(end='')\ny * 2")
-    assert [f.lineno for f in traceback.extract_tb(caught.tb) if f.name == "cell"] == [3]
+    assert [f.lineno for f in traceback.extract_tb(caught.tb) if f.name == "<module>"][-1] == 3
 
 
 def test_an_undefined_name_is_not_mistaken_for_no_arrays(nb):

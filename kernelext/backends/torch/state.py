@@ -1,7 +1,6 @@
 """This module saves and restores PyTorch's tensors, gradients, random streams and settings."""
 
 import functools
-import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import torch
 
 from kernelext.backends.torch import hooks
 from kernelext.cell.reach import Found, Reach
+from kernelext.support.garbage import instances
 
 _CPU = torch.device("cpu")
 
@@ -192,8 +192,8 @@ def _receivers_behind(tensors: Iterable[Any]) -> Iterator[Any]:
         seen |= new
         pending += new
     # The graph doesn't say which of its tensors were asked to retain their gradients.
-    for value in gc.get_objects() if seen else ():
-        if type(value) is torch.Tensor and value.retains_grad and value.grad_fn in seen:
+    for value in instances(torch.Tensor) if seen else ():
+        if value.retains_grad and value.grad_fn in seen:
             yield value
 
 

@@ -1,7 +1,6 @@
 """This module keeps an inspection out of the caches that hold the user's own compilations."""
 
 import contextlib
-import gc
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from kernelext.backends.torch import hooks
 from kernelext.backends.torch.compile_arguments import Arguments, backend_of
 from kernelext.backends.torch.dynamo import Watch, watching
 from kernelext.cell.holders import is_dynamos
+from kernelext.support.garbage import instances
 from kernelext.support.users_code import is_users
 
 _backends: list[Callable[..., Any]] = []
@@ -63,7 +63,7 @@ def apart(watch: Watch, backend: Callable[..., Any]) -> Iterator[None]:
     taken = {id(code) for code in used if code and _holds_users_work(code)}
     if taken and hooks.COMPILE_ARGUMENTS:  # it makes the function that wraps a layer of torch's
         taken.add(id(hooks.wrap_inline.__code__))
-    functions = (f for f in gc.get_objects() if type(f) is types.FunctionType) if taken else ()
+    functions = instances(types.FunctionType) if taken else ()
     swapped = [(f, f.__code__) for f in functions if id(f.__code__) in taken]
     cleanups = hooks.CleanupManager.instance
     earlier = set(cleanups.values)

@@ -6,6 +6,7 @@ import itertools
 import math
 from unittest import mock
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -21,6 +22,14 @@ from kernelext.views.sparse import answers
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore:Constructing a DIA")
 seeded = settings(deadline=None, derandomize=True, database=None, max_examples=40)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_compiles():
+    """JAX compiles hundreds of tiny programs to build these arrays, and their speed is no matter."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @contextlib.contextmanager
