@@ -145,7 +145,6 @@ class Trace(Result):
         )
         self._capture, self._recipe = capture, recipe
         self._failures: tuple[Finding, ...] = ()
-        self._refusal: Finding | None = None  # one that the failure's own message repeats
         self._advice: tuple[Finding, ...] = ()
         self._family = {self.target: self}
         self.opens_on = graph.name
@@ -161,12 +160,7 @@ class Trace(Result):
             raise  # a gap in a saved file is not a finding about the program
         except Unavailable as error:
             message = f"No kernels for {self.target}. {error}"
-            refusals = (f for f in self._recipe.findings if f.kind == "unsupported")
-            self._refusal = next((f for f in refusals if f.message in message), None)
-            kind, line = (
-                ("unsupported", self._refusal.line) if self._refusal else ("unavailable", None)
-            )
-            self._failures = (Finding(kind, line, message),)
+            self._failures = (Finding("unavailable", None, message),)
             raise
         self._failures = ()
         self._advice = tuple(self._capture.advice(kernels, lambda: self.kernel_graph))
@@ -243,8 +237,7 @@ class Trace(Result):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        lowering = (each for each in self._recipe.findings if each is not self._refusal)
-        return (*self._capture.findings, *lowering, *self._advice, *self._failures)
+        return (*self._capture.findings, *self._recipe.findings, *self._advice, *self._failures)
 
     def on(self, target: str) -> "Trace":
         """Return the same program for another target. Nothing is traced again, or lowered yet."""

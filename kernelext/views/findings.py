@@ -25,3 +25,9 @@ def findings_html(findings: Iterable[Finding]) -> str:
 def _sentence(finding: Finding) -> str:
     where = "" if finding.line is None else f"line {finding.line}: "
     return f"{where}{finding.kind}: {finding.message}"
+
+
+def without_repeats(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    """Leave out a refusal that is also given as the reason why there are no kernels."""
+    reasons = " ".join(each.message for each in findings if each.kind == "unavailable")
+    return tuple(f for f in findings if not (f.kind == "unsupported" and f.message in reasons))

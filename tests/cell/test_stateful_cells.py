@@ -15,7 +15,6 @@ import torch
 from features.bench.brevity import brief  # noqa: F401
 from IPython.core.error import UsageError
 
-pytestmark = pytest.mark.release
 IMPORTS = "import functools, queue, random, threading, weakref, pandas as pd\nrandom.seed(0); np.random.seed(0)\n"
 LAYER = "torch.manual_seed(0); m = nn.Linear(4, 4); log = []\n"
 EVERY_MODULE = "nn.modules.module"
@@ -159,12 +158,15 @@ def compare_all(nb, setup, cell, *inspections):
     assert result.tolist() == value.tolist()
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("name", TORCH)
 def test_pytorchs_state(torch_nb, name):
     compare_all(torch_nb, *TORCH[name], "%%trace -t h100 --eager")
 
 
-@pytest.mark.parametrize("name", EITHER)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.release] * ("cache" in n)) for n in EITHER]
+)
 def test_pythons_state(either_nb, name):
     compare_all(either_nb, *EITHER[name])
 
@@ -177,6 +179,7 @@ def test_a_bench_puts_back_an_optimizer_that_a_hook_steps(torch_nb):
     )
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_each_use_of_a_numpy_array_gets_its_values_of_that_moment(jax_nb, dtype):
     setup = f"order = np.arange(4, dtype='{dtype}')"
@@ -185,6 +188,7 @@ def test_each_use_of_a_numpy_array_gets_its_values_of_that_moment(jax_nb, dtype)
     assert jax_nb(f"{setup}\n%trace x[order] + x[order]").inputs == ("x", "order")
 
 
+@pytest.mark.release
 def test_a_bounded_cache_says_that_it_kept_nothing(jax_nb):
     jax_nb("import functools\ndoubled = functools.lru_cache(lambda: x * 2)")
     jax_nb("%run_on -o receipt doubled()")
@@ -192,6 +196,7 @@ def test_a_bounded_cache_says_that_it_kept_nothing(jax_nb):
     assert jax_nb("doubled().tolist()") == [2, 4, 6, 8]
 
 
+@pytest.mark.release
 def test_catching_the_error_for_a_missing_value_is_noticed(jax_nb):
     cell = "try:\n    n = float(x[1])\nexcept TypeError:\n    n = 0\nx * n"
     with pytest.raises(UsageError, match="Line 3: this needs an array's value"):

@@ -3,7 +3,6 @@
 import pytest
 from IPython.core.error import UsageError
 
-pytestmark = pytest.mark.release
 # The thread works at a known moment: whenever the cell, or Dynamo for it, calls `meanwhile`.
 THREAD = """
 import threading
@@ -73,7 +72,7 @@ TRAINING = """
 def test_a_model_that_a_thread_trains_loses_no_step(torch_nb, start):
     start(torch_nb, TRAINING)
     torch_nb("meanwhile(); torch.compiler.assume_constant_result(meanwhile);")
-    assert torch_nb("%trace model(x) * meanwhile()").flops == 9
+    assert torch_nb("%trace model(x) * meanwhile()").inputs == ("model.weight", "model.bias", "x")
     for cell in ("%trace --eager model(x)", "%trace -t h100 model(x)", "%bench model(x)"):
         with pytest.raises(UsageError, match="The thread 'trainer' .* Nothing was changed"):
             torch_nb(cell)

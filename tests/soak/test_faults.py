@@ -14,7 +14,6 @@ torch.set_num_threads(2)
 emb, ids = torch.nn.Embedding(10, 64).requires_grad_(False), torch.zeros(64, 128, dtype=torch.long)
 x = jnp.ones((8, 8))
 """
-pytestmark = pytest.mark.torch_release
 
 
 @pytest.fixture(scope="module")
@@ -25,12 +24,14 @@ def kernel(tmp_path_factory):
         yield running
 
 
+@pytest.mark.torch_release
 @pytest.mark.parametrize(
     "cell",
     [
         "emb(bad)",
         "torch.div(ids, 11 - bad, rounding_mode='trunc')",
-        "ids[0, :3] % (11 - bad[40, :3])",
+        "(ids // (11 - bad)).sum() + ids[0, :3] % (11 - bad[40, :3])",
+        "torch.fmod(ids, 11 - bad)",
     ],
 )
 def test_a_kernels_fault_is_the_plain_cells_exception(kernel, cell):

@@ -110,6 +110,8 @@ class Capture:
             snapshot, reach, function = self._place(stack, at_once=True)
             snapshot.save_values()
             stack.enter_context(torch.compiler.set_stance("force_eager"))
+            if (mode := self._on_target.mode).device.type == "cuda":
+                stack.enter_context(triton.watching(lambda *launch: None, runs=mode.is_real))
             yield lambda: function(*self._program.arguments(function)), reach
 
     def _place(self, stack: contextlib.ExitStack, at_once: bool) -> tuple[Snapshot, Reach, Any]:

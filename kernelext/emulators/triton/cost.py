@@ -70,7 +70,8 @@ def _as_launched(kernel: Kernel, functions: list[ast.FunctionDef], elements: int
     """Estimate a kernel of unknown form: all of its text, for each block that it must touch."""
     programs = math.prod(kernel.launch.grid) if kernel.launch else None
     named = re.findall(r"\b(\w*BLOCK\w*)(?:': | ?: tl.constexpr = )(\d+)", kernel.text)
-    sides = sorted({name: int(size) for name, size in reversed(named)}.values())
+    # FlexAttention's sparse block is a part of its mask, and with no mask it is 2**30.
+    sides = sorted({n: int(size) for n, size in reversed(named) if "SPARSE" not in n}.values())
     block = math.prod(sides[-2:]) if sides else 1024
     touched = max(kernel.bytes_read or 0, kernel.bytes_written or 0) // 4 or elements or 0
     nodes = [node for function in functions for line in function.body for node in ast.walk(line)]

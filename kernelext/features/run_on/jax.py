@@ -116,6 +116,7 @@ def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Ru
     mesh = next(iter(meshes), sharding.context())
     name, device = _where(asked, Placement(mesh, None, ()) if mesh is not None else None)
     copies = _moved(values, device)
+    reach.before_put = None  # these are real arrays, which another thread can use too
     reach.replace({id(value): copy for value, copy in zip(values, copies, strict=True)})
     start = time.perf_counter()
     with jax.default_device(device):

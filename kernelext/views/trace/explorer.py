@@ -9,6 +9,7 @@ import traitlets
 from kernelext.model import Trace
 from kernelext.model.source import CELL
 from kernelext.support import progress
+from kernelext.views.findings import without_repeats
 from kernelext.views.messages import Reply
 from kernelext.views.op.answers import Pages
 from kernelext.views.sparse import answers as sparse
@@ -60,7 +61,7 @@ class Explorer(Answering):
         try:
             return _compute_in_turn(trace, want[1:])
         finally:
-            reply.findings = trace.findings
+            reply.findings = without_repeats(trace.findings)
 
 
 def _compute_in_turn(trace: Trace, path: Sequence[Any]) -> object:

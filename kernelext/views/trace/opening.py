@@ -5,6 +5,7 @@ import dataclasses
 
 from kernelext.model import Finding, Stage, Trace
 from kernelext.model.source import CELL
+from kernelext.views.findings import without_repeats
 
 
 def opening_tab(trace: Trace) -> str:
@@ -30,7 +31,7 @@ def findings_by_line(trace: Trace) -> dict[int | None, list[Finding]]:
     shown, numbers = shown_targets(trace), dict(trace.sources[CELL].lines)
     holders: dict[Finding, dict[str, None]] = {}
     for each in shown:
-        for finding in each.findings:
+        for finding in without_repeats(each.findings):
             holders.setdefault(finding, {})[each.target] = None
     by_line = collections.defaultdict(list)
     for finding, names in holders.items():

@@ -8,6 +8,7 @@ from kernelext.model.stage import Listing
 from kernelext.support.garbage import uncollected
 from kernelext.views.boilerplate import Fold, folds
 from kernelext.views.code import line_colours, sources_payload
+from kernelext.views.findings import without_repeats
 from kernelext.views.highlight import Highlighter, language_of
 from kernelext.views.trace import messages
 from kernelext.views.trace.launches import group_launches
@@ -39,7 +40,7 @@ def target_payload(trace: Trace) -> messages.Target:
         title=trace.target_title,
         attached=trace.attached,
         opens_on=opening_tab(trace),
-        findings=trace.findings,
+        findings=without_repeats(trace.findings),
         kernels=kernels_payload(trace.kernels) if trace.has_kernels else None,
         stages=_stages(trace.stages, Highlighter(), first_graph(trace)),
         times=trace.times,

@@ -68,8 +68,10 @@ def test_metal_dtypes(torch_nb):
 def test_float64_for_metal_names_the_input(torch_nb):
     torch_nb("box = {'wide': x.double()}")
     trace = torch_nb("%kernels -t metal -t cpu box['wide'].sin()")
-    assert [f.message for f in trace.findings] == [
-        "No kernels for metal. Metal has no float64, and `box['wide']` is float64."
+    reason = "Metal has no float64, and `box['wide']` is float64."
+    assert [(f.kind, f.message) for f in trace.findings] == [
+        ("unsupported", reason),
+        ("unavailable", f"No kernels for metal. {reason}"),
     ]
     assert trace.stages["aten"].nodes
     assert trace.beside[0].kernels

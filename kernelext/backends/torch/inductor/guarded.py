@@ -11,7 +11,10 @@ from kernelext.backends.torch import hooks
 
 _SHARED_BLOCK = re.compile(r"( *)#pragma omp (?:for|single)\b(?:.*collapse\((\d+)\))?")
 # A divisor is a variable, or a vector whose unused lanes are filled with ones.
-_DIVISOR = re.compile(r"(tmp\d+ / |\bmod\(tmp\d+, )(tmp\d+(?=[;)])|decltype\(tmp\d+\)::.*(?=;))")
+_IN_BRACKETS = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
+_FILLED = rf"decltype\(tmp\d+\)::\w+(?:<\d+>)?{_IN_BRACKETS}"
+_VALUE = r"(?:tmp\d+\b(?![.\[])|tmpbuf\d+\[i\])"  # the second is one lane of a vector
+_DIVISOR = re.compile(rf"({_VALUE} [/%] |\bmod\({_VALUE}, )({_VALUE}|{_FILLED})")
 _INTEGERS = re.compile(r"\b(u?int\d+_t|long|bool)\*|convert<u?int")
 _ENTRY = re.compile(r'^extern "C".*?\)\n\{\n', re.MULTILINE | re.DOTALL)
 _CHECKED = """

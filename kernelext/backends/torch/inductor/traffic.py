@@ -62,12 +62,12 @@ def _of_library(call: Any) -> tuple[int, int]:
 
 def _of_written(call: Any) -> tuple[int, int]:
     """Take a hand-written kernel to touch all of each tensor that it loads from or stores to."""
-    stored = {id(each) for each in call.mutable_args}
+    stored = {each.get_name() for each in call.mutable_args}
     given = {name: each for name, each in call.kwargs.items() if isinstance(each, hooks.IRNode)}
     if found := getattr(call, "arg_accesses", None):  # older releases say only what is stored to
         loaded = [given[dep.name] for dep in found.read_writes.reads if dep.name in given]
     else:
-        loaded = [each for each in given.values() if id(each) not in stored or not _is_new(each)]
+        loaded = [t for t in given.values() if t.get_name() not in stored or not _is_new(t)]
     return sum(_viewed(loaded)), sum(_viewed(call.mutable_args))
 
 

@@ -5,6 +5,7 @@ runs once while tracing, and bakes into a graph.
 """
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -83,7 +84,7 @@ class _Plain:
     def _run(self, fill: int) -> Results:
         with printing(False), self._capture().plainly() as (cell, reach):
             effects = Effects(reach)
-            with Watch(fill, keeps_draws=False):
+            with Watch(fill, keeps_draws=False), warnings.catch_warnings(action="ignore"):
                 outputs = cell()
             return effects.read(outputs)
 

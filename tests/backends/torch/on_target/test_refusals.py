@@ -64,7 +64,7 @@ def test_an_operator_that_no_gpu_has(gpu_nb, flags):
 def test_float64_on_metal_is_refused_where_it_starts(gpu_nb, flags):
     trace = gpu_nb(f"%%kernels -t metal {flags}\ny = z.sin()\ny = y.double()\ny * 2")
     ((line, message),) = found(trace, "unsupported")
-    assert (line, "Metal has no float64" in message) == (3, True)
+    assert (line, message.startswith("Metal has no float64")) == (3, True)
 
 
 @both_ways
