@@ -52,7 +52,7 @@ def check(shell, op):
             return {"status": "error", "metal": True, "message": repr(checked.error_in_exec)}
         (row,) = checked.result.rows
         metal = bool(row.kernels_run)
-        if not metal and row.status != "match":  # it may have stopped before its first launch
+        if not (metal or row.library_calls):  # it may have stopped before its first launch
             trace = shell.run_cell(f"%%kernels -t metal --text\ntorch\n{CALL}").result
             written = not any(finding.kind == "unavailable" for finding in trace.findings)
             metal = written and any(kernel.language == "metal" for kernel in trace.kernels)

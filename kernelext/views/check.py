@@ -110,7 +110,9 @@ def _details(check: Check, row: CheckRow, at: int) -> str:
 
 def _source(check: Check, row: CheckRow) -> list[tuple[int, str]]:
     lines = check.sources[CELL].lines
-    return [(n, text) for n, text in lines if row.line and abs(n - row.line) <= _AROUND]
+    if row.line is None:  # no one line is at fault
+        return list(lines[:_MOST_LINES])
+    return [(n, text) for n, text in lines if abs(n - row.line) <= _AROUND]
 
 
 def _kernel_title(row: CheckRow) -> str:

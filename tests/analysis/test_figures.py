@@ -150,3 +150,16 @@ def test_a_donated_cache_is_there_once_and_every_jax_kernel_has_a_line(jax_nb):
     assert jax_nb("%trace A.at[3].set(2)").costs.memory.peak > 256_000
     kernels = jax_nb("%%kernels -t cpu\ny = jnp.cumsum(A, 0)\ny, w").kernels
     assert {kernel.lines for kernel in kernels} == {(2,), (3,)}
+
+
+@pytest.mark.parametrize("flags", ["-t h100", "-t h100 --eager"])
+def test_each_way_to_update_a_part(torch_nb, flags):
+    torch_nb("at, rows = torch.tensor([0, 2]), torch.ones(2, 4); each = at[:, None].expand(2, 4)")
+    trace = torch_nb(f"""
+        %%kernels {flags}
+        a = torch.scatter_add(w, 0, each, rows)
+        b = torch.index_put(a, (at,), rows, accumulate=True)
+        c = torch.index_add(b, 0, at, rows)
+        torch.slice_scatter(torch.scatter(c, 0, each, 1.0), rows, end=2).index_fill(1, at, 2)
+    """)
+    assert [line.flops for line in trace.costs.lines] == [8, 8, 8, 0]

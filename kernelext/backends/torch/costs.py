@@ -158,7 +158,8 @@ def _of_update(name: str, args: Any, kwargs: Any) -> tuple[int, int]:
 
 def of_update(node: Any) -> tuple[int, int] | None:
     """Return a node's bytes read and written, if it changes just a part of a tensor."""
-    if not _UPDATES.fullmatch(name := _name(getattr(node, "target", None))):
+    name = _name(getattr(node, "target", None))
+    if not (_UPDATES.fullmatch(name) and "val" in node.meta):  # Dynamo's nodes have no "val"
         return None
     try:
         return _of_update(name, *hooks.tree_map(_present, (node.args, node.kwargs)))
