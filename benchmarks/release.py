@@ -18,7 +18,7 @@ from pathlib import Path
 from speed import CELL, SETUP
 
 ROOT = Path(__file__).parents[1]
-RELEASE, ROUNDS, MOST = "cb82bbb", 3, 1.1
+RELEASE, ROUNDS, MOST = "cb82bbb", 5, 1.1
 DISTILGPT2 = f"""
 import sys; sys.path.append({str(ROOT / "tests")!r})
 import workloads

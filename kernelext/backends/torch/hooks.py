@@ -198,7 +198,7 @@ TRITON = _declare(
     "Triton kernels can't be shown",
     "torch._inductor.codegen.triton: TritonScheduling.define_kernel",
     "torch._inductor.runtime.triton_helpers: set_driver_to_gpu",
-    "torch._inductor.runtime.triton_heuristics: GridExpr",
+    "torch._inductor.runtime.triton_heuristics: GridExpr AutotuneCache.create",
 )
 TEMPLATES = _declare(
     "Triton kernels can't be shown",

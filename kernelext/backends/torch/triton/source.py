@@ -14,7 +14,9 @@ def execute(text: str, filename: str) -> dict[str, Any]:
     linecache.cache[filename] = (len(text), None, text.splitlines(True), filename)  # for triton.jit
     module = sys.modules["kernelext_triton"] = types.ModuleType("kernelext_triton")
     module.__file__ = filename
-    with hooks.TRITON.replacing({"set_driver_to_gpu": lambda: None}):
+    # Nothing was tuned here, and to look that up Inductor would first hash all of torch's source.
+    untuned = {"set_driver_to_gpu": lambda: None, "AutotuneCache.create": lambda *_: None}
+    with hooks.TRITON.replacing(untuned):
         exec(compile(text, filename, "exec"), vars(module))
     return vars(module)
 
