@@ -115,9 +115,8 @@ def compare(label: str, got: Array, key: Any, reference: Reference, given: Toler
                     wrong &= off > allowed + _noise(np.atleast_1d(sample), exact, 8)
                     wrong &= np.isinf(error) | (ours != sample)
             if not wrong.any() and _is_float(eager):
-                wrong = past & _needs_a_cast(
-                    ours, eager, allowed, as_cast := reference.as_cast(key)
-                )
+                as_cast = reference.as_cast(key)
+                wrong = past & _needs_a_cast(ours, eager, allowed, as_cast)
                 drops_cast = bool(wrong.any())
                 exact = np.atleast_1d(as_cast) if drops_cast and as_cast is not None else exact
     if not wrong.any():

@@ -27,19 +27,16 @@ class Picked(NamedTuple):
 
     keys: list[Any]
     variables: set[str]  # the notebook's variables that those keys were read from
-    stores: list[Any]  # those of the keys that it assigns to
+    is_written: bool = False  # whether the cell assigns to any of them
 
     def only_reads(self, container: Any) -> bool:
         """Say whether the cell just reads items that are there, so that an Excerpt will do."""
+        if self.is_written or type(container) is tuple:
+            return False
         if type(container) is dict:
-            return not self.stores and all(
-                type(k) is not slice and k in container for k in self.keys
-            )
+            return all(type(key) is not slice and key in container for key in self.keys)
         every = range(-len(container), len(container))
-        are_there = all(
-            type(key) is slice or (type(key) is int and key in every) for key in self.keys
-        )
-        return type(container) is list and are_there and not self.stores
+        return all(type(key) is slice or (type(key) is int and key in every) for key in self.keys)
 
     def positions(self, container: Any) -> list[int]:
         if type(container) is dict:
@@ -77,7 +74,7 @@ def picked(program: Program, names: list[str]) -> dict[int, Picked]:
     nodes = [node for statement in program.body for node in ast.walk(statement)]
     bound = {n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)}
     bound |= {n.arg for n in nodes if isinstance(n, ast.arg)}
-    found = {name: Picked([], set(), []) for name in long}
+    found = {name: Picked([], set()) for name in long}
     explained = set()
     for node in nodes:
         match node:
@@ -87,8 +84,9 @@ def picked(program: Program, names: list[str]) -> dict[int, Picked]:
                 used = {each.id for each in ast.walk(key) if isinstance(each, ast.Name)}
                 if name in long and not used & bound and (value := _constant(key, values)):
                     found[name].keys.append(value[0])
-                    found[name].stores.extend(value if isinstance(node.ctx, ast.Store) else ())
                     found[name].variables.update(used)
+                    if isinstance(node.ctx, ast.Store):
+                        found[name] = found[name]._replace(is_written=True)
                     explained.add(whole)
     whole_uses = {n.id for n in nodes if isinstance(n, ast.Name) and n not in explained}
     ids = list(map(id, long.values()))

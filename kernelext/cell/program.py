@@ -8,6 +8,7 @@ import functools
 import inspect
 import keyword
 import re
+import traceback
 import types
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -137,10 +138,9 @@ class Program:
 
     def line_of(self, error: BaseException) -> int | None:
         """Return the innermost line of this cell that an exception passed through."""
-        own = (
-            e for e in tracebacks.entries(error) if e.tb_frame.f_code.co_filename == self.filename
-        )
-        return [None, *(entry.tb_lineno for entry in own)][-1]
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_code.co_filename == self.filename]
+        return lines[-1] if lines else None
 
     def trim_traceback(self, error: BaseException) -> None:
         tracebacks.trim(error, self.filename)

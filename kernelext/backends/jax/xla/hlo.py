@@ -106,13 +106,23 @@ def parse(text: str, tags: Tags, ends: Sequence[tuple[Origin, ...]] = ()) -> Mod
     callers: dict[str, tuple[Origin, ...]] = {}
     for name in reversed(module.computations):  # a caller is written below what it calls
         if name not in bodies:
-            instructions = module.computations[name].instructions.values()
-            _inherit(module, module.computations[name], ends if name == module.entry else ())
-            for each in (i for i in instructions if i.opcode not in _PLUMBING | _TUPLES):
-                each.origins = each.origins or callers.get(name, ())
-                is_loop = each.opcode in ("while", "conditional", "call")
-                callers |= dict.fromkeys(each.callees, each.origins) if is_loop else {}
+            computation = module.computations[name]
+            _inherit(module, computation, ends if name == module.entry else ())
+            callers |= _pass_down(computation, callers.get(name, ()))
     return module
+
+
+def _pass_down(
+    computation: Computation, caller: tuple[Origin, ...]
+) -> dict[str, tuple[Origin, ...]]:
+    """Give the caller's origins to instructions that have none, and return those of each callee."""
+    callees = {}
+    for each in computation.instructions.values():
+        if each.opcode not in _PLUMBING | _TUPLES:
+            each.origins = each.origins or caller
+            if each.opcode in ("while", "conditional", "call"):
+                callees.update(dict.fromkeys(each.callees, each.origins))
+    return callees
 
 
 def _inherit(module: Module, computation: Computation, ends: Sequence[tuple[Origin, ...]]) -> None:
