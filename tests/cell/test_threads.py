@@ -72,7 +72,9 @@ TRAINING = """
 def test_a_model_that_a_thread_trains_loses_no_step(torch_nb, start):
     start(torch_nb, TRAINING)
     torch_nb("meanwhile(); torch.compiler.assume_constant_result(meanwhile);")
-    assert torch_nb("%trace model(x) * meanwhile()").inputs == ("model.weight", "model.bias", "x")
+    trace = torch_nb("%trace model(x) * meanwhile()")
+    assert trace.inputs == ("model.weight", "model.bias", "x")
+    assert trace.flops == 2 * 4 + 1  # the product and the multiplication; a bias isn't counted
     for cell in ("%trace --eager model(x)", "%trace -t h100 model(x)", "%bench model(x)"):
         with pytest.raises(UsageError, match="The thread 'trainer' .* Nothing was changed"):
             torch_nb(cell)

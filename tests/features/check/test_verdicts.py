@@ -88,12 +88,12 @@ def test_comparing_nothing_of_the_targets_is_no_match(torch_nb, flags, cell, rea
 
 
 def test_inputs_that_share_memory_and_are_both_written(torch_nb):
-    cell = "t0 = v.mul_(2); t2 = A[0].copy_(A[-1] * 2); (t0, t2)"
+    writes = "t0 = v.mul_(2); t2 = A[0].copy_(A[-1] * 2)"
     torch_nb(
-        f"A = torch.arange(16.0).view(4, 4).clone(); v = A[1]\ndef f(): {cell[:-8]}return t0, t2"
+        f"A = torch.arange(16.0).view(4, 4).clone(); v = A[1]\ndef f(): {writes}; return t0, t2"
     )
-    row = row_of(torch_nb, cell)
-    is_right = torch_nb(
-        "torch.compile(f, backend='aot_eager')()[0].shape == v.shape"
-    )  # not in 2.11
+    row = row_of(torch_nb, f"{writes}; (t0, t2)")
+    # torch 2.11 itself compiles this wrongly.
+    is_right = torch_nb("torch.compile(f, backend='aot_eager')()[0].shape == v.shape")
     assert row.status == ("match" if is_right else "mismatch")
+    assert not is_right or "A (in place)" in row.compared
