@@ -60,7 +60,7 @@ def main():
             print(
                 f"| {framework}: one of a million objects, {name} | {seconds:.2f} s | {mb:.0f} MB |"
             )
-            missed |= cell == "items[5]" and (seconds > MOST_SECONDS or mb > MOST_MB)
+            missed |= seconds > MOST_SECONDS or mb > MOST_MB
     base, chains = beyond((0, 0), "JAX", "x * chain.scale", 1, 1), {}
     for depth in (30_000, 120_000):
         seconds, chains[depth] = beyond(base, "JAX", "x * chain.scale", 1, depth)
