@@ -7,6 +7,7 @@ from typing import ClassVar, TypeVar
 from kernelext.model.graph import Node
 from kernelext.model.source import FromSource, Origin, cell_lines
 from kernelext.model.work import Work
+from kernelext.support.errors import Unavailable
 
 Links = Mapping[int, tuple[Origin, ...]]  # by 1-based line of the text
 T = TypeVar("T")
@@ -125,6 +126,21 @@ class Kernel(Listing, FromSource):
     phase: str | None = None  # "prefill", "decode" or "optimizer"
     choices: tuple[str, ...] = ()  # what `max-autotune` would time in its place; this is the first
     work: Work | None = field(default=None, compare=False)  # what its time is estimated from
+    _cells: Callable[[], tuple[str, str]] | None = field(default=None, compare=False)
+
+    @property
+    def is_editable(self) -> bool:
+        """Say whether it has `cells`."""
+        return self._cells is not None
+
+    def cells(self) -> tuple[str, str]:
+        """Return two cells' texts: the kernel to edit, and a launch that checks its results."""
+        if self._cells is None:
+            raise Unavailable(
+                f"`{self.name}` can't be edited. That needs a Triton or Metal kernel of a PyTorch "
+                "cell that was traced in this notebook."
+            )
+        return self._cells()
 
     @property
     def resources(self) -> Resources | None:

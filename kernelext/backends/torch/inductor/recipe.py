@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from kernelext.analysis import boundaries, saved
-from kernelext.backends.torch import joining, refusals
+from kernelext.backends.torch import editing, joining, refusals
 from kernelext.backends.torch.inductor import handovers, listing
 from kernelext.backends.torch.inductor.settings import AUTOTUNING
 from kernelext.backends.torch.parts import Generated, Graph, Part, Stretch, Tracing
@@ -117,7 +117,11 @@ class InductorRecipe:
 
     def kernels(self) -> tuple[Kernel, ...]:
         self._require_code()
-        placed = [self._placed(k, part) for part, made in self.parts for k in made.kernels]
+        placed = [
+            editing.with_cells(self._placed(k, part), k, part, made, self.target)
+            for part, made in self.parts
+            for k in made.kernels
+        ]
         if tuned := [k for k in placed if k.launch and k.launch.candidates > 1]:
             which = tuned[0].name if len(tuned) == 1 else f"{len(tuned)} kernels"
             message = f"The device times several block sizes for {which}. Shown: the first."
