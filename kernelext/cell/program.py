@@ -127,6 +127,10 @@ class Program:
         self._evaluate(ast.Module(first, []), "exec")
         return self._evaluate(ast.Expression(last.value), "eval")
 
+    def only(self, statement: ast.stmt) -> "Program":
+        """Return a Program of one of this one's statements, which runs at the top level."""
+        return replace(self, body=[statement], local={})
+
     def _evaluate(self, tree: ast.Module | ast.Expression, mode: str) -> Any:
         __tracebackhide__ = True
         with syntax.at_any_depth():

@@ -125,7 +125,7 @@ class Base(Magics):
         """Return a magic's flags, and its code as a Program."""
         __tracebackhide__ = True
         options, code = self._flags(name, line, has_code=cell is None)
-        plain = name == "recompiles" or (name == "run_on" and options.eager)
+        plain = name in ("recompiles", "triton") or (name == "run_on" and options.eager)
         program = self._program(self._locate(name, line, cell, code), local_ns, traced=not plain)
         if name in stacking.RUNNING:
             self.shell.compile.flags |= program.flags  # a `__future__` import holds from here on

@@ -123,6 +123,36 @@ class RunningMagics(Base):
         return self._bind(options, result)
 
     @line_cell_magic
+    @takes_code(
+        argument(
+            "--limit",
+            type=float,
+            metavar="SECONDS",
+            help="Stop a launch that would take longer than this to interpret. Default: 120.",
+        ),
+        BIND,
+        TEXT,
+    )
+    def triton(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
+        """Define Triton kernels that also run without a GPU, where their faults are named.
+
+        Launch one as usual, with `f[grid](...)`. On CPU tensors it is interpreted and checked.
+
+        Example::
+
+            %%triton
+            @triton.jit
+            def twice(x, n, BLOCK: tl.constexpr):
+                at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+                tl.store(x + at, 2 * tl.load(x + at, at < n), at < n)
+        """
+        __tracebackhide__ = True
+        from kernelext.features.triton import define
+
+        options, program = self._read("triton", line, cell, local_ns)
+        return self._bind(options, define(program, options.limit, options.text))
+
+    @line_cell_magic
     @takes_code(argument("-o", metavar="NAME", help="Bind the report, a Trace, to NAME."), TEXT)
     def recompiles(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
         """Run the cell as it is, and say what jax.jit or torch.compile compiled again, and why.

@@ -10,7 +10,7 @@ from IPython.core.displayhook import DisplayHook
 from IPython.core.magic_arguments import parse_argstring
 from IPython.utils.capture import capture_output
 
-RUNNING = ("run_on", "recompiles", "metal")  # the other magics bind none of the cell's names
+RUNNING = ("run_on", "recompiles", "metal", "triton")  # only these bind the cell's names
 _BELOW = re.compile(r"\s*%%(time|capture)(?: ([^\r\n]*))?(?:\r\n|\r|\n)(.*)", re.DOTALL)
 
 

@@ -1,4 +1,4 @@
-"""This module defines the result of `%%metal`: a cell of hand-written Metal, compiled."""
+"""This module defines the result of `%%metal` and `%%triton`: a cell of hand-written kernels."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,12 +18,16 @@ class Definition:
     # Each argument's type and name, in a call's order. None if only Apple's compiler has seen them.
     arguments: tuple[tuple[str, str], ...] | None
     lines: range
-    template: str | None = None  # such as "scale<half>"
+    template: str | None = None  # such as "scale<half>", or for Triton how it is tuned
 
 
 class _Written(FixedRecipe):
     def on(self, target: str) -> NoReturn:
-        raise Unavailable(f"Hand-written Metal can't be compiled for {target}.")
+        if self.name == "metal":
+            raise Unavailable(f"Hand-written Metal can't be compiled for {target}.")
+        raise Unavailable(
+            f"Triton compiles for a launch's types. Put %%kernels -t {target} on one."
+        )
 
 
 class Shader(Trace):
@@ -36,7 +40,11 @@ class Shader(Trace):
         functions: dict[str, Callable[..., None]],
         emulated: bool,
         findings: tuple[Finding, ...] = (),
+        language: str = "metal",
     ) -> None:
+        self.language = language
+        target, title = ("metal", "Apple GPU") if language == "metal" else ("cuda", "GPU")
+        reason = f"Hand-written {language.title()} has no graph."
         self.definitions, self.functions, self.emulated = tuple(definitions), functions, emulated
         text = dict(source.lines)
         origins = {n: Origin(at, (Place(CELL, n),)) for at, n in enumerate(text)}
@@ -45,13 +53,13 @@ class Shader(Trace):
             links = {at: (origins[n],) for at, n in enumerate(lines, 1)}
             return "\n".join(text[n] for n in lines), links
 
-        stage = Stage("metal", "metal", *listing(list(text)))
+        stage = Stage(language, language, *listing(list(text)))
         super().__init__(
-            Capture("torch", (), (source,), tuple(origins.values()), stage, findings, ("metal",)),
-            _Written("metal", "Apple GPU", not emulated, reason="Hand-written Metal has no graph."),
+            Capture("torch", (), (source,), tuple(origins.values()), stage, findings, (target,)),
+            _Written(target, title, not emulated, reason=reason),
         )
         self.kernels = tuple(
-            Kernel(each.name, "metal", *listing(each.lines), tuple(origins[n] for n in each.lines))
+            Kernel(each.name, language, *listing(each.lines), tuple(origins[n] for n in each.lines))
             for each in definitions
         )
 

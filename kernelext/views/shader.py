@@ -40,8 +40,9 @@ def _row(at: int, definition: Definition) -> str:
 
 
 def heading(shader: Shader) -> str:
-    where = "emulated on the CPU" if shader.emulated else "on the Apple GPU"
-    return f"{count(len(shader.definitions), 'Metal kernel')} · {where}"
+    where = "emulated on the CPU" if shader.emulated else f"on the {shader.target_title}"
+    noun = "Metal kernel" if shader.language == "metal" else "Triton function"
+    return f"{count(len(shader.definitions), noun)} · {where}"
 
 
 def _arguments(definition: Definition) -> tuple[tuple[str, str], ...]:

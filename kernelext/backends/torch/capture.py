@@ -17,6 +17,8 @@ from kernelext.backends.torch.on_target.cell import OnTarget
 from kernelext.backends.torch.parts import Graph, Tracing
 from kernelext.backends.torch.timeline import Timeline
 from kernelext.backends.torch.transforms import Refused, Transformation
+from kernelext.backends.torch.triton.launcher import Launcher
+from kernelext.backends.torch.triton.portable import jit_of
 from kernelext.cell.framework import no_arrays
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
@@ -27,9 +29,7 @@ from kernelext.model import Finding
 from kernelext.support.errors import UsageError, at_line
 from kernelext.targets.table import Target
 
-_NOT_RUN = (
-    "This Triton kernel can't run here, so a later branch on its results may go the other way."
-)
+NEEDS_A_GPU = "A Triton kernel needs a GPU target, such as -t h100."
 _ASKS = "it asked which device it is on"
 _ASKS_DEVICE = {"is_cuda", "is_cpu", "is_mps"}
 
@@ -74,8 +74,15 @@ class Capture:
     timeline: Timeline
 
     def __init__(
-        self, program: Program, request: Request, target: Target, sources: Sources
+        self,
+        program: Program,
+        request: Request,
+        target: Target,
+        sources: Sources,
+        launcher: Launcher | None = None,
     ) -> None:
+        """`launcher` runs the cell's hand-written Triton kernels."""
+        self._launcher = launcher or Launcher(target)
         self._program, self._request, self._sources = program, request, sources
         self._findings: list[Finding] = []
         self._on_target = OnTarget(target, self._note, self._asked)
@@ -112,8 +119,7 @@ class Capture:
             snapshot, reach, function = self._place(stack, at_once=True)
             snapshot.save_values()
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-            if (mode := self._on_target.mode).device.type == "cuda":
-                stack.enter_context(triton.watching(lambda *launch: None, runs=mode.is_real))
+            stack.enter_context(triton.watching(self._launch))
             yield lambda: function(*self._program.arguments(function)), reach
 
     def _place(self, stack: contextlib.ExitStack, at_once: bool) -> tuple[Snapshot, Reach, Any]:
@@ -174,10 +180,6 @@ class Capture:
         self._findings += dynamic.fixed(symbolic, graphs.found)
         for frames in watch.questions:
             self.timeline.depends("kind", frames, _ASKS)
-        for graph in graphs.found if not graphs.runs_triton else ():
-            if graph.written and graph is not executable.last:
-                launch = next(tag for tag, o in enumerate(graph.origins) if o.id in graph.written)
-                self._findings.append(Finding("approximate", graph.line((launch,)), _NOT_RUN))
         if transformation and not self._is_cut_short:
             _require_one_graph(watch.findings(self._sources), bool(executable.whole), program)
             if observer:
@@ -190,9 +192,7 @@ class Capture:
         mode, sites = self._on_target.mode, self.timeline.sites
         mode.watcher, sites.root = self._recorder, sys._getframe(2)
         try:
-            with gradients.uncompiled(), contextlib.ExitStack() as stack:
-                if mode.device.type == "cuda":
-                    stack.enter_context(triton.watching(self._launched, runs=mode.is_real))
+            with gradients.uncompiled(), triton.watching(self._launched):
                 yield
         except Exception as error:
             is_long = isinstance(error, TooMany)
@@ -229,10 +229,18 @@ class Capture:
         stack = hooks.TracingContext.extract_stack()  # if Dynamo is at work on the cell
         return (*self.timeline.sites.here().frames, *((f.filename, f.lineno) for f in stack))
 
-    def _launched(self, name: str, args: Any, kwargs: Any) -> None:
-        self._recorder(None, args, kwargs, None, name)
-        if not self._on_target.mode.is_real:
-            self._note("approximate", _NOT_RUN)
+    def _launched(self, kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        self._recorder(None, args, kwargs, None, jit_of(kernel).__name__)
+        if self._on_target.target.device_type != "cuda":
+            self._on_target.refuse(NEEDS_A_GPU, scope="kind")
+        return self._launch(kernel, grid, args, kwargs)
+
+    def _launch(self, kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        mode = self._on_target.mode
+        if mode.is_real and mode.device.type == "cuda":
+            return self._launcher.on_the_device(kernel, grid, args, kwargs)
+        self._launcher.launch(kernel, grid, args, kwargs)
+        return None
 
 
 def _has_backward(tracing: Tracing) -> bool:

@@ -37,7 +37,6 @@ class Graphs:
         self.found: list[Graph] = []
         self.recorder = recorder
         self.timeline, self.is_real, self._grad = timeline, is_real, grad
-        self.runs_triton = is_real and timeline.target.device_type == "cuda"
         # Dynamo wraps a NumPy array in a tensor of its own.
         self._by_address = {f.value.ctypes.data: f.label for f in reach.arrays["numpy"].values()}
 
@@ -144,8 +143,7 @@ class Compiled:
         self, graphs: Graphs, arguments: list[Any], on_error: Callable[[list[Frame]], None]
     ) -> Any:
         """Run the graph with no compiler, so that the cell can go on past a graph break."""
-        # Only a GPU could run a hand-written kernel. `capture` makes a finding of that.
-        eager = interpreter(self.module, self.frames, on_error, graphs.runs_triton)
+        eager = interpreter(self.module, self.frames, on_error)
         recorder = graphs.recorder
         if recorder is None:
             return eager.run(*arguments)
@@ -157,14 +155,11 @@ def interpreter(
     module: Any,
     frames: dict[Any, list[Frame]],
     on_error: Callable[[list[Frame]], None],
-    runs_triton: bool = True,
 ) -> Any:
     """Return what runs a graph eagerly. `on_error` gets the frames of an operation that raises."""
 
     class Eager(torch.fx.Interpreter):
         def run_node(self, node: Any) -> Any:
-            if written.is_launch(node) and not runs_triton:
-                return None
             try:
                 return super().run_node(node)
             except Exception:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
+from triton._C.libtriton import ir
 from triton.runtime.interpreter import TensorHandle
 
 from kernelext.emulators.triton import formats
@@ -13,10 +14,11 @@ from kernelext.emulators.triton.memory import Memory
 
 # A program that polls this often in one `while` waits for another, which has yet to start.
 _MOST_POLLS = 5000
+WAITING = "programs that wait for later ones"
 
 
-def _lanes(mask: Any) -> Any:
-    """Return an index that picks the active lanes. A block pointer's mask is a bare array."""
+def lanes_of(mask: Any) -> Any:
+    """Return an index that picks the active lanes. A descriptor's mask may be a bare array."""
     active = mask if isinstance(mask, np.ndarray) else mask.data
     return ... if active.all() else active
 
@@ -24,7 +26,7 @@ def _lanes(mask: Any) -> Any:
 class Builder(Arithmetic):
     """The Builder ignores cache hints, the only arguments that differ between Triton releases."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory: Memory | None = None) -> None:
         super().__init__()
         self.options: Any = dataclasses.replace(
             self.options,
@@ -32,7 +34,7 @@ class Builder(Arithmetic):
             sanitize_overflow=False,
             supported_fp8_dtypes=tuple(formats.FP8),
         )
-        self.memory = Memory()
+        self.memory = memory or Memory()
         self.stop_waiting()
 
     def stop_waiting(self) -> None:
@@ -42,7 +44,7 @@ class Builder(Arithmetic):
         polled = addresses.tobytes() + found.tobytes()
         self._polled, self._polls = polled, self._polls + 1 if polled == self._polled else 0
         if self._polls > _MOST_POLLS:
-            raise NotImplementedError("programs that wait for later ones")
+            raise NotImplementedError(WAITING)
 
     def create_int_to_ptr(self, src: Any, dst_type: Any) -> Any:
         pointer = self.create_bitcast(src, dst_type)
@@ -57,7 +59,7 @@ class Builder(Arithmetic):
         return TensorHandle(moved, pointer.dtype)
 
     def create_masked_load(self, pointer: Any, mask: Any, other: Any, *hints: Any, **_: Any) -> Any:
-        dtype, lanes = pointer.dtype.scalar.element_ty, _lanes(mask)
+        dtype, lanes = pointer.dtype.scalar.element_ty, lanes_of(mask)
         loaded = self.memory.load(pointer.data[lanes], formats.held_as(dtype))
         if hints and hints[-1] is True:  # volatile
             self._poll(pointer.data, loaded)
@@ -69,7 +71,7 @@ class Builder(Arithmetic):
         return TensorHandle(result, dtype)
 
     def create_masked_store(self, pointer: Any, value: Any, mask: Any, *hints: Any) -> None:
-        lanes = _lanes(mask)
+        lanes = lanes_of(mask)
         self.memory.store(pointer.data[lanes], value.data[lanes])
 
     def create_atomic_cas(self, pointer: Any, expected: Any, value: Any, *order: Any) -> Any:
@@ -91,6 +93,27 @@ class Builder(Arithmetic):
             old[active] = super().create_atomic_rmw(op, real, operand, every, *order).data
         self._poll(addresses, old)
         return TensorHandle(old, dtype)
+
+    def create_atomic_poll(self, pointer: Any, expected: Any, timeout: Any, *order: Any) -> Any:
+        every = TensorHandle(np.ones(pointer.data.shape, bool), tl.int1)
+        matched = self.create_atomic_load(pointer, every, *order).data == expected.data
+        if timeout is None and not matched.all():
+            raise NotImplementedError(WAITING)
+        return TensorHandle(matched, tl.int1)
+
+    def create_descriptor_reduce(self, kind: Any, described: Any, value: Any, at: Any) -> None:
+        pointer, mask = described.materialize_pointers(at)
+        dtype, name = value.dtype.scalar, kind.name
+        if dtype.is_floating() and name != "ADD":
+            raise NotImplementedError("a descriptor's atomic minimum or maximum of floats")
+        prefix = "F" if dtype.is_floating() else "U" * (name[0] == "M" and dtype.is_int_unsigned())
+        op = getattr(ir.ATOMIC_OP, prefix + name)
+        self.create_atomic_rmw(op, pointer, value, mask, ir.MEM_SEMANTIC.RELAXED, None)
+
+    def create_grid_dependency_wait(self) -> None:
+        """These two order this launch with the next, which runs after it anyway."""
+
+    create_grid_dependency_launch_dependents = create_grid_dependency_wait
 
     def _add_in_turn(self, addresses: np.ndarray, operand: Any) -> np.ndarray:
         """Add each address's first lane, then its second and so on, since every sum is rounded."""

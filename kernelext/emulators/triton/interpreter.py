@@ -14,7 +14,7 @@ from kernelext.backends.torch.triton import source
 from kernelext.backends.torch.triton.locations import FILENAME
 from kernelext.cell import framework
 from kernelext.emulators.fault import Fault
-from kernelext.emulators.triton import blocks
+from kernelext.emulators.triton import blocks, memory
 from kernelext.support.errors import first_line
 
 _TESTED = "3.6 to 3.9"  # the releases of Triton that come with the tested releases of torch
@@ -26,7 +26,7 @@ class Interpreted:
     def __init__(self, text: str) -> None:
         self._text = text
         try:
-            with _private_names():
+            with private_names():
                 self._tuner = source.autotuner(text)
                 self.name: str = self._tuner.inductor_meta["kernel_name"]
         except SyntaxError as error:
@@ -34,7 +34,7 @@ class Interpreted:
 
     def run(self, *args: Any, stream: Any = None) -> None:
         try:
-            with _private_names():
+            with private_names():
                 self._launch(args)
         except Fault as fault:
             raise Fault(fault.kind, fault.message, fault.line or _line(fault), self.name) from None
@@ -88,12 +88,12 @@ class Interpreted:
         if kind.startswith("*"):
             if not isinstance(value, torch.Tensor) or value.device.type != "cpu":
                 raise TypeError(f"{name} of {self.name} must be a CPU tensor")
-            return rules.scalar(rules.builder.memory.add(name, value), kind)
+            return rules.scalar(rules.builder.memory.add(name, *memory.of(value)), kind)
         return rules.scalar(value.item() if isinstance(value, torch.Tensor) else value, kind)
 
 
 @contextlib.contextmanager
-def _private_names() -> Iterator[None]:
+def private_names() -> Iterator[None]:
     """Report a private name that Triton or Inductor has dropped as a limit of the emulator."""
     try:
         yield

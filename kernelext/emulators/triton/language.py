@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -13,8 +14,25 @@ from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
-from kernelext.emulators.triton import arithmetic, formats, libdevice, rewrite, trees
+from kernelext.emulators.fault import Fault
+from kernelext.emulators.triton import (
+    arithmetic,
+    formats,
+    libdevice,
+    pointers,
+    rewrite,
+    trees,
+    undefined,
+)
 from kernelext.emulators.triton.builder import Builder
+
+# The commonest reductions skip Triton's type rules, which take most of the time.
+_PLAIN = {
+    tl.standard._sum_combine.fn: np.add,
+    tl.standard._elementwise_max.fn: np.fmax,
+    tl.standard._elementwise_min.fn: np.fmin,
+}
+_NATIVE = (tl.float32, tl.float64, tl.int32, tl.int64)
 
 
 def _plain(value: Any) -> Any:
@@ -25,6 +43,11 @@ def _tensor(data: np.ndarray, dtype: Any) -> Any:
     """Wrap an array as a Triton tensor. The interpreter holds a scalar as an array of one."""
     handle = interpreter.TensorHandle(np.atleast_1d(data), dtype)
     return tl.tensor(handle, tl.block_type(dtype, list(data.shape)) if data.ndim else dtype)
+
+
+def _swapped(tensor: Any) -> list[int]:
+    *others, rows, columns = range(len(tensor.shape))
+    return [*others, columns, rows]
 
 
 class _Semantic(TritonSemantic):
@@ -39,8 +62,8 @@ class _Semantic(TritonSemantic):
 class Language:
     """A Language carries out a kernel's constructs, which `rewrite` turns into calls to it."""
 
-    def __init__(self) -> None:
-        self.builder = Builder()
+    def __init__(self, builder: Builder | None = None) -> None:
+        self.builder = builder or Builder()
         self._semantic = _Semantic(self.builder)
         self._functions: dict[Any, Callable[..., Any]] = {}
 
@@ -54,6 +77,8 @@ class Language:
                     scope.set_attr(module, "reduce", self._reduce)
                     scope.set_attr(module, "associative_scan", self._scan)
                     scope.set_attr(module, "range", self._range)
+                    pointers.provide(scope, module)
+                scope.set_attr(tl.tensor, "T", property(lambda x: tl.permute(x, *_swapped(x))))
                 scope.set_attr(tl.dtype, "to_ir", lambda dtype, builder: dtype)
                 scope.set_attr(tl.tensor, "__bool__", lambda tensor: True)  # as when compiling
                 for name, member in list(vars(tl.tensor).items()):
@@ -75,6 +100,28 @@ class Language:
         return self._semantic.to_tensor(value) if isinstance(value, int | float) else value
 
     constant = staticmethod(_plain)
+
+    def value(self, owner: Any) -> Any:
+        """Return `owner.value`, although a constant is held here as its value alone."""
+        return getattr(owner, "value", owner)
+
+    def ignored(self, atomic: Callable[..., Any]) -> Callable[..., Any]:
+        """Return an atomic operation, for a call whose result the kernel doesn't use."""
+        return atomic
+
+    def asserted(self, condition: Any, message: Any) -> None:
+        self.builder.create_assert(self.assigned(condition).handle, _plain(message))
+
+    def turns(self, condition: Callable[[], Any], is_stuck: bool) -> Iterator[int]:
+        """Count the turns of a `while` loop. `is_stuck` says that it can't change its condition."""
+        for turn in itertools.count():
+            if not self.truth(condition()):
+                return
+            if is_stuck and turn:
+                raise Fault(
+                    "undefined", "never leaves this loop: nothing in it changes its condition"
+                )
+            yield turn
 
     def truth(self, value: Any) -> bool:
         value = _plain(value.condition if isinstance(value, tl.condition) else value)
@@ -107,13 +154,18 @@ class Language:
         function = _plain(function)
         if isinstance(function, JITFunction):
             return self._jitted(function)
+        if function is print:
+            return tl.device_print
         if function is range:
             return self._range
         if function is min or function is max:
             return functools.partial(self._extreme, function)
         if (getattr(function, "__module__", None) or "").endswith(".libdevice"):
             return functools.partial(self._maths, libdevice.find(function.__name__))
-        if tl.core.is_builtin(function):  # one from outside triton.language
+        if tl.core.is_builtin(function):  # one that was imported by name, or is Inductor's
+            if function.__module__ in (tl.core.__name__, tl.math.__name__):
+                if (patched := getattr(tl, function.__name__, function)) is not function:
+                    return patched
             return functools.partial(self._builtin, function)
         return function
 
@@ -144,9 +196,12 @@ class Language:
         given = [self.assigned(bound) for bound in (*bounds, step) if bound is not None]
         dtype = functools.reduce(self._semantic.integer_promote_impl, [b.dtype for b in given])
         numbers = [bound.handle.data.item() for bound in given]
-        for index in range(*[0] * (len(bounds) == 1), *numbers):
+        for index in self._paced(range(*[0] * (len(bounds) == 1), *numbers), given):
             self.builder.stop_waiting()
             yield _tensor(np.array(index, formats.held_as(dtype)), dtype)
+
+    def _paced(self, indices: range, bounds: list[Any]) -> Iterable[int]:
+        return indices
 
     def _maths(self, function: libdevice.Function, *args: Any) -> Any:
         tensors = [self._semantic.to_tensor(arg) for arg in args]
@@ -163,16 +218,29 @@ class Language:
         """Run a reduction or scan along `axis`, or over all. `finish` reshapes each result."""
         tensors = [given] if isinstance(given, tl.tensor) else list(given)
         dtypes, call = [tensor.dtype for tensor in tensors], self.callee(function)
+        is_marked = any(undefined.marks(tensor.handle) is not None for tensor in tensors)
+
+        # After the values come the marks of those that are undefined, if any is.
+        def apart(tensors: list[Any]) -> trees.Arrays:
+            marks = [undefined.marks_or_zeros(each.handle) for each in tensors if is_marked]
+            return [each.handle.data for each in tensors] + marks
+
+        def together(arrays: trees.Arrays) -> list[Any]:
+            tensors = list(map(_tensor, arrays, dtypes))
+            for tensor, marks in zip(tensors, arrays[len(dtypes) :], strict=False):
+                undefined.mark(tensor.handle, np.atleast_1d(marks))
+            return tensors
 
         def combine(left: trees.Arrays, right: trees.Arrays) -> trees.Arrays:
-            results = call(*map(_tensor, left + right, dtypes * 2))
-            results = [results] if len(dtypes) == 1 else results
-            return [np.broadcast_to(self.assigned(r).handle.data, left[0].shape) for r in results]
+            results = call(*together(left), *together(right))
+            results = list(map(self.assigned, [results] if len(dtypes) == 1 else results))
+            return [np.broadcast_to(array, left[0].shape) for array in apart(results)]
 
-        arrays = [tensor.handle.data for tensor in tensors]
-        arrays = [a.ravel() if axis is None else np.moveaxis(a, axis, 0) for a in arrays]
-        results = tuple(map(_tensor, map(finish, tree(arrays, combine)), dtypes))
-        return results[0] if isinstance(given, tl.tensor) else results
+        if (plain := _PLAIN.get(getattr(_plain(function), "fn", None))) and dtypes[0] in _NATIVE:
+            combine = functools.partial(trees.plainly, plain)  # type: ignore[assignment]
+        arrays = [a.ravel() if axis is None else np.moveaxis(a, axis, 0) for a in apart(tensors)]
+        results = together(list(map(finish, tree(arrays, combine))))
+        return results[0] if isinstance(given, tl.tensor) else tuple(results)
 
     def _reduce(
         self, input: Any, axis: Any, combine_fn: Any, keep_dims: Any = False, **_: Any

@@ -8,6 +8,11 @@ Arrays = list[np.ndarray]
 Combine = Callable[[Arrays, Arrays], Arrays]
 
 
+def plainly(op: np.ufunc, left: Arrays, right: Arrays) -> Arrays:
+    """Combine one pair of arrays with `op`, and any marks of undefined values that follow them."""
+    return [op(left[0], right[0]), *map(np.maximum, left[1:], right[1:])]
+
+
 def _neighbours(arrays: Arrays, combine: Combine) -> Arrays:
     return combine([array[0::2] for array in arrays], [array[1::2] for array in arrays])
 

@@ -1,0 +1,145 @@
+"""This module has Triton's real compiler read a launch, as it would before running it on a GPU.
+
+The interpreter alone accepts much that the compiler refuses, such as a variable that changes its
+type in a loop.
+"""
+
+import ast
+import contextlib
+import functools
+import re
+import types
+from typing import Any, NamedTuple
+from unittest import mock
+
+import triton
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+
+from kernelext.backends.torch.triton import portable
+from kernelext.backends.torch.triton.call import Call, KernelError, Place
+from kernelext.support.caches import Recent
+from kernelext.support.errors import first_line
+from kernelext.targets.table import Target
+
+_REMOVED = "Block pointers have been removed"
+_NO_BLOCK_POINTERS = (
+    f"Triton {triton.__version__} has no block pointers any more. They are interpreted here, but "
+    "a GPU needs an older Triton, or tensor descriptors in their place."
+)
+_compiled: Recent[dict[Place, str]] = Recent(256)
+
+
+class Specialized(NamedTuple):
+    """This is a kernel with the types, constants and options that Triton derives from a launch."""
+
+    source: Any
+    gpu: Any
+    options: Any
+    arguments: dict[str, Any]
+    key: str
+
+
+@functools.lru_cache(maxsize=64)
+def _function(code: bytes) -> Any:
+    return portable.loads(code)
+
+
+def specialize(call: Call, target: Target) -> Specialized:
+    jit, arguments, card = _function(call.code), portable.loads(call.arguments), target.card
+    assert card
+    major, minor = card.capability
+    arch = ("hip", card.arch) if target.kind == "rocm" else ("cuda", 10 * major + minor)
+    gpu = GPUTarget(*arch, card.warp_size)
+    found: list[Specialized] = []
+
+    def keep(
+        key: str, signature: Any, _: Any, constants: Any, options: Any, attrs: Any, warmup: bool
+    ) -> None:
+        source = ASTSource(jit, signature, constants, attrs)
+        found.append(Specialized(source, gpu, options, arguments, key))
+
+    driver = types.SimpleNamespace(
+        get_current_target=lambda: gpu,
+        get_current_device=lambda: str(gpu),
+        get_current_stream=lambda device: None,
+    )
+    with mock.patch.object(triton.runtime.driver, "_active", driver):
+        try:
+            with mock.patch.object(jit, "_do_compile", keep):
+                jit.run(grid=call.grid, warmup=True, **arguments)
+        except (TypeError, KeyError, ValueError, AssertionError, OverflowError) as error:
+            said = error.args[0] if error.args else first_line(error)
+            raise KernelError(
+                "invalid", f"Triton refuses this launch of `{call.name}`: {said}."
+            ) from None
+    return found[0]
+
+
+def read(call: Call, target: Target) -> dict[Place, str]:
+    """Raise what the compiler's first stage would, and return any warnings."""
+    kernel = specialize(call, target)
+    return _compiled.get((call.code, kernel.key, kernel.gpu), lambda: _read(kernel))
+
+
+def _read(kernel: Specialized) -> dict[Place, str]:
+    backend, context, jit = make_backend(kernel.gpu), ir.context(), kernel.source.fn
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    functions = backend.get_codegen_implementation(kernel.options)
+    try:
+        jit.cache_key  # noqa: B018 - this refuses a call of a plain function
+        kernel.source.make_ir(
+            kernel.gpu, kernel.options, functions, backend.get_module_map(), context
+        )
+    except CompilationError as error:
+        problem = _problem(error, [jit, *kernel.source.constants.values()])
+        if _REMOVED in problem.message and problem.place:
+            return {problem.place: _NO_BLOCK_POINTERS}
+        raise problem from None
+    except (RuntimeError, AssertionError) as error:
+        text = jit.fn.__globals__[portable.WRITTEN]
+        name = re.search(r"<(?:built-in )?(?:function|class) '?(\w+)", str(error))
+        uses = (n for n, line in text.lines.items() if name and re.search(rf"\b{name[1]}\b", line))
+        place = Place(text, next(uses, text.first_line))
+        raise KernelError(
+            "invalid", f"Triton can't compile this. {first_line(error)}", place
+        ) from None
+    return {}
+
+
+def _problem(error: Any, roots: list[Any]) -> KernelError:
+    """Describe the innermost cause of an error, at the innermost line that the user wrote."""
+    texts, place, kind, said = _texts(roots), None, "invalid", ""
+    while error is not None:
+        if isinstance(error, CompilationError):
+            if text := texts.get(error.src):
+                place = Place(text, text.first_line + getattr(error.node, "lineno", 1) - 1)
+            said = error.error_message or said
+            if isinstance(error, CompileTimeAssertionFailure):
+                kind, said = "skipped", f"This static assertion fails. {error.error_message or ''}"
+        else:
+            said = str(error) or first_line(error)
+        error = error.__cause__
+    if wrapped := re.fullmatch(r"\w+\((['\"].*['\"])\)", said, re.DOTALL):
+        with contextlib.suppress(SyntaxError, ValueError):  # then it stays as Triton wrote it
+            said = str(ast.literal_eval(wrapped[1]))
+    return KernelError(kind, f"Triton can't compile this. {' '.join(said.split())[:500]}", place)
+
+
+def _texts(roots: list[Any]) -> dict[str | None, portable.Text]:
+    """Return the functions that were copied here with these, by their source."""
+    texts: dict[str | None, portable.Text] = {}
+    pending, seen = list(roots), set()
+    while pending:
+        if id(value := pending.pop()) in seen:
+            continue
+        seen.add(id(value))
+        if portable.is_jit(value) and (text := value.fn.__globals__.get(portable.WRITTEN)):
+            texts[text.source] = text
+            pending += value.fn.__globals__.values()
+        elif isinstance(value, types.ModuleType) and value.__spec__ is None:
+            pending += vars(value).values()
+    return texts
