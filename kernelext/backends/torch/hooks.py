@@ -247,6 +247,11 @@ PASSES = _declare(
     "torch.fx.passes.graph_transform_observer: GraphTransformObserver.__enter__",
     "torch.fx.passes.graph_transform_observer: GraphTransformObserver.__exit__",
 )
+EDITING = _declare(
+    "A generated kernel can't be written out as cells",
+    "torch._inductor.graph: GraphLowering.run_node GraphLowering.call_function",
+    "torch._inductor.ir: ExternKernel.copy_input MutableBox ReinterpretView",
+)
 HEADERS = _declare(
     "The helper process precompiles torch's C++ headers again each time that it starts",
     "torch._inductor.codecache: _HEADER_DIR _HEADER_LOCK_DIR",

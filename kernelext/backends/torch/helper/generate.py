@@ -156,7 +156,14 @@ class Build(Lowering):
         super().code_written(graph, wrapper, found, result)
         result.refusals += caveats.refused_launches(found, result.kernels, self._target)
         self._saved = saved_strides.of_outputs(graph, result.returned)
-        raise Stop(Lowered(graph.module, constants(graph), found.steps))
+        if not result.failure:
+            self.located(found, result)
+        # A wrapper may be kept for long, and needs none of Inductor's own objects.
+        steps = {line: step._replace(fused=None) for line, step in found.steps.items()}
+        raise Stop(Lowered(graph.module, constants(graph), steps))
+
+    def located(self, found: Launches, result: Generated) -> None:
+        """A subclass can read each launch here, while Inductor's graph is still the current one."""
 
 
 @contextlib.contextmanager

@@ -27,12 +27,21 @@ _VIEWS = {"view", "_unsafe_view", "reshape", "permute", "t", "expand", "unsqueez
 _VIEWS |= {"getitem"}
 
 
+class Fused(NamedTuple):
+    """These are Inductor's own objects for one generated kernel."""
+
+    graph: Any
+    leaves: list[Any]  # the scheduler's nodes
+    code: Any
+
+
 class Step(NamedTuple):
     """A Step is one call in the wrapper, the Python function that launches a graph's kernels."""
 
     kernel: Kernel
     buffers: list[tuple[str, Any]]  # each that it writes, and the FX node that has its value if any
     work: arithmetic.Work | None = None  # of a generated kernel
+    fused: Fused | None = None
 
 
 class Launches:
@@ -113,7 +122,8 @@ class Launches:
         )
         buffers = [_value_of(output) for leaf in leaves for output in leaf.get_outputs()]
         work = None if is_call else arithmetic.work(leaves)
-        self._calls[hooks.V.graph.name, called].append(Step(kernel, buffers, work))
+        fused = None if is_call else Fused(hooks.V.graph, leaves, code)
+        self._calls[hooks.V.graph.name, called].append(Step(kernel, buffers, work, fused))
 
     def count_flops(self, aten: Stage) -> None:
         """Give each generated kernel its share of the graph's FLOPs."""
@@ -147,7 +157,7 @@ class Launches:
             if not calls.get((function, call[1])):
                 continue
             line = lines[number - 1]
-            kernel, buffers, _ = self.steps[number] = calls[function, call[1]].pop(0)
+            kernel, buffers, *_ = self.steps[number] = calls[function, call[1]].pop(0)
             links[number] = kernel.origins
             if kernel.language == "library":
                 linked = {1: kernel.origins}

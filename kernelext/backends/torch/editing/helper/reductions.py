@@ -1,0 +1,69 @@
+"""This module relates a reduction's result to the buffers that it passes through on its way."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from kernelext.backends.torch.editing.helper.call import Layout
+from kernelext.backends.torch.editing.helper.values import Value
+
+Formula = tuple[Value, list[Any], str]  # the text has a field for each of the buffers
+
+_REDUCTIONS = ("sum", "prod", "amax", "amin", "max", "min", "mean", "var", "var_mean")
+_FINISHED_BY = {"sum": "sum", "prod": "prod", "max": "amax", "min": "amin"}
+
+
+def formulas(node: Any, buffers: list[Any]) -> Iterator[Formula]:
+    """Say how to finish each partial result, such as a split sum or a mean's undivided one."""
+    value = Value(node, 0 if isinstance(node.meta.get("val"), list | tuple) else None)
+    if value.op not in _REDUCTIONS or not value.is_float:
+        return
+    source = value.args[0]
+    if free_unbacked_symbols(source.example):
+        return
+    count = math.prod(source.shape) // max(math.prod(value.shape), 1)
+    if value.op.startswith("var"):
+        yield from _moments(value, count, buffers)
+        return
+    for buffer in buffers:
+        if function := _FINISHED_BY.get(_kind(buffer)):
+            divided = f" / {count}" * (value.op == "mean")
+            yield value, [buffer], _finished("{0}", buffer, value, function) + divided
+
+
+def _moments(variance: Value, count: int, buffers: list[Any]) -> Iterator[Formula]:
+    """Inductor finds a variance and its mean from two plain sums, or by Welford's algorithm."""
+    correction = variance.argument("correction")
+    divided = f" / {count - (1 if correction is None else correction)}"
+    means = [Value(variance.node, 1)] if variance.at is not None else []
+    if len(sums := [buffer for buffer in buffers if _kind(buffer) == "sum"]) == 2:
+        for mean in means:
+            yield mean, sums[:1], f"{_finished('{0}', sums[0], mean)} / {count}"
+        yield variance, sums[1:], _finished("{0}", sums[1], variance) + divided
+    moments = [buffer for buffer in buffers if _kind(buffer).startswith("welford")]
+    for start in range(0, len(moments), 3):
+        _, squares, _ = parts = moments[start : start + 3]  # with the means and the counts
+        if _is_whole(squares, variance):
+            yield variance, [squares], _finished("{0}", squares, variance) + divided
+            continue
+        centre = "(({0} * {2}).sum(-1, True) / {2}.sum(-1, True))"
+        spread = f"({{1}} + {{2}} * ({{0}} - {centre}) ** 2)"
+        yield variance, parts, _finished(spread, squares, variance) + divided
+        for mean in means:
+            yield mean, parts, f"{centre}.reshape({mean.shape})"
+
+
+def _kind(buffer: Any) -> str:
+    return str(getattr(getattr(buffer, "data", None), "reduction_type", ""))
+
+
+def _is_whole(buffer: Any, value: Value) -> bool:
+    return math.prod(Layout.of(buffer.get_layout()).size) == math.prod(value.shape)
+
+
+def _finished(expression: str, buffer: Any, value: Value, function: str = "sum") -> str:
+    """A split reduction keeps its parts along the last axis."""
+    reduced = "" if _is_whole(buffer, value) else f".{function}(-1)"
+    return f"{expression}{reduced}.reshape({value.shape})"
