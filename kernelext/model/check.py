@@ -50,6 +50,8 @@ class CheckRow:
     kernel_lines: tuple[int, ...] = ()  # the lines of that kernel's text that are at fault
     mismatch: Mismatch | None = None
     script: str | None = None  # reproduces the fault with the framework alone
+    own_kernels: tuple[str, ...] = ()  # the names of the hand-written kernels that ran
+    against: str = "eager"  # what `mismatch.expected` comes from
 
     def __repr__(self) -> str:
         emulated, line = ", emulated" * self.emulated, f", line {self.line}" * bool(self.line)

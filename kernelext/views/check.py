@@ -16,6 +16,7 @@ from kernelext.views.markup import card, image, prose, table, wrapped
 _MARKS = {"match": "✓", "mismatch": "✗", "undefined": "?", "unavailable": "·"}
 _COLOURS = {"match": "#12a884", "mismatch": "#e5484d", "undefined": "#e69f00"}
 _WRONG = {"mismatch": "Not the same as eager", "undefined": "Right only by luck, if at all"}
+_WRONG_CANDIDATE = "Not the same under every autotuning candidate"
 _HEAD = ("target", "result", "run", "launched", "largest error")
 _AROUND, _MOST_LINES = 3, 16
 _LARGEST_LINK = 100_000  # characters: a script in a link is saved with the notebook
@@ -30,7 +31,7 @@ def check_text(check: Check) -> str:
             lines.append(_kernel_title(row))
             lines += [f"{n:4} | {text}" for n, text in _kernel(row) if n in row.kernel_lines[:8]]
         if row.mismatch:
-            lines.append(", ".join(" ".join(pair) for pair in _worst(row.target, row.mismatch)))
+            lines.append(", ".join(" ".join(pair) for pair in _worst(row, row.mismatch)))
             lines += mismatches.sketch(row.mismatch) if row.mismatch.shape else []
         lines += [f"For a bug report, with -o c: c.rows[{at}].script"] * bool(row.script)
     return "\n".join([*lines, *map(finding_text, _others(check))])
@@ -50,13 +51,21 @@ def verdict(check: Check) -> str:
         for status, words in _WRONG.items()
         if (targets := [row.target for row in check.rows if row.status == status])
     ]
+    if any(row.status == "mismatch" and row.against != "eager" for row in check.rows):
+        verdicts[0] = verdicts[0].replace(_WRONG["mismatch"], _WRONG_CANDIDATE)
     if verdicts:
         return ". ".join(verdicts)
     if not check.ok:
         return "Nothing was checked"
-    labels = list(dict.fromkeys(label for row in check.rows for label in row.compared))
-    more = f" and {len(labels) - 4:,} more" * (len(labels) > 4)
-    return f"The same as eager: {', '.join(labels[:4]) or 'no arrays'}{more}"
+    if own := [name for row in check.rows for name in row.own_kernels]:
+        return f"No fault found in {_first_of(own)}"
+    labels = [label for row in check.rows for label in row.compared]
+    return f"The same as eager: {_first_of(labels) or 'no arrays'}"
+
+
+def _first_of(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:4]) + f" and {len(names) - 4:,} more" * (len(names) > 4)
 
 
 def _cells(row: CheckRow) -> tuple[str, ...]:
@@ -101,7 +110,7 @@ def _details(check: Check, row: CheckRow, at: int) -> str:
             code_row(str(n or ""), text, each, colour if n in row.kernel_lines else None)
             for (n, text), each in zip(lines, spans, strict=True)
         )
-    side = _picture(row.target, row.mismatch) if row.mismatch else ""
+    side = _picture(row, row.mismatch) if row.mismatch else ""
     return (
         f'<div class="kx-check-details"><p><b>{escape(row.target)}</b> · {prose(_message(row))}</p>'
         f"<div><div>{code}</div>{side}</div>{_script(row, at)}</div>"
@@ -135,9 +144,10 @@ def _kernel(row: CheckRow) -> Iterator[tuple[int, str]]:
         yield n, text[indent:]
 
 
-def _worst(target: str, mismatch: Mismatch) -> list[tuple[str, str]]:
+def _worst(row: CheckRow, mismatch: Mismatch) -> list[tuple[str, str]]:
     index = f"[{', '.join(map(str, mismatch.index))}]" * bool(mismatch.index)
-    values = {target: mismatch.got, "eager": mismatch.expected, "in float64": mismatch.exact}
+    ours = row.target if row.against == "eager" else "this candidate"
+    values = {ours: mismatch.got, row.against: mismatch.expected, "in float64": mismatch.exact}
     digits = 17 if mismatch.dtype in ("float64", "complex128") else 8
     return [("worst element", mismatch.output + index)] + [
         (name, str(value) if isinstance(value, int) else f"{value:.{digits}g}")
@@ -146,10 +156,10 @@ def _worst(target: str, mismatch: Mismatch) -> list[tuple[str, str]]:
     ]
 
 
-def _picture(target: str, mismatch: Mismatch) -> str:
+def _picture(row: CheckRow, mismatch: Mismatch) -> str:
     rows = "".join(
         f"<tr><th>{escape(name)}</th><td><code>{escape(value)}</code></td></tr>"
-        for name, value in _worst(target, mismatch)
+        for name, value in _worst(row, mismatch)
     )
     picture = image(mismatches.plot(mismatch), "Where the errors lie") if mismatch.shape else ""
     return f"<div><table>{rows}</table>{picture}</div>"

@@ -17,6 +17,8 @@ from kernelext.backends.torch.on_target.cell import OnTarget
 from kernelext.backends.torch.parts import Graph, Tracing
 from kernelext.backends.torch.timeline import Timeline
 from kernelext.backends.torch.transforms import Refused, Transformation
+from kernelext.backends.torch.triton import NEEDS_A_GPU
+from kernelext.backends.torch.triton.call import KernelError
 from kernelext.backends.torch.triton.launcher import Launcher
 from kernelext.backends.torch.triton.portable import jit_of
 from kernelext.cell.framework import no_arrays
@@ -29,7 +31,6 @@ from kernelext.model import Finding
 from kernelext.support.errors import UsageError, at_line
 from kernelext.targets.table import Target
 
-NEEDS_A_GPU = "A Triton kernel needs a GPU target, such as -t h100."
 _ASKS = "it asked which device it is on"
 _ASKS_DEVICE = {"is_cuda", "is_cpu", "is_mps"}
 
@@ -83,6 +84,7 @@ class Capture:
     ) -> None:
         """`launcher` runs the cell's hand-written Triton kernels."""
         self._launcher = launcher or Launcher(target)
+        self._launcher.refused = self._cannot_compile
         self._program, self._request, self._sources = program, request, sources
         self._findings: list[Finding] = []
         self._on_target = OnTarget(target, self._note, self._asked)
@@ -119,7 +121,7 @@ class Capture:
             snapshot, reach, function = self._place(stack, at_once=True)
             snapshot.save_values()
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-            stack.enter_context(triton.watching(self._launch))
+            stack.enter_context(triton.watching(self._launcher.launch))
             yield lambda: function(*self._program.arguments(function)), reach
 
     def _place(self, stack: contextlib.ExitStack, at_once: bool) -> tuple[Snapshot, Reach, Any]:
@@ -130,6 +132,7 @@ class Capture:
         stack.enter_context(on_target.running(snapshot, at_once))
         reach = Reach.of(program) if on_target.has_moved else snapshot.reach
         stack.enter_context(on_target.mode.active())
+        self._launcher.has_gpu = on_target.mode.is_real and on_target.mode.device.type == "cuda"
         self.timeline.labels |= stack.enter_context(gradients.prepared(reach, request))
         return snapshot, reach, program.for_inspection(request.returns, reach.helpers_use)
 
@@ -233,14 +236,11 @@ class Capture:
         self._recorder(None, args, kwargs, None, jit_of(kernel).__name__)
         if self._on_target.target.device_type != "cuda":
             self._on_target.refuse(NEEDS_A_GPU, scope="kind")
-        return self._launch(kernel, grid, args, kwargs)
+        return self._launcher.launch(kernel, grid, args, kwargs)
 
-    def _launch(self, kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        mode = self._on_target.mode
-        if mode.is_real and mode.device.type == "cuda":
-            return self._launcher.on_the_device(kernel, grid, args, kwargs)
-        self._launcher.launch(kernel, grid, args, kwargs)
-        return None
+    def _cannot_compile(self, error: KernelError) -> None:
+        if not self._recorder.is_covering:  # Inductor says so for a graph's kernels
+            self._on_target.refuse(error.summary)
 
 
 def _has_backward(tracing: Tracing) -> bool:

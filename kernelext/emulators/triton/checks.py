@@ -12,6 +12,7 @@ from kernelext.emulators.triton.builder import Builder, lanes_of
 from kernelext.emulators.triton.races import Watched
 
 _LANES = 1 << 24  # more than any block has
+_FIRST = 1 << 62  # marks count down from here, so that the largest is the earliest lane
 _ADVICE = "Give the load an `other`, or mask that element out with `tl.where`."
 
 
@@ -36,7 +37,7 @@ class Checking(Builder):
         found = undefined.marks(value)
         if found is None or not (found := found[lanes]).any():
             return
-        load, lane = divmod(int(found[found > 0][0]), _LANES)
+        load, lane = divmod(_FIRST - int(found[found > 0][0]), _LANES)
         place, addresses, size = self.masked[load - 1]
         here, element = places.here(), self.memory.name(int(addresses.flat[lane]), size)
         where = "This line" if here == place else f"Line {here.line}"
@@ -57,7 +58,7 @@ class Checking(Builder):
         if lanes is not ... and other is None:
             self.masked.append(_Masked(places.here(), pointer.data, result.data.itemsize))
             numbers = np.arange(lanes.size).reshape(lanes.shape) + len(self.masked) * _LANES
-            undefined.mark(result, np.where(lanes, 0, numbers))
+            undefined.mark(result, np.where(lanes, 0, _FIRST - numbers))
         elif lanes is not ... and (inherited := undefined.marks(other)) is not None:
             undefined.mark(result, np.where(lanes, 0, inherited))
         return result

@@ -100,14 +100,22 @@ def _read(kernel: Specialized) -> dict[Place, str]:
             return {problem.place: _NO_BLOCK_POINTERS}
         raise problem from None
     except (RuntimeError, AssertionError) as error:
-        text = jit.fn.__globals__[portable.WRITTEN]
-        name = re.search(r"<(?:built-in )?(?:function|class) '?(\w+)", str(error))
-        uses = (n for n, line in text.lines.items() if name and re.search(rf"\b{name[1]}\b", line))
-        place = Place(text, next(uses, text.first_line))
-        raise KernelError(
-            "invalid", f"Triton can't compile this. {first_line(error)}", place
-        ) from None
+        raise _as_a_whole(error, jit) from None
     return {}
+
+
+def _as_a_whole(error: Exception, jit: Any) -> KernelError:
+    """Describe an error for which Triton gives no line."""
+    text, said = jit.fn.__globals__[portable.WRITTEN], first_line(error)
+    place = Place(text, text.first_line)
+    if named := re.search(r"function referenced: <(?:built-in )?\w+ '?([\w.]+)", str(error)):
+        name = named[1].rpartition(".")[2]
+        lines = ((t, *line) for t in _texts([jit]).values() for line in t.lines.items())
+        place = next(
+            (Place(t, n) for t, n, line in lines if re.search(rf"\b{name}\b", line)), place
+        )
+        said = f"A kernel can call `{name}` only if that is a `@triton.jit` function."
+    return KernelError("invalid", f"Triton can't compile this. {said}", place)
 
 
 def _problem(error: Any, roots: list[Any]) -> KernelError:

@@ -83,13 +83,15 @@ class Interpreted:
         kind = self._tuner.triton_meta["signature"].get(name, "constexpr")
         if kind == "constexpr" or name in self._tuner.triton_meta["constants"]:
             return value
-        if not isinstance(kind, str) or "desc" in kind.lower():
+        if kind == "nvTmaDesc":
             raise NotImplementedError(f"an argument of type {kind}")
-        if kind.startswith("*"):
-            if not isinstance(value, torch.Tensor) or value.device.type != "cpu":
+
+        def memory_of(tensor: Any) -> Any:
+            if not isinstance(tensor, torch.Tensor) or tensor.device.type != "cpu":
                 raise TypeError(f"{name} of {self.name} must be a CPU tensor")
-            return rules.scalar(rules.builder.memory.add(name, *memory.of(value)), kind)
-        return rules.scalar(value.item() if isinstance(value, torch.Tensor) else value, kind)
+            return memory.of(tensor)
+
+        return rules.argument(name, value, kind, memory_of)
 
 
 @contextlib.contextmanager

@@ -88,6 +88,30 @@ class Language:
             finally:
                 scope.restore()
 
+    def argument(self, name: str, value: Any, kind: Any, memory_of: Callable[[Any], Any]) -> Any:
+        """Return an argument as the kernel sees it, given the type that Triton gave it.
+
+        `memory_of` returns what `Memory.add` needs to know about a tensor.
+        """
+        if kind == "constexpr":
+            return value
+        if isinstance(kind, tuple):
+            names = (f"{name}[{at}]" for at in range(len(kind)))
+            parts = [
+                self.argument(*each, memory_of) for each in zip(names, value, kind, strict=True)
+            ]
+            return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+        if not kind.startswith(("*", "tensordesc<")):
+            return self.scalar(value.item() if hasattr(value, "item") else value, kind)
+        address = self.builder.memory.add(name, *memory_of(getattr(value, "base", value)))
+        if kind.startswith("*"):
+            return self.scalar(address, kind)
+        base = self.scalar(address, "*" + kind.partition("<")[2].partition("[")[0])
+        sizes = map(list, (value.shape, value.strides, value.block_shape))
+        described = tl.make_tensor_descriptor(base, *sizes, value.padding)
+        described.handle.round_f32_to_tf32 = getattr(value, "round_f32_to_tf32", False)
+        return described
+
     def scalar(self, value: Any, type_name: str) -> Any:
         """Return a kernel's argument as the type that its signature names. A pointer is an int."""
         dtype = tl.str_to_ty(type_name, None)

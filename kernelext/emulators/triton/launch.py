@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 import numpy as np
-import triton.language as tl
 
 from kernelext.backends.torch.triton.call import Call, KernelError, Outcome, Place, Pointer
 from kernelext.emulators.fault import Fault
@@ -49,13 +48,18 @@ def run(
     pace, program = Pace(call.name, limit), ""
     rules, printed = Rules(builder, pace), io.StringIO()
     with private_names():
+        front_end.read(call, target)
         kernel = front_end.specialize(call, target)
+
+    def memory_of(tensor: Pointer) -> tuple[Any, ...]:
+        return storages[tensor.storage], tensor.data_ptr(), tensor.layout if checks else None
+
     grid = (*call.grid, 1, 1)[:3]
     try:
         with rules.interpreting(), contextlib.redirect_stdout(printed):
             function, jit = rules.callee(kernel.source.fn), kernel.source.fn
             arguments = {
-                name: _argument(name, kernel.arguments[name], kind, rules, storages)
+                name: rules.argument(name, kernel.arguments[name], kind, memory_of)
                 for name, kind in zip(jit.arg_names, kernel.source.signature.values(), strict=True)
             }
             builder.set_grid_dim(*grid)
@@ -75,33 +79,6 @@ def run(
     except Exception as error:
         raise _explained(error, program, printed.getvalue()) from None
     return Outcome(written, _clipped(printed.getvalue()), watched.warnings)
-
-
-def _argument(name: str, value: Any, kind: Any, rules: Rules, storages: list[np.ndarray]) -> Any:
-    """Return an argument as the kernel sees it. `kind` is the type that Triton gave it."""
-    if kind == "constexpr":
-        return value
-    if isinstance(kind, tuple):
-        names = [f"{name}[{at}]" for at in range(len(kind))]
-        parts = [_argument(*each, rules, storages) for each in zip(names, value, kind, strict=True)]
-        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-    if not (kind.startswith("*") or "desc" in kind):
-        return rules.scalar(value, kind)
-    tensor = value if isinstance(value, Pointer) else value.base
-    view = tensor.layout if isinstance(rules.builder, Checking) else None
-    address = rules.builder.memory.add(name, storages[tensor.storage], tensor.data_ptr(), view)
-    if kind.startswith("*"):
-        return rules.scalar(address, kind)
-    element = kind.partition("<")[2].partition("[")[0]
-    described = tl.make_tensor_descriptor(
-        rules.scalar(address, f"*{element}"),
-        list(value.shape),
-        list(value.strides),
-        list(value.block_shape),
-        value.padding,
-    )
-    described.handle.round_f32_to_tf32 = getattr(value, "round_f32_to_tf32", False)
-    return described
 
 
 def _explained(error: Exception, program: str, printed: str) -> KernelError:

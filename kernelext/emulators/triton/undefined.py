@@ -1,6 +1,6 @@
 """This module follows the values that a masked load with no `other` leaves undefined.
 
-A value's marks are an array of its shape. Each is 0, or the number of a lane that was masked off.
+A value's marks are an array of its shape. Each is 0, or names a lane that was masked off.
 """
 
 from collections.abc import Callable

@@ -52,6 +52,11 @@ class Recorder:
         self._came_from_graph = False
         self._listing, self._entries = Listing(timeline.labels), list[_Entry]()
 
+    @property
+    def is_covering(self) -> bool:
+        """Say whether what runs now is part of a compiled graph."""
+        return bool(self._covering)
+
     def __call__(self, op: Any, args: Any, kwargs: Any, result: Any, name: str = "") -> None:
         if self._covering:
             self._lineage.source(_Source(Site(()), True))

@@ -12,7 +12,7 @@ from kernelext.backends.torch.inductor import listing, tags
 from kernelext.backends.torch.inductor.launches import Launches
 from kernelext.backends.torch.inductor.package import Package
 from kernelext.backends.torch.parts import Note
-from kernelext.backends.torch.triton import written
+from kernelext.backends.torch.triton import NEEDS_A_GPU, written
 from kernelext.model import Kernel
 from kernelext.targets.table import Target
 
@@ -39,7 +39,7 @@ def obstacle(module: Any, target: Target) -> Note | None:
     """Say why this graph can have no kernels for the target, if that is known beforehand."""
     for node in module.graph.nodes:
         if written.is_launch(node) and target.device_type != "cuda":
-            return "A Triton kernel needs a GPU target, such as -t h100.", tags.of(node)
+            return NEEDS_A_GPU, tags.of(node)
     return next(_about_values(module, target, _lack), None)
 
 

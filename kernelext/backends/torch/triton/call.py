@@ -29,10 +29,12 @@ class Place(NamedTuple):
     text: Text
     line: int
 
-    def says(self, message: str) -> str:
-        name, filename = self.text.name, self.text.filename
-        quote = self.text.lines.get(self.line, "")
-        return _quoting(f"{_line_of(filename, self.line)}, in {name}", message, self.line, quote)
+    @property
+    def in_words(self) -> str:
+        return f"In `{self.text.name}`, on l{_line_of(self.text.filename, self.line)[1:]}"
+
+    def __str__(self) -> str:
+        return f"{_line_of(self.text.filename, self.line)}, in {self.text.name}"
 
 
 @dataclass(eq=False)
@@ -54,9 +56,18 @@ class KernelError(UsageError):
         tuned = f" The autotuning candidate was {self.candidate}."
         return self.message + tuned * bool(self.candidate)
 
+    def _render_traceback_(self) -> list[str]:
+        return [f"KernelError: {self}"]  # IPython shows this in place of Triton's frames and ours
+
+    @property
+    def summary(self) -> str:
+        """Return the error in one paragraph, for a finding that has a line of its own."""
+        return f"{self.place.in_words}: {self.explanation}" if self.place else self.explanation
+
     def __str__(self) -> str:
-        if self.place:
-            return self.place.says(self.explanation)
+        if place := self.place:
+            quote = place.text.lines.get(place.line, "")
+            return _quoting(str(place), self.explanation, place.line, quote)
         if not (self.launch and self.launch.lineno):
             return self.explanation
         filename, line = self.launch.filename, self.launch.lineno
@@ -173,4 +184,4 @@ def _sides(jit: Any, grid: Any) -> tuple[int, ...]:
         if side > most:
             message = f"A GPU launches at most {most:,} programs along axis {axis}, not {side:,}."
             raise KernelError("invalid", message)
-    return sides
+    return sides[: max((at for at, side in enumerate(sides) if side != 1), default=0) + 1]

@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,10 +15,11 @@ from kernelext.backends.torch.on_target import stand_ins
 from kernelext.backends.torch.on_target.values import Contents, Layout, NoValues, Step, View
 from kernelext.backends.torch.triton.call import Call, KernelError, Place, settle, users_line
 from kernelext.backends.torch.triton.portable import Text, is_jit, jit_of
+from kernelext.support.errors import first_line
 from kernelext.targets.table import TARGETS, Target
 from kernelext.worker import helper
 
-DEFAULT_LIMIT = 120.0  # seconds for one launch
+DEFAULT_LIMIT = 120.0  # seconds of interpreting
 HELPER = "kernelext.emulators.triton.launch"
 
 Choice = tuple[Text, str]  # a kernel, and an autotuning candidate of it if it has any
@@ -32,60 +32,50 @@ class Launcher:
     target: Target
     checks: bool = False
     limit: float = DEFAULT_LIMIT
+    has_gpu: bool = False  # whether the tensors are on a real one, which then runs the kernels
     choice: Choice | None = None  # without one, the first candidate runs
-    # These count launches by kernel and candidate: those that could have been, and those that were.
-    offered: Counter[Choice] = field(default_factory=Counter)
-    launched: Counter[Choice] = field(default_factory=Counter)
+    # Without `checks`, this is told of a kernel that doesn't compile, and the cell goes on.
+    refused: Callable[[KernelError], None] | None = None
+    offered: dict[Choice, None] = field(default_factory=dict)
+    launched: list[Choice] = field(default_factory=list)
     seconds: float = 0.0
     changed: list[Any] = field(default_factory=list)  # the storages that were written, if checking
     warnings: dict[Place, str] = field(default_factory=dict)
 
-    def launch(self, kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> Call:
+    def launch(self, kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Carry out `kernel[grid](*args, **kwargs)`, passing over candidates as a tuner would."""
         __tracebackhide__ = True
+        if self.has_gpu and not self.checks:
+            return kernel.run(*args, grid=grid, warmup=False, **kwargs)
         jit, skipped = jit_of(kernel), list[KernelError]()
-        for candidate, given in self._settings(kernel, args, kwargs):
+        for candidate, given in self.settings(kernel, args, kwargs):
             try:
-                call, tensors = settle(jit, grid, args, given)
-                self.warnings |= helper.call(f"{HELPER}:prepare", call, self._compiled_for)
-                self._start(call, tensors)
+                compiled = self.attempt(jit, grid, args, given, candidate)
             except KernelError as error:
-                error.candidate, error.launch = candidate, users_line()
-                print(error.printed, end="")
                 if error.kind != "skipped":
                     raise error.with_traceback(None) from None
                 skipped.append(dataclasses.replace(error, kind="invalid"))
             else:
-                self.launched[Text.of(jit), candidate] += 1
-                return call
-        raise skipped[0]
-
-    def on_the_device(self, kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Launch on the real GPU. A check takes the candidates in turn, in place of the tuner."""
-        if not self.checks:
-            return kernel.run(*args, grid=grid, warmup=False, **kwargs)
-        import triton
-
-        passed_over = (triton.OutOfResources, triton.compiler.errors.CompileTimeAssertionFailure)
-        jit, skipped = jit_of(kernel), list[Exception]()
-        for candidate, given in self._settings(kernel, args, kwargs, every_option=True):
-            try:
-                compiled = jit.run(*args, grid=grid, warmup=False, **given)
-            except passed_over as error:
-                skipped.append(error)
-            else:
-                call, tensors = settle(jit, grid, args, given)
-                self.changed += [tensors[at].untyped_storage() for at in call.written]
-                self.launched[Text.of(jit), candidate] += 1
+                self.launched.append((Text.of(jit), candidate))
                 return compiled
         raise skipped[0]
 
-    @property
-    def _compiled_for(self) -> Target:
-        return self.target if self.target.device_type == "cuda" else TARGETS["h100"]
+    def attempt(self, jit: Any, grid: Any, args: Any, given: dict[str, Any], candidate: str) -> Any:
+        """Launch with one candidate's keywords."""
+        try:
+            call, tensors = settle(jit, grid, args, given)
+            self.changed += [tensors[at].untyped_storage() for at in call.written if self.checks]
+            if self.has_gpu:
+                return _on_the_gpu(jit, grid, args, given)
+            self._prepare(call)
+            return self._start(call, tensors)
+        except KernelError as error:
+            error.candidate, error.launch = candidate, users_line()
+            print(error.printed, end="")
+            raise
 
-    def _settings(
-        self, kernel: Any, args: Any, kwargs: dict[str, Any], every_option: bool = False
+    def settings(
+        self, kernel: Any, args: Any, kwargs: dict[str, Any]
     ) -> Iterator[tuple[str, dict[str, Any]]]:
         """Yield each candidate's name and keywords, in the order in which to try them."""
         if is_jit(kernel):
@@ -96,19 +86,19 @@ class Launcher:
             kwargs = dict(kwargs)
             for name, heuristic in kernel.values.items():
                 kwargs[name] = heuristic(named | kwargs)
-            yield from self._settings(kernel.fn, args, kwargs, every_option)
+            yield from self.settings(kernel.fn, args, kwargs)
             return
         kernel.nargs, configs = named, dict[str, Any]()
         try:
             for config in kernel.prune_configs(kwargs) if kernel.configs[1:] else kernel.configs:
                 # The interpreter has no warps or stages, so only the kernel's parameters count.
                 values = config.all_kwargs().items()
-                shown = (f"{k}={v}" for k, v in values if every_option or k in kernel.arg_names)
+                shown = (f"{k}={v}" for k, v in values if self.has_gpu or k in kernel.arg_names)
                 configs.setdefault(", ".join(shown), config)
         finally:
             kernel.nargs = None
         text = Text.of(jit_of(kernel))
-        self.offered.update((text, candidate) for candidate in configs)
+        self.offered |= dict.fromkeys((text, candidate) for candidate in configs)
         for candidate in sorted(configs, key=lambda each: self.choice != (text, each)):
             config = kernel.best_config = configs[candidate]
             if twice := sorted(kwargs.keys() & config.all_kwargs().keys()):
@@ -117,12 +107,22 @@ class Launcher:
             given = kwargs | config.all_kwargs()
             if config.pre_hook:
                 config.pre_hook(named | given)
-            for _, inner in self._settings(kernel.fn, args, given, every_option):
+            for _, inner in self.settings(kernel.fn, args, given):
                 yield candidate, inner
 
+    @property
+    def _compiled_for(self) -> Target:
+        return self.target if self.target.device_type == "cuda" else TARGETS["h100"]
+
+    def _prepare(self, call: Call) -> None:
+        try:
+            self.warnings |= helper.call(f"{HELPER}:prepare", call, self._compiled_for)
+        except KernelError as error:
+            if self.checks or not (self.refused and error.place and error.kind == "invalid"):
+                raise
+            self.refused(error)
+
     def _start(self, call: Call, tensors: list[Any]) -> None:
-        if self.checks:
-            self.changed += [tensors[at].untyped_storage() for at in call.written]
         held = [stand_ins.contents(tensor) for tensor in tensors]
         if self.checks or any(held[at] is None and not tensors[at].is_meta for at in call.written):
             self._now(call, tensors)
@@ -149,14 +149,15 @@ class Launcher:
         try:
             return self._run(call, storages)
         except KernelError as error:
-            where = (
-                f" On line {error.place.line} of `{error.place.text.name}`:" if error.place else ""
-            )
-            reason = f"this needs a value from `{call.name}`, which stopped.{where} {error.message}"
-            raise NoValues(reason.removesuffix(".")) from None
+            why = f"takes over {self.limit:g} s to interpret" if error.kind == "slow" else "failed"
+            said = "" if error.kind == "slow" else f". {error.summary.removesuffix('.')}"
+            raise NoValues(f"this needs a value from `{call.name}`, which {why}{said}") from None
 
     def _run(self, call: Call, storages: list[Any]) -> dict[int, Any]:
         """Run a launch on copies, and return the new storages of those that it wrote to."""
+        if self.seconds > self.limit:
+            message = f"This cell's launches have taken over {self.limit:g} s to interpret."
+            raise KernelError("slow", f"{message} Use smaller inputs, or raise `--limit`.")
         with hooks._disable_current_modes(), hooks.DisableTorchFunction():
             given = [_bytes(storage.cpu()) for storage in storages]
             request = (call, self._compiled_for, given, self.checks, self.limit)
@@ -178,6 +179,16 @@ class _Launch(Step):
         for at, old in enumerate(olds):
             if new := self.written.get(old):
                 new.storage, new.step = results.get(at, old.storage), None
+
+
+def _on_the_gpu(jit: Any, grid: Any, args: Any, given: dict[str, Any]) -> Any:
+    import triton
+    from triton.compiler.errors import CompileTimeAssertionFailure
+
+    try:
+        return jit.run(*args, grid=grid, warmup=False, **given)
+    except (triton.OutOfResources, CompileTimeAssertionFailure) as error:
+        raise KernelError("skipped", first_line(error)) from error
 
 
 def _copy_of(tensor: Any) -> Contents:

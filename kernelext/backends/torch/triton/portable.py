@@ -14,6 +14,7 @@ import pickle
 import pkgutil
 import sys
 import types
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -41,6 +42,11 @@ class Text(NamedTuple):
         above = next(at for at, line in enumerate(jit.raw_src) if line.split()[:1] == ["def"])
         first_line = jit.starting_line_number + above + files.stripped_lines(filename)
         return cls(jit.__name__, jit.src, filename, first_line)
+
+    @property
+    def copy_name(self) -> str:
+        """Return the file name that the function's copy has in the helper process."""
+        return f"{self.name}_{zlib.crc32(f'{self.first_line} {self.source}'.encode()):08x}.py"
 
     @property
     def lines(self) -> dict[int, str]:
@@ -116,7 +122,7 @@ def _paths(source: str) -> list[tuple[str, ...]]:
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if _is_copied_module(value):
-            return types.ModuleType, (value.__name__,), vars(value)
+            return _module, (value.__name__,), vars(value)
         if isinstance(value, types.ModuleType):
             return importlib.import_module, (value.__name__,)
         if is_jit(value):
@@ -127,30 +133,40 @@ class _Pickler(pickle.Pickler):
             # The scope comes afterwards, as state, because a function may call itself.
             made = (type(value), Text.of(value), attributes, options)
             return _function, made, scope(value), None, None, _fill
-        if isinstance(value, type | types.FunctionType) and is_users_module(value.__module__):
+        if isinstance(value, types.FunctionType) and is_users_module(value.__module__):
+            return _uncallable, (value.__name__,)
+        if isinstance(value, type) and is_users_module(value.__module__):
             if isinstance(value, enum.EnumType):
                 members: Any = value.__members__
                 base = enum.IntEnum if issubclass(value, int) else enum.Enum
                 return base, (value.__name__, {name: members[name].value for name in members})
             if fields := getattr(value, "_fields", None):
                 return collections.namedtuple, (value.__name__, fields)
-            raise pickle.PicklingError(f"`{value.__name__}` is not a `@triton.jit` function.")
+            raise pickle.PicklingError(f"`{value.__name__}` is a class of your own.")
         return NotImplemented
 
 
 def _function(kind: Any, text: Text, attributes: dict[str, Any], options: dict[str, Any]) -> Any:
     padded = "\n" * (text.first_line - 1) + text.source
-    constants = compile(padded, text.filename, "exec").co_consts
+    # Triton and Inductor read the source through `inspect`.
+    linecache.cache[text.copy_name] = (len(padded), None, padded.splitlines(True), text.copy_name)
+    constants = compile(padded, text.copy_name, "exec").co_consts
     code = next(each for each in constants if getattr(each, "co_name", None) == text.name)
     function = types.FunctionType(code, {"__name__": attributes["__module__"], WRITTEN: text})
     for name, value in attributes.items():
         setattr(function, name, value)
-    # Triton reads the source through `inspect`, once.
-    linecache.cache[text.filename] = (len(padded), None, padded.splitlines(True), text.filename)
-    try:
-        return kind(function, **options)
-    finally:
-        del linecache.cache[text.filename]
+    return kind(function, **options)
+
+
+def _module(name: str) -> types.ModuleType:
+    return types.ModuleType(name)
+
+
+def _uncallable(name: str) -> Any:
+    """Return a plain function of this name, which Triton refuses just as it would the user's."""
+    function = types.FunctionType((lambda: None).__code__, {}, name)
+    function.__qualname__, function.__module__ = name, "__main__"
+    return function
 
 
 def _fill(jit: Any, names: dict[str, Any]) -> None:

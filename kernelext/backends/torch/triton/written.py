@@ -6,11 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelext.backends.torch import hooks
-
-_IMPORTS = """import triton
-import triton.language as tl
-from torch._inductor.runtime.triton_helpers import libdevice, math as tl_math
-"""
+from kernelext.backends.torch.triton import portable
 
 
 def is_launch(node: Any) -> bool:
@@ -18,8 +14,7 @@ def is_launch(node: Any) -> bool:
 
 
 def jit_function(node: Any) -> Any:
-    kernel = hooks.kernel_side_table.get_kernel(node.kwargs["kernel_idx"])
-    return kernel.fn if hasattr(kernel, "configs") else kernel
+    return portable.jit_of(hooks.kernel_side_table.get_kernel(node.kwargs["kernel_idx"]))
 
 
 def source_lines(node: Any) -> list[tuple[str, str, int]]:
@@ -38,39 +33,39 @@ def source_lines(node: Any) -> list[tuple[str, str, int]]:
 
 
 @functools.lru_cache(maxsize=64)
-def _load(name: str, source: str) -> Any:
+def _load(code: bytes) -> Any:
     """Load a kernel once for all its launches, so that Inductor knows them for the same kernel."""
-    from kernelext.backends.torch.triton.source import execute
-
-    return execute(source, f"<{name}-{hash(source)}>")[name]
+    return portable.loads(code)
 
 
 @dataclass(frozen=True)
 class Written:
     """This is a hand-written kernel as data. A graph has only its index in the notebook's table."""
 
-    name: str
-    source: str
+    code: bytes
     configs: list[Any] | None  # of triton.autotune
-    constants: dict[str, Any]
+    constants: bytes
 
     @classmethod
     def of(cls, node: Any) -> "Written":
-
-        function = jit_function(node)
         kernel = hooks.kernel_side_table.get_kernel(node.kwargs["kernel_idx"])
-        source = f"{_IMPORTS}\n@triton.jit\n{hooks.with_dependencies(function)}"
         constants = hooks.kernel_side_table.get_constant_args(node.kwargs["constant_args_idx"])
-        return cls(function.__name__, source, getattr(kernel, "configs", None), constants)
+        return cls(
+            portable.dumps(jit_function(node)),
+            getattr(kernel, "configs", None),
+            portable.dumps(constants),
+        )
 
     def indices(self) -> dict[str, int]:
         """Enter the kernel in this process's table, and return its indices there."""
         import triton
 
-        kernel = _load(self.name, self.source)
+        kernel = _load(self.code)
         if self.configs:
             kernel = triton.autotune(self.configs, key=[])(kernel)
         return {
             "kernel_idx": hooks.kernel_side_table.add_kernel(kernel),
-            "constant_args_idx": hooks.kernel_side_table.add_constant_args(self.constants),
+            "constant_args_idx": hooks.kernel_side_table.add_constant_args(
+                portable.loads(self.constants)
+            ),
         }

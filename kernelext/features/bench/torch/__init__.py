@@ -10,6 +10,7 @@ import torch
 from kernelext.backends.torch import devices as torch_devices
 from kernelext.backends.torch import dynamo, gradients, hooks, tracing
 from kernelext.backends.torch.capture import no_operations
+from kernelext.backends.torch.eager import triton
 from kernelext.backends.torch.executable import Executable, InductorRunner
 from kernelext.backends.torch.graphs import Graphs
 from kernelext.backends.torch.new_tensors import NewTensors
@@ -61,6 +62,8 @@ class Cell:
         program, device = self.program, self._device
         with self._placed() as reach, contextlib.ExitStack() as stack:
             labels = stack.enter_context(gradients.prepared(reach, self._request))
+            if device.type != "cuda":
+                stack.enter_context(triton.watching(_refuse_launch))
             function: Any = program.for_inspection(self._request.returns, reach.helpers_use)
             arguments = program.arguments(function)
             if mode == "compiled":
@@ -154,6 +157,12 @@ class Cell:
         timed = [timeline.tracing(findings)]
         self._trace = tracing.of_tracings(timed, target, sources, timeline.inputs, False)
         self.findings += fairness.unused(self._trace) if graphs.found else ()
+
+
+def _refuse_launch(*launch: Any) -> None:
+    raise UsageError(
+        "A Triton kernel can be timed only on a GPU. Here, that would time its interpreter."
+    )
 
 
 def _state(tensors: list[Any]) -> list[tuple[int | None, int]]:

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from kernelext.analysis.compare import Tolerance, Verdict, compare
+from kernelext.backends.torch.eager import triton
 from kernelext.backends.torch.on_target import autocast
 from kernelext.backends.torch.on_target.dispatch import Dispatch
 from kernelext.backends.torch.on_target.target import as_target, device
+from kernelext.features.check.torch.narrowed import Narrowed
 from kernelext.features.check.torch.record import Call
 from kernelext.features.check.torch.reference import Eager
 from kernelext.features.check.torch.tensors import CPU, STAND_INS, to_array
@@ -36,15 +38,18 @@ def judge(call: Call, outcome: "Outcome", target: Target, tolerance: Tolerance) 
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             stack.enter_context(Dispatch(device(target), at_once=True).active())
         stack.enter_context(autocast.applied_to(target.device_type))
-        return _verdicts(call, outcome, target, tolerance)
+        stack.enter_context(triton.watching(launches := Narrowed(target)))
+        return _verdicts(call, outcome, target, tolerance, launches)
 
 
-def _verdicts(call: Call, outcome: "Outcome", target: Target, tolerance: Tolerance) -> Judgement:
+def _verdicts(
+    call: Call, outcome: "Outcome", target: Target, tolerance: Tolerance, launches: Narrowed
+) -> Judgement:
     traits: dict[int, Traits] = {}
     originals = functools.cache(call.trial.inputs.unpack)
     try:
         eager = Eager(
-            functools.partial(_run, call, target, traits), lambda key: originals()[key[1]]
+            functools.partial(_run, call, target, traits, launches), lambda key: originals()[key[1]]
         )
     except Exception as error:
         raise Unavailable(f"Eager can't run this on the CPU. {first_line(error)}") from error
@@ -90,7 +95,10 @@ def _differences(call: Call, at: int, ours: Traits, eager: Traits) -> Iterator[s
         yield f"{compiled} has `requires_grad={ours.requires_grad}`, and in eager it doesn't."
 
 
-def _run(call: Call, target: Target, traits: dict[int, Traits], convert: Any) -> dict[Key, Any]:
+def _run(
+    call: Call, target: Target, traits: dict[int, Traits], launches: Narrowed, convert: Any
+) -> dict[Key, Any]:
+    launches.begin()
     interpreter = torch.fx.Interpreter(call.module)
     interpreter.extra_traceback = False
     # The cell's own run has given any warnings.

@@ -14,6 +14,7 @@ from kernelext.backends.torch import gradients, hooks
 from kernelext.backends.torch.graphs import Compiled
 from kernelext.backends.torch.inductor import serialize
 from kernelext.backends.torch.parts import Graph
+from kernelext.backends.torch.triton.launcher import Launcher
 from kernelext.cell.reach import Reach
 from kernelext.features.check.torch import remote
 from kernelext.features.check.torch.tensors import CPU, pack
@@ -43,7 +44,8 @@ class Call:
 
 
 class Recorder:
-    def __init__(self, grad: bool) -> None:
+    def __init__(self, grad: bool, launcher: Launcher) -> None:
+        self._launcher = launcher
         self.calls: list[Call] = []
         self._skipped = 0
         self.obstacle: str | None = None  # why the cell can't be checked on any target
@@ -62,7 +64,7 @@ class Recorder:
         return [Finding("incomplete", None, message)] * bool(self._skipped and not self.obstacle)
 
     def start(self, reach: Reach) -> None:
-        self._effects = Effects(reach)
+        self._effects = Effects(reach, self._launcher)
 
     def compiled(self, traced: Compiled, examples: list[Any]) -> None:
         package = traced.unplaced.package
@@ -77,8 +79,6 @@ class Recorder:
         self, traced: Compiled, graph: Graph, arguments: list[Any], run: Callable[[], Any]
     ) -> Any:
         inputs = serialize.all_inputs(traced.module, arguments)
-        if graph.written:
-            self.obstacle = "A hand-written Triton kernel has no eager form to be compared with."
         # Kernels for dynamic shapes hold only under guards that we can't evaluate.
         shapes = [getattr(value, "shape", value) for value in inputs.values()]
         earlier = self._earlier[id(traced)]

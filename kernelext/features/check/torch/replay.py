@@ -42,7 +42,8 @@ class Replay:
         self._row = CheckRow(target.name, "match", not target.attached)
         self._draws = False
 
-    def row(self) -> CheckRow:
+    def row(self, has_own_kernels: bool = False) -> CheckRow:
+        """With `has_own_kernels`, a row in which the graphs gave nothing to check still stands."""
         try:
             with runner(self._target) as running:
                 self._prepare(running)
@@ -56,17 +57,17 @@ class Replay:
         except UsageError as reason:
             self._set(status="unavailable", message=str(reason))
         if self._row.status == "match":
-            self._qualify()
+            self._qualify(has_own_kernels)
         if self._row.status == "unavailable":
             self._set(max_abs_error=None, compared=())
         return self._row
 
-    def _qualify(self) -> None:
+    def _qualify(self, has_own_kernels: bool) -> None:
         """Say what a match leaves out, or withdraw it if nothing of the target's was compared."""
         row = self._row
-        if not row.compared:
+        if not (row.compared or has_own_kernels):
             self._set(status="unavailable", message=_NO_ARRAY)
-        elif row.emulated and not row.kernels_run:
+        elif row.emulated and not (row.kernels_run or has_own_kernels):
             message = _ONLY_LIBRARY if row.library_calls else _NO_KERNEL
             self._set(status="unavailable", message=message.format(row.target))
         elif self._draws:

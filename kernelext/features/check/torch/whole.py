@@ -17,6 +17,7 @@ from kernelext.backends.torch import gradients, hooks
 from kernelext.backends.torch.capture import Capture
 from kernelext.backends.torch.state import version
 from kernelext.backends.torch.tracing import printing
+from kernelext.backends.torch.triton.launcher import Launcher
 from kernelext.cell.reach import Reach
 from kernelext.features.check.torch.reference import Watch
 from kernelext.features.check.torch.tensors import to_array
@@ -27,7 +28,8 @@ Results = dict[str, Array]  # by label
 class Effects:
     """Effects reads what one run of a cell gives: its outputs, and the tensors that it changes."""
 
-    def __init__(self, reach: Reach) -> None:
+    def __init__(self, reach: Reach, launcher: Launcher) -> None:
+        self._launcher = launcher
         tensors = [found for found in reach.arrays["torch"].values() if _is_plain(found.value)]
         self._before = [(label, tensor, version(tensor)) for label, tensor in tensors]
 
@@ -37,8 +39,11 @@ class Effects:
             numbers = hooks.tree_leaves(value)
             if numbers and all(type(each) in (bool, int, float) for each in numbers):
                 found[label or "result"] = np.array(numbers, np.float64)
+        # A hand-written kernel's write leaves the version as it was.
+        launched = {storage._cdata for storage in self._launcher.changed}
         for label, tensor, writes in self._before:
-            found |= {f"{label} (in place)": tensor} if version(tensor) != writes else {}
+            is_changed = version(tensor) != writes or tensor.untyped_storage()._cdata in launched
+            found |= {f"{label} (in place)": tensor} if is_changed else {}
             found |= {f"grad {label}": tensor.grad} if tensor.is_leaf else {}
         plain = {label: value for label, value in found.items() if _is_plain(value)}
         numbers = {k: Array(v, "float32") for k, v in found.items() if type(v) is np.ndarray}
@@ -54,12 +59,18 @@ def _copied(array: Array) -> Array:
     return Array(array.values.copy(), array.dtype)  # the tensor is about to be put back
 
 
-class _Plain:
+class Plain:
     """This reference runs the plain cell. Both sides use eager's arithmetic, so none is excused."""
 
-    def __init__(self, capture: Callable[[], Capture]) -> None:
-        self._capture = capture
-        self.results = self._run(fill=0)
+    def __init__(
+        self, capture: Callable[[Launcher], Capture], launcher: Callable[[], Launcher], grad: bool
+    ) -> None:
+        """With `grad`, the results include the gradients of a backward pass after the cell."""
+        self._capture, self._launcher, self._grad = capture, launcher, grad
+
+    @functools.cached_property
+    def results(self) -> Results:
+        return self.run(0, self._launcher())
 
     def expected(self, key: str) -> Array:
         return self.results[key]
@@ -74,26 +85,36 @@ class _Plain:
 
     def unset(self, key: str) -> np.ndarray | bool:
         """Mark what differs between two plain runs, such as a time or uninitialized memory."""
-        a, b = self.results[key].values, self._again.get(key, self.results[key]).values
+        a, b = self.results[key].values, self.again.get(key, self.results[key]).values
         return a.shape != b.shape or (a != b) & ((a == a) | (b == b))
 
     @functools.cached_property
-    def _again(self) -> Results:
-        return self._run(fill=1)
+    def again(self) -> Results:
+        return self.run(1, self._launcher())
 
-    def _run(self, fill: int) -> Results:
-        with printing(False), self._capture().plainly() as (cell, reach):
-            effects = Effects(reach)
+    def run(self, fill: int, launcher: Launcher) -> Results:
+        """Run the cell, with `fill` in all memory that it leaves uninitialized."""
+        with printing(False), self._capture(launcher).plainly() as (cell, reach):
+            effects = Effects(reach, launcher)
             with Watch(fill, keeps_draws=False), warnings.catch_warnings(action="ignore"):
-                outputs = cell()
-            return effects.read(outputs)
+                results = effects.read(outputs := cell())
+                if self._grad:
+                    _backward(outputs)
+                    later = effects.read({}).items()
+                    results = {k: v for k, v in later if k.startswith("grad ")} | results
+            return results
 
 
-def difference(
-    traced: Results, capture: Callable[[], Capture], tolerance: Tolerance
-) -> Verdict | None:
+def _backward(outputs: dict[str, Any]) -> None:
+    ends = [found.value for found in gradients.tensors_in(outputs).values() if found.value.grad_fn]
+    # Not ones, which would hide any fault in the gradient of a softmax or a norm.
+    draw = np.random.default_rng(0).standard_normal
+    with hooks._DisableAutocast():
+        torch.autograd.backward(ends, [torch.tensor(draw(end.shape)).to(end) for end in ends])
+
+
+def difference(traced: Results, plain: Plain, tolerance: Tolerance) -> Verdict | None:
     """Return the verdict on the first of the traced run's results that isn't the plain cell's."""
-    plain = _Plain(capture)
     shared = (label for label in traced if label in plain.results)
     verdicts = (compare(label, traced[label], label, plain, tolerance) for label in shared)
     return next((verdict for verdict in verdicts if verdict.message), None)
