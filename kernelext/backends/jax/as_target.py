@@ -18,6 +18,7 @@ from kernelext.targets.table import Target
 
 _PLATFORMS = {"cuda": "gpu", "rocm": "gpu", "metal": "mps"}
 _NAMES = {"cuda": ("gpu", "cuda"), "rocm": ("gpu", "rocm"), "metal": ("gpu", "mps", "metal")}
+_TPU_GENERATION = "TPU v5 lite"  # Pallas refuses a TPU of no generation, so it is told a common one
 _CUDNN_VERSION = 91200  # the oldest that JAX's CUDA 13 plugin runs with
 
 
@@ -31,6 +32,8 @@ def answer(question: str, target: Target) -> Any:
         "platform_version": "mps" if kind == "metal" else kind,
         "device_kind": "cpu" if kind == "cpu" else target.title,
     }
+    if kind == "tpu":
+        answers["num_cores"] = 1
     if card and kind in ("cuda", "rocm"):
         capability = "{}.{}".format(*card.capability) if kind == "cuda" else card.arch
         answers |= {"compute_capability": capability, "core_count": card.cores}
@@ -90,6 +93,9 @@ class _Answering:
                 value = original and original.__get__(thing)
             else:
                 value = answer(name, self._target)
+                asker = str(sys._getframe(1).f_globals.get("__name__"))
+                if value == "TPU" and asker.startswith(hooks.NEEDS_A_GENERATION):
+                    value = _TPU_GENERATION
             if value is None:  # a device then looks among its optional attributes
                 raise AttributeError(name)
             return value
@@ -150,7 +156,7 @@ def answering(questions: Questions, program: Program) -> Iterator[None]:
             stack.callback(cached.cache_clear)
         answers = {name: cell.attribute(name.split(".")[1], p) for name, p in properties.items()}
         stack.enter_context(group.replacing(answers))
-        for name in ("compute_capability", "core_count"):
+        for name in ("compute_capability", "core_count", "num_cores"):
             stack.enter_context(group.adding("Device", name, cell.attribute(name, None)))
         wrappers = {
             "Device.__repr__": cell.text,

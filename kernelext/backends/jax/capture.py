@@ -19,6 +19,7 @@ from kernelext.backends.jax import (
 )
 from kernelext.backends.jax.groups import cell_line
 from kernelext.backends.jax.jaxprs import used_variables
+from kernelext.backends.jax.looks import Looks
 from kernelext.backends.jax.staging import NEEDS_VALUE, Staged, stage
 from kernelext.backends.jax.symbols import Symbols, at_present_sizes
 from kernelext.cell.framework import no_arrays
@@ -48,10 +49,12 @@ def capture(
     request: Request,
     with_outputs: bool = False,
     questions: as_target.Questions | None = None,
+    looks: Looks | None = None,
 ) -> tuple[Staged, tuple[Finding, ...]]:
     """Return the staged cell and its findings. `with_outputs` keeps outputs beside gradients.
 
     Given `questions`, the cell sees their target as its device, and they note what it asks.
+    Given `looks`, a cell that has called a Pallas kernel can look at its arrays' values.
     """
     reach = Reach.of(program)
     symbols = Symbols(transforms.arrays_of(reach), request)
@@ -66,15 +69,24 @@ def capture(
         with seeing, symbols.explaining(program):
             yield
 
+    def looking(stand_ins: dict[int, Any]) -> contextlib.AbstractContextManager[None]:
+        # Under --vmap or --dynamic a tracer stands for no one array.
+        if not looks or examples or not hooks.LOOKS:
+            return contextlib.nullcontext()
+        arrays = reach.arrays["jax"]
+        return looks.answering(program, {t.val: arrays[key].value for key, t in stand_ins.items()})
+
     def body(stand_ins: dict[int, Any]) -> list[Found]:
         try:
-            with staging.caught() as errors:
+            with staging.caught() as errors, looking(stand_ins):
                 outputs = arrays_in(function(*program.arguments(function)), stand_ins)
         except NEEDS_VALUE as error:
+            error.args = (needs_value(error),)
             if not abstract:
-                error.args = (needs_value(error),)
                 raise
-            message = f"The trace ends here. {needs_value(error)}"
+            if looks:
+                looks.refused = error
+            message = f"The trace ends here. {error}"
             stopped.append(Finding("incomplete", program.line_of(error), message))
             return []
         lines = map(program.line_of, staging.by_the_user(errors))
@@ -105,6 +117,7 @@ def capture(
             message = "--jvp can't go through a `custom_vjp` function, which has no forward rule."
             raise at_line(cell_line(eqn, program), message)
     findings = [*staging.findings(), *dict.fromkeys(noticed), *stopped, *of_jit]
+    findings += hooks.LOOKS.findings() if looks else ()
     findings += dict.fromkeys(questions.findings if questions else ())
     if not derivative:
         staged, of_donation = jit_arguments.donating(staged, program)

@@ -15,7 +15,11 @@ INSTANCE_ATTRIBUTES = {
 # A question about a device passes through these modules on its way from whoever asked it.
 RELAYS = ("jax._src.xla_bridge", "kernelext.backends.hooks")
 INSIDE = ("jax._src.", "jaxlib.")
-ASKS_FOR_THE_CELL = "jax._src.cudnn."
+_TPU_INFO = ("jax._src.pallas.mosaic.tpu_info", "jax._src.tpu_info")
+# These ask for an array's value in order to test it. Other libraries ask to learn if it is traced.
+TESTERS = ("numpy.", "chex.", "jax._src.public_test_util")
+ASKS_FOR_THE_CELL = ("jax._src.cudnn.", *_TPU_INFO)
+NEEDS_A_GENERATION = ("jax.experimental.pallas.", *_TPU_INFO)
 DEVICE_PROPERTIES = (
     "Device.platform",
     "Device.device_kind",
@@ -104,6 +108,23 @@ TRACER_TEXT = HOOKS.declare(
     "%%run_on can't tell whether the cell prints an array, and works only with --eager",
     "jax._src.interpreters.partial_eval: DynamicJaxprTracer.__str__ DynamicJaxprTracer.__repr__"
     " DynamicJaxprTracer.__format__",
+)
+LOOKS = HOOKS.declare(
+    "A traced cell can't look at a Pallas kernel's values",
+    "jax._src.core: eval_context",
+    "jax._src.interpreters.partial_eval: DynamicJaxprTracer JaxprStackFrame.get_eqns",
+    required=False,
+)
+PALLAS = HOOKS.declare(
+    "A Pallas kernel can't be run in Pallas's interpreter",
+    "jax._src.pallas.pallas_call: pallas_call_p",
+    "jax._src.pallas.hlo_interpreter: pallas_call_hlo_interpret",
+)
+KERNEL_LINES = HOOKS.declare(
+    "A fault in a backward pass's Pallas kernel is put at the line of the forward call",
+    "jax._src.pallas.pallas_call: trace_kernel=_trace_kernel_to_jaxpr",
+    "jax._src.source_info_util: source_state=_source_info_context new_source_info",
+    required=False,
 )
 DISCHARGE = HOOKS.declare(
     "There is no `discharged` stage", "jax._src.state.discharge: discharge_state"

@@ -1,4 +1,4 @@
-"""This module turns a JAX cell into a Trace, without executing any of its operations."""
+"""This module turns a JAX cell into a Trace. Nothing runs unless it looks at a kernel's values."""
 
 import ast
 import contextlib
@@ -14,6 +14,7 @@ from kernelext.backends.jax.as_target import Questions
 from kernelext.backends.jax.capture import capture
 from kernelext.backends.jax.costs import promotions
 from kernelext.backends.jax.groups import is_transposed, user_frames
+from kernelext.backends.jax.looks import Looks
 from kernelext.backends.jax.staging import Staged
 from kernelext.backends.jax.xla import sparse as operations
 from kernelext.backends.jax.xla.lowering import obstacle, platform_of
@@ -31,12 +32,17 @@ from kernelext.support import progress
 from kernelext.support.errors import Unavailable
 from kernelext.targets import table
 
+_LOOKED = (
+    "This looks at values, so the cell was run up to here, with its Pallas kernels in their "
+    "interpreter. The trace has the path that these values take. jax.jit would refuse this line."
+)
+
 
 def trace(program: Program, request: Request) -> Trace:
     progress.step("Tracing")
     target, sources = table.resolve(request.target, "jax"), Sources(program)
     questions = Questions(target)
-    staged, findings = capture(program, request, questions=questions)
+    staged, findings = _captured(program, request, questions)
     readings = [_reading(staged, findings, sources, questions)]
     for other in (table.resolve(name, "jax") for name in request.beside):
         if all(each.differing(other) for each in readings):
@@ -44,7 +50,7 @@ def trace(program: Program, request: Request) -> Trace:
             questions = Questions(other)
             try:
                 with contextlib.redirect_stdout(io.StringIO()):  # the cell's prints are shown once
-                    again = capture(program, request, questions=questions)
+                    again = _captured(program, request, questions)
             except Exception as error:
                 error.add_note(f"This happened while the cell was traced for {other.name}.")
                 raise
@@ -59,6 +65,14 @@ def trace(program: Program, request: Request) -> Trace:
     dropped = program.dropped_updates(kept, request.returns, in_place=False)
     seen = _capture(staged, readings[0], shared, sources, dropped)
     return Trace(dataclasses.replace(seen, derived={}) if readings[1:] else seen, recipe)
+
+
+def _captured(
+    program: Program, request: Request, questions: Questions
+) -> tuple[Staged, tuple[Finding, ...]]:
+    staged, findings = capture(program, request, questions=questions, looks=(looks := Looks()))
+    first = list(looks.lines)[:1]
+    return staged, (*findings, *(Finding("approximate", line, _LOOKED) for line in first))
 
 
 def read(

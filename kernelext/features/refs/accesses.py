@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelext.backends.jax import hooks
 from kernelext.backends.jax.refs import argument_names, created_name
 from kernelext.features.refs import values
 from kernelext.features.refs.indexing import Mode, Reached, reach
@@ -15,7 +16,8 @@ from kernelext.model.versions import NOWHERE
 
 
 def read(tape: Tape, site: Site, view: View, transforms: Sequence[Any], mask: Any = None) -> Any:
-    found = _reach(view, transforms, "read", mask)
+    found = _reach(view, transforms, _mode(tape, site, "read"), mask)
+    tape.check(site, found, "read")
     _record(tape, site, found, "read")
     return _take(found)
 
@@ -30,13 +32,15 @@ def write(
     combine: np.ufunc | None = None,
 ) -> Any:
     """Write, or with `combine` accumulate. Return the old values if the program uses them."""
-    found = _reach(view, transforms, "write", mask)
+    found = _reach(view, transforms, _mode(tape, site, "write"), mask)
     at, memory = found.selection, view.buffer.memory
+    new = values.stored(value)
+    new = new if new.shape == at.positions.shape else np.broadcast_to(new, at.positions.shape)
+    kind = "accumulate" if combine else "write"
+    tape.check(site, found, "atomic" if site.eqn.primitive.name.startswith("atomic") else kind, new)
     old = None
     if site.is_used:
         old = _take(_reach(view, transforms, "read", mask) if found.stray else found)
-    new = values.stored(value)
-    new = new if new.shape == at.positions.shape else np.broadcast_to(new, at.positions.shape)
     typed, nowhere = memory.view(found.dtype or memory.dtype), memory[NOWHERE:].copy()
     with np.errstate(all="ignore"):  # XLA overflows quietly
         if combine is None:
@@ -46,8 +50,8 @@ def write(
         else:
             combine.at(typed, at.positions.ravel(), new.ravel())
     memory[NOWHERE:] = nowhere
-    event = _record(tape, site, found, "accumulate" if combine else "write")
-    if not (combine or at.strided or site.backward):
+    event = _record(tape, site, found, kind)
+    if not (combine or at.strided or site.backward or tape.strict):
         _check_repeats(tape, event)
     return old
 
@@ -59,14 +63,27 @@ def contents(view: View) -> Any:
     return values.loaded(buffer.history.unpadded(buffer.memory), buffer.dtype)
 
 
+def _mode(tape: Tape, site: Site, usual: Mode) -> Mode:
+    if not tape.strict:
+        return usual
+    # `x_ref[-1]` means the last element, but an `i - 1` that comes to -1 is a slip.
+    literals = (atom for atom in site.eqn.invars if isinstance(atom, hooks.Literal))
+    return "masked" if any(a.aval.dtype.kind == "i" and a.val < 0 for a in literals) else "strict"
+
+
 def _reach(view: View, transforms: Sequence[Any], mode: Mode, mask: Any) -> Reached:
-    if mask is None:
-        return reach(view, transforms, mode)
-    found, mask = reach(view, transforms, "masked"), np.asarray(mask)
-    strays = found.stray and (mask & (found.positions == NOWHERE)).any()
-    found.stray = "the mask doesn't exclude it" if strays else ""
-    found.positions = np.where(mask, found.positions, np.int32(NOWHERE))
-    found.index += " masked"
+    found = reach(view, transforms, mode if mask is None or mode == "strict" else "masked")
+    if found.stray:
+        strays = (found.positions == NOWHERE) & (True if mask is None else np.asarray(mask))
+        if mask is not None:
+            found.stray = "the mask doesn't exclude it" if strays.any() else ""
+        if found.axes and strays.any() and len(transforms) == 1:
+            found.outside = str(
+                [int(np.broadcast_to(a, strays.shape)[strays][0]) for a in found.axes]
+            )
+    if mask is not None:
+        found.positions = np.where(mask, found.positions, np.int32(NOWHERE))
+        found.index += " masked"
     return found
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from kernelext.backends.jax.jaxprs import scan_arity
 from kernelext.features.refs import values
 from kernelext.features.refs.machine import Machine, Rule
-from kernelext.features.refs.tape import Site, Stop, View
+from kernelext.features.refs.tape import Site, Stop, TooLong, View
 
 # These limits are for one `while`, which may never end.
 MOST_ITERATIONS = 200_000
@@ -20,7 +20,9 @@ MOST_SECONDS = 60
 def _cond(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
     branches = site.eqn.params["branches"]
     if platforms := site.eqn.params.get("branches_platforms"):
-        chosen = next(at for at, names in enumerate(platforms) if not names or "cpu" in names)
+        fits = (not names or machine.platform in names for names in platforms)
+        if (chosen := next((at for at, each in enumerate(fits) if each), None)) is None:
+            raise Stop(f"`platform_dependent` has no branch for {machine.platform}.")
     else:
         chosen = min(max(int(operands[0]), 0), len(branches) - 1)
     return machine.call(site, branches[chosen], operands[1:])
@@ -35,7 +37,7 @@ def _while(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
         if not going.any():
             break
         if count >= MOST_ITERATIONS or time.monotonic() > deadline:
-            raise Stop(
+            raise TooLong(
                 f"a while loop is followed for at most {MOST_ITERATIONS:,} iterations or "
                 f"{MOST_SECONDS} s, and this one hadn't ended."
             )

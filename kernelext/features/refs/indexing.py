@@ -13,8 +13,9 @@ from kernelext.features.refs.tape import Stop, View
 from kernelext.model.versions import NOWHERE, Selection
 
 # A slice or a scalar that is out of range is moved back in. An array's element is clamped for a
-# read and dropped for a write. A masked access moves nothing.
-Mode = Literal["read", "write", "masked"]
+# read and dropped for a write. A masked access moves nothing, and a strict one also doesn't count
+# a negative index from the end.
+Mode = Literal["read", "write", "masked", "strict"]
 _MOST_SPELLED = 8  # an index array with more elements is abbreviated
 
 
@@ -25,6 +26,8 @@ class Reached:
     index: str = ""
     dtype: Any = None  # the type that a bitcast gives the elements
     stray: str = ""  # what became of an index that was out of range
+    axes: Sequence[np.ndarray] = ()  # the last index, if it went out of range
+    outside: str = ""  # the first element of it that did
 
     @property
     def selection(self) -> Selection:
@@ -70,10 +73,14 @@ def _index(found: Reached, indices: Sequence[Any], mode: Mode) -> None:
     while spelled and spelled[-1] == ":":
         spelled.pop()
     found.index += f"[{', '.join(spelled)}]" * bool(spelled)
-    if all(map(_is_plain, parts, shape)):
+    wraps = mode == "strict" and any(type(part) is int and part < 0 for part in parts)
+    found.axes = ()
+    if all(map(_is_plain, parts, shape)) and not wraps:
         basic: Any = [slice(p.start, p.stop, p.step) if type(p) is range else p for p in parts]
         found.positions = found.positions[(*basic, ...)]
-    elif mode != "masked" and all(type(p) is int or getattr(p, "step", 0) == 1 for p in parts):
+    elif mode in ("read", "write") and all(
+        type(p) is int or getattr(p, "step", 0) == 1 for p in parts
+    ):
         _slice_dynamically(found, parts)
     else:
         _gather(found, parts, mode)
@@ -115,7 +122,7 @@ def _gather(found: Reached, parts: list[Any], mode: Mode) -> None:
     # The arrays' axes take their place if they are side by side, and else come first.
     first = arrays[0] if arrays and arrays[-1] - arrays[0] < len(arrays) else 0
     slices = [at for at in range(len(parts)) if at not in arrays]
-    index, outside = [], np.zeros((), bool)
+    index, asked, outside = [], [], np.zeros((), bool)
     for at, (part, size) in enumerate(zip(parts, shape, strict=True)):
         if at in arrays:
             axis, following = np.asarray(part), len(slices) - first
@@ -123,11 +130,13 @@ def _gather(found: Reached, parts: list[Any], mode: Mode) -> None:
             axis, order = np.arange(part.start, part.stop, part.step), slices.index(at)
             following = len(slices) - order - 1 + len(together) * (order < first)
         axis = axis.reshape(axis.shape + (1,) * following)
-        axis = np.where(axis < 0, axis + size, axis)
+        asked.append(axis)
+        axis = axis if mode == "strict" else np.where(axis < 0, axis + size, axis)
         outside = outside | (axis < 0) | (axis >= size)
         index.append(np.clip(axis, 0, size - 1))
     found.positions = np.asarray(found.positions[tuple(index)])
     if outside.any():
+        found.axes = asked
         found.stray = "JAX reads the nearest element" if mode == "read" else "JAX drops that update"
         if mode != "read":
             found.positions = np.where(outside, np.int32(NOWHERE), found.positions)

@@ -13,11 +13,14 @@ from kernelext.backends.jax import hooks
 from kernelext.backends.jax.groups import is_transposed, user_frames
 from kernelext.backends.jax.jaxprs import bodies_of, body_of, from_equations, variables
 from kernelext.backends.jax.refs import is_ref
+from kernelext.backends.jax.xla.fingerprint import DERIVATIVE_RULES
 from kernelext.features.refs import values
 from kernelext.features.refs.tape import Site, Stop, Tape, View
 from kernelext.support.errors import first_line
 
 Rule = Callable[["Machine", Site, list[Any]], Sequence[Any]]
+
+_MOST_COMPILED = 10**7  # turns of a `scan`, which can't be interrupted once it is compiled
 
 
 @dataclass(slots=True)
@@ -33,6 +36,7 @@ class Machine:
     def __init__(self, tape: Tape, rules: dict[str, Rule], device: Any) -> None:
         self.tape = tape
         self.program: Sequence[tuple[int, int]] = ()  # each Pallas grid axis's index and size
+        self.platform = "cpu"  # whose branch `lax.platform_dependent` takes
         self._rules, self._device = rules, device
         self._by_rule_only = rules.keys() - {"cond", "scan"}  # a compiled `while` can't be stopped
         self._compiled: dict[Any, Any] = {}
@@ -88,6 +92,8 @@ class Machine:
         """Say whether an equation or its bodies use a Ref or, with `or_rule`, need a rule."""
         if or_rule and eqn.primitive.name in self._by_rule_only:
             return True
+        if or_rule and eqn.primitive.name == "scan" and eqn.params["length"] > _MOST_COMPILED:
+            return True
         if any(map(is_ref, (*eqn.invars, *eqn.outvars))):
             return True
         if (id(eqn), or_rule) not in self._answers:
@@ -113,6 +119,8 @@ class Machine:
             site = self._site(outer, eqns[-1])
             if rules[0]:
                 site.is_used = any(variable in last_use for variable in site.eqn.outvars)
+                results = enumerate(site.eqn.outvars if site.is_used else ())
+                site.dropped = frozenset(at for at, v in results if v not in last_use)
                 step = _Step(site, rules[0], list(map(_operand, site.eqn.invars)), site.eqn.outvars)
             else:
                 outputs = [v for eqn in eqns for v in eqn.outvars if last_use.get(v, -1) >= end]
@@ -143,7 +151,8 @@ class Machine:
             for variable in eqn.outvars:
                 numbers[variable] = len(numbers)
             renamed.append(eqn.replace(invars=invars))
-            key.append((eqn.primitive, tuple(eqn.params.items()), *map(numbers.get, invars)))
+            params = tuple(each for each in eqn.params.items() if each[0] not in DERIVATIVE_RULES)
+            key.append((eqn.primitive, params, *map(numbers.get, invars)))
         key += [tuple(v.aval for v in inputs), tuple(map(numbers.get, outputs))]
         if (signature := tuple(key)) not in self._compiled:
             jaxpr = from_equations(renamed, inputs, outputs)

@@ -3,7 +3,6 @@
 Steps run in order, as under `interpret=True`. Pallas's private names are used here only.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -49,8 +48,10 @@ def _pallas_call(machine: Machine, site: Site, operands: list[Any]) -> list[Any]
     }
     used = {id(atom) for eqn in kernel.eqns for atom in eqn.invars}
     outer = tape.turn, machine.program
-    for step in itertools.product(*map(range, grid)):
+    strides = [math.prod(grid[axis + 1 :]) for axis in range(len(grid))]
+    for number in range(math.prod(grid)):  # itertools.product would list a huge axis first
         progress.stop_if_cancelled()
+        step = tuple(number // stride % size for stride, size in zip(strides, grid, strict=True))
         tape.turn = Turn(outer[0].iteration, step)
         indices = [np.array(index, np.int32) for index in step] + views[:first]
         axes = enumerate(zip(step, grid, strict=True))
@@ -60,6 +61,7 @@ def _pallas_call(machine: Machine, site: Site, operands: list[Any]) -> list[Any]
             for view, spec in zip(views[first:end], mapping.block_mappings, strict=True)
         ]
         arguments = views[:first] + blocks + views[end:]
+        tape.enter(grid, arguments)
         for source, alias in aliases.items():
             if id(kernel.invars[source]) in used:
                 alias.before_step(arguments[source])
@@ -67,13 +69,11 @@ def _pallas_call(machine: Machine, site: Site, operands: list[Any]) -> list[Any]
         for alias in aliases.values():
             alias.after_step()
     tape.turn, machine.program = outer
-    for buffer in (view.buffer for view in outputs if view is not None):
-        if buffer.unset is not None and (unset := int(buffer.unset.sum())):
-            message = (
-                f"No grid step writes {unset:,} of `{buffer.lane.name}`'s "
-                f"{math.prod(buffer.lane.shape):,} elements. On a device they can hold anything."
-            )
-            tape.note(site, "uninitialized", message)
+    if any(view is None for view in outputs):
+        raise Stop("a kernel that outputs a semaphore isn't followed.")
+    for buffer in (view.buffer for view in outputs):
+        if buffer.unset is not None and (unset := int(buffer.history.unpadded(buffer.unset).sum())):
+            tape.unwritten(site, buffer, unset)
     return list(map(accesses.contents, outputs))
 
 
@@ -124,11 +124,7 @@ def _block(machine: Machine, site: Site, view: Any, spec: Any, indices: Sequence
         start = int(index) * (size if kind == "Blocked" else 1)
         moved = min(max(start + room * (start < 0), 0), room - size)
         if moved != start:
-            message = (
-                f"The index map puts a block of `{name}` outside the array. It is moved back in "
-                "here, as under `interpret=True`; a device may not do that."
-            )
-            machine.tape.note(site, "out_of_range", message)
+            machine.tape.stray_block(site, view, tuple(map(int, indices)))
         parts.append(moved if kind == "Squeezed" else slice(moved, moved + size))
         moved -= getattr(dimension, "padding", (0, 0))[0]
         block += ((moved, moved + size),)
@@ -163,6 +159,13 @@ def _store(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
     return [old if old is None or mask is None else np.where(mask, old, value)]
 
 
+def _compare_and_swap(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
+    view, expected, value = operands
+    old = view.buffer.memory[view.positions]
+    accesses.write(machine.tape, site, view, (), np.where(old == expected, value, old))
+    return [np.asarray(old)]
+
+
 def _copy(machine: Machine, site: Site, operands: list[Any]) -> list[Any]:
     """Run a DMA, which takes effect as it starts."""
     source, target, *_, device = site.eqn.params["tree"].unflatten(operands)
@@ -187,6 +190,7 @@ RULES: dict[str, Rule] = {
     "masked_load": _load,
     "masked_swap": _store,
     "atomic_rmw": _store,
+    "atomic_cas": _compare_and_swap,
     "dma_start": _copy,
     **dict.fromkeys(_WAITS, lambda machine, site, operands: []),
 }

@@ -4,6 +4,7 @@ import jax
 
 from kernelext.backends.jax import devices as jax_devices
 from kernelext.backends.jax.capture import capture
+from kernelext.backends.jax.looks import Looks
 from kernelext.backends.jax.staging import refuse_abstract
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
@@ -21,7 +22,7 @@ _RULES = accesses.RULES | control.RULES | pallas.RULES
 
 def record_jax(program: Program, request: Request, as_text: bool) -> Refs:
     progress.step("Tracing")
-    staged, traced = capture(program, request)
+    staged, traced = capture(program, request, looks=Looks())
     sources = Sources(program)
     cpu = jax_devices.attached()["cpu:0"].device
     machine = Machine(tape := Tape(sources), _RULES, cpu)

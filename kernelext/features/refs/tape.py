@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +29,10 @@ class Stop(Exception):
     places: tuple[Place, ...] = ()
 
 
+class TooLong(Stop):
+    """A loop or a grid hasn't ended in the time that it was given."""
+
+
 @dataclass(eq=False)
 class Site:
     """A Site is an equation, as reached by one path of calls."""
@@ -37,6 +41,7 @@ class Site:
     places: tuple[Place, ...] = ()
     backward: bool = False
     is_used: bool = False  # whether anything takes its result
+    dropped: frozenset[int] = frozenset()  # the results that nothing takes, if others are taken
     plans: dict[int, Any] = field(default_factory=dict)  # how to run each of its bodies, by id
     lanes: dict[int, Lane] = field(default_factory=dict)  # a lane for each Ref that it makes
 
@@ -66,6 +71,8 @@ class View:
 
 
 class Tape:
+    strict = False  # whether an index out of range stays there, where JAX would wrap or move it
+
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
         self.lanes: dict[str, Lane] = {}
@@ -141,6 +148,26 @@ class Tape:
             self.turn = Turn((*outer.iteration, index), outer.grid, outer.blocks)
             yield index
         self.turn = outer
+
+    def enter(self, grid: Sequence[int], arguments: Sequence[Any]) -> None:
+        """Begin a Pallas kernel's grid step. Only a watch for faults has a use for this."""
+
+    def check(self, site: Site, found: Any, kind: str, new: Any = None) -> None:
+        """See an access before it is made. Only a watch for faults has a use for this."""
+
+    def stray_block(self, site: Site, view: View, index: tuple[int, ...]) -> None:
+        message = (
+            f"The index map puts a block of `{view.buffer.lane.name}` outside the array. It is "
+            "moved back in here, as under `interpret=True`; a device may not do that."
+        )
+        self.note(site, "out_of_range", message)
+
+    def unwritten(self, site: Site, buffer: Buffer, count: int) -> None:
+        message = (
+            f"No grid step writes {count:,} of `{buffer.lane.name}`'s "
+            f"{math.prod(buffer.lane.shape):,} elements. On a device they can hold anything."
+        )
+        self.note(site, "uninitialized", message)
 
     def flag(self, event: Event, kind: str, message: str, cause: str = "") -> None:
         """Mark a problem. The first event of a line, Ref and cause gives the message; all count."""

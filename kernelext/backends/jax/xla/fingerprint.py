@@ -14,7 +14,7 @@ from kernelext.backends.jax.jaxprs import ClosedJaxpr, Jaxpr
 from kernelext.support.garbage import uncollected
 
 # Derivative rules are new closures in every trace, and no part of the compiled program.
-_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 CALLBACKS = {"pure_callback", "io_callback", "debug_callback"}
 _JAXPRS = (Jaxpr, ClosedJaxpr)
 
@@ -57,7 +57,9 @@ def _jaxpr(jaxpr: Any, known: dict[Any, Any]) -> Hashable:
                 known[id(callback)] = len(known["callbacks"])
                 known["callbacks"].append(callback)
             given = {**given, "callback": known[id(callback)]}
-        params = [(k, _fingerprint(v, known)) for k, v in given.items() if k not in _RULES]
+        params = [
+            (k, _fingerprint(v, known)) for k, v in given.items() if k not in DERIVATIVE_RULES
+        ]
         atoms = tuple(map(atom, [*eqn.invars, *eqn.outvars]))
         if id(eqn.ctx) not in known:
             known[id(eqn.ctx)] = repr(eqn.ctx)

@@ -1,8 +1,10 @@
 """This module checks XLA's executable for a JAX cell against one primitive at a time on the CPU."""
 
 import bisect
+import contextlib
 import dataclasses
 import functools
+import io
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +12,8 @@ import jax
 
 from kernelext.analysis.compare import ROUNDING, Tolerance, Verdict, compare
 from kernelext.backends.jax import devices as jax_devices
-from kernelext.backends.jax import graph
+from kernelext.backends.jax import graph, hooks
+from kernelext.backends.jax import pallas as interpreter
 from kernelext.backends.jax.capture import capture
 from kernelext.backends.jax.executable import Cache, Executable
 from kernelext.backends.jax.jaxprs import body_of, variables
@@ -20,8 +23,10 @@ from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
 from kernelext.features.check import Plan
-from kernelext.features.check.jax import plain, script
+from kernelext.features.check.jax import pallas, plain, script
 from kernelext.features.check.jax.eager import Eager, evaluate, to_array
+from kernelext.features.check.jax.emulation import Emulation
+from kernelext.features.refs.tape import Stop
 from kernelext.model import CheckRow, Finding
 from kernelext.model.source import innermost_line
 from kernelext.support import progress
@@ -31,6 +36,11 @@ from kernelext.targets import table
 _compiled = Cache(8)
 _OTHER_PATH = (
     "The kernels do what the traced program says, so tracing has changed what the cell does."
+)
+_AROUND = "XLA's code for the rest of the cell matches eager."
+_NOT_COMPARED = "XLA's code for the rest of the cell wasn't checked."
+_ON_DEVICE = (
+    "Eager ran the Pallas kernels in their interpreter, which doesn't show that they are right."
 )
 _DROPPED_CAST = (
     "XLA drops a cast to a narrower float that is cast back. Keep it with "
@@ -42,39 +52,115 @@ def check(
     program: Program, request: Request, plan: Plan, sources: Sources
 ) -> tuple[list[CheckRow], list[Finding]]:
     progress.step("Tracing")
-    staged, findings = capture(program, request, with_outputs=True)
-    refuse_abstract(staged.inputs, "A check needs values, and `{}` is a ShapeDtypeStruct.")
-    if (placement := staged.placement) and placement.mesh.size > 1:
-        raise UsageError(
-            f"This cell is sharded over {placement.mesh.size} devices, and a check's reference "
-            "runs on one. Check it unsharded, or compare `%%run_on` with `%%run_on --eager`."
-        )
-    staged = _without_refs(staged)
-    abstract = graph.read(dataclasses.replace(staged, jaxpr=_precise(staged.jaxpr)), sources)[1]
     table.resolve("cpu", "jax")  # the reference needs it, and JAX_PLATFORMS may leave it out
     cpu = jax_devices.attached()["cpu:0"].device
-    arguments = jax.device_put([*staged.consts, *(found.value for found in staged.inputs)], cpu)
-    eager = functools.cache(lambda: Eager(staged.jaxpr, arguments))
-    # A transformed cell has no plain form.
-    as_written = functools.cache(
-        lambda: {} if request.transforms else plain.run(program, request, cpu)
-    )
-    rows = []
+
+    @functools.cache
+    def traced() -> _Cell:
+        return _Cell(program, request, sources, cpu, *capture(program, request, with_outputs=True))
+
+    rows: list[CheckRow] = []
+    findings: list[Finding] = []
+    hooks.STAGING.require()  # this is no one target's lack
+    if not (has_pallas := pallas.may_be_used(program)):
+        findings += traced().findings
     for name in plan.targets_for("jax"):
         try:
             target = table.resolve(name, "jax")
-            if not target.attached:
-                raise Unavailable(
-                    f"XLA's code for {name} runs only on that device: it isn't emulated."
-                )
-            if not staged.outputs:
-                raise Unavailable("The cell outputs no array.")
-            with jax.default_device(cpu):
-                progress.step("Running the cell eagerly")
-                rows.append(_row(abstract, arguments, eager(), as_written, target, plan.tolerance))
+            if not has_pallas:
+                rows.append(traced().row(target, plan.tolerance))
+                continue
+            trial = pallas.Trial(
+                program, sources, target, Emulation(sources, target, cpu, plan.limit)
+            )
+            with contextlib.redirect_stdout(io.StringIO()) if rows else contextlib.nullcontext():
+                rows.append(_tried(trial, request, cpu, plan.tolerance, findings))
         except Unavailable as reason:
             rows.append(CheckRow(name, "unavailable", message=str(reason)))
-    return rows, list(findings)
+    return rows, findings
+
+
+class _Cell:
+    """A _Cell is a traced cell, with its inputs and its references on the CPU."""
+
+    def __init__(
+        self,
+        program: Program,
+        request: Request,
+        sources: Sources,
+        cpu: Any,
+        staged: Staged,
+        findings: tuple[Finding, ...],
+    ) -> None:
+        refuse_abstract(staged.inputs, "A check needs values, and `{}` is a ShapeDtypeStruct.")
+        if (placement := staged.placement) and placement.mesh.size > 1:
+            raise UsageError(
+                f"This cell is sharded over {placement.mesh.size} devices, and a check's reference "
+                "runs on one. Check it unsharded, or compare `%%run_on` with `%%run_on --eager`."
+            )
+        self.staged = staged = _without_refs(staged)
+        self.arguments = jax.device_put([*staged.consts, *(f.value for f in staged.inputs)], cpu)
+        self.findings, self._sources, self._cpu = findings, sources, cpu
+        self._eager = functools.cache(lambda: Eager(staged.jaxpr, self.arguments))
+        # A transformed cell has no plain form.
+        self._as_written = functools.cache(
+            lambda: (
+                {}
+                if request.transforms
+                else plain.run(program, request, cpu, interpreter.has_kernels(staged.jaxpr))
+            )
+        )
+
+    def row(self, target: table.Target, tolerance: Tolerance) -> CheckRow:
+        if not target.attached:
+            raise Unavailable(
+                f"XLA's code for {target.name} runs only on that device: it isn't emulated."
+            )
+        if not self.staged.outputs:
+            raise Unavailable("The cell outputs no array.")
+        jaxpr = _precise(self.staged.jaxpr)
+        jaxpr = interpreter.interpreted(jaxpr) if target.kind == "cpu" else jaxpr
+        abstract = graph.read(dataclasses.replace(self.staged, jaxpr=jaxpr), self._sources)[1]
+        with jax.default_device(self._cpu):
+            progress.step("Running the cell eagerly")
+            return _row(
+                abstract, self.arguments, self._eager(), self._as_written, target, tolerance
+            )
+
+
+def _tried(
+    trial: pallas.Trial, request: Request, cpu: Any, tolerance: Tolerance, findings: list[Finding]
+) -> CheckRow:
+    """Check a cell that may call Pallas kernels on one target, and add to the findings."""
+    target = trial.target
+    try:
+        cell = _Cell(trial.program, request, trial.sources, cpu, *trial.trace(request))
+        findings += cell.findings
+        if not interpreter.has_kernels(cell.staged.jaxpr):
+            return cell.row(target, tolerance)
+        emulated = trial.run(cell.staged, cell.arguments)
+    except Stop as stop:
+        return trial.stopped(stop)
+    except AssertionError as error:
+        if not trial.has_failed(error):
+            raise
+        return trial.failed(error)
+    if not target.attached:
+        rest = f" Nothing was compiled for {target.name}, and the rest of the cell ran on the CPU."
+        return dataclasses.replace(emulated, message=emulated.message + rest)
+    if not (cell.staged.outputs and trial.emulation.agrees):
+        return dataclasses.replace(emulated, message=f"{emulated.message} {_NOT_COMPARED}")
+    with contextlib.redirect_stdout(io.StringIO()):
+        row = cell.row(target, tolerance)
+    if row.status != "match":
+        return dataclasses.replace(row, emulated=target.kind == "cpu" and emulated.emulated)
+    if target.kind != "cpu" or not emulated.emulated:
+        said = [_ON_DEVICE * emulated.emulated, row.message, *trial.emulation.notes]
+        return dataclasses.replace(row, message=" ".join(filter(None, said)))
+    message = " ".join(filter(None, [emulated.message, _AROUND, row.message]))
+    return dataclasses.replace(
+        emulated, message=message, compared=row.compared, max_abs_error=row.max_abs_error
+    )
 
 
 def _without_refs(staged: Staged) -> Staged:
@@ -202,7 +288,7 @@ def _first_wrong(jaxpr: Any, arguments: list[Any], device: Any, tolerance: Toler
     eqn = jaxpr.eqns[at]
     if not (body := body_of(eqn)):
         return [eqn]
-    inputs = evaluate(prefix(at, list(eqn.invars)), arguments)
+    inputs = evaluate(interpreter.interpreted(prefix(at, list(eqn.invars))), arguments)
     if any(isinstance(value, jax.Ref) for value in inputs):
         return [eqn]
     return [eqn, *_first_wrong(body.jaxpr, [*body.consts, *inputs], device, tolerance)]

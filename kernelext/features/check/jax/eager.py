@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernelext.analysis import compare
-from kernelext.backends.jax import hooks
+from kernelext.backends.jax import hooks, pallas
 from kernelext.backends.jax.jaxprs import bodies_of, body_of, from_equations, scan_arity, variables
 
 Convert = Callable[[Any], Any]
@@ -26,8 +26,8 @@ class Eager:
     """An Eager holds the reference values for a jaxpr's outputs, by position."""
 
     def __init__(self, jaxpr: Any, arguments: Sequence[Any]) -> None:
-        self._jaxpr, self._arguments = jaxpr, arguments
-        self.values = evaluate(jaxpr, arguments)
+        self._jaxpr, self._arguments = pallas.interpreted(jaxpr), arguments
+        self.values = evaluate(self._jaxpr, arguments)
         self.inexact: str | None = None  # why it can't run in float64
         self._nearby: dict[str, list[list[np.ndarray]]] = {}  # by dtype, a run for each rounding
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from kernelext.backends.jax import staging, user_caches
+from kernelext.backends.jax import pallas, staging, user_caches
 from kernelext.backends.jax.capture import arrays_in, unless_ref
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
@@ -14,13 +14,14 @@ from kernelext.cell.request import Request
 from kernelext.cell.snapshot import untouched
 
 
-def run(program: Program, request: Request, cpu: Any) -> dict[str, Any]:
+def run(program: Program, request: Request, cpu: Any, has_kernels: bool) -> dict[str, Any]:
     """Return the cell's outputs, and what it has stored or changed, labelled as in a trace."""
     reach = Reach.of(program)
     function = program.for_inspection(request.returns, reach.helpers_use, unless_ref)
     with (
         untouched(reach) as snapshot,
         user_caches.apart(),  # or a jitted function of the user's would keep one of the copies
+        pallas.interpreting() if has_kernels else contextlib.nullcontext(),
         jax.default_device(cpu),
         jax.default_matmul_precision("highest"),
         contextlib.redirect_stdout(io.StringIO()),  # the cell has printed while it was traced
