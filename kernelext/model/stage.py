@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
+from kernelext.model.access import Access, Accesses, Product
 from kernelext.model.graph import Node
 from kernelext.model.source import FromSource, Origin, cell_lines
 from kernelext.model.work import Work
+from kernelext.support import slots
 from kernelext.support.errors import Unavailable
 
 Links = Mapping[int, tuple[Origin, ...]]  # by 1-based line of the text
@@ -92,7 +94,7 @@ class OnDemand(Mapping[str, T]):
         return f"{type(self).__name__}({list(self._names)})"
 
 
-_NO_STAGES: dict[str, Stage] = {}
+_NOTHING: dict[str, Any] = {}
 
 
 class Stages(OnDemand[Stage]):
@@ -101,11 +103,60 @@ class Stages(OnDemand[Stage]):
     def __init__(
         self,
         names: Iterable[str] = (),
-        compute: Callable[[str], Stage] = _NO_STAGES.__getitem__,
+        compute: Callable[[str], Stage] = _NOTHING.__getitem__,
         ready: Iterable[Stage] = (),
     ) -> None:
         super().__init__(names, compute)
         self.computed |= {stage.name: stage for stage in ready}
+
+
+@dataclass(frozen=True)
+class Config:
+    """A Config is one of a Triton kernel's autotuning candidates, compiled for one card."""
+
+    values: dict[str, bool | int | float | str | None]  # with num_warps and num_stages
+    registers: int | None = None  # these three are None if it doesn't compile
+    spills: int | None = None
+    shared_bytes: int | None = None
+    occupancy: float | None = 0.0  # None on an attached card whose rules aren't known
+    limited_by: str | None = None  # the key of the least of `limits`
+    problem: str | None = None  # why it can't launch
+    limits: dict[str, int] = field(default_factory=dict, repr=False)  # blocks on a core
+    launch: Launch | None = field(default=None, repr=False)
+    accesses: tuple[Access, ...] = field(default=(), repr=False)
+    products: tuple[Product, ...] = field(default=(), repr=False)
+    tensor_cores: bool | None = field(default=None, repr=False)
+    stages: Stages = field(default_factory=Stages, compare=False, repr=False)
+
+    @property
+    def fits(self) -> bool:
+        """Say whether it compiles, and the card can launch it."""
+        return self.problem is None
+
+
+class Configs(tuple[Config, ...]):
+    """These are a kernel's candidates in the autotuner's order. They print as a table."""
+
+    title = ""  # the kernel and the card
+
+    def titled(self, kernel: str, target: str) -> "Configs":
+        self.title = f"{kernel} on {target}"
+        return self
+
+    def __repr__(self) -> str:
+        return str(slots.views().load("configs:configs_text")(self))
+
+    def _repr_html_(self) -> str:
+        return str(slots.views().load("configs:configs_html")(self))
+
+
+class Tuning(OnDemand[Any]):
+    """This holds a Triton kernel's "config" and "configs". Any other kernel's holds neither."""
+
+    _noun = "result"
+
+    def __init__(self, compute: Callable[[str], Any] | None = None) -> None:
+        super().__init__(("config", "configs") if compute else (), compute or _NOTHING.__getitem__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,6 +178,43 @@ class Kernel(Listing, FromSource):
     choices: tuple[str, ...] = ()  # what `max-autotune` would time in its place; this is the first
     work: Work | None = field(default=None, compare=False)  # what its time is estimated from
     _cells: Callable[[], tuple[str, str]] | None = field(default=None, compare=False)
+    _tuning: Tuning = field(default_factory=Tuning, compare=False)
+
+    @property
+    def has_configs(self) -> bool:
+        """Say whether it has `configs`, without compiling them."""
+        return bool(self._tuning)
+
+    @property
+    def configs(self) -> Configs:
+        """Compile each autotuning candidate. Only a Triton kernel of PyTorch's has any."""
+        return self._tuning["configs"] if self._tuning else Configs()
+
+    @property
+    def config(self) -> Config | None:
+        """Compile the candidate that `stages` shows, which is the first that can launch."""
+        return self._tuning["config"] if self._tuning else None
+
+    @property
+    def accesses(self) -> Accesses:
+        """Return the loads and stores of `config`. They are read only for a Triton kernel."""
+        config = self._compiled()
+        return Accesses(config.accesses if config else ())
+
+    @property
+    def tensor_cores(self) -> bool | None:
+        """Say whether `config` has tensor cores' instructions. Its `products` say why not."""
+        config = self._compiled()
+        return config.tensor_cores if config else None
+
+    def ready(self, name: str) -> Any:
+        """Return "config" or "configs" if that needs no compiling, or else None."""
+        return self._tuning.computed.get(name)
+
+    def _compiled(self) -> Config | None:
+        if (config := self.config) and config.registers is None:
+            raise Unavailable(config.problem)
+        return config
 
     @property
     def is_editable(self) -> bool:

@@ -9,16 +9,18 @@ from typing import Any, NoReturn
 from msgspec import UNSET, ValidationError
 from msgspec.structs import asdict
 
-from kernelext.model import Capture, Kernel, Links, Origin, Stage, Stages, Trace
+from kernelext.model import Capture, Config, Kernel, Links, Origin, Stage, Stages, Trace
 from kernelext.model.boundary import Boundary
 from kernelext.model.costs import Costs, Memory
 from kernelext.model.estimate import Estimate
 from kernelext.model.passes import Pass
+from kernelext.model.stage import Configs, Tuning
 from kernelext.model.trace import FixedRecipe, Layouts
 from kernelext.saving import schema, unsaved
 
 Fields = dict[str, Any]
 
+_TUNING = ("config", "configs")
 _NOUNS = {Stage: "stage", Kernel: "kernel", Trace: "target"}  # an error names the innermost one
 
 
@@ -98,16 +100,20 @@ def _build(value: Any, origins: tuple[Origin, ...], where: str) -> Any:
 
 def _finish(kind: type, fields: Fields, where: str) -> Any:
     """Return the object that has these stored fields, undoing what `writing` did to them."""
-    if kind in (Kernel, Trace):
+    if kind in (Config, Kernel, Trace):
         _require("stage name", fields["stages"], fields["stage_names"], where)
     if kind in (Capture, Trace, Boundary):
         return fields  # these are made last, as each needs the other's fields
     if kind is Stage:
         return _stage(fields, where)
-    if kind is Kernel:
+    if kind in (Config, Kernel):
         stages = Stages(fields.pop("stage_names"))
         stages.computed |= fields["stages"]
-        fields |= {"links": _links(fields, where), "stages": stages}
+        fields["stages"] = stages
+    if kind is Kernel:
+        tuning = Tuning()
+        tuning.computed |= {key: each for key in _TUNING if (each := fields.pop(key, None))}
+        fields |= {"links": _links(fields, where), "_tuning": tuning}
     elif kind is Costs:
         fields["work"] = dict(fields["work"])
     elif kind is Estimate:
@@ -171,14 +177,27 @@ def _add_what_follows(trace: Trace, fields: Fields, where: str) -> None:
 
 
 def _explained(kernel: Kernel, target: str, index: int) -> Kernel:
-    """Return a kernel that, when asked for a stage that wasn't saved, says how to save it."""
+    """Return a kernel that, when asked for a part that wasn't saved, says how to save it."""
 
-    def missing(name: str) -> NoReturn:
-        raise unsaved.kernel_stage(target, index, name)
+    def explained(whole: Any, path: str) -> Any:
+        def missing(name: str) -> NoReturn:
+            raise unsaved.kernel_stage(target, index, name, path)
 
-    stages = Stages(kernel.stages, missing)
-    stages.computed |= kernel.stages.computed
-    return replace(kernel, stages=stages)
+        stages = Stages(whole.stages, missing)
+        stages.computed |= whole.stages.computed
+        return replace(whole, stages=stages)
+
+    def untuned(name: str) -> NoReturn:
+        raise unsaved.tuning(target, index, name)
+
+    tuning = Tuning(untuned if "ttgir" in kernel.stages else None)
+    if config := kernel.ready("config"):
+        tuning.computed["config"] = explained(config, ".config")
+    if configs := kernel.ready("configs"):
+        each = (explained(config, f".configs[{at}]") for at, config in enumerate(configs))
+        tuning.computed["configs"] = Configs(each).titled(kernel.name, target)
+    result: Kernel = explained(kernel, "")
+    return replace(result, _tuning=tuning)
 
 
 def _stage(fields: Fields, where: str) -> Any:

@@ -16,6 +16,7 @@ import msgspec
 
 from kernelext.model import (
     Capture,
+    Config,
     Finding,
     Kernel,
     Launch,
@@ -78,6 +79,7 @@ _STORED_AS: dict[type, dict[str, Any]] = {
     },
     Stage: {"links": Runs},
     Kernel: {"links": Runs, "stage_names": tuple[str, ...], "stages": dict[str, Stage]},
+    Config: {"stage_names": tuple[str, ...], "stages": dict[str, Stage]},
     Node: {"id": Index},
     Costs: {"work": tuple[tuple[Index, Amount], ...]},
     Memory: {"curve": tuple[tuple[int, tuple[Origin, ...]], ...]},  # zipped with `origins`
@@ -89,14 +91,15 @@ _STORED_AS: dict[type, dict[str, Any]] = {
         "by_origin": tuple[tuple[Index, Amount], ...],
     },
 }
-# A trace computes these on first use. They are None if it hasn't, as in an older file.
+# A trace or a kernel computes these on first use. They are None if it hasn't, as in an older file.
 _OPTIONAL: dict[type, dict[str, Any]] = {
     Trace: {
         "estimate": Estimate,
         "boundaries": tuple[Boundary, ...],
         "pass_names": tuple[str, ...],
         "passes": dict[str, Stage],  # those that were looked at
-    }
+    },
+    Kernel: {"config": Config, "configs": tuple[Config, ...]},
 }
 _NOT_STORED: dict[type, str] = {
     Capture: "graph findings layouts derived costs advice estimate",

@@ -18,9 +18,15 @@ def kernels(target: str, findings: Iterable[Finding]) -> NotSaved:
     return _uncomputed(f"The kernels for {target} weren't", target, ".kernels")
 
 
-def kernel_stage(target: str, index: int, name: str) -> NotSaved:
-    attribute = f".kernels[{index}].stages[{name!r}]"
+def kernel_stage(target: str, index: int, name: str, config: str = "") -> NotSaved:
+    """`config` is the path from the kernel to one of its candidates, if the stage is that one's."""
+    attribute = f".kernels[{index}]{config}.stages[{name!r}]"
     return _uncomputed(f"This kernel's {name} wasn't", target, attribute)
+
+
+def tuning(target: str, index: int, name: str) -> NotSaved:
+    what = "configurations" if name == "configs" else "accesses"
+    return _uncomputed(f"This kernel's {what} weren't", target, f".kernels[{index}].{name}")
 
 
 def kernel_graph(target: str) -> NotSaved:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from kernelext.model import Capture, Finding, Kernel, Links, Origin, Stage, Stages, Trace
+from kernelext.model import Capture, Config, Finding, Kernel, Links, Origin, Stage, Stages, Trace
 from kernelext.model.boundary import Boundary
 from kernelext.model.costs import Costs, Memory
 from kernelext.model.estimate import Estimate
@@ -84,7 +84,11 @@ def _encode(value: Any) -> Any:
         case Kernel():
             names, links = list(value.stages), _runs(value.links)
             stages = _computed(value.stages, names)
-            return _record(Kernel, value, links=links, stage_names=names, stages=stages)
+            tuning = {name: value.ready(name) for name in ("config", "configs")}
+            return _record(Kernel, value, links=links, stage_names=names, stages=stages, **tuning)
+        case Config():
+            names = list(value.stages)
+            return _record(Config, value, stage_names=names, stages=_computed(value.stages, names))
         case Costs():
             return _record(Costs, value, work=list(value.work.items()))
         case Memory():

@@ -42,7 +42,10 @@ def reloaded(tmp_path):
         assert computed == {name: set(each.stages.computed) for name, each in trace.reached.items()}
         loaded = kernelext.load(first)
         assert type(loaded) is Trace and contents(loaded) == contents(trace)
-        assert trace_payload(loaded) == trace_payload(trace)
+        live = trace_payload(trace)
+        for kernel in (k for column in live.columns for k in column.kernels or ()):
+            kernel.is_editable = False  # writing its cells needs the graph, which no file holds
+        assert trace_payload(loaded) == live
         assert static_html(loaded) == static_html(trace)
         loaded.save(second)
         assert second.read_bytes() == first.read_bytes()

@@ -6,7 +6,7 @@ import { button, el, frame } from "./dom";
 import { Footer } from "./footer";
 import { clamp } from "./format";
 import { Links, type Selection } from "./links";
-import type { Outlook, Place, Target, Trace } from "./messages";
+import type { Kernel, Outlook, Place, Target, Trace } from "./messages";
 import { OpPanel } from "./op/panel";
 import type { Context } from "./pane";
 import type { Requests } from "./requests";
@@ -64,6 +64,7 @@ export class Explorer implements Frame {
       chose: (selection) => this.tell(selection),
       openLayout: (label) => this.openLayout(label),
       retargeted: () => this.retargeted(),
+      compare: (target, kernel) => this.compare(target, kernel),
     };
     links.estimate = trace.columns[0].outlook.estimate;
     this.targets = new Map(trace.columns.map((target) => [target.name, target]));
@@ -147,6 +148,17 @@ export class Explorer implements Frame {
       this.source.annotate(shown[0]);
     }
     this.refresh();
+  }
+
+  private compare(target: string, { name, origins }: Kernel): void {
+    for (const column of this.columns) {
+      const shown = column.name !== target && column.showing();
+      const kernels = (shown && shown.tab === "kernels" && shown.target.kernels) || [];
+      // Another card's kernel for the same operations may have another name.
+      const alike = kernels.filter((k) => k.is_tuned && `${k.origins}` === `${origins}`);
+      const match = alike.find((k) => k.name === name) ?? alike[0];
+      if (match) column.goTo({ tab: "kernels", kernel: kernels.indexOf(match), stage: "configs" });
+    }
   }
 
   /** Shows a sparse input's pattern and storage, below the explorer. */

@@ -1,17 +1,15 @@
 // The kernels: a table in launch order, above the chosen one's code and its later stages.
 
-import { onDemand } from "./demand";
-import { el, scrollWithin, Tabs } from "./dom";
+import { el, scrollWithin } from "./dom";
 import { count } from "./format";
+import { KernelPane } from "./kernel";
 import type { Kernel } from "./messages";
 import { type Context, Deck, type Pane, type Spot } from "./pane";
 import { splitter } from "./splitter";
-import { cells, facts, headings, launches, name, resources } from "./table";
-import { TextPane } from "./text";
+import { cells, headings, launches, resources } from "./table";
 
 const ROW = 22; // pixels, of the table
 const MOST_ROWS = 6.5; // half a row shows that there are more
-const BAR = 48; // above the code
 
 export class KernelsPane implements Pane {
   readonly el: HTMLElement;
@@ -176,48 +174,9 @@ export class KernelsPane implements Pane {
   }
 
   private codePane(index: number): Pane {
-    const { context, target } = this;
-    const kernel = this.kernels[index];
-    const { choices } = kernel;
-    const owner = `${target} ${kernel.name}`;
-    const deck = new Deck(context);
-    const line = el("div", "kx-kernel-facts");
-    const describe = () => {
-      line.replaceChildren(...facts(kernel));
-      line.title = [...line.children].map((fact) => fact.textContent).join(" · ");
+    return new KernelPane(this.context, this.target, this.kernels[index], index, () => {
       this.fill(this.rows[index], index);
       this.dropEmptyColumns();
-    };
-    const compiled = (tab: string) =>
-      onDemand(context, kernel.stages[tab], [target, "kernels", index, tab], (stage) => {
-        kernel.stages[tab] = stage;
-        describe();
-        return new TextPane(context, stage, `${owner}, ${tab}`);
-      });
-    const choose = (tab: string) => {
-      tabs.mark(tab);
-      const listing = tab === choices?.name ? choices : kernel;
-      deck.show(tab, () =>
-        tab in kernel.stages ? compiled(tab) : new TextPane(context, listing, owner),
-      );
-    };
-    const names = [...new Set([kernel.language, ...Object.keys(kernel.stages)])];
-    if (choices) names.push(choices.name);
-    const tabs = new Tabs("kx-switch", names, choose);
-    const language = names.length > 1 ? tabs.el : el("span", "kx-tag", kernel.language);
-    const bar = el("div", "kx-kernel-bar", name(kernel), language, line);
-    describe();
-    choose(kernel.language);
-    return {
-      el: el("div", "kx-kernel-code", bar, deck.el),
-      height: () => deck.height() + BAR,
-      paint: () => deck.paint(),
-      reveal: (step) => deck.reveal(step),
-      goTo: (spot) => {
-        choose(spot.stage ?? kernel.language);
-        deck.goTo(spot);
-      },
-      dispose: () => deck.dispose(),
-    };
+    });
   }
 }

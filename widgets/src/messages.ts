@@ -140,6 +140,45 @@ export interface Launch {
   candidates: number;
 }
 
+export interface Access {
+  line: number | null;
+  kind: string;
+  buffer: string | null;
+  width: number | null;
+  coalesced: boolean | null;
+  reason: string;
+  efficiency: number | null;
+  via: string | null;
+  origins: number[];
+}
+
+export interface Product {
+  line: number | null;
+  instruction: string | null;
+  reason: string | null;
+}
+
+export interface Config {
+  label: string;
+  resources: Resources | null;
+  occupancy: number | null;
+  limited_by: string | null;
+  limits: Record<string, number>;
+  problem: string | null;
+  launch: Launch | null;
+  accesses: Access[];
+  products: Product[];
+  tensor_cores: boolean | null;
+  stages: Stages;
+}
+
+export interface Configs {
+  note: string;
+  names: string[];
+  rows: [string[], Config][];
+  shown: number | null;
+}
+
 export interface Kernel {
   name: string;
   language: string;
@@ -160,6 +199,10 @@ export interface Kernel {
   launch: Launch | null;
   stages: Stages;
   choices: Listing | null;
+  is_tuned: boolean;
+  config: Config | null;
+  configs: Configs | null;
+  is_editable: boolean;
 }
 
 export interface Times {

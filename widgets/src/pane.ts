@@ -2,7 +2,7 @@
 
 import { el } from "./dom";
 import type { Links, Selection } from "./links";
-import type { Stage } from "./messages";
+import type { Kernel, Stage } from "./messages";
 import type { Requests } from "./requests";
 
 /** A place that a search found: a node, a line of text or both, in a tab or in a kernel. */
@@ -26,6 +26,8 @@ export interface Context {
   /** Tells Python of a choice that pins nothing. */
   chose?(selection: Selection): void;
   openLayout(label: string): void;
+  /** Opens the configurations of the same kernel in the other targets' columns. */
+  compare?(target: string, kernel: Kernel): void;
   /** A target's pane calls this when its outlook has arrived. */
   retargeted?(): void;
 }

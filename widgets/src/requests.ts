@@ -7,6 +7,11 @@ import { unpack } from "./unpack";
 /** What to ask for. If it starts with a target's name, the reply has that target's findings. */
 export type Path = (string | number)[];
 
+export interface Notebook {
+  cells: unknown[];
+  insertCells(index: number, cells: object[]): void;
+}
+
 const NO_KERNEL = "The kernel that made this trace is gone. Run the cell again to compute this.";
 
 export class Requests {
@@ -56,6 +61,12 @@ export class Requests {
   /** Asks for work that is too quick to need a report of its progress. */
   get<T>(want: Path): Promise<T> {
     return this.ask<T>(want, () => {}).answer;
+  }
+
+  /** The notebook's shared document. Only JupyterLab and Notebook 7 give widgets one. */
+  notebook(): Notebook | undefined {
+    type Manager = { context?: { model?: { sharedModel?: Notebook } } };
+    return (this.model.widget_manager as Manager | undefined)?.context?.model?.sharedModel;
   }
 
   private alive(): boolean {

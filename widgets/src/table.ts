@@ -1,9 +1,9 @@
 // What is said about a kernel: its row in the table, and the line of facts above its code.
 
 import { el } from "./dom";
-import { bytes, count, duration, metric, operation, rough, tally } from "./format";
+import { bytes, count, duration, metric, operation, percent, rough, tally } from "./format";
 import type { Links } from "./links";
-import type { Kernel, Resources } from "./messages";
+import type { Config, Kernel, Resources } from "./messages";
 
 interface TableColumn {
   title: string;
@@ -45,6 +45,7 @@ export function cells(kernel: Kernel, links: Links, usual: string): HTMLElement[
     kernel.eager ? usual !== "" && "eager" : kernel.language !== usual && kernel.language,
     kernel.backward && "backward",
     kernel.phase,
+    kernel.config?.tensor_cores && "tensor cores",
     launches(kernel) > 1 && `×${launches(kernel)}`,
   ].map((tag) => tag && el("span", "kx-tag", tag));
   const spills = resources(kernel)?.spills;
@@ -67,13 +68,21 @@ export function name(kernel: Kernel): HTMLElement {
   return Object.assign(el("span", "kx-name", ...parts), { title: kernel.name });
 }
 
-export function facts(kernel: Kernel): HTMLElement[] {
-  const { launch, calls, runs } = kernel;
-  const used = resources(kernel);
+/** `config` is the candidate that is shown, once it has been compiled. */
+export function facts(kernel: Kernel, config: Config | null): HTMLElement[] {
+  const { calls, runs } = kernel;
+  const launch = config ? config.launch : kernel.launch;
+  const used = config ? config.resources : resources(kernel);
+  const candidates = kernel.launch?.candidates ?? 1;
+  const unfit = config?.problem ? (used ? "can't launch" : "doesn't compile") : "";
   const shared = used?.shared_bytes ?? launch?.shared_bytes;
   const spilled = used?.spills ? `${count(used.spills, "register")} spilled` : "";
   return [
+    unfit,
     spilled,
+    config && (candidates > 1 || kernel.choices) && config.label,
+    !config && candidates > 1 && `the first of ${candidates} configs`,
+    config?.occupancy && `${percent(config.occupancy)} occupancy`,
     kernel.flops && metric(kernel.flops, "FLOP"),
     used && count(used.registers, "register"),
     used && !spilled && "no spills",
@@ -88,12 +97,15 @@ export function facts(kernel: Kernel): HTMLElement[] {
       !kernel.eager &&
       "left to a library, so there is no code but the call",
     operations(kernel) !== kernel.name && operations(kernel),
-  ].flatMap((fact) => (fact ? el("span", fact === spilled ? "kx-spill" : "", fact) : []));
+  ].flatMap((fact) =>
+    fact ? el("span", fact === spilled || fact === unfit ? "kx-spill" : "", fact) : [],
+  );
 }
 
 /** Returns a kernel's registers and memory, known once any of its compiled stages has arrived. */
 export function resources(kernel: Kernel): Resources | undefined {
-  return Object.values(kernel.stages).find((stage) => stage?.resources)?.resources ?? undefined;
+  const parts = [kernel.config, ...Object.values(kernel.stages)];
+  return parts.find((part) => part?.resources)?.resources ?? undefined;
 }
 
 function time({ seconds }: Kernel): string {

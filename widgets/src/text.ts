@@ -45,12 +45,15 @@ export class TextPane implements Pane {
     private readonly context: Context,
     private readonly listing: Listing,
     private readonly owner: string,
+    /** The badges of some of its lines, which are never folded away. */
+    private badges = new Map<number, () => HTMLElement[]>(),
   ) {
     this.lines = listing.text.trimEnd().split("\n");
     this.linked = Object.keys(listing.links).map(Number);
     const columns = this.lines.reduce((most, line) => Math.max(most, line.length), 0);
     const digits = Math.max(2, `${this.lines.length}`.length);
-    this.sheet.style.width = `${Math.min(columns, 2030) + digits + 5}ch`;
+    const width = Math.min(columns, 2030) + digits + 5;
+    this.sheet.style.width = `calc(${width}ch + var(--kx-badges) * var(--kx-badge))`;
     this.sheet.style.setProperty("--kx-digits", `${digits}ch`);
     this.scroller.tabIndex = 0;
     this.scroller.ariaLabel = owner;
@@ -58,6 +61,11 @@ export class TextPane implements Pane {
     this.el.append(takeaway(() => listing.text, owner, listing.language));
     this.scroller.onscroll = () => this.draw();
     this.observer.observe(this.scroller);
+    this.refold();
+  }
+
+  setBadges(badges: Map<number, () => HTMLElement[]>): void {
+    this.badges = badges;
     this.refold();
   }
 
@@ -129,7 +137,16 @@ export class TextPane implements Pane {
   private refold(): void {
     this.hiding = this.context.hideBoilerplate;
     const folds = this.hiding ? this.listing.folds : [];
-    this.folds = new Map(folds.map(([first, last]) => [first, last - first + 1]));
+    const marked = [...this.badges.keys()].sort((a, b) => a - b);
+    this.folds = new Map();
+    for (let [first, last] of folds) {
+      for (const end of [...marked.filter((line) => first <= line && line <= last), last + 1]) {
+        if (end - first > 1) this.folds.set(first, end - first);
+        first = end + 1;
+      }
+    }
+    const most = Math.max(0, ...[...this.badges.values()].map((make) => make().length));
+    this.sheet.style.setProperty("--kx-badges", `${most}`);
     const { scrollTop } = this.scroller;
     const anchor = this.slots.find(({ line, top }) => top >= scrollTop && this.listing.links[line]);
     this.arrange();
@@ -244,7 +261,9 @@ export class TextPane implements Pane {
     // nvdisasm leaves a wide gap between an instruction's address and its predicate.
     const gap = this.listing.language === "sass" && text.childNodes[1];
     if (gap instanceof Text) gap.data = gap.data.replace(/^ {13}/, "");
-    const row = el("div", "kx-row", number, text);
+    const badges = this.badges.get(line)?.() ?? [];
+    const gutter = this.badges.size > 0 && el("span", "kx-badges", ...badges);
+    const row = el("div", "kx-row", number, gutter, text);
     if (this.listing.language === "diff") row.dataset.mark = this.lines[line - 1][0];
     if (origins.length) {
       number.onmouseenter = () => {

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch import native_functions
+from kernelext.targets import occupancy
 from kernelext.targets.table import Target
 
 _FLOAT8_PRODUCTS = ("_scaled_mm", "_scaled_grouped_mm")
@@ -46,13 +47,27 @@ def of_dtype(dtype: Any, what: str, target: Target) -> str | None:
     return None
 
 
-def of_shared_memory(kernel: str, needed: int, target: Target) -> str | None:
-    if not target.card or needed <= target.card.shared_bytes:
-        return None
-    return (
-        f"`{kernel}` needs {needed:,} bytes of shared memory, and {target.name} gives a block "
-        f"{target.card.shared_bytes:,}. Use smaller blocks, or fewer stages."
-    )
+def of_block(kernel: str, block: occupancy.Block, resource: str, target: Target) -> str:
+    """Say why a core has too little of a resource for even one block."""
+    assert target.card
+    threads = block.warps * target.card.warp_size
+    if resource == "shared memory":
+        needed, most = f"{block.shared_bytes:,} bytes of shared memory", target.card.shared_bytes
+        advice = "Use smaller blocks, or fewer stages."
+    elif resource == "tensor memory":
+        needed, most = (
+            f"{block.tensor_columns:,} columns of tensor memory",
+            occupancy.TENSOR_COLUMNS,
+        )
+        advice = "Use smaller blocks."
+    elif resource == "warps":
+        needed, most, advice = f"{threads:,} threads", occupancy.MOST_THREADS, "Use fewer warps."
+    else:
+        return (
+            f"`{kernel}` needs {block.registers} registers for each of {threads:,} threads, which "
+            f"is more than {target.name} gives a block. Use fewer warps."
+        )
+    return f"`{kernel}` needs {needed}, and {target.name} gives a block {most:,}. {advice}"
 
 
 def _name(dtype: torch.dtype) -> str:

@@ -79,6 +79,14 @@ def _compute_in_turn(trace: Trace, path: Sequence[Any]) -> object:
         match path:
             case ["stages", name]:
                 return payloads.stage_payload(trace.stages[name], first=first_graph(trace))
+            case ["kernels", index, "config"]:
+                return payloads.config_payload(trace.kernels[index])
+            case ["kernels", index, "configs"]:
+                return payloads.configs_payload(trace.kernels[index])
+            case ["kernels", index, "configs", at, name]:
+                return payloads.stage_payload(trace.kernels[index].configs[at].stages[name])
+            case ["kernels", index, "cells"]:
+                return trace.kernels[index].cells()
             case ["kernels", index, name]:
                 return payloads.stage_payload(trace.kernels[index].stages[name])
             case ["kernels"]:

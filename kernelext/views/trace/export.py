@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from html import escape
 from typing import Any
 
-from kernelext.model import Stages, Trace
+from kernelext.model import Kernel, Stages, Trace
 from kernelext.saving import unsaved
 from kernelext.support.errors import Unavailable
 from kernelext.views.messages import pack
@@ -40,6 +40,10 @@ _PAGE = """\
 _POLICY = (
     "default-src 'none'; script-src 'sha256-{digest}'; worker-src blob:; "
     "style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
+)
+_NO_CELLS = (
+    "A saved page can't make cells. Trace the cell in a notebook with -o t, and click Edit there "
+    "or evaluate t.on({!r}).kernels[{}].cells()."
 )
 _NO_PAGES = "A saved file has no operator pages. In a notebook, use %op."
 
@@ -95,9 +99,8 @@ def _outcomes(trace: Trace) -> Iterator[tuple[tuple[Any, ...], Any]]:
     if not trace.has_kernels:
         yield ("kernels",), unsaved.kernels(target, trace.findings)
     for index, kernel in enumerate(trace.kernels if trace.has_kernels else ()):
-        for name in kernel.stages:
-            if name not in kernel.stages.computed:
-                yield ("kernels", index, name), unsaved.kernel_stage(target, index, name)
+        for path, reason in _lacking(kernel, target, index):
+            yield ("kernels", index, *path), reason
     if not trace.has_kernel_graph:
         yield ("kernel graph",), unsaved.kernel_graph(target)
     elif not trace.has_kernels:  # the graph is drawn by matching it with them
@@ -115,6 +118,27 @@ def _outcomes(trace: Trace) -> Iterator[tuple[tuple[Any, ...], Any]]:
             yield ("passes", name), pass_payload(_as_computed(trace), name)
         except Unavailable as reason:
             yield ("passes", name), reason
+
+
+def _lacking(kernel: Kernel, target: str, index: int) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Yield each part of a kernel that the page doesn't hold, and why."""
+    for name in _uncomputed(kernel.stages):
+        yield (name,), unsaved.kernel_stage(target, index, name)
+    for name in ("config", "configs") * kernel.has_configs:
+        if not kernel.ready(name):
+            yield (name,), unsaved.tuning(target, index, name)
+    for at, config in enumerate(kernel.ready("configs") or ()):
+        for name in _uncomputed(config.stages):
+            yield (
+                ("configs", at, name),
+                unsaved.kernel_stage(target, index, name, f".configs[{at}]"),
+            )
+    if kernel.is_editable:
+        yield ("cells",), Unavailable(_NO_CELLS.format(target, index))
+
+
+def _uncomputed(stages: Stages) -> list[str]:
+    return [name for name in stages if name not in stages.computed]
 
 
 def _as_computed(trace: Trace) -> Stages:

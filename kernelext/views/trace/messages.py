@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from kernelext.model import Finding, Launch, Node, Origin, Place, Resources, Value
+from kernelext.model import Access, Finding, Launch, Node, Origin, Place, Product, Resources, Value
 from kernelext.model.times import Times
 from kernelext.views.messages import Listing, Source
 
@@ -67,6 +67,27 @@ class Stage(Listing):
 Stages = dict[str, Stage | None]  # in order, with None for one that is yet to be computed
 
 
+class Config(Struct):
+    label: str  # the values that tell it from the kernel's other candidates
+    resources: Resources | None
+    occupancy: float | None
+    limited_by: str | None
+    limits: dict[str, int]
+    problem: str | None
+    launch: Launch | None
+    accesses: tuple[Access, ...]
+    products: tuple[Product, ...]
+    tensor_cores: bool | None
+    stages: Stages
+
+
+class Configs(Struct):
+    note: str
+    names: list[str]  # of the values that get a column
+    rows: list[tuple[list[str], Config]]
+    shown: int | None  # the row that the kernel's own stages are of, if any
+
+
 class Kernel(Listing):
     origins: tuple[Origin, ...]
     ops: tuple[str, ...]
@@ -81,6 +102,10 @@ class Kernel(Listing):
     launch: Launch | None
     stages: Stages
     choices: Listing | None
+    is_tuned: bool  # whether it has the next two, which are None until they are computed
+    config: Config | None
+    configs: Configs | None
+    is_editable: bool
 
 
 class Target(Struct):

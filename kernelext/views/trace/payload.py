@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from kernelext.model import Kernel, Links, Stage, Stages, Trace, Value
+from kernelext.model import Config, Kernel, Links, Resources, Stage, Stages, Trace, Value
 from kernelext.model.costs import Costs
 from kernelext.model.stage import Listing
 from kernelext.support.garbage import uncollected
 from kernelext.views.boilerplate import Fold, folds
 from kernelext.views.code import line_colours, sources_payload
+from kernelext.views.configs import columns, common_values
 from kernelext.views.findings import without_repeats
 from kernelext.views.highlight import Highlighter, language_of
 from kernelext.views.trace import messages
@@ -17,6 +18,7 @@ from kernelext.views.trace.opening import first_graph, opening_tab, shown_target
 from kernelext.views.trace.regroup import regrouped
 
 MOST_NODES = 250_000
+_TEMPLATES = "Each is the template alone, as the card times it, before operations are fused in."
 _MOST_POINTS, _MOST_ALIVE = 240, 12  # points of the memory curve, and arrays listed at its peak
 
 
@@ -84,9 +86,51 @@ def kernels_payload(kernels: tuple[Kernel, ...]) -> list[messages.Kernel]:
             launch=kernel.launch,
             stages=_stages(kernel.stages, highlighter),
             choices=_choices(kernel, highlighter),
+            is_tuned=kernel.has_configs,
+            config=config_payload(kernel) if kernel.ready("config") else None,
+            configs=configs_payload(kernel) if kernel.ready("configs") else None,
+            is_editable=kernel.is_editable,
         )
         for kernel in kernels
     ]
+
+
+def config_payload(kernel: Kernel) -> messages.Config:
+    assert kernel.config
+    return _config(kernel.config, list(kernel.config.values), {})
+
+
+def configs_payload(kernel: Kernel) -> messages.Configs:
+    configs, highlighter = kernel.configs, Highlighter()
+    names = columns(configs)
+    rows = [
+        (
+            [str(each.values.get(name, "")) for name in names],
+            _config(each, names, _stages(each.stages, highlighter)),
+        )
+        for each in configs
+    ]
+    # A template is timed alone, so no row is of the kernel with its fused operations.
+    shown = None if kernel.choices else configs.index(kernel.config)
+    note = f"{common_values(configs)} {_TEMPLATES * bool(kernel.choices)}".strip()
+    return messages.Configs(note, names, rows, shown)
+
+
+def _config(config: Config, names: list[str], stages: messages.Stages) -> messages.Config:
+    used = config.registers or 0, config.spills or 0, config.shared_bytes or 0
+    return messages.Config(
+        label=" ".join(f"{name}={config.values[name]}" for name in names if name in config.values),
+        resources=None if config.registers is None else Resources(*used),
+        occupancy=config.occupancy,
+        limited_by=config.limited_by,
+        limits=config.limits,
+        problem=config.problem,
+        launch=config.launch,
+        accesses=config.accesses,
+        products=config.products,
+        tensor_cores=config.tensor_cores,
+        stages=stages,
+    )
 
 
 def _choices(kernel: Kernel, highlighter: Highlighter) -> messages.Listing | None:

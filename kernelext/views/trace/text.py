@@ -66,6 +66,8 @@ def kernel_summary(kernel: Kernel) -> str:
         parts.append(unusual.get(kernel.runs) or f"runs {kernel.runs:,} times")
     if kernel.choices:
         parts.append(f"the first of {len(kernel.choices)} candidates")
+    elif kernel.launch and kernel.launch.candidates > 1:
+        parts.append(f"the first of {kernel.launch.candidates} configs")
     parts += filter(None, ["backward" * kernel.backward, kernel.phase])
     return " · ".join(parts)
 

@@ -1,14 +1,19 @@
 """This module picks among Inductor's templates, where the real card would time them all."""
 
+import ast
 import contextlib
 import importlib.util
+import re
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor.launches import CHOICES
 from kernelext.backends.torch.inductor.settings import AUTOTUNING
+from kernelext.backends.torch.triton import source
+from kernelext.backends.torch.triton.candidates import Template
 from kernelext.targets.table import Target
 
 _TUNED = ("BLOCK", "num_", "k_split", "waves_per_eu", "matrix_instr", "kpack", "USE_TMA")
@@ -44,9 +49,17 @@ def _described(choice: Any) -> str:
         return f"{choice.name}: a library call"
     is_numbered = isinstance(choice, hooks.TritonTemplateCaller)
     values = [each for each in choice.description.split(", ") if each.startswith(_TUNED)]
-    return ": ".join(
-        [choice.name.rpartition("_")[0] if is_numbered else choice.name, ", ".join(values)]
-    )
+    name = choice.name.rpartition("_")[0] if is_numbered else choice.name
+    if not is_numbered:
+        return f"{name}: {', '.join(values)}"
+    template = Template(f"{name}: {', '.join(values)}")
+    template.text = Path(choice.bmreq.module_path).read_text("utf-8")
+    template.grid = source.trimmed(choice.bmreq.extra_args[-3:])
+    template.values = {"template": name.removeprefix("triton_")}
+    for key, value in re.findall(r"(\w+)=(\d+|True|False)\b", choice.description):
+        if key.startswith((*_TUNED, "GROUP_M")):
+            template.values[key] = ast.literal_eval(value)
+    return template
 
 
 def _unloaded(load: Any, code: str, extra: str = "", **kwargs: Any) -> Any:

@@ -2,18 +2,17 @@
 
 import collections
 import dataclasses
-import functools
-import importlib.util
 import itertools
-import sys
 from collections.abc import Sequence
 from functools import cached_property
 
 from kernelext.analysis import boundaries, saved
-from kernelext.backends.torch import editing, joining, refusals
+from kernelext.backends.torch import editing, joining
 from kernelext.backends.torch.inductor import handovers, listing
 from kernelext.backends.torch.inductor.settings import AUTOTUNING
 from kernelext.backends.torch.parts import Generated, Graph, Part, Stretch, Tracing
+from kernelext.backends.torch.triton import tuning
+from kernelext.backends.torch.triton.candidates import Lister
 from kernelext.model import Finding, Kernel, Origin, Stage, Stages
 from kernelext.model.boundary import Boundary
 from kernelext.model.passes import Pass, numbered
@@ -25,7 +24,7 @@ from kernelext.worker import helper
 
 _GENERATE = "kernelext.backends.torch.helper.generate:generate"
 _PASSES = "kernelext.backends.torch.helper.passes:record"
-_COMPILE = "kernelext.backends.torch.helper.compile_triton:compile_kernel"
+_WRITTEN = "kernelext.emulators.triton.candidates:candidates"
 _TRACED_ELSEWHERE = (
     "The cell was traced for {}, and {}, so {} could get other kernels. Run it with -t {}."
 )
@@ -33,7 +32,6 @@ _TIMED = (
     "The card times {} candidates for this, and keeps the fastest. The first Triton template is "
     "shown, and its kernel lists them all."
 )
-_NO_TRITON = "The stages below a Triton kernel's source need Triton. {}"
 
 
 class InductorRecipe:
@@ -122,13 +120,12 @@ class InductorRecipe:
             for part, made in self.parts
             for k in made.kernels
         ]
-        if tuned := [k for k in placed if k.launch and k.launch.candidates > 1]:
-            which = tuned[0].name if len(tuned) == 1 else f"{len(tuned)} kernels"
-            message = f"The device times several block sizes for {which}. Shown: the first."
-            self._find("approximate", tuned[0].origins if len(tuned) == 1 else (), message)
         for kernel in (kernel for kernel in placed if kernel.choices):
             self._find("approximate", kernel.origins, _TIMED.format(len(kernel.choices)))
-        return joining.with_repeats_merged(placed)
+        kernels = joining.with_repeats_merged(placed)
+        for kernel in (kernel for kernel in kernels if kernel.eager):
+            _ = kernel.config  # as in a graph, this finds a hand-written kernel that can't launch
+        return kernels
 
     def whole(self) -> Stage:
         """Return the ATen graphs, forward and backward, as one stage."""
@@ -171,31 +168,16 @@ class InductorRecipe:
 
     def _placed(self, kernel: Kernel, part: Part) -> Kernel:
         kernel = part.with_origins(kernel)
-        if kernel.language != "triton" or not isinstance(part, Graph):
+        if kernel.language != "triton":
             return kernel
         if not kernel.links:
             kernel = _with_written_links(kernel, part)
-        last = ["amdgcn"] if self.target.kind == "rocm" else ["ptx", "sass"]
-        stages = Stages(["ttir", "ttgir", "llvm", *last], functools.partial(self._compiled, kernel))
-        return dataclasses.replace(kernel, stages=stages)
-
-    def _compiled(self, kernel: Kernel, name: str) -> Stage:
-        if not importlib.util.find_spec("triton"):
-            is_linux = sys.platform == "linux"
-            how = "Get it with: %pip install triton" if is_linux else "It is built only for Linux."
-            raise Unavailable(_NO_TRITON.format(how))
-        progress.step(f"Compiling {kernel.name} with Triton")
-        stages, resources = helper.cached(_COMPILE, kernel.text, self.target)
-        if resources.spills:
-            message = f"{kernel.name} spills {resources.spills} registers to memory."
-            self._find("spill", kernel.origins, message)
-        refusal = refusals.of_shared_memory(kernel.name, resources.shared_bytes, self.target)
-        if refusal and not (kernel.choices or (kernel.launch and kernel.launch.candidates > 1)):
-            self._find("unsupported", kernel.origins, refusal)
-        text, lines = stages[name]
-        links = {n: kernel.links[line] for n, line in lines.items() if line in kernel.links}
-        language = "mlir" if name.startswith("tt") else name
-        return Stage(name, language, text, links, resources=resources)
+        if not isinstance(part, Stretch):
+            return tuning.attach_generated(kernel, self.target, self._add)
+        if self.target.device_type != "cuda":
+            return kernel
+        lister = Lister(_WRITTEN, (*part.settled[kernel.text], self.target))
+        return tuning.attach(kernel, self.target, lister, self._add_once)
 
     def _find(self, kind: str, origins: Sequence[Origin], message: str) -> None:
         self._add(Finding(kind, next(iter(cell_lines(origins)), None), message))
@@ -204,6 +186,12 @@ class InductorRecipe:
         if finding not in self.findings:
             self.findings.append(finding)
 
+    def _add_once(self, finding: Finding) -> None:
+        """A kernel that doesn't compile has been reported at its launch, with its own line."""
+        is_known = any((f.kind, f.line) == ("unsupported", finding.line) for f in self.findings)
+        if not (is_known and finding.kind == "unsupported"):
+            self._add(finding)
+
     def _require_code(self) -> None:
         for part, generated in self.parts:
             if generated.failure:
@@ -211,12 +199,12 @@ class InductorRecipe:
                 raise Unavailable(f"Line {line}: {message}" if line else message)
 
 
-def _with_written_links(kernel: Kernel, graph: Graph) -> Kernel:
-    """Link a hand-written kernel's lines. Inductor copies them, so they are found by their text."""
+def _with_written_links(kernel: Kernel, part: Part) -> Kernel:
+    """Link a hand-written kernel's lines. Its text is a copy, so they are found by their text."""
     links: dict[int, tuple[Origin, ...]] = {}
     for launch in kernel.origins:
         pending = collections.defaultdict(list)
-        for text, origin in reversed(graph.written.get(launch.id, [])):
+        for text, origin in reversed(part.written.get(launch.id, [])):
             pending[text].append(origin)
         for number, text in enumerate(kernel.text.split("\n"), 1):
             if pending[text.strip()]:

@@ -6,14 +6,15 @@ Code that was inlined from Triton's library belongs to the line of the kernel th
 import functools
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
 FILENAME = "inductor_kernel.py"
 
 # A stage's text, and for each of its lines the line of the kernel that it came from.
 Located = tuple[str, dict[int, int]]
 
-_OWN_LINE = re.compile(rf'{FILENAME}"?:(\d+)')
-_MLIR_LOCATION = re.compile(r" loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
+_DIRECTIVE = re.compile(r"\s*\.loc\s+(\d+ \d+ \d+)(?:.*inlined_at (\d+ \d+ \d+))?")
+MLIR_LOCATION = re.compile(r" loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 
 
 def _numbered(lines: Iterable[tuple[str, int | None]]) -> Located:
@@ -22,27 +23,27 @@ def _numbered(lines: Iterable[tuple[str, int | None]]) -> Located:
     return text, {n: at for n, (_, at) in enumerate(kept, 1) if at}
 
 
-def mlir(text: str) -> Located:
+def mlir(text: str, filename: str = FILENAME) -> Located:
     aliases = dict(re.findall(r"^(#loc\d*) = (.*)$", text, re.MULTILINE))
 
     @functools.cache
     def line_of(location: str) -> int | None:
-        if own := _own_line(location):
+        if own := own_line(location, filename):
             return own
         # In `callsite(callee at caller)` the innermost of our own lines is wanted.
         lines = (line_of(aliases[alias]) for alias in re.findall(r"#loc\d*", location))
         return next(filter(None, lines), None)
 
     def located(line: str) -> tuple[str, int | None]:
-        found = _MLIR_LOCATION.findall(line)
+        found = MLIR_LOCATION.findall(line)
         is_operation = not re.match(r"\s*(\}(?!\))|tt\.func)", line)
-        return _MLIR_LOCATION.sub("", line), line_of(found[-1]) if found and is_operation else None
+        return MLIR_LOCATION.sub("", line), line_of(found[-1]) if found and is_operation else None
 
     code = (line for line in text.splitlines() if line and not line.startswith("#loc"))
     return _numbered(map(located, code))
 
 
-def llvm(text: str) -> Located:
+def llvm(text: str, filename: str = FILENAME) -> Located:
     metadata = dict(re.findall(r"^(!\d+) = (.*)$", text, re.MULTILINE))
 
     def field(node: str, name: str) -> str | None:
@@ -52,7 +53,7 @@ def llvm(text: str) -> Located:
     @functools.cache
     def line_of(node: str) -> int | None:
         file = field(field(node, "scope") or "", "file")
-        if FILENAME in metadata.get(file or "", ""):
+        if re.search(_named(filename) + '"', metadata.get(file or "", "")):
             return int(field(node, "line") or 0)
         return line_of(caller) if (caller := field(node, "inlinedAt")) else None
 
@@ -65,7 +66,17 @@ def llvm(text: str) -> Located:
     return _numbered(map(located, code))
 
 
-def _follow_directives(text: str) -> Iterator[tuple[str, int | None]]:
+def directives(text: str) -> Iterator[tuple[str, re.Match[str] | None]]:
+    """Yield each line of assembly and, if it is a `.loc`, its own position and its caller's."""
+    is_inline = False
+    for line in text.split("\n"):
+        if mark := re.match(r"\s*// (begin|end) inline asm", line):
+            is_inline = mark[1] == "begin"
+        # Newer Tritons count an inline block's lines as if they were the kernel's next ones.
+        yield line, None if is_inline else _DIRECTIVE.match(line)
+
+
+def _follow_directives(text: str, filename: str) -> Iterator[tuple[str, int | None]]:
     """Yield each line of assembly, with the kernel line that the last `.loc` directive gave.
 
     For inlined code, older Tritons spell out the callers in its comment, and newer ones name the
@@ -73,19 +84,19 @@ def _follow_directives(text: str) -> Iterator[tuple[str, int | None]]:
     """
     known: dict[str, int | None] = {}
     current = None
-    for line in text.split("\n"):
-        if directive := re.match(r"\s*\.loc\s+(\d+ \d+ \d+)(?:.*inlined_at (\d+ \d+ \d+))?", line):
-            current = known[directive[1]] = _own_line(line) or known.get(directive[2])
+    for line, directive in directives(text):
+        if directive:
+            current = known[directive[1]] = own_line(line, filename) or known.get(directive[2])
         elif "func_end" in line:
             current = None
         yield line, current
 
 
-def assembly(text: str) -> Located:
+def assembly(text: str, filename: str = FILENAME) -> Located:
     """Read PTX or AMDGCN."""
     lines: list[tuple[str, int | None]] = []
     in_debug_section = False
-    for line, current in _follow_directives(text):
+    for line, current in _follow_directives(text, filename):
         word = next(iter(line.split()), "")
         if word in (".section", ".text", ".amdgpu_metadata"):
             in_debug_section = ".debug_" in line
@@ -95,9 +106,9 @@ def assembly(text: str) -> Located:
     return _numbered(lines)
 
 
-def sass(text: str, ptx: str) -> Located:
+def sass(text: str, ptx: str, filename: str = FILENAME) -> Located:
     """Read SASS by way of the PTX's lines. Its own table forgets who called inlined code."""
-    origins = {number: at for number, (_, at) in enumerate(_follow_directives(ptx), 1)}
+    origins = dict(enumerate((at for _, at in _follow_directives(ptx, filename)), 1))
     current = None
     lines: list[tuple[str, int | None]] = []
     for line in text.strip("\n").splitlines():
@@ -109,5 +120,12 @@ def sass(text: str, ptx: str) -> Located:
     return _numbered(lines)
 
 
-def _own_line(text: str) -> int | None:
-    return int(own[1]) if (own := _OWN_LINE.search(text)) else None
+def own_line(text: str, filename: str) -> int | None:
+    """Return the first line of that file that a location names."""
+    return int(own[1]) if (own := re.search(_named(filename) + r'"?:(\d+)', text)) else None
+
+
+@functools.lru_cache(maxsize=8)
+def _named(filename: str) -> str:
+    """Return a pattern for the file. Assembly names it without its folder."""
+    return rf"(?<![\w.-]){re.escape(PurePath(filename).name)}"
