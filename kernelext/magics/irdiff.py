@@ -21,7 +21,11 @@ _LAST_FLAGS = re.compile(r"(\s+(--text|--no-kernels|(-o|--stage)[ =]\s*\w+))+$")
 class DiffMagics(Base):
     @line_magic
     @takes_code(
-        argument("--stage", metavar="NAME", help="Compare this stage, not the first."),
+        argument(
+            "--stage",
+            metavar="NAME",
+            help="Compare this stage, not the first. It may be a Triton kernel's, such as sass.",
+        ),
         argument(
             "--no-kernels",
             dest="kernels",
@@ -34,14 +38,16 @@ class DiffMagics(Base):
     def irdiff(self, line: str, local_ns: Scope = None) -> Any:
         """Compare two traces: their operations, kernels, FLOPs, bytes and measured time.
 
-        Each is a trace, the result of %%bench, or a saved .json file. Renaming a variable or
-        reordering independent statements doesn't count as a difference.
+        Each is a trace, the result of %%bench or %%metal, or a saved .json file. Renaming a
+        variable or reordering independent statements doesn't count as a difference.
 
         Examples::
 
             %irdiff before after
 
             %irdiff t t.on("h100")
+
+            %irdiff --stage sass before after
 
             %irdiff --stage hlo monday.json runs[-1]
         """

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelext import saving
+from kernelext.analysis.diff import listings
 from kernelext.analysis.diff.dataflow import graph_of
 from kernelext.analysis.diff.gathered import Gathered
 from kernelext.analysis.diff.kernels import compare_kernels
@@ -39,17 +40,21 @@ def irdiff(
     if isinstance(labels, str) or len(labels) != 2:
         raise UsageError(f"labels is a name for each of the two traces, not {labels!r}.")
     traces = _trace(a, labels[0]), _trace(b, labels[1])
+    if any(_is_metal(trace) for trace in traces):
+        return _of_metal(traces, labels, stage, kernels, text)
     first = _first_stage(traces)
     firsts = [[trace.stages[first]] for trace in traces]
     _refuse_if_large(firsts)
-    chosen = [] if stage is None or stage == first else _chosen(traces, labels, stage)
+    is_compiled = stage in listings.COMPILED and not any(stage in t.stages for t in traces)
+    is_own = stage is None or stage == first or is_compiled
+    chosen = [] if is_own else _chosen(traces, labels, str(stage))
     old, new = (Gathered(t, label, kernels) for t, label in zip(traces, labels, strict=True))
 
     stages, lines = firsts, None
     if any(each.nodes or each.terminals for each in chosen):
         stages = [[each] for each in chosen]
     elif chosen:
-        lines = Text(chosen[0], chosen[1], compare_text(*chosen))
+        lines = _text(*chosen)
     elif stage is None and None not in (backward := [old.backward(), new.backward()]):
         stages = [own + (more or []) for own, more in zip(stages, backward, strict=True)]
     operations, findings = _compare(traces, stages)
@@ -59,10 +64,41 @@ def irdiff(
         origins = operations if stages == firsts else _compare(traces, firsts)[0]
         progress.step("Comparing kernels")
         paired = compare_kernels(ours, theirs, origins)
+        if is_compiled:
+            is_moved = traces[0].target != traces[1].target
+            paired, lines = listings.compiled(paired, str(stage), is_moved)
+        elif stage is None:
+            lines = listings.edited(paired)
     sides = old.side(stages[0]), new.side(stages[1])
     findings = [*_breaks(*traces), *findings, *old.findings, *new.findings]
     names = tuple(dict.fromkeys(each.name for own in stages for each in own))
     return Diff(*sides, names, operations, paired, tuple(dict.fromkeys(findings)), lines, text)
+
+
+def _text(before: Stage, after: Stage) -> Text:
+    return Text(before, after, compare_text(before, after))
+
+
+def _is_metal(trace: Trace) -> bool:
+    return next(iter(trace.stages)) == "metal"
+
+
+def _of_metal(
+    traces: Sequence[Trace], labels: Sequence[str], stage: str | None, kernels: bool, text: bool
+) -> Diff:
+    """Compare a `%%metal` cell, which has kernels but no operations, with another or a trace."""
+    if any(trace.target != "metal" for trace in traces):
+        raise UsageError("A %%metal cell compares only with another, or with a trace for -t metal.")
+    whole = (
+        _chosen(traces, labels, stage or "metal") if stage or all(map(_is_metal, traces)) else []
+    )
+    old, new = (Gathered(t, label, kernels) for t, label in zip(traces, labels, strict=True))
+    ours, theirs = old.kernels(), new.kernels()
+    paired = None if ours is None or theirs is None else compare_kernels(ours, theirs, ())
+    # The whole cell, since a kernel's own lines leave out the functions that it calls.
+    lines = _text(*whole) if whole else listings.edited(paired or ())
+    findings = tuple(dict.fromkeys([*old.findings, *new.findings]))
+    return Diff(old.bare_side(), new.bare_side(), (), (), paired, findings, lines, text)
 
 
 def _trace(value: Any, label: str) -> Trace:

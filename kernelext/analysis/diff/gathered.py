@@ -63,6 +63,12 @@ class Gathered:
             trace.ready_estimate(),
         )
 
+    def bare_side(self) -> Side:
+        """Return a side with no figures, for a comparison of code alone."""
+        trace = self._trace
+        where = trace.target, trace.target_title, trace.attached
+        return Side(self._label, *where, 0, None, None, None, None, None, trace.sources)
+
     def _get(self, what: str, ready: bool, compute: Callable[[], T]) -> T | None:
         if not ready and not self._generate:
             self.findings.append(Finding("skipped", None, f"Not compared, as asked: {what}."))

@@ -1,16 +1,19 @@
 """This module pairs two traces' kernels by the operations that they stand for."""
 
 import collections
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from kernelext.analysis.diff.align import Partners
 from kernelext.analysis.diff.operations import NOTHING, interleaved
-from kernelext.analysis.diff.text import Code
+from kernelext.analysis.diff.text import Code, codes
+from kernelext.analysis.diff.written import is_written
 from kernelext.model import Kernel
 from kernelext.model.diff import Difference, KernelPair, OperationPair
 from kernelext.support.wording import count
 
 _MOST_SHARING = 32  # an operation that is in more kernels than this tells none of them apart
+_LEAST_ALIKE = 0.5  # the share of lines that an edited kernel has kept
 _FIGURES = {
     "calls": "calls",
     "FLOPs": "flops",
@@ -25,6 +28,7 @@ class _Described:
         self.kernel, self.code = kernel, Code(kernel)
         self.rows = frozenset(rows[origin.id] for origin in kernel.origins if origin.id in rows)
         self.unordered = (kernel.language, *sorted(self.code.blanked))
+        self.is_written = is_written(kernel)
 
 
 def compare_kernels(
@@ -80,21 +84,48 @@ def _partners(old: list[_Described], new: list[_Described]) -> tuple[Partners, P
             if ours[a] is None and left[key(each)]:
                 b = left[key(each)].pop()
                 ours[a], theirs[b] = b, a
+    for *_, a, b in sorted(_edited(old, new, ours, theirs)):
+        if ours[a] is None and theirs[b] is None:
+            ours[a], theirs[b] = b, a
     return ours, theirs
 
 
+def _edited(
+    old: list[_Described], new: list[_Described], ours: Partners, theirs: Partners
+) -> Iterator[tuple[bool, float, int, int]]:
+    """Rank the pairs left over in which a hand-written kernel may be an edit of the other."""
+    left = ([at for at, partner in enumerate(each) if partner is None] for each in (ours, theirs))
+    for a, b in itertools.product(*left):
+        before, after = old[a].kernel, new[b].kernel
+        if before.language != after.language or not (old[a].is_written or new[b].is_written):
+            continue
+        first, second = (collections.Counter(code.blanked) for code in codes(before, after))
+        alike = 2 * (first & second).total() / max(first.total() + second.total(), 1)
+        # Inductor numbers a hand-written kernel, so `add_3` comes back as `add_3_0`.
+        names = [
+            (one.name, other.name.rpartition("_")[0])
+            for one, other in ((before, after), (after, before))
+        ]
+        is_named = any(name == stem for name, stem in names)
+        if is_named or alike >= _LEAST_ALIKE:
+            yield not is_named, -alike, a, b
+
+
 def _differences(old: _Described, new: _Described, untouched: bool) -> Iterator[Difference]:
-    # The same lines for the same operations are the same code, in whatever order.
-    is_reordered = untouched and old.unordered == new.unordered
+    is_written = old.is_written or new.is_written
+    before, after = codes(old.kernel, new.kernel) if is_written else (old.code, new.code)
+    # A compiler's same lines for the same operations are the same code, in whatever order.
+    is_reordered = untouched and not is_written and old.unordered == new.unordered
     if old.kernel.language != new.kernel.language:
         yield Difference("language", old.kernel.language, new.kernel.language)
-    elif not is_reordered and old.code.renamed != new.code.renamed:
-        ours, theirs = len(old.code.lines), len(new.code.lines)
+    elif not is_reordered and before.renamed != after.renamed:
+        ours, theirs = len(before.lines), len(after.lines)
         edited = ", edited" * (ours == theirs)
         yield Difference("code", count(ours, "line"), count(theirs, "line") + edited)
     for name, figure in _FIGURES.items():
         values = getattr(old.kernel, figure), getattr(new.kernel, figure)
-        if values[0] != values[1]:
+        # Of a hand-written kernel less is known, which is no change to it.
+        if values[0] != values[1] and not (old.is_written != new.is_written and None in values):
             yield Difference(name, *map(_figure, values))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import zip_longest
 
+from kernelext.analysis.diff import written
 from kernelext.model.diff import Line, LinePair, Status
 from kernelext.model.stage import Listing
 from kernelext.support.errors import Unavailable
@@ -21,12 +22,22 @@ _MADE_UP = re.compile(
     r"|\b_?(?:tmp|tmp_acc_?|(?:in_|out_)+ptr|buf|op|primals_|tangents_|arg|ks|[sux]|r\d_)\d\w*"
     r"|\.L\w+|\$L__\w+|[!#]\d+"
 )
-_WORD = re.compile(rf"(?P<name>{_MADE_UP.pattern})|\d[\d.]*[eE][+-]?\d+|\w+|\S")
+# One more instruction makes the assembler choose other registers for many that follow.
+_REGISTERS = {
+    "sass": re.compile(rf"\bU?[RPB]\d+\b(?:\.reuse)?|{_MADE_UP.pattern}"),
+    "amdgcn": re.compile(rf"\b[vsa](?:\d+\b|\[\d+:\d+\])|{_MADE_UP.pattern}"),
+}
+_ADDRESS = re.compile(r"^\s*/\*[0-9a-f]+\*/\s+")  # of a SASS instruction
+_WORD = r"|\d[\d.]*[eE][+-]?\d+|\w+|\S"
 _OPERAND = re.compile(r"(?<![\w.'])(?!None|True|False)[A-Za-z_]\w*\b(?![.(='])")
 _NOISE = re.compile(
     r"\s*($|# |#$|//|; |\.loc\b|\.file\b|HloModule|module @|(inductor|triton)_meta=)"
 )
 _LABELS = re.compile(r' ?\{jax\.result_info = "[^"]*"\}| loc\(.*\)$|  # .*$|^ROOT ')
+
+
+def _made_up(language: str) -> re.Pattern[str]:
+    return _REGISTERS.get(language, _MADE_UP)
 
 
 class Code:
@@ -35,8 +46,10 @@ class Code:
     def __init__(self, listing: Listing) -> None:
         numbered = enumerate(listing.text.split("\n"), 1)
         self.lines = [Line(n, text) for n, text in numbered if not _NOISE.match(text)]
+        if listing.language == "sass":
+            self.lines = [Line(n, _ADDRESS.sub("    ", text)) for n, text in self.lines]
         is_python_call = listing.language == "library" and "%" not in listing.text
-        self._names = _OPERAND if is_python_call else _MADE_UP
+        self._names = _OPERAND if is_python_call else _made_up(listing.language)
 
     @cached_property
     def blanked(self) -> list[str]:
@@ -54,11 +67,32 @@ class Code:
         return tuple(self._names.sub(number, _LABELS.sub("", text)) for _, text in self.lines)
 
 
+class _Written(Code):
+    def __init__(self, listing: Listing, with_settings: bool) -> None:
+        self.lines, self._name = written.lines(listing, with_settings), listing.name
+
+    @cached_property
+    def blanked(self) -> list[str]:
+        return [written.bare(text, self._name) for _, text in self.lines]
+
+    @cached_property
+    def renamed(self) -> tuple[str, ...]:
+        return tuple(self.blanked)
+
+
+def codes(before: Listing, after: Listing) -> tuple[Code, Code]:
+    """Return both listings as they are compared. In a person's code, every name counts."""
+    if not (written.is_written(before) or written.is_written(after)):
+        return Code(before), Code(after)
+    with_settings = written.is_written(before) and written.is_written(after)
+    return _Written(before, with_settings), _Written(after, with_settings)
+
+
 def compare_text(before: Listing | None, after: Listing | None) -> list[LinePair]:
     if before is None or after is None:
         removed = [LinePair(line, None, "removed") for line in Code(before).lines] if before else []
         return [LinePair(None, line, "added") for line in Code(after).lines] if after else removed
-    old, new = Code(before), Code(after)
+    old, new = codes(before, after)
     if before.language != after.language:  # side by side, since every line would differ
         return [LinePair(a, b, "same") for a, b in zip_longest(old.lines, new.lines)]
     only_names = old.blanked == new.blanked
@@ -71,9 +105,10 @@ def compare_text(before: Listing | None, after: Listing | None) -> list[LinePair
     return pairs
 
 
-def edited_words(before: str, after: str) -> tuple[list[Span], list[Span]]:
+def edited_words(before: str, after: str, language: str = "") -> tuple[list[Span], list[Span]]:
     """Return the spans in which each of two lines differs, ignoring made-up names."""
-    old, new = (list(_WORD.finditer(line)) for line in (before, after))
+    pattern = f"(?P<name>{_made_up(language).pattern}){_WORD}"
+    old, new = (list(re.finditer(pattern, line)) for line in (before, after))
     keys = (["_" if word["name"] else word[0] for word in words] for words in (old, new))
     spans: tuple[list[Span], list[Span]] = ([], [])
     for same, *parts in stretches(*keys):

@@ -68,8 +68,7 @@ def _tables(diff: Diff) -> Iterator[tuple[str, list[Row]]]:
 
     def kernel(pair: Any) -> Row:
         what = "; ".join(map(str, pair.differences)) or ", ".join(pair.latest.ops)
-        lines = f"line {', '.join(map(str, pair.lines))}" * bool(pair.lines)
-        return pair.name, what, "backward" * pair.latest.backward, lines
+        return pair.name, what, "backward" * pair.latest.backward, words.lines(pair.lines)
 
     def rows(pairs: Sequence[Any], cells: Any) -> list[Row]:
         differing = [pair for pair in pairs if pair.status != "same"]
@@ -79,8 +78,9 @@ def _tables(diff: Diff) -> Iterator[tuple[str, list[Row]]]:
             found.append(more + ("",) * (len(found[0]) - len(more)))
         return [tuple(clip(cell, _MOST_COLUMNS) for cell in row) for row in found]
 
-    title = f"Operations in {' and '.join(diff.stages)}: {words.verdict(diff.operations)}"
-    yield title, rows(diff.operations, operation)
+    if diff.stages:
+        title = f"Operations in {' and '.join(diff.stages)}: {words.verdict(diff.operations)}"
+        yield title, rows(diff.operations, operation)
     if diff.kernels is not None:
         yield f"Kernels: {words.verdict(diff.kernels)}", rows(diff.kernels, kernel)
 

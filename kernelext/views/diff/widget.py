@@ -47,7 +47,8 @@ class DiffView(Answering):
 
     def _opening(self) -> Comparison:
         diff = self._diff
-        lists = [("operation", "Operations"), *[("kernel", "Kernels")] * (diff.kernels is not None)]
+        lists = [("operation", "Operations")] * bool(diff.stages)
+        lists += [("kernel", "Kernels")] * (diff.kernels is not None)
         lists += [("stage", diff.text.after.name)] if diff.text else []
         tabs = [
             Tab(name, title, words.counts(self._list(name)[0]), self._rows(name, None))
@@ -95,19 +96,19 @@ class DiffView(Answering):
     def _kernel(self, kernel: Kernel, side: int) -> Item:
         tags = [kernel.language, *["backward"] * kernel.backward]
         tags += [f"×{kernel.calls}"] * (kernel.calls > 1)  # noqa: RUF001
-        lines = f"line {', '.join(map(str, kernel.lines))}" * bool(kernel.lines)
-        note = " · ".join(filter(None, [lines, ", ".join(kernel.ops)]))
+        note = " · ".join(filter(None, [words.lines(kernel.lines), ", ".join(kernel.ops)]))
         return Item(kernel.name, clip(note, _MOST_COLUMNS), tags)
 
 
 def _code(*listings: Any) -> Callable[[int, LinePair], CodePair]:
     """Return a function that makes a row from a pair of lines of these two listings."""
     highlighter = Highlighter()
+    language = next(each.language for each in listings if each)
 
     def row(index: int, pair: LinePair) -> CodePair:
         lines = pair.before, pair.after
         texts = [clip(each.text, _MOST_COLUMNS) if each else "" for each in lines]
-        edits = edited_words(*texts) if pair.status == "changed" else ([], [])
+        edits = edited_words(*texts, language) if pair.status == "changed" else ([], [])
         code: list[CodeLine | None] = [None, None]
         for side, line in enumerate(lines):
             if line:

@@ -1,6 +1,7 @@
 """This module phrases what every view of a `Diff` says: figures, counts and each row's source."""
 
 import collections
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -31,7 +32,7 @@ def figures(diff: Diff) -> list[Figure]:
     found = list(_estimates(diff))
     for field, (name, spell) in _FIGURES.items():
         old, new = getattr(diff.before, field), getattr(diff.after, field)
-        if old is None or new is None:
+        if old is None or new is None or not diff.stages:
             continue
         is_count = field in ("operations", "launches")
         found.append(Figure(name, spell(old), spell(new), _change(old, new, spell, is_count)))
@@ -73,6 +74,15 @@ def counts(pairs: Iterable[Any]) -> dict[str, int]:
 
 def verdict(pairs: Iterable[Any]) -> str:
     return ", ".join(f"{n:,} {status}" for status, n in counts(pairs).items()) or "no difference"
+
+
+def lines(numbers: Iterable[int]) -> str:
+    """Return "line 2, 4-29", or nothing if there are none."""
+    parts = []
+    for _, pairs in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in pairs]
+        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 3 else run
+    return f"line {', '.join(parts)}" * bool(parts)
 
 
 def target(side: Side) -> str:

@@ -35,9 +35,9 @@ def compare(name, got, expected, tolerance):
     got, expected = got.cpu().double(), expected.cpu().double()
     assert not expected.isnan().all(), f"These inputs make all of {name} NaN. Choose others."
     # A result near zero is allowed the error of a typical one, which a mask's -1e9 is not.
-    typical = expected[(expected != 0) & (expected.abs() < 1e3)].abs().median().nan_to_num().item()
+    typical = expected[(expected != 0) & (expected.abs() < 1e3)].abs().median().nan_to_num()
     torch.testing.assert_close(
-        got, expected, rtol=tolerance, atol=tolerance * typical, equal_nan=True,
+        got, expected, rtol=tolerance, atol=tolerance * typical.item(), equal_nan=True,
         msg=lambda details: f"{name} is wrong. {details}",
     )"""
 
@@ -51,28 +51,28 @@ def cells(call: Call, forms: Forms, target: Target) -> tuple[str, str]:
     except NoReference as reason:
         _require_plain_inputs(call)
         extra, verdict = [dialect.unedited()], "matches its unedited copy"
-        blocks = _against_copy(call, drawn, name, str(reason))
+        blocks = _against_copy(call, drawn, dialect, str(reason))
     else:
         extra = [dialect.random(kind) for kind in sorted(reference.random)]
         verdict = "matches the operations that it stands for"
         blocks = _against_operations(call, drawn, dialect, reference)
     nbytes = sum(buffer.layout.extent * buffer.dtype.itemsize for buffer in call.buffers)
     written = ", ".join(buffer.name for buffer in call.buffers if buffer.is_written)
-    launch = [*dialect.launch("kernel"), *[f"return {written}"] * bool(written)]
+    launch = [*dialect.launch(), *[f"return {written}"] * bool(written)]
+    has_prims = any("torch.ops.prims." in line for block in blocks for line in block)
+    modules = [*dialect.imports, *["torch._inductor.inductor_prims"] * has_prims]
     body = [
-        [f"import {module}" for module in dialect.imports],
+        [f"import {module}" for module in sorted(modules)],
         [f"device = {dialect.device}"],
-        *[[_TOO_LARGE.format(size=in_memory(nbytes))]] * (nbytes > MOST_EMULATED_BYTES),
         [_allocated(buffer, drawn[buffer]) for buffer in call.buffers],
-        ["def launch(kernel):", textwrap.indent("\n".join(launch), "    ")],
+        _block(f"def launch({dialect.parameters}):", launch),
         *[[_TRACED.format(name=name)]] * (call.kernel.language == "triton"),
+        *[[_TOO_LARGE.format(size=in_memory(nbytes))]] * (nbytes > MOST_EMULATED_BYTES),
         [_COMPARE],
         *blocks,
         [f'print(f"The kernel {verdict}, on {{device}}.")'],
     ]
     text = textwrap.indent("\n\n".join("\n".join(block) for block in body if block), "    ")
-    if call.kernel.language == "triton":
-        text = text.replace('== "cpu":', '== "cpu" and not torch.compiler.is_compiling():', 1)
     summary = "Edit the kernel above and run its cell. This one then checks it on made-up inputs."
     heading = "\n".join(_comment(each) for each in (summary, dialect.hint))
     first = "\n\n\n".join([dialect.source(), *extra])
@@ -96,6 +96,10 @@ def _comment(text: str) -> str:
     )
 
 
+def _block(head: str, lines: list[str]) -> list[str]:
+    return [head, textwrap.indent("\n".join(lines), "    ")]
+
+
 def _allocated(buffer: Buffer, drawn: str) -> str:
     if buffer.is_number:
         return f"{buffer.name} = {drawn}"
@@ -111,7 +115,19 @@ def _filled(buffers: list[Buffer], drawn: dict[Buffer, str]) -> list[str]:
         for buffer in buffers
         if not buffer.is_number
     ]
-    return ["generator = torch.Generator().manual_seed(0)", *lines] if lines else []
+    seeded = ["generator = torch.Generator().manual_seed(0)", *lines]
+    return _block("def fill():", seeded) if lines else []
+
+
+def _checked(dialect: Any, before: list[str], comparisons: list[tuple[str, str]]) -> list[str]:
+    """Return the lines that launch the kernel. A comparison is a label and the other arguments."""
+    name = dialect.name
+    if isinstance(dialect, Metal):
+        return [*before, f"launch({name})", *(f'compare("{a}", {b})' for a, b in comparisons)]
+    lines = [*before, f"launch({name}.fn, **config.all_kwargs())"]
+    lines += [f'compare(f"{a}, with {{config.kwargs}},", {b})' for a, b in comparisons]
+    note = "# A GPU may pick any candidate, so each must be right."
+    return [note, *_block(f"for config in {name}.configs:", lines)]
 
 
 def _against_operations(
@@ -121,8 +137,9 @@ def _against_operations(
         [_DRAW.format(kind=kind, launch=dialect.draw.format(name=dialect.name, kind=kind))]
         for kind in sorted(reference.random)
     ]
-    operations = ["# These are the operations that the kernel stands for."]
-    operations += ["import torch._inductor.inductor_prims"] * reference.needs_inductor
+    filled = [b for b in call.buffers if b in reference.read or b.is_zeroed]
+    fill = _filled(filled, drawn)
+    operations = [*["fill()", ""] * bool(fill), "# The kernel stands for these operations."]
     operations += ["aten = torch.ops.aten"] * any("aten." in line for line in reference.lines)
     operations += reference.lines
     is_in_place = any(buffer.is_written for buffer in reference.read)
@@ -137,21 +154,19 @@ def _against_operations(
                 wrong = 'fill_(float("nan"))' if each.tolerance else f"copy_(~{expected})"
                 prefills.append(f"{view}.{wrong}")
         label = " and ".join(buffer.name for buffer in each.buffers)
-        comparisons.append(f'compare("{label}", {each.got}, {expected}, {each.tolerance:g})')
+        comparisons.append((label, f"{each.got}, {expected}, {each.tolerance:g}"))
     note = ["# An element that the kernel doesn't write stays wrong."] * bool(prefills)
-    return [
-        _filled([b for b in call.buffers if b in reference.read or b.is_zeroed], drawn),
-        *draws,
-        operations,
-        [*note, *dict.fromkeys(prefills), f"launch({dialect.name})", *comparisons],
-    ]
+    refill = ["fill()"] * any(buffer.is_written for buffer in filled)
+    before = [*refill, *note, *dict.fromkeys(prefills)]
+    return [*draws, fill, operations, _checked(dialect, before, comparisons)]
 
 
-def _against_copy(call: Call, drawn: dict[Buffer, str], name: str, reason: str) -> list[list[str]]:
+def _against_copy(
+    call: Call, drawn: dict[Buffer, str], dialect: Any, reason: str
+) -> list[list[str]]:
     results = [b for b in call.buffers if b.is_written and not b.is_zeroed]
     if not results:
         raise Unavailable("It writes no result that could be checked.")
-    fill = textwrap.indent("\n".join(_filled(call.buffers, drawn)), "    ")
     why = _comment(
         f"This kernel can't be compared with ATen operations, because {reason}. It is compared "
         "with an unedited copy, which shows that an edit keeps its results but not that they "
@@ -159,13 +174,12 @@ def _against_copy(call: Call, drawn: dict[Buffer, str], name: str, reason: str) 
     )
     saved = [f"expected_{b.name} = {b.name}.clone()" for b in results]
     comparisons = [
-        f'compare("{b.name}", {b.name}, expected_{b.name}, {tolerance_of(call, b.dtype):g})'
-        for b in results
+        (b.name, f"{b.name}, expected_{b.name}, {tolerance_of(call, b.dtype):g}") for b in results
     ]
     return [
-        ["def fill():", fill],
-        [why, "fill()", f"launch({name}_unedited)", *saved],
-        ["fill()", f"launch({name})", *comparisons],
+        _filled(call.buffers, drawn),
+        [why, "fill()", f"launch({dialect.name}_unedited)", *saved],
+        _checked(dialect, ["fill()"], comparisons),
     ]
 
 

@@ -26,6 +26,7 @@ class Form(NamedTuple):
     layouts: tuple[Any, ...]
     formula: str = "{0}"
     role: Role = "value"
+    factor: str = ""  # which is 1 if a kernel has written the right counts
 
     @classmethod
     def of(cls, buffers: list[Any], formula: str = "{0}", role: Role = "value") -> "Form":
@@ -140,5 +141,5 @@ def _on_the_way(value: Value, lowered: _Lowered) -> Iterator[tuple[Value, Form]]
         # Before a library's scan, its input is cast to the result's dtype.
         for buffer in (b for b in made if not isinstance(b, hooks.ExternKernel)):
             yield value.args[0], Form.of([buffer], role="destination")
-    for reduced, buffers, formula in reductions.formulas(value.node, made):
-        yield reduced, Form.of(buffers, formula)
+    for each in reductions.formulas(value.node, made):
+        yield each.value, Form.of(each.buffers, each.text)._replace(factor=each.factor)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kernelext.backends.torch.editing.helper.call import Buffer, Call
+from kernelext.backends.torch.editing.helper.call import Buffer, Call, present
 from kernelext.backends.torch.editing.helper.holders import Forms
 from kernelext.backends.torch.editing.helper.values import Value, values_in
 
@@ -25,6 +25,7 @@ class Domain(NamedTuple):
     low: int
     high: int
     distinct: int | None = None  # the axis along which no index repeats, or -1 for all of them
+    source: str = ""  # an expression for valid values, where a range can't describe them
 
 
 def expressions(call: Call, forms: Forms) -> dict[Buffer, str]:
@@ -44,7 +45,9 @@ def _drawn(buffer: Buffer, domain: Domain | None) -> str:
         return f"torch.rand({size}, generator=generator) * 0.8 + {domain.low + 0.1}"
     if buffer.dtype.is_floating_point:
         return f"torch.randn({size}, generator=generator)"
-    low, high, axis = domain or Domain(0, _SMALL)
+    low, high, axis, source = domain or Domain(0, _SMALL)
+    if source:
+        return f"{source}.reshape({size})"
     high = min(high, torch.iinfo(buffer.dtype).max)
     if axis is not None and math.prod(size) <= high:
         return f"torch.randperm({high}, generator=generator)[:{math.prod(size)}].reshape({size})"
@@ -97,7 +100,7 @@ def _domains(call: Call, forms: Forms) -> dict[Buffer, Domain]:
 
 def _within(a: Domain, b: Domain) -> Domain:
     distinct = b.distinct if a.distinct is None else a.distinct
-    return Domain(max(a.low, b.low), min(a.high, b.high), distinct)
+    return Domain(max(a.low, b.low), min(a.high, b.high), distinct, a.source or b.source)
 
 
 def _plain(value: Value) -> tuple[str, list[Any]]:
@@ -127,13 +130,23 @@ def _asked(value: Value) -> Iterator[tuple[Any, Domain]]:
         for index, size in zip(value.argument("indices"), args[0].shape, strict=False):
             yield index, Domain(0, size, -1 if overwrites else None)
     elif name == "_low_memory_max_pool_offsets_to_indices":
-        yield args[0], Domain(0, math.prod(args[1]))
+        yield args[0], Domain(0, math.prod(args[1]), source=_pooled(*args))
     elif name == "inductor_lookup_seed":
         yield args[0], Domain(0, 2**62)
     elif name == "eq" and len(values_in(args)) == 2:  # as a one-hot encoding compares with a range
         for each, other in (args, args[::-1]):
             if count := _range_length(other):
                 yield each, Domain(0, count)
+
+
+def _pooled(offsets: Value, window: Any, sizes: Any, stride: Any, padding: Any, gaps: Any) -> str:
+    """Take a max pool's offsets from a real one, since none may point into its padding."""
+    whole = (*offsets.shape[: -len(sizes)], *map(present, sizes))
+    axes = zip(whole[-len(sizes) :], window, stride, padding, gaps, strict=True)
+    floors = tuple((n + 2 * pad - gap * (k - 1) - 1) // step + 1 for n, k, step, pad, gap in axes)
+    settings = (window, stride, padding, gaps, floors != offsets.shape[-len(sizes) :])
+    arguments = ", ".join([f"torch.randn({whole}, generator=generator)", *map(str, settings)])
+    return f"torch.ops.prims._low_memory_max_pool_with_offsets({arguments})[1]"
 
 
 def _passed_on(value: Value, domain: Domain) -> list[tuple[Any, Domain]]:

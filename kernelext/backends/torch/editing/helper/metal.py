@@ -21,6 +21,7 @@ class Metal:
     magic = "%%metal"
     device = '"mps" if torch.backends.mps.is_available() else "cpu"'
     imports = ("torch",)
+    parameters = "kernel"
     hint = (
         "To see what an edit changes, run the cell above as `%%metal -o before`, then edited as "
         "`%%metal -o after`, and then `%irdiff before after`."
@@ -47,6 +48,6 @@ class Metal:
     def random(self, kind: str) -> str:
         return _DRAW.format(name=self.name, kind=kind)
 
-    def launch(self, kernel: str) -> list[str]:
+    def launch(self) -> list[str]:
         options = (f"{name}={written(value)}" for name, value in self._call.options.items())
-        return [f"{kernel}({', '.join([*map(written, self._call.arguments), *options])})"]
+        return [f"kernel({', '.join([*map(written, self._call.arguments), *options])})"]

@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from kernelext.backends.torch.editing.helper.call import Layout
 from kernelext.backends.torch.editing.helper.values import Value
 
-Formula = tuple[Value, list[Any], str]  # the text has a field for each of the buffers
-
 _REDUCTIONS = ("sum", "prod", "amax", "amin", "max", "min", "mean", "var", "var_mean")
 _FINISHED_BY = {"sum": "sum", "prod": "prod", "max": "amax", "min": "amin"}
+
+
+class Formula(NamedTuple):
+    value: Value
+    buffers: list[Any]
+    text: str  # with a field for each of the buffers
+    factor: str = ""
 
 
 def formulas(node: Any, buffers: list[Any]) -> Iterator[Formula]:
@@ -30,7 +35,7 @@ def formulas(node: Any, buffers: list[Any]) -> Iterator[Formula]:
     for buffer in buffers:
         if function := _FINISHED_BY.get(_kind(buffer)):
             divided = f" / {count}" * (value.op == "mean")
-            yield value, [buffer], _finished("{0}", buffer, value, function) + divided
+            yield Formula(value, [buffer], _finished("{0}", buffer, value, function) + divided)
 
 
 def _moments(variance: Value, count: int, buffers: list[Any]) -> Iterator[Formula]:
@@ -40,19 +45,21 @@ def _moments(variance: Value, count: int, buffers: list[Any]) -> Iterator[Formul
     means = [Value(variance.node, 1)] if variance.at is not None else []
     if len(sums := [buffer for buffer in buffers if _kind(buffer) == "sum"]) == 2:
         for mean in means:
-            yield mean, sums[:1], f"{_finished('{0}', sums[0], mean)} / {count}"
-        yield variance, sums[1:], _finished("{0}", sums[1], variance) + divided
+            yield Formula(mean, sums[:1], f"{_finished('{0}', sums[0], mean)} / {count}")
+        yield Formula(variance, sums[1:], _finished("{0}", sums[1], variance) + divided)
     moments = [buffer for buffer in buffers if _kind(buffer).startswith("welford")]
     for start in range(0, len(moments), 3):
         _, squares, _ = parts = moments[start : start + 3]  # with the means and the counts
         if _is_whole(squares, variance):
-            yield variance, [squares], _finished("{0}", squares, variance) + divided
+            yield Formula(variance, [squares], _finished("{0}", squares, variance) + divided)
             continue
         centre = "(({0} * {2}).sum(-1, True) / {2}.sum(-1, True))"
         spread = f"({{1}} + {{2}} * ({{0}} - {centre}) ** 2)"
-        yield variance, parts, _finished(spread, squares, variance) + divided
+        # Wrong counts would hardly move a variance of random numbers.
+        counted = f" * {_finished('{2}', squares, variance)} / {count}"
+        yield Formula(variance, parts, _finished(spread, squares, variance) + divided, counted)
         for mean in means:
-            yield mean, parts, f"{centre}.reshape({mean.shape})"
+            yield Formula(mean, parts, f"{centre}.reshape({mean.shape})")
 
 
 def _kind(buffer: Any) -> str:

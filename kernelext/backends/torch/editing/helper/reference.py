@@ -58,7 +58,6 @@ class Reference:
         self.lines: list[str] = []
         self.read: set[Buffer] = set()
         self.random: set[str] = set()  # "rand" or "randn"
-        self.needs_inductor = False
         self.comparisons = [self._comparison(value, form) for value, form in self._outputs()]
         for buffer in call.buffers:
             if not (buffer.is_written or buffer in self.read):
@@ -94,7 +93,8 @@ class Reference:
         buffers = self._buffers(form)
         assert buffers
         views = form.views(buffers)
-        got = views[0] if form.formula == "{0}" else _evaluated(form, buffers)
+        checked = form._replace(formula=form.formula + form.factor)
+        got = views[0] if form.formula == "{0}" else _evaluated(checked, buffers)
         tolerance = tolerance_of(self._call, buffers[0].dtype)
         tolerance = tolerance and max(tolerance, self._tolerances[value])
         is_fresh = any(line.startswith(f"{expected} = aten.") for line in self.lines)
@@ -203,7 +203,6 @@ class Reference:
         if name.startswith(("inductor_", "as_strided", "empty")) or _is_random(node):
             raise NoReference(f"plain PyTorch can't repeat its `{name}`")
         space = node.target.namespace
-        self.needs_inductor |= space == "prims"
         listed = ", ".join([*args, *(f"{key}={self._text(each)}" for key, each in named.items())])
         # The reference must leave the kernel's buffers as they are.
         pure = name.removesuffix("_") if node.target._schema.is_mutable else name

@@ -33,6 +33,7 @@ class Triton:
     magic = "%%triton"
     device = '"cuda" if torch.cuda.is_available() else "cpu"'
     imports = ("torch", "triton")
+    parameters = "kernel, **settings"
     draw = "{name}_{kind}[(triton.cdiv(out.numel(), 1024),)](out, seed, out.numel(), 1024)"
 
     def __init__(self, call: Call, target: Target) -> None:
@@ -75,9 +76,9 @@ class Triton:
         block = ", BLOCK" * bool(function[1])
         return _DRAW.format(name=self.name, kind=kind, function=function[0], block=block)
 
-    def launch(self, kernel: str) -> list[str]:
+    def launch(self) -> list[str]:
         arguments = ", ".join(map(written, self._arguments))
-        return [f"grid = {self._grid}", f"{kernel}[grid]({arguments})"]
+        return [f"grid = {self._grid}", f"kernel[grid]({arguments}, **settings)"]
 
     def _definitions(self) -> str:
         """Return the kernel and its helper functions, with Triton's own decorators."""
