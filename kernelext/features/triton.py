@@ -2,10 +2,10 @@
 
 import ast
 import functools
-import sys
 import warnings
 from typing import Any
 
+from kernelext.backends.torch.triton import how_to_get
 from kernelext.cell import files
 from kernelext.cell.framework import is_installed, missing
 from kernelext.cell.program import Program
@@ -17,7 +17,6 @@ from kernelext.targets import devices
 from kernelext.worker import helper
 
 _NO_KERNEL = "There is no kernel here. Write a function, and put `@triton.jit` above it."
-_NO_TRITON = "This needs Triton, which isn't installed. {}"
 
 
 class KernelWarning(UserWarning):
@@ -32,9 +31,7 @@ def define(program: Program, limit: float | None = None, as_text: bool = False) 
     if not is_installed("torch"):
         raise Unavailable(missing("torch"))
     if not is_installed("triton"):
-        is_linux = sys.platform == "linux"
-        how = "Get it with: %pip install triton" if is_linux else "It is built only for Linux."
-        raise Unavailable(_NO_TRITON.format(how))
+        raise Unavailable(f"This needs Triton, which isn't installed. {how_to_get()}")
     import triton
 
     from kernelext.backends.torch.triton import launcher

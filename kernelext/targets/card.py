@@ -40,3 +40,10 @@ class Card:
         if self.arch.startswith("gfx"):
             return int(self.arch[3:-2]), int(self.arch[-2], 16)
         return divmod(int(self.arch.removeprefix("sm_")), 10)
+
+    @property
+    def for_triton(self) -> tuple[str, str | int, int]:
+        """Return the arguments of Triton's `GPUTarget`."""
+        if self.arch.startswith("gfx"):
+            return "hip", self.arch, self.warp_size
+        return "cuda", int(self.arch.removeprefix("sm_")), self.warp_size

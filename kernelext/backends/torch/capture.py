@@ -10,6 +10,7 @@ import torch
 
 from kernelext.backends.torch import dynamic, dynamo, gradients, hooks
 from kernelext.backends.torch.eager import triton
+from kernelext.backends.torch.eager.launched import Describer, Launched
 from kernelext.backends.torch.eager.recorder import Recorder, TooMany
 from kernelext.backends.torch.executable import Executable, Runner
 from kernelext.backends.torch.graphs import Graphs, frames_of
@@ -87,6 +88,7 @@ class Capture:
         self._launcher.refused = self._cannot_compile
         self._program, self._request, self._sources = program, request, sources
         self._findings: list[Finding] = []
+        self._describe = Describer(target)
         self._on_target = OnTarget(target, self._note, self._asked)
 
     def run(self, observer: Observer | None = None) -> Tracing:
@@ -233,10 +235,21 @@ class Capture:
         return (*self.timeline.sites.here().frames, *((f.filename, f.lineno) for f in stack))
 
     def _launched(self, kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        self._recorder(None, args, kwargs, None, jit_of(kernel).__name__)
+        is_eager = not self._recorder.is_covering
+        launched = self._described(kernel, grid, args, kwargs) if is_eager else None
+        self._recorder(launched, args, kwargs, None)
         if self._on_target.target.device_type != "cuda":
             self._on_target.refuse(NEEDS_A_GPU, scope="kind")
         return self._launcher.launch(kernel, grid, args, kwargs)
+
+    def _described(self, kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> Launched:
+        try:
+            with self._recorder.covering([], False):  # each candidate's `pre_hook` runs
+                return self._describe(kernel, grid, args, kwargs)
+        except UsageError as error:  # without a GPU, the launch itself is about to raise it
+            name = jit_of(kernel).__name__
+            self._note("approximate", f"`{name}` is listed without its code or bytes. {error}")
+            return Launched(name, None, [], [])
 
     def _cannot_compile(self, error: KernelError) -> None:
         if not self._recorder.is_covering:  # Inductor says so for a graph's kernels

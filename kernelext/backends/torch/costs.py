@@ -226,6 +226,10 @@ def traffic(
     return sum(map(_stored, read.values())), sum(map(_size, written.values()))
 
 
+def stored_bytes(tensors: list[Any]) -> int:
+    return sum(map(_stored, {id(tensor): tensor for tensor in tensors}.values()))
+
+
 def _size(tensor: Any) -> int:
     return 0 if tensor.is_nested else int(tensor.numel() * tensor.element_size())
 

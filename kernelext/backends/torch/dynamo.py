@@ -337,6 +337,8 @@ def quiet() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Dynamo (does not know|detected)")
+            # torch parses a hand-written kernel's options, though nothing is compiled with them.
+            warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION is unset")
             yield
     finally:
         logging.disable(before)

@@ -81,7 +81,6 @@ class Graphs:
                 compiled.unplaced,
                 phases=phases,
                 inputs=tuple(label or name for label, name in zip(labels, names, strict=True)),
-                written={},
             )
             timeline.add(graph, False)
             timeline.inputs.update(dict.fromkeys(filter(None, labels)))
@@ -111,10 +110,8 @@ class Graphs:
         graph.origins = tuple(timeline.origin(listing.op_name(n), frames) for n, frames in places)
         for origin, phase, (node, frames) in zip(graph.origins, graph.phases, places, strict=True):
             if written.is_launch(node):
-                graph.written[origin.id] = [
-                    (text, timeline.origin("", (*frames, (filename, line))))
-                    for text, filename, line in written.source_lines(node)
-                ]
+                lines = written.source_lines([written.jit_function(node)])
+                graph.written[origin.id] = timeline.kernel_lines(lines, frames)
             elif phase == "optimizer":
                 timeline.depends("kind", frames, "its optimizer took that device's path")
             elif not timeline.target.card and _names_the_host(node):

@@ -130,8 +130,6 @@ TRITON_WITHOUT_GPU = _declare(
 WRITTEN_TRITON = _declare(
     "Hand-written Triton kernels can't be shown",
     "torch._higher_order_ops.triton_kernel_wrap: kernel_side_table",
-    "torch._inductor.codegen.wrapper: with_dependencies="
-    "user_defined_triton_kernel_transitive_closure_source_code",
 )
 TRANSFORMS = _declare(
     "Backward operations can't be linked to their forward ones",

@@ -123,8 +123,9 @@ def rows_of(kernels: Sequence[Kernel]) -> list[int]:
     found = []
     for index, k in enumerate(kernels):
         work, when = (k.bytes_read, k.bytes_written, k.flops), (k.backward, k.phase, k.runs)
-        same = (k.name, k.lines, k.eager, work, when)
-        found.append(rows.setdefault(same if k.language == "library" else index, len(rows)))
+        is_call = k.language == "library"
+        same = (k.name, k.lines, k.eager, work, when, None if is_call else (k.text, k.launch))
+        found.append(rows.setdefault(same if is_call or k.eager else index, len(rows)))
     return found
 
 
@@ -133,15 +134,13 @@ def with_repeats_merged(kernels: list[Kernel]) -> tuple[Kernel, ...]:
     rows: dict[int, list[Kernel]] = collections.defaultdict(list)
     for row, kernel in zip(rows_of(kernels), kernels, strict=True):
         rows[row].append(kernel)
-    return tuple(
-        dataclasses.replace(
-            calls[0],
-            text="\n".join(call.text for call in calls),
-            links={line: call.origins for line, call in enumerate(calls, 1)},
-            origins=tuple(dict.fromkeys(origin for call in calls for origin in call.origins)),
-            calls=len(calls),
-        )
-        if len(calls) > 1
-        else calls[0]
-        for calls in rows.values()
-    )
+    return tuple(_merged(calls) if len(calls) > 1 else calls[0] for calls in rows.values())
+
+
+def _merged(calls: list[Kernel]) -> Kernel:
+    origins = tuple(dict.fromkeys(origin for call in calls for origin in call.origins))
+    kernel = dataclasses.replace(calls[0], origins=origins, calls=len(calls))
+    if kernel.language != "library":
+        return kernel
+    links = {line: call.origins for line, call in enumerate(calls, 1)}
+    return dataclasses.replace(kernel, text="\n".join(call.text for call in calls), links=links)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelext.analysis.boundaries import Handover
 from kernelext.backends.torch.inductor.package import Package
@@ -63,6 +63,8 @@ class Part:
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()  # labels, where the cell or a transformation gave any
     runs: int = 0  # a function's graph may run many times from one line
+    # By the id of a hand-written kernel's launch: each line of that kernel, and its origin.
+    written: dict[int, list[tuple[str, Origin]]] = field(default_factory=dict)
 
     def placed(self, origins: tuple[Origin, ...]) -> tuple[Origin, ...]:
         return tuple(self.origins[origin.id] for origin in origins)
@@ -110,8 +112,6 @@ class Graph(Part):
     differentiable: bool
     package: Package
     backward: bool  # whether its backward pass is part of the cell
-    # By the id of a hand-written kernel's launch: each line of that kernel, and its origin.
-    written: dict[int, list[tuple[str, Origin]]] = field(default_factory=dict)
     # By target: the code that an Executable is running, which needn't be generated again.
     running: dict[str, list[Generated]] = field(default_factory=dict)
 
@@ -121,6 +121,8 @@ class Stretch(Part):
     """A Stretch is the operators that ran eagerly between two graphs, or in all of `--eager`."""
 
     recorded: Generated
+    # By its text, each hand-written kernel's arguments for `emulators.triton.candidates`.
+    settled: dict[str, tuple[Any, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,12 @@ class Timeline:
         self._counts[op, places] += 1
         return self.sources.shared_origin((op, self._counts[op, places]), places)
 
+    def kernel_lines(
+        self, lines: Iterable[tuple[str, str, int]], frames: tuple[Frame, ...]
+    ) -> list[tuple[str, Origin]]:
+        """Give an origin to each line of a hand-written kernel that is launched from there."""
+        return [(text, self.origin("", (*frames, (file, line)))) for text, file, line in lines]
+
     def add(self, graph: Graph, backward: bool) -> None:
         graph.backward |= backward
         if (graph, backward) not in self.order:

@@ -43,16 +43,14 @@ class Specialized(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def _function(code: bytes) -> Any:
-    return portable.loads(code)
+def _function(code: bytes, within: portable.Text | None) -> Any:
+    return portable.loads(code, within)
 
 
-def specialize(call: Call, target: Target) -> Specialized:
-    jit, arguments, card = _function(call.code), portable.loads(call.arguments), target.card
-    assert card
-    major, minor = card.capability
-    arch = ("hip", card.arch) if target.kind == "rocm" else ("cuda", 10 * major + minor)
-    gpu = GPUTarget(*arch, card.warp_size)
+def specialize(call: Call, target: Target, within: portable.Text | None = None) -> Specialized:
+    jit, arguments = _function(call.code, within), portable.loads(call.arguments, within)
+    assert target.card
+    gpu = GPUTarget(*target.card.for_triton)
     found: list[Specialized] = []
 
     def keep(
@@ -139,15 +137,5 @@ def _problem(error: Any, roots: list[Any]) -> KernelError:
 
 def _texts(roots: list[Any]) -> dict[str | None, portable.Text]:
     """Return the functions that were copied here with these, by their source."""
-    texts: dict[str | None, portable.Text] = {}
-    pending, seen = list(roots), set()
-    while pending:
-        if id(value := pending.pop()) in seen:
-            continue
-        seen.add(id(value))
-        if portable.is_jit(value) and (text := value.fn.__globals__.get(portable.WRITTEN)):
-            texts[text.source] = text
-            pending += value.fn.__globals__.values()
-        elif isinstance(value, types.ModuleType) and value.__spec__ is None:
-            pending += vars(value).values()
-    return texts
+    texts = (jit.fn.__globals__.get(portable.WRITTEN) for jit in portable.reached(roots))
+    return {text.source: text for text in texts if text}

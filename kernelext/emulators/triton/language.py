@@ -187,9 +187,9 @@ class Language:
         if (getattr(function, "__module__", None) or "").endswith(".libdevice"):
             return functools.partial(self._maths, libdevice.find(function.__name__))
         if tl.core.is_builtin(function):  # one that was imported by name, or is Inductor's
-            if function.__module__ in (tl.core.__name__, tl.math.__name__):
-                if (patched := getattr(tl, function.__name__, function)) is not function:
-                    return patched
+            is_core = function.__module__ in (tl.core.__name__, tl.math.__name__)
+            if is_core and (patched := getattr(tl, function.__name__, function)) is not function:
+                return patched
             return functools.partial(self._builtin, function)
         return function
 
@@ -261,7 +261,7 @@ class Language:
             return [np.broadcast_to(array, left[0].shape) for array in apart(results)]
 
         if (plain := _PLAIN.get(getattr(_plain(function), "fn", None))) and dtypes[0] in _NATIVE:
-            combine = functools.partial(trees.plainly, plain)  # type: ignore[assignment]
+            combine = functools.partial(trees.plainly, plain)
         arrays = [a.ravel() if axis is None else np.moveaxis(a, axis, 0) for a in apart(tensors)]
         results = together(list(map(finish, tree(arrays, combine))))
         return results[0] if isinstance(given, tl.tensor) else tuple(results)

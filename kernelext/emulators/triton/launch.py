@@ -66,9 +66,9 @@ def run(
             count = math.prod(grid)
             for number in pace.over(range(count), count, "programs"):
                 # x runs fastest, so a program that looks back finds those before it finished.
-                at = number % grid[0], number // grid[0] % grid[1], number // (grid[0] * grid[1])
-                program = str(at[: len(call.grid)] if call.grid[1:] else number)
-                builder.set_grid_idx(*at)
+                ids = number % grid[0], number // grid[0] % grid[1], number // (grid[0] * grid[1])
+                program = str(ids[: len(call.grid)] if call.grid[1:] else number)
+                builder.set_grid_idx(*ids)
                 builder.stop_waiting()
                 if isinstance(builder, Checking):
                     watched.order.begin(program)

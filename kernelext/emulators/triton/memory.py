@@ -15,7 +15,7 @@ _BITS = 54
 
 @dataclass(frozen=True)
 class Buffer:
-    """A Buffer is what one argument may reach. Its offsets are in bytes, from the storage's start."""
+    """A Buffer is what one argument may reach. Its offsets are bytes from the storage's start."""
 
     name: str
     storage: np.ndarray

@@ -1,4 +1,4 @@
-"""These rules carry out a hand-written kernel, which may be wrong in ways that Inductor's aren't."""
+"""These rules carry out a hand-written kernel, which may be wrong as Inductor's never are."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any

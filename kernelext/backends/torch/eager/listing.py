@@ -12,6 +12,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from kernelext.backends.torch import costs as costs
 from kernelext.backends.torch import hooks, work
+from kernelext.backends.torch.eager.launched import Launched
 from kernelext.backends.torch.inductor import tags
 from kernelext.backends.torch.on_target import calls, on_host
 from kernelext.backends.torch.parts import Generated
@@ -39,10 +40,10 @@ class Listing:
         self._values: dict[Hashable, tuple[Edge, str]] = {}  # with the name that the text uses
         self._writers: dict[Hashable, int] = {}  # the last node to change each piece of memory
 
-    def add(self, op: Any, args: Any, kwargs: Any, result: Any, name: str = "") -> None:
-        """Add one call, whose tag is its place. `name` is for what isn't an operator."""
+    def add(self, op: Any, args: Any, kwargs: Any, result: Any, changed: list[Any]) -> None:
+        """Add one call, whose tag is its place. `op` is an operator or a Launched."""
+        name = op.name if isinstance(op, Launched) else ""
         taken = costs.tensors((args, kwargs))
-        changed = [] if name else calls.written(op, args, kwargs)
         made = costs.tensors(result) or changed
         edges = [self._value(tensor)[0] for tensor in taken]
         writers = (self._writers.get(_memory(tensor), -1) for tensor in taken)
@@ -52,8 +53,11 @@ class Listing:
         shown = [*map(self._shown, args), *(f"{k}={self._shown(v)}" for k, v in kwargs.items())]
         variable, origins = self._fresh(short), tags.unplaced([len(self.nodes)])
         launches = bool(name) or _launches(op, taken, made)
-        is_counted = launches and not name  # which arguments a Triton kernel writes isn't known
-        read, written = costs.traffic(op, args, kwargs, made, changed) if is_counted else (0, 0)
+        read, written = 0, 0
+        if name:  # as in a graph, it is taken to touch all of each tensor that it uses
+            read, written = costs.stored_bytes(op.loaded), costs.stored_bytes(changed)
+        elif launches:
+            read, written = costs.traffic(op, args, kwargs, made, changed)
         flops = None if name else costs.of_call(op, args, kwargs, result) if launches else 0
         outputs = tuple(map(_described, made))
         node = Node(
@@ -75,15 +79,21 @@ class Listing:
         for at, tensor in enumerate(made):
             self._values[_key(tensor)] = Edge(node.id, at), variable + f"[{at}]" * (len(made) > 1)
         self._writers |= dict.fromkeys(map(_memory, changed), node.id)
-        if launches:
+        if not launches:
+            return
+        if name and (settled := op.settled):
+            text = settled.text.source.rstrip()
+            kernel = Kernel(name, "triton", text, {}, origins, launch=settled.launch)
+        else:
             called = name or f"{op.namespace}.{short}"
             kernel = Kernel(called, "library", self._lines[-1], {1: origins}, origins, (short,))
-            if is_counted:
-                done = work.of_call(op, args, kwargs, made, read + written, flops is not None)
-                kernel = dataclasses.replace(
-                    kernel, bytes_read=read, bytes_written=written, work=done
-                )
-            self._kernels.append(dataclasses.replace(kernel, flops=flops, eager=True))
+        is_known = flops is not None
+        done = None if name else work.of_call(op, args, kwargs, made, read + written, is_known)
+        self._kernels.append(
+            dataclasses.replace(
+                kernel, bytes_read=read, bytes_written=written, flops=flops, work=done, eager=True
+            )
+        )
 
     def output(self, label: str, tensor: Any) -> None:
         if known := self._values.get(_key(tensor)):

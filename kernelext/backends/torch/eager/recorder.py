@@ -9,6 +9,7 @@ import torch
 
 from kernelext.backends.torch import costs as costs
 from kernelext.backends.torch import hooks, refusals
+from kernelext.backends.torch.eager.launched import Launched, Settled
 from kernelext.backends.torch.eager.listing import Listing
 from kernelext.backends.torch.eager.sites import Site
 from kernelext.backends.torch.lineage import Lineage
@@ -35,6 +36,7 @@ class _Entry(NamedTuple):
     site: Site
     phase: str | None
     backward: bool
+    settled: Settled | None
 
 
 class Recorder:
@@ -57,7 +59,8 @@ class Recorder:
         """Say whether what runs now is part of a compiled graph."""
         return bool(self._covering)
 
-    def __call__(self, op: Any, args: Any, kwargs: Any, result: Any, name: str = "") -> None:
+    def __call__(self, op: Any, args: Any, kwargs: Any, result: Any) -> None:
+        """Record one call. `op` is an operator or a Launched."""
         if self._covering:
             self._lineage.source(_Source(Site(()), True))
             return
@@ -89,13 +92,15 @@ class Recorder:
         table = args[0].untyped_storage()._cdata if op is _aten.embedding.default else None
         phase = self._timeline.phases.of(here.functions, table)
         kind = "optimizer" if phase == "optimizer" else "activations"
-        changed = [] if name else calls.written(op, args, kwargs)
-        self._timeline.ledger.operator(op, taken, [*made, *changed], len(self._entries), kind)
-        if not name and (reserved := recurrent.saved_bytes(op, args, kwargs)):
+        launched = op if isinstance(op, Launched) else None
+        changed = launched.stored if launched else calls.written(op, args, kwargs)
+        read = launched.loaded if launched and launched.settled else taken
+        self._timeline.ledger.operator(op, read, [*made, *changed], len(self._entries), kind)
+        if not launched and (reserved := recurrent.saved_bytes(op, args, kwargs)):
             self._timeline.ledger.reserve(result[3], reserved)
-        self._entries.append(_Entry(site, phase, backward))
-        self._listing.add(op, args, kwargs, result, name)
-        if not name:
+        self._entries.append(_Entry(site, phase, backward, launched and launched.settled))
+        self._listing.add(op, args, kwargs, result, changed)
+        if not launched:
             self._judge(op, tensors, site)
 
     def _judge(self, op: Any, tensors: list[Any], site: Site) -> None:
@@ -157,6 +162,12 @@ class Recorder:
             runs=1,
             recorded=listing.generated(backward),
         )
+        places = set()
+        for (site, _, _, settled), origin in zip(entries, stretch.origins, strict=True):
+            if settled and (place := (settled.text, site.frames)) not in places:
+                places.add(place)  # a loop's later launches share the first one's row
+                stretch.written[origin.id] = timeline.kernel_lines(settled.lines, site.frames)
+                stretch.settled[settled.text.source.rstrip()] = settled[:3]
         timeline.inputs.update(dict.fromkeys(listing.inputs))
         timeline.order[stretch, backward] = None
         timeline.ledger.stretches.append(stretch)

@@ -206,9 +206,7 @@ def _build(card: Card) -> Iterator[Any]:
         from triton.backends.compiler import GPUTarget
 
         # torch asks Triton's driver, to learn which arguments a hand-written kernel writes to.
-        major, minor = card.capability
-        backend = ("hip", card.arch) if is_amd else ("cuda", 10 * major + minor)
-        gpu = GPUTarget(*backend, card.warp_size)
+        gpu = GPUTarget(*card.for_triton)
         driver = types.SimpleNamespace(get_current_target=lambda: gpu, get_benchmarker=lambda: None)
         yield mock.patch.object(triton.runtime.driver, "_active", driver)
 

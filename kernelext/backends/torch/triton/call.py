@@ -3,11 +3,11 @@
 import inspect
 import linecache
 import operator
-import os
 import sys
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,7 +78,7 @@ class KernelError(UsageError):
 
 def _line_of(filename: str, line: int) -> str:
     is_cell = filename.startswith("<") or files.cell_number(filename) is not None
-    return f"Line {line}" if is_cell else f"Line {line} of {os.path.basename(filename)}"
+    return f"Line {line}" if is_cell else f"Line {line} of {PurePath(filename).name}"
 
 
 def _quoting(where: str, message: str, line: int, text: str) -> str:
@@ -125,7 +125,7 @@ class Outcome:
 
 def settle(jit: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Call, list[Any]]:
     """Return a launch as a Call, and one tensor of each storage that it is given."""
-    bound = _bound(jit, args, kwargs)
+    bound = by_name(jit, args, kwargs)
     firsts: dict[int, tuple[int, Any]] = {}
 
     def pointer(value: Any) -> Pointer | None:
@@ -152,7 +152,7 @@ def tensors_in(value: Any) -> Iterator[Any]:
         yield value.base
 
 
-def _bound(jit: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+def by_name(jit: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     signature: inspect.Signature = jit.signature
     try:
         given = signature.bind(*args, **{k: kwargs[k] for k in kwargs if k in jit.arg_names})

@@ -75,9 +75,13 @@ class Launcher:
             raise
 
     def settings(
-        self, kernel: Any, args: Any, kwargs: dict[str, Any]
+        self, kernel: Any, args: Any, kwargs: dict[str, Any], every: bool = False
     ) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Yield each candidate's name and keywords, in the order in which to try them."""
+        """Yield each candidate's name and keywords, in the order in which to try them.
+
+        The interpreter has no warps or stages. Without `every`, it gets one of the candidates that
+        differ only in those.
+        """
         if is_jit(kernel):
             yield "", kwargs
             return
@@ -86,14 +90,13 @@ class Launcher:
             kwargs = dict(kwargs)
             for name, heuristic in kernel.values.items():
                 kwargs[name] = heuristic(named | kwargs)
-            yield from self.settings(kernel.fn, args, kwargs)
+            yield from self.settings(kernel.fn, args, kwargs, every)
             return
         kernel.nargs, configs = named, dict[str, Any]()
         try:
             for config in kernel.prune_configs(kwargs) if kernel.configs[1:] else kernel.configs:
-                # The interpreter has no warps or stages, so only the kernel's parameters count.
-                values = config.all_kwargs().items()
-                shown = (f"{k}={v}" for k, v in values if self.has_gpu or k in kernel.arg_names)
+                values, is_whole = config.all_kwargs().items(), every or self.has_gpu
+                shown = (f"{k}={v}" for k, v in values if is_whole or k in kernel.arg_names)
                 configs.setdefault(", ".join(shown), config)
         finally:
             kernel.nargs = None
@@ -107,7 +110,7 @@ class Launcher:
             given = kwargs | config.all_kwargs()
             if config.pre_hook:
                 config.pre_hook(named | given)
-            for _, inner in self.settings(kernel.fn, args, given):
+            for _, inner in self.settings(kernel.fn, args, given, every):
                 yield candidate, inner
 
     @property

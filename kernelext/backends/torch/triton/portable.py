@@ -15,7 +15,7 @@ import pkgutil
 import sys
 import types
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from kernelext.cell import files
@@ -69,7 +69,7 @@ def dumps(value: Any, reference: Callable[[Any], Any] = lambda value: None) -> b
     """Pickle a value. Where `reference` returns something, that is stored for an object."""
     data = io.BytesIO()
     pickler = _Pickler(data)
-    pickler.persistent_id = reference  # type: ignore[method-assign, assignment]
+    pickler.persistent_id = reference  # type: ignore[method-assign]
     try:
         pickler.dump(value)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
@@ -78,10 +78,26 @@ def dumps(value: Any, reference: Callable[[Any], Any] = lambda value: None) -> b
     return data.getvalue()
 
 
-def loads(data: bytes) -> Any:
-    unpickler = pickle.Unpickler(io.BytesIO(data))
-    unpickler.persistent_load = lambda stored: stored  # type: ignore[method-assign, assignment]
+def loads(data: bytes, within: Text | None = None) -> Any:
+    """`within` is a text that holds all the functions, whose lines they are then given."""
+    unpickler = _Unpickler(io.BytesIO(data))
+    unpickler.within = within
     return unpickler.load()
+
+
+def reached(roots: Iterable[Any]) -> list[Any]:
+    """Return the `@triton.jit` functions among these and all that they use, but not Triton's."""
+    found, pending, seen = [], collections.deque(roots), dict[int, Any]()
+    while pending:
+        if id(value := pending.popleft()) in seen:
+            continue
+        seen[id(value)] = value  # kept, so that its id isn't given to another
+        if is_jit(value) and not _is_tritons(value):
+            found.append(value)
+            pending += scope(value).values()
+        elif _is_copied_module(value):
+            pending += vars(value).values()
+    return found
 
 
 def scope(jit: Any) -> dict[str, Any]:
@@ -101,6 +117,10 @@ def scope(jit: Any) -> dict[str, Any]:
             names = vars(names.setdefault(name, types.ModuleType(value.__name__)))
             value = vars(value)
     return found
+
+
+def _is_tritons(jit: Any) -> bool:
+    return bool(jit.__module__.startswith("triton.language"))
 
 
 def _is_copied_module(value: Any) -> bool:
@@ -126,7 +146,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, types.ModuleType):
             return importlib.import_module, (value.__name__,)
         if is_jit(value):
-            if value.__module__.startswith("triton.language"):
+            if _is_tritons(value):
                 return pkgutil.resolve_name, (f"{value.__module__}:{value.__qualname__}",)
             attributes = {name: getattr(value.fn, name) for name in _ATTRIBUTES}
             options = {name: getattr(value, name) for name in _OPTIONS if hasattr(value, name)}
@@ -146,11 +166,26 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-def _function(kind: Any, text: Text, attributes: dict[str, Any], options: dict[str, Any]) -> Any:
-    padded = "\n" * (text.first_line - 1) + text.source
+class _Unpickler(pickle.Unpickler):
+    within: Text | None
+
+    def persistent_load(self, stored: Any) -> Any:
+        return stored
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return functools.partial(found, within=self.within) if found is _function else found
+
+
+def _function(
+    kind: Any, text: Text, attributes: dict[str, Any], options: dict[str, Any], within: Text | None
+) -> Any:
+    file = within or text
+    whole = "\n" * (file.first_line - 1) + file.source
     # Triton and Inductor read the source through `inspect`.
-    linecache.cache[text.copy_name] = (len(padded), None, padded.splitlines(True), text.copy_name)
-    constants = compile(padded, text.copy_name, "exec").co_consts
+    linecache.cache[file.copy_name] = (len(whole), None, whole.splitlines(True), file.copy_name)
+    above = whole.count("\n", 0, whole.index(text.source))
+    constants = compile("\n" * above + text.source, file.copy_name, "exec").co_consts
     code = next(each for each in constants if getattr(each, "co_name", None) == text.name)
     function = types.FunctionType(code, {"__name__": attributes["__module__"], WRITTEN: text})
     for name, value in attributes.items():

@@ -4,10 +4,10 @@ import dataclasses
 import difflib
 import functools
 import importlib.util
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from kernelext.backends.torch.triton import how_to_get
 from kernelext.backends.torch.triton.candidates import Compiled, Lister, Template
 from kernelext.model import Access, Config, Finding, Kernel, Launch, Resources, Stage, Stages
 from kernelext.model.source import cell_lines, innermost_line
@@ -27,6 +27,7 @@ _ADVICE = {
     False: "If you can, keep that tensor in the order in which this line goes through it.",
 }
 _MINOR = 0.1  # An access with a smaller share of its kernel's traffic isn't worth a finding.
+_SMALL = 2**20  # A generated kernel that moves fewer bytes takes about as long as its launch.
 
 
 def attach(
@@ -77,9 +78,7 @@ class _Tuner:
     @functools.cached_property
     def _values(self) -> list[dict[str, Any]]:
         if not importlib.util.find_spec("triton"):
-            is_linux = sys.platform == "linux"
-            how = "Get it with: %pip install triton" if is_linux else "It is built only for Linux."
-            raise Unavailable(_NO_TRITON.format(how))
+            raise Unavailable(_NO_TRITON.format(how_to_get()))
         progress.step(f"Compiling {self.kernel.name} with Triton")
         return list(helper.cached(f"{_HELPER}:list_values", self.lister, self.target))
 
@@ -107,9 +106,18 @@ class _Tuner:
             self.report(Finding("approximate", line, message))
         elif config.problem:
             self.report(Finding("unsupported", line, config.problem))
-        if access := _worst(config.accesses, compiled.sectors):
+        if config.unread:
+            self.report(Finding("unavailable", line, config.unread))
+        if (access := _worst(config, compiled)) and (self.is_written or self._matters()):
             self.report(self._uncoalesced(access))
         return config
+
+    def _matters(self) -> bool:
+        """Say whether a generated kernel is large, and uncoalesced whichever candidate wins."""
+        if (self.kernel.bytes_read or 0) + (self.kernel.bytes_written or 0) < _SMALL:
+            return False
+        candidates = map(self._own, range(len(self._values)))
+        return all(_worst(config, compiled) for config, compiled in candidates if config.fits)
 
     def _shown_stage(self, name: str) -> Stage:
         config = self._tuning["config"]
@@ -188,9 +196,9 @@ class _Tuner:
         return Finding("uncoalesced", line, f"{message} {_ADVICE[self.is_written]}")
 
 
-def _worst(accesses: Sequence[Access], sectors: Sequence[int]) -> Access | None:
+def _worst(config: Config, compiled: Compiled) -> Access | None:
     """Return the uncoalesced access that fetches the most, if any is worth a finding."""
-    found = []
+    accesses, sectors, found = config.accesses, compiled.sectors, []
     for access, taken in zip(accesses, sectors, strict=True):
         # Accesses that take turns through one buffer, as x[::2] and x[1::2] do, share a cache line.
         same = (a for a in accesses if (a.buffer, a.kind) == (access.buffer, access.kind))

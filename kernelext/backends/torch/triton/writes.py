@@ -1,4 +1,4 @@
-"""This module finds the arguments that a hand-written Triton kernel may write through.
+"""This module finds the arguments that a hand-written Triton kernel may load or write through.
 
 It follows names through the source, and ignores order and branches, so it may name too many.
 """
@@ -23,8 +23,16 @@ class _Call(NamedTuple):
     is_starred: bool
 
 
-def written(jit: Any, callers: tuple[Any, ...] = ()) -> set[str]:
+def written(jit: Any) -> set[str]:
     """Return the names of the parameters through which a function may store."""
+    return _used(jit, ("store", "scatter", "atomic_"), ())
+
+
+def loaded(jit: Any) -> set[str]:
+    return _used(jit, ("load", "gather", "atomic_"), ())
+
+
+def _used(jit: Any, verbs: tuple[str, ...], callers: tuple[Any, ...]) -> set[str]:
     parameters = list(jit.signature.parameters)
     if any(jit is caller for caller in callers):
         return set(parameters)
@@ -33,15 +41,15 @@ def written(jit: Any, callers: tuple[Any, ...] = ()) -> set[str]:
     for call in calls:
         first, last = call.path[0], call.path[-1]
         every = frozenset().union(*call.positional, *call.named.values())
-        callee = None if first in local else scope.get(first, vars(builtins).get(first))
+        callee: Any = None if first in local else scope.get(first, vars(builtins).get(first))
         for name in call.path[1:]:
             callee = getattr(callee, name, None)
         if is_jit(callee) and not callee.__module__.startswith("triton.language"):
             given = dict(zip(callee.signature.parameters, call.positional, strict=False))
-            inner = written(callee, (*callers, jit))
+            inner = _used(callee, verbs, (*callers, jit))
             is_plain = not call.is_starred and inner <= {*given, *call.named}
             found.update(*((given | call.named)[n] for n in inner) if is_plain else [every])
-        elif last.startswith(("store", "scatter", "atomic_")):
+        elif last.startswith(verbs):
             pointer = call.positional[0] if call.positional else every
             found |= call.receiver if callee is None else pointer
         elif callee is None and len(call.path) == 1:  # a function that was passed in

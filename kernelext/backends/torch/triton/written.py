@@ -1,7 +1,6 @@
 """This module carries a hand-written `@triton.jit` kernel's launch to the helper process."""
 
 import functools
-import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,18 +16,12 @@ def jit_function(node: Any) -> Any:
     return portable.jit_of(hooks.kernel_side_table.get_kernel(node.kwargs["kernel_idx"]))
 
 
-def source_lines(node: Any) -> list[tuple[str, str, int]]:
-    """List the text, file and number of each line of the kernel, and of those that it calls."""
-    found, pending, seen = [], [jit_function(node)], set()
-    while pending:
-        function = pending.pop().fn
-        if function not in seen:
-            seen.add(function)
-            lines, first = inspect.getsourcelines(function)
-            filename = function.__code__.co_filename
-            found += [(text.strip(), filename, n) for n, text in enumerate(lines, first)]
-            used = map(function.__globals__.get, function.__code__.co_names)
-            pending += [value for value in used if type(value).__name__ == "JITFunction"]
+def source_lines(roots: list[Any]) -> list[tuple[str, str, int]]:
+    """List the text, file and number of each line of these kernels, and of those that they call."""
+    found = []
+    for jit in portable.reached(roots):
+        filename, lines = jit.fn.__code__.co_filename, jit.raw_src
+        found += [(t.strip(), filename, n) for n, t in enumerate(lines, jit.starting_line_number)]
     return [line for line in found if line[0] and not line[0].startswith(("#", "@"))]
 
 

@@ -1,4 +1,4 @@
-"""This module launches a hand-written kernel under each autotuning candidate, on the same inputs."""
+"""This module launches a hand-written kernel under each autotuning candidate in turn."""
 
 import traceback
 from dataclasses import dataclass, field

@@ -43,8 +43,8 @@ def check(
         line = place.line if place.text.filename == program.filename else None
         findings.append(Finding("kernel", line, f"{place.in_words}: {message}"))
     for label in plain.results:
-        if message := _unwritten(label, plain, first):
-            return dataclasses.replace(row, status="undefined", message=message)
+        if unwritten := _unwritten(label, plain, first):
+            return dataclasses.replace(row, status="undefined", message=unwritten)
     for choice, before in sweep.differing.items():
         if wrong := _under(choice, before, plain, sweep, program):
             return dataclasses.replace(row, **wrong)
