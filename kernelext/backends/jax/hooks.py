@@ -152,9 +152,13 @@ MLIR = HOOKS.declare(
     "jaxlib.mlir.ir: Module SymbolTable WalkResult RankedTensorType ComplexType",
     "jaxlib.mlir.passmanager: PassManager",
     "jax._src.interpreters.mlir: refine_polymorphic_shapes",
-    "jax._src.lib.triton: register_triton=dialect.register_dialect",
     "jax._src.lib: register_tpu=tpu.register_dialect",
     "jax._src.lib: register_mosaic_gpu=mosaic_gpu_dialect.register_dialect",
+)
+TRITON_IR = HOOKS.declare(
+    "A kernel of Pallas's Triton back end can't be shown",
+    "jax._src.lib.triton: register_triton=dialect.register_dialect",
+    until="0.11",  # jax 0.12.2 has no such back end
 )
 RECOMPILES = HOOKS.declare(
     "%%recompiles can't watch JAX",

@@ -95,6 +95,7 @@ def test_a_product_that_the_card_lacks(jax_nb):
 
 @plugin
 def test_a_pallas_kernel_that_needs_too_much_shared_memory(jax_nb):
+    pytest.importorskip("jax.experimental.pallas.triton")
     jax_nb("""
         from jax.experimental import pallas as pl
         from jax.experimental.pallas import triton as plt

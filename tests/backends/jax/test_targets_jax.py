@@ -15,7 +15,6 @@ HAS_PLUGIN = any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for versi
 plugin = pytest.mark.skipif(not HAS_PLUGIN, reason="needs JAX's CUDA plugin")
 PALLAS = """
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton as plt
 block = jnp.ones((128, 128))
 def double(source, out):
     v = jnp.exp(source[...])
@@ -105,6 +104,8 @@ def test_bcsr_gets_cusparse(jax_nb):
     ],
 )
 def test_pallas(jax_nb, target, options, language):
+    if language == "triton":
+        jax_nb.names["plt"] = pytest.importorskip("jax.experimental.pallas.triton")
     jax_nb(PALLAS)
     trace = jax_nb(
         f"%%kernels -t {target}\npl.pallas_call(double, out_shape=block, {options})(block)"
@@ -119,7 +120,7 @@ def test_pallas(jax_nb, target, options, language):
         for origin in origins
         if "exp" in lines[n - 1] and "expand" not in lines[n - 1]
     }
-    assert list(sources) == [5]
+    assert list(sources) == [4]
 
 
 @plugin

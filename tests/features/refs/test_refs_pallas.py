@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
-from jax.experimental.pallas import triton as plgpu
 from numpy.testing import assert_array_equal
 
 import kernelext
@@ -162,6 +161,8 @@ def test_overlapping_padded_blocks_and_a_dynamic_grid():
 
 
 def test_masks_and_atomics():
+    plgpu = pytest.importorskip("jax.experimental.pallas.triton")
+
     def kernel(x_ref, _, o_ref):
         at = pl.program_id(0) * 4 + jnp.arange(4)
         values = plgpu.load(x_ref.at[at], mask=at < 6, other=0.0)

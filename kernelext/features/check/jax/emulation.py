@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import functools
 import hashlib
+import importlib.util
 import io
 import math
 import time
@@ -132,7 +133,7 @@ class Emulation:
                 except TooLong:
                     message = "depends on undefined memory. Raise --limit to find the read."
                     raise Fault(f"{element} {message}") from None
-        if watch.overhang and not _is_mosaic_gpu(site.eqn):
+        if watch.overhang and _has_triton() and not _is_mosaic_gpu(site.eqn):
             if _written_for(site.eqn) == "gpu":
                 raise watch.overhang
             self.notes[f"`{self.kernel}` names no back end. In Triton's, {watch.overhang}"] = None
@@ -206,6 +207,11 @@ def _written_for(eqn: Any) -> Device:
 
 def _is_mosaic_gpu(eqn: Any) -> bool:
     return "mosaic_gpu" in type(eqn.params["compiler_params"]).__module__
+
+
+def _has_triton() -> bool:
+    """Say whether Pallas has a Triton back end, which jax 0.12.2 doesn't."""
+    return importlib.util.find_spec("jax.experimental.pallas.triton") is not None
 
 
 def _may_lock(kernel: Any) -> bool:
