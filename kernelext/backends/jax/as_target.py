@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from kernelext.backends.jax import devices, hooks
+from kernelext.backends.jax import devices, hooks, pallas
 from kernelext.cell.program import Program
 from kernelext.model import Finding
 from kernelext.support.errors import at_line
@@ -68,6 +68,7 @@ class _Answering:
             frame = frame.f_back
         caller = str(frame.f_globals.get("__name__"))
         is_jax = caller.startswith(hooks.INSIDE) and not caller.startswith(hooks.ASKS_FOR_THE_CELL)
+        is_jax |= caller == pallas.__name__  # it runs the cell's kernels, on the real CPU
         if threading.get_ident() != self._thread or (is_jax and not anyone):
             return False, None
         while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):

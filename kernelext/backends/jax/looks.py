@@ -19,7 +19,8 @@ from kernelext.support.users_code import is_users
 
 Evaluate = Callable[[Any, Sequence[Any]], Sequence[Any]]
 
-_NUMBERS = ("__array__", "__bool__", "__int__", "__float__", "__complex__", "item", "tolist")
+_SCALARS = ("__bool__", "__int__", "__index__", "__float__", "__complex__")
+_NUMBERS = (*_SCALARS, "__array__", "item", "tolist")
 
 
 class Looks:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from kernelext.backends.jax import hooks
 from kernelext.backends.jax.refs import argument_names, created_name
 from kernelext.features.refs import values
 from kernelext.features.refs.indexing import Mode, Reached, reach
@@ -16,7 +15,7 @@ from kernelext.model.versions import NOWHERE
 
 
 def read(tape: Tape, site: Site, view: View, transforms: Sequence[Any], mask: Any = None) -> Any:
-    found = _reach(view, transforms, _mode(tape, site, "read"), mask)
+    found = _reach(site, view, transforms, "strict" if tape.strict else "read", mask)
     tape.check(site, found, "read")
     _record(tape, site, found, "read")
     return _take(found)
@@ -32,7 +31,7 @@ def write(
     combine: np.ufunc | None = None,
 ) -> Any:
     """Write, or with `combine` accumulate. Return the old values if the program uses them."""
-    found = _reach(view, transforms, _mode(tape, site, "write"), mask)
+    found = _reach(site, view, transforms, "strict" if tape.strict else "write", mask)
     at, memory = found.selection, view.buffer.memory
     new = values.stored(value)
     new = new if new.shape == at.positions.shape else np.broadcast_to(new, at.positions.shape)
@@ -40,7 +39,7 @@ def write(
     tape.check(site, found, "atomic" if site.eqn.primitive.name.startswith("atomic") else kind, new)
     old = None
     if site.is_used:
-        old = _take(_reach(view, transforms, "read", mask) if found.stray else found)
+        old = _take(_reach(site, view, transforms, "read", mask) if found.stray else found)
     typed, nowhere = memory.view(found.dtype or memory.dtype), memory[NOWHERE:].copy()
     with np.errstate(all="ignore"):  # XLA overflows quietly
         if combine is None:
@@ -63,16 +62,9 @@ def contents(view: View) -> Any:
     return values.loaded(buffer.history.unpadded(buffer.memory), buffer.dtype)
 
 
-def _mode(tape: Tape, site: Site, usual: Mode) -> Mode:
-    if not tape.strict:
-        return usual
-    # `x_ref[-1]` means the last element, but an `i - 1` that comes to -1 is a slip.
-    literals = (atom for atom in site.eqn.invars if isinstance(atom, hooks.Literal))
-    return "masked" if any(a.aval.dtype.kind == "i" and a.val < 0 for a in literals) else "strict"
-
-
-def _reach(view: View, transforms: Sequence[Any], mode: Mode, mask: Any) -> Reached:
-    found = reach(view, transforms, mode if mask is None or mode == "strict" else "masked")
+def _reach(site: Site, view: View, transforms: Sequence[Any], mode: Mode, mask: Any) -> Reached:
+    mode = mode if mask is None or mode == "strict" else "masked"
+    found = reach(view, transforms, mode, site.literals)
     if found.stray:
         strays = (found.positions == NOWHERE) & (True if mask is None else np.asarray(mask))
         if mask is not None:

@@ -3,7 +3,7 @@
 JAX keeps the classes of these private, so they are told apart by name, here only.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -43,12 +43,12 @@ def split(ref: Any) -> tuple[View, Sequence[Any]]:
     return ref.ref, ref.transforms
 
 
-def reach(view: View, transforms: Sequence[Any], mode: Mode) -> Reached:
+def reach(view: View, transforms: Sequence[Any], mode: Mode, literals: Container[int]) -> Reached:
     found = Reached(view, view.positions, view.index)
     for transform in transforms:
         kind = type(transform).__name__
         if kind == "NDIndexer":
-            _index(found, transform.indices, mode)
+            _index(found, transform.indices, mode, literals)
         elif kind == "ReshapeTransform":
             found.positions = found.positions.reshape(transform.shape)
             found.index += f".reshape({', '.join(map(str, transform.shape))})"
@@ -66,13 +66,17 @@ def reach(view: View, transforms: Sequence[Any], mode: Mode) -> Reached:
     return found
 
 
-def _index(found: Reached, indices: Sequence[Any], mode: Mode) -> None:
+def _index(found: Reached, indices: Sequence[Any], mode: Mode, literals: Container[int]) -> None:
     parts = [_concrete(index) for index in indices]
     shape = found.positions.shape
     spelled = [_spell(part, size) for part, size in zip(parts, shape, strict=True)]
     while spelled and spelled[-1] == ":":
         spelled.pop()
     found.index += f"[{', '.join(spelled)}]" * bool(spelled)
+    for at, index in enumerate(indices):
+        # `x_ref[-1]` means the last element, but an `i - 1` that comes to -1 is a slip.
+        if id(index) in literals and not index.ndim and -shape[at] <= index < 0:
+            parts[at] = int(index) + shape[at]
     wraps = mode == "strict" and any(type(part) is int and part < 0 for part in parts)
     found.axes = ()
     if all(map(_is_plain, parts, shape)) and not wraps:

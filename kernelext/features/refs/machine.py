@@ -122,6 +122,7 @@ class Machine:
                 results = enumerate(site.eqn.outvars if site.is_used else ())
                 site.dropped = frozenset(at for at, v in results if v not in last_use)
                 step = _Step(site, rules[0], list(map(_operand, site.eqn.invars)), site.eqn.outvars)
+                site.literals = frozenset(id(x) for x in step.inputs if type(x) is np.ndarray)
             else:
                 outputs = [v for eqn in eqns for v in eqn.outvars if last_use.get(v, -1) >= end]
                 inputs, rule = self.compile(eqns, outputs)

@@ -42,6 +42,7 @@ class Site:
     backward: bool = False
     is_used: bool = False  # whether anything takes its result
     dropped: frozenset[int] = frozenset()  # the results that nothing takes, if others are taken
+    literals: frozenset[int] = frozenset()  # the ids of the operands that are written in the code
     plans: dict[int, Any] = field(default_factory=dict)  # how to run each of its bodies, by id
     lanes: dict[int, Lane] = field(default_factory=dict)  # a lane for each Ref that it makes
 

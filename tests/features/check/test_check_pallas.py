@@ -13,7 +13,7 @@ pytestmark = pytest.mark.jax_release
 
 SETUP = """
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import tpu as pltpu, triton as plgpu
+from jax.experimental.pallas import tpu as pltpu
 v = jnp.arange(1.0, 7.0)
 a = jnp.arange(24.0).reshape(4, 6) % 5
 one = jax.ShapeDtypeStruct((1,), "float32")
@@ -26,7 +26,13 @@ def semantics(*words):
 @pytest.fixture
 def check(jax_nb):
     jax_nb(SETUP)
-    return lambda flags, cell: jax_nb(f"%%check {flags}\n{textwrap.dedent(cell).strip()}")
+
+    def run(flags, cell):
+        if "plgpu" in cell:  # jax 0.12.2 has no Triton back end
+            jax_nb.names["plgpu"] = pytest.importorskip("jax.experimental.pallas.triton")
+        return jax_nb(f"%%check {flags}\n{textwrap.dedent(cell).strip()}")
+
+    return run
 
 
 def kernel(body, call):
@@ -53,11 +59,11 @@ FAULTS = {
         4,
         "program (1) writes `o_ref[6]`, which is out of bounds",
     ),
-    "an index that goes negative": (
+    "an index that goes negative, beside literals that may": (
         "-t tpu",
-        kernel(f"o_ref[{I}] = x_ref[{I} - 1]", "v, grid=6"),
-        3,
-        "program (0) reads `x_ref[-1]`",
+        kernel(f"x_ref[-1]; o_ref[{I} - 1] = -1", "jnp.zeros(6, int), grid=6"),
+        4,
+        "program (0) writes `o_ref[-1]`",
     ),
     "a block outside": (
         "",
@@ -179,7 +185,7 @@ def test_an_assertion_gets_values_and_a_wrong_kernel_fails_it(check, jax_nb, cap
         print(f"{y.max():.1f}", y[:2])
         np.testing.assert_allclose(y, expected)
     """
-    result = check("", cell.replace("FACTOR", "2"))
+    result = check("-t tpu", cell.replace("FACTOR", "2"))
     assert (result.ok, result.findings) == (True, ())
     assert capsys.readouterr().out.count("12.0 [2. 4.]") == 1
     (row,) = check("", cell.replace("FACTOR", "x_ref[...]")).rows
