@@ -125,6 +125,7 @@ class Config:
     launch: Launch | None = field(default=None, repr=False)
     accesses: tuple[Access, ...] = field(default=(), repr=False)
     products: tuple[Product, ...] = field(default=(), repr=False)
+    unread: str | None = field(default=None, repr=False)  # why those two are missing
     tensor_cores: bool | None = field(default=None, repr=False)
     stages: Stages = field(default_factory=Stages, compare=False, repr=False)
 
@@ -198,7 +199,8 @@ class Kernel(Listing, FromSource):
     @property
     def accesses(self) -> Accesses:
         """Return the loads and stores of `config`. They are read only for a Triton kernel."""
-        config = self._compiled()
+        if (config := self._compiled()) and config.unread:
+            raise Unavailable(config.unread)
         return Accesses(config.accesses if config else ())
 
     @property

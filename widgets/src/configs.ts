@@ -34,11 +34,17 @@ export function configsPane(
   const head = headings.map(([text, title]) => Object.assign(el("th", "", text), { title }));
   const table = el("table", "", el("thead", "", el("tr", "", ...head)), el("tbody", "", ...lines));
   const problems = rows.flatMap(([, { label, problem }]) =>
-    problem ? el("p", "", el("b", "kx-alarm", label), " ", ...prose(problem)) : [],
+    problem ? el("p", "", el("b", "kx-alarm", label), ": ", ...prose(problem)) : [],
   );
   return {
-    el: el("div", "kx-config-table", table, note && el("p", "", note), ...problems),
-    height: () => (rows.length + 2 + 2 * problems.length + (note ? 2 : 0)) * ROW,
+    el: el(
+      "div",
+      "kx-config-table",
+      table,
+      el("p", "", `Click a row to see its code. ${note}`),
+      ...problems,
+    ),
+    height: () => (rows.length + 2 + 2 * problems.length + (note ? 2 : 1)) * ROW,
     status: () => count(rows.length, "configuration"),
     mark: (row) => {
       for (const [at, line] of lines.entries()) line.ariaCurrent = at === row ? "true" : null;
@@ -64,15 +70,13 @@ export function badges(config: Config | null): Map<number, () => HTMLElement[]> 
   };
   for (const access of config?.accesses ?? []) {
     const { line, width, via, coalesced } = access;
-    const text = width ? `${width} B` : via === "TMA" ? via : "? B";
-    if (coalesced === null) add(line, `${text}?`.replace("? B?", "?"), "", described(access));
-    else
-      add(
-        line,
-        coalesced ? text : `${text} !`,
-        coalesced ? "kx-good" : "kx-bad",
-        described(access),
-      );
+    const size = width ? `${width} B` : via === "TMA" ? via : "? B";
+    const [mark, style] = coalesced
+      ? ["", "kx-good"]
+      : coalesced === null
+        ? [" ?", ""]
+        : [" !", "kx-bad"];
+    add(line, size + mark, style, described(access));
   }
   for (const { line, instruction, reason } of config?.products ?? []) {
     const title = reason ?? `This product runs on tensor cores, as ${instruction}.`;
@@ -86,7 +90,7 @@ export function badges(config: Config | null): Map<number, () => HTMLElement[]> 
 function described({ kind, buffer, width, via, coalesced, reason }: Access): string {
   const what = `${kind}${buffer ? ` of ${buffer}` : ""}${via ? `, by ${via}` : ""}`;
   const size = width ? `: ${count(width, "byte")} for each instruction` : "";
-  const verdict = coalesced === null ? "Not known to be" : coalesced ? "It is" : "It isn't";
+  const verdict = coalesced === null ? "It may not be" : coalesced ? "It is" : "It isn't";
   return `${what}${size}\n${verdict} coalesced. ${reason}`;
 }
 

@@ -35,7 +35,7 @@ export function editPane(
     notebook.insertCells(index + 1, cells);
     if (document.fullscreenElement) document.exitFullscreen();
     onAdded();
-    within.closest(".jp-Cell")?.nextElementSibling?.scrollIntoView({ block: "nearest" });
+    within.closest(".jp-Cell")?.nextElementSibling?.scrollIntoView({ block: "start" });
     return notice("Two cells were added below.");
   });
 }

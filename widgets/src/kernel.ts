@@ -158,8 +158,12 @@ export class KernelPane implements Pane {
   }
 
   private edit(): void {
-    const tab = `edit ${++this.edits}`;
-    const back = () => this.tab === tab && this.choose(this.kernel.language);
+    // A second click, before any cells have been added, goes back to the same request.
+    const tab = `edit ${this.edits}`;
+    const back = () => {
+      this.edits++;
+      if (this.tab === tab) this.choose(this.kernel.language);
+    };
     this.tab = tab;
     this.tabs.mark(tab);
     this.deck.show(tab, () => editPane(this.context, [...this.path, "cells"], this.el, back));

@@ -29,9 +29,13 @@ const COLUMNS: TableColumn[] = [
   {
     title: "Grid",
     help: "Programs for Triton; threads for Metal and the CPU",
-    text: (k) => k.launch?.grid.join("×") ?? "",
+    text: (k) => (k.config ?? k).launch?.grid.join("×") ?? "",
   },
-  { title: "Group", help: "Threads in a group", text: (k) => k.launch?.group?.join("×") ?? "" },
+  {
+    title: "Group",
+    help: "Threads in a group",
+    text: (k) => (k.config ?? k).launch?.group?.join("×") ?? "",
+  },
   { title: "Regs", help: "Registers per thread", text: (k) => `${resources(k)?.registers ?? ""}` },
 ];
 
@@ -45,7 +49,6 @@ export function cells(kernel: Kernel, links: Links, usual: string): HTMLElement[
     kernel.eager ? usual !== "" && "eager" : kernel.language !== usual && kernel.language,
     kernel.backward && "backward",
     kernel.phase,
-    kernel.config?.tensor_cores && "tensor cores",
     launches(kernel) > 1 && `×${launches(kernel)}`,
   ].map((tag) => tag && el("span", "kx-tag", tag));
   const spills = resources(kernel)?.spills;
@@ -71,7 +74,7 @@ export function name(kernel: Kernel): HTMLElement {
 /** `config` is the candidate that is shown, once it has been compiled. */
 export function facts(kernel: Kernel, config: Config | null): HTMLElement[] {
   const { calls, runs } = kernel;
-  const launch = config ? config.launch : kernel.launch;
+  const { launch } = config ?? kernel;
   const used = config ? config.resources : resources(kernel);
   const candidates = kernel.launch?.candidates ?? 1;
   const unfit = config?.problem ? (used ? "can't launch" : "doesn't compile") : "";

@@ -118,8 +118,9 @@ def configs_payload(kernel: Kernel) -> messages.Configs:
 
 def _config(config: Config, names: list[str], stages: messages.Stages) -> messages.Config:
     used = config.registers or 0, config.spills or 0, config.shared_bytes or 0
+    telling = ((name, each) for name, each in config.values.items() if name in names)
     return messages.Config(
-        label=" ".join(f"{name}={config.values[name]}" for name in names if name in config.values),
+        label=" ".join(f"{name.removeprefix('num_')}={each}" for name, each in telling),
         resources=None if config.registers is None else Resources(*used),
         occupancy=config.occupancy,
         limited_by=config.limited_by,

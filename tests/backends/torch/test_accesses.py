@@ -1,8 +1,12 @@
 """The loads, stores and products of compiled Triton kernels."""
 
+import pkgutil
 import re
 
 import pytest
+
+from kernelext import Unavailable
+from kernelext.backends.torch.triton import ttgir, tuning
 
 pytestmark = pytest.mark.triton
 
@@ -106,6 +110,28 @@ def test_a_stride_that_differs_between_launches_is_not_judged(torch_nb):
     assert not twice.findings
 
 
+@pytest.mark.torch_release
+def test_a_generated_kernel_gets_a_finding_only_if_it_is_large_and_no_candidate_helps(torch_nb):
+    torch_nb("large, small, wide = torch.ones(2**22), torch.ones(64), torch.ones(32, 2**14)")
+    trace = torch_nb("%%kernels -t a100\na = large[::4] * 2\nb = small[::4] * 2\na, b, wide.sum(0)")
+    assert [kernel.accesses[0].coalesced for kernel in trace.kernels] == [False] * 3
+    assert [(each.kind, each.line) for each in trace.findings] == [("uncoalesced", 2)]
+    (total,) = [kernel for kernel in trace.kernels if kernel.lines == (4,)]
+    # Eight neighbouring columns of floats fill a sector.
+    assert all(c.accesses[0].coalesced == (c.values["XBLOCK"] >= 8) for c in total.configs)
+
+
+def test_ir_that_cannot_be_read_costs_only_the_accesses(torch_nb, monkeypatch):
+    trace = torch_nb("%kernels -t a100 x * 3")
+    monkeypatch.setattr(tuning.helper, "cached", lambda name, *a: pkgutil.resolve_name(name)(*a))
+    monkeypatch.setattr(ttgir, "_OPERATION", re.compile("another syntax"))
+    (kernel,) = trace.kernels
+    assert "FMUL" in kernel.stages["sass"].text and kernel.config.occupancy
+    with pytest.raises(Unavailable, match="can't read the accesses of `triton_poi") as error:
+        kernel.accesses  # noqa: B018
+    assert [finding.message for finding in trace.findings] == [str(error.value)]
+
+
 PRODUCTS = """
 import triton, triton.language as tl
 
@@ -118,24 +144,25 @@ def products(a, b, c, out, K):
     for at in range(0, K, 32):
         acc += tl.dot(tl.load(left), right.load([0, at]).T)
         left += 32
-    columns = tl.load(c + m[:, None] + k[None, :16] * 64)
+    columns = tl.load(c + m[:, None] + tl.arange(0, 16)[None, :] * 64)
     tl.store(out + m[:, None] * 64 + m[None, :], acc + tl.dot(columns, columns.T, input_precision="ieee"))
 
 a, c = torch.ones(64, 512).half(), torch.ones(32, 64)
 b = a.clone()
-""".replace("k[None, :16]", "tl.arange(0, 16)[None, :]")
+"""
 
 
 @pytest.mark.torch_release
 @pytest.mark.parametrize(("target", "instruction"), [("h100", "wgmma"), ("mi300x", "mfma")])
 def test_a_pipelined_product_and_a_descriptor(torch_nb, target, instruction):
     torch_nb(PRODUCTS)
-    cell = "out = torch.empty(64, 64)\nproducts[(1,)](a, b, c, out, 512, num_stages=3)\nout"
+    cell = "out = torch.empty(64, 64, dtype=torch.half)\nproducts[(1,)](a, b, c, out, 512, num_stages=3)\nout"
     (kernel,) = torch_nb(f"%%kernels -t {target}\n{cell}").kernels
     found = {each.buffer: (each.via, each.width, each.coalesced) for each in kernel.accesses}
     plain = None, 16, True
     copied = [("async copy", 16, True), ("TMA", None, True)] if target == "h100" else [plain] * 2
-    assert found == {"a": copied[0], "b": copied[1], "c": plain, "out": plain}
+    stored = plain if target == "h100" else (None, 8, True)  # AMD stores from the product's layout
+    assert found == {"a": copied[0], "b": copied[1], "c": plain, "out": stored}
     assert len(kernel.accesses) == 4
     half, full = kernel.config.products
     assert kernel.tensor_cores and half.instruction == instruction
@@ -147,16 +174,13 @@ def test_a_pipelined_product_and_a_descriptor(torch_nb, target, instruction):
         assert full.instruction == "mfma"
 
 
-def test_a_real_training_step_agrees_with_its_text_and_its_machine_code(torch_nb):
+def test_a_training_step_agrees_with_its_text_and_its_machine_code(torch_nb):
     torch_nb("""
-        from transformers import LlamaConfig, LlamaForCausalLM
-        sizes = dict(hidden_size=64, intermediate_size=128, num_attention_heads=2, vocab_size=256)
-        model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=1, use_cache=False, **sizes))
+        model = torch.nn.Sequential(torch.nn.Embedding(256, 64), torch.nn.SiLU())
         ids = torch.randint(256, (4, 32))
     """)
-    trace = torch_nb("%kernels -t a100 model(ids, labels=ids).loss.backward()")
-    kernels = [kernel for kernel in trace.kernels if kernel.has_configs]
-    chosen = [k for k in kernels if re.search("embedding|silu_backward", k.name)]
+    trace = torch_nb("%kernels -t a100 model(ids).sum().backward()")
+    chosen = [kernel for kernel in trace.kernels if kernel.has_configs]
     assert {kernel.backward for kernel in chosen} == {False, True}
     for kernel in chosen:
         written = [

@@ -61,9 +61,7 @@ def test_candidates_that_cannot_launch_or_compile_are_marked(trace):
         assert written in source[sass.links[number][0].places[-1].line]
     assert not trace.findings
 
-
-def test_the_table_as_text_and_html(trace):
-    configs = trace.kernels[0].configs
+    configs = kernel.configs
     title, head, *rows = repr(configs).split("\n")
     assert title == "gram_0 on l4: 3 configurations, of which 2 can't launch."
     assert head.split()[:4] == ["N", "num_warps", "num_stages", "grid"]
@@ -116,10 +114,8 @@ def test_inductors_candidates_follow_the_target(torch_nb, capsys):
     assert {ptx.links[n] for n in loads} == {trace.kernels[0].accesses[0].origins}
     assert trace.on("metal").kernels[0].configs == ()
 
-
-def test_an_attached_card_has_only_what_its_driver_reports(torch_nb):
-    torch_nb("big = torch.ones(2**20)")
-    (kernel,) = torch_nb("%kernels -t h100 big * 2").kernels
+    # An attached card has only the figures that its driver reports.
+    (kernel,) = trace.kernels
     row = TARGETS["h100"].card
     reported = type(row)(row.name, row.arch, row.cores, 2048, 32, row.shared_bytes, row.l2_bytes)
     attached = Target("cuda", "cuda", reported, attached=True)
@@ -130,7 +126,7 @@ def test_an_attached_card_has_only_what_its_driver_reports(torch_nb):
 @pytest.mark.torch_release
 def test_templates_are_compiled_as_the_card_would_time_them(torch_nb):
     torch_nb("""
-        q = torch.ones(1, 1, 16, 16).half()[0, 0]
+        q = torch.ones(16, 16).half()
         f = torch.compile(lambda a, b: (a @ b).relu(), mode="max-autotune")
         r = q.clone()
     """)

@@ -18,8 +18,11 @@ from kernelext.backends.torch.triton import accesses, locations, products, sourc
 from kernelext.backends.torch.triton.candidates import Candidate, Compiled, Lister
 from kernelext.backends.torch.triton.instructions import Instructions
 from kernelext.model import Config, Launch
+from kernelext.support.wording import clip
 from kernelext.targets import occupancy
 from kernelext.targets.table import Target
+
+_UNREAD = "kernelext can't read the accesses of `{}` from the IR of Triton {}: {}"
 
 
 class _Built(NamedTuple):
@@ -47,14 +50,16 @@ def compile_one(name: str, lister: Lister, index: int, target: Target) -> Compil
     }
     if last == "ptx":
         stages["sass"] = locations.sass(code["sass"], code["ptx"], file)
-    module, instructions = ttgir.Module(code["ttgir"], file), Instructions(code[last])
-    found = accesses.read(module, instructions, candidate.scalars, candidate.grid)
-    config = dataclasses.replace(
-        config,
-        accesses=tuple(access for access, _ in found),
-        products=products.read(module, instructions, target),
-        tensor_cores=bool(instructions.tensor),
-    )
+    instructions = Instructions(code[last])
+    config = dataclasses.replace(config, tensor_cores=bool(instructions.tensor))
+    try:
+        module = ttgir.Module(code["ttgir"], file)
+        found = accesses.read(module, instructions, candidate.scalars, candidate.grid)
+        dots = products.read(module, instructions, target)
+    except Exception as error:  # Each Triton prints its IR anew, and the stages don't need it read.
+        unread = _UNREAD.format(name, triton.__version__, repr(error))
+        return Compiled(dataclasses.replace(config, unread=unread), stages)
+    config = dataclasses.replace(config, accesses=tuple(a for a, _ in found), products=dots)
     return Compiled(config, stages, tuple(sectors for _, sectors in found))
 
 
@@ -134,13 +139,19 @@ def _build(name: str, candidate: Candidate, target: Target) -> _Built:
 
 def _cause(error: BaseException) -> str:
     """Return what is wrong. An error in a function that the kernel calls is wrapped in another."""
-    while isinstance(error, triton.CompilationError) and error.__cause__:
+    where = ""
+    while isinstance(error, triton.CompilationError):
+        if error.src and (line := getattr(error.node, "lineno", None)):
+            where = f", at `{clip(error.src.splitlines()[line - 1].strip(), 70)}`."
+        if not error.__cause__:
+            break
         error = error.__cause__
     lines = str(getattr(error, "error_message", None) or error).strip().splitlines()
     if type(error).__name__ == "CompileTimeAssertionFailure":
         return f"a `tl.static_assert` fails. {getattr(error, 'error_message', '') or ''}".strip()
     fatal = (line for line in lines if re.match(r"ptxas.*(error|fatal)", line))
-    return next(fatal, lines[-1] if lines else type(error).__name__)
+    said = next(fatal, lines[-1] if lines else type(error).__name__)
+    return said.removesuffix(".") + where if where else said
 
 
 def _barriers(sass: str) -> int:

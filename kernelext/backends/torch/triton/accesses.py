@@ -18,7 +18,7 @@ SECTOR = 32  # bytes, the least that a request fetches
 _MOST_REQUESTS = 64  # of one visit, evenly spread
 
 _SINGLE = "All of a program's threads use one address."
-_UNKNOWN = "Its addresses depend on loaded data, or on an argument whose value isn't known."
+_UNKNOWN = "Its addresses depend on loaded data, or on another value that isn't known here."
 _UNSEEN = "It is masked off or isn't reached in the programs and iterations that were followed."
 _LAYOUT = "Its threads have a layout that kernelext can't read."
 
@@ -29,7 +29,7 @@ class Traffic(NamedTuple):
     fewest: int = 0  # if each one's bytes were all side by side
     taken: int = 0  # if addresses that aren't known to be close are far apart
     is_exact: bool = True  # whether all the distances are known
-    gap: int = 0  # the usual distance between bytes that aren't neighbours
+    gap: int = 0  # the usual distance from one run of neighbouring bytes to the next
 
 
 def read(
@@ -40,9 +40,12 @@ def read(
     last = tuple(max(size - 1, 0) for size in sizes) or (0, 0, 0)
     programs = dict.fromkeys([(0, 0, 0), tuple((at + 1) // 2 for at in last), last])
     sites = _sites([v for at in programs for v in addresses.visits(module, scalars, at, sizes)])
-    if unseen := [key for key, visits in sites.items() if not _any_active(visits)]:
-        anywhere = _sites(addresses.visits(module, scalars, (), sizes))  # a program with any id
-        sites |= {key: anywhere[key] for key in unseen if key in anywhere}
+    # A concatenation reads each part in only some programs. The last one tried has any id.
+    further = [tuple(at * seventh // 7 for at in last) for seventh in range(1, 7)]
+    for at in [*dict.fromkeys(each for each in further if each not in programs), ()]:
+        if unseen := [key for key, visits in sites.items() if not _any_active(visits)]:
+            more = _sites(addresses.visits(module, scalars, at, sizes))
+            sites |= {key: more[key] for key in unseen if key in more}
     found = [_judged(visits, module, code) for visits in sites.values()]
     return sorted(found, key=lambda each: each[0].line or 0)
 
@@ -127,10 +130,11 @@ def _traffic(visit: Visit, bits: Bits) -> Traffic:
         starts = np.unique(requests[row][flags[row]]).tolist()
         fewest += math.ceil(len(starts) * visit.item_bytes / SECTOR)
         # A pointer's alignment isn't known, so each stretch is taken to start a sector.
-        first = previous = starts[0]
+        first = run = previous = starts[0]
         for start in starts[1:]:
             if start - previous > visit.item_bytes:
-                gaps[start - previous] += 1
+                gaps[start - run] += 1
+                run = start
             if start - previous >= SECTOR:
                 taken, first = taken + (previous - first) // SECTOR + 1, start
             previous = start

@@ -116,20 +116,11 @@ class Module:
             tile = [elements * threads for elements, threads in sizes]
         elif layout.startswith("#ttg.nvidia_mma"):
             tile = [*batch, 8, 8]  # eight rows, each of four threads that hold two elements
-        elif layout.startswith("#ttg.amd_mfma") and numbers("instrShape")[:2] in _MFMA:
-            if "elementBitWidth = 64" in layout:
-                return None
-            across = numbers("instrShape")[0]  # the other threads hold four elements each
-            tile = [
-                *batch,
-                *[256 // across, across][:: -1 if "isTransposed = true" in layout else 1],
-            ]
+        elif layout.startswith("#ttg.amd_mfma") and numbers("instrShape"):
+            tile = [*batch, *numbers("instrShape")[:2]]  # a wave moves it in consecutive requests
         else:
             return None
         return {(d, bit) for d, size in enumerate(tile) for bit in range(size.bit_length() - 1)}
-
-
-_MFMA = ([16, 16], [32, 32])
 
 
 def item_bytes(name: str) -> int:
