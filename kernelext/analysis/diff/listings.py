@@ -61,6 +61,10 @@ def _joined(name: str, kernels: Sequence[Sides]) -> Text:
         lines += [LinePair(heading, heading, "same")] * (len(kernels) > 1)
         lines += compare_text(before, after)
     language = kernels[0][2].language if kernels else name
-    ours = "\n".join(before.text for _, before, _ in kernels)
-    theirs = "\n".join(after.text for _, _, after in kernels)
-    return Text(Stage(name, language, ours, {}), Stage(name, language, theirs, {}), lines)
+
+    def side(listings: list[Listing]) -> Stage:
+        if len(listings) == 1 and isinstance(listings[0], Stage):
+            return listings[0]  # which has its resources
+        return Stage(name, language, "\n".join(each.text for each in listings), {})
+
+    return Text(side([each[1] for each in kernels]), side([each[2] for each in kernels]), lines)

@@ -20,7 +20,7 @@ Row = tuple[str, ...]
 
 
 def diff_text(diff: Diff) -> str:
-    parts = [_heading(diff), *_aligned(_figures(diff)), *map(finding_text, diff.findings)]
+    parts = [_heading(diff), *_aligned(_figures(diff)), *map(finding_text, words.findings(diff))]
     for title, rows in _tables(diff):
         parts += ["", title, *_aligned([row[1:] for row in rows])]
     if diff.text:
@@ -32,7 +32,8 @@ def diff_text(diff: Diff) -> str:
 def diff_html(diff: Diff) -> str:
     """Return tables that mark each row with a character, since GitHub drops the styles."""
     findings = "".join(
-        f'<p class="kx-static-finding">{prose(finding_text(each))}</p>' for each in diff.findings
+        f'<p class="kx-static-finding">{prose(finding_text(each))}</p>'
+        for each in words.findings(diff)
     )
     parts = [_table([("same", *row) for row in _figures(diff)]), findings]
     parts += [f"<p><b>{escape(title)}</b></p>{_table(rows)}" for title, rows in _tables(diff)]

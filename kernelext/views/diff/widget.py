@@ -55,7 +55,7 @@ class DiffView(Answering):
             for name, title in lists
         ]
         sides = [(side.label, words.target(side)) for side in (diff.before, diff.after)]
-        return Comparison(sides, diff.stages, words.figures(diff), diff.findings, tabs)
+        return Comparison(sides, diff.stages, words.figures(diff), words.findings(diff), tabs)
 
     def _rows(self, name: str | int, span: range | None) -> list[Row]:
         pairs, row = self._list(name)
@@ -108,7 +108,7 @@ def _code(*listings: Any) -> Callable[[int, LinePair], CodePair]:
     def row(index: int, pair: LinePair) -> CodePair:
         lines = pair.before, pair.after
         texts = [clip(each.text, _MOST_COLUMNS) if each else "" for each in lines]
-        edits = edited_words(*texts, language) if pair.status == "changed" else ([], [])
+        edits = edited_words(texts[0], texts[1], language) if pair.status == "changed" else ([], [])
         code: list[CodeLine | None] = [None, None]
         for side, line in enumerate(lines):
             if line:

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from kernelext.model import Node
+from kernelext.analysis.diff.written import is_written
+from kernelext.model import Finding, Node
 from kernelext.model.diff import Diff, Side
 from kernelext.support.wording import duration, in_memory, quantity, rough_time
 
@@ -17,6 +18,11 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "launches": ("Kernel launches", "{:,}".format),
     "kernel_bytes": ("Bytes in kernels", lambda n: quantity(n, "B")),
     "seconds": ("Time, profiled", duration),
+}
+_RESOURCES: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "registers": ("Registers", str),
+    "spills": ("Spills", str),
+    "shared_bytes": ("Shared memory", in_memory),
 }
 
 
@@ -29,14 +35,39 @@ class Figure(NamedTuple):
 
 def figures(diff: Diff) -> list[Figure]:
     """Return the figures that both traces have."""
-    found = list(_estimates(diff))
+    is_edit = _is_edit(diff)
+    found = [*_resources(diff), *(() if is_edit else _estimates(diff))]
     for field, (name, spell) in _FIGURES.items():
+        if is_edit and field not in ("launches", "seconds"):
+            continue
         old, new = getattr(diff.before, field), getattr(diff.after, field)
         if old is None or new is None or not diff.stages:
             continue
         is_count = field in ("operations", "launches")
         found.append(Figure(name, spell(old), spell(new), _change(old, new, spell, is_count)))
     return found
+
+
+def findings(diff: Diff) -> tuple[Finding, ...]:
+    """Return the findings, without those about figures that aren't shown."""
+    hidden = ("The FLOPs of ",) * _is_edit(diff)
+    return tuple(each for each in diff.findings if not each.message.startswith(hidden))
+
+
+def _is_edit(diff: Diff) -> bool:
+    """Say whether only hand-written kernels differ. Costs and estimates can't see into those."""
+    pairs = [pair for pair in diff.kernels or () if pair.status != "same"]
+    return bool(diff.text and pairs) and all(
+        any(kernel and is_written(kernel) for kernel in (pair.before, pair.after)) for pair in pairs
+    )
+
+
+def _resources(diff: Diff) -> Iterator[Figure]:
+    sides = (diff.text.before.resources, diff.text.after.resources) if diff.text else (None, None)
+    for field, (name, spell) in _RESOURCES.items():
+        old, new = (getattr(each, field, None) for each in sides)
+        if old is not None and new is not None:
+            yield Figure(name, spell(old), spell(new), _change(old, new, spell, is_count=True))
 
 
 def _estimates(diff: Diff) -> Iterator[Figure]:

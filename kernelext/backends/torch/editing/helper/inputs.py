@@ -82,6 +82,8 @@ def _domains(call: Call, forms: Forms) -> dict[Buffer, Domain]:
         if held := inputs(value):
             if value.op.startswith("var") and not value.at:  # sums of squares, and counts
                 found |= dict.fromkeys(held[-2:], Domain(0, 1))
+            elif value.op == "prepare_softmax_online" and value.at:  # sums of exponentials
+                found[held[-1]] = Domain(0, 1)
         elif value.op:
             fused[value] = None
             pending += values_in(value.args)

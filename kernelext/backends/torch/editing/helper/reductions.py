@@ -10,6 +10,7 @@ from kernelext.backends.torch.editing.helper.call import Layout
 from kernelext.backends.torch.editing.helper.values import Value
 
 _REDUCTIONS = ("sum", "prod", "amax", "amin", "max", "min", "mean", "var", "var_mean")
+_SOFTMAX = "prepare_softmax_online"
 _FINISHED_BY = {"sum": "sum", "prod": "prod", "max": "amax", "min": "amin"}
 
 
@@ -23,7 +24,7 @@ class Formula(NamedTuple):
 def formulas(node: Any, buffers: list[Any]) -> Iterator[Formula]:
     """Say how to finish each partial result, such as a split sum or a mean's undivided one."""
     value = Value(node, 0 if isinstance(node.meta.get("val"), list | tuple) else None)
-    if value.op not in _REDUCTIONS or not value.is_float:
+    if value.op not in (*_REDUCTIONS, _SOFTMAX) or not value.is_float:
         return
     source = value.args[0]
     if free_unbacked_symbols(source.example):
@@ -31,6 +32,9 @@ def formulas(node: Any, buffers: list[Any]) -> Iterator[Formula]:
     count = math.prod(source.shape) // max(math.prod(value.shape), 1)
     if value.op.startswith("var"):
         yield from _moments(value, count, buffers)
+        return
+    if value.op == _SOFTMAX:
+        yield from _softmax(value, buffers)
         return
     for buffer in buffers:
         if function := _FINISHED_BY.get(_kind(buffer)):
@@ -60,6 +64,15 @@ def _moments(variance: Value, count: int, buffers: list[Any]) -> Iterator[Formul
         yield Formula(variance, parts, _finished(spread, squares, variance) + divided, counted)
         for mean in means:
             yield Formula(mean, parts, f"{centre}.reshape({mean.shape})")
+
+
+def _softmax(top: Value, buffers: list[Any]) -> Iterator[Formula]:
+    """A long row is split into parts, each with its maximum and its own sum of exponentials."""
+    parts = [buffer for buffer in buffers if _kind(buffer) == "online_softmax_reduce"][:2]
+    if len(parts) == 2 and not _is_whole(parts[0], top):
+        rescaled = "({1} * ({0} - {0}.amax(-1, True)).exp())"
+        yield Formula(top, parts, _finished("{0}", parts[0], top, "amax"))
+        yield Formula(Value(top.node, 1), parts, _finished(rescaled, parts[0], top))
 
 
 def _kind(buffer: Any) -> str:
