@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import psutil
 
-from kernelext.analysis.timing import timed
+from kernelext.analysis.timing import has_model, timed
 from kernelext.model.estimate import KINDS, Arrays, Estimate, Plan
 from kernelext.model.source import innermost_line
 from kernelext.model.times import Times
@@ -54,6 +54,7 @@ def of(plan: Plan, target: Target, rows: int) -> Estimate:
         modules=_by_module(by_origin, plan.modules),
         bounds=dict(sorted(bounds.items(), key=lambda item: -item[1])),
         by_origin=by_origin,
+        unmodelled=tuple(sorted({s.row for s in plan.steps if not has_model(s)} & {*range(rows)})),
     )
 
 

@@ -80,6 +80,13 @@ class Estimate:
     bounds: dict[str, float] = field(default_factory=dict)  # seconds by what limits them
     by_origin: dict[int, float] = field(default_factory=dict)  # seconds by an origin's id
     shortfall: str | None = None  # if it doesn't fit, a sentence on what is largest
+    unmodelled: tuple[int, ...] = ()  # those of `kernels` that count only their launch and bytes
+
+    def at_least(self, index: int) -> float | None:
+        """Return the least that a kernel with no time model takes, and None for any other."""
+        if index not in self.unmodelled or not (self.seconds and self.low):
+            return None
+        return self.kernels[index] * self.low / self.seconds
 
     @property
     def is_tight(self) -> bool:

@@ -54,6 +54,7 @@ export interface Estimate {
   basis: string;
   seconds: number | null;
   kernels: number[];
+  at_least: Record<number, number>;
   heat: Record<number, number>;
   has_backward: boolean;
   bounds: [string, number][];

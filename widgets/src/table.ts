@@ -21,7 +21,8 @@ const COLUMNS: TableColumn[] = [
   {
     title: "Estimate",
     help: "Estimated time of all of its calls, with any wait for the host to launch them",
-    text: ({ estimated }) => (estimated ? rough(estimated[0]) : ""),
+    text: ({ estimated, atLeast }) =>
+      atLeast ? `≥${duration(atLeast, 2)}` : estimated ? rough(estimated[0]) : "",
   },
   { title: "FLOPs", help: "Per call", text: (k) => metric(k.flops) },
   { title: "Reads", help: "Per call", text: (k) => bytes(k.bytes_read) },

@@ -19,6 +19,8 @@ declare module "./messages" {
     seconds?: number;
     /** Their estimated time, and its share of the whole run. */
     estimated?: [seconds: number, share: number];
+    /** The least that they take, if it has no time model. */
+    atLeast?: number;
   }
   interface Target {
     kernelGraph?: Stage;
@@ -95,7 +97,9 @@ export class TargetPane extends Deck {
     const { kernels, outlook } = this.target;
     const whole = outlook.estimate?.seconds || 1;
     for (const [i, seconds] of outlook.estimate?.kernels.entries() ?? []) {
-      if (kernels && seconds) kernels[i].estimated = [seconds, seconds / whole];
+      if (!kernels || !seconds) continue;
+      kernels[i].estimated = [seconds, seconds / whole];
+      kernels[i].atLeast = outlook.estimate?.at_least[i];
     }
   }
 

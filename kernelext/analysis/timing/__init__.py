@@ -94,6 +94,10 @@ def timed_on(steps: Sequence[Step], machine: Machine) -> Timed:
     )
 
 
+def has_model(step: Step) -> bool:
+    return not _work(step).gap
+
+
 def _work(step: Step) -> Work:
     kernel = step.kernel
     if kernel.work is not None:

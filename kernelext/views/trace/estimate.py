@@ -33,6 +33,7 @@ def estimate_payload(trace: Trace) -> messages.Estimate:
         basis=estimate.basis,
         seconds=estimate.seconds,
         kernels=estimate.kernels,
+        at_least={at: least for at in estimate.unmodelled if (least := estimate.at_least(at))},
         heat=estimate.by_origin,
         has_backward=trace.has_kernels and any(kernel.backward for kernel in trace.kernels),
         bounds=list(estimate.bounds.items()),

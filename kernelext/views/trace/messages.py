@@ -30,6 +30,7 @@ class Estimate(Struct):
     basis: str
     seconds: float | None
     kernels: tuple[float, ...]
+    at_least: dict[int, float]  # by its index, the seconds of a kernel that has no time model
     heat: dict[int, float]  # seconds, by the id of an origin
     has_backward: bool
     bounds: list[tuple[str, float]]

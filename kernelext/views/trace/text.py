@@ -76,6 +76,8 @@ def estimated(trace: Trace, index: int) -> str:
     """Return the end of a kernel's title, which has its estimated time if there is one."""
     estimate = trace.ready_estimate()
     seconds = estimate.kernels[index] if estimate and estimate.kernels else 0
+    if estimate and (least := estimate.at_least(index)):
+        return f" · estimated at least {rough_time(least)}"
     return f" · estimated {rough_time(seconds)}" if seconds else ""
 
 

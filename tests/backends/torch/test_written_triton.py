@@ -82,7 +82,7 @@ def test_a_spill_is_a_finding(torch_nb):
 
 
 @triton
-def test_a_kernel_that_is_launched_eagerly_is_compiled_too(torch_nb, tmp_path):
+def test_a_kernel_that_is_launched_eagerly_is_compiled_too(torch_nb, tmp_path, capsys):
     tuned = "@triton.autotune([triton.Config({'BLOCK': 256}), triton.Config({'BLOCK': 64}, 2)], [])"
     torch_nb(KERNEL.format(decorator=tuned) + "big = torch.ones(1000)")
     torch_nb("grid = lambda meta: (triton.cdiv(1000, meta['BLOCK']),)")
@@ -99,6 +99,8 @@ def test_a_kernel_that_is_launched_eagerly_is_compiled_too(torch_nb, tmp_path):
         (2, 4000, 4000),
         (1, 4000, 2000),
     ]
+    assert trace.estimate.unmodelled == (0, 1)
+    assert capsys.readouterr().out.count("estimated at least") == 2
     assert "#   out = float16[1000]" in once.text
     assert [(c.values["BLOCK"], c.launch.grid, c.launch.group) for c in twice.configs] == [
         (256, (4,), (128,)),
