@@ -2,8 +2,9 @@
 
 import importlib.util
 
-# Triton has no macOS build, and one notebook needs it.
-collect_ignore = [] if importlib.util.find_spec("triton") else ["02_any_device.ipynb"]
+# Triton has no macOS build, and these notebooks need it.
+WITH_TRITON = ["02_any_device.ipynb", "12_triton.ipynb"]
+collect_ignore = [] if importlib.util.find_spec("triton") else WITH_TRITON
 
 # The newest JAX is tested in the conda environment. These also try its Python and its compiler.
 IN_CONDA = ["01_tour.ipynb", "04_metal.ipynb"]

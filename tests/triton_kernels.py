@@ -197,6 +197,7 @@ def attend(total, sums, tops, q, K, V, rows, low, high, length, scale, D: tl.con
 def attention_kernel(Q, K, V, Out, length, scale, D: tl.constexpr, CAUSAL: tl.constexpr,
                      BM: tl.constexpr, BN: tl.constexpr):
     tl.static_assert(BN <= BM)
+    scale = tl.cast(scale, tl.float32)  # torch.compile 2.11 passes a float as float64
     first, head = tl.program_id(0) * BM, tl.program_id(1).to(tl.int64) * length * D
     rows = first + tl.arange(0, BM)
     at = head + rows[:, None] * D + tl.arange(0, D)[None, :]

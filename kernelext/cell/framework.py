@@ -130,6 +130,8 @@ def _indirect(program: Program, named: str | None) -> dict[str, tuple[str, int]]
         for label, value in reach.objects.values():
             if framework := _framework_of(value):
                 labels.setdefault(framework, label)
+    # A function may import its framework for itself.
+    labels = labels or {framework: framework for framework in TITLES if framework in reach.mentions}
     line = program.body[0].lineno
     return {f: (label, line) for f, label in labels.items() if named not in labels or f == named}
 

@@ -27,8 +27,9 @@ def shader_html(shader: Shader) -> str:
 
 def _row(at: int, definition: Definition) -> str:
     arguments = ", ".join(
-        f'<span style="white-space:nowrap"><span style="opacity:0.65">{escape(kind)}</span> '
-        f"{escape(name)}</span>"
+        '<span style="white-space:nowrap">'
+        + f'<span style="opacity:0.65">{escape(kind)}</span> ' * bool(kind)
+        + f"{escape(name)}</span>"
         for kind, name in _arguments(definition)
     )
     place = f"{SMALL};font-family:var(--jp-ui-font-family,sans-serif);white-space:nowrap"

@@ -174,6 +174,11 @@ def test_an_undefined_name_is_not_mistaken_for_no_arrays(nb):
         nb("%%trace\nmodel(ids)")
 
 
+def test_a_function_that_imports_its_framework_for_itself(nb):
+    nb("def make():\n    import torch\n    return torch.ones(2).sin()")
+    assert [node.op for node in nb("%trace make()").stages["fx"].nodes][-1] == "sin"
+
+
 def test_both_frameworks_in_one_cell(jax_nb):
     jax_nb("import torch; t = torch.ones(2)")
     with pytest.raises(UsageError, match=r"Line 3: .* JAX \(`x`\) and PyTorch \(`t`\)"):

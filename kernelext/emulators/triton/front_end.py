@@ -88,7 +88,10 @@ def _read(kernel: Specialized) -> dict[Place, str]:
     backend.load_dialects(context)
     functions = backend.get_codegen_implementation(kernel.options)
     try:
-        jit.cache_key  # noqa: B018 - this refuses a call of a plain function
+        jit.cache_key  # noqa: B018 - this follows each name, and refuses a plain function
+    except (RuntimeError, AssertionError, AttributeError) as error:
+        raise _as_a_whole(error, jit) from None
+    try:
         kernel.source.make_ir(
             kernel.gpu, kernel.options, functions, backend.get_module_map(), context
         )

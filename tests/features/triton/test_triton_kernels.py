@@ -135,7 +135,7 @@ def test_what_else_a_kernel_can_be_given_and_can_say(torch_nb, kernel, capsys):
         total = tl.load(pair.first + at) + tl.load(pair.second + at) * SCALE.value
         if absent is not None:
             total += tl.load(absent)
-        if flag and KIND == Kind.ROOT:
+        if flag and KIND == ROOT:
             total = F(total)
         print("total", total)
         tl.store(out + at, libdevice.tanh(total * SCALE).to(tl.float64))
@@ -144,7 +144,8 @@ def test_what_else_a_kernel_can_be_given_and_can_say(torch_nb, kernel, capsys):
         import collections, enum
         from triton.language.extra import libdevice
         Pair, SCALE = collections.namedtuple("Pair", "first second"), tl.constexpr(0.5)
-        Kind = tl.constexpr(enum.IntEnum("Kind", "PLAIN ROOT", module=__name__))
+        Kind = enum.IntEnum("Kind", "PLAIN ROOT", module=__name__)
+        ROOT = tl.constexpr(Kind.ROOT)
 
         @triton.constexpr_function
         def doubled(n):
@@ -157,7 +158,7 @@ def test_what_else_a_kernel_can_be_given_and_can_say(torch_nb, kernel, capsys):
     )
     torch_nb("""
         out = torch.zeros(4, dtype=torch.float64)
-        k[(1,)](Pair(x, 6 * x), out, None, True, root, Kind.value.ROOT)
+        k[(1,)](Pair(x, 6 * x), out, None, True, root, Kind.ROOT)
         assert_close(out.float(), x.sqrt().tanh())
     """)
     assert "total: [2." in capsys.readouterr().out.replace(":  ", ": ")

@@ -4,6 +4,7 @@ import inspect
 import linecache
 import operator
 import sys
+import textwrap
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -57,7 +58,10 @@ class KernelError(UsageError):
         return self.message + tuned * bool(self.candidate)
 
     def _render_traceback_(self) -> list[str]:
-        return [f"KernelError: {self}"]  # IPython shows this in place of Triton's frames and ours
+        """IPython shows this in place of Triton's frames and ours."""
+        # JupyterLab would break a long line in the middle of a word.
+        said, *quoted = f"KernelError: {self}".split("\n")
+        return ["\n".join([textwrap.fill(said, 100), *quoted])]
 
     @property
     def summary(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.triton import portable
+from kernelext.cell import files
 
 
 def is_launch(node: Any) -> bool:
@@ -20,9 +21,10 @@ def source_lines(roots: list[Any]) -> list[tuple[str, str, int]]:
     """List the text, file and number of each line of these kernels, and of those that they call."""
     found = []
     for jit in portable.reached(roots):
-        filename, lines = jit.fn.__code__.co_filename, jit.raw_src
-        found += [(t.strip(), filename, n) for n, t in enumerate(lines, jit.starting_line_number)]
-    return [line for line in found if line[0] and not line[0].startswith(("#", "@"))]
+        text = portable.Text.of(jit)
+        above = files.stripped_lines(text.filename)
+        found += [(line.strip(), text.filename, n - above) for n, line in text.lines.items()]
+    return [line for line in found if line[0] and not line[0].startswith("#")]
 
 
 @functools.lru_cache(maxsize=64)
