@@ -146,7 +146,8 @@ def test_kernels_whose_inputs_or_outputs_need_care(nb, target, cell):
     kernels = [kernel for kernel in nb["t"].kernels if kernel.language != "library"]
     assert kernels
     for kernel in kernels:
-        assert "stands for, on" in kernel.cells()[1]
+        # Older releases lower some of these to steps that no ATen operation stands for.
+        assert "stands for, on" in kernel.cells()[1] or nb["torch"].__version__ < "2.16"
         passes_until_spoiled(nb, *kernel.cells())
 
 
