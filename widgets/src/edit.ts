@@ -23,7 +23,7 @@ export function editPane(
       const cells = texts.map((text, at) =>
         el(
           "div",
-          "kx-cell",
+          "kx-cell-text",
           el("pre", "", text),
           takeaway(() => text, `cell ${at + 1}`, "python"),
         ),
@@ -35,7 +35,8 @@ export function editPane(
     notebook.insertCells(index + 1, cells);
     if (document.fullscreenElement) document.exitFullscreen();
     onAdded();
-    within.closest(".jp-Cell")?.nextElementSibling?.scrollIntoView({ block: "start" });
+    // The notebook draws new cells a little later.
+    setTimeout(() => within.closest(".jp-Cell")?.nextElementSibling?.scrollIntoView(), 300);
     return notice("Two cells were added below.");
   });
 }

@@ -45,7 +45,8 @@ export class KernelPane implements Pane {
       this.choose(tab);
       if (tab === "configs") context.compare?.(target, kernel);
     });
-    const language = names.length > 1 ? this.tabs.el : el("span", "kx-tag", kernel.language);
+    const hasTabs = names.length > 1 || kernel.is_editable; // a tab leads back from its cells
+    const language = hasTabs ? this.tabs.el : el("span", "kx-tag", kernel.language);
     const edit = kernel.is_editable && button("Edit", () => this.edit());
     if (edit) edit.title = "Add two cells below: this kernel, and a launch that checks it";
     this.bar = el("div", "kx-kernel-bar", name(kernel), language, edit, this.facts);
