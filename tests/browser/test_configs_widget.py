@@ -92,7 +92,7 @@ def test_edit_adds_two_cells_below_its_own_and_keeps_the_others(lab):
     lab.command("notebook:create-output-view")
     explorer = lab.page.locator(".jp-LinkedOutputView")
     explorer.get_by_role("button", name="Edit").first.click()
-    expect(explorer.locator(".kx-cell pre")).to_have_text(after[5:7])
+    expect(explorer.locator(".kx-cell-text pre")).to_have_text(after[5:7])
     lab.page.locator(".lm-TabBar-tab", has_text="Output View").locator(
         ".lm-TabBar-tabCloseIcon"
     ).click()
