@@ -4,7 +4,7 @@ PINS ?=
 # The tests to run, as pytest's arguments, and the number of processes that share them.
 TESTS ?= tests notebooks
 WORKERS ?= auto
-BENCH ?= overhead pictures explorer speed release reach traffic links emulator triton_launches sparse refs op flops timing memory cards diff models soak
+BENCH ?= overhead pictures explorer speed release reach traffic links emulator triton_launches sparse refs op flops timing memory cards diff editing models soak
 
 # The device for `make hardware`: cuda, mps or cpu. By default it is the best that is attached.
 DEVICE ?=

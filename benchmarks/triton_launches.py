@@ -4,7 +4,11 @@ Ours includes the trip to the helper process and back. The two take turns, so th
 same load on the machine. It exits with 1 if a target is missed.
 """
 
+import functools
+import math
+import os
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -37,34 +41,45 @@ CASES = {
 }
 
 
-def bare(cell, inputs):
-    """Return the cell's names under TRITON_INTERPRET=1, with only the first candidate."""
-    with triton.knobs.runtime.scope():
-        triton.knobs.runtime.interpret = True
-        source = cell.replace("%%triton", "import triton, triton.language as tl")
-        names = dict(inputs)
-        exec(compile(source, shell.compile.cache(source), "exec"), names)
+@functools.cache
+def prepared(label):
+    """Return a case's names: under `%%triton`, or in the other process with its first candidate."""
+    name, inputs, _ = CASES[label]
+    cell, names = getattr(triton_kernels, name), {"randn": torch.randn}
+    torch.manual_seed(0)
+    exec(inputs, names)
+    if not triton.knobs.runtime.interpret:
+        run(cell + "pass;")
+        return shell.user_ns | names
+    source = cell.replace("%%triton", "import triton, triton.language as tl")
+    exec(compile(source, shell.compile.cache(source), "exec"), names)
     for value in names.values():
         if isinstance(value, triton.runtime.Autotuner):
             del value.configs[1:]
     return names
 
 
-def timed(call, names):
-    start = time.perf_counter()
-    result = eval(call, names)
-    return time.perf_counter() - start, result
+def timed(label):
+    names, start = prepared(label), time.perf_counter()
+    result = eval(CASES[label][2], names)
+    return time.perf_counter() - start, result.double().square().sum().item()
 
 
 def main():
+    # Triton reads this as it is imported, so its bare interpreter needs a process of its own.
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    process = subprocess.Popen([sys.executable, __file__], env=environment, **pipes)
+
+    def bare(label):
+        print(label, file=process.stdin, flush=True)
+        return [*map(float, process.stdout.readline().split())]
+
+    run("%load_ext kernelext")
     missed = False
-    for label, (name, inputs, call) in CASES.items():
-        cell = getattr(triton_kernels, name)
-        run(cell + "pass;")
-        exec(inputs, given := {"randn": torch.randn})
-        theirs, ours = bare(cell, given), shell.user_ns | given
-        pairs = [(timed(call, ours), timed(call, theirs)) for _ in range(ROUNDS + 1)][1:]
-        torch.testing.assert_close(pairs[0][0][1], pairs[0][1][1], rtol=1e-2, atol=1e-2)
+    for label, (name, _, _) in CASES.items():
+        pairs = [(timed(label), bare(label)) for _ in range(ROUNDS + 1)][1:]
+        assert math.isclose(pairs[0][0][1], pairs[0][1][1], rel_tol=1e-3)
         checked, plain = (statistics.median(p[side][0] for p in pairs) for side in (0, 1))
         limit = f" (at most {MOST_SECONDS:g})" * (name == "MATMUL")
         print(
@@ -72,8 +87,12 @@ def main():
             f"ratio {checked / plain:.2f} (at most {MOST_RATIO})"
         )
         missed |= checked / plain > MOST_RATIO or (name == "MATMUL" and checked > MOST_SECONDS)
+    process.communicate()
     return missed
 
 
-if __name__ == "__main__":
+if triton.knobs.runtime.interpret:
+    for line in sys.stdin:
+        print(*timed(line.strip()), flush=True)
+else:
     sys.exit(main())

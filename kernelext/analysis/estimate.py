@@ -41,6 +41,7 @@ def of(plan: Plan, target: Target, rows: int) -> Estimate:
         bounds[bound] += seconds
         if step.row is not None:
             kernels[step.row] += seconds
+    lacking = {step.row for step in plan.steps if not has_model(step)}
     times, launched = Times(time.seconds, 0), [step.kernel for step in plan.steps]
     by_origin = times.by_origin(launched, plan.work)
     return dataclasses.replace(
@@ -54,7 +55,7 @@ def of(plan: Plan, target: Target, rows: int) -> Estimate:
         modules=_by_module(by_origin, plan.modules),
         bounds=dict(sorted(bounds.items(), key=lambda item: -item[1])),
         by_origin=by_origin,
-        unmodelled=tuple(sorted({s.row for s in plan.steps if not has_model(s)} & {*range(rows)})),
+        unmodelled=tuple(row for row in range(rows) if row in lacking),
     )
 
 

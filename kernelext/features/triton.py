@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import inspect
 import warnings
 from typing import Any
 
@@ -68,6 +69,8 @@ def _run(program: Program, limit: float) -> tuple[dict[str, Any], list[Finding]]
     try:
         for statement in program.body:
             program.only(statement).execute()
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                _refuse_to_replace_data(statement, before, namespace)
             name = statement.name if isinstance(statement, ast.FunctionDef) else ""
             if isinstance(kernel := namespace.get(name), triton.KernelInterface):
                 old = before.get(name, kernel)
@@ -89,6 +92,17 @@ def _run(program: Program, limit: float) -> tuple[dict[str, Any], list[Finding]]
         program.trim_traceback(error)
         raise
     return kernels, findings
+
+
+def _refuse_to_replace_data(
+    statement: ast.Import | ast.ImportFrom, before: dict[str, Any], namespace: dict[str, Any]
+) -> None:
+    """The user doesn't choose the imports of a generated kernel, and `tl` is a short name."""
+    for name in {each.asname or each.name.partition(".")[0] for each in statement.names}:
+        old = before.get(name, new := namespace.get(name))
+        if inspect.ismodule(new) and not inspect.ismodule(old):
+            message = f"This import would replace your {type(old).__name__} `{name}`."
+            raise at_line(statement.lineno, f"{message} Rename that, or first run: del {name}")
 
 
 def _runnable(kernel: Any, limit: float) -> Any:

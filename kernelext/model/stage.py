@@ -227,8 +227,8 @@ class Kernel(Listing, FromSource):
         """Return two cells' texts: the kernel to edit, and a launch that checks its results."""
         if self._cells is None:
             raise Unavailable(
-                f"`{self.name}` can't be edited. That needs a Triton or Metal kernel of a PyTorch "
-                "cell that was traced in this notebook."
+                f"`{self.name}` can't be edited. That needs a Triton or Metal kernel that Inductor "
+                "generated for a cell of this notebook."
             )
         return self._cells()
 

@@ -1,7 +1,7 @@
 // What compiling a Triton kernel tells: the table of its candidates, and the badges on its lines.
 
 import { button, el, prose } from "./dom";
-import { count, number, percent } from "./format";
+import { count, number, percent, sharedBytes } from "./format";
 import type { Access, Config, Configs } from "./messages";
 import type { Pane } from "./pane";
 
@@ -105,7 +105,7 @@ function figures(config: Config): (HTMLElement | string)[] {
     config.limited_by ?? "",
     `${resources?.registers ?? ""}`,
     el("span", resources?.spills ? "kx-spill" : "", `${resources?.spills ?? ""}`),
-    !resources ? "" : shared < 1024 ? `${shared} B` : `${Number((shared / 1024).toFixed(1))} KiB`,
+    resources ? sharedBytes(shared) : "",
     launch?.grid.join("×") ?? "",
   ];
 }

@@ -21,6 +21,10 @@ export function value([shape, dtype]: Value): string {
 
 export const bytes = (n: number | null): string => metric(n, "B");
 
+/** Cards' limits on shared memory are given in KiB. */
+export const sharedBytes = (n: number): string =>
+  n < 1024 ? `${n} B` : `${Number((n / 1024).toFixed(1))} KiB`;
+
 export const percent = (share: number): string => `${Math.round(share * 100)}%`;
 
 export function duration(seconds: number, digits = 3): string {

@@ -1,7 +1,17 @@
 // What is said about a kernel: its row in the table, and the line of facts above its code.
 
 import { el } from "./dom";
-import { bytes, count, duration, metric, operation, percent, rough, tally } from "./format";
+import {
+  bytes,
+  count,
+  duration,
+  metric,
+  operation,
+  percent,
+  rough,
+  sharedBytes,
+  tally,
+} from "./format";
 import type { Links } from "./links";
 import type { Config, Kernel, Resources } from "./messages";
 
@@ -90,7 +100,7 @@ export function facts(kernel: Kernel, config: Config | null): HTMLElement[] {
     kernel.flops && metric(kernel.flops, "FLOP"),
     used && count(used.registers, "register"),
     used && !spilled && "no spills",
-    (used || shared) && `${bytes(shared ?? 0)} shared`,
+    (used || shared) && `${sharedBytes(shared ?? 0)} shared`,
     launch && `grid ${launch.grid.join("×")}`,
     launch?.group && `group ${launch.group.join("×")}`,
     calls > 1 && `launched from ${calls} places`,

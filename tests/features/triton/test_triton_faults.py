@@ -291,6 +291,9 @@ def test_a_cell_that_fails_binds_nothing(torch_nb, kernel):
     with pytest.raises(UsageError, match="Line 3: This kernel would replace your Tensor `w`"):
         torch_nb("%%triton\n@triton.jit\ndef w(x):\n    pass")
     assert torch_nb["w"].ndim == 2
+    with pytest.raises(UsageError, match="Line 2: This import would replace your Tensor `w`"):
+        torch_nb("%%triton\nimport triton.language as w\n@triton.jit\ndef j(x):\n    pass")
+    assert torch_nb["w"].ndim == 2
     with pytest.raises(UsageError, match="There is no kernel here"):
         torch_nb("%%triton\ndef f(x):\n    pass")
 

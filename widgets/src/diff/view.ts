@@ -46,7 +46,7 @@ export class DiffView {
     this.scroller.tabIndex = 0;
     this.scroller.onclick = ({ target }) => this.choose((target as Element).closest(".kx-stop"));
     this.el = frame(
-      el("div", "kx-diff-figures", ...figures.map(figure)),
+      figures.length > 0 && el("div", "kx-diff-figures", ...figures.map(figure)),
       findings.length > 0 && el("div", "kx-diff-findings", ...findings.map(finding)),
       el(
         "div",
@@ -59,7 +59,7 @@ export class DiffView {
       el(
         "div",
         "kx-diff-footer",
-        el("span", "", `Operations of ${stages.join(" and ")}`),
+        el("span", "", stages.length ? `Operations of ${stages.join(" and ")}` : ""),
         el("span", "", HINT),
       ),
     );
