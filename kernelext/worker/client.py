@@ -29,6 +29,8 @@ class Worker:
         self._warmed: list[tuple[str, tuple[Any, ...]]] = []
         self._process: Process | None = None
         self._reviewed = 0.0
+        self._caller: int | None = None  # the thread whose request is being answered
+        self._spare: Worker | None = None
 
     @property
     def pid(self) -> int | None:
@@ -50,10 +52,13 @@ class Worker:
                 self._lock.release()
 
     def call(self, function: str, *args: Any) -> Any:
+        if self._caller == threading.get_ident():  # the process has called back, and is waiting
+            self._spare = self._spare or Worker(self._environment)
+            return self._spare.call(function, *args)
         while not self._lock.acquire(timeout=0.05):
             progress.stop_if_cancelled()
         try:
-            process = self._start()
+            self._caller, process = threading.get_ident(), self._start()
             try:
                 process.channel.send((function, args, True))
                 kind, result = _reply(process.channel)
@@ -66,6 +71,7 @@ class Worker:
                 raise
             self._review(process)
         finally:
+            self._caller = None
             self._lock.release()
         if kind == "error":
             raise result
@@ -85,6 +91,8 @@ class Worker:
             process, self._process, self._warmed = self._process, None, []
             if process:
                 process.end()
+            if self._spare:
+                self._spare.stop()
 
     def _start(self) -> Process:
         if self._process and not self._process.is_usable():

@@ -19,7 +19,7 @@ from kernelext.backends.torch.parts import Graph, Tracing
 from kernelext.backends.torch.timeline import Timeline
 from kernelext.backends.torch.transforms import Refused, Transformation
 from kernelext.backends.torch.triton import NEEDS_A_GPU
-from kernelext.backends.torch.triton.call import KernelError
+from kernelext.backends.torch.triton.call import KernelError, tensors_in
 from kernelext.backends.torch.triton.launcher import Launcher
 from kernelext.backends.torch.triton.portable import jit_of
 from kernelext.cell.framework import no_arrays
@@ -33,6 +33,7 @@ from kernelext.support.errors import UsageError, at_line
 from kernelext.targets.table import Target
 
 _ASKS = "it asked which device it is on"
+_ON_HOST = "`{}` of `{}` is a tensor on the host, which a Triton kernel can't reach."
 _ASKS_DEVICE = {"is_cuda", "is_cpu", "is_mps"}
 
 
@@ -237,10 +238,17 @@ class Capture:
     def _launched(self, kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         is_eager = not self._recorder.is_covering
         launched = self._described(kernel, grid, args, kwargs) if is_eager else None
-        self._recorder(launched, args, kwargs, None)
+        named = dict(zip(jit_of(kernel).arg_names, args, strict=False)) | kwargs
+        on_host = [name for name, each in named.items() if any(t.is_cpu for t in tensors_in(each))]
         if self._on_target.target.device_type != "cuda":
             self._on_target.refuse(NEEDS_A_GPU, scope="kind")
-        return self._launcher.launch(kernel, grid, args, kwargs)
+        # The values of a user's own operator are computed with all of its tensors on the host.
+        elif on_host and not all(tensor.is_cpu for tensor in tensors_in(tuple(named.values()))):
+            self._on_target.refuse(_ON_HOST.format(on_host[0], jit_of(kernel).__name__))
+        try:
+            return self._launcher.launch(kernel, grid, args, kwargs)
+        finally:  # after what its `pre_hook` runs
+            self._recorder(launched, args, kwargs, None)
 
     def _described(self, kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> Launched:
         try:

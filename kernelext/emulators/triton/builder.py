@@ -8,6 +8,7 @@ import triton.language as tl
 from triton._C.libtriton import ir
 from triton.runtime.interpreter import TensorHandle
 
+from kernelext.emulators.fault import Fault
 from kernelext.emulators.triton import formats
 from kernelext.emulators.triton.arithmetic import Arithmetic
 from kernelext.emulators.triton.memory import Memory
@@ -73,6 +74,13 @@ class Builder(Arithmetic):
     def create_masked_store(self, pointer: Any, value: Any, mask: Any, *hints: Any) -> None:
         lanes = lanes_of(mask)
         self.memory.store(pointer.data[lanes], value.data[lanes])
+
+    def create_gather(self, source: Any, indices: Any, axis: int) -> Any:
+        length = source.data.shape[axis]
+        if (wrong := indices.data[(indices.data < 0) | (indices.data >= length)]).size:
+            message = f"gathers index {wrong[0]}, out of bounds: that axis has {length} elements"
+            raise Fault("undefined", message)
+        return super().create_gather(source, indices, axis)
 
     def create_atomic_cas(self, pointer: Any, expected: Any, value: Any, *order: Any) -> Any:
         real = TensorHandle(self.memory.real(pointer.data, value.data.dtype), pointer.dtype)

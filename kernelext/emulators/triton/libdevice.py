@@ -1,6 +1,7 @@
 """This module implements the GPU's maths library in NumPy, since Triton's interpreter lacks it."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -62,9 +63,21 @@ _FUNCTIONS: dict[str, Function] = {
 }
 
 
+_INTEGERS = {"int": np.int32, "uint": np.uint32, "ll": np.int64, "ull": np.uint64}
+_ROUNDINGS = {"n": np.rint, "z": np.trunc, "d": np.floor, "u": np.ceil}
+
+
+def _to_integer(dtype: Any, rounded: Function, x: np.ndarray) -> np.ndarray:
+    limits = np.iinfo(dtype)  # a GPU saturates
+    whole: np.ndarray = np.nan_to_num(rounded(x).astype(np.longdouble)).clip(limits.min, limits.max)
+    return whole.astype(dtype)
+
+
 @functools.cache
 def find(name: str) -> Function:
     """Return a function by name. `fast_tanhf` and the like are as exact as the plain ones."""
+    if cast := re.fullmatch(r"(?:float|double)2(int|uint|ll|ull)_r([nzdu])", name):
+        return functools.partial(_to_integer, _INTEGERS[cast[1]], _ROUNDINGS[cast[2]])
     plain = name.removeprefix("fast_")
     for candidate in (plain, plain.removesuffix("f")):
         if candidate in _FUNCTIONS:

@@ -119,6 +119,8 @@ class Memory:
         """Check made-up addresses and return the real ones, which Triton's atomics need."""
         real = np.empty(addresses.shape, np.uint64)
         for found in self.locate(addresses, dtype, "atomically updates"):
+            if not found.elements.flags.writeable:  # Triton's atomics wouldn't ask
+                raise ValueError("assignment destination is read-only")
             real[found.lanes] = found.indices * dtype.itemsize + found.elements.ctypes.data
         return real
 

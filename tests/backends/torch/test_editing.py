@@ -164,3 +164,16 @@ def test_a_library_call_has_no_cells(nb):
     nb("%%kernels -t h100 -o t\nx @ x.T;")
     with pytest.raises(Unavailable, match="`mm` can't be edited"):
         nb["t"].kernels[0].cells()
+
+
+@pytest.mark.triton
+def test_the_inputs_use_every_bit_and_reach_each_limit(nb):
+    nb("packed, labels = torch.ones(6, 512, dtype=torch.int32), torch.ones(6, 512).long()")
+    cell = "(packed >> 20 & 15) + torch.nn.functional.relu6(x) + (labels == 50) * g;"
+    source, check = only_kernel(nb, f"%%kernels -t h100 -o t\n{cell}").cells()
+    nb(source)
+    nb(check)
+    for old, new in [("20", "21"), ("6.0", "60.0"), ("50", "51")]:
+        nb(re.sub(rf"(?<= ){old}\b", new, source))
+        with pytest.raises(AssertionError, match="is wrong"):
+            nb(check)

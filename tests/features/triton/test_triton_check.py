@@ -184,3 +184,78 @@ def test_descriptors_from_the_host_under_a_check(torch_nb, kernel):
         assert y.equal(w * 2)
     """)
     assert check.ok
+    launch = "k[(1,)](*(TensorDescriptor.from_tensor(each, [4, 4]) for each in (w, w + 1)))"
+    trace = torch_nb(f"%%kernels -t h100 --eager\n{launch}")
+    assert [(k.name, k.bytes_written) for k in trace.kernels] == [("aten.add", 64), ("k", 64)]
+
+
+COPY = TUNED.format("tl.store(out + at, tl.load(x + at, at < n), at < n)")
+
+
+def test_an_operator_of_the_users_that_launches_a_kernel(torch_nb):
+    torch_nb(COPY)
+    torch_nb("""
+        @torch.library.custom_op("checked::copy", mutates_args=())
+        def copied(x: torch.Tensor) -> torch.Tensor:
+            out = torch.empty_like(x)
+            k[grid](x, out, len(x))
+            return out
+        copied.register_fake(torch.empty_like);
+    """)
+    (row,) = torch_nb("%check -t h100 copied(data).sin()").rows
+    assert (row.status, row.own_kernels, row.library_calls) == ("match", ("k",), 1), row.message
+
+
+def test_a_candidate_that_changes_only_the_optimizers_step(torch_nb):
+    torch_nb(COPY)
+    torch_nb("""
+        class Copy(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: x.clone())
+            @staticmethod
+            def backward(ctx, grad):
+                k[(1,)](grad.contiguous(), out := torch.zeros_like(grad), 12)
+                return out
+        weight = torch.ones(12, requires_grad=True)
+        sgd = torch.optim.SGD([weight], 0.1, foreach=True)
+    """)
+    cell = "%%check -t h100\nCopy.apply(weight).sum().backward()\nsgd.step()\nsgd.zero_grad()"
+    (row,) = torch_nb(cell).rows
+    assert row.status == "mismatch" and "changes `weight (in place)` in 4 of 12" in row.message
+
+
+def test_candidates_that_differ_where_the_cell_doesnt_look(torch_nb):
+    torch_nb(COPY)
+    cell = "%%check -t h100\nout = torch.zeros(12)\nk[(1,)](data, out, 12)\n"
+    (row,) = torch_nb(cell).rows
+    assert row.status == "unavailable" and "`k` writes other values" in row.message
+    (row,) = torch_nb(cell + "torch.testing.assert_close(out[:8], data[:8])").rows
+    assert row.status == "match" and "writes other values, but no output" in row.message
+    (row,) = torch_nb(cell.replace("(data", "(data.cpu()") + "out").rows
+    assert row.status == "unavailable" and "`x` of `k` is a tensor on the host" in row.message
+
+
+@pytest.mark.parametrize(
+    ("kept", "status"), [("", "undefined"), ("restore_value=['out']", "match")]
+)
+def test_an_update_that_the_autotuner_would_repeat(torch_nb, kept, status):
+    cell = TUNED.format("tl.atomic_add(out + at, tl.load(x + at, at < n), at < n)")
+    torch_nb(cell.replace("[])", f"[], {kept})"))
+    (row,) = torch_nb("%%check -t h100\nk[grid](data, out := data * 0, 36)\nout").rows
+    assert row.status == status
+    assert ("Name `out` in `restore_value`" in row.message) == (not kept)
+
+
+def test_a_sum_that_cancels_is_no_mismatch(torch_nb):
+    torch_nb("""
+        %%triton
+        @triton.autotune([triton.Config({"B": 32}), triton.Config({"B": 256})], [])
+        @triton.jit
+        def k(x, out, B: tl.constexpr):
+            total = tl.zeros([B], tl.float32)
+            for at in range(0, 512, B):
+                total += tl.load(x + tl.program_id(0) * 512 + at + tl.arange(0, B))
+            tl.store(out + tl.program_id(0), tl.sum(total))
+        centred = F.layer_norm(torch.randn(8, 512), [512])
+    """)
+    (row,) = torch_nb("%%check -t h100\nk[(8,)](centred, out := torch.empty(8))\nout").rows
+    assert row.status == "match" and "2 autotuning candidates agree" in row.message

@@ -43,6 +43,10 @@ FAULTS = {
         ["tl.atomic_add(flags + p * 2, 1)"],
         "6, in k: Program 1 atomically updates flags[2], out of bounds",
     ),
+    "a gather before the start": (
+        ["tl.store(out + at, tl.gather(at, at - 1, 0))"],
+        "6, in k: Program 0 gathers index -1, out of bounds",
+    ),
     "undefined in a sum": (
         [LOAD, "tl.store(out + p, tl.sum(v))"],
         f"6, in k: {UNDEFINED} Line 7 stores a result that depends on it in out[1].",
@@ -193,6 +197,15 @@ def test_what_only_looks_like_a_fault_runs(torch_nb, kernel, name):
     assert launched(torch_nb, kernel, body)[:2].tolist() == expected
 
 
+def test_a_write_under_another_name(torch_nb, kernel):
+    imports = (
+        "from triton.language import atomic_add as add\nfrom triton.language.extra import libdevice"
+    )
+    kernel("x", "add(x, libdevice.float2int_rn(tl.load(x + 1) + 0.5).to(tl.float32))", imports)
+    torch_nb("k[(1,)](x)")
+    assert torch_nb["x"][0] == 3  # 2.5 goes to the even neighbour
+
+
 def test_a_view_ends_where_its_own_elements_do(torch_nb, kernel):
     body = ["tl.store(out + at, tl.load(x + at))"]
     assert "x[13], out of bounds" in error_of(torch_nb, kernel, body, x=torch.ones(99)[5:18])
@@ -220,7 +233,7 @@ def test_a_fault_in_a_helper_is_at_the_helpers_line(torch_nb):
         torch_nb("attention(*torch.randn(3, 1, 2, 40, 16), False)")
     assert str(raised.value) == (
         "Line 22, in attend: Program (0, 0) masks off V[640] with no `other`, so its value is "
-        "undefined. Line 45 of `attention_kernel` stores a result that depends on it in Out[0]. "
+        "undefined. Line 46 of `attention_kernel` stores a result that depends on it in Out[0]. "
         "Give the load an `other`, or mask that element out with `tl.where`. "
         "The autotuning candidate was BM=64, BN=32.\n"
         "  22 | v = tl.load(V + at, mask=inside)"

@@ -17,6 +17,7 @@ from kernelext.backends.torch.on_target import calls, recurrent
 from kernelext.backends.torch.on_target.dispatch import is_building_a_module
 from kernelext.backends.torch.parts import Stretch
 from kernelext.backends.torch.timeline import Timeline
+from kernelext.backends.torch.triton.call import tensors_in
 from kernelext.model import Finding
 
 MOST_OPERATORS = 200_000  # about twenty times an eager training step of a 70B model
@@ -74,6 +75,8 @@ class Recorder:
         elif backward:
             self._came_from_graph = is_covered or (self._came_from_graph and not site.frames)
             site = _in_backward(site, here)
+        if launched := op if isinstance(op, Launched) else None:  # a descriptor stands for a tensor
+            args = [next(tensors_in(x), x) if hasattr(x, "block_shape") else x for x in args]
         taken, made = costs.tensors((args, kwargs)), costs.tensors(result)
         tensors = [*taken, *made]
         is_there = any(
@@ -92,7 +95,6 @@ class Recorder:
         table = args[0].untyped_storage()._cdata if op is _aten.embedding.default else None
         phase = self._timeline.phases.of(here.functions, table)
         kind = "optimizer" if phase == "optimizer" else "activations"
-        launched = op if isinstance(op, Launched) else None
         changed = launched.stored if launched else calls.written(op, args, kwargs)
         read = launched.loaded if launched and launched.settled else taken
         self._timeline.ledger.operator(op, read, [*made, *changed], len(self._entries), kind)

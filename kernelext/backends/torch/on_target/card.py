@@ -207,7 +207,12 @@ def _build(card: Card) -> Iterator[Any]:
 
         # torch asks Triton's driver, to learn which arguments a hand-written kernel writes to.
         gpu = GPUTarget(*card.for_triton)
-        driver = types.SimpleNamespace(get_current_target=lambda: gpu, get_benchmarker=lambda: None)
+        driver = types.SimpleNamespace(
+            get_current_target=lambda: gpu,
+            get_benchmarker=lambda: None,
+            get_current_device=lambda: 0,
+            get_active_torch_device=lambda: torch.device("cuda", 0),
+        )
         yield mock.patch.object(triton.runtime.driver, "_active", driver)
 
 

@@ -145,9 +145,15 @@ def _unless_ours(get_mode: Any, key: Any) -> Any:
     return None if isinstance(mode := get_mode(key), Dispatch) else mode
 
 
+# These modules' frames lie between an operator's caller and a mode, as do those of other modes.
+_BETWEEN = (__name__, "torch._ops", "torch._compile", "torch._dynamo.eval_frame")
+
+
 def _calling_frame() -> Any:
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__") in (__name__, "torch._ops"):
+    while frame.f_back and (
+        frame.f_globals.get("__name__") in _BETWEEN or frame.f_code.co_name == "__torch_dispatch__"
+    ):
         frame = frame.f_back
     return frame
 

@@ -44,6 +44,7 @@ def _used(jit: Any, verbs: tuple[str, ...], callers: tuple[Any, ...]) -> set[str
         callee: Any = None if first in local else scope.get(first, vars(builtins).get(first))
         for name in call.path[1:]:
             callee = getattr(callee, name, None)
+        last = getattr(callee, "__name__", last)  # it may be imported under another name
         if is_jit(callee) and not callee.__module__.startswith("triton.language"):
             given = dict(zip(callee.signature.parameters, call.positional, strict=False))
             inner = _used(callee, verbs, (*callers, jit))

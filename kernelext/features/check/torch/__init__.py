@@ -73,6 +73,7 @@ def check(
 def _checked(cell: "Cell", plan: "Plan", prints: bool) -> tuple[CheckRow, list[Finding]]:
     worker.helper.warm("kernelext.backends.torch.helper.generate:warm", table.TARGETS["cpu"])
     from kernelext.backends.torch.capture import Capture
+    from kernelext.backends.torch.eager import triton
     from kernelext.backends.torch.triton.call import KernelError
     from kernelext.backends.torch.triton.launcher import Launcher
     from kernelext.features.check.torch import whole, written
@@ -99,7 +100,9 @@ def _checked(cell: "Cell", plan: "Plan", prints: bool) -> tuple[CheckRow, list[F
             own = written.check(plain, launcher, plan.tolerance, program, findings)
             if own.status != "match":
                 return own, findings
-        row = _row(program, tracing, recorder, plan, findings, has_own)
+        # The user's own operators may launch their kernels again.
+        with triton.watching(Launcher(target, limit=plan.limit, has_gpu=launcher.has_gpu).launch):
+            row = _row(program, tracing, recorder, plan, findings, has_own)
         row = _as_a_whole(row, recorder, plain, plan)
         return written.joined(row, own, tracing) if own else row, findings
     except KernelError as error:

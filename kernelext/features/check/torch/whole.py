@@ -15,6 +15,7 @@ import torch
 from kernelext.analysis.compare import Array, Tolerance, Verdict, compare
 from kernelext.backends.torch import gradients, hooks
 from kernelext.backends.torch.capture import Capture
+from kernelext.backends.torch.on_target import stand_ins
 from kernelext.backends.torch.state import version
 from kernelext.backends.torch.tracing import printing
 from kernelext.backends.torch.triton.launcher import Launcher
@@ -31,7 +32,7 @@ class Effects:
     def __init__(self, reach: Reach, launcher: Launcher) -> None:
         self._launcher = launcher
         tensors = [found for found in reach.arrays["torch"].values() if _is_plain(found.value)]
-        self._before = [(label, tensor, version(tensor)) for label, tensor in tensors]
+        self._before = [(label, tensor, _state(tensor)) for label, tensor in tensors]
 
     def read(self, outputs: dict[str, Any]) -> Results:
         found = dict(gradients.tensors_in(outputs).values())
@@ -42,12 +43,17 @@ class Effects:
         # A hand-written kernel's write leaves the version as it was.
         launched = {storage._cdata for storage in self._launcher.changed}
         for label, tensor, writes in self._before:
-            is_changed = version(tensor) != writes or tensor.untyped_storage()._cdata in launched
+            is_changed = _state(tensor) != writes or tensor.untyped_storage()._cdata in launched
             found |= {f"{label} (in place)": tensor} if is_changed else {}
             found |= {f"grad {label}": tensor.grad} if tensor.is_leaf else {}
         plain = {label: value for label, value in found.items() if _is_plain(value)}
         numbers = {k: Array(v, "float32") for k, v in found.items() if type(v) is np.ndarray}
         return {label: _copied(to_array(value)) for label, value in plain.items()} | numbers
+
+
+def _state(tensor: Any) -> object:
+    """A foreach operator leaves a stand-in's version as it was, but gives it new contents."""
+    return version(tensor), stand_ins.contents(tensor)
 
 
 def _is_plain(value: Any) -> bool:

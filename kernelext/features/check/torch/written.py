@@ -25,6 +25,10 @@ from kernelext.support.wording import count
 
 _RUNS = 5  # of each launch in one check, besides those under other candidates
 _STATUS = {"undefined": "undefined", "assertion": "mismatch"}
+_UNRESTORED = (
+    "`{kernel}` gives another `{name}` each time that it runs, and on a GPU the autotuner runs it "
+    "many times on the same tensors. Name `{name}` in `restore_value` or `reset_to_zero`."
+)
 _VALUES = "Only the cell's own assertions say whether the values are right."
 
 
@@ -45,17 +49,33 @@ def check(
     for label in plain.results:
         if unwritten := _unwritten(label, plain, first):
             return dataclasses.replace(row, status="undefined", message=unwritten)
+    for text, name in sweep.unrestored.items():
+        fields = _at_launch(text, sweep, program)
+        message = _UNRESTORED.format(kernel=text.name, name=name)
+        return dataclasses.replace(row, status="undefined", message=message, **fields)
     for choice, before in sweep.differing.items():
         if wrong := _under(choice, before, plain, sweep, program):
             return dataclasses.replace(row, **wrong)
     tuned = f", and {count(len(sweep.tried), 'autotuning candidate')} agree" * (
         len(sweep.tried) > 1
     )
+    unseen = ""
+    for (text, candidate), before in list(sweep.differing.items())[:1]:
+        tuned, unseen = (
+            "",
+            f" With {candidate} in place of {before}, `{text.name}` writes other values",
+        )
+        if not (plain.results or "assert" in program.text.typed):
+            message = (
+                f"{unseen[1:]}, and the cell has no output to compare. End it with the result."
+            )
+            return dataclasses.replace(row, status="unavailable", message=message)
+        unseen += ", but no output or assertion of the cell changes."
     faults = "ran" if first.has_gpu else "ran with no fault"
     listed = ", ".join(f"`{name}`" for name in names[:4]) + " and others" * (len(names) > 4)
     return dataclasses.replace(
         row,
-        message=f"{listed} {faults}{tuned}. {_VALUES}",
+        message=f"{listed} {faults}{tuned}.{unseen} {_VALUES}",
         max_abs_error=sweep.largest_error if tuned else None,
     )
 
@@ -95,9 +115,7 @@ def _under(
     """
     text, candidate = choice
     progress.step(f"Running the cell with {candidate}")
-    fields: dict[str, Any] = {"status": "mismatch", "against": "the first", "kernel": _kernel(text)}
-    fields |= {"kernel_lines": (text.first_line,)}
-    fields["line"] = next((n for file, n in sweep.callers[text] if file == program.filename), None)
+    fields = _at_launch(text, sweep, program) | {"status": "mismatch", "against": "the first"}
     under = f"With {candidate} in place of {before}, `{text.name}`"
     try:
         results = plain.run(1, Launcher(sweep.target, True, sweep.limit, choice=choice))
@@ -114,6 +132,11 @@ def _under(
     return None
 
 
+def _at_launch(text: Text, sweep: Sweep, program: Program) -> dict[str, Any]:
+    line = next((n for file, n in sweep.callers[text] if file == program.filename), None)
+    return {"kernel": _kernel(text), "kernel_lines": (text.first_line,), "line": line}
+
+
 def joined(compiled: CheckRow, own: CheckRow, tracing: Tracing) -> CheckRow:
     """Add the row of the hand-written kernels to that of the graphs which Inductor compiled."""
     stretches = (part for part, _ in tracing.order if isinstance(part, Stretch))
@@ -122,7 +145,7 @@ def joined(compiled: CheckRow, own: CheckRow, tracing: Tracing) -> CheckRow:
     parts = [compiled.message, own.message] if compiled.status != "mismatch" else [compiled.message]
     return dataclasses.replace(
         compiled,
-        kernels_run=compiled.kernels_run + eager,
+        kernels_run=compiled.kernels_run + eager or own.kernels_run,
         max_abs_error=max(errors, default=None) if compiled.status != "unavailable" else None,
         message=" ".join(filter(None, parts)),
         own_kernels=own.own_kernels,

@@ -1,6 +1,7 @@
 """This module makes up values for a kernel's inputs, which suit the operations that use them."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +17,9 @@ _FRACTIONS |= dict.fromkeys(("acos", "asin", "atanh", "erfinv", "logit", "lgamma
 _FRACTIONS |= dict.fromkeys(("div", "floor_divide", "remainder", "fmod"), 1)
 _NEVER_NEGATIVE = ("exp", "exp2", "abs", "sigmoid", "var", "var_mean", "prepare_softmax_online")
 _ALONG_DIM = ("gather", "index_select", "scatter", "scatter_add", "scatter_reduce", "index_add")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "clamp", "clamp_min", "clamp_max")
+_IGNORED = -100  # the label that a loss skips, and so never uses as an index
+_FARTHEST = 40  # floats that are larger would overflow in an exponential
 _SMALL = 8  # integers that index nothing are below this
 
 
@@ -30,8 +34,22 @@ class Domain(NamedTuple):
 
 def expressions(call: Call, forms: Forms) -> dict[Buffer, str]:
     """Return, for each buffer, an expression that draws its values from `generator`."""
-    domains = _domains(call, forms)
-    return {buffer: _drawn(buffer, domains.get(buffer)) for buffer in call.buffers}
+    domains, limits = _domains(call, forms)
+    drawn = {buffer: _drawn(buffer, domains.get(buffer)) for buffer in call.buffers}
+    for buffer, limit in limits:
+        domain = domains.get(buffer)
+        is_free = not domain or (domain.distinct is None and not domain.source)
+        is_valid = not domain or domain.low <= limit < domain.high or limit == _IGNORED
+        if is_free and is_valid and not buffer.is_number and _holds(buffer.dtype, limit):
+            often = f"torch.rand({buffer.layout.size}, generator=generator) < 0.2"
+            drawn[buffer] = f"({drawn[buffer]}).masked_fill({often}, {limit})"
+    return drawn
+
+
+def _holds(dtype: Any, limit: float) -> bool:
+    if dtype.is_floating_point:
+        return 1 < abs(limit) <= _FARTHEST
+    return dtype != torch.bool and torch.iinfo(dtype).min <= limit <= torch.iinfo(dtype).max
 
 
 def _drawn(buffer: Buffer, domain: Domain | None) -> str:
@@ -45,10 +63,11 @@ def _drawn(buffer: Buffer, domain: Domain | None) -> str:
         return f"torch.rand({size}, generator=generator) * 0.8 + {domain.low + 0.1}"
     if buffer.dtype.is_floating_point:
         return f"torch.randn({size}, generator=generator)"
-    low, high, axis, source = domain or Domain(0, _SMALL)
+    is_narrow = buffer.dtype.itemsize == 1
+    low, high, axis, source = domain or Domain(-256 * is_narrow, 256 if is_narrow else _SMALL)
     if source:
         return f"{source}.reshape({size})"
-    high = min(high, torch.iinfo(buffer.dtype).max)
+    low, high = max(low, torch.iinfo(buffer.dtype).min), min(high, torch.iinfo(buffer.dtype).max)
     if axis is not None and math.prod(size) <= high:
         return f"torch.randperm({high}, generator=generator)[:{math.prod(size)}].reshape({size})"
     if axis is not None and axis < len(size) and size[axis] <= high:
@@ -59,8 +78,11 @@ def _drawn(buffer: Buffer, domain: Domain | None) -> str:
     return f"torch.randint({low}, {max(high, low + 1)}, {size}, generator=generator)"
 
 
-def _domains(call: Call, forms: Forms) -> dict[Buffer, Domain]:
-    """Follow what each fused operation asks of its arguments back to the kernel's inputs."""
+def _domains(call: Call, forms: Forms) -> tuple[dict[Buffer, Domain], list[tuple[Buffer, float]]]:
+    """Follow what each fused operation asks of its arguments back to the kernel's inputs.
+
+    This also returns the values that an input must sometimes have, to reach a comparison's limit.
+    """
 
     def inputs(value: Value) -> list[Buffer]:
         for form in forms.get(value, ()):
@@ -97,7 +119,27 @@ def _domains(call: Call, forms: Forms) -> dict[Buffer, Domain]:
                 found |= {b: _within(domain, found.get(b, domain)) for b in held}
             elif value in fused:
                 asked += _passed_on(value, domain)
-    return found
+    limits = []
+    for value, limit in (each for own in fused for each in _limits(own)):
+        while not inputs(value) and value in fused and _keeps_size(value):
+            value = value.args[0]
+        limits += [(buffer, limit) for buffer in inputs(value)]
+    return found, list(dict.fromkeys(limits))
+
+
+def _limits(value: Value) -> Iterator[tuple[Value, float]]:
+    name, args = _plain(value)
+    if name in _COMPARISONS and isinstance(args[0], Value):
+        for limit in (each for each in args[1:] if type(each) in (int, float)):
+            # Well past it, so that rounding can't put an element on either side.
+            yield args[0], 2 * limit if args[0].is_float else int(limit)
+
+
+def _keeps_size(value: Value) -> bool:
+    is_cast = value.op in ("convert_element_type", "clone", "clamp_min")
+    is_same = is_cast or getattr(value.node.target, "is_view", False)
+    is_kept = is_same or (value.op == "add" and value.is_float)
+    return is_kept and isinstance(value.args[0], Value)
 
 
 def _within(a: Domain, b: Domain) -> Domain:
@@ -119,6 +161,9 @@ def _asked(value: Value) -> Iterator[tuple[Any, Domain]]:
     if name in _FRACTIONS or is_root or name == "addcdiv":
         for each in values_in(args[_FRACTIONS.get(name, 0 if is_root else 2)]):
             yield each, Domain(0, 1) if each.is_float else Domain(1, _SMALL)
+    elif re.fullmatch(r"bitwise_\w+|__[lr]shift__", name):  # packed numbers use every bit
+        yield args[0], Domain(-(2**31), 2**31)
+        yield (args[1] if "shift" in name else None), Domain(0, _SMALL)
     elif name == "acosh":
         yield args[0], Domain(1, 2)
     elif name == "embedding":
