@@ -82,7 +82,8 @@ def start():
     locate, run, touched = Memory.locate, Interpreted.run, {}
 
     def counted_locate(memory, addresses, dtype, verb):
-        for which, elements, indices in locate(memory, addresses, dtype, verb):
+        for found in locate(memory, addresses, dtype, verb):
+            elements, indices = found.elements, found.indices
             read, written = touched.setdefault(
                 (elements.ctypes.data, dtype.itemsize), np.zeros((2, elements.size), bool)
             )
@@ -90,7 +91,7 @@ def start():
                 read[indices] |= ~written[indices]
             if verb != "reads":
                 written[indices] = True
-            yield which, elements, indices
+            yield found
 
     def counted_run(kernel, *args, **kwargs):
         touched.clear()

@@ -10,7 +10,6 @@ from kernelext.model.graph import Node
 from kernelext.model.result import Result
 from kernelext.model.source import Finding, Source
 from kernelext.model.stage import Kernel, Stage
-from kernelext.support.wording import count
 
 Status = Literal["same", "added", "removed", "changed"]
 Item = TypeVar("Item", Node, Kernel)
@@ -201,9 +200,7 @@ class Diff(Result):
     def __repr__(self) -> str:
         pairs = [pair for pair in self.operations if pair.status != "same"]
         if not pairs:
-            changed = sum(pair.status != "same" for pair in self.kernels or ())
-            kernels = f"; {count(changed, 'kernel')} changed" * bool(changed)
-            return f"Diff(the same operations{kernels})"
+            return "Diff(the same operations)"
         more = [f"… {len(pairs) - _MOST_LISTED:,} more"] * (len(pairs) > _MOST_LISTED)
         rows = "".join(f"  {row}\n" for row in [*map(repr, pairs[:_MOST_LISTED]), *more])
         return f"Diff(\n{rows})"

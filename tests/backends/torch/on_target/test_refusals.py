@@ -91,11 +91,11 @@ def test_a_triton_kernel_that_is_launched_eagerly_is_listed(gpu_nb):
     gpu_nb(TRITON)
     trace = gpu_nb("%%kernels -t a100 --eager\nc = product(A, B, 32)\nc * 2")
     assert [(k.name, k.lines, k.bytes_read) for k in trace.kernels] == [
-        ("matmul", (2,), None),
+        ("matmul", (2,), gpu_nb["A"].nbytes + gpu_nb["B"].nbytes),
         ("aten.mul", (3,), 32 * 32 * 4),
     ]
     assert "matmul" in trace.costs.uncounted
-    assert "can't run here" in found(trace, "approximate")[0][1]
+    assert not found(trace, "approximate")
 
 
 @pytest.mark.parametrize(("target", "cell"), [("metal", "z.mode()[0] * 2"), ("a100", PRODUCT)])
