@@ -1,6 +1,7 @@
-// Bundles the widgets into the Python package, with the graph's layout worker inlined as text.
+// Bundles the widgets into the Python package, with the graph's layout worker inlined and gzipped.
 
 import { existsSync, readdirSync } from "node:fs";
+import { gzipSync } from "node:zlib";
 import { build } from "esbuild";
 
 const LIMIT = 200_000; // bytes: anywidget sends the bundle again with every widget
@@ -10,6 +11,7 @@ const shared = { bundle: true, minify: true, target: "es2022", legalComments: "n
 const others = readdirSync("src").filter((name) => existsSync(`src/${name}/index.ts`));
 
 const worker = await build({ ...shared, entryPoints: ["src/graph/worker.ts"], write: false });
+const packed = gzipSync(JSON.stringify(worker.outputFiles[0].text), { level: 9 });
 const { metafile } = await build({
   ...shared,
   format: "esm",
@@ -22,7 +24,7 @@ const { metafile } = await build({
     ]),
   ],
   outdir: "../kernelext/views/static",
-  define: { LAYOUT_WORKER: JSON.stringify(worker.outputFiles[0].text) },
+  define: { LAYOUT_WORKER: JSON.stringify(packed.toString("base64")) },
   metafile: true,
 });
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import psutil
 
 from kernelext.analysis.timing import has_model, timed
+from kernelext.model import Kernel, modules
 from kernelext.model.estimate import KINDS, Arrays, Estimate, Plan
 from kernelext.model.source import innermost_line
 from kernelext.model.times import Times
@@ -52,7 +53,7 @@ def of(plan: Plan, target: Target, rows: int) -> Estimate:
         bound=max(bounds, key=bounds.__getitem__, default=None),
         kernels=tuple(kernels),
         lines=times.by_line(launched, by_origin),
-        modules=_by_module(by_origin, plan.modules),
+        modules=_by_module(by_origin, launched),
         bounds=dict(sorted(bounds.items(), key=lambda item: -item[1])),
         by_origin=by_origin,
         unmodelled=tuple(row for row in range(rows) if row in lacking),
@@ -65,7 +66,7 @@ def _of_memory(plan: Plan, target: Target, basis: str, gaps: tuple[str, ...]) ->
     peak, line = sum(memory.values()), innermost_line(plan.peak_origins)
     capacity = (target.card.memory_bytes or None) if target.card else psutil.virtual_memory().total
     is_over = capacity is not None and peak > capacity
-    largest = _grouped(plan.alive, plan.modules)[:_MOST_LISTED]
+    largest = _grouped(plan.alive)[:_MOST_LISTED]
     bound = f"This is a lower bound, as it leaves out {_listed(gaps)}." * bool(gaps)
     return Estimate(
         *(None, None, None, None, (), {}),
@@ -78,41 +79,41 @@ def _of_memory(plan: Plan, target: Target, basis: str, gaps: tuple[str, ...]) ->
         peak_is_whole=not plan.gaps,
         peak_line=line,
         largest=largest,
+        module_bytes=_held_by_module(plan),
         shortfall=_shortfall(peak - (capacity or 0), target, largest) if is_over else None,
     )
 
 
-def _path(group: tuple[str, ...]) -> list[str]:
-    """Return the pieces of a module's path, whichever call of it or pass through it this is."""
-    parts = (re.sub(r" #\d+$", "", part) for part in group if part != "backward")
-    return [part if not at or part[:1] == "[" else f".{part}" for at, part in enumerate(parts)]
-
-
-def _by_module(
-    by_origin: Mapping[int, float], modules: Mapping[int, tuple[str, ...]]
-) -> dict[str, float]:
-    by_group: dict[tuple[str, ...], float] = collections.defaultdict(float)
-    for at, time in by_origin.items():
-        by_group[modules.get(at, ())] += time
+def _by_module(by_origin: Mapping[int, float], kernels: Iterable[Kernel]) -> dict[str, float]:
     seconds: dict[str, float] = collections.defaultdict(float)
-    for group, time in by_group.items():
-        path = _path(group)
-        for depth in range(len(path)):
-            seconds["".join(path[: depth + 1])] += time
-    return dict(seconds)
+    for origin in {origin for kernel in kernels for origin in kernel.origins}:
+        for module in origin.modules:
+            seconds[module.path] += by_origin[origin.id]
+    return dict(sorted(seconds.items()))
+
+
+def _held_by_module(plan: Plan) -> dict[str, int]:
+    """An array belongs to the module that computes it, or else to the one that its name has."""
+    chains = {origin.modules for step in plan.steps for origin in step.kernel.origins}
+    paths = modules.by_words({module.path for chain in chains for module in chain})
+    nbytes: collections.Counter[str] = collections.Counter()
+    for each in plan.alive:
+        made_in = each.origins[-1].module if each.origins else ""
+        nbytes[made_in or modules.owner(each.name, paths)] += each.nbytes
+    return dict(nbytes)
 
 
 def any_layer(path: str) -> str:
     """Write a module's path so that it stands for each of a list's layers: `layers[*].mlp`."""
-    return re.sub(r"\[\d+\]", "[*]", path)
+    return re.sub(r" #\d+", "", re.sub(r"\[\d+\]", "[*]", path))
 
 
-def _grouped(alive: Iterable[Arrays], modules: Mapping[int, tuple[str, ...]]) -> tuple[Arrays, ...]:
+def _grouped(alive: Iterable[Arrays]) -> tuple[Arrays, ...]:
     """Add up what one variable holds, and the like arrays that one line makes in each layer."""
     groups = collections.defaultdict(list)
     for each in alive:
         if each.origins:
-            module = any_layer("".join(_path(modules.get(each.origins[-1].id, ()))))
+            module = any_layer(each.origins[-1].module)
             is_state = each.kind in ("gradients", "optimizer")  # one for each weight, of any shape
             like = ("", None) if is_state else (module, each.value)
             groups[each.kind, innermost_line(each.origins), *like].append(each)

@@ -8,12 +8,16 @@ import linecache
 import re
 import sys
 import types
+from pathlib import Path
 from typing import Any
 
+import psutil
 from IPython.core.getipython import get_ipython
 
+from kernelext.cell.syntax import code_tree
 from kernelext.cell.text import leading_blanks
 
+_MOST_DECORATORS = 6
 _first_names: dict[str, str] = {}
 
 
@@ -64,6 +68,17 @@ def misplaced_lines(filename: str) -> set[int]:
     return misplaced
 
 
+def has_changed(filename: str) -> bool:
+    """Say whether an installed file holds other code than the functions that were imported."""
+    if Path(filename).stat().st_ctime < psutil.Process().create_time():
+        return False
+    try:
+        module = compile("".join(linecache.getlines(filename)), filename, "exec", dont_inherit=True)
+    except SyntaxError:
+        return True
+    return not set(_functions_of(filename)) <= set(code_tree(module))
+
+
 @functools.lru_cache(maxsize=16)
 def _function_spans(source: str) -> dict[str, list[range]]:
     spans: dict[str, list[range]] = {}
@@ -86,6 +101,9 @@ def _functions_of(filename: str) -> list[types.CodeType]:
     modules = [m for m in list(sys.modules.values()) if type(m) is types.ModuleType]
     found = [v for m in modules if vars(m).get("__file__") == filename for v in vars(m).values()]
     found += [v for kind in found if issubclass(type(kind), type) for v in vars(kind).values()]
-    found += [inspect.getattr_static(v, "__wrapped__", None) for v in found if callable(v)]
+    wrapped = found
+    for _ in range(_MOST_DECORATORS):
+        wrapped = [inspect.getattr_static(v, "__wrapped__", None) for v in wrapped if callable(v)]
+        found = found + wrapped
     codes = (f.__code__ for f in found if type(f) is types.FunctionType)
     return [code for code in codes if code.co_filename == filename]

@@ -5,6 +5,6 @@ from kernelext.model.access import Access, Product
 from kernelext.model.check import Check, CheckRow, Mismatch
 from kernelext.model.graph import Edge, Node, Value
 from kernelext.model.run import Device, Devices, Run
-from kernelext.model.source import Finding, Origin, Place, Source
+from kernelext.model.source import Finding, Module, Origin, Place, Source
 from kernelext.model.stage import Config, Kernel, Launch, Links, Resources, Stage, Stages
 from kernelext.model.trace import Capture, Recipe, Trace

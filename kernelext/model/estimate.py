@@ -46,7 +46,6 @@ class Plan:
     steps: Sequence[Step]
     alive: Sequence[Arrays]  # each array at the peak
     peak_origins: tuple[Origin, ...]
-    modules: Mapping[int, tuple[str, ...]]  # the modules around each origin, by its id
     work: Mapping[int, float]  # what each origin weighs, where several share a launch
     gaps: tuple[str, ...] = ()  # what makes both the time and the memory lower bounds
     time_gaps: tuple[str, ...] = ()
@@ -77,6 +76,7 @@ class Estimate:
     peak_line: int | None = None
     largest: tuple[Arrays, ...] = ()  # at the peak, the largest first
     modules: dict[str, float] = field(default_factory=dict)  # seconds, with their submodules'
+    module_bytes: dict[str, int] = field(default_factory=dict)  # at the peak, without submodules'
     bounds: dict[str, float] = field(default_factory=dict)  # seconds by what limits them
     by_origin: dict[int, float] = field(default_factory=dict)  # seconds by an origin's id
     shortfall: str | None = None  # if it doesn't fit, a sentence on what is largest

@@ -1,12 +1,15 @@
 """This module defines stages and kernels, which are a compiler's text with each line's origins."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import collections
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from kernelext.model.access import Access, Accesses, Product
 from kernelext.model.graph import Node
-from kernelext.model.source import FromSource, Origin, cell_lines
+from kernelext.model.source import Frame, FromSource, Origin, cell_lines
 from kernelext.model.work import Work
 from kernelext.support import slots
 from kernelext.support.errors import Unavailable
@@ -160,6 +163,23 @@ class Tuning(OnDemand[Any]):
         super().__init__(("config", "configs") if compute else (), compute or _NOTHING.__getitem__)
 
 
+# A library call also stands for the views and casts around the operation that it is made for.
+_LEADS = re.compile(r"mm|matmul|linear|dot|conv(?!ert)|einsum|attention|norm|embed|sort|lstm|gru")
+
+
+def _site(origin: Origin) -> object:
+    return origin.places, re.sub(r"\d+", "", origin.module)
+
+
+def common_path(paths: Sequence[str]) -> str:
+    """Name several modules at once. A number in which they differ becomes a star."""
+    calls = dict.fromkeys(re.sub(r" #\d+", "", path) for path in paths) if paths[1:] else paths
+    split = [re.split(r"(\d+)", path) for path in calls]
+    alike = [parts for parts in split if parts[::2] == split[0][::2]]
+    name = "".join(each[0] if len(set(each)) == 1 else "*" for each in zip(*alike, strict=True))
+    return name + f" and {len(split) - len(alike)} more" * (len(alike) < len(split))
+
+
 @dataclass(frozen=True, repr=False)
 class Kernel(Listing, FromSource):
     """A Kernel is code that a compiler generated or, with language "library", a library call."""
@@ -180,6 +200,29 @@ class Kernel(Listing, FromSource):
     work: Work | None = field(default=None, compare=False)  # what its time is estimated from
     _cells: Callable[[], tuple[str, str]] | None = field(default=None, compare=False)
     _tuning: Tuning = field(default_factory=Tuning, compare=False)
+
+    @cached_property
+    def main(self) -> tuple[Origin, ...]:
+        """Return the operations of the source line that most of it comes from, in every layer."""
+        weights: collections.Counter[object] = collections.Counter()
+        for origins in dict.fromkeys(self.links.values()) if self.language == "library" else ():
+            weights.update(_site(origin) for origin in origins if _LEADS.search(origin.op))
+        for origins in () if self.language == "library" else self.links.values():
+            weights.update(set(map(_site, origins)))
+        # Of lines that weigh the same, the last is the one whose result it writes.
+        sites = [_site(origin) for origin in reversed(self.origins)]
+        heaviest = max(sites, key=lambda site: weights[site], default=None)
+        return tuple(origin for origin in self.origins if _site(origin) == heaviest)
+
+    @property
+    def frame(self) -> Frame | None:
+        """Return the file and line of `main`, in the cell or in the model's own source."""
+        return next((origin.where for origin in self.main), None)
+
+    @property
+    def module(self) -> str:
+        """Return the module of `main`. For several layers, that is one such as "h[*].mlp"."""
+        return common_path(list(dict.fromkeys(o.module for o in self.main if o.module)))
 
     @property
     def has_configs(self) -> bool:

@@ -1,7 +1,7 @@
 """This module describes where the time of one run goes, in seconds, as profiled or estimated."""
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kernelext.model.source import innermost_line
@@ -17,11 +17,14 @@ class Times:
     def total(self) -> float:
         return sum(self.kernels) + self.unattributed
 
-    def by_origin(self, kernels: Iterable[Kernel], work: Mapping[int, float]) -> dict[int, float]:
+    def by_origin(self, kernels: Sequence[Kernel], work: Mapping[int, float]) -> dict[int, float]:
         """Share each kernel's time among its operations by work, as no profiler sees inside it."""
         seconds: dict[int, float] = collections.defaultdict(float)
+        # A product whose bias is added in a fused kernel does next to none of its work there.
+        called = {origin.id for k in kernels if k.language == "library" for origin in k.main}
         for kernel, time in zip(kernels, self.kernels, strict=True):
-            weights = {origin.id: work.get(origin.id, 0) + 1 for origin in kernel.origins}
+            light = () if kernel.language == "library" else called
+            weights = {o.id: work.get(o.id, 0) * (o.id not in light) + 1 for o in kernel.origins}
             total = sum(weights.values())
             for origin, weight in weights.items():
                 seconds[origin] += time * weight / total

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 from kernelext.model.boundary import Boundary
 from kernelext.model.costs import Costs
 from kernelext.model.estimate import Estimate
+from kernelext.model.modules import Modules, tree
 from kernelext.model.result import Result
 from kernelext.model.saved import Saved, SavedStage
 from kernelext.model.source import Finding, Origin, Source
@@ -240,6 +241,22 @@ class Trace(Result):
     def heat(self) -> dict[int, float]:
         """Return measured seconds by origin id. It is empty unless `%%bench` made this trace."""
         return self.times.by_origin(self.kernels, self.costs.work) if self.times else {}
+
+    @cached_property
+    def modules(self) -> Modules:
+        """Add up launches, work, memory and time by module. This generates the kernels."""
+        kernels = [k for k in self.kernels if self.target == "cpu" or k.language != "cpp"]
+        estimate, costs = self.ready_estimate(), self.ready_costs()
+        seconds, whole = None, 0.0
+        if self.times:
+            seconds, whole = self.heat, self.times.total
+        elif estimate and estimate.seconds is not None:
+            seconds, whole = estimate.by_origin, estimate.seconds
+        rest = max(0, whole - sum((seconds or {}).values()))
+        memory = (estimate and estimate.module_bytes) or None
+        found = tree(kernels, costs.work if costs else {}, seconds, memory, rest)
+        found.measured = bool(self.times)
+        return found
 
     @property
     def has_kernels(self) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -14,6 +14,7 @@ from kernelext.model.boundary import Boundary
 from kernelext.model.costs import Costs, Memory
 from kernelext.model.estimate import Estimate
 from kernelext.model.passes import Pass
+from kernelext.model.source import CELL_NAME
 from kernelext.model.stage import Configs, Tuning
 from kernelext.model.trace import FixedRecipe, Layouts
 from kernelext.saving import schema, unsaved
@@ -51,9 +52,9 @@ class _LoadedRecipe(FixedRecipe):
 
 def trace_of(file: Any) -> Trace:
     """Return the trace in a validated file, or raise ValidationError if it contradicts itself."""
-    origins = tuple(Origin(at, places) for at, places in enumerate(file.origins))
-    sources = {place.source for origin in origins for place in origin.places}
+    sources = {place.source for places in file.origins for place in places}
     _require("source", sources, range(len(file.sources)), "an origin")
+    origins = tuple(_origins(file))
     besides = [key for target in file.targets.values() for key in target.beside]
     _require("target", [file.target, *besides], file.targets, "the file")
     fields = _build(file, origins, "the file")
@@ -73,6 +74,21 @@ def trace_of(file: Any) -> Trace:
         trace._family = family
         trace.beside = tuple(family[other] for other in file.targets[key].beside)
     return family[file.target]
+
+
+def _origins(file: Any) -> Iterator[Origin]:
+    if not file.operations:  # an older file has only their places
+        for at, places in enumerate(file.origins):
+            frames = tuple((file.sources[n].label or CELL_NAME, line) for n, line in places)
+            yield Origin(at, places, "", frames, (), frames[-1] if frames else None)
+        return
+    _require("operation", range(len(file.origins)), range(len(file.operations)), "the file")
+    stacks, chains = file.stacks or (), file.module_chains or ()
+    _require("stack", {each[1] for each in file.operations}, range(len(stacks)), "an origin")
+    _require("module", {each[2] for each in file.operations}, range(len(chains)), "an origin")
+    for at, places in enumerate(file.origins):
+        op, stack, chain = file.operations[at]
+        yield Origin(at, places, op, stacks[stack][0], chains[chain], stacks[stack][1])
 
 
 def _build(value: Any, origins: tuple[Origin, ...], where: str) -> Any:

@@ -20,6 +20,7 @@ from kernelext.model import (
     Finding,
     Kernel,
     Launch,
+    Module,
     Node,
     Origin,
     Place,
@@ -34,6 +35,7 @@ from kernelext.model.estimate import Estimate
 from kernelext.model.lazy import LazyStage
 from kernelext.model.passes import Pass
 from kernelext.model.saved import SavedStage
+from kernelext.model.source import Frame
 from kernelext.model.times import Times
 
 FORMAT = "kernelext trace"
@@ -91,13 +93,19 @@ _STORED_AS: dict[type, dict[str, Any]] = {
         "by_origin": tuple[tuple[Index, Amount], ...],
     },
 }
-# A trace or a kernel computes these on first use. They are None if it hasn't, as in an older file.
+# These are None in an older file, or if a trace or a kernel hasn't yet computed them.
 _OPTIONAL: dict[type, dict[str, Any]] = {
     Trace: {
         "estimate": Estimate,
         "boundaries": tuple[Boundary, ...],
         "pass_names": tuple[str, ...],
         "passes": dict[str, Stage],  # those that were looked at
+    },
+    Capture: {
+        # For each origin: its operation, and an index into each of the next two.
+        "operations": tuple[tuple[str, Index, Index], ...],
+        "stacks": tuple[tuple[tuple[Frame, ...], Frame | None], ...],  # `frames` and `where`
+        "module_chains": tuple[tuple[Module, ...], ...],
     },
     Kernel: {"config": Config, "configs": tuple[Config, ...]},
 }

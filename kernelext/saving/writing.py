@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -10,7 +11,9 @@ from kernelext.model import Capture, Config, Finding, Kernel, Links, Origin, Sta
 from kernelext.model.boundary import Boundary
 from kernelext.model.costs import Costs, Memory
 from kernelext.model.estimate import Estimate
+from kernelext.model.source import Frame
 from kernelext.saving import schema
+from kernelext.support.users_code import package_of
 from kernelext.support.version import __version__
 
 
@@ -24,6 +27,7 @@ def trace_json(trace: Trace) -> str:
         written_by=__version__,
         sparse_inputs=tuple(trace.layouts),
         origins=[origin.places for origin in trace.origins],
+        **_operations(trace.origins),
         first_stage=trace._capture.graph
         if trace.own_first_stage
         else next(iter(trace.stages.values())),
@@ -33,6 +37,31 @@ def trace_json(trace: Trace) -> str:
     )
     file = {name: file[name] for name in ("format", "version")} | file  # first, for a reader
     return json.dumps(file, default=_encode, separators=(",", ":")) + "\n"
+
+
+def _operations(origins: tuple[Origin, ...]) -> dict[str, Any]:
+    """Return each origin's frames and modules, which many share, as indices into tables."""
+    stacks: dict[Any, int] = {}
+    chains: dict[Any, int] = {}
+    operations = [
+        (
+            each.op,
+            stacks.setdefault((each.frames, each.where), len(stacks)),
+            chains.setdefault(each.modules, len(chains)),
+        )
+        for each in origins
+    ]
+    short = [([*map(_unrooted, frames)], where and _unrooted(where)) for frames, where in stacks]
+    return {"operations": operations, "stacks": short, "module_chains": list(chains)}
+
+
+def _unrooted(frame: Frame) -> Frame:
+    """Leave out the folders of the machine that traced it, which may name its user."""
+    file, line = frame
+    package = package_of(file)
+    parts = PurePath(file).parts
+    inside = [at for at, part in enumerate(parts) if part.endswith("-packages")] if package else []
+    return "/".join(parts[inside[-1] + 1 :] if inside else parts[-1:]), line
 
 
 def _target(trace: Trace, keys: dict[Trace, str]) -> dict[str, Any]:

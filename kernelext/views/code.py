@@ -68,5 +68,5 @@ def sources_payload(sources: Iterable[Source], colours: Colours) -> list[message
     for index, source in enumerate(sources):
         spans = source_spans(text for _, text in source.lines)
         tints = [colours.get(Place(index, number)) for number, _ in source.lines]
-        payload.append(messages.Source(source.label, source.lines, spans, tints))
+        payload.append(messages.Source(source.label, source.lines, spans, tints, source.package))
     return payload

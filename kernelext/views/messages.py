@@ -29,6 +29,7 @@ class Source(Struct):
     lines: tuple[tuple[int, str], ...]
     spans: list[str]  # each line's syntax highlighting, as highlight.py describes it
     colours: list[str | None]
+    package: str
 
 
 class Listing(Struct):

@@ -72,6 +72,11 @@ export class Column {
     this.deck.goTo(spot);
   }
 
+  /** Opens the same tab again, now that another module has been chosen. */
+  rescope(): void {
+    this.panes.get(this.name)?.open(this.view());
+  }
+
   private view(): View {
     return this.panes.get(this.name)?.view() ?? this.wanted;
   }

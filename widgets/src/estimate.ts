@@ -38,14 +38,6 @@ export function estimatePane({ links }: Context, estimate: Estimate): Pane {
       const text = el("code", "", texts.get(line ?? 0)?.trim());
       return timed(seconds, line ? [`Line ${line} `, text] : ["No line"], byLine.get(line ?? -1));
     });
-  const modules = estimate.modules.map(([path, seconds]) => {
-    const outer = estimate.modules.filter(
-      ([other]) => path.startsWith(`${other}.`) || path.startsWith(`${other}[`),
-    );
-    const name = el("code", "", path.slice(outer.at(-1)?.[0].length).replace(/^\./, ""));
-    name.style.marginLeft = `${outer.length * 12}px`;
-    return timed(seconds, [name]);
-  });
   const bounds = estimate.bounds
     .filter(([, seconds]) => seconds >= total / 200)
     .map(([bound, seconds]) => `${percent(seconds / total)} by ${bound}`);
@@ -84,7 +76,6 @@ export function estimatePane({ links }: Context, estimate: Estimate): Pane {
     "div",
     "",
     ...sections.flat(),
-    ...(modules.length > 1 ? [heading("Time by module"), ...modules] : []),
     el("p", "kx-dim", el("b", "", "These are estimates. "), ...prose(estimate.basis)),
   );
   return {

@@ -10,6 +10,7 @@ import type { Kernel, Outlook, Place, Target, Trace } from "./messages";
 import { OpPanel } from "./op/panel";
 import type { Context } from "./pane";
 import type { Requests } from "./requests";
+import { scopeBar } from "./scope";
 import { Search } from "./search/view";
 import { SourcePane } from "./source";
 import type { Layout } from "./sparse/messages";
@@ -38,6 +39,7 @@ export class Explorer implements Frame {
   private columns: Column[] = [];
   private readonly row = el("div", "kx-columns");
   private readonly answers = el("div", "kx-answers");
+  private readonly scope = el("div", "kx-scope");
   private readonly side: HTMLElement;
   private readonly body: HTMLElement;
   private readonly details = el("div", "kx-details");
@@ -62,6 +64,7 @@ export class Explorer implements Frame {
       hideBoilerplate: true,
       refresh: () => this.refresh(),
       chose: (selection) => this.tell(selection),
+      showSource: (origins) => this.source.mark(origins),
       openLayout: (label) => this.openLayout(label),
       retargeted: () => this.retargeted(),
       compare: (target, kernel) => this.compare(target, kernel),
@@ -72,7 +75,10 @@ export class Explorer implements Frame {
 
     this.search = new Search(this.context, {
       shown: () => this.columns.flatMap((column) => column.showing() ?? []),
-      goTo: (target, spot) => this.columns.find(({ name }) => name === target)?.goTo(spot),
+      goTo: (target, spot) => {
+        links.widen();
+        this.columns.find(({ name }) => name === target)?.goTo(spot);
+      },
     });
 
     this.side = el("div", "kx-side", this.search.el, this.source.el, this.details);
@@ -90,10 +96,16 @@ export class Explorer implements Frame {
     this.footer = new Footer(this.context, (by) => {
       for (const { deck } of this.columns) deck.reveal(by);
     });
-    this.el = frame(this.answers, this.body, this.footer.el);
+    this.el = frame(this.answers, this.scope, this.body, this.footer.el);
     this.el.onkeydown = (event) => this.press(event);
 
     links.onHover = () => this.paint();
+    links.onScope = () => {
+      this.scope.replaceChildren(...scopeBar(links));
+      this.source.rescope();
+      for (const column of this.columns) column.rescope();
+      this.refresh();
+    };
     links.onPin = (clicked) => this.pinned(clicked);
     requests.onFindings = (name, findings) => {
       const target = this.targets.get(name);

@@ -6,6 +6,7 @@ import { button, el, Tabs } from "./dom";
 import { editPane } from "./edit";
 import type { Config, Configs, Kernel } from "./messages";
 import { type Context, Deck, notice, type Pane, type Spot } from "./pane";
+import { place } from "./place";
 import type { Path } from "./requests";
 import { facts, name } from "./table";
 import { TextPane } from "./text";
@@ -50,6 +51,7 @@ export class KernelPane implements Pane {
     const edit = kernel.is_editable && button("Edit", () => this.edit());
     if (edit) edit.title = "Add two cells below: this kernel, and a launch that checks it";
     this.bar = el("div", "kx-kernel-bar", name(kernel), language, edit, this.facts);
+    if (kernel.module) this.bar.append(place(kernel, context));
     this.el = el("div", "kx-kernel-code", this.bar, this.deck.el);
     this.describe();
     this.choose(kernel.language);

@@ -2,7 +2,7 @@
 
 import { el } from "./dom";
 import { duration, percent, rough } from "./format";
-import type { Estimate, Place, Trace } from "./messages";
+import type { Estimate, Module, Place, Trace } from "./messages";
 
 export type Origins = readonly number[];
 
@@ -24,7 +24,10 @@ interface Active extends Selection {
 export class Links {
   hovered: Active | null = null;
   pinned: Active | null = null;
+  /** The module that was chosen. The graphs and the kernels show only its operations. */
+  scope: Active | null = null;
   onHover = () => {};
+  onScope = () => {};
   onPin = (_clicked: Element | null) => {};
   /** The total time of a measured run, or 0 if there was none. */
   readonly seconds: number;
@@ -73,6 +76,33 @@ export class Links {
   pin(selection: Selection | null, clicked: Element | null = null): void {
     this.pinned = selection && this.activate(selection);
     this.onPin(clicked);
+  }
+
+  /** Narrows the panes to these modules and all that is inside them. */
+  narrow(label: string, paths: string[]): void {
+    const { chains, chain_of } = this.trace;
+    const wanted = new Set(paths);
+    const inside = chains.map((chain) =>
+      paths.length ? chain.some(([path]) => wanted.has(path)) : !chain.length,
+    );
+    const origins = chain_of.flatMap((chain, id) => (inside[chain] ? id : []));
+    this.scope = this.activate({ label, origins });
+    this.onScope();
+  }
+
+  widen(): void {
+    if (!this.scope) return;
+    this.scope = null;
+    this.onScope();
+  }
+
+  inScope(origins: Origins): boolean {
+    return !this.scope || overlaps(this.scope, origins);
+  }
+
+  /** The modules around an operation, outermost first, each as its path and its class. */
+  modules(origin: number): Module[] {
+    return this.trace.chains[this.trace.chain_of[origin]];
   }
 
   matches(origins: Origins): boolean {

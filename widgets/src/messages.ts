@@ -3,10 +3,13 @@
 
 export type Links = Record<number, number[]>;
 
+export type Place = [source: number, line: number];
+
 export interface Finding {
   kind: string;
   line: number | null;
   message: string;
+  place: Place | null;
 }
 
 export interface Reply {
@@ -22,6 +25,7 @@ export interface Source {
   lines: [number, string][];
   spans: string[];
   colours: (string | null)[];
+  package: string;
 }
 
 export interface Listing {
@@ -59,7 +63,6 @@ export interface Estimate {
   has_backward: boolean;
   bounds: [string, number][];
   lines: [number | null, number][];
-  modules: [string, number][];
   peak: number;
   peak_line: number | null;
   kinds: [string, number, string][];
@@ -69,6 +72,24 @@ export interface Estimate {
 export interface Outlook {
   estimate: Estimate | null;
   boundaries: Boundary[];
+}
+
+export type Module = [path: string, kind: string];
+
+export type Chain = Module[];
+
+export interface ModuleRow {
+  depth: number;
+  name: string;
+  kind: string;
+  repeats: number;
+  paths: string[];
+  figures: [string, number][];
+}
+
+export interface Modules {
+  headings: string[];
+  rows: ModuleRow[];
 }
 
 export interface Pass {
@@ -188,6 +209,8 @@ export interface Kernel {
   spans: string[];
   folds: [number, number][];
   origins: number[];
+  main: number[];
+  module: string;
   ops: string[];
   backward: boolean;
   calls: number;
@@ -225,14 +248,14 @@ export interface Target {
   graph: Stage | null;
 }
 
-export type Place = [source: number, line: number];
-
 export interface Trace {
   framework: string;
   targets: string[];
   sources: Source[];
   heat: Record<number, number> | null;
   origins: Place[][];
+  chains: Chain[];
+  chain_of: number[];
   graph: Stage;
   columns: Target[];
 }

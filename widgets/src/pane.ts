@@ -1,7 +1,7 @@
 // What the explorer asks of whatever it shows beside the source, and a pane that holds others.
 
 import { el } from "./dom";
-import type { Links, Selection } from "./links";
+import type { Links, Origins, Selection } from "./links";
 import type { Kernel, Stage } from "./messages";
 import type { Requests } from "./requests";
 
@@ -25,6 +25,8 @@ export interface Context {
   refresh(): void;
   /** Tells Python of a choice that pins nothing. */
   chose?(selection: Selection): void;
+  /** Marks the source line of these operations and scrolls to it, without pinning them. */
+  showSource?(origins: Origins): void;
   openLayout(label: string): void;
   /** Opens the configurations of the same kernel in the other targets' columns. */
   compare?(target: string, kernel: Kernel): void;
@@ -63,6 +65,16 @@ export class Deck implements Pane {
     if (!this.el.isConnected) return;
     this.context.refresh();
     if (this.context.links.pinned) pane.reveal?.();
+  }
+
+  /** Drops every pane but one, so that each is made again when it is next shown. */
+  protected keepOnly(kept: string): void {
+    for (const [key, pane] of this.panes) {
+      if (key === kept) continue;
+      pane.dispose?.();
+      pane.el.remove();
+      this.panes.delete(key);
+    }
   }
 
   height(): number {

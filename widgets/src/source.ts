@@ -1,9 +1,9 @@
-// The user's code: the traced cell, then its helpers, with each finding at its line.
+// The traced cell, then its helpers and the model's own source, with each finding at its line.
 
 import { boundaryDetails, reasons, totalBytes } from "./boundaries";
-import { code, el, prose, scrollWithin } from "./dom";
+import { button, code, el, prose, scrollWithin } from "./dom";
 import { bytes } from "./format";
-import type { Links } from "./links";
+import type { Links, Origins } from "./links";
 import type { Boundary, Finding, Target, Trace } from "./messages";
 import { takeaway } from "./takeaway";
 
@@ -25,9 +25,12 @@ export class SourcePane {
     private readonly links: Links,
   ) {
     trace.sources.forEach((source, index) => {
-      if (source.label) this.content.append(el("div", "kx-source-label", source.label));
+      const whose = source.package && el("span", "kx-tag", source.package);
+      if (source.label) this.content.append(el("div", "kx-source-label", source.label, " ", whose));
+      const isOwn = !source.package; // a package's lines are picked out, so gaps are the rule
       source.lines.forEach(([number, text], i) => {
-        if (i && source.lines[i - 1][0] !== number - 1) this.content.append(el("div", "kx-gap"));
+        const isApart = isOwn ? source.lines[i - 1]?.[0] !== number - 1 : /^\S/.test(text);
+        if (i && isApart) this.content.append(el("div", "kx-gap"));
         const line = code(text, source.spans[i]);
         line.style.setProperty("--kx-indent", `${Math.min(text.search(/\S|$/), 12) + 2}ch`);
         const element = el("div", "kx-row", el("span", "kx-number", `${number}`), line);
@@ -92,11 +95,17 @@ export class SourcePane {
       }
     }
     for (const old of this.content.querySelectorAll(".kx-finding")) old.remove();
-    for (const { kind, line, message, holders } of [...merged.values()].reverse()) {
+    for (const { kind, line, message, place, holders } of [...merged.values()].reverse()) {
       const whose = targets.every(({ name }) => holders.has(name)) ? [] : [...holders];
       const tags = whose.map((name) => el("span", "kx-tag", name));
       const title = el("b", "", kind.replaceAll("_", " "));
       const note = el("div", "kx-finding", ...tags, title, " ", ...prose(message));
+      const inner = place && this.rows.get(place.join(":"));
+      if (inner)
+        note.append(
+          " ",
+          button("Show that line", () => this.markRow(inner)),
+        );
       note.dataset.kind = kind;
       const row = this.rows.get(`0:${line}`);
       if (row) row.element.after(note);
@@ -112,6 +121,27 @@ export class SourcePane {
   reveal(): void {
     const places = this.links.pinned?.origins.map((id) => this.trace.origins[id].at(-1));
     const row = this.rows.get(places?.find(Boolean)?.join(":") ?? "");
+    if (row) scrollWithin(this.scroller, row.element);
+  }
+
+  mark(origins: Origins): void {
+    this.markRow(this.rows.get(this.trace.origins[origins[0]]?.at(-1)?.join(":") ?? ""));
+  }
+
+  /** Fades the lines that did nothing for the chosen module, and scrolls to its own. */
+  rescope(): void {
+    const { scope } = this.links;
+    for (const { element, origins } of this.rows.values()) {
+      element.classList.toggle("kx-outside", origins.length > 0 && !this.links.inScope(origins));
+    }
+    if (!scope?.origins.length) return;
+    const depth = (id: number) => this.links.modules(id).length;
+    this.mark([scope.origins.reduce((best, id) => (depth(id) < depth(best) ? id : best))]);
+  }
+
+  private markRow(row?: Row): void {
+    this.content.querySelector(".kx-main")?.classList.remove("kx-main");
+    row?.element.classList.add("kx-main");
     if (row) scrollWithin(this.scroller, row.element);
   }
 

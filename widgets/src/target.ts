@@ -6,9 +6,11 @@ import { Tabs } from "./dom";
 import { estimatePane } from "./estimate";
 import { GraphPane } from "./graph/view";
 import { KernelsPane } from "./kernels";
-import type { Costs, Outlook, Stage, Target } from "./messages";
+import type { Costs, Modules, Outlook, Stage, Target } from "./messages";
+import { modulesPane } from "./modules";
 import { type Context, Deck, notice, type Pane } from "./pane";
 import { passesPane } from "./passes";
+import { within } from "./scope";
 import { type Form, StagePane } from "./stage";
 import { TextPane } from "./text";
 
@@ -38,6 +40,7 @@ export class TargetPane extends Deck {
   private readonly names: string[];
   private readonly stages = new Map<string, StagePane>();
   private tab = "";
+  private scope: unknown = null;
   private kernels?: KernelsPane;
   private wantedKernel?: number;
 
@@ -48,8 +51,10 @@ export class TargetPane extends Deck {
     private readonly graph: Stage,
   ) {
     super(context);
-    this.names = [graph.name, ...Object.keys(target.stages), "kernels", "costs"];
-    this.names.push(...target.extra_tabs);
+    const hasModules = context.links.trace.chains.some((chain) => chain.length);
+    this.names = [graph.name, ...Object.keys(target.stages), "kernels"];
+    if (hasModules && target.extra_tabs.length) this.names.push("modules");
+    this.names.push("costs", ...target.extra_tabs);
     this.tabs = new Tabs("kx-tabs", this.names, (tab) => this.open({ tab }));
   }
 
@@ -58,6 +63,12 @@ export class TargetPane extends Deck {
   }
 
   open({ tab, form }: View): void {
+    if (this.scope !== this.context.links.scope) {
+      this.scope = this.context.links.scope;
+      this.keepOnly("modules");
+      this.stages.clear();
+      this.kernels = undefined;
+    }
     this.tab = this.names.includes(tab) ? tab : this.graph.name;
     this.tabs.mark(this.tab);
     this.show(this.tab, () => {
@@ -66,6 +77,12 @@ export class TargetPane extends Deck {
       switch (this.tab) {
         case "kernels":
           return this.kernelsPane();
+        case "modules":
+          return onDemand<Modules>(context, null, path, (modules) => {
+            if (!target.outlook.estimate) this.lookAhead();
+            const open = (to: string) => this.open({ tab: to === "graph" ? this.graph.name : to });
+            return modules.rows.length ? modulesPane(context, modules, open) : notice(NO_KERNELS);
+          });
         case "costs":
           return onDemand<Costs>(context, null, path, (costs) => costsPane(context, costs));
         case "estimate":
@@ -110,12 +127,17 @@ export class TargetPane extends Deck {
       if (tab in target.stages) target.stages[tab] = stage;
       const text = () => new TextPane(context, stage, `${target.name} ${tab}`);
       if (!stage.nodes.length && !stage.refused) return text();
-      const graph = () => (stage.refused ? notice(stage.refused) : new GraphPane(context, stage));
+      const graph = () => (stage.refused ? notice(stage.refused) : this.graphPane(stage));
       const forms = { Graph: graph, Text: text, "By kernel": () => this.kernelGraphPane() };
       const pane = new StagePane(context, forms, form);
       this.stages.set(tab, pane);
       return pane;
     });
+  }
+
+  private graphPane(stage: Stage, showCode?: (kernel: number) => void): Pane {
+    const part = within(stage, this.context.links);
+    return part.nodes.length ? new GraphPane(this.context, part, showCode) : notice(NOT_HERE);
   }
 
   private kernelsPane(): Pane {
@@ -127,6 +149,7 @@ export class TargetPane extends Deck {
       for (const [i, seconds] of target.times?.kernels.entries() ?? [])
         kernels[i].seconds = seconds;
       if (!kernels.length) return notice(NO_KERNELS);
+      if (!kernels.some(({ origins }) => context.links.inScope(origins))) return notice(NOT_HERE);
       this.kernels = new KernelsPane(context, target.name, kernels);
       if (this.wantedKernel !== undefined) this.kernels.insist(this.wantedKernel);
       return this.kernels;
@@ -138,7 +161,7 @@ export class TargetPane extends Deck {
     return onDemand(context, target.kernelGraph ?? null, [target.name, "kernel graph"], (graph) => {
       target.kernelGraph = graph;
       if (!graph.nodes.length) return notice(graph.refused ?? NO_KERNELS);
-      return new GraphPane(context, graph, (kernel) => {
+      return this.graphPane(graph, (kernel) => {
         this.wantedKernel = kernel;
         this.kernels?.insist(kernel);
         this.open({ tab: "kernels" });
@@ -147,5 +170,6 @@ export class TargetPane extends Deck {
   }
 }
 
+const NOT_HERE = "The chosen module has nothing here.";
 const NO_PASSES = "No passes: no compiler changed this cell's work.";
 const NO_KERNELS = "No kernels: the compiler found nothing left to compute.";

@@ -12,14 +12,14 @@ import jax
 import numpy as np
 
 from kernelext.backends.jax import costs, hooks, jit_options, refs, sharding, sparse
-from kernelext.backends.jax.groups import UserFrame, user_frames
+from kernelext.backends.jax.groups import model_frames
 from kernelext.backends.jax.jaxprs import ClosedJaxpr, variables
 from kernelext.backends.jax.reader import Reader
 from kernelext.backends.jax.staging import Staged
 from kernelext.backends.jax.symbols import Symbolic
 from kernelext.backends.jax.xla.program import AbstractProgram, Tags
-from kernelext.cell.sources import Sources
-from kernelext.model import Node, Origin, Place, Stage
+from kernelext.cell.sources import Frame, Sources
+from kernelext.model import Module, Node, Origin, Stage
 from kernelext.support.errors import Unavailable, first_line
 from kernelext.support.garbage import uncollected
 
@@ -30,23 +30,22 @@ _MOST_VALUES = 6
 def read(staged: Staged, sources: Sources) -> tuple[Stage, AbstractProgram]:
     """Return the `jaxpr` stage, and the program for XLA, whose tags lead to the same origins."""
     tags, shown = Tags(), staged.symbolic or Symbolic(staged.jaxpr)
-    known: dict[int, tuple[Place, ...]] = {}
+    known: dict[int, tuple[Frame, ...]] = {}
     touching = functools.cache(lambda: _by_variable(shown.jaxpr))
 
-    @functools.cache
-    def at(*frames: UserFrame) -> tuple[Place, ...]:
-        return sources.places((f.filename, f.line) for f in frames)
-
-    def own(eqn: Any) -> tuple[Place, ...]:
+    def own(eqn: Any) -> tuple[Frame, ...]:
         if id(eqn) not in known:
-            known[id(eqn)] = at(*user_frames(eqn))
+            known[id(eqn)] = tuple((frame.filename, frame.line) for frame in model_frames(eqn))
         return known[id(eqn)]
 
-    def place(eqns: tuple[Any, ...], backward: bool) -> tuple[Origin, ...]:
-        places = [place for eqn in eqns for place in own(eqn)]
-        if not places and not user_frames(eqns[0]):  # --jvp's tangent, or --grad's sum of outputs
-            places += next(filter(None, map(own, _nearest(eqns[0], touching()))), ())[:1]
-        origin = sources.origin(places)
+    def place(
+        eqns: tuple[Any, ...], backward: bool, modules: tuple[Module, ...]
+    ) -> tuple[Origin, ...]:
+        frames = [frame for eqn in eqns for frame in own(eqn)]
+        if not frames:  # --jvp's tangent, or --grad's sum of outputs
+            near = next(filter(sources.places, map(own, _nearest(eqns[0], touching()))), ())
+            frames += [frame for frame in near if sources.places([frame])][:1]
+        origin = sources.operation(eqns[-1].primitive.name, frames, modules)
         tags.record(tuple(map(tags.of, eqns)), origin, backward)
         tags.share(eqns[-1], shown.twin(eqns[-1]))
         loops = [shown.twin(eqn) for eqn in eqns[:-1] if eqn.primitive.name in ("scan", "while")]
@@ -130,7 +129,7 @@ def _is_plain_array(value: Any) -> bool:
 def discharged(program: AbstractProgram, inputs: list[sparse.Input]) -> Stage:
     """Return the program made pure: each Ref's contents go in, and come out again at the end."""
 
-    def place(eqns: tuple[Any, ...], backward: bool) -> tuple[Origin, ...]:
+    def place(eqns: tuple[Any, ...], *_: object) -> tuple[Origin, ...]:
         return program.tags.origins("".join(str(eqn.source_info.name_stack) for eqn in eqns))
 
     tagged = program.tagged(keep_frames=True)

@@ -1,17 +1,22 @@
-"""This module groups equations by the user's function calls and named scopes."""
+"""This module groups equations by the model's modules, function calls and named scopes."""
 
 import collections
 import dis
 import functools
 import itertools
+import re
 import types
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from kernelext.backends.jax import layers
+from kernelext.backends.jax.layers import Piece
 from kernelext.backends.jax.xla.program import TAG
+from kernelext.cell import outline
 from kernelext.cell.program import Program
 from kernelext.cell.sources import Sources
-from kernelext.support.users_code import is_users
+from kernelext.support.users_code import is_shown, is_users, may_have_layers, package_of
 
 
 class UserFrame(NamedTuple):
@@ -20,13 +25,22 @@ class UserFrame(NamedTuple):
     function: str
     columns: tuple[int | None, ...]  # not its bytecode offset, which moves as Python specialises
     in_loop: bool
+    owner: str = ""  # its class, if this is the `__call__` of a module
+    last_line: int | None = None  # of the expression that is running
+
+
+class _Site(NamedTuple):
+    caller: UserFrame | None  # None for a named scope
+    name: str
+    kind: str = ""
+    is_module: bool = False
 
 
 @dataclass
 class Call:
-    """A Call is one call of a function of the user's, or one stay in a named scope."""
+    """A Call is one call of a module or a user's function, or one stay in a named scope."""
 
-    site: tuple[UserFrame | None, str]
+    site: _Site
     outer: tuple[str, ...]
     group: tuple[str, ...]
     first: Any  # its first equation
@@ -34,6 +48,10 @@ class Call:
     start: UserFrame | None  # where in the function that equation was
     at: UserFrame | None = None
     has_moved: bool = False
+
+    @property
+    def piece(self) -> Piece:
+        return Piece(self.group[-1], self.site.kind, self.site.is_module)
 
     def is_followed_by(self, eqn: Any, frames: list[UserFrame], at: UserFrame | None) -> bool:
         """Guess whether this equation begins a loop's next call, as no traceback says so."""
@@ -64,10 +82,7 @@ class Groups:
         self, outer: tuple[str, ...], calls: list[Call], eqn: Any, frames: list[UserFrame]
     ) -> tuple[str, ...]:
         """Return the equation's group, and update `calls`, which the previous equation was in."""
-        pairs = [(a, b) for a, b in itertools.pairwise(frames) if not b.function.startswith("<")]
-        sites: list[tuple[UserFrame | None, str]] = [(caller, f.function) for caller, f in pairs]
-        sites += [(None, name) for name in scopes(eqn)]
-        inside: dict[int, UserFrame] = dict(enumerate(frame for _, frame in pairs))
+        sites, inside = _sites(tuple(frames), tuple(scopes(eqn)), _is_linen(eqn))
         kept = 0
         for call, site in zip(calls, sites, strict=False):
             if call.site != site or call.outer != outer:
@@ -89,11 +104,12 @@ class Groups:
                 calls.append(replace(call, group=group, has_moved=True))
             kept = len(calls)
         del calls[kept:]
-        for caller, name in sites[kept:]:
-            parent = calls[-1].group if calls else outer
-            label = self._label(parent, caller, name, is_transposed(eqn)) if caller else name
+        for site in sites[kept:]:
+            parent, label = calls[-1].group if calls else outer, site.name
+            if site.caller:
+                label = layers.numbered(self._label(parent, site.caller, label, is_transposed(eqn)))
             start = inside.get(len(calls))
-            calls.append(Call((caller, name), outer, (*parent, label), eqn, frames, start))
+            calls.append(Call(site, outer, (*parent, label), eqn, frames, start))
         for depth, call in enumerate(calls):
             call.at = inside.get(depth)
             call.has_moved = call.has_moved or frames != call.frames
@@ -123,6 +139,45 @@ class Groups:
         label = self.unique(parent, name)
         names += [label] * (not backward)
         return label
+
+
+@functools.lru_cache(maxsize=4096)
+def _sites(
+    frames: tuple[UserFrame, ...], names: tuple[str, ...], is_linen: bool
+) -> tuple[list[_Site], dict[int, UserFrame]]:
+    """Return the calls and scopes around an equation, and where it is in each call."""
+    if is_linen:  # its scopes name its modules and their methods, so those frames add nothing
+        owners = [frame.owner for frame in frames if frame.owner]
+        frames = tuple(itertools.takewhile(lambda frame: not frame.owner, frames))
+        called = [name for name in names if "." not in name and "->" not in name]
+        kinds = dict(zip(called, owners, strict=False)) if len(called) == len(owners) else {}
+        scoped = [_Site(None, n, kinds.get(n, _automatic(n)), n in called) for n in names]
+    else:  # Equinox's scopes name only the class, which the frames have too
+        scoped = [_Site(None, name) for name in names if not name.startswith("eqx.")]
+    pairs = list(itertools.pairwise(frames[:1] * any(f.owner for f in frames[:1]) + frames))
+    pairs = [(a, b) for a, b in pairs if b.owner or (is_users(b.filename) and b.function[0] != "<")]
+    return [*(_called(*pair) for pair in pairs), *scoped], dict(enumerate(b for _, b in pairs))
+
+
+def _automatic(name: str) -> str:
+    """Return the class in a name that Flax made up, such as `Dense_0`."""
+    return made_up[1] if (made_up := re.fullmatch(r"([A-Z]\w*)_\d+", name)) else ""
+
+
+def _called(caller: UserFrame, callee: UserFrame) -> _Site:
+    if not callee.owner:
+        return _Site(caller, callee.function)
+    if caller is callee:  # it is the outermost frame of its jaxpr
+        return _Site(None, callee.owner, callee.owner, True)
+    name = layers.name_of_callee(
+        caller.filename, caller.line, (caller.last_line, caller.columns[1])
+    )
+    return _Site(caller, name or callee.owner, callee.owner, True)
+
+
+def _is_linen(eqn: Any) -> bool:
+    codes = eqn.source_info.traceback.raw_frames()[0] if scopes(eqn) else ()
+    return any(code.co_name == "_call_wrapped_method" for code in codes)
 
 
 def _mirrored(group: tuple[str, ...]) -> tuple[str, ...]:
@@ -159,20 +214,35 @@ def cell_line(eqn: Any, program: Program) -> int | None:
 
 def user_frames(eqn: Any) -> list[UserFrame]:
     """Return the user's frames, outermost first, as far as the enclosing jaxpr's function."""
+    return _frames(eqn, is_users)
+
+
+def model_frames(eqn: Any) -> list[UserFrame]:
+    """Return those frames, with the ones in installed packages among them."""
+    return _frames(eqn, is_shown)
+
+
+def _frames(eqn: Any, is_wanted: Callable[[str], bool]) -> list[UserFrame]:
     traceback = eqn.source_info.traceback
     frames = zip(*traceback.raw_frames(), strict=True) if traceback else ()
-    return [
+    found = (
         _frame(code, code.co_filename, offset, type(traceback).code_addr2line)
         for code, offset in frames
-        if is_users(code.co_filename)
-    ][::-1]
+        if is_wanted(code.co_filename)
+    )
+    return [frame for frame in found if frame][::-1]
 
 
 @functools.lru_cache(maxsize=4096)
-def _frame(code: types.CodeType, filename: str, offset: int, line_at: Any) -> UserFrame:
+def _frame(code: types.CodeType, filename: str, offset: int, line_at: Any) -> UserFrame | None:
+    line = line_at(code, offset)
+    if package_of(filename) and outline.of(filename).only_hands_on(line):
+        return None
     in_loop = any(start <= offset <= end for start, end in _loops(code))
-    columns = _positions(code)[offset // 2][2:]
-    return UserFrame(filename, line_at(code, offset), code.co_name, columns, in_loop)
+    _, last_line, *columns = _positions(code)[offset // 2]
+    is_call = re.search(r"(?:^|\.)([A-Za-z]\w*)\.__call__$", code.co_qualname)
+    owner = is_call[1] if is_call and may_have_layers(filename) else ""
+    return UserFrame(filename, line, code.co_name, tuple(columns), in_loop, owner, last_line)
 
 
 @functools.lru_cache(maxsize=256)

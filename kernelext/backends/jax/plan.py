@@ -24,9 +24,8 @@ _PREALLOCATES = (
 
 def of(recipe: XlaRecipe, stage: Stage, kernels: Sequence[Kernel] | None) -> Plan:
     """`stage` is the jaxpr. `kernels` is None where XLA can't compile for the target."""
-    modules = {origin.id: node.group for node in stage.nodes for origin in node.origins}
     if kernels is None:
-        return _without_xla(recipe, stage, modules)
+        return _without_xla(recipe, stage)
     buffers, origins = memory.read(recipe.lowering.compiled.dumps.memory, recipe.module)
     alive = list(_named(buffers, recipe, stage))
     peak, card = sum(each.nbytes for each in alive), recipe.target.card
@@ -37,7 +36,6 @@ def of(recipe: XlaRecipe, stage: Stage, kernels: Sequence[Kernel] | None) -> Pla
         _steps(kernels, True, len(recipe.program.inputs)),
         alive,
         origins,
-        modules,
         costs.work(stage.nodes),
         (),
         _loops(kernels),
@@ -89,7 +87,7 @@ def _named(buffers: list[memory.Buffer], recipe: XlaRecipe, stage: Stage) -> Ite
             yield Arrays(_UNNAMED.get(buffer.role, ""), "other", buffer.nbytes)
 
 
-def _without_xla(recipe: XlaRecipe, stage: Stage, modules: dict[int, tuple[str, ...]]) -> Plan:
+def _without_xla(recipe: XlaRecipe, stage: Stage) -> Plan:
     """Return what any compiler would have to do: the products, on the inputs and outputs."""
     program = recipe.program
     if program.placement and program.placement.mesh.size > 1:
@@ -109,7 +107,6 @@ def _without_xla(recipe: XlaRecipe, stage: Stage, modules: dict[int, tuple[str, 
         _steps(products, False, len(program.inputs)),
         alive,
         (),
-        modules,
         {},
         (_NO_FUSIONS,),
         _loops(products),

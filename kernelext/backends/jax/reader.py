@@ -7,19 +7,27 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kernelext.backends.jax import costs, hooks, refs, sharding
-from kernelext.backends.jax.groups import Call, Groups, is_transposed, scopes, user_frames
+from kernelext.backends.jax import costs, hooks, layers, refs, sharding
+from kernelext.backends.jax.groups import (
+    Call,
+    Groups,
+    is_transposed,
+    model_frames,
+    scopes,
+    user_frames,
+)
 from kernelext.backends.jax.jaxprs import bodies_of, used_variables
 from kernelext.backends.jax.sparse import Input
 from kernelext.backends.jax.xla import exported
 from kernelext.backends.jax.xla.program import EXPORTED, map_equations
-from kernelext.model import Edge, Node, Origin, Stage, Value
+from kernelext.model import Edge, Module, Node, Origin, Stage, Value
 
 _NAMED = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 _LOOPS = {"scan", "while"}
 
-# Finds origins, given an equation after those that enclose it, and whether it is a backward one.
-Placer = Callable[[tuple[Any, ...], bool], tuple[Origin, ...]]
+# This finds origins, given an equation after those that enclose it, whether it is a backward one,
+# and its modules.
+Placer = Callable[[tuple[Any, ...], bool, tuple[Module, ...]], tuple[Origin, ...]]
 Operand = Edge | refs.Order | None  # a Ref has an Order of its uses, in place of an Edge
 
 
@@ -56,6 +64,8 @@ class _Scope:
     runs: int = 1
     bounded: bool = True  # false inside a `while`, where `runs` counts one iteration
     names: dict[Any, str] = field(default_factory=dict)  # the user's names for its inputs
+    pieces: tuple[layers.Piece, ...] = ()  # the calls around the enclosing equation
+    function: tuple[layers.Piece, ...] = ()  # the jitted function that it is the body of
 
     @functools.cached_property
     def used(self) -> set[Any]:
@@ -141,16 +151,20 @@ class Reader:
 
     def _equation(self, eqn: Any, scope: _Scope) -> None:
         backward = scope.backward or is_transposed(eqn)
-        origins = self._place((*scope.path, eqn), backward)
         outer = (*scope.group, *["backward"] * (backward and not scope.backward))
-        group = self._groups.path(outer, scope.calls, eqn, user_frames(eqn))
+        frames = model_frames(eqn)
+        group = self._groups.path(outer, scope.calls, eqn, frames)
+        own = scope.function if frames else ()  # else that is one of JAX's, such as `relu`
+        pieces = (*scope.pieces, *own, *(call.piece for call in scope.calls))
+        origins = self._place((*scope.path, eqn), backward, layers.modules(pieces))
 
         operands, opens, sized = scope.operands(eqn.invars), None, self._sized(eqn)
         if bodies := list(_bodies(eqn)):
             named = eqn.primitive.name in _NAMED and _function_name(eqn)
             name = named or eqn.primitive.name.removesuffix("2")
             opens = self._groups.body(group, name, eqn, scope.jaxpr.eqns)
-            inner = _Scope((*group, opens), (*scope.path, eqn), backward)
+            inner = _Scope((*group, opens), (*scope.path, eqn), backward, pieces=pieces)
+            inner.function = (layers.Piece(opens),) * bool(named)
             trips = costs.trips(sized)
             inner.runs = scope.runs * (1 if trips is None else trips)
             inner.bounded = scope.bounded and trips is not None
@@ -218,6 +232,7 @@ class Reader:
             for part, body, span in bodies:
                 inner = _Scope((*scope.group, *part), scope.path, scope.backward)
                 inner.runs, inner.bounded = scope.runs * costs.is_run(eqn, body), scope.bounded
+                inner.pieces, inner.function = scope.pieces, scope.function
                 taken += self._enter(eqn, body, [operands[at] for at in span], inner)
                 next_branch()
         return taken

@@ -141,7 +141,7 @@ def _capture(
         sources.shown(),
         tuple(sources.origins),
         first.stage,
-        findings,
+        (*findings, *sources.findings),
         table.names("jax"),
         sparse.layouts(staged.sparse_inputs),
         first.derived,

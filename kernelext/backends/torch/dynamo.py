@@ -25,7 +25,7 @@ from kernelext.cell import tracebacks
 from kernelext.cell.sources import Frame, Sources
 from kernelext.model import Finding
 from kernelext.support.errors import first_line
-from kernelext.support.users_code import is_users
+from kernelext.support.users_code import is_shown, is_users
 
 # Far above Dynamo's own limits, past which it would quietly stop compiling.
 _LIMITS = {"recompile_limit": 256, "accumulated_recompile_limit": 4096}
@@ -74,7 +74,7 @@ class Watch:
         while frame is not None and not self._is_cell(callee):
             code = frame.f_code
             # The rest of a function is called by its first part, which isn't a caller of its own.
-            if is_users(code.co_filename) or self._is_cell(code):
+            if is_shown(code.co_filename) or self._is_cell(code):
                 if not (resumed(callee) and _same_function(callee, code)):
                     frames.append((code.co_filename, frame.f_lineno))
                 callee = code
@@ -85,9 +85,8 @@ class Watch:
         """Return one finding for each place and kind, as each caller meets a break again."""
         found: dict[tuple[Any, ...], Finding] = {}
         for event in (each for each in self.events if with_usual or not each.is_usual):
-            line, helper = sources.cell_line(event.frames), sources.describe(event.frames)
-            finding = Finding(event.kind, line, event.message + helper)
-            found.setdefault((event.kind, line, helper), finding)
+            finding = sources.finding(event.kind, event.frames, event.message)
+            found.setdefault((event.kind, finding.line, finding.place), finding)
         return list(found.values())
 
     def blame(self, frames: Sequence[Frame], function: Any = None) -> None:

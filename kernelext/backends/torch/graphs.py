@@ -1,6 +1,7 @@
 """This module records Dynamo's graphs, once for each place that the cell runs them from."""
 
 import dataclasses
+import functools
 import re
 import weakref
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import torch
 
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.eager.recorder import Recorder
-from kernelext.backends.torch.eager.sites import roles
+from kernelext.backends.torch.eager.sites import Site, chained, roles
 from kernelext.backends.torch.inductor import listing, serialize, tags
 from kernelext.backends.torch.inductor.package import package
 from kernelext.backends.torch.on_target.stand_ins import contents
@@ -19,6 +20,7 @@ from kernelext.backends.torch.timeline import Timeline
 from kernelext.backends.torch.triton import written
 from kernelext.cell.reach import Reach
 from kernelext.cell.sources import Frame
+from kernelext.model import Module
 
 BACKWARD = "kernelext_backward"  # the key in the meta of a node that torch.func made
 _FRAME = re.compile(r'File "(.*)", line (\d+)(?:, in (\w+))?')
@@ -107,11 +109,16 @@ class Graphs:
     def _link(self, graph: Graph, compiled: "Compiled", callers: tuple[Frame, ...]) -> None:
         timeline = self.timeline
         places = [(node, (*callers, *own)) for node, own in compiled.frames.items()]
-        graph.origins = tuple(timeline.origin(listing.op_name(n), frames) for n, frames in places)
+        inside = functools.cache(functools.partial(chained, timeline.sites.here().modules))
+        graph.origins = tuple(
+            timeline.origin(listing.op_name(node), frames, inside(_modules(node)))
+            for node, frames in places
+        )
         for origin, phase, (node, frames) in zip(graph.origins, graph.phases, places, strict=True):
             if written.is_launch(node):
                 lines = written.source_lines([written.jit_function(node)])
-                graph.written[origin.id] = timeline.kernel_lines(lines, frames)
+                site = Site(frames, modules=origin.modules)
+                graph.written[origin.id] = timeline.kernel_lines(lines, site)
             elif phase == "optimizer":
                 timeline.depends("kind", frames, "its optimizer took that device's path")
             elif not timeline.target.card and _names_the_host(node):
@@ -192,13 +199,22 @@ def _names_the_host(node: Any) -> bool:
     return bool(node.target == "cpu") or any(isinstance(x, str) and x == "cpu" for x in given)
 
 
+def _modules(node: Any) -> tuple[Module, ...]:
+    stack = (node.meta.get("nn_module_stack") or {}).values()
+    return tuple(_module(source, getattr(kind, "__name__", kind)) for source, kind in stack)
+
+
+@functools.lru_cache(maxsize=4096)
+def _module(source: str, kind: str) -> Module:
+    name = re.sub(r"^[LG]\['(\w+)'\]", r"\1", source)
+    name = re.sub(r"\._modules\['(\w+)'\]", r".\1", name)
+    return Module(re.sub(r"\.(\d+)\b", r"[\1]", name), kind.rpartition(".")[2])
+
+
 def _module_path(node: Any) -> tuple[str, ...]:
     """Name each module around a node as its parent names it: ("model", "h[0]", "attn")."""
     path, parent = ["backward"] * bool(node.meta.get(BACKWARD)), ""
-    for key, (source, _) in (node.meta.get("nn_module_stack") or {}).items():
-        name = re.sub(r"^[LG]\['(\w+)'\]", r"\1", source)
-        name = re.sub(r"\._modules\['(\w+)'\]", r".\1", name)
-        name = re.sub(r"\.(\d+)\b", r"[\1]", name)
+    for key, (name, _) in zip(node.meta.get("nn_module_stack") or {}, _modules(node), strict=True):
         call = re.search(r"@(\d+)$", key)  # Dynamo's mark for a module's further calls
         label = name.removeprefix(parent).lstrip(".") or name
         path.append(f"{label} #{int(call[1]) + 1}" if call else label)

@@ -124,7 +124,8 @@ def rows_of(kernels: Sequence[Kernel]) -> list[int]:
     for index, k in enumerate(kernels):
         work, when = (k.bytes_read, k.bytes_written, k.flops), (k.backward, k.phase, k.runs)
         is_call = k.language == "library"
-        same = (k.name, k.lines, k.eager, work, when, None if is_call else (k.text, k.launch))
+        sites = frozenset(origin.places for origin in k.origins)
+        same = (k.name, sites, k.eager, work, when, None if is_call else (k.text, k.launch))
         found.append(rows.setdefault(same if is_call or k.eager else index, len(rows)))
     return found
 

@@ -90,18 +90,13 @@ class _Replay:
             for life in self._lives
             if life.start <= at < life.end and life.nbytes
         ]
-        modules = {
-            origin.id: group
-            for part, _ in self._recipe.tracing.order
-            for origin, group in zip(part.origins, part.groups, strict=True)
-        }
         work: dict[int, float] = collections.defaultdict(float)
         for part, made in self._recipe.parts:
             for tag, weight in costs.work(made.stages["aten"].nodes).items():
                 work[part.origins[tag].id] += weight
         origins = self._steps[at].kernel.origins if at < len(self._steps) else ()
         found = (*gaps, *self._gaps), tuple(self._time_gaps), tuple(self._notes(at))
-        return Plan(self._steps, alive, origins, modules, work, *found)
+        return Plan(self._steps, alive, origins, work, *found)
 
     def _notes(self, peak: int) -> Iterator[str]:
         """Yield the ways in which another run of the cell could differ from this one."""

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from kernelext.backends.torch import advice, joining
-from kernelext.backends.torch.eager.sites import Phases, Sites
+from kernelext.backends.torch.eager.sites import Phases, Site, Sites
 from kernelext.backends.torch.ledger import Ledger
 from kernelext.backends.torch.parts import Dependence, Graph, Part, Stretch, Tracing
 from kernelext.cell.reach import Reach
 from kernelext.cell.sources import Frame, Sources
-from kernelext.model import Finding, Origin
+from kernelext.model import Finding, Module, Origin
 from kernelext.targets.table import Target
 
 _BY_CARD = re.compile(r"_scaled_(dot_product|mm|grouped_mm)")
@@ -31,17 +31,19 @@ class Timeline:
         self.has_autocast = False
         self._counts: collections.Counter[Any] = collections.Counter()
 
-    def origin(self, op: str, frames: Iterable[Frame]) -> Origin:
+    def origin(self, op: str, frames: tuple[Frame, ...], modules: tuple[Module, ...]) -> Origin:
         """Return an operation's origin. Its like in a run for another target gets the same one."""
-        places = self.sources.places(frames)
-        self._counts[op, places] += 1
-        return self.sources.shared_origin((op, self._counts[op, places]), places)
+        self._counts[key := (op, self.sources.places(frames), modules)] += 1
+        return self.sources.shared_operation(self._counts[key], op, frames, modules)
 
     def kernel_lines(
-        self, lines: Iterable[tuple[str, str, int]], frames: tuple[Frame, ...]
+        self, lines: Iterable[tuple[str, str, int]], site: Site
     ) -> list[tuple[str, Origin]]:
         """Give an origin to each line of a hand-written kernel that is launched from there."""
-        return [(text, self.origin("", (*frames, (file, line)))) for text, file, line in lines]
+        return [
+            (text, self.origin("", (*site.frames, (file, line)), site.modules))
+            for text, file, line in lines
+        ]
 
     def add(self, graph: Graph, backward: bool) -> None:
         graph.backward |= backward

@@ -81,7 +81,7 @@ def of_tracings(
         sources.shown(),
         tuple(sources.origins),
         recipe.first_stage,
-        (),
+        sources.findings,
         table.names("torch"),
         advice=on_kernels,
         costs=count,

@@ -1,16 +1,14 @@
 """This module builds the explorer's messages about an estimate, and about kernels' boundaries."""
 
-import collections
 from collections.abc import Iterable
 
-from kernelext.analysis.estimate import any_layer, described
+from kernelext.analysis.estimate import described
 from kernelext.model import Trace
 from kernelext.model.boundary import Boundary
-from kernelext.model.estimate import Estimate
 from kernelext.support.wording import in_memory
 from kernelext.views.trace import answers, messages
 
-_MOST_MODULES, _MOST_BOUNDARIES = 14, 3000
+_MOST_BOUNDARIES = 3000
 
 
 def outlook_payload(trace: Trace) -> messages.Outlook:
@@ -38,7 +36,6 @@ def estimate_payload(trace: Trace) -> messages.Estimate:
         has_backward=trace.has_kernels and any(kernel.backward for kernel in trace.kernels),
         bounds=list(estimate.bounds.items()),
         lines=list(estimate.lines.items()),
-        modules=_modules(estimate),
         peak=estimate.peak_bytes,
         peak_line=estimate.peak_line,
         kinds=[(kind, n, in_memory(n)) for kind, n in estimate.memory.items() if n],
@@ -48,20 +45,6 @@ def estimate_payload(trace: Trace) -> messages.Estimate:
             if each.nbytes >= estimate.peak_bytes / 200
         ],
     )
-
-
-def _modules(estimate: Estimate) -> list[tuple[str, float]]:
-    """Return the dearest modules as an outline, with a list's layers added up."""
-    seconds: dict[str, float] = collections.defaultdict(float)
-    for path, time in estimate.modules.items():
-        seconds[any_layer(path)] += time
-
-    def place(path: str) -> list[tuple[float, str]]:
-        outer = [each for each in seconds if f"{path}.".startswith((f"{each}.", f"{each}["))]
-        return [(-seconds[each], each) for each in sorted(outer, key=len)]
-
-    dearest = sorted(seconds, key=lambda path: (-seconds[path], len(path)))[:_MOST_MODULES]
-    return [(path, seconds[path]) for path in sorted(dearest, key=place)]
 
 
 def boundaries_payload(found: Iterable[Boundary], with_edges: bool) -> list[messages.Boundary]:

@@ -15,6 +15,7 @@ from kernelext.views.op.answers import Pages
 from kernelext.views.sparse import answers as sparse
 from kernelext.views.trace import payload as payloads
 from kernelext.views.trace.estimate import estimate_payload, outlook_payload
+from kernelext.views.trace.modules import modules_payload
 from kernelext.views.trace.opening import first_graph
 from kernelext.views.trace.passes import pass_payload
 from kernelext.views.widget import Answering
@@ -93,6 +94,8 @@ def _compute_in_turn(trace: Trace, path: Sequence[Any]) -> object:
                 return payloads.kernels_payload(trace.kernels)
             case ["costs"]:
                 return payloads.costs_payload(trace.costs)
+            case ["modules"]:
+                return modules_payload(trace.modules)
             case ["estimate"]:
                 return estimate_payload(trace)
             case ["outlook"]:

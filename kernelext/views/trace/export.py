@@ -13,6 +13,7 @@ from kernelext.support.errors import Unavailable
 from kernelext.views.messages import pack
 from kernelext.views.outputs import BUNDLE, NOT_BUILT
 from kernelext.views.trace import payload
+from kernelext.views.trace.modules import modules_payload
 from kernelext.views.trace.opening import shown_targets
 from kernelext.views.trace.passes import pass_payload
 from kernelext.views.trace.static import static_html
@@ -98,6 +99,9 @@ def _outcomes(trace: Trace) -> Iterator[tuple[tuple[Any, ...], Any]]:
             yield ("stages", name), unsaved.stage(target, name)
     if not trace.has_kernels:
         yield ("kernels",), unsaved.kernels(target, trace.findings)
+        yield ("modules",), unsaved.kernels(target, trace.findings)
+    elif any(origin.modules for origin in trace.origins):
+        yield ("modules",), modules_payload(trace.modules)
     for index, kernel in enumerate(trace.kernels if trace.has_kernels else ()):
         for path, reason in _lacking(kernel, target, index):
             yield ("kernels", index, *path), reason

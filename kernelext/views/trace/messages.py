@@ -4,7 +4,18 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from kernelext.model import Access, Finding, Launch, Node, Origin, Place, Product, Resources, Value
+from kernelext.model import (
+    Access,
+    Finding,
+    Launch,
+    Module,
+    Node,
+    Origin,
+    Place,
+    Product,
+    Resources,
+    Value,
+)
 from kernelext.model.times import Times
 from kernelext.views.messages import Listing, Source
 
@@ -35,7 +46,6 @@ class Estimate(Struct):
     has_backward: bool
     bounds: list[tuple[str, float]]
     lines: list[tuple[int | None, float]]
-    modules: list[tuple[str, float]]
     peak: int
     peak_line: int | None
     kinds: list[tuple[str, int, str]]  # each kind's bytes, as a number and in words
@@ -47,6 +57,23 @@ class Outlook(Struct):
 
     estimate: Estimate | None
     boundaries: list[Boundary]
+
+
+Chain = tuple[Module, ...]  # the modules around an operation, outermost first
+
+
+class ModuleRow(Struct):
+    depth: int
+    name: str
+    kind: str
+    repeats: int
+    paths: tuple[str, ...]
+    figures: list[tuple[str, float]]  # one for each heading, in words and as a number
+
+
+class Modules(Struct):
+    headings: list[str]
+    rows: list[ModuleRow]  # each before its submodules
 
 
 class Pass(Listing):
@@ -91,6 +118,8 @@ class Configs(Struct):
 
 class Kernel(Listing):
     origins: tuple[Origin, ...]
+    main: tuple[Origin, ...]
+    module: str
     ops: tuple[str, ...]
     backward: bool
     calls: int
@@ -131,6 +160,8 @@ class Trace(Struct):
     sources: list[Source]
     heat: dict[int, float] | None  # measured seconds, by the id of an origin
     origins: list[tuple[Place, ...]]
+    chains: list[Chain]
+    chain_of: list[int]  # by the id of an origin
     graph: Stage
     columns: list[Target]
 

@@ -14,6 +14,7 @@ from kernelext.views.highlight import Highlighter, language_of
 from kernelext.views.trace import messages
 from kernelext.views.trace.estimate import boundaries_payload, outlook_payload
 from kernelext.views.trace.launches import group_launches
+from kernelext.views.trace.modules import chains_payload
 from kernelext.views.trace.opening import first_graph, opening_tab, shown_targets
 from kernelext.views.trace.regroup import regrouped
 
@@ -25,12 +26,15 @@ _MOST_POINTS, _MOST_ALIVE = 240, 12  # points of the memory curve, and arrays li
 @uncollected()
 def trace_payload(trace: Trace) -> messages.Trace:
     """Return the first view: what all targets share, and a column for each target on show."""
+    chains, chain_of = chains_payload(trace.origins)
     return messages.Trace(
         framework=trace.framework,
         targets=trace.targets,
         sources=sources_payload(trace.sources, line_colours(trace.origins)),
         heat=trace.heat or None,
         origins=[origin.places for origin in trace.origins],
+        chains=chains,
+        chain_of=chain_of,
         graph=stage_payload(trace._capture.graph),
         columns=[target_payload(each) for each in shown_targets(trace)],
     )
@@ -74,6 +78,8 @@ def kernels_payload(kernels: tuple[Kernel, ...]) -> list[messages.Kernel]:
         messages.Kernel(
             *_listing(kernel, highlighter),
             origins=kernel.origins,
+            main=kernel.main,
+            module=kernel.module,
             ops=kernel.ops,
             backward=kernel.backward,
             calls=kernel.calls,

@@ -1,6 +1,6 @@
 // Stands in for the widget's model where there is no kernel, answering from what the file holds.
 
-import { unpack } from "../unpack";
+import { decode, unpack } from "../unpack";
 
 /** Each string is gzipped JSON in base64, and each key is a request's path as JSON. */
 export interface Saved {
@@ -17,7 +17,7 @@ export class SavedModel {
   private readonly listeners = new Map<string, Set<Listener>>();
 
   constructor(private readonly saved: Saved) {
-    this.state = new Map(Object.entries({ payload: bytes(saved.payload), mark: "page" }));
+    this.state = new Map(Object.entries({ payload: decode(saved.payload), mark: "page" }));
     this.state.set("selection", {});
   }
 
@@ -46,8 +46,8 @@ export class SavedModel {
     if (!want) return; // a Stop, and nothing is running
     const key = JSON.stringify(want);
     const answer = await this.saved.answers[key]; // a real reply never comes before `send` returns
-    if (answer) return this.emit("msg:custom", { id, done: true }, [bytes(answer)]);
-    const why = await unpack<Record<string, string>>(bytes(this.saved.refusals));
+    if (answer) return this.emit("msg:custom", { id, done: true }, [decode(answer)]);
+    const why = await unpack<Record<string, string>>(decode(this.saved.refusals));
     const error = why[key] ?? why[`${want[0]}`] ?? why[""];
     this.emit("msg:custom", { id, error }, []);
   }
@@ -55,11 +55,4 @@ export class SavedModel {
   private emit(event: string, ...args: unknown[]): void {
     for (const listener of [...(this.listeners.get(event) ?? [])]) listener(...args);
   }
-}
-
-function bytes(base64: string): DataView {
-  const text = atob(base64);
-  const array = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) array[at] = text.charCodeAt(at);
-  return new DataView(array.buffer);
 }

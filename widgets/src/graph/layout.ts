@@ -1,6 +1,9 @@
 // Hands a sketch of the graph to the layout worker, killing any layout that it supersedes.
 
-declare const LAYOUT_WORKER: string; // worker.ts, bundled by build.js
+import { decode, unpack } from "../unpack";
+
+declare const LAYOUT_WORKER: string; // worker.ts, packed by build.js
+const code = await unpack<string>(decode(LAYOUT_WORKER));
 
 const IDLE = 30_000; // milliseconds until an unused worker ends
 
@@ -44,7 +47,7 @@ export class Layouter {
 
   /** Starting a worker takes longer than most layouts, so this is called ahead of a click. */
   warm(): Worker {
-    script ??= URL.createObjectURL(new Blob([LAYOUT_WORKER], { type: "text/javascript" }));
+    script ??= URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
     this.worker ??= new Worker(script);
     clearTimeout(this.timer);
     this.timer = setTimeout(() => (this.busy ? this.warm() : this.stop()), IDLE);

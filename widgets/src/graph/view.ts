@@ -44,7 +44,7 @@ export class GraphPane implements Pane {
     this.actions = {
       links,
       // In a later stage, several nodes come from one operation, and would each claim all its time.
-      timed: stage === links.trace.graph,
+      timed: stage.name === links.trace.graph.name && !stage.launches,
       boundaries: stage.boundaries ?? [],
       toggle: (group) => {
         if (!this.folding.open.delete(group)) this.folding.open.add(group);

@@ -114,8 +114,7 @@ class Recorder:
             lacks = (refusals.of_dtype(dtype, "a value here", target) for dtype in dtypes)
             message = self._lacks_dtype = next(filter(None, lacks), None)
         if message:
-            line = timeline.sources.cell_line(site.frames)
-            self.findings.append(Finding("unsupported", line, message))
+            self.findings.append(timeline.sources.finding("unsupported", site.frames, message))
 
     @contextlib.contextmanager
     def covering(self, arguments: list[Any], differentiable: bool) -> Iterator[list[Any]]:
@@ -158,7 +157,7 @@ class Recorder:
                 ("backward",) * inside + entry.site.group
                 for entry, inside in zip(entries, is_inside, strict=True)
             ),
-            origins=tuple(timeline.origin(node.op, entry.site.frames) for entry, node in pairs),
+            origins=tuple(timeline.origin(n.op, e.site.frames, e.site.modules) for e, n in pairs),
             phases=tuple(entry.phase for entry in entries),
             backward_tags=frozenset(tag for tag, inside in enumerate(is_inside) if inside),
             runs=1,
@@ -168,7 +167,7 @@ class Recorder:
         for (site, _, _, settled), origin in zip(entries, stretch.origins, strict=True):
             if settled and (place := (settled.text, site.frames)) not in places:
                 places.add(place)  # a loop's later launches share the first one's row
-                stretch.written[origin.id] = timeline.kernel_lines(settled.lines, site.frames)
+                stretch.written[origin.id] = timeline.kernel_lines(settled.lines, site)
                 stretch.settled[settled.text.source.rstrip()] = settled[:3]
         timeline.inputs.update(dict.fromkeys(listing.inputs))
         timeline.order[stretch, backward] = None
@@ -179,4 +178,4 @@ def _in_backward(forward: Site, here: Site) -> Site:
     """Place a backward operator at its forward one, or in a module that is computed again."""
     if not forward.frames:
         return here
-    return Site((*forward.frames[:1], *here.frames[1:]), here.group) if here.group else forward
+    return here._replace(frames=(*forward.frames[:1], *here.frames[1:])) if here.group else forward

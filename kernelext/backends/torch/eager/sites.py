@@ -1,5 +1,6 @@
 """This module reads Python's stack, to tell where in the cell an operator or a graph is running."""
 
+import re
 import sys
 import types
 from collections.abc import Hashable, Iterable
@@ -7,15 +8,17 @@ from typing import NamedTuple
 
 from kernelext.cell.reach import Reach
 from kernelext.cell.sources import Frame
-from kernelext.support.users_code import is_users
+from kernelext.model import Module
+from kernelext.support.users_code import is_shown
 
 _RESUMED = "torch_dynamo_resume_in_"  # Dynamo's name for the rest of a function starts so
 
 
 class Site(NamedTuple):
-    frames: tuple[Frame, ...]  # the user's, outermost first
+    frames: tuple[Frame, ...]  # the user's and their packages', outermost first
     group: tuple[str, ...] = ()  # the modules that are being called
     functions: frozenset[str] = frozenset()  # "generate" and "optimizer", if those are running
+    modules: tuple[Module, ...] = ()  # those of `group`, with their whole paths
 
 
 class Sites:
@@ -25,13 +28,13 @@ class Sites:
 
     def here(self) -> Site:
         frames: list[Frame] = []
-        modules: list[str] = []
+        modules: list[Module] = []
         functions: set[str] = set()
         callee: types.CodeType | None = None
         frame: types.FrameType | None = sys._getframe()
         while frame and frame is not self.root:
             code = frame.f_code
-            if is_users(code.co_filename):
+            if is_shown(code.co_filename):
                 # The rest of a function is called by its first part, which is no caller of its own.
                 if not (callee and callee.co_name.startswith(_RESUMED)):
                     frames.append((code.co_filename, frame.f_lineno))
@@ -39,10 +42,27 @@ class Sites:
             elif code.co_name == "_call_impl":
                 module = frame.f_locals["self"]
                 known = self._reach.objects.get(id(module))
-                modules.append(known.label if known else type(module).__name__)
+                kind = type(module).__name__
+                modules.append(Module(known.label if known else kind, kind))
             functions.update(roles(code.co_filename, code.co_name))
             frame = frame.f_back
-        return Site(tuple(frames[::-1]), _path(modules[::-1]), frozenset(functions))
+        group = _path(module.path for module in modules[::-1])
+        return Site(tuple(frames[::-1]), group, frozenset(functions), chained((), modules[::-1]))
+
+
+def chained(outer: tuple[Module, ...], inner: Iterable[Module]) -> tuple[Module, ...]:
+    """Put modules inside others. After a graph break, Dynamo calls the last of those `self`."""
+    chain = list(outer)
+    for path, kind in inner:
+        if outer and re.match(r"self\b", path):
+            path = outer[-1].path + path.removeprefix("self")
+        elif chain and path == kind:  # one that no variable leads to
+            path = f"{chain[-1].path}.{kind}"
+        path = path.replace("._orig_mod", "")
+        if chain and chain[-1].path == path:  # a compiled module calls the one that it wraps
+            chain.pop()
+        chain.append(Module(path, kind))
+    return tuple(chain)
 
 
 def roles(filename: str, function: str) -> tuple[str, ...]:
