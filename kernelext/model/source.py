@@ -1,8 +1,10 @@
 """This module describes the user's code, and the places that operations and findings point to."""
 
 import itertools
-from collections.abc import Iterable
+import re
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -48,6 +50,11 @@ class Origin:
     @property
     def module(self) -> str:
         return self.modules[-1].path if self.modules else ""
+
+    @cached_property
+    def site(self) -> Hashable:
+        """Return a key that the same line of the same module has in each of a model's layers."""
+        return self.places, re.sub(r"\[\d+\]|_\d+(?=\.)| #\d+", "", self.module)
 
 
 class FromSource:

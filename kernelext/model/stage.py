@@ -167,10 +167,6 @@ class Tuning(OnDemand[Any]):
 _LEADS = re.compile(r"mm|matmul|linear|dot|conv(?!ert)|einsum|attention|norm|embed|sort|lstm|gru")
 
 
-def _site(origin: Origin) -> object:
-    return origin.places, re.sub(r"\d+", "", origin.module)
-
-
 def common_path(paths: Sequence[str]) -> str:
     """Name several modules at once. A number in which they differ becomes a star."""
     calls = dict.fromkeys(re.sub(r" #\d+", "", path) for path in paths) if paths[1:] else paths
@@ -206,13 +202,13 @@ class Kernel(Listing, FromSource):
         """Return the operations of the source line that most of it comes from, in every layer."""
         weights: collections.Counter[object] = collections.Counter()
         for origins in dict.fromkeys(self.links.values()) if self.language == "library" else ():
-            weights.update(_site(origin) for origin in origins if _LEADS.search(origin.op))
+            weights.update(origin.site for origin in origins if _LEADS.search(origin.op))
         for origins in () if self.language == "library" else self.links.values():
-            weights.update(set(map(_site, origins)))
+            weights.update({origin.site for origin in origins})
         # Of lines that weigh the same, the last is the one whose result it writes.
-        sites = [_site(origin) for origin in reversed(self.origins)]
+        sites = [origin.site for origin in reversed(self.origins)]
         heaviest = max(sites, key=lambda site: weights[site], default=None)
-        return tuple(origin for origin in self.origins if _site(origin) == heaviest)
+        return tuple(origin for origin in self.origins if origin.site == heaviest)
 
     @property
     def frame(self) -> Frame | None:

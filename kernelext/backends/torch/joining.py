@@ -124,7 +124,7 @@ def rows_of(kernels: Sequence[Kernel]) -> list[int]:
     for index, k in enumerate(kernels):
         work, when = (k.bytes_read, k.bytes_written, k.flops), (k.backward, k.phase, k.runs)
         is_call = k.language == "library"
-        sites = frozenset(origin.places for origin in k.origins)
+        sites = frozenset(origin.site for origin in k.origins)
         same = (k.name, sites, k.eager, work, when, None if is_call else (k.text, k.launch))
         found.append(rows.setdefault(same if is_call or k.eager else index, len(rows)))
     return found
