@@ -24,6 +24,10 @@ LONGEST = [
 ]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--firefox", action="store_true", help="run the browser tests in Firefox")
+
+
 def pytest_configure():
     # OpenMP's idle threads would otherwise spin on the cores that other workers need.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")

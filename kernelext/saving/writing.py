@@ -41,6 +41,8 @@ def trace_json(trace: Trace) -> str:
 
 def _operations(origins: tuple[Origin, ...]) -> dict[str, Any]:
     """Return each origin's frames and modules, which many share, as indices into tables."""
+    if not any(origin.op for origin in origins):  # their places say all that is known
+        return {}
     stacks: dict[Any, int] = {}
     chains: dict[Any, int] = {}
     operations = [

@@ -1,4 +1,4 @@
-"""A private Jupyter server on the loopback interface, and Chromium, which can reach only that."""
+"""A private Jupyter server on the loopback interface, and a browser, which can reach only that."""
 
 import contextlib
 import itertools
@@ -19,6 +19,7 @@ from nbformat.sign import NotebookNotary
 from playwright.sync_api import expect, sync_playwright
 
 BROWSERS = ["chromium", "chromium-browser", "google-chrome", "chrome"]
+FIREFOX = ["firefox-esr", "firefox"]
 MAC_CHROME = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
 OFFLINE = [
     "--disable-background-networking",
@@ -186,18 +187,29 @@ def block_the_network(context):
     return blocked
 
 
-@contextlib.contextmanager
-def running_lab(home, **page_options):
-    chromium = next(filter(None, map(shutil.which, [*BROWSERS, MAC_CHROME])), None)
-    if chromium is None:
+def launch(playwright, firefox):
+    names = FIREFOX if firefox else [*BROWSERS, MAC_CHROME]
+    path = next(filter(None, map(shutil.which, names)), None)
+    if path is None:
         pytest.fail(
-            f"The browser tests need one of {', '.join(BROWSERS)} on PATH. Install Chromium or "
-            "Chrome, or leave these tests out with: pytest -m 'not browser'",
+            f"The browser tests need one of {', '.join(FIREFOX if firefox else BROWSERS)} on PATH. "
+            "Install it, or leave these tests out with: pytest -m 'not browser'",
             pytrace=False,
         )
+    if not firefox:
+        return playwright.chromium.launch(executable_path=path, args=OFFLINE)
+    # This channel drives an ordinary Firefox, through WebDriver BiDi.
+    offline = {"network.dns.disabled": True}
+    return playwright.firefox.launch(
+        channel="moz-firefox", executable_path=path, firefox_user_prefs=offline
+    )
+
+
+@contextlib.contextmanager
+def running_lab(home, firefox=False, **page_options):
     expect.set_options(timeout=PATIENCE * 1000)
-    with jupyter_server(home) as address, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+    with sync_playwright() as playwright, jupyter_server(home) as address:
+        browser = launch(playwright, firefox)
         context = browser.new_context(viewport={"width": 1300, "height": 1000}, **page_options)
         context.set_default_timeout(PATIENCE * 1000)
         blocked = block_the_network(context)
@@ -217,8 +229,8 @@ def running_lab(home, **page_options):
 
 
 @pytest.fixture(scope="package")
-def session_lab(tmp_path_factory):
-    with running_lab(tmp_path_factory.mktemp("lab")) as lab:
+def session_lab(tmp_path_factory, pytestconfig):
+    with running_lab(tmp_path_factory.mktemp("lab"), pytestconfig.getoption("firefox")) as lab:
         yield lab
 
 
