@@ -78,6 +78,7 @@ def _of_memory(plan: Plan, target: Target, basis: str, gaps: tuple[str, ...]) ->
         gaps=gaps,
         peak_is_whole=not plan.gaps,
         peak_line=line,
+        peak_origins=plan.peak_origins,
         largest=largest,
         module_bytes=_held_by_module(plan),
         shortfall=_shortfall(peak - (capacity or 0), target, largest) if is_over else None,

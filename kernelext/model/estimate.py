@@ -81,6 +81,7 @@ class Estimate:
     by_origin: dict[int, float] = field(default_factory=dict)  # seconds by an origin's id
     shortfall: str | None = None  # if it doesn't fit, a sentence on what is largest
     unmodelled: tuple[int, ...] = ()  # those of `kernels` that count only their launch and bytes
+    peak_origins: tuple[Origin, ...] = ()  # the operations that are running at the peak
 
     def at_least(self, index: int) -> float | None:
         """Return the least that a kernel with no time model takes, and None for any other."""

@@ -193,6 +193,7 @@ class Kernel(Listing, FromSource):
     eager: bool = False  # whether it is an operator that runs outside any compiled graph
     phase: str | None = None  # "prefill", "decode" or "optimizer"
     choices: tuple[str, ...] = ()  # what `max-autotune` would time in its place; this is the first
+    notes: tuple[str, ...] = ()  # sentences on how the real device's kernel could differ
     work: Work | None = field(default=None, compare=False)  # what its time is estimated from
     _cells: Callable[[], tuple[str, str]] | None = field(default=None, compare=False)
     _tuning: Tuning = field(default_factory=Tuning, compare=False)

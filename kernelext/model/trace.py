@@ -223,7 +223,7 @@ class Trace(Result):
             raise Unavailable("This trace has no estimate. Use %%kernels.")
         found = self._capture.estimate(self, self._recipe)
         if found.shortfall:
-            self._shortfall = (Finding("does_not_fit", found.peak_line, found.shortfall),)
+            self._shortfall = (Finding.about("does_not_fit", found.peak_origins, found.shortfall),)
         return found
 
     def ready_estimate(self) -> Estimate | None:
