@@ -33,7 +33,7 @@ def survey(as_text: bool = False) -> Devices:
         probe = Worker(environment | (module.environment() if module else {}))
         try:
             rows += probe.call(f"kernelext.backends.{framework}.devices:probe")
-            notes.append((framework, f"{version}, not started in this kernel"))
+            notes.append((framework, version))
         except Unavailable as error:
             notes.append((framework, f"{version}, which could not list its devices. {error}"))
         finally:

@@ -11,6 +11,8 @@ from kernelext.model.times import Times
 from kernelext.model.trace import Trace
 from kernelext.support import slots
 
+NOISY = 0.1  # the interquartile range over the median, as in torch.utils.benchmark
+
 
 @dataclass(frozen=True, repr=False)
 class BenchRow:
@@ -33,6 +35,10 @@ class BenchRow:
     def spread(self) -> float:
         """Return the interquartile range."""
         return self.quartiles[1] - self.quartiles[0]
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.spread > NOISY * self.median
 
     def __repr__(self) -> str:
         value = f", {self.value!r}" * (self.value is not None)
@@ -97,6 +103,10 @@ class Profile:
         kernels = [each.kernel for each in self.kernels]
         times = Times(tuple(each.seconds for each in self.kernels), self.unattributed)
         return times.by_line(kernels, times.by_origin(kernels, self.trace.costs.work))
+
+    def contradicts(self, row: BenchRow) -> bool:
+        """Say whether the timed runs were far slower than these, though a profiler only adds."""
+        return row.device == self.device and row.quartiles[0] > 2 * self.total
 
     def bound(self, timed: KernelTime) -> str | None:
         """Return what limits a kernel's speed on the roofline: "memory" or "arithmetic"."""

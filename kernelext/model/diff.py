@@ -1,5 +1,6 @@
 """This module defines the result of `%irdiff`, which compares two traces."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +19,10 @@ MARKS = {"same": " ", "added": "+", "removed": "-", "changed": "~"}
 _MOST_LISTED = 200
 
 
+def function_of(call: Node) -> str:
+    return re.sub(r" #\d+$", "", call.opens or "")
+
+
 class Difference(NamedTuple):
     name: str  # such as "result", "operand 1" or "axes"
     before: str
@@ -34,6 +39,8 @@ class Pair(Generic[Item]):
     before: Item | None
     after: Item | None
     differences: tuple[Difference, ...] = ()
+    inside: tuple[Node, ...] = ()  # the body of a library's function that was added or removed
+    seconds: tuple[float | None, float | None] = (None, None)  # of a kernel, if both were timed
 
     @property
     def status(self) -> Status:
@@ -65,7 +72,8 @@ class OperationPair(Pair[Node]):
 
     @property
     def op(self) -> str:
-        return self.latest.op
+        """Return the operation or, for a whole call of a library's function, that function."""
+        return function_of(self.latest) if self.inside else self.latest.op
 
     @property
     def group(self) -> tuple[str, ...]:

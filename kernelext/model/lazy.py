@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kernelext.model.source import Frame
 from kernelext.model.stage import Stage
 
 
@@ -11,6 +12,7 @@ class LazyGraph:
     line: int | None  # where the graph was ended; None at the end of the cell
     reason: str
     reused: bool | None  # whether a second step runs it from the cache; None if that step failed
+    frame: Frame | None = None  # the innermost file and line of the cut, which may be in a helper
 
 
 @dataclass(frozen=True, repr=False)

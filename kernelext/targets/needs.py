@@ -82,11 +82,11 @@ def _of_jax(name: str, attached: set[str]) -> Iterator[Need]:
         elif not _objdump():
             yield Need("asm", "no objdump", _install("binutils"))
     elif _is_apple(name):
-        yield Need(_HLO, "no Apple plugin shows them")
+        yield Need(_HLO, "no JAX plugin for Apple GPUs shows them")
     elif TARGETS[name].kind == "rocm":
-        yield Need(_HLO, "only with the card, as target cuda")
+        yield Need(_HLO, "they need the card itself, as the target cuda")
     elif name == "tpu":
-        yield Need(_HLO, "not supported")
+        yield Need(_HLO, "kernelext doesn't run the TPU's compiler")
     elif not has_plugin():
         yield _for_linux(_HLO, "CUDA plugin", GET_PLUGIN)
 

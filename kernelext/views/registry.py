@@ -44,7 +44,7 @@ class Interactive(NamedTuple):
 VIEWS: dict[type, Static | Interactive] = {
     Bench: Static("bench.words:bench_text", "bench.card:bench_html", "rows", below="traces"),
     Check: Static("check:check_text", "check:check_html", "rows"),
-    Devices: Static("receipts:devices_text", "receipts:devices_html", "rows"),
+    Devices: Static("devices:devices_text", "devices:devices_html", "rows"),
     Recompiles: Static("recompiles:recompiles_text", "recompiles:recompiles_html", "compilations"),
     Run: Static("receipts:run_text", "receipts:run_html"),
     Shader: Static("shader:shader_text", "shader:shader_html", "definitions"),

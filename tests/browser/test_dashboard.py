@@ -53,6 +53,16 @@ def test_a_cell_that_is_edited_has_a_history_whose_runs_open_and_compare(lab):
     expect(opened).to_have_count(0)
 
 
+def test_labels_stay_whole_past_a_hundred_results(lab):
+    board = lab.run(
+        "from kernelext.features.dashboard.history import history\n"
+        "for n in range(1001): history.record([n], 'recompiles')\n%dashboard"
+    )
+    expect(entry(board, 1001)).to_contain_text("recompiles")
+    cells = entry(board, 1001).locator("td")
+    assert not any(cells.evaluate_all("all => all.map(td => td.scrollWidth > td.clientWidth)"))
+
+
 def test_a_result_of_several_views_goes_beside_another(lab):
     lab.run("c = %check -t cpu jnp.sin(x)\nb = %bench -d cpu jnp.sin(x)")
     board = lab.run(

@@ -43,6 +43,18 @@ def test_differences_show_and_the_rest_unfolds(lab):
     expect(view.locator(".kx-listed")).to_have_count(0)
 
 
+def test_a_replaced_operation_is_beside_its_replacement(lab):
+    lab.run("a = %trace -jax.nn.relu(x)\nb = %trace -jax.lax.exp(x)")
+    view = lab.explore("%irdiff --no-kernels a b")
+    old, new = (view.locator(f'.kx-pair[data-status="{s}"]') for s in ("removed", "added"))
+    expect(old.locator("b")).to_have_text(["relu"])
+    expect(new.locator("b")).to_have_text(["exp"])
+    left, right = old.bounding_box(), new.bounding_box()
+    assert left["y"] == right["y"] and left["x"] + left["width"] <= right["x"] + 1
+    new.click()
+    expect(view.locator(".kx-chosen b")).to_have_text(["exp"])
+
+
 def test_keys_select_and_python_observes_it_in_a_box(lab):
     view = lab.explore(
         "view, label = kernelext.irdiff(before, after).widget(), ipywidgets.Label('none')\n"

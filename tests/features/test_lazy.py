@@ -47,7 +47,8 @@ def test_graphs_are_cut_at_fallbacks_and_values(torch_nb):
     assert kinds(trace, "fallback") == [(3, "aten::erf")]
     assert kinds(trace, "graph_break") == [(4, "The")]
     assert "reuses all 3 graphs" in trace.findings[-1].message
-    first = [(n.op, n.lines, n.shapes, n.dtypes) for n in stage.nodes if n.group == ("graph 1",)]
+    group = "graph 1, cut at line 3: erf runs eagerly"
+    first = [(n.op, n.lines, n.shapes, n.dtypes) for n in stage.nodes if n.group == (group,)]
     assert first == [(op, (2,), ((4,),), ("float32",)) for op in ("aten::mul", "aten::add")]
     assert stage.nodes[-1].dtypes == ("float32", "int64")
     assert {"x", "from eager erf"} <= {node.name for node in stage.terminals}
@@ -98,9 +99,20 @@ def test_a_transformer_layer_names_what_falls_back(torch_nb):
 
 def test_a_fallback_in_the_backward_pass_is_at_its_forward_line(torch_nb):
     trace = torch_nb("%%lazy --grad\ny = x.cos()\ny * 2")
-    assert [(f.line, f.message) for f in trace.findings if f.kind == "fallback"] == [
-        (2, "aten::sin falls back to eager in the backward pass.")
-    ]
+    (finding,) = [f for f in trace.findings if f.kind == "fallback"]
+    assert finding.line == 2
+    assert finding.message.startswith("aten::sin falls back to eager in the backward pass,")
+
+
+def test_a_cut_in_a_helper_names_the_helpers_line(torch_nb):
+    torch_nb("def read(t):\n    s = t.sum()\n    return s.item()")
+    trace = torch_nb("%%lazy\nn = read(x)\nprint(x * n)\nx + 1")
+    number, tensor = (f for f in trace.findings if f.kind == "graph_break")
+    assert (number.line, number.place.line, tensor.line, tensor.place) == (2, 3, 3, None)
+    assert "`.item()`" in number.message and "`print`" in tensor.message
+    first, *_, last = trace.stages["lazy"].graphs
+    assert (first.line, first.frame[1], last.frame) == (2, 3, None)
+    assert first.frame[0] == trace.sources[number.place.source].label
 
 
 def test_a_second_step_that_compiles_again(torch_nb, capsys):

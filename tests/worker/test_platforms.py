@@ -75,7 +75,7 @@ def test_with_llvm_alone_only_inductor_lacks_something(only, monkeypatch):
 def test_devices_prints_the_commands_with_neither_framework():
     printed = in_fresh_shell("%devices --text", before="sys.modules.update(jax=None, torch=None)")
     (row,) = [line for line in printed.splitlines() if line.startswith("torch ")]
-    assert "cpu, metal, t4" in row and row.endswith("(no PyTorch)  %pip install torch")
+    assert "cpu, metal, t4" in row and row.endswith("no PyTorch. Run `%pip install torch`")
 
 
 def test_assembly_with_llvms_objdump_or_none(jax_nb, only, tmp_path):

@@ -24,9 +24,9 @@ export class Requests {
     const id = Math.random().toString(36).slice(2); // every view of a widget hears every reply
     let stop = () => {};
     const answer = new Promise<T>((resolve, reject) => {
-      if (!this.alive()) throw new Error(NO_KERNEL);
+      if (!isAlive(this.model)) throw new Error(NO_KERNEL);
       const unheard = setTimeout(() => onStep("Waiting for the running cell"), 400);
-      const pulse = setInterval(() => this.alive() || fail(NO_KERNEL), 500);
+      const pulse = setInterval(() => isAlive(this.model) || fail(NO_KERNEL), 500);
       const finish = () => {
         clearTimeout(unheard);
         clearInterval(pulse);
@@ -50,7 +50,7 @@ export class Requests {
       // A busy kernel hears this late, so the page doesn't wait for its agreement.
       stop = () => {
         fail("Stopped.");
-        if (this.alive()) this.model.send({ id, stop: true });
+        if (isAlive(this.model)) this.model.send({ id, stop: true });
       };
       this.model.on("msg:custom", listen);
       this.model.send({ id, want });
@@ -63,15 +63,21 @@ export class Requests {
     return this.ask<T>(want, () => {}).answer;
   }
 
+  /** Says whether this is a saved page, and it has no answer to that request. */
+  isUnsaved(want: Path): boolean {
+    const answers = this.model.get("saved answers");
+    return Boolean(answers) && !answers[JSON.stringify(want)];
+  }
+
   /** The notebook's shared document. Only JupyterLab and Notebook 7 give widgets one. */
   notebook(): Notebook | undefined {
     type Manager = { context?: { model?: { sharedModel?: Notebook } } };
     return (this.model.widget_manager as Manager | undefined)?.context?.model?.sharedModel;
   }
+}
 
-  private alive(): boolean {
-    // anywidget hides the comm's state, but the ipywidgets Layout is a model that dies with it.
-    const manager = this.model.widget_manager as { kernel?: unknown } | undefined;
-    return this.model.get("layout")?.comm_live !== false && manager?.kernel !== null;
-  }
+export function isAlive(model: AnyModel): boolean {
+  // anywidget hides the comm's state, but the ipywidgets Layout is a model that dies with it.
+  const manager = model.widget_manager as { kernel?: unknown } | undefined;
+  return model.get("layout")?.comm_live !== false && manager?.kernel !== null;
 }

@@ -63,7 +63,7 @@ def irdiff(
     if ours is not None and theirs is not None:
         origins = operations if stages == firsts else _compare(traces, firsts)[0]
         progress.step("Comparing kernels")
-        paired = compare_kernels(ours, theirs, origins)
+        paired = compare_kernels(ours, theirs, origins, [trace.times for trace in traces])
         if is_compiled:
             is_moved = traces[0].target != traces[1].target
             paired, lines = listings.compiled(paired, str(stage), is_moved)
@@ -71,6 +71,7 @@ def irdiff(
             lines = listings.edited(paired)
     sides = old.side(stages[0]), new.side(stages[1])
     findings = [*_breaks(*traces), *findings, *old.findings, *new.findings]
+    findings += _noise((a, b), labels) if all(trace.times for trace in traces) else []
     names = tuple(dict.fromkeys(each.name for own in stages for each in own))
     return Diff(*sides, names, operations, paired, tuple(dict.fromkeys(findings)), lines, text)
 
@@ -108,7 +109,9 @@ def _trace(value: Any, label: str) -> Trace:
     if isinstance(trace, Trace):
         return trace
     if isinstance(value, Bench):
-        raise UsageError(f"`{label}` holds no trace, because its cell didn't compile.")
+        raise UsageError(
+            f"`{label}` holds no trace, as its cell didn't compile. Its findings say why."
+        )
     raise UsageError(
         f"`{label}` is of type {type(value).__name__}, not a trace or a saved file's path. "
         "Make one with %%trace -o NAME."
@@ -119,7 +122,10 @@ def _first_stage(traces: Sequence[Trace]) -> str:
     ours, theirs = (next(iter(trace.stages)) for trace in traces)
     if ours != theirs:
         kinds = " with ".join(f"{t.framework}'s {next(iter(t.stages))}" for t in traces)
-        raise UsageError(f"Can't compare {kinds}: they have no operations in common.")
+        raise UsageError(
+            f"Can't compare {kinds}: they have no operations in common. Give two traces of the "
+            "same kind."
+        )
     return ours
 
 
@@ -137,7 +143,7 @@ def _refuse_if_large(stages: Sequence[list[Stage]]) -> None:
         if len(stage.nodes) > MOST_OPERATIONS:
             raise Unavailable(
                 f"This {stage.name} has {len(stage.nodes):,} operations; "
-                f"at most {MOST_OPERATIONS:,} are compared."
+                f"at most {MOST_OPERATIONS:,} are compared. Trace a smaller part, such as a layer."
             )
 
 
@@ -150,6 +156,19 @@ def _compare(
         graphs = (graph_of(own, t.inputs, t.sources) for t, own in zip(traces, stages, strict=True))
         comparison = Comparison(*graphs)
         return comparison.pairs(), list(comparison.findings())
+
+
+def _noise(values: Sequence[Any], labels: Sequence[str]) -> list[Finding]:
+    noisy = [
+        f"`{label}`"
+        for value, label in zip(values, labels, strict=True)
+        if isinstance(value, Bench) and any(each.kind == "noise" for each in value.findings)
+    ]
+    message = (
+        f"The timing of {' and of '.join(noisy)} was noisy, so a change in time may be chance. "
+        "Time it again on a quiet machine."
+    )
+    return [Finding("noise", None, message)] * bool(noisy)
 
 
 def _breaks(before: Trace, after: Trace) -> list[Finding]:

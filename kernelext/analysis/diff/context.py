@@ -16,7 +16,7 @@ class Context:
     def __init__(self, graph: Graph, numbers: Mapping[Hashable, int], shared: set[str]) -> None:
         own = [vertex.name if vertex.name in shared else None for vertex in graph]
         self.kinds = [
-            numbers[v.node.op, v.node.backward and v.is_operation, name]
+            numbers[v.node.op, v.function, v.node.backward and v.is_operation, name]
             for v, name in zip(graph, own, strict=True)
         ]
         self.labels = [

@@ -9,11 +9,13 @@ from typing import NamedTuple
 from kernelext.analysis.diff import operands
 from kernelext.analysis.diff.operands import Settings
 from kernelext.model import Edge, Node, Source, Stage
+from kernelext.model.diff import function_of
 
 ANY = -1  # the slot of a commutative operation's operands
 AFTER = -2  # the slot of an effect that must come first
 
 _TERMINALS = ("input", "argument", "output")
+_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")
 _SUMS = ("add_any", "aten.add.Tensor")
 _IN_PLACE = {"setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "ipow", "iand", "ior"}
 
@@ -33,6 +35,8 @@ class Vertex:
     users: list[Link] = field(default_factory=list)
     name: str | None = None  # the user's own, for an input
     source: str = ""  # the text of its source line, which only ever breaks a tie
+    function: str = ""  # if it calls a library's function, such as `relu`
+    body: tuple[int, ...] = ()  # that function's operations
 
     @property
     def is_operation(self) -> bool:
@@ -55,7 +59,23 @@ def graph_of(stages: Iterable[Stage], inputs: Iterable[str], sources: Iterable[S
         if (origins := vertex.node.origins) and origins[0].places:
             source, line = origins[0].places[-1]
             vertex.source = texts[source].get(line, "")
+        if vertex.node.op in _CALLS and vertex.node.opens and (body := _library_body(graph, at)):
+            vertex.function, vertex.body = function_of(vertex.node), body
     return graph
+
+
+def _library_body(graph: Graph, call: int) -> tuple[int, ...]:
+    """Return a call's operations, which come just before it, unless any has a line of its own."""
+    node, body = graph[call].node, []
+    path, places = (*node.group, node.opens), [origin.places for origin in node.origins]
+    for at in reversed(range(call)):
+        if graph[at].is_operation:
+            if (inner := graph[at].node).group[: len(path)] != path:
+                break
+            if [origin.places for origin in inner.origins] != places:
+                return ()
+            body.append(at)
+    return tuple(reversed(body))
 
 
 def _add(graph: Graph, stage: Stage, named: dict[str, int | None]) -> None:

@@ -71,7 +71,8 @@ class Gathered:
 
     def _get(self, what: str, ready: bool, compute: Callable[[], T]) -> T | None:
         if not ready and not self._generate:
-            self.findings.append(Finding("skipped", None, f"Not compared, as asked: {what}."))
+            message = f"To compare {what} too, leave out --no-kernels."
+            self.findings.append(Finding("skipped", None, message))
             return None
         try:
             return compute()

@@ -10,6 +10,7 @@ from kernelext.analysis.diff.text import Code, codes
 from kernelext.analysis.diff.written import is_written
 from kernelext.model import Kernel
 from kernelext.model.diff import Difference, KernelPair, OperationPair
+from kernelext.model.times import Times
 from kernelext.support.wording import count
 
 _MOST_SHARING = 32  # an operation that is in more kernels than this tells none of them apart
@@ -32,21 +33,31 @@ class _Described:
 
 
 def compare_kernels(
-    before: Sequence[Kernel], after: Sequence[Kernel], operations: Sequence[OperationPair]
+    before: Sequence[Kernel],
+    after: Sequence[Kernel],
+    operations: Sequence[OperationPair],
+    times: Sequence[Times | None] = (None, None),
 ) -> tuple[KernelPair, ...]:
     """Pair up the kernels. `operations` pairs the first stage's nodes, which they point to."""
     rows: tuple[dict[int, int], dict[int, int]] = ({}, {})
     for row, pair in enumerate(operations):
         for side, node in enumerate((pair.before, pair.after)):
-            rows[side].update((origin.id, row) for origin in (node.origins if node else ()))
+            for each in (node, *pair.inside) if node else ():
+                rows[side].update((origin.id, row) for origin in each.origins)
     old = [_Described(kernel, rows[0]) for kernel in before]
     new = [_Described(kernel, rows[1]) for kernel in after]
 
     def paired(a: int | None, b: int | None) -> KernelPair:
+        ours, theirs = (
+            each.kernels[at] if each and all(times) and at is not None else None
+            for each, at in zip(times, (a, b), strict=True)
+        )
         if a is None or b is None:
-            return KernelPair(None if a is None else before[a], None if b is None else after[b])
+            kernels = None if a is None else before[a], None if b is None else after[b]
+            return KernelPair(*kernels, seconds=(ours, theirs))
         untouched = all(operations[row].status == "same" for row in old[a].rows | new[b].rows)
-        return KernelPair(before[a], after[b], tuple(_differences(old[a], new[b], untouched)))
+        differences = tuple(_differences(old[a], new[b], untouched))
+        return KernelPair(before[a], after[b], differences, seconds=(ours, theirs))
 
     return tuple(paired(a, b) for a, b in interleaved(*_partners(old, new)))
 

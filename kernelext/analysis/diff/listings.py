@@ -37,7 +37,10 @@ def compiled(
         if pair.before and pair.after and stage in pair.before.stages and stage in pair.after.stages
     }
     if not having:
-        raise UsageError(f"These traces have no stage {stage!r}, nor a pair of kernels with one.")
+        raise UsageError(
+            f"These traces have no stage {stage!r}, nor a pair of kernels with one. It belongs to "
+            "Triton kernels: trace both cells for a card, as with -t h100."
+        )
     # Compiling takes a second for each, and the same code gives the same on the same target.
     changed = [at for at in having if is_moved or pairs[at].status == "changed"]
     found: list[Sides] = []

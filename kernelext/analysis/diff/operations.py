@@ -37,9 +37,13 @@ class Comparison:
     def pairs(self) -> tuple[OperationPair, ...]:
         before, after = self.graphs
         pairs = []
+        whole = [self._whole_calls(side) for side in (0, 1)]
+        hidden = [{at for body in calls.values() for at in body} for calls in whole]
         # A loop's arguments come before it, and their differences are reported on the loop.
         pending: dict[tuple[str, ...], list[Difference]] = collections.defaultdict(list)
         for a, b in interleaved(*self.partners):
+            if a in hidden[0] or b in hidden[1]:
+                continue
             old, new = None if a is None else before[a], None if b is None else after[b]
             found = list(self._differences(old, new)) if old and new else []
             if new and new.node.op == "argument":
@@ -52,8 +56,19 @@ class Comparison:
             if (vertex := new or old) and vertex.is_operation:
                 differences = tuple(dict.fromkeys(found)) if old else ()
                 nodes = old.node if old else None, new.node if new else None
-                pairs.append(OperationPair(*nodes, differences))
+                graph, body = (after, whole[1].get(b)) if new else (before, whole[0].get(a))
+                inside = tuple(graph[at].node for at in body or ())
+                pairs.append(OperationPair(*nodes, differences, inside))
         return tuple(pairs)
+
+    def _whole_calls(self, side: int) -> dict[int | None, tuple[int, ...]]:
+        """Return the body of each library call of which the other graph has nothing."""
+        partners = self.partners[side]
+        return {
+            at: vertex.body
+            for at, vertex in enumerate(self.graphs[side])
+            if vertex.body and all(partners[each] is None for each in (at, *vertex.body))
+        }
 
     def findings(self) -> Iterator[Finding]:
         """Yield the differences that aren't operations: renamed inputs and changed outputs."""
@@ -153,7 +168,11 @@ class Comparison:
             if not vertex.is_operation:
                 return node.name
             which = f"result {link.output} of " * (len(node.outputs) > 1)
-            return which + node.op + "".join(f" at line {line}" for line in node.lines[-1:])
+            return (
+                which
+                + (vertex.function or node.op)
+                + "".join(f" at line {line}" for line in node.lines[-1:])
+            )
 
         return _some([name(link) for link in links]) or NOTHING
 

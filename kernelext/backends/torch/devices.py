@@ -51,11 +51,12 @@ def card(name: str) -> Card:
 
 
 def is_started() -> bool:
-    return bool(torch.cuda.is_initialized() or not torch.backends.cuda.is_built())
+    """Say whether `describe` would start no card. Counting them starts none."""
+    return bool(torch.cuda.is_initialized() or not torch.cuda.device_count())
 
 
 def environment() -> dict[str, str]:
-    return {}
+    return dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(torch.get_num_threads()))
 
 
 def device(name: str) -> torch.device:

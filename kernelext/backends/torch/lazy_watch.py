@@ -17,7 +17,7 @@ import torch
 
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.lineage import Lineage
-from kernelext.model import Place
+from kernelext.model import Origin
 
 _ITEM = "aten::_local_scalar_dense"
 _CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
@@ -25,7 +25,7 @@ TAGGED = "kernelext_site"  # the file name in an IR node's location, whose line 
 
 
 class Site(NamedTuple):
-    places: tuple[Place, ...] = ()
+    at: Origin = Origin(-1, ())  # which has its lines
     group: tuple[str, ...] = ()
     backward: bool = False
 
@@ -98,7 +98,7 @@ class Watch(hooks.TorchDispatchMode):
         before, debug.value = debug.value, True
 
         def mark_step(*args: Any, **kwargs: Any) -> None:
-            self.end_step("mark_step() runs all that is pending", self._where())
+            self.end_step("mark_step() is called", self._where())
 
         try:
             with (
@@ -169,7 +169,8 @@ class Watch(hooks.TorchDispatchMode):
             return self._tagged(kernel.call_boxed, keys, *args, **kwargs)
         self._count_fallbacks()
         fallback = None if self._eager == _ITEM else self._eager
-        reason = f"{fallback} runs eagerly" if fallback else "the host needs a value"
+        wanted = "Python needs a number" if self._eager else "the CPU needs a tensor"
+        reason = f"{fallback} runs eagerly" if fallback else wanted
         with self._cutting([_outer(args[0])], self.step.sites[-1], reason, fallback):
             return kernel.call_boxed(keys, *args, **kwargs)
 

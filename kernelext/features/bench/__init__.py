@@ -101,7 +101,7 @@ class _Results:
         except Exception as error:
             line, lacks = program.line_of(error), _NO_MEMORY.search(str(error))
             if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and lacks):
-                message = f"{what} ran out of memory. {first_line(error)}"
+                message = f"{what} ran out of memory, so try smaller inputs. {first_line(error)}"
                 self.findings.append(Finding("out_of_memory", line, message))
             elif self.is_sweep and line is not None:  # the cell's own
                 self.findings.append(Finding("error", line, f"{what} raised {first_line(error)}"))
@@ -116,7 +116,7 @@ class _Results:
         if not runs or not trace.kernels:
             return
         profile = attribution.join(trace, cell.launch_order(trace), runs, cell.device)
-        self.findings += attribution.gaps(profile)
+        self.findings += attribution.gaps(profile, self.rows[-1])
         if self.rows[-1].execution is None:
             execution = self.rows[-1].median * (1 - profile.unattributed / profile.total)
             self.rows[-1] = dataclasses.replace(self.rows[-1], execution=execution)

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from kernelext.features.bench.subject import ProfiledRun
 from kernelext.model import Finding, Trace
-from kernelext.model.bench import KernelTime, Profile
+from kernelext.model.bench import BenchRow, KernelTime, Profile
 from kernelext.model.times import Times
+from kernelext.support.wording import duration
 
 Span = tuple[str, float, float]  # a name, its start and its end
 
@@ -64,10 +65,18 @@ def shared(spans: list[Span]) -> list[tuple[str, float]]:
     return [(span[0], length) for span, length in zip(spans, lengths, strict=True)]
 
 
-def gaps(profile: Profile) -> Iterator[Finding]:
+def gaps(profile: Profile, row: BenchRow) -> Iterator[Finding]:
+    if profile.contradicts(row):
+        message = (
+            f"On {profile.device}, a compiled run took {duration(row.median)} when it was timed, "
+            f"but {duration(profile.total)} under the profiler. Other work on the machine is the "
+            "usual cause: stop it, and run the cell again."
+        )
+        yield Finding("noise", None, message)
     if profile.unattributed > profile.total / 2:
         message = (
             f"On {profile.device}, most of a compiled run is in none of the listed kernels. That "
-            "is dispatch, allocation, Python between graphs, or a loop that was compiled whole."
+            "is dispatch, allocation, Python between graphs, or a loop that was compiled whole. "
+            "To compare the kernels themselves, try larger inputs."
         )
         yield Finding("overhead", None, message)

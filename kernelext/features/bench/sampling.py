@@ -12,7 +12,7 @@ import numpy as np
 
 from kernelext.features.bench.subject import ProfiledRun, Subject
 from kernelext.model import Finding
-from kernelext.model.bench import BenchRow
+from kernelext.model.bench import NOISY, BenchRow
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable
 from kernelext.support.timer import Sample, Timer
@@ -21,7 +21,6 @@ WARM_SECONDS, SAMPLE_SECONDS, PROFILE_SECONDS = 0.1, 0.5, 0.2
 LONG_SECONDS = 10.0  # the most that is spent on reaching FEWEST_RUNS
 FEWEST_RUNS, MOST_PROFILED = 5, 9
 STREAM_BYTES = 2**28  # more than a cache holds
-NOISY = 0.1  # the interquartile range over the median, as in torch.utils.benchmark
 
 
 def describe(mode: str, device: str, swept: str | None, value: Any) -> str:
@@ -49,7 +48,7 @@ def measure(
             if again := subject.compiling() - warm:
                 message = (
                     f"{what} went on compiling, for {again / sum(s.total for s in samples):.0%} "
-                    "of the time measured. %%recompiles says why."
+                    "of the time measured. Run the cell under %%recompiles to see why."
                 )
                 findings.append(Finding("recompile", None, message))
             peak = subject.peak_bytes(subject) if subject.peak_bytes else None
@@ -94,12 +93,15 @@ def doubts(rows: Sequence[BenchRow], swept: str | None) -> Iterator[Finding]:
         return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
 
     if few := [row for row in rows if row.runs < FEWEST_RUNS]:
-        message = f"Runs are slow, so there were fewer than {FEWEST_RUNS}: {named(few)}."
-        yield Finding("few_runs", None, message)
-    if noisy := [row for row in rows if row.spread > NOISY * row.median]:
         message = (
-            f"The spread is over {NOISY:.0%} of the median for {named(noisy)}. "
-            "Other work on the machine is the usual cause."
+            f"There was time for fewer than {FEWEST_RUNS} runs for {named(few)}, so the median is "
+            "rough. Smaller inputs give more runs."
+        )
+        yield Finding("few_runs", None, message)
+    if noisy := [row for row in rows if row.is_noisy]:
+        message = (
+            f"Runs differ by over {NOISY:.0%} of their median for {named(noisy)}. "
+            "Other work on the machine is the usual cause: stop it, and run the cell again."
         )
         yield Finding("noise", None, message)
 

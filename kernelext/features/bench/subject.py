@@ -13,7 +13,10 @@ from kernelext.model import Finding, Trace
 from kernelext.model.bench import Peaks
 
 NEGLIGIBLE = 0.1  # the share of a cell's work that compiling may drop without a finding
-UNUSED = "No output needs this, so {} drops it and only eager runs it. Name it with --returns."
+UNUSED = (
+    "No output needs this line's result, so {} drops the work and only eager runs it. Name the "
+    "result with --returns."
+)
 NO_GPU_EVENTS = (
     "The profiler saw nothing on the GPU. Its tracing library may be missing or not permitted, "
     "or in use by the other framework."

@@ -34,7 +34,10 @@ def trace(program: Program, request: Request) -> Trace:
         if not re.search(r"lazy tensor|\"lazy:|Lazy' backend", str(error)):
             raise
         why = str(error).partition(". ")[0].partition("\n")[0]
-        message = at_line(program.line_of(error), f"torch's lazy device can't run this. {why}.")
+        message = at_line(
+            program.line_of(error),
+            f"torch's lazy device can't run this. {why}. Try %%trace instead.",
+        )
         raise Unavailable(str(message)) from error
     lazy, torchscript = listing.read(first, second, sources)
     used = {label for cut in first.cuts for _, label in cut.data}

@@ -2,6 +2,7 @@
 
 import collections
 import difflib
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from kernelext.backends.torch.lazy_watch import TAGGED, Cut, Site, Step, short
 from kernelext.cell.sources import Sources
 from kernelext.model import Edge, Node, Origin, Stage, Value
 from kernelext.model.lazy import LazyGraph, LazyStage
-from kernelext.model.source import innermost_line
+from kernelext.model.source import in_words, innermost_line
 
 _NODE = re.compile(r"\s*%(\d+) = \[(.*)\] (\S+?)\(([^)]*)\)(.*)")
 _LOCATION = re.compile(rf", location=[^@]*@(?:{TAGGED}:(\d+)|[^,]*)")
@@ -42,15 +43,14 @@ def read(first: Step, second: Step, sources: Sources) -> tuple[LazyStage, Stage]
     ir, script = _Text(), _Text()
     nodes: list[Node] = []
     graphs = []
-    for number, cut in enumerate(first.cuts, 1):
-        line = line_of(cut.site)
+    for number, (cut, group) in enumerate(zip(first.cuts, _groups(first.cuts), strict=True), 1):
+        line, frame = line_of(cut.site), cut.site.at.where if cut.site else None
         is_reused = None if second.failure else cut.hash in again
-        graphs.append(LazyGraph(cut.hash, line, cut.reason, is_reused))
+        graphs.append(LazyGraph(cut.hash, line, cut.reason, is_reused, frame))
         for text in (ir, script):
             text.lines += [""] * bool(text.lines)
             text.add(f"# graph {number}, hash {cut.hash}")
-            text.add(f"# cut{f' at line {line}' * bool(line)}: {cut.reason}")
-        group = (f"graph {number}",) * (len(first.cuts) > 1)
+            text.add(f"# cut{_where(cut)}: {cut.reason}")
         start = len(nodes)
         _read_ir(cut, first, sources, group, ir, nodes)
         _read_script(cut.torchscript, [n for n in nodes[start:] if "::" in n.op], script)
@@ -63,7 +63,26 @@ def read(first: Step, second: Step, sources: Sources) -> tuple[LazyStage, Stage]
 
 
 def line_of(site: Site | None) -> int | None:
-    return innermost_line([Origin(0, site.places)]) if site else None
+    return innermost_line([site.at]) if site else None
+
+
+def _where(cut: Cut) -> str:
+    return f" at {in_words(cut.site.at.where)}" if cut.site and cut.site.at.where else ""
+
+
+def _groups(cuts: list[Cut]) -> Iterator[tuple[str, ...]]:
+    """Yield each graph's group, which says where and why it ends. Like neighbours share one."""
+
+    def cause(cut: Cut) -> str:
+        why = re.sub(r"^aten::(\w+)\S*", r"\1", cut.reason)
+        return f"cut{_where(cut)}: {why}" if cut.site else "to the cell's end"
+
+    for why, run in itertools.groupby(enumerate(cuts, 1), lambda pair: cause(pair[1])):
+        first, *others = numbers = [number for number, _ in run]
+        if others:
+            yield from ((f"graphs {first}-{others[-1]}, {why}", f"graph {n}") for n in numbers)
+        else:
+            yield (f"graph {first}, {why}",) * (len(cuts) > 1)
 
 
 def _read_ir(
@@ -93,7 +112,7 @@ def _read_ir(
         # A node with no location was pending before the cell began.
         site = (cut.site if location else None) or Site()
         site = step.sites[int(location[1]) - 1] if location and location[1] else site
-        origins = (sources.origin(site.places),)
+        origins = (sources.origin(site.at.places),)
         edges = re.findall(r"%(\d+)(?:\.(\d+))?", operands)
         if details.pop("ROOT", None):
             roots.append(len(nodes))

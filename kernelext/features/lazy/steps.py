@@ -48,10 +48,11 @@ def run(program: Program, request: Request, sources: Sources) -> list[Step]:
         for frame, line in traceback.walk_stack(sys._getframe(1)):
             frames.append((frame, line))
             if frame.f_code is function.__code__:
-                places = sources.places((f.f_code.co_filename, n) for f, n in reversed(frames))
-                return Site(places, _modules([f for f, _ in reversed(frames)], reach))
+                stack = tuple((f.f_code.co_filename, n) for f, n in reversed(frames))
+                at = sources.shared_operation("lazy", "", stack)
+                return Site(at, _modules([f for f, _ in reversed(frames)], reach))
         # After the cell: `--grad` makes its ones, or a view catches up with its base.
-        return Site(sources.places([(program.filename, program.body[-1].lineno)]), (), request.grad)
+        return Site(sources.last_line(), (), request.grad)
 
     def step() -> Any:
         with new_tensors.mode(), torch.set_grad_enabled(request.grad or torch.is_grad_enabled()):

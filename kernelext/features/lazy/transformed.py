@@ -42,9 +42,7 @@ class Transformed:
             ]
         self.inputs = dict(zip(graph.inputs, self._arguments, strict=True))
         self._sites = {
-            node: Site(
-                origin.places, group[tag in graph.backward_tags :], tag in graph.backward_tags
-            )
+            node: Site(origin, group[tag in graph.backward_tags :], tag in graph.backward_tags)
             for tag, (node, origin, group) in enumerate(
                 zip(traced.frames, graph.origins, graph.groups, strict=True)
             )

@@ -60,15 +60,17 @@ def _kernels(profile: Profile) -> str:
     rows = []
     for rank, share in enumerate(words.kernel_shares(profile), 1):
         is_kernel = rank <= min(len(profile.kernels), words.MOST_KERNELS)
-        name = f"<code>{escape(share.name)}</code>" if is_kernel else f"<span>{share.name}</span>"
+        name = f"<span>{share.name}</span>"
+        if is_kernel:
+            name = f'<code title="{escape(share.full_name)}">{escape(share.name)}</code>'
         colour = plots.COLOURS.get(share.bound, _GREY)
         rows.append(
             f'<td><span>{str(rank) * is_kernel}</span></td><td class="kx-left">{name}</td>'
-            f'<td class="kx-left">{share.place}</td>{_time(share, profile, colour)}'
+            f'<td class="kx-left">{escape(share.place)}</td>{_time(share, profile, colour)}'
             f'<td class="kx-left">{share.bound}</td><td>{share.reached}</td>'
         )
     bounds = '<th class="kx-left">bound by</th><th>reached</th>' * bool(profile.peaks)
-    head = '<th></th><th class="kx-left">kernel</th><th class="kx-left">lines</th><th>time</th>'
+    head = '<th></th><th class="kx-left">kernel</th><th class="kx-left">from</th><th>time</th>'
     return table(f"{head}<th></th><th></th>{bounds}", rows, selects=False)
 
 

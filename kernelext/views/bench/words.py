@@ -7,9 +7,11 @@ from kernelext.model.estimate import time_words
 from kernelext.model.source import CELL
 from kernelext.support.wording import aligned, clip, count, duration, quantity
 from kernelext.views.findings import finding_text
+from kernelext.views.trace import names
 
 MOST_KERNELS, MOST_LINES = 8, 12
-KERNEL_HEAD = ("kernel", "lines", "time", "share", "bound by", "reached")
+KERNEL_HEAD = ("kernel", "from", "time", "share", "bound by", "reached")
+_ROUGHEST = 0.25  # a ratio that is less sure than this isn't given
 
 
 class Share(NamedTuple):
@@ -20,6 +22,7 @@ class Share(NamedTuple):
     seconds: float
     bound: str = ""
     reached: str = ""
+    full_name: str = ""  # a kernel's own
 
 
 def percent(part: float, whole: float) -> str:
@@ -38,19 +41,25 @@ def verdict(bench: Bench) -> str:
             modes = " and ".join(row.mode for row in (eager, compiled) if row)
             sentences.append(f"{modes.capitalize()} on {device}")
             continue
-        ratio = eager.median / compiled.median
         where = f"on {device}" + f" at {bench.swept}={eager.value!r}" * bool(bench.swept)
-        # This is about two standard errors of each median. Runs aren't independent, hence the cap.
-        errors = sum(2 * row.spread / min(row.runs, 25) ** 0.5 for row in (eager, compiled))
-        margin = max(errors, 0.05 * min(eager.median, compiled.median))
-        if abs(eager.median - compiled.median) <= margin:
-            sentences.append(f"Compiled and eager are too close to tell apart {where}")
-        else:
-            first, second = ("Compiled", "eager") if ratio > 1 else ("Eager", "compiled")
-            times = max(ratio, 1 / ratio)
-            digits = 1 if times < 10 else 0
-            sentences.append(f"{first} is {times:.{digits}f}\u00d7 as fast as {second} {where}")
+        sentences.append(_compared(eager, compiled, where, bench.profiles))
     return ". ".join(sentences)
+
+
+def _compared(
+    eager: BenchRow, compiled: BenchRow, where: str, profiles: tuple[Profile, ...]
+) -> str:
+    fast, slow = rows = sorted((eager, compiled), key=lambda row: row.median)
+    # This is about two standard errors of each median. Runs aren't independent, hence the cap.
+    errors = [2 * row.spread / min(row.runs, 25) ** 0.5 for row in rows]
+    is_disturbed = any(profile.contradicts(compiled) for profile in profiles)
+    if is_disturbed or slow.median - fast.median <= max(sum(errors), 0.05 * fast.median):
+        why = "noisy" if is_disturbed or fast.is_noisy or slow.is_noisy else "close"
+        return f"Compiled and eager are too {why} to tell apart {where}"
+    winner, times = fast.mode.capitalize(), slow.median / fast.median
+    if errors[0] / fast.median + errors[1] / slow.median > _ROUGHEST:
+        return f"{winner} is faster {where}, but the runs are too noisy to say by how much"
+    return f"{winner} is {times:.{1 if times < 10 else 0}f}\u00d7 as fast as {slow.mode} {where}"
 
 
 def setting(bench: Bench) -> str:
@@ -68,7 +77,9 @@ def columns(bench: Bench) -> dict[str, list[str]]:
             "device": row.device,
             "mode": row.mode,
             "median": duration(row.median),
-            "spread": percent(row.spread, row.median) if row.runs > 1 else "",
+            "spread": percent(row.spread, row.median) + " (noisy)" * row.is_noisy
+            if row.runs > 1
+            else "",
             "estimate": time_words(row.estimate, with_bound=False) if row.estimate else "",
             "runs": f"{row.runs:,}",
             "compile": duration(row.compile_seconds) if row.compile_seconds else "",
@@ -90,16 +101,17 @@ def profile_title(bench: Bench, profile: Profile) -> str:
 
 def kernel_shares(profile: Profile) -> list[Share]:
     shares = []
-    for timed in profile.kernels[:MOST_KERNELS]:
+    slowest = profile.kernels[:MOST_KERNELS]
+    for timed, module in zip(slowest, names.modules([t.kernel for t in slowest]), strict=True):
         kernel, bound = timed.kernel, profile.bound(timed) or ""
-        name = clip(kernel.name, 36) + f" \u00d7{timed.launches:,}" * (timed.launches > 1)
-        place = ", ".join(map(str, kernel.lines[:4])) + ", …" * (len(kernel.lines) > 4)
+        name = names.what(kernel) + f" in {module}" * bool(module)
+        name += f" \u00d7{timed.launches:,}" * (timed.launches > 1)
+        place = ", ".join(filter(None, [names.source(kernel), "backward" * kernel.backward]))
         reached = {
             "memory": quantity(timed.bytes_per_second, "B/s"),
             "arithmetic": quantity(timed.flops_per_second, "FLOP/s"),
         }.get(bound, "")
-        place += " backward" * kernel.backward
-        shares.append(Share(name, place.strip(), timed.seconds, bound, reached))
+        shares.append(Share(name, place, timed.seconds, bound, reached, kernel.name))
     if rest := profile.kernels[MOST_KERNELS:]:
         shares.append(Share(count(len(rest), "other"), "", sum(each.seconds for each in rest)))
     return [*shares, Share("not attributed", "", profile.unattributed)]

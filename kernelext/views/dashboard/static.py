@@ -18,6 +18,10 @@ _HINTS = (
     "Compare it with any other result",
     "Click either result to open it alone",
 )
+_GONE = (
+    '<span class="kx-dash-gone">The kernel that held these results is gone. Run this cell again '
+    "for a new dashboard.</span>"
+)
 
 
 def dashboard_text(board: Dashboard) -> str:
@@ -42,18 +46,25 @@ def static_html(devices: Sequence[Memory]) -> str:
 
 def live_html(devices: Sequence[Memory], chosen: Sequence[int], busy: bool) -> str:
     hint = f"<span>{'Opening…' if busy else _HINTS[len(chosen)]}</span>" * bool(history.entries)
-    return _card("", f"{hint}<button data-send>Refresh</button>", devices, chosen)
+    return _card("", f"{_GONE}{hint}<button data-send>Refresh</button>", devices, chosen)
 
 
 def _card(kind: str, tools: str, devices: Sequence[Memory], chosen: Sequence[int] | None) -> str:
     """Return the dashboard's HTML. `chosen` is the selected entries, or None in the static view."""
     rows = "".join(_cell(runs, chosen) for runs in words.cells(history.entries))
-    body = f"<table>{rows}</table>" if rows else f"<p>{escape(words.EMPTY)}</p>"
+    body = f"<table{_widths()}>{rows}</table>" if rows else f"<p>{escape(words.EMPTY)}</p>"
     body += f"<p>{words.dropped(history.dropped)}</p>" * bool(history.dropped)
     head = f'<div class="kx-dash-head"><b>{history.tally()}</b> {tools}</div>'
     memory = f'<div class="kx-dash-devices">{"".join(map(_device, devices))}</div>'
     body = f'<div class="kx-dash-history" data-scrolls>{body}</div>'
     return card(f"kx-dash {kind}", head + memory + body, "static.css", "dashboard/dashboard.css")
+
+
+def _widths() -> str:
+    """Give the lengths of the longest labels, as each cell's runs are a table of their own."""
+    labels = [(f"#{e.number}", e.magic, words.when(e)) for e in history.entries]
+    number, magic, when = (max(map(len, column)) for column in zip(*labels, strict=True))
+    return f' style="--kx-number:{number}ch;--kx-magic:{magic}ch;--kx-when:{when}ch"'
 
 
 def _device(device: Memory) -> str:

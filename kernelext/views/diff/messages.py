@@ -49,5 +49,6 @@ class Comparison(Struct):
     sides: list[tuple[str, str]]  # each trace's label and target
     stages: tuple[str, ...]
     figures: list[Figure]
+    times: list[Figure]  # by kernel
     findings: tuple[Finding, ...]
     lists: list[Tab]

@@ -69,7 +69,7 @@ def _tables(diff: Diff) -> Iterator[tuple[str, list[Row]]]:
 
     def kernel(pair: Any) -> Row:
         what = "; ".join(map(str, pair.differences)) or ", ".join(pair.latest.ops)
-        return pair.name, what, "backward" * pair.latest.backward, words.lines(pair.lines)
+        return pair.name, what, "backward" * pair.latest.backward, words.kernel_place(pair.latest)
 
     def rows(pairs: Sequence[Any], cells: Any) -> list[Row]:
         differing = [pair for pair in pairs if pair.status != "same"]
@@ -79,6 +79,11 @@ def _tables(diff: Diff) -> Iterator[tuple[str, list[Row]]]:
             found.append(more + ("",) * (len(found[0]) - len(more)))
         return [tuple(clip(cell, _MOST_COLUMNS) for cell in row) for row in found]
 
+    if times := words.kernel_times(diff):
+        yield (
+            words.TIMES_TITLE,
+            [("same", t.name, f"{t.before} → {t.after}", t.change) for t in times],
+        )
     if diff.stages:
         title = f"Operations in {' and '.join(diff.stages)}: {words.verdict(diff.operations)}"
         yield title, rows(diff.operations, operation)

@@ -9,8 +9,8 @@ import traitlets
 from kernelext.analysis.diff.operands import result_text
 from kernelext.analysis.diff.text import compare_text, edited_words
 from kernelext.model import Kernel, Node
-from kernelext.model.diff import Diff, Difference, LinePair
-from kernelext.support.wording import clip
+from kernelext.model.diff import Diff, Difference, KernelPair, LinePair, OperationPair
+from kernelext.support.wording import clip, count, duration
 from kernelext.views.diff import folds, words
 from kernelext.views.diff.messages import CodeLine, CodePair, Comparison, Item, Pair, Row, Tab
 from kernelext.views.highlight import Highlighter, language_of
@@ -55,7 +55,8 @@ class DiffView(Answering):
             for name, title in lists
         ]
         sides = [(side.label, words.target(side)) for side in (diff.before, diff.after)]
-        return Comparison(sides, diff.stages, words.figures(diff), words.findings(diff), tabs)
+        figures = words.figures(diff), words.kernel_times(diff)
+        return Comparison(sides, diff.stages, *figures, words.findings(diff), tabs)
 
     def _rows(self, name: str | int, span: range | None) -> list[Row]:
         pairs, row = self._list(name)
@@ -81,22 +82,26 @@ class DiffView(Answering):
         assert diff.text
         return diff.text.lines, _code(diff.text.before, diff.text.after)
 
-    def _pair(self, describe: Callable[[Any, int], Item], index: int, pair: Any) -> Pair:
-        sides = [each and describe(each, at) for at, each in enumerate((pair.before, pair.after))]
+    def _pair(self, describe: Callable[[Any, Any, int], Item], index: int, pair: Any) -> Pair:
+        sides = [
+            each and describe(pair, each, at) for at, each in enumerate((pair.before, pair.after))
+        ]
         clipped = [Difference(*(clip(part, _MOST_COLUMNS) for part in d)) for d in pair.differences]
         return Pair(index, pair.status, sides, clipped, pair.lines)
 
-    def _operation(self, node: Node, side: int) -> Item:
+    def _operation(self, pair: OperationPair, node: Node, side: int) -> Item:
         note = clip(result_text(node.outputs), _MOST_COLUMNS)
         where, line = words.source_line((self._diff.before, self._diff.after)[side], node)
         line = clip(line, _MOST_COLUMNS)
         [spans] = self._highlighter.spans("python", [line])
-        return Item(node.op, note, source=(where, line, spans), path=words.path(node))
+        tags = [count(len(pair.inside) + 1, "operation")] * bool(pair.inside)
+        return Item(pair.op, note, tags, (where, line, spans), words.path(node))
 
-    def _kernel(self, kernel: Kernel, side: int) -> Item:
+    def _kernel(self, pair: KernelPair, kernel: Kernel, side: int) -> Item:
         tags = [kernel.language, *["backward"] * kernel.backward]
         tags += [f"×{kernel.calls}"] * (kernel.calls > 1)  # noqa: RUF001
-        note = " · ".join(filter(None, [words.lines(kernel.lines), ", ".join(kernel.ops)]))
+        tags += [duration(seconds)] if (seconds := pair.seconds[side]) else []
+        note = " · ".join(filter(None, [words.kernel_place(kernel), ", ".join(kernel.ops)]))
         return Item(kernel.name, clip(note, _MOST_COLUMNS), tags)
 
 

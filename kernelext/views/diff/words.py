@@ -7,9 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from kernelext.analysis.diff.written import is_written
-from kernelext.model import Finding, Node
-from kernelext.model.diff import Diff, Side
-from kernelext.support.wording import duration, in_memory, quantity, rough_time
+from kernelext.model import Finding, Kernel, Node
+from kernelext.model.diff import Diff, KernelPair, Side
+from kernelext.support.wording import count, duration, in_memory, quantity, rough_time
+from kernelext.views.trace import names
+
+MOST_TIMED = 6  # kernels
+TIMES_TITLE = "Time by kernel, the largest change first"
 
 _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "operations": ("Operations", "{:,}".format),
@@ -46,6 +50,46 @@ def figures(diff: Diff) -> list[Figure]:
         is_count = field in ("operations", "launches")
         found.append(Figure(name, spell(old), spell(new), _change(old, new, spell, is_count)))
     return found
+
+
+def kernel_times(diff: Diff) -> list[Figure]:
+    """Return how each kernel's time changed, if both traces were timed. The rows add up."""
+    old, new = diff.before.seconds, diff.after.seconds
+    if old is None or new is None or not diff.kernels:
+        return []
+
+    def total(pairs: Iterable[KernelPair]) -> list[float]:
+        return [
+            sum(each or 0 for each in side)
+            for side in zip(*(p.seconds for p in pairs), strict=True)
+        ]
+
+    def row(name: str, *times: float | None) -> Figure:
+        # The profiler gives no time to a kernel that it didn't see, which isn't a time of zero.
+        texts = (
+            "none" if each is None else duration(each) if each else "not seen" for each in times
+        )
+        change = "unknown" if 0 in times else _change(times[0] or 0, times[1] or 0, duration)
+        return Figure(name, next(texts), next(texts), change)
+
+    pairs = sorted(diff.kernels, key=lambda p: -abs((p.seconds[1] or 0) - (p.seconds[0] or 0)))
+    shown = MOST_TIMED + (len(pairs) == MOST_TIMED + 1)
+    rows = [row(_timed_name(pair), *pair.seconds) for pair in pairs[:shown]]
+    if rest := pairs[shown:]:
+        rows.append(row(count(len(rest), "other kernel"), *(each or None for each in total(rest))))
+    ours, theirs = total(pairs)
+    return [*rows, row("not attributed", max(old - ours, 0) or None, max(new - theirs, 0) or None)]
+
+
+def _timed_name(pair: KernelPair) -> str:
+    kernel = pair.latest
+    was = names.what(pair.before or kernel)
+    name = f"{was} → " * (was != names.what(kernel)) + names.short_name(kernel)
+    return name + f", {names.source(kernel)}" * bool(kernel.module and kernel.frame)
+
+
+def kernel_place(kernel: Kernel) -> str:
+    return " · ".join(filter(None, [kernel.module, lines(kernel.lines)]))
 
 
 def findings(diff: Diff) -> tuple[Finding, ...]:

@@ -28,3 +28,17 @@ def test_a_hidden_layer(either_nb):
     found = statuses(either_nb, make((4, 8, 16, 2)), make((4, 8, 8, 16, 2)), "net(x)")
     assert {status for status, _ in found} == {"added"}
     assert [op for _, op in found].count("tanh") == 1
+
+
+def test_a_librarys_function_is_one_difference_and_the_users_own_is_not(jax_nb):
+    jax_nb("@jax.jit\ndef own(h):\n    return jnp.exp(h) * 2")
+    for name, call in {"a": "jax.nn.relu", "b": "", "c": "jax.nn.silu", "d": "own"}.items():
+        jax_nb(f"%trace -o {name} jnp.sin({call}(x @ w))")
+
+    def listed(line):
+        pairs = jax_nb(f"%irdiff --no-kernels {line}").operations
+        return [(p.status, p.op, len(p.inside)) for p in pairs if p.status != "same"]
+
+    assert listed("a b") == [("removed", "relu", 2)]
+    assert listed("a c") == [("removed", "relu", 2), ("added", "silu", 2)]
+    assert listed("b d") == [("added", op, 0) for op in ("exp", "mul", "jit")]

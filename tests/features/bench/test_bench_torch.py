@@ -1,10 +1,13 @@
 """`%%bench` on PyTorch cells. Each compilation takes seconds, so a test checks many things."""
 
+import os
+
 import pytest
 import torch
 from brevity import brief  # noqa: F401
 
 import kernelext
+from kernelext.features.bench.torch import profiler
 from kernelext.support.errors import Unavailable, UsageError
 
 
@@ -136,3 +139,11 @@ def test_there_is_no_ratio_if_compiling_drops_the_work(torch_nb):
     bench = torch_nb("%%bench --text\nout = x @ w\nout.shape")
     assert verdict(bench).startswith("No comparison")
     assert [f.line for f in bench.findings if f.kind == "no_outputs"] == [2]
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_the_profilers_search_for_a_gpu_is_an_error_only_on_one(capfd, on_gpu):
+    search = "ERROR:2026-01-01 1:1 DeviceProperties.cpp:56] gpuGetDeviceCount failed with code 35\n"
+    with profiler._quietly(on_gpu):
+        os.write(2, f"USDT: profiler_stop\n{search}ERROR: another\n".encode())
+    assert capfd.readouterr().err == search * on_gpu + "ERROR: another\n"

@@ -90,7 +90,13 @@ def test_lines_and_bounds_worked_by_hand():
 
 @pytest.mark.parametrize(
     ("compiled", "spread", "expected"),
-    [(0.5, 0, "Compiled is 2.0"), (4, 0, "Eager is 4.0"), (0.8, 0.5, "Compiled and eager are too")],
+    [
+        (0.5, 0, "Compiled is 2.0"),
+        (4, 0, "Eager is 4.0"),
+        (0.99, 0, "Compiled and eager are too close"),
+        (0.8, 0.5, "Compiled and eager are too noisy"),
+        (0.2, 0.2, "Compiled is faster on cpu:0, but the runs are too noisy"),
+    ],
 )
 def test_the_verdict(compiled, spread, expected):
     rows = (
@@ -98,6 +104,18 @@ def test_the_verdict(compiled, spread, expected):
         BenchRow("compiled", "cpu:0", compiled, (compiled, compiled + spread), 9, 1),
     )
     assert words.verdict(Bench("jax", rows, ())).startswith(expected)
+    assert ["noisy" in cell for cell in words.columns(Bench("jax", rows, ()))["spread"]] == [
+        *(False, spread > 0)
+    ]
+
+
+@pytest.mark.parametrize(("profiled", "expected"), [(0.9, "too noisy"), (3.5, "Eager is 4.0")])
+def test_a_much_faster_profile_shows_that_the_timing_was_disturbed(profiled, expected):
+    modes = {"eager": 1, "compiled": 4}
+    rows = tuple(BenchRow(mode, "cpu:0", s, (s, s), 9, 0) for mode, s in modes.items())
+    profile = Profile("cpu:0", None, (KernelTime(None, profiled, 1),), 0, None)
+    assert expected in words.verdict(Bench("jax", rows, (), profiles=(profile,)))
+    assert [f.kind for f in attribution.gaps(profile, rows[1])] == ["noise"] * (profiled < 1)
 
 
 def test_units():

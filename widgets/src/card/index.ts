@@ -2,9 +2,10 @@
 
 import type { RenderProps } from "@anywidget/types";
 import { frame, staticHider } from "../dom";
+import { isAlive } from "../requests";
 import { synced } from "../synced";
 
-function render({ model, el: output }: RenderProps): void {
+function render({ model, el: output }: RenderProps): () => void {
   const card = frame();
   card.classList.add("kx-live-card");
   card.tabIndex = -1;
@@ -31,6 +32,7 @@ function render({ model, el: output }: RenderProps): void {
   };
   const tell = synced<object>(model, mark);
   const select = (element?: HTMLElement) => {
+    if (!isAlive(model)) return;
     tell(!element || isChosen(element) ? {} : JSON.parse(element.dataset.select ?? "{}"));
     mark();
   };
@@ -53,6 +55,9 @@ function render({ model, el: output }: RenderProps): void {
   model.on("change:html", draw);
   draw();
   output.append(card, staticHider(model.get("mark")));
+  // No event tells a widget that its kernel has gone.
+  const pulse = setInterval(() => card.classList.toggle("kx-kernel-gone", !isAlive(model)), 500);
+  return () => clearInterval(pulse);
 }
 
 export default { render };

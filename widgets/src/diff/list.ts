@@ -32,18 +32,24 @@ export class List {
 
   private draw(rows: Row[]): HTMLElement[] {
     const shown: Item[] = [];
-    return rows.flatMap((row) => {
+    return abreast(rows).flatMap(([row, beside]) => {
       if ("code" in row) return codeRow(row);
       if (Array.isArray(row)) {
         shown.length = 0;
         return this.fold(row);
       }
-      const element = pairRow(row);
-      element.tabIndex = -1;
-      if (this.name === "kernel") element.ariaExpanded = "false";
-      this.pairs.set(element, row);
-      return [sourceRow(row, shown) ?? [], element].flat();
+      const source = sourceRow(beside ? [row.sides[0], beside.sides[1]] : row.sides, shown);
+      const own = this.pair(row);
+      return [source ?? [], beside ? el("div", "kx-replaced", own, this.pair(beside)) : own].flat();
     });
+  }
+
+  private pair(pair: Pair): HTMLElement {
+    const element = pairRow(pair);
+    element.tabIndex = -1;
+    if (this.name === "kernel") element.ariaExpanded = "false";
+    this.pairs.set(element, pair);
+    return element;
   }
 
   private fold([start, stop, differing]: Fold): HTMLElement {
@@ -85,4 +91,23 @@ export class List {
       notice.ariaBusy = "false";
     }
   }
+}
+
+/** Within each run of removals and additions, puts an addition beside each removal. */
+function abreast(rows: Row[]): [Row, Pair?][] {
+  const lines: [Row, Pair?][] = [];
+  const [removed, added]: Pair[][] = [[], []];
+  const endRun = () => {
+    for (const row of removed.splice(0)) lines.push([row, added.shift()]);
+    for (const row of added.splice(0)) lines.push([row]);
+  };
+  for (const row of rows) {
+    if ("sides" in row && row.sides.includes(null)) (row.sides[0] ? removed : added).push(row);
+    else {
+      endRun();
+      lines.push([row]);
+    }
+  }
+  endRun();
+  return lines;
 }

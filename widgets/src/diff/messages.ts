@@ -50,6 +50,7 @@ export interface Comparison {
   sides: [string, string][];
   stages: string[];
   figures: Figure[];
+  times: Figure[];
   findings: Finding[];
   lists: Tab[];
 }

@@ -43,7 +43,7 @@ export function pairRow({ status, sides, differences }: Pair): HTMLElement {
 }
 
 /** The source lines above a run of operations. `shown` holds each side's last, and is updated. */
-export function sourceRow({ sides }: Pair, shown: Item[]): HTMLElement | null {
+export function sourceRow(sides: Pair["sides"], shown: Item[]): HTMLElement | null {
   const cells = sides.map((item, side) => {
     if (!item?.source) return null;
     const [where, text, spans] = item.source;

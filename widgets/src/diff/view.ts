@@ -29,7 +29,7 @@ export class DiffView {
   private cursor: HTMLElement | undefined;
 
   constructor(
-    { sides, stages, figures, findings, lists }: Comparison,
+    { sides, stages, figures, times, findings, lists }: Comparison,
     requests: Requests,
     private readonly onSelect: (selection: Selection) => void,
   ) {
@@ -47,6 +47,7 @@ export class DiffView {
     this.scroller.onclick = ({ target }) => this.choose((target as Element).closest(".kx-stop"));
     this.el = frame(
       figures.length > 0 && el("div", "kx-diff-figures", ...figures.map(figure)),
+      times.length > 0 && timesTable(times, sides),
       findings.length > 0 && el("div", "kx-diff-findings", ...findings.map(finding)),
       el(
         "div",
@@ -154,11 +155,31 @@ function tab({ title, counts }: Tab, onChoose: () => void): HTMLElement {
 }
 
 function figure([name, before, after, change]: Comparison["figures"][number]): HTMLElement {
-  const note = el("div", "kx-change", change.replace(/-(?=\d)/g, "−") || "no change");
+  const note = el("div", "kx-change", signed(change));
   note.dataset.sign = change.charAt(0);
   const old = before !== after && el("span", "kx-dim", `${before} → `);
   return el("div", "", el("div", "kx-dim", name), el("div", "kx-amount", old, after), note);
 }
+
+function timesTable(times: Comparison["times"], sides: Comparison["sides"]): HTMLElement {
+  const head = ["Time by kernel, the largest change first", sides[0][0], sides[1][0], "change"];
+  const cells = times.flatMap(([name, before, after, change]) => [
+    name,
+    before,
+    after,
+    signed(change),
+  ]);
+  const cell = (text: string, kind: string) =>
+    Object.assign(el("span", kind, text), { title: text });
+  return el(
+    "div",
+    "kx-diff-times",
+    ...head.map((text) => cell(text, "kx-dim")),
+    ...cells.map((text) => cell(text, "")),
+  );
+}
+
+const signed = (change: string) => change.replace(/-(?=\d)/g, "−") || "no change";
 
 function finding({ kind, message }: Comparison["findings"][number]): HTMLElement {
   const element = el("div", "", el("b", "", kind.replace("_", " ")), ...prose(message));

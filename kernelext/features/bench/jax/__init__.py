@@ -53,7 +53,10 @@ class Cell:
         used = set().union(*(array.devices() for array in arrays if len(array.devices()) > 1))
         used |= set(self._placement.devices if self._placement else ())
         if self._placement and not self._placement.devices:
-            raise UsageError("The cell's mesh is abstract, and has no devices to be timed on.")
+            raise UsageError(
+                "The cell's mesh is abstract, and has no devices to be timed on. Make one of real "
+                "devices, or use %%kernels for an estimate."
+            )
         if used and device:
             raise UsageError("A sharded cell is timed where its arrays are. Leave out -d.")
         self.device = jax_devices.name_of(used) if used else devices.resolve(device, "jax")

@@ -33,6 +33,9 @@ def numpy_calls(program: Program) -> Iterator[Finding]:
     for call in calls:
         root = ast.unparse(call.func).partition(".")[0]
         if program.defines(root) and program.lookup(root) is sys.modules["numpy"]:
-            message = "NumPy runs once, as the cell is traced, so only eager's time includes it."
+            message = (
+                "NumPy runs once, as the cell is traced, so only eager's time includes it. Move "
+                "this to an earlier cell, or use jax.numpy."
+            )
             yield Finding("approximate", call.lineno, message)
             return

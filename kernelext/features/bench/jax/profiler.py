@@ -47,7 +47,7 @@ def profile(on_gpu: bool, subject: Subject, runs: int) -> list[ProfiledRun]:
     spans = sorted((s for s in spans if not _CONTROL_FLOW.match(s[0])), key=lambda s: s[1])
     windows = [(e.start_ns, e.end_ns) for thread in host for e in thread if e.name == _RUN]
     if not windows:
-        raise Unavailable("The profiler's buffer overflowed.")
+        raise Unavailable("The profiler's buffer overflowed. Try a cell with fewer launches.")
     profiled = []
     for start, end in windows:
         inside = [(name, a / 1e9, min(b, end) / 1e9) for name, a, b in spans if start <= a < end]

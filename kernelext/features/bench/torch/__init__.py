@@ -29,7 +29,10 @@ from kernelext.model.bench import Peaks
 from kernelext.support.errors import UsageError
 from kernelext.targets import devices, table
 
-_FIRST_STEP = "`{}` has no state yet, so each run is a first step."
+_FIRST_STEP = (
+    "`{}` has no state yet, so each timed run also creates that state. To time a later step, take "
+    "one step in an earlier cell."
+)
 _PLACING = (
     "The cell makes a tensor or a layer with no device. Putting it on {} adds host time to every "
     "operation, and turns off the fused path of Transformer layers. Give it a device, or make it "
@@ -40,7 +43,10 @@ _PLACING = (
 class Cell:
     def __init__(self, program: Program, request: Request, device: str | None) -> None:
         if request.transforms and not request.grad:
-            raise UsageError("A PyTorch cell is timed with one --grad only: call torch.func in it.")
+            raise UsageError(
+                "In a PyTorch cell, %%bench takes a single --grad and no other transformation. "
+                "Call torch.func in the cell instead."
+            )
         self.program, self._request = program, request
         self.device = device or devices.resolve(None, "torch")
         self._device = torch_devices.device(self.device)

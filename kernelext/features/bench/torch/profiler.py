@@ -22,11 +22,14 @@ from kernelext.support.interrupts import deferred_interrupts
 
 _RUN, _GRAPH = "kernelext run", "## Call CompiledFxGraph"
 _CALL = re.compile(r"\s+(?:\w+ = )?(\w+)(?:\.run)?\(")
+# Kineto logs each start and stop. A CUDA build also looks for a GPU, even to profile the CPU.
+_CHATTER = rb"^USDT:"
+_NO_GPU = rb"^ERROR:.* gpuGetDeviceCount failed"
 
 
 def profile(device: Any, subject: Subject, runs: int) -> list[ProfiledRun]:
     if hooks._profiler_enabled():
-        raise Unavailable("Another torch.profiler is running.")
+        raise Unavailable("Another torch.profiler is running. Stop it, and run the cell again.")
     on_gpu = device.type == "cuda"
     activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]
     with naming_kernels(), _recording(activities) as recorder:
@@ -95,15 +98,16 @@ def _key(name: str) -> str:
 def _recording(activities: list[Any], **options: Any) -> Iterator[Any]:
     recorder = torch.profiler.profile(activities=activities, **options)
     with contextlib.ExitStack() as stack:
-        with _quietly():
+        with _quietly(on_gpu := ProfilerActivity.CUDA in activities):
             recorder.start()
-            stack.callback(_quietly()(recorder.stop))
+            stack.callback(_quietly(on_gpu)(recorder.stop))
         yield recorder
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Drop the lines that Kineto logs at each start and stop, and pass on all else on stderr."""
+def _quietly(on_gpu: bool) -> Iterator[None]:
+    """Drop the lines of Kineto's that say nothing about this run, and pass on the rest."""
+    idle = re.compile(_CHATTER if on_gpu else _CHATTER + b"|" + _NO_GPU)
     with deferred_interrupts(), warnings.catch_warnings(), tempfile.TemporaryFile() as log:
         warnings.filterwarnings("ignore", ".*Profiler clears events")
         stderr = os.dup(2)
@@ -114,4 +118,4 @@ def _quietly() -> Iterator[None]:
             os.dup2(stderr, 2)
             os.close(stderr)
             log.seek(0)
-            os.write(2, b"".join(line for line in log if not line.startswith(b"USDT:")))
+            os.write(2, b"".join(line for line in log if not idle.match(line)))
