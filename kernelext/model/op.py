@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kernelext.model import op_search
 from kernelext.model.result import Result
 from kernelext.model.source import Finding
 from kernelext.model.stage import Stages
@@ -95,13 +96,8 @@ class Index(Result):
     as_text: bool = False
 
     def search(self, text: str) -> list[str]:
-        """Return the names of the entries that hold every word of `text`."""
-        words = text.lower().split()
-        return [
-            entry.name
-            for entry in self.entries
-            if all(word in f"{entry.name} {entry.summary}".lower() for word in words)
-        ]
+        """Return the names that match `text`, the best first, or else those spelled like it."""
+        return op_search.search(self.entries, text)
 
     def __repr__(self) -> str:
         counts = collections.Counter(entry.framework for entry in self.entries)

@@ -28,11 +28,30 @@ def test_a_page_shows_rules_and_computes_stages_on_demand(lab):
 
 def test_the_index_is_searched_and_opens_pages_and_overloads(lab):
     index = lab.explore("%op")
+    box, first = index.get_by_role("searchbox"), index.locator(".kx-op-list code").first
+    for typed, name in {
+        "layernorm": "aten.layer_norm",
+        "torch.cumsum": "aten.cumsum",
+        "aten::add": "aten.add",
+        "sofmax": "aten.softmax",
+    }.items():
+        box.fill(typed)
+        expect(first).to_have_text(name)
+    expect(index.locator(".kx-op-header")).to_contain_text("No match, but")
+    index.get_by_role("tab", name="JAX").click()
+    box.fill("matmul")
+    expect(first).to_have_text("dot_general")
+    box.fill("cumprod")
+    box.press("Enter")
+    expect(choose(index, "JVP").locator(".kx-row").nth(1)).to_contain_text("_cumulative_jvp_rule(")
     index.get_by_role("tab", name="PyTorch").click()
-    index.get_by_role("searchbox").fill("tanh")
-    expect(index.locator(".kx-op-list code").first).to_have_text("aten.tanh")
+    box.fill("tanh")
+    expect(first).to_have_text("aten.tanh")
     lab.page.keyboard.press("Enter")
     expect(index.locator(".kx-op-header b")).to_have_text("aten.tanh.default")
+    expect(index.locator(".kx-op-doc")).to_contain_text("outᵢ = tanh(inputᵢ)")
+    expect(choose(index, "backward")).to_contain_text("self: tanh_backward(grad, result)")
+    choose(index, "overview")
     expect(index.locator(".kx-op-lowered")).to_be_visible()
     expect(choose(index, "lazy_ir")).to_contain_text("class Tanh : public TsNode")
     choose(index, "overview").get_by_role("button", name="out", exact=True).click()

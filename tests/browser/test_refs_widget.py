@@ -70,6 +70,17 @@ def test_keys_and_the_slider_step_through_many_events(lab, show):
     expect(view.locator(".kx-source")).to_contain_text("<b>twice</b>")
 
 
+def test_a_typed_event_shows_enough_digits_to_tell_before_from_after(show):
+    view = show(
+        "%%refs\na, n = jax.new_ref(1000.25), jax.new_ref(20000001)\n"
+        "a[...] += 2\nn[...] += 1\njax.freeze(a), jax.freeze(n)"
+    )
+    for event, values in {1: ["1000.25", "1002.25"], 3: ["20000001", "20000002"]}.items():
+        view.get_by_label("Go to event").select_text()
+        view.page.keyboard.type(f"{event}\n")
+        expect(at(view, event).locator(".kx-touched")).to_have_text(values)
+
+
 def test_a_kernels_blocks_show_and_the_static_view_outlives_the_widget(lab, show):
     view = show(KERNEL)
     view.get_by_role("slider").fill("3")

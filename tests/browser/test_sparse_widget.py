@@ -20,6 +20,13 @@ rows = np.repeat(np.arange(n), 10)
 columns = np.clip(rows + np.random.default_rng(0).integers(-5000, 5000, rows.size), 0, n - 1)
 banded = scipy.sparse.csr_matrix((np.ones(rows.size, "f4"), (rows, columns)), shape=(n, n))
 """
+WAIT = """
+import os, time
+while not os.path.exists("go on"):
+    time.sleep(0.02)
+os.remove("go on")
+"""
+PIXELS = "(canvas, [x, y]) => [...canvas.getContext('2d').getImageData(x, y, 40, 40).data]"
 
 
 @pytest.fixture
@@ -36,6 +43,13 @@ def show(lab):
 
 def rows(view, buffer, which=""):
     return view.locator(f"[data-buffer={buffer}] tbody tr{which}")
+
+
+def go(view, index):
+    box = view.get_by_label("Go to a row")
+    box.fill(index)
+    box.press("Enter")
+    return box
 
 
 def settled(view):
@@ -81,26 +95,67 @@ def test_entries_slots_and_pointers_point_at_each_other(show):
     expect(rows(view, "indices", ".kx-pinned-row.kx-is-unsorted th")).to_have_text("1")
 
 
-def test_a_larger_matrix_links_its_entries_and_reads_the_rulers_numbers(show):
+def test_a_larger_matrix_links_its_entries_and_reads_the_rulers_numbers(lab, show):
     view = show("%sparse scipy.sparse.eye_array(100, format='csr') * 3")
     view.locator("canvas").hover(position={"x": 202, "y": 202})
     expect(view.locator(".kx-status")).to_have_text("(50, 50) = 3 · slot [50]")
     expect(rows(view, "indices", ".kx-pointed-row th")).to_have_text("50")
     wide = show("%sparse scipy.sparse.eye_array(5000, format='csr')")
-    wide.get_by_label("Go to a row").fill("2,000, 1e3")
-    wide.get_by_label("Go to a row").press("Enter")
+    go(wide, "2,000, 1e3")
     expect(rows(wide, "indptr", ".kx-pinned-row th")).to_have_text("2000")
+    go(wide, "264,763")
+    expect(wide.locator(".kx-status")).to_have_text("(264, 763): not stored")
+    refusal = go(wide, "2,000").evaluate("input => input.validationMessage")
+    assert refusal == "Type an index from (0, 0) to (4999, 4999)."
+
+    lab.start(WAIT)
+    try:
+        go(wide, "3000 3000")
+        expect(wide.get_by_role("status")).to_have_text("Waiting for the running cell…")
+        assert (
+            max(wide.locator("canvas").evaluate(PIXELS, [160, 160])[3::4]) < 128
+        )  # no solid square
+    finally:
+        (lab.root / "go on").touch()
+        lab.page.evaluate("async () => { await window.running }")
+    expect(wide.locator(".kx-status")).to_have_text("(3000, 3000) = 1 · slot [3000]")
+    expect(wide.get_by_role("status")).to_be_empty()
+
+
+def test_a_file_has_its_note_and_is_readable_once_it_is_scrolled_to(lab, show):
+    text = "%%MatrixMarket matrix coordinate real symmetric\n2 2 1\n2 1 888\n"
+    (lab.root / "m.mtx").write_text(text)
+    view = show("%sparse m.mtx")
+    expect(view.locator(".kx-file-note")).to_contain_text(re.compile("start at 0.* mirrored"))
+    # After a reload, JupyterLab draws a cell that is far away before it puts it in the page.
+    view.evaluate(
+        """async (view) => {
+          const frames = async () => { for (const _ of [1, 2, 3]) await new Promise(requestAnimationFrame) };
+          const parent = view.parentElement;
+          view.remove();
+          view.querySelector("[aria-label='Zoom out']").click();
+          await frames();
+          parent.append(view);
+          await frames();
+        }"""
+    )
+    pixels = view.locator("canvas").evaluate(PIXELS, [76, 12])
+    assert any(
+        blue < 100 and alpha > 200 for blue, alpha in zip(pixels[2::4], pixels[3::4], strict=True)
+    )
 
 
 def test_batches(show):
     view = show("%sparse batched")
     expect(rows(view, "indices", ".kx-is-padding th")).to_have_text(["0, 1", "0, 2"])
     view.get_by_label("Index along axis 0").fill("1")
-    view.get_by_label("Go to a row").fill("1, 1")
-    view.get_by_label("Go to a row").press("Enter")
+    go(view, "1, 1")
     expect(view.locator(".kx-status")).to_have_text("(1, 1, 1) = 3 · slot [1, 2]")
     rows(view, "indices").first.click()
     expect(view.get_by_label("Index along axis 0")).to_have_value("0")
+    go(view, "(1, 0, 1)")
+    expect(view.locator(".kx-status")).to_have_text("(1, 0, 1) = 2 · slot [1, 1]")
+    expect(view.get_by_label("Index along axis 0")).to_have_value("1")
 
 
 def test_a_vast_matrix_and_a_label_with_markup(show):

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernelext.backends.torch import native_functions
-from kernelext.features.op import installed
+from kernelext.features.op import formulas, installed
 from kernelext.model.op import Entry
+from kernelext.model.op_search import PRIMITIVE_OF
 from kernelext.support.errors import UsageError
 
 
@@ -58,13 +59,15 @@ def unknown(name: str, namespace: Mapping[str, Any], framework: str | None = Non
     for each in names:
         by_last.setdefault(each.rpartition(".")[2], []).append(each)
     near = [n for match in difflib.get_close_matches(last, by_last, 3) for n in by_last[match]]
+    near = [PRIMITIVE_OF[last]] if PRIMITIVE_OF.get(last) in names else near
     hint = f"Did you mean {', '.join(near[:4])}?" if near else "%op alone lists them all."
     return UsageError(f"Unknown operator {name!r}. {hint}")
 
 
 def _first_sentence(doc: str) -> str:
     sentence = " ".join(doc.partition("\n\n")[0].split()).partition(". ")[0]
-    return re.sub(r":? *:math:`[^`]*`\.?$|:\w+:|`_?|~", "", sentence).rstrip(".")
+    sentence = formulas.spelled_out(re.sub(r":? *:math:`[^`]*`\.?$|~", "", sentence))
+    return re.sub(r":\w+:|`_?", "", sentence).rstrip(".")
 
 
 def _public_first(name: str) -> tuple[bool, bool, str]:

@@ -11,10 +11,12 @@ from kernelext.cell.framework import is_installed, missing
 from kernelext.features.op import catalogue, installed
 from kernelext.model import Finding
 from kernelext.model.op import Op
+from kernelext.model.op_search import PRIMITIVE_OF
 from kernelext.support.errors import Unavailable, UsageError
 
 NAME = re.compile(r"[A-Za-z_][\w-]*(?:(?:\.|::)[A-Za-z_][\w-]*)*")
 _JAX_MODULES = {"jax", "lax", "jnp"}
+_FRAMEWORK_OF = {"aten": "torch", "torch": "torch", "lax": "jax", "jax": "jax"}
 
 
 def page(name: str, namespace: Mapping[str, Any], run_users_code: bool = True) -> Op:
@@ -48,7 +50,7 @@ def page(name: str, namespace: Mapping[str, Any], run_users_code: bool = True) -
         return found
     if callable(value):
         raise _needs_arguments(name)
-    raise catalogue.unknown(name, namespace, {"aten": "torch", "lax": "jax"}.get(parts[0]))
+    raise catalogue.unknown(name, namespace, _FRAMEWORK_OF.get(parts[0]))
 
 
 def _needs_arguments(name: str) -> UsageError:
@@ -83,10 +85,14 @@ def _bare(name: str, namespace: Mapping[str, Any], run_users_code: bool) -> Op |
     may_be_jax = has_jax or name.replace("-", "_") in installed.primitives()
     if may_be_jax and (found := _primitive(name, namespace, run_users_code)):
         if in_aten and has_torch:
-            message = f"This is JAX's {name}. For PyTorch's: `%op aten.{name}`"
+            message = f"This is JAX's {name}. For PyTorch's, run `%op aten.{name}`."
             found.findings += (Finding("ambiguous", None, message),)
         return found
-    return _operator(f"aten.{name}") if in_aten or has_torch else None
+    found = _operator(f"aten.{name}") if in_aten or has_torch else None
+    if found and has_jax and name in PRIMITIVE_OF:
+        message = f"This is PyTorch's {name}. For JAX's, run `%op lax.{PRIMITIVE_OF[name]}`."
+        found.findings += (Finding("ambiguous", None, message),)
+    return found
 
 
 def _primitive(name: str, namespace: Mapping[str, Any], run_users_code: bool) -> Op | None:

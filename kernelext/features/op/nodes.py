@@ -51,7 +51,8 @@ def _primitive(trace: Trace, op: str, stage: str, origins: Sequence[int]) -> str
     if len(sources) == 1:
         return sources.pop()
     if sources:
-        raise Unavailable(f"XLA made this {op} from several: {', '.join(sorted(sources))}.")
+        several = f"XLA made this {op} from several operations: {', '.join(sorted(sources))}."
+        raise Unavailable(f"{several} Open one of them from the jaxpr stage.")
     raise Unavailable(f"XLA doesn't say which equation this {op} came from, so it has no page.")
 
 

@@ -9,6 +9,7 @@ import sys
 import textwrap
 import types
 from collections.abc import Callable, Iterable, Iterator
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,8 @@ def functions(value: Any, depth: int = 0) -> Iterator[types.FunctionType]:
         return
     inner: list[Any] = []
     if isinstance(value, functools.partial):
-        inner = [*value.args, *value.keywords.values(), value.func]
+        given = [*value.args, *value.keywords.values()]
+        inner = [*filterfalse(_is_operation, given), value.func, *filter(_is_operation, given)]
     elif isinstance(value, tuple | list):
         inner = list(value)
     elif isinstance(value, types.MethodType):
@@ -58,6 +60,14 @@ def functions(value: Any, depth: int = 0) -> Iterator[types.FunctionType]:
         yield from functions(each, depth + 1)
     if isinstance(value, types.FunctionType) and "__wrapped__" not in vars(value):
         yield value
+
+
+def _is_operation(value: Any) -> bool:
+    """Say whether this is a function such as `lax.mul`, which a rule only takes as an argument."""
+    if not (callable(value) and str(getattr(value, "__module__", "")).startswith("jax.")):
+        return False
+    modules = filter(None, map(sys.modules.get, ("jax.lax", "jax.numpy")))
+    return any(getattr(value, "__name__", "") in vars(module) for module in modules)
 
 
 def borrowed_doc(functions: Iterable[tuple[str, Any]]) -> tuple[str, str]:

@@ -89,13 +89,13 @@ def _record(tape: Tape, site: Site, found: Reached, kind: str) -> Event:
     buffer, at = found.view.buffer, found.selection
     event = tape.add(site, buffer, kind, at, found.index)
     if found.stray:
-        message = f"`{event.ref}{event.index}` is out of range: {found.stray}."
+        message = f"`{event.ref}{event.index}` is out of range: {found.stray}. Check the index."
         tape.flag(event, "out_of_range", message)
     if buffer.unset is not None:
         if (kind != "write" or event.swaps) and at.take(buffer.unset).any():
             message = (
                 f"`{event.ref}` is {'read' if kind == 'read' else 'updated'} where nothing has "
-                "written it yet. On a device that memory can hold anything."
+                "written it yet. On a device that memory can hold anything, so write it first."
             )
             tape.flag(event, "uninitialized", message)
         if kind != "read":
@@ -110,8 +110,8 @@ def _check_repeats(tape: Tape, event: Event) -> None:
         where = np.unravel_index(elements[at], tape.lanes[event.ref].shape)
         message = (
             f"`{event.ref}[{', '.join(map(str, where))}]` is set {counts[at]:,} times at once. "
-            "Only one value stays: the last here, and any on a GPU. "
-            "`jax.ref.addupdate` adds them all."
+            "Only one value stays: the last one here, and any of them on a GPU. "
+            "To add them all, use `jax.ref.addupdate`."
         )
         tape.flag(event, "duplicate", message)
 

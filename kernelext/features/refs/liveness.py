@@ -9,6 +9,7 @@ from kernelext.model.refs import Event
 from kernelext.model.versions import NOWHERE
 
 _UNREAD, _READ = -1, -2  # an element's fate, if it isn't the number of the write that replaces it
+_ADVICE = "Remove it, or check both indices."
 
 
 def flag_unread_writes(tape: Tape) -> None:
@@ -17,11 +18,11 @@ def flag_unread_writes(tape: Tape) -> None:
             what = f"This {'write to' if event.kind == 'write' else 'update of'} `{event.ref}`"
             if by:
                 where = f" by line {by.line}" * bool(by.line)
-                message = f"{what} is overwritten{where} before anything reads it."
+                message = f"{what} is overwritten{where} before anything reads it. {_ADVICE}"
                 tape.flag(event, "dead_write", message, "overwritten")
             else:
                 ending = "frozen" if buffer.lane.role == "local" else "an output"
-                message = f"{what} is never read, and the Ref isn't {ending}."
+                message = f"{what} is never read, and the Ref isn't {ending}. Use it or remove it."
                 tape.flag(event, "dead_write", message, "unread")
 
 

@@ -196,7 +196,7 @@ def _opaque(machine: Machine, site: Site, operands: list[Any]) -> Sequence[Any]:
         results = site.plans[0](machine, site, [_uncommitted(value) for value in operands])
     except ValueError as error:  # as from a kernel within that needs its accelerator
         raise Stop(f"{reason}, and JAX can't run it here. {first_line(error)}") from error
-    machine.tape.note(site, "incomplete", f"{reason}: it ran, but the Refs inside have no lanes.")
+    machine.tape.note(site, "incomplete", f"{reason}: it ran, but its use of Refs isn't recorded.")
     return [_uncommitted(value) for value in results]
 
 

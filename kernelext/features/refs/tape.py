@@ -159,14 +159,16 @@ class Tape:
     def stray_block(self, site: Site, view: View, index: tuple[int, ...]) -> None:
         message = (
             f"The index map puts a block of `{view.buffer.lane.name}` outside the array. It is "
-            "moved back in here, as under `interpret=True`; a device may not do that."
+            "moved back in here, as under `interpret=True`; a device may not do that. "
+            "Check the index map against the grid. It counts blocks, except on a `pl.Element` axis."
         )
         self.note(site, "out_of_range", message)
 
     def unwritten(self, site: Site, buffer: Buffer, count: int) -> None:
         message = (
             f"No grid step writes {count:,} of `{buffer.lane.name}`'s "
-            f"{math.prod(buffer.lane.shape):,} elements. On a device they can hold anything."
+            f"{math.prod(buffer.lane.shape):,} elements. On a device they can hold anything. "
+            "Check that the grid and the index map cover the whole output."
         )
         self.note(site, "uninitialized", message)
 

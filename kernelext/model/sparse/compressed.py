@@ -61,7 +61,8 @@ class Compressed(Storage):
         offsets, name = self.offsets, self.pointers.name if self.pointers else ""
         if (extra := offsets.shape[1] - self.lines - 1) != 0:
             message = f"`{name}` has {offsets.shape[1]:,} items, and {self.lines:,} {self.line}s"
-            self.problems.append(Problem("invalid", f"{message} need {self.lines + 1:,}."))
+            message += f" need {self.lines + 1:,}. Don't compute with this array."
+            self.problems.append(Problem("invalid", message))
             mode = "edge" if offsets.size else "constant"
             offsets = np.pad(offsets, ((0, 0), (0, max(0, -extra))), mode)[:, : self.lines + 1]  # type: ignore[call-overload]
         self._report(offsets[:, :1] != 0, offsets, "starts at {start}, not at 0")

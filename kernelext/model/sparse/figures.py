@@ -138,13 +138,14 @@ def _padding(survey: Survey) -> Chart:
     if not (storage.n_batch and padding.any()):
         return Chart("", [])
     each, several = storage.slots // len(padding), len(padding) > _MOST_BARS
-    # The bars go from the emptiest batch to the fullest, at even steps.
-    steps = np.linspace(0, len(padding) - 1, min(len(padding), _MOST_BARS)).astype(int)
     bars = []
-    for batch in np.argsort(-padding, kind="stable")[steps] if several else steps:
+    for batch in (
+        np.argsort(-padding, kind="stable")[:_MOST_BARS] if several else range(len(padding))
+    ):
         label = bracketed(storage.slot_index(batch * each)[: storage.n_batch])
         bars.append(Bar(label, float(padding[batch] / each), f"{padding[batch]:,} of {each:,}"))
-    return Chart("Padding by batch" + ", from most to least" * several, bars)
+    worst = f": the worst {_MOST_BARS} of {len(padding):,}" * several
+    return Chart(f"Padding by batch{worst}", bars)
 
 
 def _scaled(rows: list[tuple[str, int, str]], usual: float = math.inf) -> list[Bar]:

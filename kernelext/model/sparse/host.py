@@ -87,4 +87,5 @@ def _slots(buffers: list[Named], axis: int) -> tuple[int, list[Problem]]:
     if least == max(lengths.values()):
         return least, []
     sizes = " and ".join(f"`{name}` has {n:,}" for name, n in lengths.items())
-    return least, [Problem("invalid", f"Of slots, {sizes}. Don't compute with this array.")]
+    message = f"The buffers' lengths should agree, but {sizes}. Don't compute with this array."
+    return least, [Problem("invalid", message)]

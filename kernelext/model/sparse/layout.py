@@ -29,7 +29,7 @@ class Layout(Result):
         self, storage: Storage, label: str = "", formats: bool = False, text: bool = False
     ) -> None:
         self.format, self.shape, self.dtype = storage.format, storage.shape, storage.data.dtype
-        self.stored = storage.slots
+        self.stored, self.note = storage.slots, storage.note
         self.buffers = storage.buffers
         self.nbytes = sum(buffer.nbytes for buffer in self.buffers)
         self.label, self.shows_formats, self.as_text = label, formats, text
@@ -134,7 +134,7 @@ class Layout(Result):
         if self.two_four is not None:
             text = "no: the last axis isn't a multiple of 4"
             if self._fours:
-                text = f"no: {self._fours[0]:,} of {self.stored // 4:,} fours have over two"
+                text = f"no: {self._fours[0]:,} of {self.stored // 4:,} groups of 4 are too full"
             facts.append(Bar("2:4", None, "yes" if self.two_four else text))
         return figures.charts(self._survey, facts, self.formats if self.shows_formats else ())
 

@@ -72,6 +72,7 @@ class Storage:
     pads: bool = False  # whether a zero with an index out of range is padding
     claims: dict[str, str] = field(default_factory=dict)  # the flag that each finding disproves
     problems: list[Problem] = field(default_factory=list)
+    note: str = ""  # how this differs from the file that it was read from
 
     def __post_init__(self) -> None:
         self.axes = self.shape[: len(self.shape) - self.n_dense]

@@ -1,11 +1,10 @@
 """These are the messages that an operator's page and the index of operators are sent."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from kernelext.model import Finding
-from kernelext.model.op import Entry
 from kernelext.views.messages import Listing
 
 
@@ -52,4 +51,13 @@ class Page(Struct):
     stages: list[tuple[str, str, Shown | None]]  # name, caption and text
 
 
-Opening = Page | tuple[Entry, ...]  # the index opens with its entries
+class Listed(NamedTuple):
+    """This is one row of the index."""
+
+    name: str
+    framework: str
+    summary: str
+    functions: tuple[str, ...]  # those that it does the work of, under another name
+
+
+Opening = Page | list[Listed]

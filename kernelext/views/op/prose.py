@@ -3,6 +3,8 @@
 import re
 import textwrap
 
+from kernelext.features.op.formulas import spelled_out
+
 Block = tuple[str, str]  # "code" or "prose", and its text. In prose, backticks mark code.
 
 _ROLE = re.compile(r":(?:py:)?\w+:`[~!]?([^`<]+?)(?:\s*<[^>]+>)?`")
@@ -14,14 +16,14 @@ _STARTS_AN_ITEM = re.compile(r"\s*(?:[-*] |\d+\. |[*\w]+(?: \(.*\))?:(?: |$))")
 def blocks(doc: str) -> list[Block]:
     found: list[Block] = []
     literal = -1  # within a literal block: the indentation of the line that opened it
-    for paragraph in re.split(r"\n\s*\n", doc):
+    for paragraph in re.split(r"\n\s*\n", spelled_out(doc).strip("\n")):
         indent = len(paragraph) - len(paragraph.lstrip(" "))
         literal = literal if indent > literal else -1
         lead, prompt, example = paragraph.partition(">>>")
         if literal >= 0 or (prompt and not lead.strip()):
             _add_code(found, paragraph)
-        elif re.match(r"\s*\.\. (math|code|code-block)::", paragraph):
-            _add_code(found, re.sub(r"\s*\.\. (math::|code(-block)?::.*)", "", paragraph))
+        elif re.match(r"\s*\.\. code(-block)?::", paragraph):
+            _add_code(found, re.sub(r"\s*\.\. code(-block)?::.*", "", paragraph))
             literal = indent
         elif not re.match(r"\s*\.\. _", paragraph) and paragraph.strip():
             found.append(("prose", _prose(lead)))
@@ -47,5 +49,5 @@ def _prose(text: str) -> str:
             lines.append("  " * line.startswith(" ") + line.strip())
         else:
             lines[-1] += f" {line.strip()}"
-    text = _ROLE.sub(r"`\1`", "\n".join(lines))
+    text = _ROLE.sub(r"`\1`", "\n".join(lines)).replace("\\*", "*")
     return re.sub("::$", ":", _LINK.sub(r"\1", text).replace("``", "`"))

@@ -30,9 +30,10 @@ def op_html(op: Op) -> str:
         sections.append(_section(name, _code(stage.language, stage.text), True))
     for rule in op.rules.values():
         if rule.source:
-            sections.append(_section(rule.name, _code("python", rule.source), not sections))
+            note = f"<p>{prose(rule.note)}</p>" * bool(rule.note)
+            sections.append(_section(rule.name, note + _code("python", rule.source), not sections))
         else:
-            sections.append(f"<p><b>{escape(rule.name)}</b>: {escape(rule.note)}</p>")
+            sections.append(f"<p><b>{escape(rule.name)}</b>: {prose(rule.note)}</p>")
     if later := [name for name in op.stages if name not in op.stages.computed]:
         about.append(f"<p><i>Run the cell to see {escape(', '.join(later))}.</i></p>")
     return _card(op.name, kind_of(op), "".join(about + sections))

@@ -6,9 +6,10 @@ from typing import Any
 import traitlets
 
 from kernelext.model.op import Index, Op
+from kernelext.model.op_search import FUNCTIONS
 from kernelext.views.messages import Reply
 from kernelext.views.op.answers import Pages
-from kernelext.views.op.messages import Opening
+from kernelext.views.op.messages import Listed, Opening
 from kernelext.views.widget import Answering
 
 
@@ -20,7 +21,11 @@ class OpView(Answering):
     def __init__(self, result: Op | Index, mark: str = "") -> None:
         self._pages = Pages()
         self._first = "" if isinstance(result, Index) else result.name
-        opening: Opening = result.entries if isinstance(result, Index) else self._pages.keep(result)
+        opening: Opening
+        if isinstance(result, Index):
+            opening = [Listed(*entry, FUNCTIONS.get(entry.name, ())) for entry in result.entries]
+        else:
+            opening = self._pages.keep(result)
         super().__init__(opening, mark)
 
     def check(self, selection: dict[str, Any]) -> None:

@@ -5,14 +5,13 @@ A Ref is drawn as a matrix: its last axis across, and all the others down.
 
 import collections
 import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kernelext.model.refs import Event, Refs
-from kernelext.model.sparse import values
+from kernelext.views.refs.digits import brief, full
 from kernelext.views.refs.messages import Bins, Frame
 
 ROWS, COLUMNS, VECTOR = 6, 8, 12  # the most in a window
@@ -44,25 +43,22 @@ def frame(refs: Refs, number: int, corner: Sequence[int] = ()) -> Frame:
         labels=[", ".join(map(str, np.unravel_index(row, shape[:-1]))) for row in rows],
         columns=columns.tolist(),
         counts=[[counts[element] for element in row] for row in window],
-        values=[
-            [[(brief(value), _full(value)) for value in row] for row in side]
-            for side in sides[: 1 + (event.kind != "read")]
-        ],
+        values=_spelled(sides[: 1 + (event.kind != "read")]),
         map=None if fits else _map(event, shape, size, places),
         blocks=list(event.turn.blocks.items()) if event.grid else [],
     )
 
 
-def _full(value: Any) -> str:
-    return f"key {value['key'].tolist()}" if value.dtype.names else values.full(value)
-
-
-def brief(value: Any) -> str:
-    if value.dtype.names:
-        return f"…{int(value['key'][-1]) % 0x10000:04x}"
-    if value.dtype.kind in "iu" and abs(int(value)) < 10**7:
-        return str(value)
-    return re.sub(r"e\+?(-?)0?", r"e\1", values.brief(value))
+def _spelled(sides: list[np.ndarray]) -> list[list[list[tuple[str, str]]]]:
+    """Spell each side's values, briefly and in full."""
+    briefs = [list(map(brief, *rows)) for rows in zip(*sides, strict=True)]
+    return [
+        [
+            [(texts[at], full(value)) for texts, value in zip(*row, strict=True)]
+            for row in zip(briefs, side, strict=True)
+        ]
+        for at, side in enumerate(sides)
+    ]
 
 
 def _window(touched: np.ndarray, size: int, room: int, start: int | None) -> np.ndarray:

@@ -11,7 +11,7 @@ from kernelext.support.wording import aligned, clip, count, short_type
 from kernelext.views.code import Colours, line_colours, pre, source_rows
 from kernelext.views.findings import finding_text
 from kernelext.views.markup import card, prose, wrapped
-from kernelext.views.refs.frames import brief
+from kernelext.views.refs.digits import brief
 
 MOST_EVENTS = 40
 MOST_LANES = 12
@@ -91,7 +91,7 @@ def _values(event: Event) -> str:
     more = ["…"] * (elements.size > _MOST_VALUES)
     moments = [False] if event.kind == "read" else [False, True]
     sides = [event.values(index, after=after) for after in moments]
-    return " → ".join(" ".join([*map(brief, side), *more]) for side in sides)
+    return " → ".join(" ".join([*side, *more]) for side in zip(*map(brief, *sides), strict=True))
 
 
 def _cut(refs: Refs) -> list[str]:

@@ -28,6 +28,7 @@ def opening(layout: Layout) -> messages.Layout:
     return messages.Layout(
         label=layout.label,
         heading=heading(layout),
+        note=layout.note,
         rows=storage.rows,
         columns=storage.columns,
         planes=storage.plane_shape,

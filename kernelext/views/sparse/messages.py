@@ -64,6 +64,7 @@ class Summary(Struct):
 class Layout(Struct):
     label: str
     heading: str
+    note: str
     rows: int
     columns: int
     planes: tuple[int, ...]

@@ -26,7 +26,8 @@ def heading(layout: Layout) -> str:
 
 
 def layout_text(layout: Layout) -> str:
-    lines = [" · ".join(filter(None, [layout.label, heading(layout)])), *_sketch(layout)]
+    lines = [" · ".join(filter(None, [layout.label, heading(layout)]))]
+    lines += [layout.note] * bool(layout.note) + _sketch(layout)
     for title, bars in layout._charts:
         wide = max(len(bar.label) for bar in bars)
         lines += [title, *(f"  {bar.label:{wide}}  {_ticks(bar)}{bar.text}" for bar in bars)]
@@ -38,7 +39,8 @@ def layout_html(layout: Layout) -> str:
     picture = image(layout.plot(), "Where the entries lie", width=440)
     findings = paragraphs(layout.findings, "kx-static-finding")
     times = _table_html(layout._table) if layout._table else ""
-    top = f"<b>{escape(clip(layout.label, 80))}</b> {escape(heading(layout))}{findings}"
+    note = f"<p>{escape(layout.note)}</p>" * bool(layout.note)
+    top = f"<b>{escape(clip(layout.label, 80))}</b> {escape(heading(layout))}{note}{findings}"
     panes = wrapped("div", top, picture, "".join(map(_chart_html, layout._charts)) + times)
     return card("kx-static kx-static-layout", panes, "static.css")
 

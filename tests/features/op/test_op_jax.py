@@ -13,6 +13,7 @@ from jax.experimental import sparse
 from jax.extend.core import Primitive
 
 import kernelext
+from kernelext.model.op_search import PRIMITIVE_OF
 from kernelext.support.errors import Unavailable, UsageError
 from kernelext.views.op.answers import Pages
 from kernelext.views.op.static import op_html
@@ -151,7 +152,7 @@ def test_the_users_call_changes_nothing_and_keeps_no_array(jax_nb):
 def test_the_users_own_error_is_raised_as_itself(jax_nb):
     with pytest.raises(TypeError, match="incompatible shapes"):
         jax_nb("%op lax.add(x[:3], x)")
-    with pytest.raises(UsageError, match="binds no primitive"):
+    with pytest.raises(UsageError, match="calls no primitive"):
         jax_nb("%op (x)")
 
 
@@ -190,3 +191,26 @@ def test_each_node_of_a_trace_opens_its_primitive(jax_nb):
     assert "= mul" in pages.answer(["mul", "stages", "vjp"]).listing.text
     with pytest.raises(Unavailable, match="which equation"):
         pages.of_node(trace, "copy", "hlo", [])
+
+
+@pytest.mark.parametrize("name", ["cumprod", "cummax", "cumlogsumexp"])
+def test_a_rule_comes_before_the_operation_that_it_is_given(name):
+    source = kernelext.op(name).rules["JVP"].source
+    assert source.split("\n")[1].startswith("def _cumulative_jvp_rule(")
+
+
+def test_the_search_names_the_primitive_that_each_function_uses():
+    calls = {
+        "broadcast_to": "jnp.broadcast_to(v, (2, 4))",
+        "astype": "jnp.astype(v, int)",
+        "einsum": "jnp.einsum('i,i', v, v)",
+        "tensordot": "jnp.tensordot(v, v, 1)",
+        "take": "jnp.take(v, np.array([0, 2]))",
+        "sigmoid": "jax.nn.sigmoid(v)",
+        "where": "jnp.where(v > 0, v, 0)",
+    }
+    unary = ["all", "any", "amax", "amin", "prod", "sum", "mean", "flip"]
+    for function, primitive in PRIMITIVE_OF.items():
+        call = calls.get(function, f"jnp.{function}(v{', v' * (function not in unary)})")
+        traced = jax.make_jaxpr(eval(f"lambda v: {call}"))(np.ones(4, np.float32))
+        assert primitive in bound(traced.jaxpr), function

@@ -9,7 +9,7 @@ import torch  # noqa: F401 - both frameworks are imported in these notebooks
 from IPython.core.completer import provisionalcompleter
 
 import kernelext
-from kernelext.features.op import catalogue, installed
+from kernelext.features.op import catalogue, formulas, installed
 from kernelext.magics.operators import complete_operator
 from kernelext.support.errors import UsageError
 from kernelext.views.op.prose import blocks
@@ -43,6 +43,7 @@ def test_flags_and_help(nb, capsys):
     [
         ("dot_genral", "Unknown operator 'dot_genral'. Did you mean dot_general"),
         ("aten.sofmax", r"Did you mean aten.softmax, aten._softmax"),
+        ("lax.matmul", r"Did you mean dot_general\?"),
         ("qqqqzz", "%op alone lists them all"),
         ("nolib::thing", "Unknown operator"),
         ("aten.add.Tensor.x", "Unknown operator"),
@@ -63,6 +64,7 @@ def test_a_name_that_both_frameworks_have_is_jaxs_and_says_so(nb):
     assert page.framework == "jax"
     assert [(f.kind, "%op aten.add" in f.message) for f in page.findings] == [("ambiguous", True)]
     assert nb("%op lax.add").findings == ()
+    assert "`%op lax.dot_general`" in nb("%op matmul").findings[0].message
 
 
 def test_the_index_is_searched_and_its_entries_open(nb):
@@ -70,6 +72,20 @@ def test_the_index_is_searched_and_its_entries_open(nb):
     assert {"cumsum", "aten.cumsum"} <= set(index.search("cumsum"))
     assert "cos" in index.search("elementwise cosine")
     assert "bcsr_todense" in index.search("bcsr")
+    for typed, name in {
+        "layernorm": "aten.layer_norm",
+        "F.layer_norm": "aten.layer_norm",
+        "sofmax": "aten.softmax",
+        "_softmax": "aten._softmax",
+        "torch.cumsum": "aten.cumsum",
+        "torch.linalg.det": "aten.linalg_det",
+        "lax.cumsum_p": "cumsum",
+        "aten::add": "aten.add",
+        "aten.add.Tensor": "aten.add",
+        "jnp.matmul": "dot_general",
+    }.items():
+        assert index.search(typed)[0] == name, typed
+    assert index.search("qqqqzz") == []
     for name, framework, _ in index.entries[::40]:
         assert kernelext.op(name).framework == framework
 
@@ -134,5 +150,39 @@ def test_a_docstring_is_split_into_prose_and_code():
         ("prose", "Args:\n  x: one more.\n  y: two"),
         ("prose", "Example:"),
         ("code", ">>> f(x)\n1"),
+        ("prose", "The end."),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("latex", "expected"),
+    [
+        (r"\text{out}_{i} = \cos^{-1}(\text{input}_{i})", "outᵢ = cos⁻¹(inputᵢ)"),
+        (r"\frac{\exp(x_i)}{\sum_j \exp(x_j)}", "exp(xᵢ)/(∑ⱼ exp(xⱼ))"),
+        (r"\frac{a + b}{2c} x", "((a + b)/(2c)) x"),
+        (r"e^{a+b}c + x_by", "e^(a+b) c + x_b y"),
+        (r"\left\lfloor {a \over b + 1} \right\rfloor", "⌊(a/(b + 1))⌋"),
+        (r"\sqrt{\lambda \text{eps_1}} \in \mathbb{R}", "sqrt(λ eps_1) ∈ ℝ"),  # noqa: RUF001
+        (r"\unknown{a}{b} + {c", r"\unknown{a}{b} + c"),
+    ],
+)
+def test_a_formula_is_spelled_out(latex, expected):
+    assert formulas.plain(latex) == expected
+
+
+def test_a_docstrings_formulas_stand_apart_from_its_prose():
+    doc = r"""If :math:`a <
+\beta`:
+
+.. math::
+    y = \begin{cases}
+        0 & \text{if } x \leq 0 \\
+
+        x & \text{otherwise}
+    \end{cases}
+The end."""
+    assert blocks(doc) == [
+        ("prose", "If `a < β`:"),
+        ("code", "y = {\n  0   if x ≤ 0\n  x   otherwise\n}"),
         ("prose", "The end."),
     ]

@@ -206,3 +206,33 @@ def test_each_node_of_a_trace_opens_its_operator(torch_nb):
 
 def test_an_attribute_of_a_tensor_is_a_call(torch_nb):
     assert torch_nb("%op w.T").own_call
+
+
+def test_a_gradient_formula_is_the_one_that_autograd_uses():
+    rule = kernelext.op("aten.gelu").rules["backward"]
+    place, *lines = rule.source.split("\n")
+    file, number = place.removeprefix("# ").split(":")
+    shipped = (Path(torch.__file__).parents[1] / file).read_text("utf-8").split("\n")
+    assert shipped[int(number) - 1 :][:4] == [*lines, ""]
+    x, grad = torch.linspace(-2, 2, 5, requires_grad=True), torch.arange(5.0)
+    names = {"gelu_backward": torch.ops.aten.gelu_backward, "grad": grad, "self": x}
+    formula = lines[1].removeprefix("  self: ").replace("approximate", "approximate='none'")
+    [expected] = torch.autograd.grad(torch.nn.functional.gelu(x), x, grad)
+    torch.testing.assert_close(eval(formula, names), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "present", "formula", "words"),
+    [
+        ("pow_.Scalar", True, "pow_backward(", "shares the formula of aten.pow.Tensor_Scalar"),
+        ("permute_copy", True, "permute_backwards(", "shares the formula of aten.permute."),
+        ("softmax.int", True, "", "differentiates the operators that it calls"),
+        ("linear", True, "linear_backward(", "only for a device or layout with its own kernel"),
+        ("gelu.out", False, "", "writes to an `out` argument"),
+        ("argmax", False, "", "has no formula for aten.argmax"),
+    ],
+)
+def test_an_operator_with_no_formula_of_its_own(name, present, formula, words):
+    rule = kernelext.op(f"aten.{name}").rules["backward"]
+    assert (rule.present, bool(rule.source)) == (present, bool(formula))
+    assert formula in rule.source and words in rule.note

@@ -11,6 +11,7 @@ import pytest
 import kernelext
 from kernelext.views.messages import pack
 from kernelext.views.refs import static, widget
+from kernelext.views.refs.digits import brief
 from kernelext.views.refs.frames import frame
 
 
@@ -32,7 +33,8 @@ def test_text_has_lanes_events_and_findings(jax_nb, capsys):
         "0  3     write r[1]    2 → 7",
         "1  4     read r[2:4]   3 4",
         "2  4     write r[0:2]  1 7 → 3 4",
-        "! line 3: dead_write: This write to `r` is overwritten by line 4 before anything reads it.",
+        "! line 3: dead_write: This write to `r` is overwritten by line 4 before anything reads it. "
+        "Remove it, or check both indices.",
     ]
 
 
@@ -67,3 +69,24 @@ def test_odd_shapes_show(shape):
     [_, shown] = json.loads(gzip.decompress(pack(widget.opening(refs))))["frames"]
     assert shown["touched"] == np.prod(shape)
     assert "write r[...]" in static.refs_html(refs)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "before", "after", "expected"),
+    [
+        ("float32", 1000.25, 1002.25, ["1000.25", "1002.25"]),
+        ("int32", 20000001, 20000002, ["20000001", "20000002"]),
+        ("int32", 2**31 - 2, 2**31 - 1, ["2147483646", "2147483647"]),
+        ("float32", 0.12345678, 0.12347891, ["0.12346", "0.12348"]),
+        ("float32", 0.12345678, 0.12345678, ["0.123", "0.123"]),
+        ("float32", 1e-9, float("nan"), ["1e-9", "nan"]),
+        ("complex64", 1000 + 1j, 1001 + 1j, ["1000+1j", "1001+1j"]),
+    ],
+)
+def test_values_have_enough_digits_to_show_a_change(dtype, before, after, expected):
+    assert brief(*np.array([before, after], dtype)) == expected
+
+
+def test_text_shows_a_small_change_to_a_large_value(jax_nb):
+    refs = jax_nb("%%refs\nr = jax.new_ref(1e6 + x / 8)\nr[0] += 0.25\njax.freeze(r)")
+    assert "1000000.1 → 1000000.4" in static.refs_text(refs)

@@ -9,6 +9,7 @@ import scipy.sparse
 
 from kernelext import sparse
 from kernelext.support.errors import UsageError
+from kernelext.views.sparse.static import layout_html, layout_text
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 CLEAN = BANNER + "3 3 2\n3 2 1.5\n1 1 200\n"
@@ -78,9 +79,17 @@ def test_paths_with_and_without_quotes(nb, tmp_path, monkeypatch):
     [
         ("m.mtx", "", "Line 1: expected a banner"),
         ("m.mtx", CLEAN.encode("utf-16"), "UTF-8"),
-        ("m.mtx", CLEAN.replace("1.5", "1,5"), "Line 3: '3 2 1,5' is no real"),
-        ("m.mtx", CLEAN.replace("real", "integer"), "Line 3: '3 2 1.5' is no integer"),
-        ("m.mtx", CLEAN.replace("200", "2 7"), "Line 4: '1 1 2 7' is no real"),
+        (
+            "m.mtx",
+            CLEAN.replace("1.5", "1,5"),
+            "Line 3: '3 2 1,5' isn't an entry.* real .* '3 2 1.5'",
+        ),
+        (
+            "m.mtx",
+            CLEAN.replace("real", "integer"),
+            "Line 3: '3 2 1.5' isn't .* integer .* '3 2 7'",
+        ),
+        ("m.mtx", CLEAN.replace("200", "2 7"), "Line 4: '1 1 2 7' isn't an entry"),
         ("m.mtx", CLEAN.replace("200", "1.234.567"), "Line 4"),
         ("m.mtx", CLEAN.replace("1 1 200", "0 1 200"), "Line 4: Row index out of bounds"),
         ("m.mtx", CLEAN.replace("3 3 2", "3 3 3"), "Truncated"),
@@ -101,3 +110,15 @@ def test_an_archive_of_dense_arrays(tmp_path):
     np.savez(tmp_path / "m.npz", a=np.eye(2))
     with pytest.raises(UsageError, match="does not contain a sparse"):
         sparse(tmp_path / "m.npz")
+
+
+def test_a_note_says_how_the_view_differs_from_the_file(tmp_path):
+    zero_based = "Indices here start at 0, and those in the file start at 1."
+    assert sparse(saved(tmp_path, CLEAN)).note == zero_based
+    layout = sparse(saved(tmp_path, CLEAN.replace("general", "symmetric")))
+    assert layout.stored == 3
+    for shown in (layout_text(layout), layout_html(layout)):
+        assert zero_based in shown
+        assert "are mirrored. That adds 1 to the 2 listed." in shown
+    scipy.sparse.save_npz(tmp_path / "eye.npz", scipy.sparse.eye_array(3, format="csc"))
+    assert sparse(tmp_path / "eye.npz").note == ""

@@ -1,6 +1,8 @@
 """`%sparse`, on arrays that are broken, odd or huge."""
 
 import gc
+import itertools
+import re
 import subprocess
 import sys
 import weakref
@@ -45,7 +47,36 @@ def test_a_batched_bcsr_is_padded_to_its_fullest_batch():
     assert layout.density(2, batch=0).tolist() == [[0, 1], [0, 0]]
     assert layout.density(2).tolist() == [[1, 2], [0, 1]]
     lopsided = jnp.zeros((4, 3, 3)).at[2].set(1)
-    assert "75% of the slots" in found(js.BCSR.fromdense(lopsided, n_batch=1))["padding"]
+    message = found(js.BCSR.fromdense(lopsided, n_batch=1))["padding"]
+    assert "75% of the slots" in message and "the fullest, [2]" in message
+
+
+def test_of_many_batches_the_worst_eight_are_shown():
+    entries = (np.arange(36) * 7 % 36).reshape(6, 6, 1)
+    used = np.arange(35) < entries
+    indices = np.where(used, np.arange(35), 40).astype("i4")[..., None]
+    array = js.BCOO((used.astype("f4"), indices), shape=(6, 6, 40))
+    lines = layout_text(sparse(array)).split("Padding by batch: the worst 8 of 36\n")[1].split("\n")
+    for count, line in enumerate(lines[:8]):
+        assert line.startswith(f"  {np.argwhere(entries == count)[0, :2].tolist()}")
+        assert line.endswith(f"{35 - count} of 35")
+    assert len(lines) == 8
+
+
+def test_a_finding_names_a_method_that_ends_it():
+    data, rows, columns = np.ones(3, "f4"), np.zeros(3, "i4"), np.array([1, 0, 1], "i4")
+    pointers = np.array([0, 3, 3], "i4")
+    makers = [
+        lambda: scipy.sparse.csr_array((data, columns, pointers), (2, 2), copy=True),
+        lambda: scipy.sparse.coo_array((data, (rows, columns)), (2, 2), copy=True),
+        lambda: torch.sparse_coo_tensor(np.stack([rows, columns]), data, check_invariants=False),
+        lambda: js.BCOO((data, np.stack([rows, columns], 1)), shape=(2, 2)),
+        lambda: js.BCSR((data, columns, pointers), shape=(2, 2)),
+    ]
+    for make, kind in itertools.product(makers, ["duplicate", "unsorted"]):
+        array = make()
+        mended = getattr(array, re.search(r"Call `(\w+)\(", found(array)[kind])[1])()
+        assert kind not in found(array if mended is None else mended)
 
 
 def test_duplicates_add_up():

@@ -42,6 +42,6 @@ export interface Page {
   stages: [string, string, Shown | null][];
 }
 
-export type Entry = [name: string, framework: string, summary: string];
+export type Listed = [name: string, framework: string, summary: string, functions: string[]];
 
-export type Opening = Page | Entry[];
+export type Opening = Page | Listed[];

@@ -67,7 +67,7 @@ export class PageView {
   /** Returns a pane with a sentence, then the call if there is one, then code. */
   private sourced({ note, listing }: Omit<Handling, "kind">, call?: Listing | null): Pane {
     const text = listing && new TextPane(this.context, listing, "");
-    const caption = note && el("p", "", note);
+    const caption = note && paragraph(note);
     const element = el("div", "kx-op-sourced", caption, call && lines(call), text?.el);
     return { el: element, height: () => 0, dispose: () => text?.dispose() };
   }

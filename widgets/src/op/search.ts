@@ -2,7 +2,8 @@
 
 import { button, el, Tabs } from "../dom";
 import { count } from "../format";
-import type { Entry } from "./messages";
+import { matches } from "./matches";
+import type { Listed } from "./messages";
 
 const TITLES: Record<string, string> = { jax: "JAX", torch: "PyTorch" };
 const BATCH = 100; // rows added at a time, as the list is scrolled
@@ -14,10 +15,10 @@ export class Search {
   private readonly list = el("div", "kx-op-list");
   private readonly tabs: Tabs;
   private framework = "All";
-  private matches: Entry[] = [];
+  private found: Listed[] = [];
 
   constructor(
-    private readonly entries: Entry[],
+    private readonly entries: Listed[],
     private readonly open: (name: string) => void,
   ) {
     const placeholder = "Search operators";
@@ -55,21 +56,15 @@ export class Search {
     event.preventDefault();
   }
 
-  /** The name itself comes first, then names that start with it, hold it, or only mention it. */
   private filter(): void {
-    const words = this.box.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const rank = ([name]: Entry) => {
-      const [full, word] = [name.toLowerCase(), words[0] ?? ""];
-      const short = full.slice(full.indexOf(".") + 1);
-      if (short === word || full === word) return 0;
-      return short.startsWith(word) ? 1 : full.includes(word) ? 2 : 3;
-    };
-    this.matches = this.entries
-      .filter(([, framework]) => ["All", TITLES[framework]].includes(this.framework))
-      .filter(([name, , note]) => words.every((w) => `${name} ${note}`.toLowerCase().includes(w)))
-      .sort((a, b) => rank(a) - rank(b));
+    const chosen = ([, framework]: Listed) => ["All", TITLES[framework]].includes(this.framework);
+    const { found, exact } = matches(this.entries.filter(chosen), this.box.value);
+    this.found = found;
     this.tabs.mark(this.framework);
-    this.tally.textContent = count(this.matches.length, "operator");
+    this.tally.textContent =
+      exact || !found.length
+        ? count(found.length, "operator")
+        : `No match, but ${count(found.length, "similar name")}`;
     this.list.replaceChildren();
     this.list.scrollTop = 0;
     this.extend();
@@ -77,10 +72,12 @@ export class Search {
 
   private extend(): void {
     const shown = this.list.childElementCount;
-    for (const [name, framework, summary] of this.matches.slice(shown, shown + BATCH)) {
+    for (const [name, framework, summary, functions] of this.found.slice(shown, shown + BATCH)) {
       // A bare name could be either framework's.
       const row = button("", () => this.open(framework === "jax" ? `jax::${name}` : name));
-      const notes = [TITLES[framework], summary].map((text) => el("span", "kx-dim", text));
+      const use = functions.length > 0 && `Does the work of ${functions.join(", ")}`;
+      const about = [summary, use].filter(Boolean).join(". ");
+      const notes = [TITLES[framework], about].map((text) => el("span", "kx-dim", text));
       row.append(el("code", "", name), ...notes);
       this.list.append(row);
     }

@@ -78,7 +78,7 @@ export class TimelineView {
     Object.assign(this.position, { type: "number", min: 0, max: lane.length - 1 });
     this.position.ariaLabel = "Go to event";
     this.position.style.width = `${`${lane.length}`.length + 5}ch`;
-    this.position.onchange = () => this.go(Math.round(this.position.valueAsNumber || 0));
+    this.position.onchange = () => this.goToTyped();
     const legend = Object.entries(KINDS).map(([key, name]) => el("span", "", mark(key), name));
     const toFinding = () => this.seek(1, (at) => at in problems, true);
     return el(
@@ -107,7 +107,12 @@ export class TimelineView {
   }
 
   private press(event: KeyboardEvent): void {
-    if (event.target === this.position || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.target === this.position) {
+      // JupyterLab cancels Enter, so the browser fires no change for it.
+      if (event.key === "Enter") this.goToTyped();
+      return;
+    }
     const { lane } = this.timeline;
     const sideways = (by: 1 | -1) => (event.shiftKey ? this.stepTurn(by) : this.step(by));
     const within = (by: 1 | -1) => this.seek(by, (at) => lane[at] === lane[this.at]);
@@ -127,6 +132,11 @@ export class TimelineView {
     event.preventDefault();
     event.stopPropagation();
     actions[event.key]();
+  }
+
+  private goToTyped(): void {
+    const typed = this.position.valueAsNumber;
+    this.go(Number.isNaN(typed) ? this.at : Math.round(typed));
   }
 
   private isPinned(at: number): boolean {

@@ -9,9 +9,8 @@ import type { Layout, Summary } from "./messages";
 import { LayoutView, type Pinned } from "./view";
 
 async function render({ model, el: output }: RenderProps): Promise<() => void> {
-  const requests = new Requests(model);
   const layout = await unpack<Layout>(model.get("payload"));
-  const view = new LayoutView(layout, (...want) => requests.get(want));
+  const view = new LayoutView(layout, new Requests(model), []);
   const summarise = async () => {
     if (model.get("summary").byteLength)
       view.summarise(await unpack<Summary>(model.get("summary")));

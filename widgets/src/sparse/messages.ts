@@ -64,6 +64,7 @@ export interface Summary {
 export interface Layout {
   label: string;
   heading: string;
+  note: string;
   rows: number;
   columns: number;
   planes: number[];

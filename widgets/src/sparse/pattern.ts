@@ -34,6 +34,9 @@ export class Pattern {
   private readonly canvas = el("canvas");
   private readonly ticks = [el("div", "kx-ticks kx-down"), el("div", "kx-ticks kx-across")];
   private readonly theme = new MutationObserver(() => this.paint());
+  // Its colours are known only in the page, which a long notebook's cells join as they scroll in.
+  private readonly shown = new ResizeObserver(() => requestAnimationFrame(() => this.paint()));
+  private readonly news = el("div", "kx-pattern-news");
   private tile: Tile;
   private marks: (Window | null)[] = [];
   private fetching = false;
@@ -47,10 +50,11 @@ export class Pattern {
     const [height, width] = this.camera.size;
     Object.assign(this.canvas.style, { width: `${width}px`, height: `${height}px` });
     Object.assign(this.canvas, { tabIndex: 0, ariaLabel: "The pattern" });
-    this.el = el("div", "kx-pattern", this.ticks[1], this.ticks[0], this.canvas);
+    this.el = el("div", "kx-pattern", this.ticks[1], this.ticks[0], this.canvas, this.news);
+    this.news.role = "status";
     this.listen();
     this.theme.observe(document.body, { attributes: true });
-    requestAnimationFrame(() => this.paint()); // its colours are known once it is in the page
+    this.shown.observe(this.canvas);
   }
 
   controls(): HTMLElement[] {
@@ -73,8 +77,14 @@ export class Pattern {
     this.paint();
   }
 
+  /** Says over the picture what it is waiting for. */
+  say(news: string): void {
+    this.news.textContent = news;
+  }
+
   dispose(): void {
     this.theme.disconnect();
+    this.shown.disconnect();
   }
 
   private listen(): void {
@@ -191,7 +201,13 @@ export class Pattern {
     paintGrid(pen, camera, [1, 1], "#8b949e22");
     if (tile.plane === this.plane) {
       if (tile.cells) paintCells(pen, camera, tile.cells, ink);
-      else paintDensity(pen, camera, tile);
+      else {
+        // Magnified while a finer tile is awaited, one entry would look like a block of them.
+        const isCoarse = tile.cell.some((side, axis) => side > 1 && side * camera.scale(axis) > 24);
+        pen.globalAlpha = isCoarse ? 0.12 : 1;
+        paintDensity(pen, camera, tile);
+        pen.globalAlpha = 1;
+      }
     }
     if (layout.block.some((side) => side > 1)) paintGrid(pen, camera, layout.block, "#8b949e");
     pen.restore();

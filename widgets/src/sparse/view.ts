@@ -2,10 +2,12 @@
 
 import { el } from "../dom";
 import { clamp, count, number } from "../format";
+import type { Path, Requests } from "../requests";
 import { chart, finding, legend, table, WORDS } from "./figures";
 import { List } from "./list";
 import type { Item, Layout, Summary, Tile } from "./messages";
 import { type Ask, Pattern, type Spot, type Window } from "./pattern";
+import { expectedIndex, readIndex } from "./typed";
 
 const HINT = "Point at an entry or a slot. Click to go to it.";
 
@@ -14,6 +16,9 @@ const product = (sizes: number[]): number => sizes.reduce((a, b) => a * b, 1);
 function unravel(flat: number, shape: number[]): number[] {
   return shape.map((size, axis) => Math.floor(flat / product(shape.slice(axis + 1))) % (size || 1));
 }
+
+const ravel = (index: number[], shape: number[]): number =>
+  index.reduce((flat, at, axis) => flat * shape[axis] + at, 0);
 
 const tuple = (index: number[]) => `(${index.join(", ")})`;
 
@@ -51,15 +56,24 @@ export class LayoutView {
 
   constructor(
     private readonly layout: Layout,
-    ask: Ask,
+    requests: Requests,
+    /** What each of its requests starts with. */
+    path: Path,
     ...tools: HTMLElement[]
   ) {
     // A failed request stops whatever made it, and says why.
-    this.ask = <T>(...want: (string | number)[]) =>
-      ask<T>(...want).catch((error: Error) => {
-        this.status.replaceChildren(el("span", "kx-alarm", error.message));
-        throw error.message;
-      });
+    this.ask = async <T>(...want: Path) => {
+      const say = (step: string) => this.pattern.say(step === "Starting" ? "" : `${step}…`);
+      try {
+        return await requests.ask<T>([...path, ...want], say).answer;
+      } catch (error) {
+        const { message } = error as Error;
+        this.status.replaceChildren(el("span", "kx-alarm", message));
+        throw message;
+      } finally {
+        this.pattern.say("");
+      }
+    };
     const { slot_shape, pointers } = layout;
     this.pattern = new Pattern(layout, this.ask);
     this.slots = new List(
@@ -93,6 +107,7 @@ export class LayoutView {
         ...this.pattern.controls(),
         ...tools,
       ),
+      layout.note && el("div", "kx-file-note kx-dim", layout.note),
       this.findings,
       el("div", "kx-sparse-body", this.pattern.el, buffers),
       el("div", "kx-legend", this.pattern.scale, ...legend()),
@@ -201,8 +216,7 @@ export class LayoutView {
     input.oninput = () => {
       const { planes, batch_axes, slot_shape, pointers } = this.layout;
       const index = this.batch.map(({ value }, i) => clamp(Math.floor(+value), 0, planes[i] - 1));
-      const flat = (axes: number) =>
-        index.slice(0, axes).reduce((n, at, i) => n * planes[i] + at, 0);
+      const flat = (axes: number) => ravel(index.slice(0, axes), planes);
       const stored = Math.min(batch_axes, planes.length);
       this.pattern.show(flat(planes.length));
       if (stored) this.slots.scrollTo(flat(stored) * product(slot_shape.slice(stored)));
@@ -217,25 +231,15 @@ export class LayoutView {
     input.oninput = () => input.setCustomValidity("");
     input.onkeydown = async ({ key }) => {
       if (key !== "Enter") return;
-      const { rows, columns, axes } = this.layout;
-      // The rulers write 250,000, so a comma before three digits groups them.
-      const plain = input.value.replace(/(?<=\d),(?=\d{3}(?!\d))/g, "");
-      const typed = (plain.match(/[^\s,()[\]]+/g) ?? []).map(Number);
-      const [row, column] = {
-        both: typed,
-        row: [...typed, 0],
-        column: [0, ...typed],
-        none: [0, 0],
-      }[axes];
-      const inside = (at: number, size: number) => Number.isInteger(at) && at >= 0 && at < size;
-      if (typed.length > 2 || !(inside(row, rows) && inside(column, columns))) {
-        input.setCustomValidity(
-          `Type a row below ${rows}, a space, and a column below ${columns}.`,
-        );
+      const typed = readIndex(input.value, this.layout);
+      if (!typed) {
+        input.setCustomValidity(expectedIndex(this.layout));
         return void input.reportValidity();
       }
-      const window: Window = [this.pattern.plane, row, row + 1, column, column + 1];
-      this.pattern.show(window[0], [row, column]);
+      const [batch, row, column] = typed;
+      const plane = batch.length ? ravel(batch, this.layout.planes) : this.pattern.plane;
+      const window: Window = [plane, row, row + 1, column, column + 1];
+      this.showPlane(plane, [row, column]);
       const slot = await this.ask<number | null>("nearest", ...window);
       if (slot !== null) return this.goToSlot(slot);
       this.pin(this.ofSpot({ window, count: 0 }));

@@ -24,7 +24,7 @@ def page(program: Program, called: str) -> Op:
     staged, findings = capture(program, Request())
     bound = [eqn.primitive for eqn in registry.equations(staged.jaxpr)]
     if not bound:
-        raise UsageError("This binds no primitive. Give %op a call: %op lax.cumsum(x, axis=0)")
+        raise UsageError("This calls no primitive. Give %op a call: %op lax.cumsum(x, axis=0)")
     name = called.rpartition(".")[2]
     primitive = max(reversed(bound), key=lambda p: (p.name == name, p.name not in _GLUE))
     avals = [var.aval for var in staged.jaxpr.invars]
@@ -50,6 +50,6 @@ def page(program: Program, called: str) -> Op:
     result.own_call = True
     result.findings = tuple(finding for finding in findings if finding.kind != "no_outputs")
     if others := sorted({p.name for p in bound} - {primitive.name, "jit"}):
-        message = f"This call also binds {', '.join(others)}. The stages show all of it."
+        message = f"This also calls {', '.join(others)}. The stages show all of it."
         result.findings += (Finding("several", None, message),)
     return result

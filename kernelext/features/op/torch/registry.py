@@ -10,6 +10,7 @@ import torch
 
 from kernelext.backends.torch import hooks
 from kernelext.features.op import source
+from kernelext.features.op.torch import derivatives
 from kernelext.model.op import Handling, Rule
 
 NO_LOWERING = Handling("fallback", "Inductor has no lowering, so the wrapper calls its own kernel.")
@@ -125,7 +126,7 @@ def rules(op: Any) -> dict[str, Rule]:
         source.rule("shape function", shapes, f"{op} has no shape function.", wanted=is_own),
     ]
     if not found[0] and is_composite(op):
-        note = f"{op} is composite: its C++ kernel calls other operators, which `aten` shows."
+        note = f"{op} is composite: its C++ kernel calls other operators. See the `aten` stage."
         found[0] = Rule("decomposition", True, note=note)
     keys = [key for key in dispatch_keys(op) if key.startswith(("Meta", "Composite"))]
     if not found[1] and found[0]:
@@ -133,8 +134,11 @@ def rules(op: Any) -> dict[str, Rule]:
     elif not found[1] and is_built_in(op) and keys:
         found[1] = Rule("shape function", True, note=f"It's in C++, as its {keys[0]} kernel.")
     if definition:
+        missing = f"{op} has no derivative. Give it one with `register_autograd`."
         found.append(source.rule("implementation", definition._init_fn, ""))
-        found.append(source.rule("backward", definition._backward_fn, f"{op} has no derivative."))
+        found.append(source.rule("backward", definition._backward_fn, missing))
+    elif op.namespace == "aten":
+        found.append(derivatives.backward(op, "CompositeImplicitAutograd" in keys))
     return {rule.name: rule for rule in found}
 
 
