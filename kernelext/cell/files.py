@@ -106,4 +106,6 @@ def _functions_of(filename: str) -> list[types.CodeType]:
         wrapped = [inspect.getattr_static(v, "__wrapped__", None) for v in wrapped if callable(v)]
         found = found + wrapped
     codes = (f.__code__ for f in found if type(f) is types.FunctionType)
-    return [code for code in codes if code.co_filename == filename]
+    # At a graph break, Dynamo adds a function to the module for the rest of the code.
+    own = (code for code in codes if not code.co_name.startswith("torch_dynamo_resume_in_"))
+    return [code for code in own if code.co_filename == filename]

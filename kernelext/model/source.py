@@ -93,7 +93,8 @@ class Finding:
     kind: str
     line: int | None
     message: str
-    place: Place | None = field(default=None, compare=False, repr=False)  # if it is in other code
+    # This is set if it is in other code. As a keyword, it doesn't shift a subclass's fields.
+    place: Place | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     @classmethod
     def about(cls, kind: str, origins: Iterable[Origin], message: str) -> "Finding":
@@ -102,7 +103,7 @@ class Finding:
         line = innermost_line([origin] if origin else [])
         if not (origin and origin.where and origin.places[-1].source != CELL):
             return cls(kind, line, message)
-        return cls(kind, line, f"{message} ({in_words(origin.where)})", origin.places[-1])
+        return cls(kind, line, f"{message} ({in_words(origin.where)})", place=origin.places[-1])
 
 
 def in_words(frame: Frame) -> str:
