@@ -2,13 +2,12 @@
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from kernelext.analysis.launches import launches
 from kernelext.analysis.saved import described
-from kernelext.model import Edge, Finding, Kernel, Stage
+from kernelext.model import Edge, Finding, Kernel, Origin, Stage
 from kernelext.model.saved import Saved
-from kernelext.model.source import innermost_line
 from kernelext.support.errors import Unavailable
 from kernelext.support.wording import quantity
 
@@ -20,17 +19,23 @@ _RENAMES = {"bitcast", "get-tuple-element"}
 
 def _sized(value: Saved) -> str:
     shape = ", ".join(map(str, value.shape))
-    return f"{value.dtype}[{shape}] of {quantity(value.nbytes or 0, 'B')}"
+    return f"{value.dtype}[{shape}] array of {quantity(value.nbytes or 0, 'B')}"
 
 
-def host_sync(line: int | None, what: str) -> Finding:
-    message = f"On a GPU, {what} waits for the device, which then waits for the host."
-    return Finding("host_sync", line, f"{message} Keep it out of the step, or do it less often.")
+def host_sync(origins: Iterable[Origin], what: str) -> Finding:
+    message = (
+        f"On a GPU, {what} makes Python wait for all the work before it, and the GPU then idles "
+        "until Python sends more. Keep it out of the step, or do it less often."
+    )
+    return Finding.about("host_sync", origins, message)
 
 
-def promotion(line: int | None, narrow: str, wide: str) -> Finding:
-    message = f"This mixes {narrow} with {wide}, so its result and what follows are {wide}."
-    return Finding("promotion", line, f"{message} If that isn't meant, cast the {wide} operand.")
+def promotion(origins: Iterable[Origin], narrow: str, wide: str) -> Finding:
+    message = (
+        f"This mixes {narrow} with {wide}, so its result and what follows are {wide}. "
+        f"If that isn't meant, cast the {wide} operand."
+    )
+    return Finding.about("promotion", origins, message)
 
 
 def large_constants(stage: Stage) -> Iterator[Finding]:
@@ -38,9 +43,9 @@ def large_constants(stage: Stage) -> Iterator[Finding]:
     for at, value in constants.items():
         if (value.nbytes or 0) >= LARGE_CONSTANT:
             users = (n for n in stage.nodes if n.id > at and Edge(at, 0) in n.inputs)
-            yield Finding(
+            yield Finding.about(
                 "large_constant",
-                innermost_line(origin for user in users for origin in user.origins),
+                (origin for user in users for origin in user.origins),
                 f"A {_sized(value)} is baked into the program, which slows compiling and is copied "
                 "with it. Pass it in as an argument, or compute it with the framework's own calls.",
             )
@@ -73,9 +78,9 @@ def _intermediates(graph: Stage, kernels: Sequence[Kernel]) -> Iterator[Finding]
     by_line = {value.lines[-1:]: value for value in largest[::-1]}
     for value in sorted(by_line.values(), key=largest.index)[:_MOST_INTERMEDIATES]:
         if (value.nbytes or 0) >= LARGE_INTERMEDIATE:
-            yield Finding(
+            yield Finding.about(
                 "intermediate",
-                max(value.lines, default=None),
+                sorted(value.origins, key=lambda origin: -origin.id),  # a fusion's last writes it
                 f"A {_sized(value)} is written to memory only for one kernel to read it. "
                 "A fused operator, or working in blocks, would save that traffic.",
             )

@@ -1,6 +1,7 @@
 """This module describes a sharded program's collectives, as findings and as a table."""
 
 import collections
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 from kernelext.model import Finding, Node
@@ -15,15 +16,27 @@ def findings(values: Sequence[Collective]) -> Iterator[Finding]:
     alike = collections.defaultdict(list)
     for value in values:
         alike[value.line, value.kind, value.group_size].append(value)
-    for (line, kind, size), group in alike.items():
-        what = f"{len(group)} {kind}s, totalling" if len(group) > 1 else f"{kind} of"
+    for (_, kind, size), group in alike.items():
+        what = f"{len(group)} {kind}s, totalling" if len(group) > 1 else f"one {kind} of"
         total = f"{sum(v.nbytes for v in group):,} bytes"
         names = (name for value in group for name in value.cause.split(", ") if name)
         causes = " and ".join(dict.fromkeys(names))
         loops = {_repeats(value) for value in group}
         parts = [f"{what} {total} per device", f"in groups of {size}", causes and f"for {causes}"]
         parts.append(loops.pop() if len(loops) == 1 else "some in loops")
-        yield Finding("collective", line, ", ".join(filter(None, parts)) + ".")
+        message = f"The devices exchange data here: {', '.join(filter(None, parts))}."
+        yield _at_the_largest(group, message)
+
+
+def _at_the_largest(group: Sequence[Collective], message: str) -> Finding:
+    """Name the line of the model that exchanges the most. The table has the others."""
+    sizes: collections.Counter[Finding] = collections.Counter()
+    for value in group:
+        sizes[Finding.about("collective", value.origins, message)] += value.nbytes
+    [(largest, _)] = sizes.most_common(1)
+    several = f"{message} They come from {len(sizes)} lines, of which this one exchanges the most."
+    worded = largest.message.replace(message, several if len(sizes) > 1 else message)
+    return dataclasses.replace(largest, message=worded)
 
 
 def table(values: Sequence[Collective], mesh: str, terminals: Sequence[Node]) -> CollectivesStage:

@@ -17,6 +17,7 @@ from kernelext.backends.jax import (
     staging,
     transforms,
 )
+from kernelext.backends.jax.findings import at_equation, at_error
 from kernelext.backends.jax.groups import cell_line
 from kernelext.backends.jax.jaxprs import used_variables
 from kernelext.backends.jax.looks import Looks
@@ -31,7 +32,7 @@ from kernelext.model import Finding
 from kernelext.support.errors import at_line
 
 _NO_OUTPUTS = (
-    "The cell outputs no array, so XLA drops all that has no effect. "
+    "The cell outputs no array, so XLA drops its work as unused. "
     "End it in an expression, or name its outputs with --returns."
 )
 _CAUGHT = (
@@ -87,7 +88,7 @@ def capture(
             if looks:
                 looks.refused = error
             message = f"The trace ends here. {error}"
-            stopped.append(Finding("incomplete", program.line_of(error), message))
+            stopped.append(at_error("incomplete", error, program, message))
             return []
         lines = map(program.line_of, staging.by_the_user(errors))
         noticed.extend(Finding("approximate", line, _CAUGHT) for line in lines)
@@ -127,8 +128,8 @@ def capture(
         staged = dataclasses.replace(staged, jaxpr=jaxpr, symbolic=symbolic)
     if not (stopped or staged.outputs or staged.jaxpr.effects):
         findings.append(Finding("no_outputs", program.body[-1].lineno, _NO_OUTPUTS))
-    puts = (cell_line(eqn, program) for eqn in staged.jaxpr.eqns if sharding.ignored_puts(eqn))
-    findings += (Finding("sharding", line, _IGNORED_PUT) for line in dict.fromkeys(puts))
+    puts = filter(sharding.ignored_puts, staged.jaxpr.eqns)
+    findings += dict.fromkeys(at_equation("sharding", eqn, program, _IGNORED_PUT) for eqn in puts)
     used = sparse.among(reach, staged.inputs)
     return dataclasses.replace(staged, sparse_inputs=used), tuple(findings)
 

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from kernelext.backends.jax import hooks, jit_options, sharding
-from kernelext.backends.jax.groups import cell_line
+from kernelext.backends.jax.findings import at_equation
 from kernelext.backends.jax.jaxprs import used_variables, variables
 from kernelext.backends.jax.staging import Staged
 from kernelext.backends.jax.xla.placement import spelled
@@ -53,13 +53,13 @@ def donating(staged: Staged, program: Program) -> tuple[Staged, list[Finding]]:
         eqns[at], pairs = eqn.replace(outvars=results), _pairs(donated, results)
         if unused := [var for var in donated if var not in pairs]:
             message = f"Donating {named(unused)} saves nothing, as no result of that size is left."
-            findings.append(Finding(_KIND, cell_line(eqn, program), message))
+            findings.append(at_equation(_KIND, eqn, program, message))
         if needed := [var for var in pairs if last_use[var] > at and var not in copied]:
             message = (
                 f"This call deletes what it donates, and the cell needs {named(needed)} later, "
                 "so a real run would raise. Use the call's result, or don't donate it."
             )
-            findings.append(Finding("unsupported", cell_line(eqn, program), message))
+            findings.append(at_equation("unsupported", eqn, program, message))
         for var, result in pairs.items():
             if var in holder and last_use[var] == at:
                 holder[result] = holder.pop(var)
@@ -83,8 +83,8 @@ def donating(staged: Staged, program: Program) -> tuple[Staged, list[Finding]]:
 
 def not_donating(staged: Staged, program: Program, flag: str) -> list[Finding]:
     message = f"{flag} needs this call's inputs again, so they aren't donated."
-    lines = (cell_line(eqn, program) for eqn in staged.jaxpr.eqns if _donations(eqn))
-    return [Finding(_KIND, line, message) for line in dict.fromkeys(lines)]
+    calls = filter(_donations, staged.jaxpr.eqns)
+    return list(dict.fromkeys(at_equation(_KIND, eqn, program, message) for eqn in calls))
 
 
 def _donations(eqn: Any) -> list[Any]:
@@ -125,20 +125,19 @@ def of_options(staged: Staged, program: Program) -> Iterator[Finding]:
     options = jit_options.merged(staged.options)
     is_alone = len(staged.jaxpr.eqns) <= len(staged.options)
     for call in staged.options:
-        line = cell_line(call, program)
         if differing := [name for name, value in call.options.items() if options[name] != value]:
             message = (
                 f"XLA compiles the cell as one program, with an earlier call's `{differing[0]}`. "
                 "Put this call in a cell of its own."
             )
-            yield Finding(_KIND, line, message)
+            yield at_equation(_KIND, call, program, message)
         elif not is_alone or any(
             other.options.keys() < call.options.keys() for other in staged.options
         ):
-            yield Finding(_KIND, line, _WHOLE_CELL)
+            yield at_equation(_KIND, call, program, _WHOLE_CELL)
         if "xla_dump_to" in call.options:
             message = "`xla_dump_to` is ignored where stages are shown, as they are XLA's dumps."
-            yield Finding(_KIND, line, message)
+            yield at_equation(_KIND, call, program, message)
 
 
 def _of_layouts(staged: Staged, program: Program) -> Iterator[Finding]:
@@ -151,7 +150,7 @@ def _of_layouts(staged: Staged, program: Program) -> Iterator[Finding]:
                 "This call's layouts and memory kinds aren't applied: XLA compiles the cell as one "
                 "program, whose inputs and outputs have the defaults."
             )
-            yield Finding(_KIND, cell_line(eqn, program), message)
+            yield at_equation(_KIND, eqn, program, message)
 
 
 def _of_shardings(staged: Staged, program: Program) -> Iterator[Finding]:
@@ -166,7 +165,7 @@ def _of_shardings(staged: Staged, program: Program) -> Iterator[Finding]:
                 f"asks for {spelled(asked.spec, rank)}, so a real run would raise. Reshard it "
                 "first, with jax.device_put."
             )
-            yield Finding("unsupported", cell_line(eqn, program), message)
+            yield at_equation("unsupported", eqn, program, message)
 
 
 def _split(named: Any, rank: int) -> list[list[str]]:

@@ -13,7 +13,7 @@ from kernelext.backends.jax import graph, plan, refs, sparse
 from kernelext.backends.jax.as_target import Questions
 from kernelext.backends.jax.capture import capture
 from kernelext.backends.jax.costs import promotions
-from kernelext.backends.jax.groups import is_transposed, user_frames
+from kernelext.backends.jax.groups import is_transposed, model_frames
 from kernelext.backends.jax.looks import Looks
 from kernelext.backends.jax.staging import Staged
 from kernelext.backends.jax.xla import sparse as operations
@@ -27,9 +27,9 @@ from kernelext.cell.sources import Sources
 from kernelext.model import Capture, Finding, Node, Stage, Trace
 from kernelext.model.costs import Costs, Memory
 from kernelext.model.estimate import Estimate
-from kernelext.model.source import innermost_line
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable
+from kernelext.support.users_code import LAYER_LIBRARIES, package_of
 from kernelext.targets import table
 
 _LOOKED = (
@@ -92,7 +92,7 @@ def _reading(
     stage, abstract = graph.read(staged, sources)
     sized = staged.symbolic.sized(stage) if staged.symbolic else stage
     findings += tuple(dict.fromkeys(operations.densified(operations.equations(abstract))))
-    findings += tuple(dict.fromkeys(_advice(sized, staged.jaxpr, sources)))
+    findings += tuple(dict.fromkeys(_advice(sized, abstract)))
     derived: dict[str, Callable[[], Stage]] = {}
     if refs.has_any(staged.jaxpr):
         drawn = sparse.terminals(staged.inputs, staged.sparse_inputs)
@@ -120,8 +120,8 @@ def _capture(
         try:
             return dataclasses.replace(counted, memory=_on_one_device(recipe))
         except Unavailable as reason:
-            message = f"The memory is that of all devices together. {reason}"
-            recipe.findings.append(Finding("approximate", None, message))
+            message = f"One device's memory isn't known, so that of all is shown. {reason}"
+            recipe.findings.append(Finding("unavailable", None, message))
             return counted
 
     def estimated(trace: Trace, recipe: XlaRecipe) -> Estimate:
@@ -185,12 +185,17 @@ def _raises_error(callback: Node) -> bool:
     return any(part.startswith("branched_error_if") for part in callback.group)
 
 
-def _advice(stage: Stage, jaxpr: Any, sources: Sources) -> Iterator[Finding]:
+def _advice(stage: Stage, program: AbstractProgram) -> Iterator[Finding]:
     yield from advice.large_constants(stage)
     for node in stage.nodes:
         if node.effect in ("print", "callback") and not _raises_error(node):
-            yield advice.host_sync(innermost_line(node.origins), f"`{node.op}`")
-    for eqn, narrow, wide in promotions(jaxpr, lambda eqn: tuple(user_frames(eqn))):
-        frames = [(frame.filename, frame.line) for frame in user_frames(eqn)]
-        if frames and not is_transposed(eqn):
-            yield advice.promotion(sources.cell_line(frames), narrow, wide)
+            yield advice.host_sync(node.origins, f"`{node.op}`")
+    for eqn, narrow, wide in promotions(program.jaxpr, _call_in_the_model):
+        if _call_in_the_model(eqn) and not is_transposed(eqn):
+            yield advice.promotion(program.tags.occurrences[program.tags.of(eqn)], narrow, wide)
+
+
+def _call_in_the_model(eqn: Any) -> tuple[Any, ...]:
+    """Return an equation's frames. All that one of Flax's layers does counts as one call."""
+    frames = model_frames(eqn)
+    return tuple(each for each in frames if package_of(each.filename) not in LAYER_LIBRARIES)

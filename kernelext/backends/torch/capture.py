@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import torch
 
-from kernelext.backends.torch import dynamic, dynamo, gradients, hooks
+from kernelext.backends.torch import breaks, dynamic, dynamo, gradients, hooks
 from kernelext.backends.torch.eager import triton
 from kernelext.backends.torch.eager.launched import Describer, Launched
 from kernelext.backends.torch.eager.recorder import Recorder, TooMany
@@ -33,7 +34,7 @@ from kernelext.support.errors import UsageError, at_line
 from kernelext.targets.table import Target
 
 _ASKS = "it asked which device it is on"
-_ON_HOST = "`{}` of `{}` is a tensor on the host, which a Triton kernel can't reach."
+_ON_HOST = "`{}` of `{}` is on the CPU, which a Triton kernel can't reach. Move it to the GPU."
 _ASKS_DEVICE = {"is_cuda", "is_cpu", "is_mps"}
 
 
@@ -96,7 +97,10 @@ class Capture:
         """Trace the cell. With an observer, all of it runs, and the observer sees each graph."""
         program, request = self._program, self._request
         if request.eager and request.transforms and not request.grad:
-            raise UsageError("--eager takes one --grad only. Call torch.func in the cell.")
+            raise UsageError(
+                "--eager works with one --grad, but not with --jvp, --vmap or a second --grad. "
+                "Leave out --eager, or call torch.func in the cell."
+            )
         with contextlib.ExitStack() as stack:
             snapshot, reach, function = self._place(stack, at_once=bool(observer))
             self.timeline.ledger.hold(reach)
@@ -181,7 +185,7 @@ class Capture:
         # To Dynamo, what ends the trace looks like an exception of the user's.
         is_cut = self._is_cut_short
         self._findings[:0] = [
-            each for each in executable.findings if not (is_cut and "Observed exc" in each.message)
+            each for each in executable.findings if not (is_cut and breaks.RAISES in each.message)
         ]
         self._findings += dynamic.fixed(symbolic, graphs.found)
         for frames in watch.questions:
@@ -205,8 +209,10 @@ class Capture:
             reason = str(error) if is_long else self._on_target.obstacle(error)
             if reason is None:
                 raise
-            line = self._program.line_of(error)
-            self._findings.append(Finding("incomplete", line, f"The trace ends here: {reason}."))
+            passed = traceback.walk_tb(error.__traceback__)
+            frames = [(frame.f_code.co_filename, line) for frame, line in passed]
+            message = f"The trace ends here, because {reason}."
+            self._findings.append(self._sources.finding("incomplete", frames, message))
         finally:
             mode.watcher = sites.root = None
 
@@ -226,7 +232,7 @@ class Capture:
         """Make a finding at `frames` in a graph, with None at this place, or with [] at none."""
         here = self.timeline.sites.here().frames if frames else ()
         where = self._frames() if frames is None else (*here, *frames)
-        self._findings.append(Finding(kind, self._sources.cell_line(where), message))
+        self._findings.append(self._sources.finding(kind, where, message))
 
     def _asked(self, scope: str, what: str = _ASKS) -> None:
         self.timeline.depends(scope, self._frames(), what)
@@ -256,7 +262,7 @@ class Capture:
                 return self._describe(kernel, grid, args, kwargs)
         except UsageError as error:  # without a GPU, the launch itself is about to raise it
             name = jit_of(kernel).__name__
-            self._note("approximate", f"`{name}` is listed without its code or bytes. {error}")
+            self._note("unavailable", f"`{name}` is listed without its code or bytes. {error}")
             return Launched(name, None, [], [])
 
     def _cannot_compile(self, error: KernelError) -> None:
@@ -294,8 +300,9 @@ def _transformed(
     try:
         module, inputs, labels = transformation.apply(*whole)
     except Refused as refusal:
-        line = refusal.node and graphs.timeline.sources.cell_line(frames_of(refusal.node))
-        raise at_line(line, f"torch.func can't transform this. {refusal}") from refusal
+        frames, sources = frames_of(refusal.node) if refusal.node else (), graphs.timeline.sources
+        message = f"torch.func can't transform this{sources.describe(frames)}. {refusal}"
+        raise at_line(sources.cell_line(frames), message) from refusal
     with torch.no_grad():  # the graph holds its own derivatives
         traced = graphs.read(module, inputs)
         graph = graphs.place(traced, inputs, ())

@@ -17,8 +17,8 @@ from typing import Any
 
 import torch
 
-from kernelext.backends.torch import hooks
-from kernelext.backends.torch.compile_arguments import CACHED, is_boundary, is_fullgraph
+from kernelext.backends.torch import breaks, hooks
+from kernelext.backends.torch.compile_arguments import is_boundary, is_fullgraph
 from kernelext.backends.torch.eager.sites import roles
 from kernelext.backends.torch.on_target.dispatch import EXPORTED
 from kernelext.cell import tracebacks
@@ -33,8 +33,10 @@ _MOST_ENTRIES = 64  # a function that a day's edits have compiled this often sta
 _OWN, _TORCH = f"{Path(__file__).parents[2]}{os.sep}", f"{Path(torch.__file__).parent}{os.sep}"
 _IN_ORDER = "kernelext_sdpa_kernel"
 _ASKS_DEVICE = ("is_cuda", "is_cpu", "is_mps")
-_USUAL_CALLS = re.compile(r"Tensor\.backward|autograd\.(backward|grad)\b|`(Optimizer|GradScaler)\.")
-_USUAL_FILES = re.compile(r"/torch/(optim/|amp/grad_scaler)|/transformers/generation/")
+_GAVE_UP = (
+    "All of {} runs eagerly, because torch.compile can't start a new graph after a break here. "
+    "It never can inside a loop or a `try`."
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Event:
     frames: tuple[Frame, ...]  # outermost first
     message: str
     is_usual: bool = False  # whether every compiled training step or generation has it
+    cause: str = ""  # why the graph broke and what to do, which is said once for each place
 
 
 @dataclass
@@ -85,8 +88,10 @@ class Watch:
         """Return one finding for each place and kind, as each caller meets a break again."""
         found: dict[tuple[Any, ...], Finding] = {}
         for event in (each for each in self.events if with_usual or not each.is_usual):
-            finding = sources.finding(event.kind, event.frames, event.message)
-            found.setdefault((event.kind, finding.line, finding.place), finding)
+            where = sources.cell_line(event.frames), sources.places(event.frames)[-1:]
+            cause = event.cause * (("graph_break", where) not in found)
+            finding = sources.finding(event.kind, event.frames, f"{cause} {event.message}".strip())
+            found.setdefault((event.kind, where), finding)
         return list(found.values())
 
     def blame(self, frames: Sequence[Frame], function: Any = None) -> None:
@@ -169,7 +174,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             watch.on_failure()
             faking = re.search(r"with fake tensors: .*?: got (.{1,200})", str(error))
             cause = faking[1] if faking else first_line(error)
-            note = f"Dynamo can't trace this, so it ran eagerly. {cause}"
+            note = f"torch.compile can't trace this, so it ran eagerly. {cause}"
             watch.events.append(Event("fallback", _frames(watch, error), note))
             result = _skipped(below_too=True, for_good=False)
         if users:
@@ -180,7 +185,7 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
     def on_break(log_break: Any, translator: Any, code_options: Any, reason: str, exc: Any) -> None:
         if threading.get_ident() == thread and not exc.logged:
             frames = _frames(watch, exc)
-            event = Event("graph_break", frames, break_reason(exc), _is_usual(exc))
+            event = Event("graph_break", frames, "", breaks.is_usual(exc), str(breaks.explain(exc)))
             watch.events += [] if is_boundary(exc) else [event]
             watch.blame(frames[len(watch.callers()) :])
             if getattr(exc, "gb_type", "") == "Observed exception":
@@ -197,9 +202,9 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
             if threading.get_ident() == thread and is_reported:
                 watch.abandoned |= code is watch.cell
                 whole = "the cell" if _same_function(code, watch.cell) else "this function"
-                note = f"Dynamo can't resume here, so {whole} runs eagerly. {break_reason(error)}"
+                note, cause = _GAVE_UP.format(whole), str(breaks.explain(error))
                 watch.events.append(
-                    Event("fallback", _frames(watch, error), note, is_boundary(error))
+                    Event("fallback", _frames(watch, error), note, is_boundary(error), cause)
                 )
             raise
 
@@ -306,26 +311,6 @@ def _in_generate() -> tuple[bool, bool]:
 def _frames(watch: Watch, error: Exception) -> tuple[Frame, ...]:
     stack = getattr(error, "real_stack", None) or ()
     return (*watch.callers(), *((frame.filename, frame.lineno or 0) for frame in stack))
-
-
-def _is_usual(error: Exception) -> bool:
-    stack = getattr(error, "real_stack", None) or ()
-    is_in_one = any(_USUAL_FILES.search(frame.filename) for frame in stack)
-    return is_in_one or bool(_USUAL_CALLS.search(break_reason(error)))
-
-
-def break_reason(error: Exception) -> str:
-    """Return Dynamo's headline and explanation, without its hints and debugging context."""
-    if any("/torch/optim/" in frame.filename for frame in getattr(error, "real_stack", None) or ()):
-        return "torch.optim gives this a graph of its own."
-    if CACHED in str(error):
-        return CACHED
-    if is_boundary(error):
-        return "This call is compiled by itself, with its own arguments."
-    lines = [line.strip() for line in str(getattr(error, "msg", error)).strip().splitlines()]
-    details = [line.removeprefix("Explanation: ") for line in lines if "Explanation: " in line]
-    sentences = (re.split(r"(?:\.|(?<=\.`)) [A-Z]", part)[0] for part in [lines[0], *details[:1]])
-    return " ".join(f"{sentence.rstrip('.')[:200]}." for sentence in sentences)
 
 
 @contextlib.contextmanager

@@ -123,15 +123,17 @@ class Executable:
     def active(self, watch: dynamo.Watch, sources: Sources) -> Iterator[None]:
         """Hook Dynamo for the length of a `with` block, and let `watch` see what it does."""
         if self._call is self.function or hooks.dynamo_config.disable:
-            raise Unavailable("Dynamo is off. Unset TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE.")
+            raise Unavailable(
+                "torch.compile is turned off. Unset TORCHDYNAMO_DISABLE and TORCH_COMPILE_DISABLE."
+            )
         self.watch, watch.installed, self.compile_seconds = watch, self.installed, 0.0
         hooked = user_caches.apart(watch, self.compile_graph) if self.graphs else self._plainly()
         inlined: list[Finding] = []
 
         def on_inlined() -> None:
             stack = hooks.TracingContext.extract_stack()
-            line = sources.cell_line([(frame.filename, frame.lineno) for frame in stack])
-            inlined.append(Finding("approximate", line, _INLINED))
+            frames = [(frame.filename, frame.lineno) for frame in stack]
+            inlined.append(sources.finding("approximate", frames, _INLINED))
 
         honouring = compile_arguments.honouring(
             self._call,

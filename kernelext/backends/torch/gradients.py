@@ -12,7 +12,7 @@ from kernelext.cell.reach import Found, Reach
 from kernelext.cell.request import Request
 from kernelext.support.errors import UsageError
 
-NO_GRADIENT = "--grad: no floating-point output depends on an input that it could use."
+NO_GRADIENT = "--grad has nothing to differentiate: no floating-point output depends on an input."
 
 
 def tensors_in(outputs: dict[str, Any]) -> dict[int, Found]:

@@ -96,12 +96,12 @@ class Part:
             return f"grad {self.inputs[int(details['gradient of'])]}"
         return self.inputs[int(details["position"])] if "position" in details else node.name
 
-    def worded(self, note: Note, generated: Generated) -> tuple[int | None, str]:
-        """Return a note's line and its message, with inputs named as the user names them."""
+    def finding(self, kind: str, note: Note, generated: Generated) -> Finding:
+        """Return a note as a finding, with inputs named as the user names them."""
         message, tags = note
         for node in generated.stages["aten"].terminals:
             message = message.replace(f"`{node.name}`", f"`{self.label(node)}`")
-        return self.line(tags), message
+        return Finding.about(kind, (self.origins[tag] for tag in tags), message)
 
 
 @dataclass(kw_only=True, eq=False)

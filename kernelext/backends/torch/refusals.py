@@ -35,16 +35,25 @@ def of_operator(op: Any, dtypes: Iterable[Any], target: Target) -> str | None:
             each for each in map(_name, dtypes) if each.startswith(("float8_e4", "float8_e5"))
         ]
         if target.kind == "cuda" and target.card.capability < (8, 9):
-            return f"A float8 product needs compute capability 8.9, which {target.name} lacks."
+            return (
+                f"A float8 product needs compute capability 8.9, which {target.name} lacks. "
+                "Use bfloat16 or float16, or a newer card."
+            )
         if target.card.arch == "gfx942" and not all(each.endswith("fnuz") for each in eights):
-            return f"{target.name} multiplies only the `fnuz` kinds of float8."
+            return f"{target.name} multiplies only the `fnuz` kinds of float8. Cast to one of them."
     return None
 
 
 def of_dtype(dtype: Any, what: str, target: Target) -> str | None:
-    if target.kind == "metal" and (name := _name(dtype)).startswith(_NOT_IN_METAL):
-        return f"Metal has no {name}, and {what} is {name}."
+    if target.kind == "metal" and _name(dtype).startswith(_NOT_IN_METAL):
+        return not_in_metal(dtype, what)
     return None
+
+
+def not_in_metal(dtype: Any, what: str) -> str:
+    name, nearest = _name(dtype), "complex64" if dtype.is_complex else "float32"
+    nearest = nearest if dtype.is_complex or dtype.is_floating_point else "int64"
+    return f"Metal has no {name}, and {what} is {name}. Use {nearest}."
 
 
 def of_block(kernel: str, block: occupancy.Block, resource: str, target: Target) -> str:

@@ -76,7 +76,8 @@ def test_hlo_and_ptx_for_nvidia(jax_nb, target, arch):
     assert " rsqrt(" in linked(kernel, 3)
     assert all("rsqrt" in stage.text for stage in kernel.stages.values())
     assert "ptx" in kernel.stages
-    assert "approximate" in {finding.kind for finding in trace.findings}
+    assert any("times tile sizes" in note for k in trace.kernels for note in k.notes)
+    assert not kernel.notes and not trace.findings
 
 
 @plugin

@@ -68,7 +68,7 @@ def test_metal_dtypes(torch_nb):
 def test_float64_for_metal_names_the_input(torch_nb):
     torch_nb("box = {'wide': x.double()}")
     trace = torch_nb("%kernels -t metal -t cpu box['wide'].sin()")
-    reason = "Metal has no float64, and `box['wide']` is float64."
+    reason = "Metal has no float64, and `box['wide']` is float64. Use float32."
     assert [(f.kind, f.message) for f in trace.findings] == [
         ("unsupported", reason),
         ("unavailable", f"No kernels for metal. {reason}"),

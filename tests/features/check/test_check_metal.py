@@ -88,7 +88,7 @@ def test_float64_gets_one_line_with_the_name(torch_nb):
     torch_nb("wide = x.double()")
     check = torch_nb("%%check -t metal -t cpu\nwide.sin() + x")
     assert [row.status for row in check.rows] == ["unavailable", "match"]
-    assert check.rows[0].message == "Metal has no float64, and `wide` is float64."
+    assert check.rows[0].message == "Metal has no float64, and `wide` is float64. Use float32."
 
 
 @pytest.mark.torch_release

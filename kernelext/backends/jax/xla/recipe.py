@@ -30,14 +30,9 @@ from kernelext.model.collectives import Collective
 from kernelext.support.errors import Unavailable
 from kernelext.targets.table import Target, resolve
 
-_TUNED = (
-    "__triton",
-    "__cublas",
-    "__cudnn$conv",
-    "__cudnn$fusion",
-)  # the kinds of kernel that XLA tunes
-_UNTUNED = "On the device XLA times tile sizes and libraries. These are its defaults."
-_ONE_HOST = "The cards are taken to be in one host. Across hosts, collectives can differ."
+_TUNED = ("__triton", "__cublas", "__cudnn$conv", "__cudnn$fusion")  # kinds of kernel
+_UNTUNED = "On the GPU, XLA times tile sizes and libraries for this kernel. This is its default."
+_ONE_HOST = "This is for cards in one machine. Across machines, XLA may exchange data differently."
 
 
 @dataclass(frozen=True)
@@ -81,14 +76,15 @@ class XlaRecipe:
         self.findings += self.reading.findings if self.reading else ()
         self.findings += dict.fromkeys(refusals.foreseen(program, target))
         if program.donated and not (target.attached or can_donate(target)):
-            self._find(f"JAX can't donate on {target.name} without its plugin.", "jit_argument")
+            message = f"JAX can't donate on {target.name} without its plugin."
+            self._add(Finding("jit_argument", None, message))
         if self.reading and self.reading.questions and (lines := self.reading.differing(target)):
             message = (
                 f"The cell asks about its device here, and was told of "
                 f"{self.reading.questions.target.name}. Trace it with -t {target.name} to see the "
                 "path that it takes there."
             )
-            self._find(message, line=lines[0])
+            self._add(Finding("approximate", lines[0], message))
         self._collectives: list[Collective] = []
 
     def stage(self, name: str) -> Stage:
@@ -125,7 +121,8 @@ class XlaRecipe:
         except Unavailable as reason:
             if not known:
                 raise
-            self._find(f"Only library calls and Pallas kernels are listed. {reason}", "incomplete")
+            message = f"Only library calls and Pallas kernels are listed. {reason}"
+            self._add(Finding("incomplete", None, message))
             return tuple(known)
         # In HLO a Pallas kernel is an opaque call.
         pallas = {k.origins[0]: k for k in known if k.language != "library" and k.origins}
@@ -133,9 +130,17 @@ class XlaRecipe:
         return tuple(
             dataclasses.replace(pallas[k.origins[0]], calls=1, runs=k.runs)
             if k.origins and k.origins[0] in pallas and "custom-call(" in k.text
-            else k
+            else self._with_notes(k)
             for k in compiled
         )
+
+    def _with_notes(self, kernel: Kernel) -> Kernel:
+        """Note on a kernel what the absent device would decide about it."""
+        if self.target.attached:
+            return kernel
+        notes = [_UNTUNED] * any(word in kernel.text for word in _TUNED)
+        notes += [_ONE_HOST] * any(map(collectives.OPCODE.fullmatch, kernel.ops))
+        return dataclasses.replace(kernel, notes=tuple(notes))
 
     def kernel_graph(self) -> Stage:
         return self.stage("hlo")
@@ -161,17 +166,14 @@ class XlaRecipe:
     @cached_property
     def module(self) -> hlo.Module:
         text = self.lowering.compiled.hlo
-        if not self.target.attached and any(word in text for word in _TUNED):
-            self._find(_UNTUNED)
-        for caveat in self.lowering.compiled.caveats:
-            self._find(caveat)
+        for caveat in self.lowering.compiled.caveats:  # each is about sorting
+            sorts = (o for o in self.program.tags.paths.values() if o.op in ("sort", "top_k"))
+            self._add(Finding.about("approximate", sorts, caveat))
         module = hlo.parse(text, self.program.tags, self.program.ends)
         if placement := self.program.placement:
             inputs = collectives.inputs_of(self.program)
             self._collectives = collectives.read(module, placement.mesh.size, inputs)
             self.findings += [*findings(self._collectives), *hooks.OUTPUT_SHARDINGS.findings()]
-            if self._collectives and not self.target.attached:
-                self._find(_ONE_HOST)
         return module
 
     @contextlib.contextmanager
@@ -180,9 +182,9 @@ class XlaRecipe:
             yield
         except Unavailable as error:
             for finding in refusals.in_error(str(error), self.program, self.target):
-                self._find(finding.message, finding.kind, finding.line)
+                self._add(finding)
             raise
 
-    def _find(self, message: str, kind: str = "approximate", line: int | None = None) -> None:
-        if (finding := Finding(kind, line, message)) not in self.findings:
+    def _add(self, finding: Finding) -> None:
+        if finding not in self.findings:
             self.findings.append(finding)

@@ -10,7 +10,6 @@ from kernelext.backends.jax.jaxprs import PALLAS, all_equations
 from kernelext.backends.jax.xla.lowering import platform_of
 from kernelext.backends.jax.xla.program import EXPORTED, AbstractProgram
 from kernelext.model import Finding
-from kernelext.model.source import innermost_line
 from kernelext.targets.table import Target
 
 
@@ -28,10 +27,10 @@ def foreseen(program: AbstractProgram, target: Target) -> Iterator[Finding]:
                 f"JAX would refuse it on {platform}. It is compiled here all the same. Export it "
                 f"with platforms={[*exported.platforms, platform]}."
             )
-            yield Finding("unsupported", _line(program, eqn), message)
+            yield _refusal(program, eqn, message)
         elif name.startswith("dot_product_attention_") and predates_ampere:
             message = "cuDNN's attention needs sm_80 or later. Use implementation='xla'."
-            yield Finding("unsupported", _line(program, eqn), message)
+            yield _refusal(program, eqn, message)
 
 
 def in_error(error: str, program: AbstractProgram, target: Target) -> Iterator[Finding]:
@@ -53,12 +52,13 @@ def in_error(error: str, program: AbstractProgram, target: Target) -> Iterator[F
     else:
         return
     cause = next(filter(is_cause, all_equations(program.jaxpr)), None)
-    yield Finding("unsupported", cause and _line(program, cause), message)
+    yield _refusal(program, cause, message)
 
 
 def _is_pallas(eqn: Any) -> bool:
     return eqn.primitive.name in PALLAS
 
 
-def _line(program: AbstractProgram, eqn: Any) -> int | None:
-    return innermost_line(program.tags.occurrences[program.tags.of(eqn)])
+def _refusal(program: AbstractProgram, eqn: Any, message: str) -> Finding:
+    origins = program.tags.occurrences[program.tags.of(eqn)] if eqn else ()
+    return Finding.about("unsupported", origins, message)

@@ -13,7 +13,6 @@ from kernelext.backends.jax.xla import stablehlo
 from kernelext.backends.jax.xla.lowering import Lowering
 from kernelext.backends.jax.xla.program import AbstractProgram
 from kernelext.model import Finding, Origin
-from kernelext.model.source import innermost_line
 from kernelext.targets.table import Target
 
 _SPARSE = re.compile(r"(bcoo|bcsr|coo|csr)_\w+|todense")
@@ -30,15 +29,15 @@ def equations(program: AbstractProgram) -> _Equations:
 
 def densified(sparse: _Equations) -> Iterator[Finding]:
     for eqn, origins in sparse:
-        name, line = eqn.primitive.name, innermost_line(origins)
+        name = eqn.primitive.name
         stored, result = eqn.invars[0].aval.size, eqn.outvars[0].aval
         if name.endswith("todense"):
             message = f"{name} turns {stored:,} stored values into a dense {_described(result)}."
-            yield Finding("densifies", line, message)
+            yield Finding.about("densifies", origins, message)
         elif name == "bcoo_dot_general_sampled" and (whole := _whole_product(eqn)) is not None:
             kept = f"to keep {result.size:,} values"
             message = f"{name} computes a dense {_described(whole)}, {kept}."
-            yield Finding("densifies", line, message)
+            yield Finding.about("densifies", origins, message)
 
 
 def products(
@@ -54,15 +53,19 @@ def products(
         for origin in program.tags.origins(call.scope)
     }
     for eqn, origins in sparse:
-        name, line = eqn.primitive.name, innermost_line(origins)
+        name = eqn.primitive.name
         if not _PRODUCT.fullmatch(name) or live.isdisjoint(origins):
             continue
         if call := next(filter(None, map(libraries.get, origins)), None):
             library = _LIBRARIES.get(call.partition("_")[0], "a library")
-            yield Finding("library", line, f"On {target.name}, {name} gets {library} ({call}).")
+            yield Finding.about(
+                "library", origins, f"On {target.name}, {name} gets {library} ({call})."
+            )
         else:
             message = f"On {target.name}, {name} gets the generic fallback: a gather and a scatter."
-            yield Finding("fallback", line, message + _way_to_the_library(name, program, target))
+            yield Finding.about(
+                "fallback", origins, message + _way_to_the_library(name, program, target)
+            )
 
 
 def _way_to_the_library(name: str, program: AbstractProgram, target: Target) -> str:

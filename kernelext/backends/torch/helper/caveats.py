@@ -1,7 +1,9 @@
 """This module finds where the real device could get other kernels than ours, or none at all."""
 
+import dataclasses
 import importlib.util
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,12 +16,12 @@ from kernelext.backends.torch.inductor.package import Package
 from kernelext.backends.torch.parts import Note
 from kernelext.backends.torch.triton import NEEDS_A_GPU, written
 from kernelext.model import Kernel
+from kernelext.model.work import ITEM_BYTES, Product
 from kernelext.targets.table import Target
 
-_PRODUCTS = {torch.ops.aten.mm.default, torch.ops.aten.bmm.default, torch.ops.aten.addmm.default}
-_PADDING = (
-    "On the device Inductor times this product, and may pad its sizes to a multiple of 16 bytes."
-)
+_PRODUCTS = re.compile(r"(.*\.)?(add|b)?mm")
+_PADDING = "The GPU may pad this product's sizes to a multiple of 16 bytes, if that proves faster."
+_TIMED = "The GPU times {} candidates and keeps the fastest. This is the first Triton template."
 _LIBRARY_LAYERS = ("mkldnn_rnn_layer", "_for_cpu")
 
 
@@ -29,8 +31,9 @@ def decomposed_elsewhere(package: Package, target: Target) -> Iterator[Note]:
     attends = any(b"aten._scaled_dot_product" in graph.data for graph in package.aten)
     if traced.kind != target.kind or (attends and traced.card != target.card):
         message = (
-            "Only the notebook can trace this graph (it has a custom operator, say), so its "
-            f"operators are those of {traced.name}. Run the cell with -t {target.name}."
+            "This graph can't be traced again for another target, as it has a custom operator or "
+            f"the like, so its operators are those of {traced.name}. Run the cell with "
+            f"-t {target.name}."
         )
         yield message, ()
 
@@ -79,8 +82,7 @@ def _lack(tensor: Any, what: str, target: Target) -> str | None:
     if tensor.dtype == torch.bfloat16 and is_before_ampere:
         return f"torch.compile leaves bfloat16 uncompiled on {target.name}, and {what} is bfloat16."
     if target.kind == "metal" and tensor.dtype not in (*hooks.DTYPE_TO_METAL, torch.complex64):
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        return f"Metal has no {dtype}, and {what} is {dtype}."
+        return refusals.not_in_metal(tensor.dtype, what)
     return None
 
 
@@ -89,14 +91,22 @@ def of_graph(module: Any, target: Target, exact: bool) -> Iterator[Note]:
     for node in tags.operations(module) if target.card and not exact else ():
         name = str(node.target)
         if any(word in name for word in _LIBRARY_LAYERS):
-            yield f"{name} is the CPU's operator. {target.name} has its own.", tags.of(node)
-        elif node.target in _PRODUCTS and target.kind != "metal" and _may_be_padded(node):
-            yield _PADDING, tags.of(node)
+            message = f"`{name}` is the CPU's operator, and {target.name} would run another."
+            yield f"{message} Run the cell with -t {target.name}.", tags.of(node)
 
 
-def _may_be_padded(node: Any) -> bool:
-    a, b = (listing.values(operand)[0] for operand in node.args[-2:])
-    sizes = [*a.shape[-2:], b.shape[-1]]
+def with_notes(kernel: Kernel, target: Target, exact: bool) -> Kernel:
+    """Note on a kernel what the GPU would decide about it by timing."""
+    notes = [_TIMED.format(len(kernel.choices))] * bool(kernel.choices)
+    is_product = kernel.choices or _PRODUCTS.fullmatch(kernel.name)
+    if is_product and kernel.work and target.device_type == "cuda" and not exact:
+        notes += [_PADDING] * any(map(_may_be_padded, kernel.work.parts))
+    return dataclasses.replace(kernel, notes=tuple(notes)) if notes else kernel
+
+
+def _may_be_padded(part: object) -> bool:
+    if not isinstance(part, Product):
+        return False
+    sizes = part.m, part.n, part.k
     # Inductor leaves alone a product that is bound by memory, as any small one is.
-    large = all(isinstance(size, int) and size >= 32 for size in sizes)
-    return large and any(size * a.element_size() % 16 for size in sizes)
+    return min(sizes) >= 32 and any(size * ITEM_BYTES[part.precision] % 16 for size in sizes)

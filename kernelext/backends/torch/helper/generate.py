@@ -102,6 +102,10 @@ class Build(Lowering):
                 self._compile_dynamo_graph() if self._from_dynamo else self._compile_aten_graphs()
             )
 
+    @property
+    def _is_exact(self) -> bool:
+        return self._target.attached and (self._has_device or self._is_own)
+
     def _refused(self, message: str) -> None:
         self._refusals.append((message, tags.being_traced()))
 
@@ -136,8 +140,7 @@ class Build(Lowering):
         provenance.inherit(module)
         failure = caveats.obstacle(module, self._target)
         result = self.read_aten(module, is_backward)
-        is_exact = self._target.attached and (self._has_device or self._is_own)
-        result.notes = [*self._notes, *caveats.of_graph(module, self._target, is_exact)]
+        result.notes = [*self._notes, *caveats.of_graph(module, self._target, self._is_exact)]
         result.failure = failure
         result.refusals, self._refusals = self._refusals, []
         result.refusals += caveats.refused_values(module, self._target)
@@ -154,6 +157,9 @@ class Build(Lowering):
 
     def code_written(self, graph: Any, wrapper: str, found: Launches, result: Generated) -> None:
         super().code_written(graph, wrapper, found, result)
+        result.kernels = [
+            caveats.with_notes(kernel, self._target, self._is_exact) for kernel in result.kernels
+        ]
         result.refusals += caveats.refused_launches(found, result.kernels, self._target)
         self._saved = saved_strides.of_outputs(graph, result.returned)
         if not result.failure:

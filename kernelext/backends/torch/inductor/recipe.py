@@ -16,7 +16,6 @@ from kernelext.backends.torch.triton.candidates import Lister
 from kernelext.model import Finding, Kernel, Origin, Stage, Stages
 from kernelext.model.boundary import Boundary
 from kernelext.model.passes import Pass, numbered
-from kernelext.model.source import cell_lines
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable
 from kernelext.targets.table import Target, resolve
@@ -27,10 +26,6 @@ _PASSES = "kernelext.backends.torch.helper.passes:record"
 _WRITTEN = "kernelext.emulators.triton.candidates:candidates"
 _TRACED_ELSEWHERE = (
     "The cell was traced for {}, and {}, so {} could get other kernels. Run it with -t {}."
-)
-_TIMED = (
-    "The card times {} candidates for this, and keeps the fastest. The first Triton template is "
-    "shown, and its kernel lists them all."
 )
 
 
@@ -84,7 +79,7 @@ class InductorRecipe:
                 ("approximate", generated.notes),
             ):
                 for note in notes:
-                    self._add(Finding(kind, *part.worded(note, generated)))
+                    self._add(part.finding(kind, note, generated))
         return parts
 
     @cached_property
@@ -120,8 +115,6 @@ class InductorRecipe:
             for part, made in self.parts
             for k in made.kernels
         ]
-        for kernel in (kernel for kernel in placed if kernel.choices):
-            self._find("approximate", kernel.origins, _TIMED.format(len(kernel.choices)))
         kernels = joining.with_repeats_merged(placed)
         for kernel in (kernel for kernel in kernels if kernel.eager):
             _ = kernel.config  # as in a graph, this finds a hand-written kernel that can't launch
@@ -179,9 +172,6 @@ class InductorRecipe:
         lister = Lister(_WRITTEN, (*part.settled[kernel.text], self.target))
         return tuning.attach(kernel, self.target, lister, self._add_once)
 
-    def _find(self, kind: str, origins: Sequence[Origin], message: str) -> None:
-        self._add(Finding(kind, next(iter(cell_lines(origins)), None), message))
-
     def _add(self, finding: Finding) -> None:
         if finding not in self.findings:
             self.findings.append(finding)
@@ -195,8 +185,8 @@ class InductorRecipe:
     def _require_code(self) -> None:
         for part, generated in self.parts:
             if generated.failure:
-                line, message = part.worded(generated.failure, generated)
-                raise Unavailable(f"Line {line}: {message}" if line else message)
+                found = part.finding("unavailable", generated.failure, generated)
+                raise Unavailable(f"Line {found.line}: " * bool(found.line) + found.message)
 
 
 def _with_written_links(kernel: Kernel, part: Part) -> Kernel:
@@ -220,7 +210,10 @@ def _caveats(graphs: list[Graph], target: Target) -> list[str]:
     if target.device_type != "cuda":  # only Triton's templates can be listed without timing them
         left_out |= {name for each in settings for name in AUTOTUNING if each.inductor.get(name)}
     if left_out:
-        notes.append(f"Generated without these Inductor options: {', '.join(sorted(left_out))}.")
+        notes.append(
+            "The kernels were generated without these options of Inductor, which need a real run: "
+            f"{', '.join(sorted(left_out))}."
+        )
     if any(graph.package.symbolic and graph.package.aten for graph in graphs):
-        notes.append("Stages after fx are generated for the present sizes of dynamic dimensions.")
+        notes.append("The stages after `fx` are only for the present sizes of the dynamic axes.")
     return notes

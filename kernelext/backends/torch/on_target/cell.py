@@ -33,10 +33,12 @@ _NO_DRIVER = re.compile(
     re.IGNORECASE,
 )
 _MIXED = (
-    "This mixes a tensor on the host with one on the device, which raises there. "
-    "It is shown as if you had moved it."
+    "This mixes a tensor on the CPU with one on the GPU, so a real run would raise. Move it with "
+    "`.to(device)`. The trace goes on as if you had."
 )
-_NUMPY = "NumPy can't read a tensor on the device. It is shown as if you had called `.cpu()`."
+_NUMPY = (
+    "NumPy can't read a tensor on the GPU. Call `.cpu()` first. The trace goes on as if you had."
+)
 _HISTORY = "`{}` comes from an earlier cell, whose backward pass isn't shown. Compute it here."
 _TURNED_OFF = (
     "`{}` is off, as torch turns it off where there is no GPU. It is shown turned on. "

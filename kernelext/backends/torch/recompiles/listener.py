@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from kernelext.backends.compile_log import Compiled, Log, Remark, brief, stack, variable_for
-from kernelext.backends.torch import hooks
-from kernelext.backends.torch.dynamo import base_name, break_reason, quiet, resumed
+from kernelext.backends.torch import breaks, hooks
+from kernelext.backends.torch.dynamo import base_name, quiet, resumed
 from kernelext.backends.torch.recompiles import guards
 from kernelext.cell import files
 from kernelext.cell.reach import Found, Reach
@@ -21,13 +21,6 @@ from kernelext.support.users_code import is_users
 from kernelext.support.wording import array_type
 
 _UNSTABLE = re.compile(r' at 0x[0-9a-f]+|File "[^"]*ipykernel_[^"]*", ')
-_BREAK_FIXES = {
-    r"item\(\)|tolist": "Keep the value as a tensor, or read it outside the compiled function.",
-    "Data-dependent branch": "Use `torch.where` or `torch.cond` in place of the `if`.",
-    r"backward\(\)|Optimizer\.|torch\.optim": "This is expected in a whole training step. For one "
-    "graph, compile just the model and its loss.",
-    "`print`|[Ll]ogg": "Print outside the compiled function.",
-}
 
 
 @contextlib.contextmanager
@@ -103,16 +96,14 @@ class _Listener:
 
     def broke(self, error: Any, callers: tuple[Frame, ...], heading: str = "") -> None:
         inside = [(f.filename, f.lineno or 0) for f in getattr(error, "real_stack", None) or ()]
-        headline, _, more = break_reason(error).partition(". ")
-        more = re.sub(r" with argument types.*", ".", more)
-        repeats = " ".join(headline.lower().split()[-2:]) in more.lower()
-        why = more if repeats else f"{headline}. {more}".strip(" .") + "."
-        fix = next(
-            (fix for sign, fix in _BREAK_FIXES.items() if re.search(sign, headline + more)), ""
-        )
+        why, fix = breaks.explain(error)
         details = _UNSTABLE.sub("", str(getattr(error, "msg", error))).strip()
-        remark = Remark("graph_break", (*callers, *inside), heading + why, fix, details)
-        self.log.remarks.append(remark)
+        frames = (*callers, *inside)
+        told = ((each.frames[-1:], each.summary) for each in self.log.remarks)
+        if heading and (frames[-1:], why) in told:  # its caller has met this break already
+            why = fix = ""
+        summary = f"{why} {heading}".strip()
+        self.log.remarks.append(Remark("graph_break", frames, summary, fix, details))
 
     def backward(self, compile_id: str, seconds: float) -> None:
         if compile_id in self.by_id:
@@ -170,7 +161,9 @@ class _Listener:
             remark = Remark("recompile_limit", entry.frames, summary, fix, entry.details)
             self.log.remarks.append(remark)
         elif isinstance(error, hooks.Unsupported | hooks.UserError):
-            self.broke(error, entry.frames, f"`{entry.function}` wasn't compiled. ")
+            self.broke(
+                error, entry.frames, f"This break leaves all of `{entry.function}` uncompiled."
+            )
 
 
 def _callers(callee: types.CodeType | None) -> tuple[Frame, ...]:

@@ -10,7 +10,6 @@ from typing import Any
 from kernelext.backends.torch.triton import how_to_get
 from kernelext.backends.torch.triton.candidates import Compiled, Lister, Template
 from kernelext.model import Access, Config, Finding, Kernel, Launch, Resources, Stage, Stages
-from kernelext.model.source import cell_lines, innermost_line
 from kernelext.model.stage import Configs, Tuning
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable
@@ -25,6 +24,10 @@ _ADVICE = {
     True: "Index neighbouring elements along the block's `tl.arange`, or move a two-dimensional "
     "tile and transpose it.",
     False: "If you can, keep that tensor in the order in which this line goes through it.",
+}
+_ON_SPILLS = {
+    True: "Use smaller blocks, or more warps.",
+    False: "Its `configs` show whether a GPU could choose block sizes that don't spill.",
 }
 _MINOR = 0.1  # An access with a smaller share of its kernel's traffic isn't worth a finding.
 _SMALL = 2**20  # A generated kernel that moves fewer bytes takes about as long as its launch.
@@ -97,20 +100,27 @@ class _Tuner:
         if self._index < 0:
             self._index = next((at for at in candidates if self._own(at)[1].stages), 0)
         config, compiled = self._own(self._index)
-        line = next(iter(cell_lines(self.kernel.origins)), None)
         if config.spills:
-            message = f"{self.kernel.name} spills {config.spills} registers to memory."
-            self.report(Finding("spill", line, message))
+            message = (
+                f"`{self.kernel.name}` needs more registers than a thread has, so it spills "
+                f"{config.spills} of them to memory, which is slow. {_ON_SPILLS[self.is_written]}"
+            )
+            self._find("spill", message)
         if config.problem and self.kernel.choices:
             message = f"{config.problem} So the card would take another of this kernel's `configs`."
-            self.report(Finding("approximate", line, message))
+            self._find("approximate", message)
         elif config.problem:
-            self.report(Finding("unsupported", line, config.problem))
+            self._find("unsupported", config.problem)
         if config.unread:
-            self.report(Finding("unavailable", line, config.unread))
+            self._find("unavailable", config.unread)
         if (access := _worst(config, compiled)) and (self.is_written or self._matters()):
             self.report(self._uncoalesced(access))
         return config
+
+    def _find(self, kind: str, message: str) -> None:
+        """Report at a hand-written kernel's launch, or at the line that made most of another."""
+        origins = self.kernel.origins if self.is_written else self.kernel.main
+        self.report(Finding.about(kind, origins, message))
 
     def _matters(self) -> bool:
         """Say whether a generated kernel is large, and uncoalesced whichever candidate wins."""
@@ -191,9 +201,9 @@ class _Tuner:
         text = self.kernel.text.split("\n")[access.line - 1].strip() if access.line else ""
         what = f"{access.kind} {'from' if access.kind == 'load' else 'to'} `{access.buffer or '?'}`"
         where = f", at `{clip(text, 70)}`" * bool(text)
-        message = f"In {self.kernel.name}, the {what} isn't coalesced{where}. {access.reason}"
-        line = innermost_line(access.origins or self.kernel.origins)
-        return Finding("uncoalesced", line, f"{message} {_ADVICE[self.is_written]}")
+        message = f"In `{self.kernel.name}`, the {what} isn't coalesced{where}. {access.reason}"
+        origins = access.origins or self.kernel.origins
+        return Finding.about("uncoalesced", origins, f"{message} {_ADVICE[self.is_written]}")
 
 
 def _worst(config: Config, compiled: Compiled) -> Access | None:

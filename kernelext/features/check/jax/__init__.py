@@ -225,7 +225,7 @@ def _row(
         row,
         status="mismatch",
         line=line,
-        message=wrong.message + note,
+        message=Finding.about("mismatch", origins, wrong.message + note).message,
         mismatch=wrong.mismatch,
         kernel=kernel,
         kernel_lines=tuple(sorted(lines)),

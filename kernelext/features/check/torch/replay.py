@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from kernelext.analysis.compare import ROUNDING, Verdict
@@ -12,8 +13,7 @@ from kernelext.features.check.torch import locate, script
 from kernelext.features.check.torch.judge import judge
 from kernelext.features.check.torch.record import Call
 from kernelext.features.check.torch.runner import Runner, runner
-from kernelext.model import CheckRow, Finding, Kernel
-from kernelext.model.source import innermost_line
+from kernelext.model import CheckRow, Finding, Kernel, Origin
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable, UsageError
 from kernelext.targets.table import Target
@@ -81,9 +81,9 @@ class Replay:
             elements = max(map(math.prod, shapes), default=1)
             for generated in running.prepare(call):
                 if obstacle := next(iter(generated.refusals), generated.failure):
-                    line, message = call.graph.worded(obstacle, generated)
-                    self._set(line=line)
-                    raise Unavailable(message)
+                    found = call.graph.finding("unavailable", obstacle, generated)
+                    self._set(line=found.line)
+                    raise Unavailable(found.message)
                 for kernel in generated.kernels if self._row.emulated else ():
                     if cost := _COSTS.get(kernel.language):
                         seconds += kernel.calls * cost.seconds(kernel, elements)
@@ -131,7 +131,7 @@ class Replay:
             message = f"{self._target.name}: the search for the first wrong kernel failed. {reason}"
             self.findings.append(Finding("incomplete", None, message))
             return
-        self._set(line=innermost_line(call.graph.origins[tag] for tag in tags))
+        self._blame(call.graph.origins[tag] for tag in tags)
         if kernel:
             lines = [n for n, found in kernel.links.items() if any(o.id in tags for o in found)]
             self._set(kernel=call.graph.with_origins(kernel), kernel_lines=tuple(sorted(lines)))
@@ -143,10 +143,13 @@ class Replay:
             if fault.kind == "invalid":
                 self._set(message=f"Metal would refuse {running.name}. {fault.message}")
             kernel = call.graph.with_origins(running)
-            origins = kernel.links.get(fault.line or 0)
-            self._set(line=innermost_line(origins) if origins else max(kernel.lines, default=None))
+            self._blame(kernel.links.get(fault.line or 0) or reversed(kernel.origins))
             if fault.kind != "unsupported":  # which is no fault of the kernel
                 self._set(kernel=kernel, kernel_lines=(fault.line,) if fault.line else ())
+
+    def _blame(self, origins: Iterable[Origin]) -> None:
+        found = Finding.about(self._row.status, origins, self._row.message)
+        self._set(line=found.line, message=found.message)
 
     def _set(self, **fields: Any) -> None:
         self._row = dataclasses.replace(self._row, **fields)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from reading import dtypes, found, names, printed
+from reading import dtypes, names, printed
 
 pytestmark = pytest.mark.torch_release
 
@@ -243,9 +243,15 @@ def test_max_autotune_shows_the_templates_that_the_card_would_time(gpu_nb):
     first, *others = kernel.choices
     assert f"BLOCK_M : tl.constexpr = {re.search(r'BLOCK_M=([0-9]+)', first)[1]}" in kernel.text
     assert len(set(others)) > 10 and any("a library call" in each for each in others)
-    ((line, message),) = found(trace, "approximate")
-    assert (line, f"times {len(kernel.choices)} candidates" in message) == (1, True)
+    assert f"times {len(kernel.choices)} candidates" in kernel.notes[0] and not trace.findings
     assert "max_autotune" in trace.on("metal").findings[-1].message
+
+
+def test_a_product_that_may_be_padded_has_a_note(torch_nb):
+    torch_nb("a, odd, even = torch.ones(64, 33), torch.ones(33, 64), torch.ones(64, 64)")
+    trace = torch_nb("%kernels -t h100 a @ odd @ even")
+    assert [["may pad" in note for note in k.notes] for k in trace.kernels] == [[True], []]
+    assert not trace.findings
 
 
 @pytest.mark.parametrize("target", [pytest.param("h100", marks=pytest.mark.triton), "metal"])

@@ -109,4 +109,4 @@ def test_a_check_of_what_is_refused_is_no_match(gpu_nb, target, cell):
 def test_gpu_code_that_forgets_to_move_a_tensor(gpu_nb, flags):
     trace = gpu_nb(f"%%kernels -t h100 {flags}\ny = z.cuda()\ny + torch.ones(256)")
     ((line, message),) = found(trace, "unsupported")
-    assert (line, "mixes a tensor on the host" in message) == (3, True)
+    assert (line, "mixes a tensor on the CPU" in message) == (3, True)
