@@ -4,6 +4,7 @@ PINS ?=
 # The tests to run, as pytest's arguments, and the number of processes that share them.
 TESTS ?= tests notebooks
 WORKERS ?= auto
+FIREFOX_TESTS ?= tests/browser/test_explorer.py tests/browser/test_modules_widget.py
 BENCH ?= overhead pictures explorer speed release reach traffic links emulator triton_launches sparse refs op flops timing memory cards diff editing models soak
 
 # The device for `make hardware`: cuda, mps or cpu. By default it is the best that is attached.
@@ -19,7 +20,7 @@ export PYTHON
 # most of its time compiling PyTorch's and JAX's source, and the tests start about a hundred.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test test-all lint bench hardware notebooks prerequisites
+.PHONY: lab test firefox test-all lint bench hardware notebooks prerequisites
 
 lab: .venv/lab
 	$(BIN)/jupyter lab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01_tour.ipynb
@@ -27,6 +28,11 @@ lab: .venv/lab
 test: .venv/dev
 	@scripts/require chromium
 	$(BIN)/pytest --numprocesses $(WORKERS) $(NBVAL) $(TESTS)
+
+# Later Playwrights send a command that Debian's Firefox lacks, so this one is put in front.
+firefox: .venv/dev
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target .venv/firefox "playwright==1.60.*"
+	PYTHONPATH=.venv/firefox $(BIN)/pytest -q --firefox $(FIREFOX_TESTS)
 
 # Run every test on every release that CI covers. Do this when a supported range changes.
 test-all:

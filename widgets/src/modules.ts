@@ -35,7 +35,10 @@ export function modulesPane(
   const isShown = (at: number): boolean =>
     parents[at] < 0 || (opened.has(parents[at]) && isShown(parents[at]));
   const labelOf = (at: number): string =>
-    parents[at] < 0 ? rows[at].name : `${labelOf(parents[at])}.${rows[at].name}`;
+    (parents[at] < 0 ? rows[at].name : `${labelOf(parents[at])}.${rows[at].name}`).replace(
+      ".[",
+      "[",
+    );
   const totals = headings.map((_, n) =>
     rows.reduce((sum, row) => sum + (row.depth ? 0 : row.figures[n][1]), 0),
   );

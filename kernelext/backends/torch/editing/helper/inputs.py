@@ -161,8 +161,8 @@ def _asked(value: Value) -> Iterator[tuple[Any, Domain]]:
     if name in _FRACTIONS or is_root or name == "addcdiv":
         for each in values_in(args[_FRACTIONS.get(name, 0 if is_root else 2)]):
             yield each, Domain(0, 1) if each.is_float else Domain(1, _SMALL)
-    elif re.fullmatch(r"bitwise_\w+|__[lr]shift__", name):  # packed numbers use every bit
-        yield args[0], Domain(-(2**31), 2**31)
+    elif re.fullmatch(r"bitwise_\w+|__[lr]shift__", name) and value.example.dtype != torch.bool:
+        yield args[0], Domain(-(2**31), 2**31)  # packed numbers use every bit
         yield (args[1] if "shift" in name else None), Domain(0, _SMALL)
     elif name == "acosh":
         yield args[0], Domain(1, 2)
