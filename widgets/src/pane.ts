@@ -2,7 +2,7 @@
 
 import { el } from "./dom";
 import type { Links, Origins, Selection } from "./links";
-import type { Kernel, Stage } from "./messages";
+import type { GraphNode, Kernel } from "./messages";
 import type { Requests } from "./requests";
 
 /** A place that a search found: a node, a line of text or both, in a tab or in a kernel. */
@@ -17,8 +17,8 @@ export interface Spot {
 
 export interface Context {
   links: Links;
-  /** The ids of the nodes that match the search, by stage. */
-  found?: Map<Stage, number[]>;
+  /** The nodes that match the search. */
+  found?: Set<GraphNode>;
   requests: Requests;
   hideBoilerplate: boolean;
   /** A pane calls this when its height or status has changed. */

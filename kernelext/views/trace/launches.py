@@ -28,6 +28,13 @@ def group_launches(
     rows = dict(filter(None, within))
     new_paths = _new_paths(origins, first) if len(rows) > MANY else {}
     moved = {node.id: _moved(node, new_paths) for node in (*nodes, *graph.terminals)}
+    # What launches nothing, such as a view of a weight, goes beside the first kernel that uses it.
+    homes: dict[int, tuple[Path, Path]] = {}
+    for node, launch in reversed(list(zip(nodes, within, strict=True))) if new_paths else ():
+        home = (launch.path[:-1], new_paths[launch.path][:-1]) if launch else homes.get(node.id)
+        if home and not launch and not node.opens and node.group == home[0]:
+            moved[node.id] = dataclasses.replace(node, group=home[1])
+        homes |= {edge.node: home for edge in node.inputs if home}
     for end in graph.terminals if new_paths else ():
         # A buffer that several kernels fill, as for `cat`, stays beside the last of them.
         if end.op == "argument" and end.inputs:

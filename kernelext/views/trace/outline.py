@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from kernelext.model import Node, Stage
 from kernelext.support.wording import count
+from kernelext.views.trace.control import worded
 
 SMALL = 60  # a graph with no more operations than this needs no outline
 MOST_ROWS = 24
@@ -16,7 +17,7 @@ _NUMBER = re.compile(r"(\[\d+\]|[_.]?\d+)?( #\d+)?$")
 def outline(graph: Stage) -> list[str]:
     if len(graph.nodes) <= SMALL:
         return []
-    rows = list(_rows(graph.nodes, 0, 1))
+    rows = list(_rows(worded(graph).nodes, 0, 1))
     # A group weighs no more than its parent, so the heaviest ones make a tree.
     lightest = sorted((0, *(weight for *_, weight in rows)))[-MOST_ROWS - 1 :][0]
     kept = [(name, size) for name, size, weight in rows if weight > lightest]

@@ -24,8 +24,14 @@ export function times({ kind, members, parallel, steps }: Group): string {
   return `×${number(members.length)}${parallel ? " parallel" : ""}`;
 }
 
+/** A launch goes by what it does, after any module that holds nothing else. */
+export function nameOf({ label, does }: Group): string {
+  return does ? label.replace(/[^›]*$/, (last) => (last === label ? does : ` ${does}`)) : label;
+}
+
 function folded(group: Group, absorbed: string[], font: string): Face {
-  const { label, operations, kind } = group;
+  const { operations, kind } = group;
+  const label = nameOf(group);
   const launches = launchesIn(group).length;
   const kernel = group.kernel !== undefined;
   // One of Inductor's buffers lists all of its operations, and shares some with its neighbours.
@@ -33,18 +39,18 @@ function folded(group: Group, absorbed: string[], font: string): Face {
   let content = [launches ? count(launches, "kernel") : count(operations.length, "op")];
   if (kernel) content = [...new Set(names())].filter((name) => name !== "fusion");
   else if (kind === "range") content = tally(names()).split(", ");
-  if (kernel && content.length === 1 && label.includes(content[0])) content = [];
-  const most = kernel ? (absorbed.length ? 2 : 5) : 1;
+  if (kernel && content.every((name) => label.includes(name))) content = [];
+  const most = kernel ? (absorbed.length ? 2 : 3) : 1;
   const summary = content.slice(0, most).join(", ") + (content.length > most ? ", …" : "");
-  const title = kernel ? clipMiddle(label, 36) : clip(label, 36);
+  const title = clip(label, kernel ? 48 : 64);
   const heading =
     measure(`${title} ${times(group)}`, `600 12px ${font}`) + (times(group) ? 26 : 12);
   // A short note fits beside the title, which keeps a layer short enough to see whole.
   const short = !kernel && !group.pass;
-  const note = short ? summary : [clipMiddle(summary, 50), ...absorbed].filter(Boolean).join(" · ");
+  const note = short ? summary : [clip(summary, 50), ...absorbed].filter(Boolean).join(" · ");
   const noted = measure(note, `10px ${font}`);
   const width = (short ? heading + noted : Math.max(heading, noted)) + 22;
-  const size = { width: width + (kernel ? CODE_BUTTON : 0), height: short ? 22 : 36 };
+  const size = { width: width + (kernel ? CODE_BUTTON : 0), height: short || !note ? 22 : 36 };
   return { kind: "folded", title, note, times: times(group), ...size };
 }
 
@@ -67,7 +73,8 @@ export function face(box: Box, font: string): Face {
   const touched = node.effect && node.ref && `${node.ref}${node.index ?? ""}`;
   const name = touched ? `${verb(node)} ${clip(touched, 32)}` : clip(operation(node.op), 40);
   // A module of one operation goes by the module's name, as its neighbours do.
-  const titled = !touched && /^[a-z]\w*$/i.test(caption ?? "") && tucked.length > 0;
+  const titled =
+    !touched && /^[a-z]\w*$/i.test(caption ?? "") && (tucked.length > 0 || member.module);
   const title = terminal ? clip(node.name ?? node.op, 26) : titled ? `${caption}` : name;
   const types = node.outputs ?? [];
   const type = types.length > 1 ? [count(types.length, "value")] : types.map(value);
@@ -75,7 +82,11 @@ export function face(box: Box, font: string): Face {
   if (node.ref) type[0] = `Ref ${type[0]}`;
   const notes = terminal
     ? type
-    : [node.effect && !touched && "effect", titled ? name : caption, ...absorbed];
+    : [
+        node.effect && !touched && "effect",
+        caption !== name && (titled ? name : caption),
+        ...absorbed,
+      ];
   notes.push(node.sharding ?? "");
   const note = clip(notes.filter(Boolean).join(" · "), 36);
   const special = node.effect ? "effect" : HEAVY.test(name) ? "heavy" : "operation";
@@ -101,11 +112,6 @@ export function measure(text: string, font: string): number {
   if (!canvas) return text.length * 7;
   canvas.font = font;
   return Math.ceil(canvas.measureText(text).width);
-}
-
-/** A kernel's name starts with its kind and ends with its number. */
-function clipMiddle(text: string, most: number): string {
-  return text.length > most ? `${text.slice(0, most - 9)}…${text.slice(-8)}` : text;
 }
 
 /** Keeps the end, which is the telling part of `model.transformer.h[0].ln_1.weight`. */

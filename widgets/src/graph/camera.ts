@@ -1,11 +1,12 @@
-// Pan and zoom. The plain wheel is left to the notebook until the graph has the focus.
+// Pan and zoom. The plain wheel is the notebook's, unless a focused graph has more to show that way.
 
 import { clamp } from "../format";
 import type { Point, Rect, Size } from "./layout";
 import { LEGIBLE, READABLE } from "./picture";
 
 const HEADROOM = 40; // a short graph stays near the cell's own lines
-const SWITCH = { width: 190, height: 28 }; // it floats over the top left corner
+const LARGEST = 1.25; // the scale up to which a graph grows into a pane with room to spare
+const MARGIN = 12; // the world's edge is blank
 const SLIP = 4; // pixels that a click may move
 
 export class Camera {
@@ -14,6 +15,7 @@ export class Camera {
   private at = { x: 0, y: 0, k: 1 };
   private readonly pointers = new Map<number, Point>();
   private dragged = 0;
+  private size: Size = { width: 0, height: 0 };
 
   constructor(
     private readonly viewport: HTMLElement,
@@ -31,34 +33,32 @@ export class Camera {
     };
   }
 
-  /** Shows all of the world if it stays readable, and otherwise the part around `start`. */
-  open(world: Size, start: Rect): void {
-    const { clientWidth: width, clientHeight: height } = this.viewport;
-    const inset = this.inset(world);
-    const whole = this.scaleToFit(world);
-    const k = whole < READABLE ? LEGIBLE : whole;
-    const spare = width - world.width * k;
-    const showing = width * 0.9 - (start.x + start.width) * k;
-    const x = spare >= 0 ? spare / 2 : clamp(showing, spare, 0);
-    this.set(x, inset + clamp((height - inset - world.height * k) / 2, 0, HEADROOM), k);
-    this.viewport.classList.toggle("kx-cropped", k > whole);
+  /** Takes note of the world's size, whenever it is drawn. */
+  resize(size: Size): void {
+    this.size = size;
+    this.set(this.at.x, this.at.y, this.at.k);
   }
 
-  fit(world: Size): void {
+  /** Shows all of the world if it stays readable, and otherwise the part around `start`. */
+  open(start: Rect): void {
     const { clientWidth: width, clientHeight: height } = this.viewport;
-    const k = this.scaleToFit(world);
-    this.set((width - world.width * k) / 2, (height + this.inset(world) - world.height * k) / 2, k);
+    const whole = this.scaleToFit(this.size);
+    const k = whole < READABLE ? LEGIBLE : whole;
+    const [wide, tall] = [width - this.size.width * k, height - this.size.height * k];
+    const x = wide >= 0 ? wide / 2 : clamp(width / 2 - (start.x + start.width / 2) * k, wide, 0);
+    const showing = Math.max(-start.y * k, height - HEADROOM - (start.y + start.height) * k);
+    this.set(x, tall >= 0 ? Math.min(tall / 2, HEADROOM) : clamp(showing, tall, 0), k);
+  }
+
+  fit(): void {
+    const { clientWidth: width, clientHeight: height } = this.viewport;
+    const k = this.scaleToFit(this.size);
+    this.set((width - this.size.width * k) / 2, (height - this.size.height * k) / 2, k);
     this.moved = true;
   }
 
-  /** The room to leave above a world that is wide enough to reach under the switch. */
-  inset({ width }: Size): number {
-    return this.viewport.clientWidth - width < 2 * SWITCH.width ? SWITCH.height : 0;
-  }
-
   scaleToFit(world: Size, height = this.viewport.clientHeight): number {
-    const tall = (height - this.inset(world)) / world.height;
-    return Math.min(1, this.viewport.clientWidth / world.width, tall);
+    return Math.min(LARGEST, this.viewport.clientWidth / world.width, height / world.height);
   }
 
   scaleBy(factor: number, about?: Point): void {
@@ -78,13 +78,12 @@ export class Camera {
   /** Pans as little as brings a rectangle into view, or its top if it is too tall. */
   reveal(rect: Rect, margin: number): void {
     const { x, y, k } = this.at;
-    const shift = (start: number, size: number, room: number, lead = margin) =>
-      Math.max(lead - start, Math.min(0, room - margin - start - size));
+    const shift = (start: number, size: number, room: number) =>
+      Math.max(margin - start, Math.min(0, room - margin - start - size));
     const { clientWidth: width, clientHeight: height } = this.viewport;
     const tooWide = rect.width * k > width - 2 * margin;
     const dx = tooWide ? 0 : shift(x + rect.x * k, rect.width * k, width);
-    const covered = x + rect.x * k + dx < SWITCH.width ? SWITCH.height : 0;
-    const dy = shift(y + rect.y * k, rect.height * k, height, margin + covered);
+    const dy = shift(y + rect.y * k, rect.height * k, height);
     if (dx || dy) this.pan(dx, dy);
   }
 
@@ -114,17 +113,37 @@ export class Camera {
   }
 
   private wheel(event: WheelEvent): void {
-    const zooms = event.ctrlKey || event.metaKey;
-    if (!zooms && !this.viewport.contains(document.activeElement)) return;
+    if (event.ctrlKey || event.metaKey) {
+      this.scaleBy(2 ** clamp(-event.deltaY / 60, -0.3, 0.3), this.local(event));
+    } else {
+      if (!this.viewport.contains(document.activeElement)) return;
+      const pixels = event.deltaMode ? 18 : 1;
+      const { left, right, top, bottom } = this.unseen();
+      const dx = clamp(-event.deltaX * pixels, -right, left);
+      const dy = clamp(-event.deltaY * pixels, -bottom, top);
+      // A trackpad drifts sideways, which mustn't keep the notebook from scrolling.
+      if (!(Math.abs(event.deltaX) > Math.abs(event.deltaY) ? dx : dy)) return;
+      this.pan(dx, dy);
+    }
     event.preventDefault();
-    const pixels = event.deltaMode ? 18 : 1;
-    if (zooms) this.scaleBy(2 ** clamp(-event.deltaY / 60, -0.3, 0.3), this.local(event));
-    else this.pan(-event.deltaX * pixels, -event.deltaY * pixels);
+  }
+
+  /** The whole pixels of the world that lie beyond each edge of the pane. */
+  private unseen(): Record<"left" | "right" | "top" | "bottom", number> {
+    const { x, y, k } = this.at;
+    const beyond = (pixels: number) => Math.max(0, Math.floor(pixels));
+    return {
+      left: beyond(-x),
+      right: beyond(x + this.size.width * k - this.viewport.clientWidth),
+      top: beyond(-y),
+      bottom: beyond(y + this.size.height * k - this.viewport.clientHeight),
+    };
   }
 
   private set(x: number, y: number, k: number): void {
     this.at = { x, y, k };
-    this.viewport.classList.remove("kx-cropped");
+    const cropped = Object.values(this.unseen()).some((pixels) => pixels > MARGIN * k);
+    this.viewport.classList.toggle("kx-cropped", cropped);
     this.world.style.transform = `translate(${Math.round(x)}px, ${Math.round(y)}px) scale(${k})`;
   }
 }

@@ -8,8 +8,12 @@ export function placesOf({ origins }: GraphNode, trace: Trace): Place[] {
   return (origins && trace.origins[origins[0]]) || [];
 }
 
-function textAt([source, line]: Place, trace: Trace): string {
-  return trace.sources[source].lines.find(([number]) => number === line)?.[1] ?? "";
+const texts = new WeakMap<Source["lines"], Map<number, string>>();
+
+export function textAt([source, line]: Place, trace: Trace): string {
+  const { lines } = trace.sources[source];
+  if (!texts.has(lines)) texts.set(lines, new Map(lines));
+  return texts.get(lines)?.get(line) ?? "";
 }
 
 const statements = new WeakMap<Source, Map<number, number>>();

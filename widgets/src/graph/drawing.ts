@@ -6,7 +6,7 @@ import { count, operation, tally } from "../format";
 import type { Links } from "../links";
 import type { Boundary, GraphNode } from "../messages";
 import { drawArrows } from "./arrows";
-import { type Face, times, tuckedIn } from "./boxes";
+import { type Face, nameOf, times, tuckedIn } from "./boxes";
 import type { Rect } from "./layout";
 import { type Group, isGroup, type Member } from "./members";
 import type { Picture } from "./picture";
@@ -110,7 +110,7 @@ function explain(scene: Scene, arrows: SVGElement[], { boundaries, links }: Acti
 }
 
 function titleOf({ group }: Frame, { toggle, links }: Actions): HTMLElement {
-  const title = button(group.label, () => toggle(group), `Fold ${group.label}`);
+  const title = button(nameOf(group), () => toggle(group), `Fold ${group.label}`);
   title.append(badge(group));
   links.attachHover(title, group);
   return title;
@@ -173,7 +173,8 @@ function boxOf(box: Box, { kind, title, note, height }: Face, actions: Actions):
   if (isGroup(member)) {
     const commonest = tally(member.operations.map(({ op }) => operation(op))).split(", ");
     const facts = [count(member.operations.length, "operation"), ...tuckedIn(box)].join(", ");
-    element.title = `Open ${member.label}: ${facts}\n${commonest.slice(0, 6).join(", ")}`;
+    const kind = member.module ? ` (${member.module})` : "";
+    element.title = `Open ${member.label}${kind}: ${facts}\n${commonest.slice(0, 6).join(", ")}`;
     element.onclick = () => actions.toggle(member);
     element.append(codeButton(member, actions) ?? "");
   } else {

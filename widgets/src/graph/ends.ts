@@ -1,6 +1,7 @@
 // Draws each input, constant and output beside what uses it, or tucks it into that box.
 
 import type { GraphNode, Trace } from "../messages";
+import { isCut } from "../scope";
 import { isGroup, type Leaf } from "./members";
 import type { Box, Frame, Scene } from "./scene";
 import type { Tree } from "./tree";
@@ -25,10 +26,9 @@ export function placeEnds(
     const all = boxesOf(neighbours);
     const shown = boxesOf(neighbours.filter((id) => !hiddenBy[id]));
     const absorbs = (box: Box) => end.op !== "constant" || isGroup(box.member);
-    // Another layer's weight, which isn't on show.
-    const tucks =
-      minor.has(end) ||
-      (!shown.length && all.length > 0 && /\[\d+\]/.test(end.name ?? "") && end.op === "input");
+    // Another layer's weight, or its link to the rest of the model, which isn't on show.
+    const layers = isCut(end) || (/\[\d+\]/.test(end.name ?? "") && end.op === "input");
+    const tucks = minor.has(end) || (!shown.length && all.length > 0 && layers);
     const drawn = tucks ? shown.filter((box) => !absorbs(box)) : all;
     const absorbing = new Set(all.filter((box) => !drawn.includes(box)));
     for (const box of shown) if (absorbing.has(box)) box.tucked.push(end);
@@ -68,8 +68,9 @@ function minorEnds({ ends, given }: Tree): Set<GraphNode> {
   const lesser = (end: GraphNode) => !given.has(end) || (sizes.get(family(end)) ?? 0) > FAMILY;
   const isMinor = (end: GraphNode) =>
     end.op === "constant" || (!end.layout && !end.ref && ends.length > FEW_ENDS && lesser(end));
-  const minor = ends.filter(isMinor);
-  return new Set(ends.length - minor.length > 2 * FEW_ENDS ? ends : minor);
+  const own = ends.filter((end) => !isCut(end));
+  const minor = own.filter(isMinor);
+  return new Set(own.length - minor.length > 2 * FEW_ENDS ? own : minor);
 }
 
 function commonFrame(boxes: Box[]): Frame | undefined {

@@ -19,7 +19,8 @@ export function byLine(
     const operations = operationsOf(member);
     const last = operations.at(-1);
     // The user's own calls and modules stay in sight. Library functions and fusions don't.
-    const minor = !isGroup(member) || (!operations.some(calls) && isLibrary(member));
+    const library = !isGroup(member) || (!operations.some(calls) && isLibrary(member));
+    const minor = library && !member.module;
     const place = last && minor && placesOf(last, trace)[depth];
     return place ? statement(place, trace) : undefined;
   };

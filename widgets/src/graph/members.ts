@@ -9,6 +9,8 @@ export interface Leaf {
   terminal?: boolean;
   /** The name of a group that held only this operation. */
   caption?: string;
+  /** That group's class, if it was a module. */
+  module?: string;
 }
 
 export interface Group {
@@ -18,11 +20,15 @@ export interface Group {
   operations: GraphNode[];
   origins: number[];
   /** Unset if the user wrote it. A repeat holds instances, and `passes` holds columns. */
-  kind?: "range" | "line" | "repeat" | "passes";
+  kind?: "range" | "line" | "lead" | "repeat" | "passes";
+  /** Its class, if it is a module. */
+  module?: string;
   /** Set on the columns of `passes`. The backward one reads upwards, to mirror the forward one. */
   pass?: "forward" | "backward" | "afterwards";
   /** In a kernel graph, the index of the kernel that this launches. */
   kernel?: number;
+  /** That kernel's short name. */
+  does?: string;
   /** Equal for members that play the same part in two instances of a repeat. */
   role?: string;
   /** Of a repeat: a typical instance, and those whose operations or shapes differ from its. */

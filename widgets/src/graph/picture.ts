@@ -1,8 +1,8 @@
 // Measures and lays out a scene, and chooses which groups are open at first.
 
-import { type Face, face, measure, times } from "./boxes";
+import { type Face, face, measure, nameOf, times } from "./boxes";
 import { framesAround } from "./ends";
-import type { Layout, Layouter, Size, Sketch } from "./layout";
+import type { Layout, Layouter, Rect, Size, Sketch } from "./layout";
 import { type Group, isGroup, type Member, operationsOf } from "./members";
 import { BUDGET } from "./ranges";
 import { stem } from "./repeats";
@@ -13,6 +13,7 @@ const TITLE = 17; // pixels
 const STEPPER = 96;
 const BARE = 4; // with fewer boxes, a view says nothing, so more opens even if it won't fit
 const TELLING = 1 / 8; // a group with less than this share of the operations starts folded
+const MAIN = 1 / 2; // one with more than this is the model, which opens even if it won't fit
 const TRIES = 12;
 export const LEGIBLE = 0.8; // the smallest scale at which the first view opens another group
 export const READABLE = 0.72; // the same for a layer, which is what a model is known by
@@ -84,12 +85,20 @@ export async function firstPicture(
     for (const group of alike) open.add(group);
     const next = buildScene(tree, folding);
     const within = next.boxes.length <= BUDGET + (bare ? BARE : 0);
-    const drawn = within && !bare ? await draw(next) : undefined;
+    const main = weight(largest) > MAIN * all && !framesAround(largest).some((f) => f.instance);
+    const drawn = within && !bare && !main ? await draw(next) : undefined;
     const least = alike[0].kind === "repeat" ? READABLE : LEGIBLE;
     if (within && (!drawn || scale(drawn.layout) >= least)) [scene, picture] = [next, drawn];
     else for (const group of alike) refused.add(group) && open.delete(group);
   }
   return picture ?? draw(scene);
+}
+
+/** The part to show of a picture that is too big for its pane: a layer, or else its first box. */
+export function heart({ scene, layout }: Picture): Rect {
+  const layer = scene.frames.findIndex(({ instance }) => instance);
+  const first = scene.boxes.findIndex(({ origins }) => origins.length);
+  return layout.frames[layer] ?? layout.boxes[Math.max(0, first)];
 }
 
 function sketch({ boxes, frames, arrows }: Scene, faces: Face[], font: string): Sketch {
@@ -105,7 +114,7 @@ function sketch({ boxes, frames, arrows }: Scene, faces: Face[], font: string): 
     frames: frames.map(({ group, within }) => {
       const frame = frameAt.get(within) ?? -1;
       if (group.kind === "passes") return { frame, flow: "across", width: 0, height: 0 };
-      const title = Math.min(260, measure(`${group.label} ${times(group)}`, `600 11px ${font}`));
+      const title = Math.min(400, measure(`${nameOf(group)} ${times(group)}`, `600 11px ${font}`));
       const buttons = group.kind === "repeat" ? STEPPER : group.kernel === undefined ? 0 : 44;
       const width = title + buttons + (group.pass ? 40 : 28);
       return { frame, flow: group.pass === "backward" ? "up" : "down", width, height: TITLE };

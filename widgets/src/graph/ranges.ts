@@ -2,9 +2,11 @@
 
 import { number } from "../format";
 import { type Group, group, isGroup, launchesIn, type Member, operationsOf, runs } from "./members";
+import { stem } from "./repeats";
 
 export const BUDGET = 40; // boxes in a first view, and members in a group
 const LONGEST_RUN = 2; // loose operations in a row, in a group that also has named parts
+const LONGEST_LEAD = 4;
 const CHUNK = 25;
 
 export function byRange(parent: Group): void {
@@ -16,6 +18,21 @@ export function byRange(parent: Group): void {
   }
   parent.members = split(members);
   for (const member of parent.members) member.parent = parent;
+}
+
+/** Folds what comes before a model's layers, so that masks and positions don't take their room. */
+export function byLead(parent: Group): void {
+  const { members, operations } = parent;
+  const isMost = (member: Member) => operationsOf(member).length > operations.length / 2;
+  const layers = members.filter(isGroup).find((each) => each.kind === "repeat" && isMost(each));
+  if (!layers) return;
+  const before = members.slice(0, members.indexOf(layers));
+  // A first layer may differ too much to be in the repeat.
+  const isLayer = (each: Member) => isGroup(each) && stem(each.label) === stem(layers.label);
+  const lead = before.filter((each) => !isLayer(each));
+  if (lead.length <= LONGEST_LEAD) return;
+  const folded = group(`before ${layers.label}`, lead, "lead");
+  members.splice(0, before.length, folded, ...before.filter(isLayer));
 }
 
 /** A range counts kernels or operations, from the start of the nearest group that isn't one. */

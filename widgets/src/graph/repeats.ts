@@ -26,7 +26,8 @@ const ALIKE = 0.7;
 const CALL = / #\d+(?= ›|$)/g;
 const NUMBERED = /(\[\d+\]|[_.]?\d+)(?= ›|$)/g;
 
-export function byRepeat(parent: Group, trace: Trace): void {
+/** Unless the graph is `whole`, one instance may feed the next through what it leaves out. */
+export function byRepeat(parent: Group, trace: Trace, whole: boolean): void {
   const { members } = parent;
   if (members.length < LEAST) return;
   const names = members.map(roleOf);
@@ -47,8 +48,10 @@ export function byRepeat(parent: Group, trace: Trace): void {
     });
     for (const run of runs(instances, alike)) {
       const someEqual = new Set(run.map(signature)).size < run.length;
-      if (run.length >= LEAST && someEqual) folded.push(repeat(run, named, parent, trace));
-      else for (const each of run) folded.push(...(named ? [each] : each.members));
+      if (run.length >= LEAST && someEqual) {
+        const parallel = whole && !run.slice(1).some((each, i) => feeds(run[i], each));
+        folded.push(Object.assign(repeat(run, named, parent, trace), { parallel }));
+      } else for (const each of run) folded.push(...(named ? [each] : each.members));
     }
   }
   parent.members = folded;
@@ -114,8 +117,7 @@ function repeat(instances: Group[], named: boolean, parent: Group, trace: Trace)
     byRange(each);
   }
   const odd = instances.filter((each) => signature(each) !== signature(usual));
-  const parallel = !instances.slice(1).some((each, i) => feeds(instances[i], each));
-  return Object.assign(group(label, instances, "repeat"), { usual, odd, parallel });
+  return Object.assign(group(label, instances, "repeat"), { usual, odd, module: usual.module });
 }
 
 function feeds(a: Group, b: Group): boolean {

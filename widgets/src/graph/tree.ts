@@ -1,12 +1,13 @@
 // Turns each node's group path into a tree that folds well.
 
-import type { GraphNode, Stage, Trace } from "../messages";
+import type { GraphNode, Module, Trace } from "../messages";
+import type { Part } from "../scope";
 import { withCalls } from "./calls";
 import { givenEnds } from "./ends";
 import { byLine } from "./lines";
 import { type Group, gather, group, isGroup, type Leaf, type Member } from "./members";
 import { isGradient, splitPasses } from "./passes";
-import { byRange, numberRanges } from "./ranges";
+import { byLead, byRange, numberRanges } from "./ranges";
 import { byRepeat } from "./repeats";
 
 export const SMALL = 60; // a graph with no more operations than this opens entirely
@@ -27,7 +28,7 @@ export interface Tree {
   given: Set<GraphNode>;
 }
 
-export function buildTree(stage: Stage, trace: Trace): Tree {
+export function buildTree(stage: Part, trace: Trace): Tree {
   const nodes: GraphNode[] = [];
   const edges: number[] = [];
   for (const node of [...stage.nodes, ...stage.terminals].sort((a, b) => a.id - b.id)) {
@@ -67,14 +68,17 @@ export function buildTree(stage: Stage, trace: Trace): Tree {
     home.members.push(leaves[node.id]);
     if (node.op === "scan") home.steps = node.details?.find(([key]) => key === "length")?.[1];
   });
-  for (const [path, kernel] of stage.launches ?? []) path.reduce(descend, root).kernel = kernel;
+  for (const [path, kernel] of stage.launches ?? []) {
+    Object.assign(path.reduce(descend, root), { kernel, does: stage.kernel_names?.[kernel] });
+  }
 
   // A graph after a break keeps its frame even around one operation: it has its own inputs.
   const graphs = new Set(ends.filter((end) => end.op !== "constant").map((end) => end.group?.[0]));
   const framed = (g: Group) => g === root || (g.parent === root && graphs.has(g.label));
   const fold = (parent: Group, oneLine = false) => {
     if (!stage.launches && !oneLine) byLine(parent, trace, fold);
-    byRepeat(parent, trace);
+    byRepeat(parent, trace, !stage.partial);
+    byLead(parent);
     byRange(parent);
   };
   // The user may call a module or function `backward` too.
@@ -83,10 +87,14 @@ export function buildTree(stage: Stage, trace: Trace): Tree {
     if (differentiated) splitPasses(parent);
     for (const member of parent.members) member.parent = parent;
     parent.members = parent.members.map((member) => (isGroup(member) ? shape(member) : member));
+    gather(parent).module = classOf(parent, trace);
     const only = !framed(parent) && unwrapped(parent);
     if (only) return only;
-    gather(parent);
-    if (stage.nodes.length > SMALL && parent.kind !== "passes") fold(parent);
+    // A `Sequential` only numbers its layers.
+    if (parent.label.startsWith("[")) parent.label = parent.module + parent.label;
+    if (parent.kind === "passes") return parent;
+    if (stage.nodes.length > SMALL) fold(parent);
+    else if (stage.partial) byRepeat(parent, trace, false); // one module, in every layer
     return gather(parent);
   };
   shape(root);
@@ -95,10 +103,20 @@ export function buildTree(stage: Stage, trace: Trace): Tree {
   return { root, nodes, leaves, terminals, ends, neighbours, edges, given };
 }
 
+/** The class of the module that a group is, or "". */
+function classOf({ label, parent, origins }: Group, { chains, chain_of }: Trace): string {
+  const name = (label.startsWith("[") ? (parent?.label ?? "") : ".") + label.replace(/ #\d+$/, "");
+  const named = ([path]: Module) => `.${path.replace(/ #\d+$/, "")}`.endsWith(name);
+  // A kernel may start with what it took over from the module before.
+  const ends = [...origins.slice(0, 1), ...origins.slice(-1)];
+  return ends.flatMap((id) => chains[chain_of[id]]).findLast(named)?.[1] ?? "";
+}
+
 /** A group of one adds a frame and says nothing, so it lends its name to its member instead. */
-function unwrapped({ members, label, kernel, pass }: Group): Member | false {
+function unwrapped({ members, label, kernel, pass, module }: Group): Member | false {
   const [only] = members;
   if (members.length > 1 || kernel !== undefined) return false;
+  only.module ||= module;
   if (!isGroup(only)) {
     if (!pass) only.caption = only.caption ? `${label} › ${only.caption}` : label;
     return !pass && only;

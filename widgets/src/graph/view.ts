@@ -1,20 +1,30 @@
 // The graph pane: keeps which groups are open, and answers the pointer and the keyboard.
 
 import { button, el } from "../dom";
-import { count, number, operation } from "../format";
+import { clamp, count, number } from "../format";
 import type { GraphNode, Stage } from "../messages";
 import type { Context, Pane, Spot } from "../pane";
 import { Camera } from "./camera";
-import { details, producers, users } from "./details";
+import { details, named, producers, users } from "./details";
 import { type Actions, draw, type Stop } from "./drawing";
 import { DIRECTIONS, neighbour } from "./keys";
 import { Layouter, type Rect, type Size } from "./layout";
-import { ancestors, type Group, isGroup, launchesIn, type Member, originsOf } from "./members";
-import { compose, firstPicture, LEGIBLE, type Picture } from "./picture";
+import {
+  ancestors,
+  type Group,
+  isGroup,
+  launchesIn,
+  launchOf,
+  type Member,
+  originsOf,
+} from "./members";
+import { compose, firstPicture, heart, LEGIBLE, type Picture } from "./picture";
 import { buildScene, type Folding, type Scene, shownOf } from "./scene";
 import { buildTree, type Tree } from "./tree";
 
-const ROOM = 630; // pixels that the pane can grow to
+const ROOM = clamp(innerHeight - 295, 360, 630); // pixels that the graph can grow to
+const BAR = 30; // pixels above the graph, for the buttons
+const MOST_OPENED = 8; // a pin opens the groups around this many operations
 
 export class GraphPane implements Pane {
   private readonly world = el("div", "kx-world");
@@ -54,7 +64,10 @@ export class GraphPane implements Pane {
         this.folding.shown.set(repeat, instance);
         this.rearrange(repeat);
       },
-      choose: (node, element) => links.toggle(this.selection(node), element),
+      choose: (node, element) => {
+        const { stage: where, node: id } = links.pinned?.facts ?? {};
+        links.pin(where === stage.name && id === node.id ? null : this.selection(node), element);
+      },
       showCode,
       openLayout: (label) => context.openLayout(label),
     };
@@ -68,8 +81,7 @@ export class GraphPane implements Pane {
   height(): number {
     const layout = this.picture?.layout;
     if (!layout) return 0;
-    const scale = Math.max(LEGIBLE, this.camera.scaleToFit(layout, Infinity));
-    return layout.height * scale + this.camera.inset(layout);
+    return layout.height * clamp(this.camera.scaleToFit(layout, Infinity), LEGIBLE, 1) + BAR;
   }
 
   paint(): void {
@@ -77,7 +89,8 @@ export class GraphPane implements Pane {
     for (const { element, box } of this.stops) if (box) links.light(element, box.origins);
     if (this.marked === found) return;
     this.marked = found;
-    const hits = new Set(found?.get(this.stage)?.map((id) => this.picture?.scene.boxOf[id]));
+    const matching = found?.size ? this.tree.nodes.filter((node) => found.has(node)) : [];
+    const hits = new Set(matching.map(({ id }) => this.picture?.scene.boxOf[id]));
     for (const { element, box } of this.stops) {
       element.classList.toggle("kx-found", Boolean(box) && hits.has(box));
     }
@@ -87,10 +100,8 @@ export class GraphPane implements Pane {
     const { links } = this.context;
     const matches = this.stops.filter(({ box }) => box && links.matches(box.origins));
     if (!matches.length) return;
-    // Pinning one layer's operation makes its repeat show that layer.
-    if (!step && !matches.some(({ member }) => links.matches(originsOf(member)))) {
-      const node = this.stage.nodes.find(({ origins }) => links.matches(origins ?? []));
-      if (node && this.turnTo(this.tree.leaves[node.id])) this.redraw().then(() => this.reveal());
+    if (!step && this.uncover(matches)) {
+      this.redraw().then(() => this.reveal());
       return;
     }
     matches.sort((a, b) => a.rect.y - b.rect.y);
@@ -160,7 +171,7 @@ export class GraphPane implements Pane {
   }
 
   private fit(): void {
-    if (this.picture) this.camera.fit(this.picture.layout);
+    if (this.picture) this.camera.fit();
   }
 
   private selection(node: GraphNode) {
@@ -168,7 +179,7 @@ export class GraphPane implements Pane {
     const { op, id, origins = [] } = node;
     const follow = (other: GraphNode) => this.goTo({ node: other.id }, true);
     return {
-      label: `${operation(op)} ${node.name ?? `#${id}`}`,
+      label: named(node, this.tree),
       origins,
       facts: { stage: this.stage.name, node: id, op },
       details: () => details(node, this.tree, links, follow),
@@ -185,6 +196,22 @@ export class GraphPane implements Pane {
     for (const { element } of this.stops) {
       element.classList.toggle("kx-cursor", outline && element === stop.element);
     }
+  }
+
+  /** Opens the groups around a pinned operation, in its own layer. Says whether any changed. */
+  private uncover(matches: Stop[]): boolean {
+    const { links } = this.context;
+    const pinned = this.stage.nodes.filter(({ origins }) => links.matches(origins ?? []));
+    const leaves = pinned.slice(0, MOST_OPENED).map(({ id }) => this.tree.leaves[id]);
+    // A line or a kernel has many operations, and the boxes that hold them are answer enough.
+    const single = links.pinned?.operator || links.pinned?.origins.length === 1;
+    const { open } = this.folding;
+    const before = open.size;
+    for (const group of single ? leaves.flatMap(ancestors) : []) {
+      if (!launchOf(group)) open.add(group);
+    }
+    const shown = !single && matches.some(({ member }) => links.matches(originsOf(member)));
+    return (!shown && leaves.length > 0 && this.turnTo(leaves[0])) || open.size > before;
   }
 
   /** Makes each repeat around a member show the instance that holds it. Says whether any changed. */
@@ -239,8 +266,9 @@ export class GraphPane implements Pane {
   private resized(): void {
     if (!this.viewport.clientWidth) return;
     this.start();
-    const start = this.stops.find(({ box }) => box?.origins.length) ?? this.stops[0];
-    if (this.picture && !this.camera.moved) this.camera.open(this.picture.layout, start.rect);
+    if (!this.picture) return;
+    this.camera.resize(this.picture.layout);
+    if (!this.camera.moved) this.camera.open(heart(this.picture));
   }
 
   /** What opens first depends on the pane's width and the page's font, known once it is shown. */
@@ -293,6 +321,7 @@ export class GraphPane implements Pane {
     const { elements, stops } = draw(this.picture, this.font(), this.actions);
     if (this.world.contains(document.activeElement)) this.viewport.focus({ preventScroll: true });
     this.world.replaceChildren(...elements);
+    this.camera.resize(this.picture.layout);
     this.stops = stops;
     this.marked = undefined;
     this.context.links.hover(null); // what was under the pointer is gone

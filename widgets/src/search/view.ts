@@ -2,22 +2,28 @@
 
 import { button, el, scrollWithin } from "../dom";
 import { number } from "../format";
-import type { Stage, Target } from "../messages";
+import type { GraphNode, Stage, Target } from "../messages";
 import type { Context, Spot } from "../pane";
 import { type Hit, inKernels, inStage, parse } from "./find";
 
 const PAGE = 100; // results drawn at a time
 const PAUSE = 120; // milliseconds after a key
 
+interface Shown {
+  target: Target;
+  tab: string;
+}
+
 export interface Searched {
   /** The targets on show, each with its open tab. */
-  shown(): { target: Target; tab: string }[];
+  shown(): Shown[];
   goTo(target: string, spot: Spot): void;
 }
 
 interface Section {
   name: string;
-  target: string;
+  /** Several targets can share their first graph. */
+  targets: string[];
   tab: string;
   hits: Hit[];
 }
@@ -34,6 +40,9 @@ export class Search {
   private cursor = -1;
   private timer = 0;
   private computing = false;
+  /** What had been computed at the last search, and the tabs that were open. */
+  private covered = "";
+  private tabs: string[] = [];
   /** Why a stage couldn't be computed, by its section's name. */
   private readonly failed = new Map<string, string>();
 
@@ -65,46 +74,64 @@ export class Search {
     return this.field.value ? 240 : this.el.offsetHeight;
   }
 
+  /** Keeps the matches in step with the columns' targets and tabs, and with what has arrived. */
+  follow(): void {
+    if (!this.sections.length && !this.field.value.trim()) return;
+    const shown = this.searched.shown();
+    const changed = shown.find(({ tab }, i) => tab !== this.tabs[i]);
+    this.tabs = shown.map(({ tab }) => tab);
+    if (this.covered !== coverage(shown) && !this.computing) this.search();
+    const section = changed && this.sectionOf(changed);
+    if (section && section !== this.section) this.open(section);
+  }
+
+  private sectionOf({ target, tab }: Shown): Section | undefined {
+    return this.sections.find((each) => each.tab === tab && each.targets.includes(target.name));
+  }
+
   private search(): void {
     clearTimeout(this.timer);
     this.timer = 0;
     const typed = this.field.value.trim();
     const query = parse(typed);
-    const shown = typed ? this.searched.shown() : [];
+    const columns = this.searched.shown();
+    this.covered = coverage(columns);
+    this.tabs = columns.map(({ tab }) => tab);
+    const shown = typed ? columns : [];
     const targets = [...new Set(shown.map(({ target }) => target))];
-    const found = new Map<Stage, number[]>();
+    const { links } = this.context;
+    const found = new Set<GraphNode>();
     const missing: [Target, string][] = [];
-    const named = (target: Target, tab: string) =>
-      targets.length > 1 ? `${target.name} ${tab}` : tab;
-    const of = (target: Target, tab: string, hits: Hit[], name = named(target, tab)): Section => ({
-      name,
-      target: target.name,
-      tab,
-      hits,
-    });
+    const of = (target: Target, tab: string, hits: Hit[]): Section => {
+      const name = targets.length > 1 ? `${target.name} ${tab}` : tab;
+      return { name, targets: [target.name], tab, hits };
+    };
     const searchStage = (stage: Stage) => {
-      const hits = inStage(stage, query, this.context.links.trace);
-      found.set(
-        stage,
-        hits.flatMap((hit) => hit.node ?? []),
-      );
+      const hits = inStage(stage, query, links);
+      for (const { match } of hits) if (match) found.add(match);
       return hits;
     };
-    const { graph } = this.context.links.trace;
-    this.sections = typed ? [of(targets[0], graph.name, searchStage(graph), graph.name)] : [];
+    const { graph } = links.trace;
+    const sharing = targets.filter((target) => !target.graph).map(({ name }) => name);
+    this.sections = sharing.length
+      ? [{ name: graph.name, targets: sharing, tab: graph.name, hits: searchStage(graph) }]
+      : [];
     for (const target of targets) {
+      const own = target.graph;
+      if (own) this.sections.push(of(target, own.name, searchStage(own)));
       for (const [tab, stage] of Object.entries(target.stages)) {
         if (stage) this.sections.push(of(target, tab, searchStage(stage)));
         else missing.push([target, tab]);
       }
       if (target.kernels) {
-        this.sections.push(of(target, "kernels", inKernels(target.kernels, query)));
+        this.sections.push(of(target, "kernels", inKernels(target.kernels, query, links)));
       } else missing.push([target, "kernels"]);
     }
     this.context.found = found;
     this.el.classList.toggle("kx-searching", Boolean(typed));
     const matching = this.sections.filter(({ hits }) => hits.length);
-    this.open(matching.find(({ tab }) => tab === shown[0].tab) ?? matching[0] ?? this.sections[0]);
+    const current = shown[0] && this.sectionOf(shown[0]);
+    this.open(current?.hits.length ? current : (matching[0] ?? current ?? this.sections[0]));
     if (!this.computing) this.offer(missing);
     this.context.refresh();
   }
@@ -148,9 +175,9 @@ export class Search {
     this.rows[this.cursor]?.removeAttribute("aria-current");
     this.cursor = at;
     this.rows[at].ariaCurrent = "true";
-    const { target, tab, hits } = this.section;
-    this.searched.goTo(target, { ...hits[at], tab });
     scrollWithin(this.list, this.rows[at]);
+    const { targets, tab, hits } = this.section;
+    this.searched.goTo(targets[0], { ...hits[at], tab });
   }
 
   /** Names the stages that the search didn't cover, because nothing has computed them yet. */
@@ -190,4 +217,13 @@ export class Search {
         : "",
     );
   }
+}
+
+/** Says what there is to search. Stages only ever arrive, so counting them is enough. */
+function coverage(shown: Shown[]): string {
+  const arrived = (stages: Target["stages"]) => Object.values(stages).filter(Boolean).length;
+  const each = shown.map(({ target: { name, stages, kernels } }) => {
+    return [name, arrived(stages), kernels?.reduce((n, kernel) => n + arrived(kernel.stages), 1)];
+  });
+  return `${each}`;
 }
