@@ -136,7 +136,7 @@ def _environment(name: str, tokens: list[str]) -> str:
     if name not in _BRACKETS:
         return body.replace("\t", " ")
     rows = (re.sub(r" *\t *", _WIDE * 3, row.strip()) for row in body.split("\n") if row.strip())
-    opening, closing = _BRACKETS[name]
+    opening, closing = tuple(_BRACKETS[name])
     return "\n".join([opening, *(_WIDE * 2 + row for row in rows), closing])
 
 

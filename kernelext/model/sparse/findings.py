@@ -49,7 +49,8 @@ def crowded(storage: Storage, count: int, slot: int) -> Problem:
 def _why_padded(survey: Survey) -> str:
     storage = survey.storage
     if storage.n_batch and survey.padding.min() == 0:
-        fullest = np.unravel_index(survey.padding.argmin(), storage.slot_shape[: storage.n_batch])
+        first = int(survey.padding.argmin()) * (storage.slots // len(survey.padding))
+        fullest = storage.slot_index(first)[: storage.n_batch]
         return (
             f", because every batch has as many slots as the fullest, {bracketed(fullest)}. "
             "An array without batch axes needs none."

@@ -109,7 +109,7 @@ export class TimelineView {
   private press(event: KeyboardEvent): void {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (event.target === this.position) {
-      // JupyterLab cancels Enter, so the browser fires no change for it.
+      // JupyterLab cancels Enter's `beforeinput` event, so the browser fires no change for it.
       if (event.key === "Enter") this.goToTyped();
       return;
     }

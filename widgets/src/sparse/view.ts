@@ -214,15 +214,20 @@ export class LayoutView {
     input.style.width = `${`${size}`.length + 6}ch`;
     input.onchange = () => this.showPlane(this.pattern.plane);
     input.oninput = () => {
-      const { planes, batch_axes, slot_shape, pointers } = this.layout;
+      const { planes } = this.layout;
       const index = this.batch.map(({ value }, i) => clamp(Math.floor(+value), 0, planes[i] - 1));
-      const flat = (axes: number) => ravel(index.slice(0, axes), planes);
-      const stored = Math.min(batch_axes, planes.length);
-      this.pattern.show(flat(planes.length));
-      if (stored) this.slots.scrollTo(flat(stored) * product(slot_shape.slice(stored)));
-      this.pointers?.scrollTo(flat(stored) * (pointers?.each ?? 0));
+      this.pattern.show(ravel(index, planes));
+      this.scrollToBatch(index);
     };
     return input;
+  }
+
+  private scrollToBatch(index: number[]): void {
+    const { planes, batch_axes, slot_shape, pointers } = this.layout;
+    const stored = index.slice(0, batch_axes);
+    const flat = ravel(stored, planes);
+    if (stored.length) this.slots.scrollTo(flat * product(slot_shape.slice(stored.length)));
+    this.pointers?.scrollTo(flat * (pointers?.each ?? 0));
   }
 
   private goTo(): HTMLElement {
@@ -240,6 +245,7 @@ export class LayoutView {
       const plane = batch.length ? ravel(batch, this.layout.planes) : this.pattern.plane;
       const window: Window = [plane, row, row + 1, column, column + 1];
       this.showPlane(plane, [row, column]);
+      if (batch.length) this.scrollToBatch(batch);
       const slot = await this.ask<number | null>("nearest", ...window);
       if (slot !== null) return this.goToSlot(slot);
       this.pin(this.ofSpot({ window, count: 0 }));
