@@ -18,7 +18,9 @@ def report(name, before, after, expected=None, slack=0):
     diff = kernelext.irdiff(before, after, kernels=False)
     aligned = time.perf_counter()
     widget = diff.widget()
-    counts = len(diff.added), len(diff.removed), len(diff.changed)
+    # A library's function is one pair, and the expected counts are of operations.
+    kinds = diff.added, diff.removed, diff.changed
+    counts = tuple(sum(1 + len(pair.inside) for pair in pairs) for pairs in kinds)
     print(
         f"{name:46} {diff.after.operations:7,} operations  {aligned - started:5.2f} s  "
         f"widget {time.perf_counter() - aligned:.2f} s, {len(widget.payload) / 1000:.0f} kB  "

@@ -2,7 +2,7 @@
 
 import collections
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from html import escape
 
 from kernelext.cell.framework import TITLES
@@ -48,10 +48,10 @@ def _continued(rows: list[Row]) -> list[Row]:
 
 def devices_html(devices: Devices) -> str:
     body = ""
-    if attached := [_cells(*row[:2], escape(row[2])) for row in _attached(devices)]:
+    if attached := [_cells(row, escape) for row in _attached(devices)]:
         body += "<p><b>Devices</b> <span>Cells run on these, with %%run_on</span></p>"
         body += table(wrapped("th", *_DEVICE_HEAD), attached)
-    if targets := [_cells(*row[:2], _state_html(row[2])) for row in _targets(devices)]:
+    if targets := [_cells(row, _state_html) for row in _targets(devices)]:
         body += "<p><b>Targets</b> <span>Code is generated for these, with -t</span></p>"
         body += table(wrapped("th", *_TARGET_HEAD), targets, selects=False)
     notes = (f"<bdi><b>{escape(name)}</b> {escape(state)}</bdi>" for name, state in devices.notes)
@@ -60,8 +60,9 @@ def devices_html(devices: Devices) -> str:
     return card("kx-devices", body, "devices.css")
 
 
-def _cells(framework: str, names: str, last: str) -> str:
-    return wrapped("td", escape(TITLES[framework]), f"<code>{escape(names)}</code>", last)
+def _cells(row: Row, as_html: Callable[[str], str]) -> str:
+    framework, names, last = row
+    return wrapped("td", escape(TITLES[framework]), f"<code>{escape(names)}</code>", as_html(last))
 
 
 def _state_html(state: str) -> str:

@@ -62,7 +62,8 @@ def test_devices_is_a_card_that_is_true_of_this_kernel(lab):
     lab.run(
         "import jax\njax.devices()\nthreads = torch.get_num_threads()\ntorch.set_num_threads(3)"
     )
-    card = lab.run("%devices\ntorch.set_num_threads(threads)").locator(".kx-card")
+    card = lab.run("%devices").locator(".kx-card")
+    lab.run("torch.set_num_threads(threads)")
     expect(card.locator("tr", has_text="PyTorch").filter(has_text="cpu:0")).to_contain_text(
         "3 threads"
     )

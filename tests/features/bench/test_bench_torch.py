@@ -107,7 +107,7 @@ def test_out_of_memory(torch_nb):
 @pytest.mark.parametrize(
     ("cell", "message"),
     [
-        ("%bench --jvp x * 2", "--grad only"),
+        ("%bench --jvp x * 2", "a single --grad"),
         ("%bench --grad x.argmax()", "no floating-point output"),
         ("m = x.to('meta')\n%bench m + 1", "`m` is a meta tensor"),
     ],
