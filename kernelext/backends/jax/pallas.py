@@ -74,7 +74,9 @@ def evaluate(jaxpr: Any, arguments: Sequence[Any], seconds: float = 120) -> list
         run = lambda: jax.block_until_ready(lowered.compile()(*arguments))  # noqa: E731
         outputs = progress.interruptibly(run)
         if stopped.is_set():
-            raise Unavailable(f"Pallas's interpreter hadn't finished after {seconds:.0f} s.")
+            raise Unavailable(
+                f"Pallas's interpreter hadn't finished after {seconds:.0f} s. Use smaller inputs."
+            )
     except Unavailable:
         raise
     except Exception as error:  # it has no one class for what it lacks

@@ -44,6 +44,7 @@ class Generated:
     kernels: list[Kernel] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)  # where the real device could differ
     refusals: list[Note] = field(default_factory=list)  # where the real device would raise
+    may_pad: bool = False  # whether the real device would try padding its matrix products
     failure: Note | None = None
     missing: list[Finding] = field(default_factory=list)  # optional hooks
     flow: Flow = field(default_factory=Flow)

@@ -50,6 +50,14 @@ def shardings(stage, op):
     return {node.name: node.sharding for node in stage.terminals if node.op == op}
 
 
+def test_collectives_name_the_line_that_exchanges_the_most(sharded):
+    sharded("def both(a, b):\n    small = a.max()\n    return small, jnp.tanh(a @ b).sum(0)")
+    number = sharded.last_number
+    (finding,) = sharded("%kernels -t cpu both(x, w)").findings
+    assert "They come from 2 lines" in finding.message
+    assert finding.message.endswith(f"(In [{number}], line 3)")
+
+
 def test_the_hlo_is_what_jit_compiles(sharded):
     trace = sharded("%%kernels -t cpu\nh = jnp.tanh(x @ w)\ny = h.sum(0)")
     own = sharded("jax.jit(lambda x, w: jnp.tanh(x @ w).sum(0)).lower(x, w).compile().as_text()")

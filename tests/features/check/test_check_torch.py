@@ -165,6 +165,12 @@ class TestACorruptedKernel:
         (row,) = torch_nb("%%check -t metal\ny = m * 3\nprint(end='')\nz = y + 1\nz.sin()").rows
         assert (row.status, row.line) == ("mismatch", 5)
 
+    def test_names_its_line_outside_the_cell(self, torch_nb):
+        torch_nb("def wave(a):\n    return a.sin()")
+        number = torch_nb.last_number
+        (row,) = torch_nb("%check -t metal wave(m)").rows
+        assert row.message.endswith(f"(In [{number}], line 2)")
+
     def test_passes_with_a_loose_tolerance(self, torch_nb):
         assert torch_nb("%check -t metal --atol 100 m.sin()").ok
 

@@ -1,9 +1,7 @@
 """This module finds where the real device could get other kernels than ours, or none at all."""
 
-import dataclasses
 import importlib.util
 import itertools
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,12 +14,8 @@ from kernelext.backends.torch.inductor.package import Package
 from kernelext.backends.torch.parts import Note
 from kernelext.backends.torch.triton import NEEDS_A_GPU, written
 from kernelext.model import Kernel
-from kernelext.model.work import ITEM_BYTES, Product
 from kernelext.targets.table import Target
 
-_PRODUCTS = re.compile(r"(.*\.)?(add|b)?mm")
-_PADDING = "The GPU may pad this product's sizes to a multiple of 16 bytes, if that proves faster."
-_TIMED = "The GPU times {} candidates and keeps the fastest. This is the first Triton template."
 _LIBRARY_LAYERS = ("mkldnn_rnn_layer", "_for_cpu")
 
 
@@ -80,7 +74,10 @@ def _lack(tensor: Any, what: str, target: Target) -> str | None:
         return f"Only the CPU's code can be generated for a sparse tensor, and {what} is one."
     is_before_ampere = target.kind == "cuda" and target.card and target.card.capability < (8, 0)
     if tensor.dtype == torch.bfloat16 and is_before_ampere:
-        return f"torch.compile leaves bfloat16 uncompiled on {target.name}, and {what} is bfloat16."
+        return (
+            f"torch.compile leaves bfloat16 uncompiled on {target.name}, and {what} is bfloat16. "
+            "Use float16 or float32."
+        )
     if target.kind == "metal" and tensor.dtype not in (*hooks.DTYPE_TO_METAL, torch.complex64):
         return refusals.not_in_metal(tensor.dtype, what)
     return None
@@ -93,20 +90,3 @@ def of_graph(module: Any, target: Target, exact: bool) -> Iterator[Note]:
         if any(word in name for word in _LIBRARY_LAYERS):
             message = f"`{name}` is the CPU's operator, and {target.name} would run another."
             yield f"{message} Run the cell with -t {target.name}.", tags.of(node)
-
-
-def with_notes(kernel: Kernel, target: Target, exact: bool) -> Kernel:
-    """Note on a kernel what the GPU would decide about it by timing."""
-    notes = [_TIMED.format(len(kernel.choices))] * bool(kernel.choices)
-    is_product = kernel.choices or _PRODUCTS.fullmatch(kernel.name)
-    if is_product and kernel.work and target.device_type == "cuda" and not exact:
-        notes += [_PADDING] * any(map(_may_be_padded, kernel.work.parts))
-    return dataclasses.replace(kernel, notes=tuple(notes)) if notes else kernel
-
-
-def _may_be_padded(part: object) -> bool:
-    if not isinstance(part, Product):
-        return False
-    sizes = part.m, part.n, part.k
-    # Inductor leaves alone a product that is bound by memory, as any small one is.
-    return min(sizes) >= 32 and any(size * ITEM_BYTES[part.precision] % 16 for size in sizes)

@@ -90,7 +90,7 @@ class Build(Lowering):
     def run(self) -> Any:
         package, target = self._package, self._target
         if package.failure and not self._from_dynamo:
-            raise Unavailable(f"AOTAutograd failed: {package.failure}")
+            raise Unavailable(f"PyTorch can't lower this to ATen operators. {package.failure}")
         with (
             package.settings.applied(),
             for_showing(self._backward),
@@ -101,10 +101,6 @@ class Build(Lowering):
             return (
                 self._compile_dynamo_graph() if self._from_dynamo else self._compile_aten_graphs()
             )
-
-    @property
-    def _is_exact(self) -> bool:
-        return self._target.attached and (self._has_device or self._is_own)
 
     def _refused(self, message: str) -> None:
         self._refusals.append((message, tags.being_traced()))
@@ -140,7 +136,9 @@ class Build(Lowering):
         provenance.inherit(module)
         failure = caveats.obstacle(module, self._target)
         result = self.read_aten(module, is_backward)
-        result.notes = [*self._notes, *caveats.of_graph(module, self._target, self._is_exact)]
+        is_exact = self._target.attached and (self._has_device or self._is_own)
+        result.notes = [*self._notes, *caveats.of_graph(module, self._target, is_exact)]
+        result.may_pad = self._target.device_type == "cuda" and not is_exact
         result.failure = failure
         result.refusals, self._refusals = self._refusals, []
         result.refusals += caveats.refused_values(module, self._target)
@@ -157,9 +155,6 @@ class Build(Lowering):
 
     def code_written(self, graph: Any, wrapper: str, found: Launches, result: Generated) -> None:
         super().code_written(graph, wrapper, found, result)
-        result.kernels = [
-            caveats.with_notes(kernel, self._target, self._is_exact) for kernel in result.kernels
-        ]
         result.refusals += caveats.refused_launches(found, result.kernels, self._target)
         self._saved = saved_strides.of_outputs(graph, result.returned)
         if not result.failure:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from kernelext.analysis import boundaries, saved
 from kernelext.backends.torch import editing, joining
-from kernelext.backends.torch.inductor import handovers, listing
+from kernelext.backends.torch.inductor import handovers, listing, notes
 from kernelext.backends.torch.inductor.settings import AUTOTUNING
 from kernelext.backends.torch.parts import Generated, Graph, Part, Stretch, Tracing
 from kernelext.backends.torch.triton import tuning
@@ -74,11 +74,11 @@ class InductorRecipe:
         ]
         for part, generated in parts:
             self.findings += [each for each in generated.missing if each not in self.findings]
-            for kind, notes in (
+            for kind, said in (
                 ("unsupported", generated.refusals),
                 ("approximate", generated.notes),
             ):
-                for note in notes:
+                for note in said:
                     self._add(part.finding(kind, note, generated))
         return parts
 
@@ -111,7 +111,7 @@ class InductorRecipe:
     def kernels(self) -> tuple[Kernel, ...]:
         self._require_code()
         placed = [
-            editing.with_cells(self._placed(k, part), k, part, made, self.target)
+            editing.with_cells(self._placed(k, part, made), k, part, made, self.target)
             for part, made in self.parts
             for k in made.kernels
         ]
@@ -159,8 +159,8 @@ class InductorRecipe:
         pairs = zip(self.parts, self.rows, strict=True)
         return [joining.with_rows(made, rows) for (_, made), rows in pairs]
 
-    def _placed(self, kernel: Kernel, part: Part) -> Kernel:
-        kernel = part.with_origins(kernel)
+    def _placed(self, kernel: Kernel, part: Part, made: Generated) -> Kernel:
+        kernel = notes.added(part.with_origins(kernel), made.may_pad)
         if kernel.language != "triton":
             return kernel
         if not kernel.links:
@@ -204,16 +204,16 @@ def _with_written_links(kernel: Kernel, part: Part) -> Kernel:
 
 
 def _caveats(graphs: list[Graph], target: Target) -> list[str]:
-    notes = []
+    found = []
     settings = [graph.package.settings for graph in graphs]
     left_out = {name for each in settings for name in each.left_out}
     if target.device_type != "cuda":  # only Triton's templates can be listed without timing them
         left_out |= {name for each in settings for name in AUTOTUNING if each.inductor.get(name)}
     if left_out:
-        notes.append(
+        found.append(
             "The kernels were generated without these options of Inductor, which need a real run: "
             f"{', '.join(sorted(left_out))}."
         )
     if any(graph.package.symbolic and graph.package.aten for graph in graphs):
-        notes.append("The stages after `fx` are only for the present sizes of the dynamic axes.")
-    return notes
+        found.append("The stages after `fx` are only for the present sizes of the dynamic axes.")
+    return found

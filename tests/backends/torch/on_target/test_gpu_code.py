@@ -250,7 +250,8 @@ def test_max_autotune_shows_the_templates_that_the_card_would_time(gpu_nb):
 def test_a_product_that_may_be_padded_has_a_note(torch_nb):
     torch_nb("a, odd, even = torch.ones(64, 33), torch.ones(33, 64), torch.ones(64, 64)")
     trace = torch_nb("%kernels -t h100 a @ odd @ even")
-    assert [["may pad" in note for note in k.notes] for k in trace.kernels] == [[True], []]
+    assert [["pads" in note for note in k.notes] for k in trace.kernels] == [[True], []]
+    assert all(trace.estimate.kernels)
     assert not trace.findings
 
 
