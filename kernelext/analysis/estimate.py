@@ -36,12 +36,14 @@ def of(plan: Plan, target: Target, rows: int) -> Estimate:
         return _of_memory(plan, target, str(reason), plan.gaps)
     unmodelled = [f"the work of `{name}`" for name in time.gaps]
     gaps = (*plan.gaps, *plan.time_gaps, *unmodelled)
-    kernels = [0.0] * rows
+    kernels, running = [0.0] * rows, [0.0] * rows
     bounds: dict[str, float] = collections.defaultdict(float)
-    for step, seconds, bound in zip(plan.steps, time.seconds, time.bounds, strict=True):
+    steps = zip(plan.steps, time.seconds, time.running, time.bounds, strict=True)
+    for step, seconds, own, bound in steps:
         bounds[bound] += seconds
         if step.row is not None:
             kernels[step.row] += seconds
+            running[step.row] += own
     lacking = {step.row for step in plan.steps if not has_model(step)}
     times, launched = Times(time.seconds, 0), [step.kernel for step in plan.steps]
     by_origin = times.by_origin(launched, plan.work)
@@ -52,6 +54,7 @@ def of(plan: Plan, target: Target, rows: int) -> Estimate:
         high=math.inf if gaps else time.high,
         bound=max(bounds, key=bounds.__getitem__, default=None),
         kernels=tuple(kernels),
+        running=tuple(running),
         lines=times.by_line(launched, by_origin),
         modules=_by_module(by_origin, launched),
         bounds=dict(sorted(bounds.items(), key=lambda item: -item[1])),

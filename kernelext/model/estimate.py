@@ -82,12 +82,18 @@ class Estimate:
     shortfall: str | None = None  # if it doesn't fit, a sentence on what is largest
     unmodelled: tuple[int, ...] = ()  # those of `kernels` that count only their launch and bytes
     peak_origins: tuple[Origin, ...] = ()  # the operations that are running at the peak
+    running: tuple[float, ...] = ()  # the part of each of `kernels` that is no wait for the host
+
+    @property
+    def waiting(self) -> float:
+        """Return the seconds of `kernels` in which the device only waits for the host."""
+        return sum(self.kernels) - sum(self.running or self.kernels)
 
     def at_least(self, index: int) -> float | None:
         """Return the least that a kernel with no time model takes, and None for any other."""
         if index not in self.unmodelled or not (self.seconds and self.low):
             return None
-        return self.kernels[index] * self.low / self.seconds
+        return (self.running or self.kernels)[index] * self.low / self.seconds
 
     @property
     def is_tight(self) -> bool:

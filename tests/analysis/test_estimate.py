@@ -106,6 +106,15 @@ def test_the_answer_comes_first_in_text_and_in_the_static_view(torch_nb):
     assert "MB go from mm to" in page and "library call" in trace_text(trace)
 
 
+def test_the_dearest_kernel_is_not_the_one_that_waits_for_the_host(torch_nb):
+    torch_nb("bit, square = torch.ones(4), torch.ones(512, 512)")
+    trace = torch_nb("%%kernels -t h100 --eager\nbit.sin(), square @ square")
+    estimate = trace.estimate
+    assert estimate.running[0] < estimate.kernels[0] and estimate.running[0] < estimate.running[1]
+    assert sum(estimate.running) + estimate.waiting == pytest.approx(estimate.seconds)
+    assert re.search(r"waits about .* for the host.\n.*\n1  mm .*\n0  sin ", trace_text(trace))
+
+
 def test_irdiff_gives_the_change_in_time_and_memory(torch_nb, capsys):
     torch_nb(LARGE)
     torch_nb(f"%%kernels -t h100 -o a\n{CELL}")

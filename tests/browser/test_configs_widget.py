@@ -43,7 +43,8 @@ def test_badges_and_a_chosen_candidates_code_also_in_a_saved_page(lab):
     expect(code(explorer, "tl.store").locator(".kx-badge")).to_have_text(["4 B !", "TC"])
     expect(explorer.locator(".kx-finding")).to_contain_text("store to out isn't coalesced")
     facts, rows = explorer.locator(".kx-kernel-facts"), ".kx-config-table tbody tr"
-    expect(facts).to_contain_text("tensor cores: mma")
+    expect(facts).to_contain_text(re.compile("tensor cores: mma.*hand-written Triton"))
+    expect(explorer.locator(".kx-kernel .kx-kernel-name")).to_have_text(re.compile("^gram"))
 
     tab(explorer, "configs")
     # An A100's core takes 32 blocks, which is half of its 64 warps if each has one.

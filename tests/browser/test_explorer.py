@@ -101,6 +101,13 @@ def test_later_stages_are_computed_on_demand_and_keep_the_pin(lab):
     explorer.locator(".kx-kernel-bar").get_by_role("tab", name="llvm").click()
     expect(code_lines(explorer).filter(has_text="float").first).to_be_visible()
 
+    # XLA's LLVM and PTX link a kernel at a time, so no line may take one source line's colour.
+    expect(explorer.locator(".kx-text-note")).to_contain_text("links to its whole kernel")
+    line = code_lines(explorer).filter(has_text="float").first
+    line.click()
+    expect(explorer.locator(".kx-status")).to_contain_text("(its whole kernel)")
+    assert not line.evaluate("e => e.style.getPropertyValue('--kx-line')")
+
 
 def test_pytorch_kernels_link_to_the_cell(lab):
     lab.run("import torch\nu = torch.ones(64, 64)")
@@ -180,15 +187,16 @@ def test_keys_in_the_widget_are_not_notebook_shortcuts(lab):
     assert box(explorer, "sin").bounding_box()["y"] < top
     assert lab.page.evaluate(state) == before
 
-
-def test_the_wheel_is_the_notebooks_until_the_graph_is_clicked(lab):
-    explorer = lab.explore(CELL)
-    expect(box(explorer, "sin")).to_be_visible()
-    viewport = explorer.locator(".kx-viewport")
-    unclaimed = "e => e.dispatchEvent(new WheelEvent('wheel', {deltaY: 50, cancelable: true}))"
-    assert viewport.evaluate(unclaimed)
-    viewport.click(position={"x": 20, "y": 60})
-    assert not viewport.evaluate(unclaimed)
+    source_line(explorer, 2).click()
+    assert lab.page.evaluate("panel.model.dirty")
+    lab.page.keyboard.press("ControlOrMeta+s")
+    lab.page.wait_for_function("!panel.model.dirty")
+    lab.page.keyboard.press("a")
+    assert lab.page.evaluate(state) == before
+    lab.page.keyboard.press("Escape")
+    expect(source_line(explorer, 2)).not_to_have_class(PINNED)
+    lab.page.keyboard.press("a")  # which now adds a cell
+    lab.page.wait_for_function(f"panel.content.widgets.length == {before[0] + 1}")
 
 
 def test_rerunning_a_cell_leaves_one_live_widget(lab):
@@ -226,7 +234,13 @@ def test_a_notebook_reopened_with_no_kernel_is_readable(lab, trusted):
 
 def test_a_restarted_kernel_is_reported(lab):
     explorer = lab.explore(CELL)
+    board = lab.explore("%dashboard")
+    gone, refresh = board.locator(".kx-dash-gone"), board.get_by_role("button", name="Refresh")
+    expect(refresh).to_be_visible()
+    expect(gone).to_be_hidden()
     lab.page.evaluate("async () => { await panel.sessionContext.restartKernel() }")
+    expect(gone).to_be_visible()
+    expect(refresh).to_be_hidden()
     tab(explorer, "hlo")
     expect(explorer.locator(".kx-notice:visible")).to_contain_text("Run the cell again")
     lab.run(SETUP)

@@ -62,7 +62,7 @@ def test_what_was_computed_is_there_and_linked(opened):
     tab(page, "jaxpr")
     expect(boxes(page, "dot_general").first).to_be_visible()
     tab(page, "By kernel")
-    expect(boxes(page, "multiply_add_fusion").first).to_be_visible()
+    expect(boxes(page, "tanh + ").first).to_be_visible()
     tab(page, "costs")
     expect(page.locator(".kx-column")).to_contain_text("352")
     expect(page.locator(".kx-static")).to_be_hidden()
@@ -75,8 +75,21 @@ def test_what_was_not_computed_says_how_to_get_it(opened):
     expect(notice).to_contain_text("wasn't computed when this file was saved")
     expect(notice).to_contain_text("t.on('cpu').stages['asm']")
     expect(notice.get_by_role("button")).to_have_count(0)
-    page.get_by_label("Target", exact=True).select_option("h100")
+    expect(notice).to_contain_text("[*t.on('cpu').stages.values()]")
+    page.get_by_label("Target", exact=True).select_option(label="h100 (not saved)")
     expect(notice).to_contain_text("t.on('h100')")
+
+
+def test_every_tab_has_content_or_is_marked(opened):
+    column, seen = opened("torch.json").locator(".kx-column").first, set()
+    for row in (".kx-kernel-bar:visible", ".kx-tabs"):
+        for each in column.locator(row).get_by_role("tab").all():
+            each.click()
+            is_marked = "kx-unsaved" in (each.get_attribute("class") or "")
+            seen.add((row, is_marked))
+            expect(column.locator(".kx-progress:visible")).to_have_count(0)
+            expect(column.locator(".kx-notice:visible")).to_have_count(int(is_marked))
+    assert len(seen) == 4
 
 
 def test_a_target_that_was_reached_but_not_shown(opened):

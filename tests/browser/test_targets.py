@@ -1,5 +1,6 @@
 """Several targets, their kernels and the graph of kernels, in real JupyterLab."""
 
+import ast
 import importlib.util
 import re
 
@@ -16,6 +17,7 @@ BODY = """
 v = rows.pow(2).mean(-1, keepdim=True)
 h = rows * torch.rsqrt(v + 1e-6) * gain
 F.gelu(h @ weight)"""
+FITS = "e => e.offsetHeight <= e.closest('.jp-WindowedPanel-outer').clientHeight"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -77,7 +79,16 @@ def test_targets_side_by_side_need_no_kernel_and_light_each_other(lab):
         source, left, right = (e.bounding_box() for e in (explorer.locator(".kx-side"), metal, cpu))
         assert source["y"] + source["height"] <= left["y"] + 1
         assert left["y"] == right["y"]
+        footer = explorer.locator(".kx-footer")
+        for width, height in [(1280, 680), (1440, 900)]:
+            lab.page.set_viewport_size({"width": width, "height": height})
+            lab.page.wait_for_function(FITS, arg=explorer.element_handle())
+            explorer.get_by_role("button", name="Next match").click()
+            explorer.evaluate("e => e.scrollIntoView()")
+            for part in (cpu.locator(".kx-cursor"), explorer.locator(".kx-answer b"), footer):
+                expect(part.first).to_be_in_viewport()
     finally:
+        lab.page.set_viewport_size({"width": 1300, "height": 1000})
         (lab.root / "seen").touch()
 
 
@@ -111,8 +122,16 @@ def test_links_reach_ptx_and_sass_and_the_table_gains_registers(lab):
         tab(explorer, stage)
         expect(code(explorer, instruction, ".kx-pinned")).to_be_visible()
     expect(pinned_lines(explorer)).to_have_text(["3"])
-    expect(explorer.locator(".kx-kernel .kx-regs").first).to_have_text(re.compile(r"^\d+$"))
+    expect(explorer.locator(".kx-kernel[aria-current] .kx-regs")).to_have_text(re.compile(r"^\d+$"))
     expect(explorer.locator(".kx-kernel-facts")).to_contain_text("no spills")
+
+    tab(explorer, "ptx")
+    for name in ("library", "gelu"):  # the call has no PTX, and the choice outlives it
+        explorer.locator(".kx-kernel", has_text=name).click()
+    expect(explorer.locator(".kx-kernel-bar:visible [aria-selected=true]")).to_have_text("ptx")
+    expect(explorer.locator(".kx-scroller:visible")).to_have_attribute(
+        "aria-label", re.compile("gelu.*, ptx")
+    )
 
 
 def test_grouped_by_kernel_arrows_show_bytes_and_a_box_leads_to_its_code(lab):
@@ -146,7 +165,7 @@ tuned = torch.compile(lambda v: layer(v).relu(), mode="max-autotune")""")
     explorer.get_by_role("tab", name=re.compile(r"\d+ candidates")).click()
     expect(code(explorer, "a library call")).to_be_visible()
     explorer = lab.explore("%%kernels -t h100\nlayer(rows.cuda()).sum().backward()\nopt.step()")
-    update = explorer.locator(".kx-kernel", has_text="_fused_adamw_")
+    update = explorer.locator(".kx-kernel", has_text="fused_adamw")
     expect(update.locator(".kx-tag")).to_have_text(["eager", "optimizer"])
 
 
@@ -177,3 +196,56 @@ def test_the_answer_arrives_with_the_kernels_and_leads_to_why(lab):
     expect(explorer.locator('.kx-row[data-mark="-"]:visible').first).to_be_visible()
     explorer.locator(".kx-pass .kx-row.kx-linked:visible").first.click()
     expect(pinned_lines(explorer).first).to_have_text("2")
+
+
+MODEL = """class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.up = torch.nn.LayerNorm(64), torch.nn.Linear(64, 4096)
+    def forward(self, x):
+        h = self.norm(x)
+        mask = torch.arange(128)[:, None] >= torch.arange(128)
+        h = F.scaled_dot_product_attention(h, h, h, mask)
+        return self.up(h)
+net, tokens = Block(), torch.ones(2, 4, 128, 64)"""
+
+
+def test_a_models_table_sorts_and_leads_to_the_module_and_the_line(lab):
+    lab.run(MODEL)
+    explorer = lab.explore("%%kernels -o t -t h100 --grad\nnet(tokens).sum()")
+    numbers, chosen = explorer.locator(".kx-kernel .kx-kernel-index"), ".kx-kernel[aria-current]"
+    printed = lab.run(
+        "print([(s, k.bytes_written) for s, k in zip(t.estimate.running, t.kernels)])"
+    )
+    seconds, written = zip(*ast.literal_eval(printed.locator("pre").last.inner_text()), strict=True)
+    launched = list(range(len(seconds)))
+    assert len(launched) > 6
+
+    def expect_order(order):
+        expect(numbers).to_have_text([str(at) for at in order])
+
+    dearest = sorted(launched, key=lambda at: -seconds[at])
+    assert dearest != launched
+    expect_order(dearest)
+    expect(explorer.locator(f"{chosen} .kx-kernel-index")).to_have_text(str(dearest[0]))
+    head = explorer.locator(".kx-kernel-head")
+    for column, sign in [("Writes", -1), ("Writes", 1), ("#", 0)]:
+        head.get_by_role("button", name=column).click()
+        expect_order(sorted(launched, key=lambda at: sign * written[at]))
+
+    # The backward call has the same origin, and so has the kernel that prepares the mask.
+    explorer.locator(".kx-kernel", has_text="attention").last.click()
+    tab(explorer, "fx")
+    explorer.locator(".kx-source .kx-row", has_text="scaled_dot").click()
+    tab(explorer, "kernels")
+    expect(explorer.locator(f"{chosen} .kx-kernel-name")).to_have_text("efficient_attentionlibrary")
+
+    lab.page.keyboard.press("Escape")
+    explorer.locator(".kx-kernel", has_text="layer_norm").first.click()
+    expect(explorer.locator(f"{chosen} .kx-kernel-where")).to_have_text("net.norm")
+    expect(explorer.locator(".kx-source .kx-main")).to_contain_text("self.norm(x)")
+    place = explorer.locator(".kx-place:visible")
+    expect(place).to_have_text(re.compile(r"net.normLayerNormIn \[\d+\], line 6"))
+    place.get_by_role("button", name="Show only net.norm").click()
+    expect(explorer.locator(".kx-kernel", has_text="attention")).to_have_count(0)
+    expect(explorer.locator(f"{chosen} .kx-kernel-name")).to_have_text("layer_norm")

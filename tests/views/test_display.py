@@ -1,5 +1,6 @@
 """What a result shows in a terminal and in a notebook."""
 
+import dataclasses
 import gzip
 import html
 import re
@@ -9,14 +10,16 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from made_up import MARKUP, WIDGET, Compiler, make_trace, side_by_side
+from made_up import ADD, MARKUP, SIN, WIDGET, Compiler, make_trace, side_by_side
 
 from kernelext.model import (
     Device,
     Devices,
     Finding,
+    Kernel,
     Run,
 )
+from kernelext.model.times import Times
 from kernelext.support import progress
 from kernelext.views import highlight, live, outputs, registry, ticker
 from kernelext.views.live import close_all
@@ -99,6 +102,37 @@ def test_static_forms_show_every_target_and_each_finding_once(form):
     assert page.count("y = sin(x) + 1;") == page.count("grid 4, group 128") == 2
     assert page.count("graph_break: mind this") == page.count("fallback (h100): sin is") == 1
     assert re.findall(r"(\w+): [\w ]+, generated without this device", page) == ["h100"]
+
+
+def many_kernels(n):
+    """Kernel `at` is launched twice, reads 100 bytes each time, and takes `at` ms in all."""
+    trace = make_trace()
+    cell, helper = trace.sources
+    trace.sources = cell, dataclasses.replace(helper, package="bumps")
+    added = dataclasses.replace(ADD, where=("/site/bump.py", 7))
+    one = Kernel("k", "cpp", "its body", {}, (added,), (MARKUP,), calls=2, bytes_read=100, flops=5)
+    trace.kernels = (dataclasses.replace(one, origins=(SIN,), flops=None), *[one] * (n - 1))
+    trace.opens_on, trace.times = "kernels", Times(tuple(at / 1000 for at in range(n)), 0.2)
+    return trace
+
+
+@pytest.mark.parametrize("form", [trace_text, static_html])
+def test_static_forms_lead_with_a_table_and_keep_the_code_for_a_small_cell(form):
+    def words(trace):
+        page = form(trace)
+        if form is static_html:
+            assert "<img" not in page
+            page = html.unescape(re.sub("<style>.*</style>|<[^>]*>", " ", page))
+        return " ".join(page.split())
+
+    page = words(many_kernels(40))
+    assert page.startswith("40 kernels, the dearest first.") and "Another 200 ms" in page
+    first = f"39 {MARKUP} bump.py, line 7 39.0 ms 2 10 200 B"
+    assert f"# kernel source measured launches FLOPs reads {first}" in page
+    assert "10 more kernels 45.0 ms 20 ≥90 2.00 kB total 780 ms 80 ≥390 8.00 kB" in page
+    assert "its body" not in page and "t.kernels[n].text" in page
+    assert "bump" in page and "return" not in page  # the cell's call, but not the package's source
+    assert words(many_kernels(3)).count("its body") == 3
 
 
 def test_the_first_view_has_every_target_and_the_first_stage_once():

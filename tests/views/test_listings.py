@@ -5,13 +5,16 @@ from made_up import ADD, SIN
 
 from kernelext.model import (
     Kernel,
+    Module,
     Node,
+    Origin,
     Run,
     Stage,
 )
 from kernelext.views import highlight
 from kernelext.views.boilerplate import folds
 from kernelext.views.registry import display
+from kernelext.views.trace import names
 from kernelext.views.trace.launches import group_launches
 from kernelext.views.trace.regroup import MANY
 from kernelext.views.trace.text import excerpt
@@ -96,6 +99,39 @@ def test_boilerplate_folds_but_signatures_loop_headers_and_instructions_stay(
 def test_a_static_kernel_counts_what_it_folds_and_what_it_cuts():
     rows = [(0, "⋯ 5 lines"), (6, "def k(p, n):"), (0, "⋯ 3 lines")]
     assert excerpt(marked("triton", TRITON), 3) == (rows, 6)
+
+
+def named(ops, written, module="", language="triton", **fields):
+    """A kernel with one line of code for each word of `written`, its first stage's operations."""
+    chain = (Module(module, ""),) * bool(module)
+    origins = tuple(Origin(at, (), op, modules=chain) for at, op in enumerate(written.split()))
+    links = {origin.id + 1: (origin,) for origin in origins}
+    return Kernel("k_0", language, "", links, origins, tuple(ops.split(",")), **fields)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name"),
+    [
+        (named("add,rsqrt", "add layer_norm", "m.t.h[0].ln_1"), "layer_norm + add in h[0].ln_1"),
+        (named("add,relu", "linear relu view", "m.head.fc"), "relu + add in head.fc"),
+        (named("sum", "addmm", backward=True), "sum (backward)"),
+        (named("layout copy", "conv2d"), "layout copy"),
+        (named("exp,sum", "scaled_dot_product_attention"), "exp + sum"),
+        (named("add,dot", "add add dot_general", language="hlo"), "dot_general + add"),
+        (named("sin", "sin cos cos exp tan log"), "cos + sin + exp + 2 more"),
+        (named("_scaled_dot_product_flash_attention", "x", language="library"), "flash_attention"),
+        (named("hand-written Triton", "x", eager=True), "k_0"),
+        (named("sin,add", ""), "sin + add"),
+    ],
+)
+def test_a_short_name_claims_only_what_the_kernel_does(kernel, name):
+    assert names.short_name(kernel) == name
+
+
+def test_modules_keep_as_much_of_their_paths_as_tells_them_apart():
+    paths = ["m.encoder.layers[0].fc", "m.decoder.layers[0].fc", "m.decoder.layers[0].norm"]
+    short = names.modules([named("sin", "sin", path) for path in paths])
+    assert short == ["encoder.layers[0].fc", "decoder.layers[0].fc", "layers[0].norm"]
 
 
 def test_launches_with_one_name_lead_to_their_own_kernels():

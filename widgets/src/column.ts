@@ -40,6 +40,12 @@ export class Column {
     this.menu = menu("Target", names, (chosen) => this.choose(chosen));
     const add = menu("Add a target", names, (other) => frame.add(other, this.view()), "+ Compare");
     const close = button("×", () => frame.close(this), "Close this target");
+    for (const option of [...this.menu.options, ...add.options]) {
+      const { value } = option;
+      if (value && !frame.targets.has(value) && context.requests.isUnsaved([value])) {
+        option.text = `${value} (not saved)`;
+      }
+    }
     add.className = "kx-add";
     add.hidden = names.length < 2;
     close.className = "kx-close";

@@ -13,15 +13,26 @@ export function el<Tag extends keyof HTMLElementTagNameMap>(
   return element;
 }
 
-/** Returns a widget's outermost element, in which the notebook's shortcuts are off. */
+const MUTED = "data-lm-suppress-shortcuts"; // JupyterLab's shortcuts skip an element that has this
+const EDITING = /^([acvxyz]|Arrow.*|Home|End|Backspace|Delete)$/i;
+
+/** Returns a widget's outermost element, in which only shortcuts such as Ctrl+S are the notebook's. */
 export function frame(...children: Child[]): HTMLElement {
   const element = el("div", "kx-explorer", ...children);
   element.tabIndex = 0;
-  element.dataset.lmSuppressShortcuts = "true";
   // The notebook's shortcuts match `:focus` itself, before any ancestor can suppress them.
-  element.addEventListener("focusin", ({ target }) => {
-    (target as HTMLElement).dataset.lmSuppressShortcuts = "true";
-  });
+  const mute = (target: HTMLElement, isMuted: boolean) => {
+    for (const other of element.querySelectorAll(`[${MUTED}]`)) other.removeAttribute(MUTED);
+    for (const each of [element, target]) each.toggleAttribute(MUTED, isMuted);
+  };
+  element.addEventListener("focusin", ({ target }) => mute(target as HTMLElement, true));
+  const press = ({ target, key, ctrlKey, metaKey }: KeyboardEvent) => {
+    if (key === "Escape" && !(target instanceof HTMLInputElement && target.value)) {
+      element.closest<HTMLElement>(".jp-Cell")?.focus({ preventScroll: true });
+    }
+    mute(target as HTMLElement, !(ctrlKey || metaKey) || EDITING.test(key));
+  };
+  element.addEventListener("keydown", press, { capture: true });
   return element;
 }
 
@@ -80,6 +91,14 @@ export class Tabs {
 
   mark(chosen: string): void {
     for (const [name, tab] of this.buttons) tab.ariaSelected = `${name === chosen}`;
+  }
+
+  /** Marks the tabs that a saved page has nothing for. They still open, to say how to get it. */
+  fade(isUnsaved: (name: string) => boolean): void {
+    for (const [name, tab] of this.buttons) {
+      const isFaded = tab.classList.toggle("kx-unsaved", isUnsaved(name));
+      tab.title = isFaded ? "This wasn't computed when the page was saved" : "";
+    }
   }
 }
 

@@ -14,14 +14,16 @@ import { scopeBar } from "./scope";
 import { Search } from "./search/view";
 import { SourcePane } from "./source";
 import type { Layout } from "./sparse/messages";
-import type { Ask } from "./sparse/pattern";
 import { LayoutView } from "./sparse/view";
 import { splitter } from "./splitter";
 import type { View } from "./target";
 
-// A column's height in pixels, until the user drags it. It leaves room for JupyterLab's own bars.
-const TALLEST = clamp(innerHeight - 200, 690, 820);
-const ROOMY = 560; // columns that would be narrower than this beside the source go below it
+// These are in pixels. Outside JupyterLab, the window may be a frame that grows with the explorer.
+const USUAL_HEIGHT = 760;
+const [LEAST_HEIGHT, MOST_HEIGHT, MARGIN] = [400, 920, 12];
+// Columns that would be narrower than this beside the source go below it. A long source, such as a
+// model's, can't be read in a strip, so it stays beside narrower ones.
+const [ROOMY, CRAMPED, LONG_SOURCE] = [560, 370, 12];
 
 /** The widget's `selection`. */
 export interface Selected {
@@ -50,6 +52,7 @@ export class Explorer implements Frame {
   private layout?: LayoutView;
   private page?: OpPanel;
   private annotated?: Outlook;
+  private notebook: Element | null = null;
   private tallest = 0;
   private fitted = "";
 
@@ -87,7 +90,10 @@ export class Explorer implements Frame {
     if (links.seconds || estimate?.seconds) this.longest += 6; // for the badges
     if (boundaries.length) this.longest += 8;
     const least = trace.columns.some((target) => target.findings.length) ? 34 : 22;
-    this.side.style.setProperty("--kx-width", `clamp(${least}%, ${this.longest}ch, 42%)`);
+    this.side.style.setProperty(
+      "--kx-width",
+      `min(max(${least}%, ${this.longest}ch), var(--kx-most))`,
+    );
     const divider = splitter(this.side, (size, tall) => {
       if (tall) this.side.style.setProperty("--kx-height", `${size}px`);
       else this.side.style.setProperty("--kx-width", `clamp(10%, ${size}px, 80%)`);
@@ -175,16 +181,17 @@ export class Explorer implements Frame {
 
   /** Shows a sparse input's pattern and storage, below the explorer. */
   private async openLayout(label: string): Promise<void> {
-    const ask: Ask = (...want) => this.context.requests.get(["layout", label, ...want]);
+    const { requests } = this.context;
+    const path = ["layout", label];
     const close = () => {
       this.layout?.dispose();
       this.layout?.el.remove();
     };
     this.footer.status.replaceChildren(`Reading ${label}`);
     try {
-      const layout = await ask<Layout>();
+      const layout = await requests.get<Layout>(path);
       close();
-      this.layout = new LayoutView(layout, ask, button("×", close, "Close this layout"));
+      this.layout = new LayoutView(layout, requests, path, button("×", close, "Close this layout"));
       this.el.append(this.layout.el);
       this.refresh();
     } catch (error) {
@@ -246,6 +253,7 @@ export class Explorer implements Frame {
   }
 
   private refresh(): void {
+    this.search.follow();
     this.paint();
     this.fit();
     const { pinned } = this.context.links;
@@ -263,17 +271,33 @@ export class Explorer implements Frame {
   /** Grows to fit but never shrinks, so that changing tabs doesn't make the notebook jump. */
   private fit(): void {
     const [width, n] = [this.el.clientWidth, this.columns.length];
-    const left = width - Math.min(this.longest * 8, width * 0.42);
-    const stacked = n > 1 ? left < n * ROOMY : 0 < width && width < ROOMY;
+    const isLong = this.trace.sources.flatMap(({ lines }) => lines).length > LONG_SOURCE;
+    const side = Math.min(this.longest * 8, width * (n > 1 ? 0.3 : 0.4)); // as --kx-most has it
+    const least = n * (isLong ? CRAMPED : ROOMY);
+    const stacked = n > 1 ? width - side < least : 0 < width && width < ROOMY;
     this.el.classList.toggle("kx-several", n > 1);
     this.el.classList.toggle("kx-stacked", stacked);
-    this.el.classList.toggle("kx-narrow", !stacked && this.longest * 7 > width * 0.6);
+    this.el.classList.toggle("kx-narrow", !stacked && this.longest * 7 > side * 1.45);
     if (this.body.style.height !== this.fitted || this.el.matches(":fullscreen")) return; // dragged
     const beside = this.search.height() + this.source.content.offsetHeight;
-    const side = stacked ? 0 : beside + this.details.scrollHeight;
-    const wanted = Math.max(this.tallest, 120, side, ...this.columns.map((c) => c.height()));
-    this.tallest = Math.min(TALLEST, Math.ceil(wanted));
-    this.fitted = `${this.tallest + (stacked ? this.side.offsetHeight : 0)}px`;
+    const source = stacked ? 0 : beside + this.details.scrollHeight;
+    const wanted = Math.max(this.tallest, 120, source, ...this.columns.map((c) => c.height()));
+    const room = this.room();
+    this.side.style.setProperty("--kx-strip", `${Math.min(180, room / 4)}px`);
+    const strip = stacked ? this.side.offsetHeight : 0;
+    this.tallest = Math.min(room - strip, Math.ceil(wanted));
+    this.fitted = `${this.tallest + strip}px`;
     this.body.style.height = this.fitted;
+  }
+
+  /** Returns the height that the source and the columns can have, with all of the rest in view. */
+  private room(): number {
+    if (!this.notebook) {
+      this.notebook = this.el.closest(".jp-WindowedPanel-outer");
+      if (this.notebook) this.observer.observe(this.notebook);
+    }
+    const whole = clamp(this.notebook?.clientHeight || USUAL_HEIGHT, LEAST_HEIGHT, MOST_HEIGHT);
+    const bars = [this.answers, this.scope, this.footer.el];
+    return bars.reduce((left, bar) => left - bar.offsetHeight, whole - MARGIN);
   }
 }

@@ -15,7 +15,7 @@ const KEYS = [
   ["[  ]", "another layer"],
   ["+ − 0", "zoom"],
   ["Shift ← ↑ → ↓", "pan"],
-  ["Esc", "release"],
+  ["Esc", "release, and back to the notebook"],
 ];
 
 export class Footer {

@@ -4,14 +4,14 @@ import { badges, configsPane, tensorCores } from "./configs";
 import { onDemand } from "./demand";
 import { button, el, Tabs } from "./dom";
 import { editPane } from "./edit";
+import { facts } from "./facts";
 import type { Config, Configs, Kernel } from "./messages";
 import { type Context, Deck, notice, type Pane, type Spot } from "./pane";
 import { place } from "./place";
 import type { Path } from "./requests";
-import { facts, name } from "./table";
 import { TextPane } from "./text";
 
-const BAR = 52; // pixels, unless its tabs take a line of their own
+const BAR = 52; // pixels, until it can be measured
 
 export class KernelPane implements Pane {
   readonly el: HTMLElement;
@@ -33,6 +33,8 @@ export class KernelPane implements Pane {
     target: string,
     private readonly kernel: Kernel,
     index: number,
+    /** The stage that the user last chose, for this kernel or another. */
+    private readonly choices: { stage?: string },
     private readonly onCompiled: () => void,
   ) {
     this.path = [target, "kernels", index];
@@ -43,6 +45,7 @@ export class KernelPane implements Pane {
     if (kernel.is_tuned) names.push("configs");
     if (kernel.choices) names.push(kernel.choices.name);
     this.tabs = new Tabs("kx-switch", names, (tab) => {
+      choices.stage = tab;
       this.choose(tab);
       if (tab === "configs") context.compare?.(target, kernel);
     });
@@ -50,11 +53,17 @@ export class KernelPane implements Pane {
     const language = hasTabs ? this.tabs.el : el("span", "kx-tag", kernel.language);
     const edit = kernel.is_editable && button("Edit", () => this.edit());
     if (edit) edit.title = "Add two cells below: this kernel, and a launch that checks it";
-    this.bar = el("div", "kx-kernel-bar", name(kernel), language, edit, this.facts);
-    if (kernel.module) this.bar.append(place(kernel, context));
+    const name = Object.assign(el("span", "kx-name", kernel.name), { title: kernel.name });
+    const top = el("div", "kx-kernel-title", name, language, edit);
+    this.bar = el("div", "kx-kernel-bar", top, place(kernel, context), this.facts);
     this.el = el("div", "kx-kernel-code", this.bar, this.deck.el);
     this.describe();
-    this.choose(kernel.language);
+  }
+
+  /** Opens the stage that was last chosen or, if this kernel has none such, its own code. */
+  follow(): void {
+    const { stage = "" } = this.choices;
+    this.choose(stage in this.kernel.stages ? stage : this.kernel.language);
   }
 
   height(): number {
@@ -110,7 +119,7 @@ export class KernelPane implements Pane {
       if (isNew) this.compiled();
       return new TextPane(
         context,
-        stage,
+        { ...stage, backward: kernel.backward },
         `${this.owner}${row === null ? "" : ` [${row}]`}, ${tab}`,
       );
     });
@@ -123,6 +132,7 @@ export class KernelPane implements Pane {
       this.compiled();
       this.table = configsPane(configs, (row, tab) => {
         this.pick(row === configs.shown ? null : row);
+        this.choices.stage = tab;
         if (tab) this.choose(tab);
       });
       this.table.mark(this.row ?? configs.shown);
@@ -183,5 +193,11 @@ export class KernelPane implements Pane {
     const first = compile || (config && tensorCores(config));
     this.facts.replaceChildren(first || "", said);
     this.source.setBadges(badges(config));
+    const { requests } = this.context;
+    const { stages } = config && this.row !== null ? config : kernel;
+    this.tabs.fade((tab) => {
+      const held = tab === "configs" ? kernel.configs : stages[tab];
+      return held === null && requests.isUnsaved([...this.path, tab]);
+    });
   }
 }

@@ -1,80 +1,74 @@
-// The kernels: a table in launch order, above the chosen one's code and its later stages.
+// The kernels: a table, above the chosen one's code and its later stages.
 
-import { el, scrollWithin } from "./dom";
-import { count } from "./format";
+import { el } from "./dom";
+import { launches } from "./facts";
+import { count, rough } from "./format";
 import { KernelPane } from "./kernel";
-import type { Kernel } from "./messages";
+import type { Kernel, Target } from "./messages";
 import { type Context, Deck, type Pane, type Spot } from "./pane";
 import { splitter } from "./splitter";
-import { cells, headings, launches, resources } from "./table";
+import { KernelTable, type Sort } from "./table";
 
-const ROW = 22; // pixels, of the table
-const MOST_ROWS = 6.5; // half a row shows that there are more
+const FEW = 6; // kernels. So small a cell is read for its code, more than for its estimate.
+
+/** What the user has chosen. It outlives the pane, which is made again for each module. */
+export interface Choices {
+  kernel?: number;
+  /** The pin under which that kernel was chosen. Any other pin may choose another. */
+  pin?: unknown;
+  stage?: string;
+  sort?: Sort;
+}
 
 export class KernelsPane implements Pane {
   readonly el: HTMLElement;
-  private readonly table: HTMLElement;
-  private readonly rows: HTMLElement[];
+  private readonly table: KernelTable;
   private readonly deck: Deck;
-  private readonly usual: string;
-  private readonly observer = new ResizeObserver(() => this.scrollToChosen());
-  private chosen = 0;
-  private insisted: unknown;
+  private readonly panes = new Map<number, KernelPane>();
+  private readonly observer = new ResizeObserver(() => requestAnimationFrame(() => this.resized()));
+  private chosen = -1;
+  private isVisible = false;
 
   constructor(
     private readonly context: Context,
-    private readonly target: string,
+    private readonly target: Target,
     private readonly kernels: Kernel[],
+    private readonly choices: Choices,
   ) {
-    // A library call has nothing to read, so open on the first generated kernel.
-    const generated = kernels.findIndex((kernel) => kernel.language !== "library");
-    this.usual = kernels[generated]?.language ?? "";
-    const head = el("div", "kx-kernel-head", ...headings());
-    this.rows = kernels.map((kernel, index) => this.row(kernel, index));
-    this.table = el("div", "kx-kernel-table", head, ...this.rows);
-    this.table.style.height = `${this.tableHeight()}px`;
-    this.table.tabIndex = 0;
-    this.table.onkeydown = (event) => {
-      const next = this.chosen + ({ ArrowDown: 1, ArrowUp: -1 }[event.key] ?? Number.NaN);
-      if (!kernels[next]) return;
-      event.preventDefault();
-      this.pick(next);
-    };
+    this.table = new KernelTable(context.links, kernels, choices, (index) => this.pick(index));
     this.deck = new Deck(context);
-    const divider = splitter(this.table, (height) => {
-      Object.assign(this.table.style, { height: `${height}px`, maxHeight: "90%" });
+    const divider = splitter(this.table.el, (height) => {
+      Object.assign(this.table.el.style, { height: `${height}px`, maxHeight: "90%" });
     });
-    this.el = el("div", "kx-kernels", this.table, divider, this.deck.el);
-    // Inductor names a Triton or C++ kernel after its operations, so those can go first.
-    this.table.classList.toggle(
-      "kx-telling-names",
-      /^(triton|cpp)_/.test(kernels[generated]?.name),
-    );
-    this.dropEmptyColumns();
-    this.observer.observe(this.table);
-    this.choose(Math.max(0, generated));
+    this.el = el("div", "kx-kernels", this.table.el, divider, this.deck.el);
+    // The kernel stays chosen through a click that narrows to its module, or pins one of its lines.
+    for (const capture of [true, false]) {
+      this.deck.el.addEventListener("click", () => this.insist(this.chosen), { capture });
+    }
+    this.observer.observe(this.table.el);
+    this.choose(this.opening());
   }
 
   /** Shows this kernel even if the present pin is on another. */
   insist(index: number): void {
-    this.insisted = this.context.links.pinned;
+    Object.assign(this.choices, { kernel: index, pin: this.context.links.pinned });
     this.choose(index);
   }
 
-  /** Writes the table's rows again, after their estimates have arrived. */
+  /** Writes the table again, after its estimates have arrived. */
   refill(): void {
-    for (const index of this.rows.keys()) this.fill(this.rows[index], index);
-    this.dropEmptyColumns();
+    this.table.refill();
+    if (this.context.links.pinned) return;
+    this.choose(this.opening());
+    this.showSource();
   }
 
   height(): number {
-    return this.tableHeight() + this.deck.height();
+    return this.table.height() + this.deck.height();
   }
 
   paint(): void {
-    for (const [i, row] of this.rows.entries()) {
-      this.context.links.light(row, this.kernels[i].origins);
-    }
+    this.table.paint();
     this.deck.paint();
   }
 
@@ -82,34 +76,40 @@ export class KernelsPane implements Pane {
   reveal(step?: 1 | -1): void {
     const matches = this.matches();
     const at = matches.indexOf(this.chosen);
-    const free = step || this.insisted !== this.context.links.pinned;
-    const generated = matches.find((i) => this.kernels[i].language !== "library");
-    if (at < 0 && matches.length && free) this.choose(generated ?? matches[0]);
-    else if (step && matches.length > 1) {
-      this.choose(matches[(at + step + matches.length) % matches.length]);
-    } else {
-      this.scrollToChosen();
-      this.deck.reveal(step);
+    const isFree = this.choices.pin !== this.context.links.pinned;
+    if (step && matches.length > (at < 0 ? 0 : 1)) {
+      this.pick(matches[at < 0 ? 0 : (at + step + matches.length) % matches.length]);
+    } else if (!step && matches.length && isFree) {
+      this.choose(this.likeliest(matches));
+      this.context.showSource?.([]); // the source shows the pin, and stays still
     }
+    this.table.mark(this.chosen);
+    this.deck.reveal(this.chosen === matches[at] ? step : undefined);
   }
 
   goTo(spot: Spot): void {
-    this.insist(spot.kernel ?? this.chosen);
+    if (spot.kernel !== undefined) this.choices.stage = spot.stage;
+    this.choose(spot.kernel ?? this.chosen);
     this.deck.goTo(spot);
+    this.insist(this.chosen);
   }
 
   status(): string {
-    const all = count(this.kernels.length, "kernel");
+    const listed = this.table.order.map((index) => this.kernels[index]);
+    const all = count(listed.length, "kernel");
     if (this.context.links.pinned) return `${this.matches().length} of ${all}`;
-    const eager = this.kernels.filter((kernel) => kernel.eager).length;
-    const library = this.kernels.filter((kernel) => kernel.language === "library").length - eager;
-    const total = this.kernels
-      .filter((kernel) => this.target === "cpu" || kernel.language !== "cpp")
+    if (this.context.links.scope) return `${all} of the cell's ${this.kernels.length}`;
+    const eager = listed.filter((kernel) => kernel.eager).length;
+    const library = listed.filter((kernel) => kernel.language === "library").length - eager;
+    const total = listed
+      .filter((kernel) => this.target.name === "cpu" || kernel.language !== "cpp")
       .reduce((sum, kernel) => sum + launches(kernel), 0);
+    const { waiting = 0, seconds } = (!this.target.times && this.target.outlook.estimate) || {};
     return [
-      total > this.kernels.length ? `${all} in ${total.toLocaleString("en")} launches` : all,
+      total > listed.length ? `${all} in ${total.toLocaleString("en")} launches` : all,
       library && `${library} from a library`,
-      eager && (eager < this.kernels.length ? `${eager} eager` : "all eager"),
+      eager && (eager < listed.length ? `${eager} eager` : "all eager"),
+      waiting > (seconds ?? 0) / 100 && `${rough(waiting)} of waits for the host`,
     ]
       .filter(Boolean)
       .join(", ");
@@ -120,63 +120,74 @@ export class KernelsPane implements Pane {
     this.deck.dispose();
   }
 
-  private tableHeight(): number {
-    return (Math.min(this.kernels.length, MOST_ROWS) + 1) * ROW;
+  /** Returns the dearest kernel or else the first generated one, as a call has nothing to read. */
+  private opening(): number {
+    const { kernels, choices, table } = this;
+    if (choices.kernel !== undefined && table.order.includes(choices.kernel)) return choices.kernel;
+    const launched = [...table.order].sort((a, b) => a - b);
+    const generated = launched.find((index) => kernels[index].language !== "library");
+    const dearest = kernels.length > FEW || this.target.times ? table.dearest() : undefined;
+    return dearest ?? generated ?? launched[0];
   }
 
   private matches(): number[] {
-    return this.kernels.flatMap((k, i) => (this.context.links.matches(k.origins) ? [i] : []));
+    return this.table.order.filter((i) => this.context.links.matches(this.kernels[i].origins));
+  }
+
+  /** Returns the match that does the pinned work itself, rather than preparing or following it. */
+  private likeliest(matches: number[]): number {
+    const { kernels, context } = this;
+    const { links } = context;
+    // PyTorch's backward kernels have the origins of the forward operations.
+    const isBackward = Boolean(
+      links.pinned?.backward ?? links.pinned?.operator?.stage.endsWith("_backward"),
+    );
+    const calls = matches.map((i) => kernels[i]).filter(({ language }) => language === "library");
+    const called = new Set(calls.flatMap(({ origins }) => origins));
+    const rank = (index: number) => {
+      const { backward, language, origins, main } = kernels[index];
+      const hasMore = links.matches(origins.filter((id) => !called.has(id)));
+      const tests = [backward === isBackward, language !== "library" && hasMore];
+      tests.push(language === "library", links.matches(main), index === this.chosen);
+      return tests.reduce((score, passes) => 2 * score + Number(passes), 0); // the first counts most
+    };
+    return matches.reduce((best, index) => (rank(index) > rank(best) ? index : best));
   }
 
   private pick(kernel: number): void {
-    const { name: label, origins } = this.kernels[kernel];
-    this.choose(kernel);
-    this.context.chose?.({ label, origins, facts: { kernel, target: this.target } });
+    const { name: label, origins, main } = this.kernels[kernel];
+    this.insist(kernel);
+    this.context.showSource?.(main);
+    this.context.chose?.({ label, origins, facts: { kernel, target: this.target.name } });
   }
 
   private choose(index: number): void {
-    this.rows[this.chosen].ariaCurrent = null;
+    if (index === this.chosen) return;
+    const { context, target, kernels, choices, table } = this;
+    const pane =
+      this.panes.get(index) ??
+      new KernelPane(context, target.name, kernels[index], index, choices, () =>
+        table.refill(index),
+      );
+    this.panes.set(index, pane);
     this.chosen = index;
-    this.rows[index].ariaCurrent = "true";
-    this.deck.show(`${index}`, () => this.codePane(index));
-    this.scrollToChosen();
+    pane.follow();
+    this.deck.show(`${index}`, () => pane);
+    table.mark(index);
   }
 
-  private scrollToChosen(): void {
-    scrollWithin(this.table, this.rows[this.chosen], ROW);
+  private resized(): void {
+    const wasVisible = this.isVisible;
+    this.isVisible = this.table.el.offsetHeight > 0;
+    this.table.mark(this.chosen);
+    if (this.isVisible !== wasVisible && this.el.isConnected) this.showSource();
   }
 
-  private dropEmptyColumns(): void {
-    const any = (has: (kernel: Kernel) => unknown) => this.kernels.some(has);
-    const { classList } = this.table;
-    classList.toggle("kx-no-grid", !any((kernel) => kernel.launch));
-    classList.toggle("kx-no-group", !any((kernel) => kernel.launch?.group));
-    classList.toggle("kx-no-time", !any((kernel) => kernel.seconds));
-    classList.toggle("kx-no-estimate", !any((kernel) => kernel.estimated));
-    classList.toggle("kx-no-regs", !any(resources));
-  }
-
-  private row(kernel: Kernel, index: number): HTMLElement {
-    const { links } = this.context;
-    const row = el("div", "kx-kernel");
-    this.fill(row, index);
-    links.colour(row, kernel.origins);
-    row.style.setProperty("--kx-heat", `${(kernel.seconds ?? 0) / (links.seconds || 1)}`);
-    links.attachHover(row, { label: kernel.name, origins: kernel.origins });
-    row.onclick = () => this.pick(index);
-    return row;
-  }
-
-  private fill(row: HTMLElement, index: number): void {
-    const kernel = this.kernels[index];
-    row.replaceChildren(...cells(kernel, this.context.links, this.usual));
-    row.style.setProperty("--kx-estimated", `${kernel.estimated?.[1] ?? 0}`);
-  }
-
-  private codePane(index: number): Pane {
-    return new KernelPane(this.context, this.target, this.kernels[index], index, () => {
-      this.fill(this.rows[index], index);
-      this.dropEmptyColumns();
-    });
+  /** Shows the line of a kernel that nobody clicked, unless that would hide a pin or a finding. */
+  private showSource(): void {
+    const { links, showSource } = this.context;
+    if (links.trace.columns.indexOf(this.target) > 0) return; // the first column has the say
+    const isTaken = links.pinned || (this.target.findings.length && !links.scope);
+    showSource?.(this.isVisible && !isTaken ? this.kernels[this.chosen].main : []);
   }
 }

@@ -15,6 +15,8 @@ export interface Selection {
   details?: () => HTMLElement;
   /** A node's operator, and the stage that it is in: with these its page can be opened. */
   operator?: { op: string; stage: string };
+  /** Whether it is a line of a backward pass, whose origins may be the forward pass's too. */
+  backward?: boolean;
 }
 
 interface Active extends Selection {

@@ -58,6 +58,7 @@ export interface Estimate {
   basis: string;
   seconds: number | null;
   kernels: number[];
+  waiting: number;
   at_least: Record<number, number>;
   heat: Record<number, number>;
   has_backward: boolean;
@@ -150,6 +151,7 @@ export interface Stage {
   resources: Resources | null;
   refused?: string;
   launches?: [string[], number][];
+  kernel_names?: string[];
   boundaries?: Boundary[];
 }
 
@@ -211,6 +213,8 @@ export interface Kernel {
   origins: number[];
   main: number[];
   module: string;
+  what: string;
+  where: string;
   ops: string[];
   backward: boolean;
   calls: number;
@@ -223,6 +227,7 @@ export interface Kernel {
   launch: Launch | null;
   stages: Stages;
   choices: Listing | null;
+  notes: string[];
   is_tuned: boolean;
   config: Config | null;
   configs: Configs | null;

@@ -8,11 +8,11 @@ export type Form = "Graph" | "Text" | "By kernel";
 const BAR = 30; // pixels, for the switch
 
 export class StagePane extends Deck {
-  private readonly tabs: Tabs;
+  readonly tabs: Tabs;
 
   constructor(
     context: Context,
-    private readonly forms: Record<Form, () => Pane>,
+    private readonly forms: { Graph: () => Pane } & Partial<Record<Form, () => Pane>>,
     public form: Form,
   ) {
     super(context);
@@ -35,6 +35,6 @@ export class StagePane extends Deck {
   private choose(form: Form): void {
     this.form = form;
     this.tabs.mark(form);
-    this.show(form, this.forms[form]);
+    this.show(form, this.forms[form] ?? this.forms.Graph);
   }
 }

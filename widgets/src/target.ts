@@ -5,7 +5,7 @@ import { onDemand } from "./demand";
 import { Tabs } from "./dom";
 import { estimatePane } from "./estimate";
 import { GraphPane } from "./graph/view";
-import { KernelsPane } from "./kernels";
+import { type Choices, KernelsPane } from "./kernels";
 import type { Costs, Modules, Outlook, Stage, Target } from "./messages";
 import { modulesPane } from "./modules";
 import { type Context, Deck, notice, type Pane } from "./pane";
@@ -42,7 +42,7 @@ export class TargetPane extends Deck {
   private tab = "";
   private scope: unknown = null;
   private kernels?: KernelsPane;
-  private wantedKernel?: number;
+  private readonly choices: Choices = {};
 
   /** `graph` is the first stage. */
   constructor(
@@ -52,10 +52,14 @@ export class TargetPane extends Deck {
   ) {
     super(context);
     const hasModules = context.links.trace.chains.some((chain) => chain.length);
-    this.names = [graph.name, ...Object.keys(target.stages), "kernels"];
+    this.names = [graph.name, ...Object.keys(target.stages)];
+    if (hasKernels(target)) this.names.push("kernels");
     if (hasModules && target.extra_tabs.length) this.names.push("modules");
-    this.names.push("costs", ...target.extra_tabs);
+    if (hasKernels(target)) this.names.push("costs", ...target.extra_tabs);
     this.tabs = new Tabs("kx-tabs", this.names, (tab) => this.open({ tab }));
+    const { stages, kernels, outlook } = target;
+    const held: Record<string, unknown> = { ...stages, kernels, estimate: outlook.estimate };
+    this.tabs.fade((tab) => tab !== graph.name && !held[tab] && this.isUnsaved(tab));
   }
 
   view(): View {
@@ -100,6 +104,10 @@ export class TargetPane extends Deck {
     });
   }
 
+  private isUnsaved(part: string): boolean {
+    return this.context.requests.isUnsaved([this.target.name, part]);
+  }
+
   /** Fetches the estimate and the boundaries, now that the kernels have been generated. */
   private async lookAhead(): Promise<void> {
     const { context, target } = this;
@@ -128,8 +136,10 @@ export class TargetPane extends Deck {
       const text = () => new TextPane(context, stage, `${target.name} ${tab}`);
       if (!stage.nodes.length && !stage.refused) return text();
       const graph = () => (stage.refused ? notice(stage.refused) : this.graphPane(stage));
-      const forms = { Graph: graph, Text: text, "By kernel": () => this.kernelGraphPane() };
+      const byKernel = hasKernels(target) && { "By kernel": () => this.kernelGraphPane() };
+      const forms = { Graph: graph, Text: text, ...byKernel };
       const pane = new StagePane(context, forms, form);
+      pane.tabs.fade((name) => name === "By kernel" && this.isUnsaved("kernel graph"));
       this.stages.set(tab, pane);
       return pane;
     });
@@ -150,8 +160,7 @@ export class TargetPane extends Deck {
         kernels[i].seconds = seconds;
       if (!kernels.length) return notice(NO_KERNELS);
       if (!kernels.some(({ origins }) => context.links.inScope(origins))) return notice(NOT_HERE);
-      this.kernels = new KernelsPane(context, target.name, kernels);
-      if (this.wantedKernel !== undefined) this.kernels.insist(this.wantedKernel);
+      this.kernels = new KernelsPane(context, target, kernels, this.choices);
       return this.kernels;
     });
   }
@@ -162,13 +171,16 @@ export class TargetPane extends Deck {
       target.kernelGraph = graph;
       if (!graph.nodes.length) return notice(graph.refused ?? NO_KERNELS);
       return this.graphPane(graph, (kernel) => {
-        this.wantedKernel = kernel;
+        Object.assign(this.choices, { kernel, pin: context.links.pinned });
         this.kernels?.insist(kernel);
         this.open({ tab: "kernels" });
       });
     });
   }
 }
+
+// Lazy tensors run eager's own kernels, so none are generated or counted.
+const hasKernels = ({ name }: Target) => name !== "lazy";
 
 const NOT_HERE = "The chosen module has nothing here.";
 const NO_PASSES = "No passes: no compiler changed this cell's work.";

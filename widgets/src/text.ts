@@ -12,6 +12,8 @@ const PADDING = 6; // above the first row
 const SPARE = 8; // rows drawn beyond each edge
 // Inductor nests C++ six braces deep and assembly starts at a tab stop, so indentation is halved.
 const DEEP = new Set(["cpp", "ptx", "amdgcn"]);
+const XLA_CODE = new Set(["llvm", "ptx", "asm"]);
+const BY_KERNEL = "XLA keeps no source lines here, so each line links to its whole kernel.";
 
 /** A line, or the marker of a fold that hides `hidden` lines from that one on. */
 interface Slot {
@@ -29,6 +31,7 @@ export class TextPane implements Pane {
   private readonly linked: number[];
   private readonly rows = new Map<Slot, HTMLElement>();
   private readonly observer = new ResizeObserver(() => this.resized());
+  private readonly isLinkedByKernel: boolean;
   private slots: Slot[] = [];
   private bottom = 0;
   /** The closed folds' lengths, by their first line. */
@@ -43,7 +46,7 @@ export class TextPane implements Pane {
   /** `owner` tells this listing's lines from those of others with the same name. */
   constructor(
     private readonly context: Context,
-    private readonly listing: Listing,
+    private readonly listing: Listing & { backward?: boolean },
     private readonly owner: string,
     /** The badges of some of its lines, which are never folded away. */
     private badges = new Map<number, () => HTMLElement[]>(),
@@ -59,6 +62,8 @@ export class TextPane implements Pane {
     this.scroller.ariaLabel = owner;
     this.scroller.onkeydown = (event) => this.press(event);
     this.el.append(takeaway(() => listing.text, owner, listing.language));
+    this.isLinkedByKernel = context.links.trace.framework === "jax" && XLA_CODE.has(listing.name);
+    if (this.isLinkedByKernel) this.el.append(el("div", "kx-text-note", BY_KERNEL));
     this.scroller.onscroll = () => this.draw();
     this.observer.observe(this.scroller);
     this.refold();
@@ -112,7 +117,9 @@ export class TextPane implements Pane {
   }
 
   private selection(line: number) {
-    return { label: `${this.owner}, line ${line}`, origins: this.origins(line) };
+    const { name, backward = name === "aten_backward" || undefined } = this.listing;
+    const label = `${this.owner}, line ${line}${this.isLinkedByKernel ? " (its whole kernel)" : ""}`;
+    return { label, origins: this.origins(line), backward };
   }
 
   private press(event: KeyboardEvent): void {
@@ -267,9 +274,10 @@ export class TextPane implements Pane {
     if (this.listing.language === "diff") row.dataset.mark = this.lines[line - 1][0];
     if (origins.length) {
       number.onmouseenter = () => {
-        number.title = `From source line ${links.where(origins) || "unknown"}`;
+        const subject = this.isLinkedByKernel ? "Its kernel is from" : "From";
+        number.title = `${subject} source line ${links.where(origins) || "unknown"}`;
       };
-      links.colour(row, origins);
+      if (!this.isLinkedByKernel) links.colour(row, origins);
       links.attach(row, this.selection(line));
       links.light(row, origins);
     }
@@ -289,7 +297,8 @@ export class TextPane implements Pane {
       const y = Math.floor(this.top(line) * scale);
       if (y === drawn) continue;
       drawn = y;
-      canvas.fillStyle = links.colours(this.origins(line))[0] ?? "#888";
+      const [colour = "#888"] = this.isLinkedByKernel ? [] : links.colours(this.origins(line));
+      canvas.fillStyle = colour;
       canvas.fillRect(0, y, 6, Math.max(2, Math.ceil(ROW * scale)));
     }
   }

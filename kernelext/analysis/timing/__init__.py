@@ -41,6 +41,7 @@ class Timed:
     basis: str
     gaps: tuple[str, ...]  # what has no model, and so counts only its launch and its bytes
     families: dict[str, float]  # each kind of kernel's share of the time
+    running: tuple[float, ...]  # the part of each of `seconds` that is no wait
 
 
 class _Call(NamedTuple):
@@ -61,6 +62,7 @@ def timed_on(steps: Sequence[Step], machine: Machine) -> Timed:
     call_of = functools.cache(functools.partial(_call, machine=machine))
     host = device = 0.0
     seconds: list[float] = []
+    running: list[float] = []
     bounds: list[Bound] = []
     runs: collections.Counter[Work] = collections.Counter()
     for step in steps:
@@ -68,7 +70,7 @@ def timed_on(steps: Sequence[Step], machine: Machine) -> Timed:
         host = (max(host, device) if step.waits else host) + launches.before(step)
         bound: Bound = "launches"
         if step.kernel.language == "cpp":
-            host += step.runs * launches.on_host(step)
+            host += (busy := step.runs * launches.on_host(step))
             device = max(device, host)
         elif step.runs:
             call = call_of(work := _work(step))
@@ -80,6 +82,7 @@ def timed_on(steps: Sequence[Step], machine: Machine) -> Timed:
             bound = call.bound if device - start < 2 * busy else bound
             runs[work] += step.runs
         seconds.append(device - start)
+        running.append(min(busy, device - start))
         bounds.append(bound)
     families: dict[str, float] = collections.defaultdict(float)
     for work, count in runs.items():
@@ -89,9 +92,8 @@ def timed_on(steps: Sequence[Step], machine: Machine) -> Timed:
     low, high = confidence.factors(families, max(seconds) / device if device else 1, machine.card)
     gaps = tuple(dict.fromkeys(work.gap for work in runs if work.gap))
     basis = confidence.basis(families, machine.card)
-    return Timed(
-        tuple(seconds), tuple(bounds), device * low, device * high, basis, gaps, dict(families)
-    )
+    whole = device * low, device * high, basis, gaps, dict(families)
+    return Timed(tuple(seconds), tuple(bounds), *whole, tuple(running))
 
 
 def has_model(step: Step) -> bool:

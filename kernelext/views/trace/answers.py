@@ -7,6 +7,7 @@ from kernelext.model import Trace
 from kernelext.model.boundary import Boundary
 from kernelext.model.estimate import memory_words, time_words
 from kernelext.support.wording import clip, quantity
+from kernelext.views.trace import names
 from kernelext.views.trace.opening import shown_targets
 
 _LARGE = 10**6  # bytes. In text, a smaller boundary isn't worth a line.
@@ -67,6 +68,6 @@ def dearest_boundaries(trace: Trace) -> dict[int | None, str]:
     whose = f" on {trace.target}" * bool(trace.beside)
     return {
         line: f"{quantity(total_bytes(each), 'B')} go from "
-        f"{clip(each.producer.name, 40)} to {clip(each.consumer.name, 40)}{whose}. {each.reason}"
+        f"{names.what(each.producer)} to {names.what(each.consumer)}{whose}. {each.reason}"
         for line, each in largest.items()
     }

@@ -46,6 +46,9 @@ _NO_CELLS = (
     "A saved page can't make cells. Trace the cell in a notebook with -o t, and click Edit there "
     "or evaluate t.on({!r}).kernels[{}].cells()."
 )
+_ALL_STAGES = " To fill all the stages' tabs at once, evaluate [*t.on({!r}).stages.values()]."
+_ALL_CODE = " For every kernel, evaluate [[*k.stages.values()] for k in t.on({!r}).kernels]."
+_ALL_PASSES = " For every pass, evaluate [*t.on({!r}).passes.values()]."
 _NO_PAGES = "A saved file has no operator pages. In a notebook, use %op."
 
 
@@ -96,7 +99,7 @@ def _outcomes(trace: Trace) -> Iterator[tuple[tuple[Any, ...], Any]]:
     target = trace.target
     for name in trace.stages:
         if name not in trace.stages.computed:
-            yield ("stages", name), unsaved.stage(target, name)
+            yield ("stages", name), _with(unsaved.stage(target, name), _ALL_STAGES, target)
     if not trace.has_kernels:
         yield ("kernels",), unsaved.kernels(target, trace.findings)
         yield ("modules",), unsaved.kernels(target, trace.findings)
@@ -116,18 +119,19 @@ def _outcomes(trace: Trace) -> Iterator[tuple[tuple[Any, ...], Any]]:
     if not trace.ready_estimate():  # or else it is in the target's own message
         yield ("estimate",), unsaved.attribute(target, "estimate")
     passes = vars(trace).get("passes")
-    yield ("passes",), unsaved.attribute(target, "passes") if passes is None else list(passes)
+    no_passes = _with(unsaved.attribute(target, "passes"), _ALL_PASSES, target)
+    yield ("passes",), no_passes if passes is None else list(passes)
     for name in passes or ():
         try:
             yield ("passes", name), pass_payload(_as_computed(trace), name)
         except Unavailable as reason:
-            yield ("passes", name), reason
+            yield ("passes", name), _with(reason, _ALL_PASSES, target)
 
 
 def _lacking(kernel: Kernel, target: str, index: int) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Yield each part of a kernel that the page doesn't hold, and why."""
     for name in _uncomputed(kernel.stages):
-        yield (name,), unsaved.kernel_stage(target, index, name)
+        yield (name,), _with(unsaved.kernel_stage(target, index, name), _ALL_CODE, target)
     for name in ("config", "configs") * kernel.has_configs:
         if not kernel.ready(name):
             yield (name,), unsaved.tuning(target, index, name)
@@ -139,6 +143,11 @@ def _lacking(kernel: Kernel, target: str, index: int) -> Iterator[tuple[tuple[An
             )
     if kernel.is_editable:
         yield ("cells",), Unavailable(_NO_CELLS.format(target, index))
+
+
+def _with(reason: Unavailable, advice: str, target: str) -> Unavailable:
+    """Add how to get all such parts, so that the page needn't be saved again for each."""
+    return Unavailable(f"{reason}{advice.format(target)}")
 
 
 def _uncomputed(stages: Stages) -> list[str]:

@@ -40,7 +40,8 @@ class Estimate(Struct):
     filled: float | None  # the peak's share of the device's memory
     basis: str
     seconds: float | None
-    kernels: tuple[float, ...]
+    kernels: tuple[float, ...]  # without the waits for the host, which are next
+    waiting: float
     at_least: dict[int, float]  # by its index, the seconds of a kernel that has no time model
     heat: dict[int, float]  # seconds, by the id of an origin
     has_backward: bool
@@ -89,6 +90,7 @@ class Stage(Listing):
     refused: str | UnsetType = UNSET  # why its nodes were left out
     # In a kernel graph: the group that stands for each launch, and the index of its kernel.
     launches: list[tuple[tuple[str, ...], int]] | UnsetType = UNSET
+    kernel_names: list[str] | UnsetType = UNSET  # what each of those kernels does
     boundaries: list[Boundary] | UnsetType = UNSET
 
 
@@ -120,6 +122,8 @@ class Kernel(Listing):
     origins: tuple[Origin, ...]
     main: tuple[Origin, ...]
     module: str
+    what: str  # these two are its short name
+    where: str
     ops: tuple[str, ...]
     backward: bool
     calls: int
@@ -132,6 +136,7 @@ class Kernel(Listing):
     launch: Launch | None
     stages: Stages
     choices: Listing | None
+    notes: tuple[str, ...]
     is_tuned: bool  # whether it has the next two, which are None until they are computed
     config: Config | None
     configs: Configs | None

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 
-from kernelext.model import Finding, Stage, Trace
+from kernelext.model import Finding, Source, Stage, Trace
 from kernelext.model.source import CELL
 from kernelext.views.findings import without_repeats
 
@@ -21,6 +21,11 @@ def first_graph(trace: Trace) -> Stage:
 
 def shown_targets(trace: Trace) -> tuple[Trace, ...]:
     return (trace, *trace.beside)
+
+
+def own_sources(trace: Trace) -> list[tuple[int, Source]]:
+    """Return the user's own sources, with their indices. Only the explorer shows a package's."""
+    return [(index, source) for index, source in enumerate(trace.sources) if not source.package]
 
 
 def findings_by_line(trace: Trace) -> dict[int | None, list[Finding]]:

@@ -12,9 +12,11 @@ from kernelext.views.configs import columns, common_values
 from kernelext.views.findings import without_repeats
 from kernelext.views.highlight import Highlighter, language_of
 from kernelext.views.trace import messages
+from kernelext.views.trace.control import worded
 from kernelext.views.trace.estimate import boundaries_payload, outlook_payload
 from kernelext.views.trace.launches import group_launches
 from kernelext.views.trace.modules import chains_payload
+from kernelext.views.trace.names import modules, source, what
 from kernelext.views.trace.opening import first_graph, opening_tab, shown_targets
 from kernelext.views.trace.regroup import regrouped
 
@@ -67,8 +69,7 @@ def stage_payload(
     if (size := len(stage.nodes)) > MOST_NODES:
         why = f"{size:,} operations are too many to draw: the limit is {MOST_NODES:,}. See Text."
         return messages.Stage(*listing, (), (), stage.resources, refused=why)
-    if first and stage.language == "hlo":
-        stage = regrouped(stage, first)
+    stage = regrouped(stage, worded(first)) if first and stage.language == "hlo" else worded(stage)
     return messages.Stage(*listing, stage.nodes, stage.terminals, stage.resources)
 
 
@@ -80,6 +81,8 @@ def kernels_payload(kernels: tuple[Kernel, ...]) -> list[messages.Kernel]:
             origins=kernel.origins,
             main=kernel.main,
             module=kernel.module,
+            what=what(kernel),
+            where=module or source(kernel),
             ops=kernel.ops,
             backward=kernel.backward,
             calls=kernel.calls,
@@ -92,12 +95,13 @@ def kernels_payload(kernels: tuple[Kernel, ...]) -> list[messages.Kernel]:
             launch=kernel.launch,
             stages=_stages(kernel.stages, highlighter),
             choices=_choices(kernel, highlighter),
+            notes=kernel.notes,
             is_tuned=kernel.has_configs,
             config=config_payload(kernel) if kernel.ready("config") else None,
             configs=configs_payload(kernel) if kernel.ready("configs") else None,
             is_editable=kernel.is_editable,
         )
-        for kernel in kernels
+        for kernel, module in zip(kernels, modules(kernels), strict=True)
     ]
 
 
@@ -148,9 +152,11 @@ def _choices(kernel: Kernel, highlighter: Highlighter) -> messages.Listing | Non
 def kernel_graph_payload(trace: Trace) -> messages.Stage:
     if len(trace.kernel_graph.nodes) > MOST_NODES:
         return stage_payload(replace(trace.kernel_graph, text="", links={}))
-    graph, launches = group_launches(trace.kernel_graph, trace.kernels, first_graph(trace))
+    first = worded(first_graph(trace))
+    graph, launches = group_launches(trace.kernel_graph, trace.kernels, first)
     message = stage_payload(graph)
     message.launches = list(launches.items())
+    message.kernel_names = [what(kernel) for kernel in trace.kernels]
     message.boundaries = boundaries_payload(trace.ready_boundaries() or (), with_edges=True)
     return message
 

@@ -6,6 +6,7 @@ that link code to source are inline.
 
 from collections.abc import Iterable, Iterator
 from html import escape
+from itertools import chain, repeat
 
 from kernelext.model import Finding, Trace
 from kernelext.model.source import cell_lines
@@ -16,12 +17,18 @@ from kernelext.views.findings import finding_text
 from kernelext.views.highlight import Highlighter, language_of
 from kernelext.views.markup import card, prose, wrapped
 from kernelext.views.trace import answers
-from kernelext.views.trace.opening import findings_by_line, first_graph, opening_tab, shown_targets
+from kernelext.views.trace.opening import (
+    findings_by_line,
+    first_graph,
+    opening_tab,
+    own_sources,
+    shown_targets,
+)
 from kernelext.views.trace.outline import outline
-from kernelext.views.trace.text import estimated, excerpt, heading, kernel_summary, target_summary
+from kernelext.views.trace.table import FEW, WORDS, kernel_tables
+from kernelext.views.trace.text import ON_REQUEST, excerpt, heading, kernel_summary, target_summary
 
 MOST_LINES = 120  # of the source, of a stage, and of a target's kernels together
-MOST_KERNELS = 12
 MOST_FINDINGS = 10  # at one line
 
 
@@ -46,7 +53,8 @@ def static_html(trace: Trace) -> str:
     else:
         notes = "".join(f" · {target_summary(each)}" for each in shown if not each.attached)
         classes, body = "kx-static", f"<div>{columns[0]}{shared}</div>"
-    top = f"{answer}<b>{escape(heading(trace))}</b>{escape(notes)}"
+    tables = "".join(_table(*each) for each in kernel_tables(trace))
+    top = f"{answer}{tables}<b>{escape(heading(trace))}</b>{escape(notes)}"
     return card(classes, wrapped("div", top, source) + body, "static.css")
 
 
@@ -60,6 +68,20 @@ def _answers(trace: Trace) -> str:
     return (
         f'<div class="kx-static-answers"><table>{wrapped("tr", *rows)}</table><i>{note}</i></div>'
     )
+
+
+def _table(title: str, rows: list[list[str]]) -> str:
+    # An attribute aligns the figures, since it outlives the style sheet.
+    sides = ["left" if name in WORDS[1:] else "right" for name in rows[0]] if rows else []
+    lines = (
+        "".join(
+            f'<{tag} align="{side}">{escape(cell)}</{tag}>'
+            for side, cell in zip(sides, row, strict=True)
+        )
+        for tag, row in zip(chain(["th"], repeat("td")), rows, strict=False)
+    )
+    table = f"<table>{wrapped('tr', *lines)}</table>"
+    return f'{escape(title)}<div class="kx-static-kernels">{table}</div>'
 
 
 def _code(trace: Trace, colours: Colours) -> Iterator[str]:
@@ -81,10 +103,10 @@ def _sources(trace: Trace, colours: Colours) -> Iterator[str]:
 
     yield from _findings(findings[None])
     room = MOST_LINES
-    for index, source in enumerate(trace.sources):
-        yield from source_rows(index, source, room, colours, below)
-        room = max(0, room - len(source.lines))
-    yield from _cut(sum(len(source.lines) for source in trace.sources) - MOST_LINES, "more line")
+    for index, source in own_sources(trace):
+        yield from source_rows(index, source, max(0, room), colours, below)
+        room -= len(source.lines)
+    yield from _cut(-room, "more line")
 
 
 def _findings(findings: list[Finding]) -> Iterator[str]:
@@ -94,13 +116,16 @@ def _findings(findings: list[Finding]) -> Iterator[str]:
 
 
 def _kernels(trace: Trace, colours: Colours) -> Iterator[str]:
+    if len(trace.kernels) > FEW:
+        yield f'<i class="kx-static-boundary">{escape(ON_REQUEST)}</i>'
+        return
     room = MOST_LINES
     for index, kernel in enumerate(trace.kernels):
-        if room <= 0 or index == MOST_KERNELS:
+        if room <= 0:
             yield from _cut(len(trace.kernels) - index, "more kernel")
             return
         rows = list(_listing(kernel, colours, room))
-        yield _section(kernel_summary(kernel) + estimated(trace, index), rows)
+        yield _section(f"[{index}] {kernel_summary(kernel)}", rows)
         room -= len(rows)
 
 

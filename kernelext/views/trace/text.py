@@ -5,19 +5,29 @@ from collections.abc import Iterator
 from kernelext.model import Kernel, Trace
 from kernelext.model.source import CELL, cell_lines
 from kernelext.model.stage import Listing
-from kernelext.support.wording import count, rough_time
+from kernelext.support.wording import count
 from kernelext.views.boilerplate import SHORT, folds
 from kernelext.views.findings import finding_text
 from kernelext.views.trace import answers
-from kernelext.views.trace.opening import findings_by_line, first_graph, opening_tab, shown_targets
+from kernelext.views.trace.opening import (
+    findings_by_line,
+    first_graph,
+    opening_tab,
+    own_sources,
+    shown_targets,
+)
+from kernelext.views.trace.table import FEW, WORDS, kernel_tables
 
 MOST_LINES = 400  # of generated code: a terminal's scrollback must keep the source above it
+ON_REQUEST = "For a kernel's code, add -o t and print(t.kernels[n].text), where n is its #."
 
 
 def trace_text(trace: Trace) -> str:
     shown = shown_targets(trace)
     if lines := answers.as_lines(answers.answers(trace)):
         lines += [" ".join(answers.caveats(trace)), ""]
+    for title, rows in kernel_tables(trace):
+        lines += [title, *_aligned(rows), ""]
     lines += [heading(trace), *(target_summary(each) for each in shown if not each.attached)]
     lines += _sources(trace)
     tabs = [opening_tab(each) for each in shown]
@@ -26,7 +36,7 @@ def trace_text(trace: Trace) -> str:
     for each, tab in zip(shown, tabs, strict=True):
         whose = f" for {each.target}" * (len(shown) > 1)
         if tab == "kernels":
-            lines += _kernels(each, whose, room)
+            lines += _kernels(each, whose, room) if len(each.kernels) <= FEW else ()
         elif tab != graph or each.own_first_stage:
             lines += _stage(each, tab, whose, room)
     sharing = [each for each in shown if not each.own_first_stage]
@@ -37,6 +47,8 @@ def trace_text(trace: Trace) -> str:
     hints = [f"Other stages: {', '.join(others)}."] if others else []
     kernels = ", or t.kernels" * (trace.target != "lazy")
     hints.append(f"With -o t: print(t.stages[{(others or [graph])[-1]!r}].text){kernels}.")
+    if any(opening_tab(each) == "kernels" and len(each.kernels) > FEW for each in shown):
+        lines += ["", ON_REQUEST]
     if trace.ready_estimate():
         hints.append("See also t.estimate, t.boundaries and t.passes.")
     hints += [f"For {each.target}: t.on({each.target!r})." for each in trace.beside[:1]]
@@ -69,22 +81,20 @@ def kernel_summary(kernel: Kernel) -> str:
     elif kernel.launch and kernel.launch.candidates > 1:
         parts.append(f"the first of {kernel.launch.candidates} configs")
     parts += filter(None, ["backward" * kernel.backward, kernel.phase])
-    return " · ".join(parts)
+    return " · ".join([*parts, *kernel.notes])
 
 
-def estimated(trace: Trace, index: int) -> str:
-    """Return the end of a kernel's title, which has its estimated time if there is one."""
-    estimate = trace.ready_estimate()
-    seconds = estimate.kernels[index] if estimate and estimate.kernels else 0
-    if estimate and (least := estimate.at_least(index)):
-        return f" · estimated at least {rough_time(least)}"
-    return f" · estimated {rough_time(seconds)}" if seconds else ""
+def _aligned(rows: list[list[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pads = [str.ljust if name in WORDS[1:] else str.rjust for name in rows[0]] if rows else []
+    for row in rows:
+        yield "  ".join(pad(cell, n) for pad, cell, n in zip(pads, row, widths, strict=True))
 
 
 def _sources(trace: Trace) -> Iterator[str]:
     findings, boundaries = findings_by_line(trace), answers.dearest_boundaries(trace)
     yield from map(finding_text, findings[None])
-    for index, source in enumerate(trace.sources):
+    for index, source in own_sources(trace):
         yield ""
         if source.label:
             yield source.label
@@ -101,13 +111,13 @@ def _stage(trace: Trace, name: str, whose: str, room: int) -> Iterator[str]:
 
 
 def _kernels(trace: Trace, whose: str, room: int) -> Iterator[str]:
-    launches = f" in {trace.launches:,} launches" * (trace.launches > len(trace.kernels))
-    yield f"\n{count(len(trace.kernels), 'kernel')}{launches}{whose} (left: the cell's line)"
+    if trace.kernels:
+        yield f"\nkernels{whose} (left: the cell's line)"
     for index, kernel in enumerate(trace.kernels):
         if room <= 0:
             yield f"\n… {count(len(trace.kernels) - index, 'more kernel')}"
             return
-        yield f"\n[{index}] {kernel_summary(kernel)}{estimated(trace, index)}"
+        yield f"\n[{index}] {kernel_summary(kernel)}"
         yield from (rows := list(_listing(kernel, room)))
         yield from (f"  or | {choice}" for choice in kernel.choices[1:])
         room -= len(rows) + len(kernel.choices[1:]) + 2

@@ -18,7 +18,7 @@ export class SavedModel {
 
   constructor(private readonly saved: Saved) {
     this.state = new Map(Object.entries({ payload: decode(saved.payload), mark: "page" }));
-    this.state.set("selection", {});
+    this.state.set("selection", {}).set("saved answers", saved.answers);
   }
 
   get(name: string): unknown {

@@ -246,6 +246,7 @@ def _operations(leaf: Any, present: set[int]) -> tuple[str, ...]:
     nodes = [node for node in sorted(leaf.node.origins) if present & set(tags.of(node))]
     targets = [node.target for node in nodes if node.op == "call_function"]
     names = (getattr(getattr(t, "overloadpacket", t), "__name__", "") for t in targets)
+    names = ("hand-written Triton" if "triton_kernel_wrapper" in name else name for name in names)
     return tuple(name for name in dict.fromkeys(names) if name and name not in _VIEWS)
 
 
