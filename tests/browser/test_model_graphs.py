@@ -90,7 +90,7 @@ def test_a_model_opens_on_a_layer_and_a_pin_or_a_module_opens_the_rest(lab):
     assert_shows_a_layer(explorer)
 
     tab(explorer, "modules")
-    explorer.locator(".kx-column").get_by_text("mixer", exact=True).click()
+    explorer.locator(".kx-column").get_by_text("mixer", exact=True).filter(visible=True).click()
     tab(explorer, "jaxpr")
     expect(layer(explorer).locator(".kx-times")).to_have_text([f"{TIMES}6"])  # and not "parallel"
     ends = explorer.locator(

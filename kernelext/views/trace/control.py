@@ -1,6 +1,7 @@
 """This module words a jaxpr's numbered branches and loop arguments by what they are for."""
 
 import ast
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -23,9 +24,12 @@ def worded(stage: Stage) -> Stage:
         for index, words in enumerate(_conditions(node, nodes))
     }
 
+    @functools.cache
+    def path(old: Path) -> Path:
+        return tuple(branches.get(old[: at + 1], _numbered(part)) for at, part in enumerate(old))
+
     def reworded(node: Node) -> Node:
-        old = node.group
-        group = tuple(branches.get(old[: at + 1], _numbered(part)) for at, part in enumerate(old))
+        old, group = node.group, path(node.group)
         name = _role(int(at), openers.get(old)) if (at := _number(node)) else node.name
         return node if (group, name) == (old, node.name) else replace(node, group=group, name=name)
 

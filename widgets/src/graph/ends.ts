@@ -21,13 +21,17 @@ export function placeEnds(
   const minor = minors.get(tree) ?? minorEnds(tree);
   minors.set(tree, minor);
   const hidden = new Map<number, Set<Box>>();
+  const isShown = ({ id }: GraphNode) => tree.neighbours.get(id)?.some((n) => !hiddenBy[n]);
+  const cuts = new Set(tree.ends.filter((end) => isCut(end) && isShown(end)).map(({ op }) => op));
   for (const end of tree.ends) {
     const neighbours = tree.neighbours.get(end.id) ?? [];
     const all = boxesOf(neighbours);
     const shown = boxesOf(neighbours.filter((id) => !hiddenBy[id]));
     const absorbs = (box: Box) => end.op !== "constant" || isGroup(box.member);
     // Another layer's weight, or its link to the rest of the model, which isn't on show.
-    const layers = isCut(end) || (/\[\d+\]/.test(end.name ?? "") && end.op === "input");
+    const layers = isCut(end)
+      ? cuts.has(end.op)
+      : /\[\d+\]/.test(end.name ?? "") && end.op === "input";
     const tucks = minor.has(end) || (!shown.length && all.length > 0 && layers);
     const drawn = tucks ? shown.filter((box) => !absorbs(box)) : all;
     const absorbing = new Set(all.filter((box) => !drawn.includes(box)));

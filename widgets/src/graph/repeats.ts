@@ -38,7 +38,8 @@ export function byRepeat(parent: Group, trace: Trace, whole: boolean): void {
     const [period, times] = longestRepeat(roles, at);
     const named = period === 1 && isNamed(members[at]);
     const size = () => members.slice(at, at + period).flatMap(operationsOf).length * times;
-    if (times < LEAST || (!named && size() < LEAST_LOOSE)) {
+    const chosen = !whole && members[at].module; // a layer's module of one operation
+    if (times < LEAST || (!named && !chosen && size() < LEAST_LOOSE)) {
       folded.push(members[at++]);
       continue;
     }

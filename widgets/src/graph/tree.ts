@@ -57,8 +57,10 @@ export function buildTree(stage: Part, trace: Trace): Tree {
   };
   const leaves: Leaf[] = [];
   const outside = new Set(ends);
-  nodes.forEach((node) => {
-    if (outside.has(node)) return;
+  // XLA views every weight before the first kernel, which says nothing of the modules' order.
+  const hoisted = (node: GraphNode) => Number(Boolean(stage.launches) && node.op === "bitcast");
+  const inner = nodes.filter((node) => !outside.has(node));
+  for (const node of inner.sort((a, b) => hoisted(a) - hoisted(b))) {
     const parent = (stage.launches ? (node.group ?? []) : withCalls(node, trace)).reduce(
       descend,
       root,
@@ -67,7 +69,7 @@ export function buildTree(stage: Part, trace: Trace): Tree {
     const home = node.opens ? descend(parent, node.opens) : parent;
     home.members.push(leaves[node.id]);
     if (node.op === "scan") home.steps = node.details?.find(([key]) => key === "length")?.[1];
-  });
+  }
   for (const [path, kernel] of stage.launches ?? []) {
     Object.assign(path.reduce(descend, root), { kernel, does: stage.kernel_names?.[kernel] });
   }
