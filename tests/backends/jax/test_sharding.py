@@ -154,6 +154,7 @@ def test_absent_targets(auto):
     if HAS_PLUGIN:
         assert listed(trace.on("a100")) == [("all-reduce", 64, 4, 1)]
         assert shardings(trace.on("a100").stages["hlo"], "output") == {"result": "P('model')"}
+        assert any("one machine" in note for k in trace.on("a100").kernels for note in k.notes)
     else:
         with pytest.raises(Unavailable, match="CUDA plugin"):
             listed(trace.on("a100"))

@@ -77,7 +77,8 @@ def test_hlo_and_ptx_for_nvidia(jax_nb, target, arch):
     assert all("rsqrt" in stage.text for stage in kernel.stages.values())
     assert "ptx" in kernel.stages
     assert any("times tile sizes" in note for k in trace.kernels for note in k.notes)
-    assert not kernel.notes and not trace.findings
+    assert not kernel.notes
+    assert all(f.line == 3 and "radix sort" in f.message for f in trace.findings)  # before JAX 0.12
 
 
 @plugin
