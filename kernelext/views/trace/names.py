@@ -18,7 +18,7 @@ _MOVES = re.compile(
 # Nearly every kernel has some of these, so they come last.
 _COMMON = re.compile(
     r"add(_any)?|sub|mul|(true)?div|neg|(integer_)?pow|[lg][te]|eq|ne|and|or|not|max|min|where"
-    r"|select_n|getitem|slice|arange|iota|full|diff"
+    r"|select_n|getitem|slice|arange|iota|full|diff|shift.*|xor"
 )
 _NOISE = re.compile(r"^(aten|prims)\.|\..*|^i(?=add$|sub$|mul$|truediv$)|scaled_dot_product_")
 
