@@ -82,8 +82,8 @@ def test_what_was_not_computed_says_how_to_get_it(opened):
 
 def test_every_tab_has_content_or_is_marked(opened):
     column, seen = opened("torch.json").locator(".kx-column").first, set()
-    expect(column.locator(".kx-kernel-bar")).to_be_visible()
-    for row in (".kx-kernel-bar:visible", ".kx-tabs"):
+    for row in (".kx-tabs", ".kx-kernel-bar"):
+        tab(column, "kernels")
         for each in column.locator(row).get_by_role("tab").all():
             each.click()
             is_marked = "kx-unsaved" in (each.get_attribute("class") or "")

@@ -124,7 +124,8 @@ def rows_of(kernels: Sequence[Kernel]) -> list[int]:
     for index, k in enumerate(kernels):
         work, when = (k.bytes_read, k.bytes_written, k.flops), (k.backward, k.phase, k.runs)
         is_call = k.language == "library"
-        sites = frozenset(origin.site for origin in k.origins)
+        # Only a hand-written kernel's first launch has origins for its lines, which have no `op`.
+        sites = frozenset(origin.site for origin in k.origins if origin.op)
         same = (k.name, sites, k.eager, work, when, None if is_call else (k.text, k.launch))
         found.append(rows.setdefault(same if is_call or k.eager else index, len(rows)))
     return found

@@ -100,7 +100,8 @@ def test_a_kernel_that_is_launched_eagerly_is_compiled_too(torch_nb, tmp_path, c
         (1, 4000, 2000),
     ]
     assert trace.estimate.unmodelled == (0, 1)
-    assert capsys.readouterr().out.count("estimated at least") == 2
+    rows = [row for row in capsys.readouterr().out.splitlines() if "scale (eager)" in row]
+    assert ["≥" in row for row in rows] == [True, True]
     assert "#   out = float16[1000]" in once.text
     assert [(c.values["BLOCK"], c.launch.grid, c.launch.group) for c in twice.configs] == [
         (256, (4,), (128,)),
