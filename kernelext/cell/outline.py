@@ -44,8 +44,10 @@ class Outline:
 
     def only_hands_on(self, line: int) -> bool:
         """Say whether a line passes on `*args, **kwargs`, as a decorator's wrapper does."""
+        own = (each.args.vararg for each in self.around(line) if isinstance(each, _FUNCTIONS))
+        starred = {"*args", *(f"*{each.arg}" for each in own if each)}
         return any(
-            any(isinstance(each, ast.Starred) for each in call.args)
+            any(isinstance(x, ast.Starred) and ast.unparse(x) in starred for x in call.args)
             and any(each.arg is None for each in call.keywords)
             for call in self.calls(line)
         )

@@ -12,6 +12,7 @@ from kernelext.support import slots
 
 _NUMBER = re.compile(r"( #\d+|\[\d+\]|_\d+)$")
 _LEAST_LEAVES = 3  # two layers with nothing inside them are more often a pair than a repeat
+_LEAST_SECONDS = 1e-9
 _FIGURES = ("launches", "flops", "nbytes", "memory", "seconds")
 
 Chain = tuple[Module, ...]
@@ -67,12 +68,12 @@ class _Tally:
 
 def tree(
     kernels: Sequence[Kernel],
+    runs: Sequence[int],
     work: Mapping[int, float],
-    seconds: Mapping[int, float] | None,
+    times: Times | None,
     memory: Mapping[str, int] | None,
-    other_seconds: float = 0,
 ) -> Modules:
-    """`work` and `seconds` are by origin, and `memory` by the path of the innermost module.
+    """`runs` are by kernel, `work` by origin, and `memory` by the innermost module's path.
 
     A fused kernel's work is shared among its operations, and each launch counts at its main one.
     """
@@ -82,27 +83,31 @@ def tree(
     by_path = {m.path: each[: at + 1] for each in chains.values() for at, m in enumerate(each)}
     for chain in by_path.values():
         root.add(chain, "launches", 0)  # so that they are in the order of the first stage
-    runs = [kernel.calls * (1 if kernel.runs is None else kernel.runs) for kernel in kernels]
     for kernel, count in zip(kernels, runs, strict=True):
         mains = list(dict.fromkeys(chains[origin.id] for origin in kernel.main)) or [outside]
         for at, chain in enumerate(mains):
             root.add(chain, "launches", count // len(mains) + (at < count % len(mains)))
-    moved = [(kernel.bytes_read or 0) + (kernel.bytes_written or 0) for kernel in kernels]
-    for figure, amounts in (("flops", [k.flops or 0 for k in kernels]), ("nbytes", moved)):
-        totals = Times(tuple(a * n for a, n in zip(amounts, runs, strict=True)), 0)
-        shared = totals.by_origin(kernels, work)
+    pairs = list(zip(kernels, runs, strict=True))
+    totals = {
+        "flops": [(k.flops or 0) * n for k, n in pairs],
+        "nbytes": [((k.bytes_read or 0) + (k.bytes_written or 0)) * n for k, n in pairs],
+    }
+    for figure, amounts in (totals | ({"seconds": times.kernels} if times else {})).items():
+        shared = Times(tuple(amounts), 0).by_origin(kernels, work)
         for at, amount in shared.items():
             root.add(chains[at], figure, amount)
-        root.add(outside, figure, max(0, totals.total - sum(shared.values())))
-    for at, time in (seconds or {}).items():
-        root.add(chains.get(at, outside), "seconds", time)
-    root.add(outside, "seconds", other_seconds)
+        unplaced = (each for k, each in zip(kernels, amounts, strict=True) if not k.origins)
+        root.add(outside, figure, sum(unplaced))
     for path, nbytes in (memory or {}).items():
         root.add(by_path.get(path, outside), "memory", nbytes)
     rest = root.children.pop("")
-    if any(round(amount, 9) for amount in rest.figures.values()):
+    if any(rest.figures.values()):
         root.children[""] = rest  # last
-    return Modules(_rows([("", root)], seconds is not None, memory is not None))
+    rows = list(_rows([("", root)], times is not None, memory is not None))
+    if times and times.unattributed > _LEAST_SECONDS:
+        held = None if memory is None else 0
+        rows.append(ModuleRow("between kernels", "", (), 1, 0, 0, 0, held, times.unattributed))
+    return Modules(rows)
 
 
 def _rows(
@@ -114,11 +119,14 @@ def _rows(
         for path, child in parent.children.items():
             name = path.removeprefix(outer).removeprefix(".") or path
             alike[_NUMBER.sub("", name), child.kind].append((name, path, child))
+    runs = []
     for members in alike.values():
         names = dict.fromkeys(name for name, _, _ in members)
         is_run = len(names) >= _LEAST_LEAVES or all(child.children for _, _, child in members)
-        for run in [members] if is_run else [[m for m in members if m[0] == n] for n in names]:
-            yield _row(run, has_time, has_memory)
+        runs += [members] if is_run else [[m for m in members if m[0] == n] for n in names]
+    places = {path: at for _, parent in parents for at, path in enumerate(parent.children)}
+    for run in sorted(runs, key=lambda run: places[run[0][1]]):
+        yield _row(run, has_time, has_memory)
 
 
 def _row(run: list[tuple[str, str, _Tally]], has_time: bool, has_memory: bool) -> ModuleRow:
@@ -129,7 +137,9 @@ def _row(run: list[tuple[str, str, _Tally]], has_time: bool, has_memory: bool) -
         run[0][2].kind,
         tuple(path for _, path, _ in run if path),
         len(names),
-        *(round(total[name]) for name in ("launches", "flops", "nbytes")),
+        round(total["launches"]),
+        round(total["flops"]),
+        round(total["nbytes"]),
         round(total["memory"]) if has_memory else None,
         total["seconds"] if has_time else None,
         tuple(_rows([(path, tally) for _, path, tally in run], has_time, has_memory)),

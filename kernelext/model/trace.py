@@ -185,8 +185,11 @@ class Trace(Result):
     @property
     def launches(self) -> int:
         """Count the kernel launches in one run of the cell. A library call counts as one."""
-        on_device = (k for k in self.kernels if self.target == "cpu" or k.language != "cpp")
-        return sum(k.calls * (1 if k.runs is None else k.runs) for k in on_device)
+        return sum(map(self._launches_of, self.kernels))
+
+    def _launches_of(self, kernel: Kernel) -> int:
+        is_on_device = self.target == "cpu" or kernel.language != "cpp"
+        return is_on_device * kernel.calls * (1 if kernel.runs is None else kernel.runs)
 
     @property
     def complete(self) -> bool:
@@ -245,16 +248,14 @@ class Trace(Result):
     @cached_property
     def modules(self) -> Modules:
         """Add up launches, work, memory and time by module. This generates the kernels."""
-        kernels = [k for k in self.kernels if self.target == "cpu" or k.language != "cpp"]
+        launches = [self._launches_of(kernel) for kernel in self.kernels]
         estimate, costs = self.ready_estimate(), self.ready_costs()
-        seconds, whole = None, 0.0
-        if self.times:
-            seconds, whole = self.heat, self.times.total
-        elif estimate and estimate.seconds is not None:
-            seconds, whole = estimate.by_origin, estimate.seconds
-        rest = max(0, whole - sum((seconds or {}).values()))
+        times = self.times
+        if not times and estimate and estimate.seconds is not None:
+            own = estimate.running or estimate.kernels
+            times = Times(own, estimate.seconds - sum(own))
         memory = (estimate and estimate.module_bytes) or None
-        found = tree(kernels, costs.work if costs else {}, seconds, memory, rest)
+        found = tree(self.kernels, launches, costs.work if costs else {}, times, memory)
         found.measured = bool(self.times)
         return found
 

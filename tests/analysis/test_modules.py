@@ -42,4 +42,4 @@ def test_a_fused_kernel_belongs_to_the_module_that_most_of_it_comes_from(torch_n
     linear, norm = trace.modules[0].children
     assert (linear.launches, norm.launches) == (1, 1)
     # The bias may be added in the norm's kernel, which takes none of the product's time for that.
-    assert norm.seconds == pytest.approx(trace.estimate.kernels[1], rel=0.01)
+    assert norm.seconds == pytest.approx(trace.estimate.running[1], rel=0.01)

@@ -56,7 +56,7 @@ def test_the_model_is_followed_from_its_dearest_kernel_and_from_its_tree(lab, tm
 
     explorer.get_by_role("tab", name="modules").click()
     rows = explorer.get_by_role("treeitem")
-    names = ["net", "layers", "[*]", "norm", "mix", "head", "outside any module"]
+    names = ["net", "layers", "[*]", "norm", "mix", "head", "outside any module", "between kernels"]
     expect(rows.locator("code")).to_have_text(names)
     expect(rows.nth(2)).to_contain_text("\u00d73Mixer")
     rows.nth(3).click()

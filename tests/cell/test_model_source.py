@@ -181,6 +181,14 @@ def test_a_flax_models_line_is_the_one_that_calls_the_layer(jax_nb, library):
     assert blocks.repeats == 2 and blocks.children[0].memory >= 2 * jax_nb["w"].nbytes
 
 
+def test_a_subclass_of_a_flax_layer_is_one_module(jax_nb):
+    jax_nb("from flax import linen\nattention = linen.SelfAttention(2)")
+    jax_nb("params = jax.eval_shape(attention.init, jax.random.key(0), w)")
+    nodes = jax_nb("%%jaxpr\nattention.apply(params, w)").stages["jaxpr"].nodes
+    inner = {path.removeprefix("SelfAttention") for node in nodes for path in node.modules}
+    assert inner == {"", ".query", ".key", ".value", ".out"}
+
+
 def test_a_model_that_is_all_equinoxs_shows_its_source(jax_nb):
     jax_nb("import equinox as eqx\nmodel = eqx.nn.MLP(4, 2, 4, 2, key=jax.random.key(0))")
     trace = jax_nb("%%jaxpr\nmodel(x)")

@@ -8,11 +8,11 @@ const ROW = 22; // pixels
 const AT_FIRST = 24; // rows, as far as whole levels of the tree allow
 
 const HELP: Record<string, string> = {
-  estimated: "Its share of the estimated time, with its backward pass",
+  estimated: "Its kernels' estimated time, with its backward pass",
   measured: "Its share of the measured time. A fused kernel's is shared by its operations' work",
   launches: "A fused kernel counts in the module that most of its code comes from",
   bytes: "What its kernels read and write",
-  "at the peak": "Its weights and results that are in memory at the estimated peak",
+  memory: "Its weights and results that are in memory at the estimated peak",
 };
 
 /** `open` goes to another tab of the same target. */
@@ -58,7 +58,8 @@ export function modulesPane(
 
   const choose = (at: number) => {
     cursor = at;
-    if (links.scope?.label === labelOf(at)) links.widen();
+    const isIdle = rows[at].name === "between kernels" && !rows[at].paths.length;
+    if (isIdle || links.scope?.label === labelOf(at)) links.widen();
     else links.narrow(labelOf(at), rows[at].paths);
     draw();
   };

@@ -12,7 +12,7 @@ export interface Notebook {
   insertCells(index: number, cells: object[]): void;
 }
 
-const NO_KERNEL = "The kernel that made this trace is gone. Run the cell again to compute this.";
+const NO_KERNEL = "The kernel that made this output is gone. Run the cell again to compute this.";
 
 export class Requests {
   onFindings = (_target: string, _findings: Finding[]) => {};

@@ -4,9 +4,10 @@ import collections
 import dis
 import functools
 import itertools
+import linecache
 import re
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -147,16 +148,25 @@ def _sites(
 ) -> tuple[list[_Site], dict[int, UserFrame]]:
     """Return the calls and scopes around an equation, and where it is in each call."""
     if is_linen:  # its scopes name its modules and their methods, so those frames add nothing
-        owners = [frame.owner for frame in frames if frame.owner]
+        scoped = list(_linen_scopes(names, [frame for frame in frames if frame.owner]))
         frames = tuple(itertools.takewhile(lambda frame: not frame.owner, frames))
-        called = [name for name in names if "." not in name and "->" not in name]
-        kinds = dict(zip(called, owners, strict=False)) if len(called) == len(owners) else {}
-        scoped = [_Site(None, n, kinds.get(n, _automatic(n)), n in called) for n in names]
     else:  # Equinox's scopes name only the class, which the frames have too
         scoped = [_Site(None, name) for name in names if not name.startswith("eqx.")]
     pairs = list(itertools.pairwise(frames[:1] * any(f.owner for f in frames[:1]) + frames))
     pairs = [(a, b) for a, b in pairs if b.owner or (is_users(b.filename) and b.function[0] != "<")]
     return [*(_called(*pair) for pair in pairs), *scoped], dict(enumerate(b for _, b in pairs))
+
+
+def _linen_scopes(names: tuple[str, ...], calls: list[UserFrame]) -> Iterator[_Site]:
+    is_module = ["." not in name and "->" not in name for name in names]
+    frames, caller = iter(calls if sum(is_module) == len(calls) else ()), None
+    for name, is_called in zip(names, is_module, strict=True):
+        # A subclass that calls `super()` enters its own scope a second time.
+        is_again = is_called and caller and "super(" in linecache.getline(*caller[:2])
+        caller = next(frames, None) if is_called else caller
+        kind = caller.owner if caller else _automatic(name)
+        if not is_again:
+            yield _Site(None, name, kind * is_called, is_called)
 
 
 def _automatic(name: str) -> str:

@@ -34,7 +34,7 @@ def _rows(modules: Modules, indent: str) -> Iterator[list[str]]:
 def _headings(modules: Modules) -> list[str]:
     time = "measured" if modules.measured else "estimated"
     has_time, has_memory = modules[0].seconds is not None, modules[0].memory is not None
-    return [*[time] * has_time, "launches", "FLOPs", "bytes", *["at the peak"] * has_memory]
+    return [*[time] * has_time, "launches", "FLOPs", "bytes", *["memory"] * has_memory]
 
 
 def _figures(row: ModuleRow, is_measured: bool) -> Iterator[tuple[str, float]]:
