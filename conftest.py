@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+from pathlib import Path
 
 import psutil
 import pytest
@@ -33,6 +34,7 @@ def pytest_configure():
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # By default, the cycle collector takes a fifth of the time in walking the frameworks' objects.
     gc.set_threshold(20_000)
+    os.environ["PYTHONSTARTUP"] = str(Path(__file__).with_name("tests") / "startup.py")
 
 
 def pytest_sessionfinish():

@@ -42,6 +42,7 @@ class Kernel:
             "TMPDIR": str(temporary),
             "KERNELEXT_CACHE": str(cache),
         }
+        environment.pop("PYTHONSTARTUP", None)  # memory is watched here, so it collects as usual
         environment.pop("TORCHINDUCTOR_CACHE_DIR", None)  # torch sets it in any process of its own
         self._manager = KernelManager(shutdown_wait_time=60)
         with self.log.open("w") as log:

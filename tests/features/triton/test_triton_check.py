@@ -231,7 +231,7 @@ def test_candidates_that_differ_where_the_cell_doesnt_look(torch_nb):
     (row,) = torch_nb(cell + "torch.testing.assert_close(out[:8], data[:8])").rows
     assert row.status == "match" and "writes other values, but no output" in row.message
     (row,) = torch_nb(cell.replace("(data", "(data.cpu()") + "out").rows
-    assert row.status == "unavailable" and "`x` of `k` is a tensor on the host" in row.message
+    assert row.status == "unavailable" and "`x` of `k` is on the CPU" in row.message
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def check(
             continue
         row, found = _checked((program, request, target, sources), plan, prints=not has_run)
         has_run = True
-        if row.message == NEEDS_A_GPU and not plan.targets:  # a package's kernel
+        if row.message.startswith(NEEDS_A_GPU) and not plan.targets:  # a package's kernel
             names = for_triton
         else:
             rows.append(row)
