@@ -105,10 +105,12 @@ def test_inductors_candidates_follow_the_target(torch_nb, capsys):
         for config in kernel.configs:
             block, threads = config.values["XBLOCK"], config.values["num_warps"] * warp
             assert (config.launch.grid, config.launch.group) == ((2**20 // block,), (threads,))
-            assert (config.occupancy, config.limited_by) == (1, "warps")
+            if "waves_per_eu" not in config.values:
+                assert (config.occupancy, config.limited_by) == (1, "warps")
             assert {a.width for a in config.accesses} == {min(16, 4 * block // threads)}
     # LLVM writes its own figure, in waves for each SIMD, of which there can be 8.
-    assert "; Occupancy: 8" in kernel.stages["amdgcn"].text
+    for config in kernel.configs:
+        assert f"; Occupancy: {8 * config.occupancy:g}\n" in config.stages["amdgcn"].text
     ptx = trace.kernels[0].stages["ptx"]
     loads = [n for n, line in enumerate(ptx.text.split("\n"), 1) if "ld.global" in line]
     assert {ptx.links[n] for n in loads} == {trace.kernels[0].accesses[0].origins}

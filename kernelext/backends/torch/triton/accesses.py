@@ -116,8 +116,10 @@ def _traffic(visit: Visit, bits: Bits) -> Traffic:
     # Give each bit of each index an axis, and move those that vary within a warp to the end.
     lengths = [size.bit_length() - 1 for size in visit.addresses.shape]
     axes = [(d, bit) for d, length in enumerate(lengths) for bit in reversed(range(length))]
+    # If every thread moves the whole tile, one element at a time, the tile is judged as one.
+    bits = bits.intersection(axes) or set(axes)
     order = sorted(range(len(axes)), key=lambda at: axes[at] in bits)
-    together = 2 ** len(bits.intersection(axes))
+    together = 2 ** len(bits)
     requests, flags = (
         each.reshape([2] * len(axes)).transpose(order).reshape(-1, together)
         for each in (visit.addresses, visit.active)
