@@ -9,6 +9,7 @@ from kernelext import saving
 from kernelext.analysis import diff
 from kernelext.cell.program import from_call
 from kernelext.cell.text import CellText
+from kernelext.features import engine
 from kernelext.features.dashboard.board import Dashboard
 from kernelext.features.dashboard.history import history, recorded
 from kernelext.features.devices import survey
@@ -102,9 +103,11 @@ def run_on(
     device: str | None = None,
     eager: bool = False,
     receipt: bool = False,
+    on: Any = None,
 ) -> Any:
     """Run `fn(*args)` as `%%run_on` does. Return its value or, with `receipt`, `(value, Run)`."""
-    value, done = run(from_call(fn, args), device, eager)
+    __tracebackhide__ = True
+    value, done = run(from_call(fn, args), device, eager, on)
     history.record(done, "run_on")
     return (value, done) if receipt else value
 
@@ -134,9 +137,9 @@ def recompiles(
     return (value, *reports) if receipt else value
 
 
-def devices(*, text: bool = False) -> Devices:
+def devices(*, text: bool = False, on: Any = None) -> Devices:
     """List the devices that JAX and PyTorch can run on, as `%devices` does. It starts neither."""
-    return survey(text)
+    return survey(text, on)
 
 
 def dashboard(*, text: bool = False) -> Dashboard:
@@ -151,11 +154,15 @@ def show(widget: Any) -> None:
     composed.show(widget)
 
 
-def clear_caches() -> None:
+def clear_caches(*, on: Any = None) -> None:
     """Forget all that kernelext has compiled, in memory and on disk, and end the helper process.
 
     Results stay usable. What `jax.jit` and `torch.compile` have cached for you is left alone.
+    With `on`, this empties that engine's caches instead, with the arrays that it has stored.
     """
+    if on is not None:
+        engine.load().clear_caches(on)
+        return
     from kernelext.emulators.metal import cache
 
     if worker := sys.modules.get("kernelext.worker"):

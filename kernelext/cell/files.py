@@ -19,6 +19,7 @@ from kernelext.cell.text import leading_blanks
 
 _MOST_DECORATORS = 6
 _first_names: dict[str, str] = {}
+_adopted: dict[str, tuple[int | None, int]] = {}  # each file's cell number and stripped lines
 
 
 def register(code: str) -> str:
@@ -35,7 +36,15 @@ def register(code: str) -> str:
     return name
 
 
+def adopt(filename: str, code: str, number: int | None, stripped: int) -> None:
+    """Make a cell or a file of a notebook on another machine known here, under its name there."""
+    linecache.cache[filename] = (len(code), None, code.splitlines(keepends=True), filename)
+    _adopted[filename] = number, stripped
+
+
 def cell_number(filename: str) -> int | None:
+    if filename in _adopted:
+        return _adopted[filename][0]
     shell: Any = get_ipython()
     label = shell and shell.compile.format_code_name(filename)
     return int(re.sub(r"\D", "", label[1])) if label else None
@@ -43,6 +52,8 @@ def cell_number(filename: str) -> int | None:
 
 def stripped_lines(filename: str) -> int:
     """Count the blank lines that IPython removed from the top of the cell with this file name."""
+    if filename in _adopted:
+        return _adopted[filename][1]
     shell: Any = get_ipython()
     number = cell_number(filename)
     history = shell.history_manager.input_hist_raw if number and shell.history_manager else []

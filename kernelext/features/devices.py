@@ -2,8 +2,10 @@
 
 import importlib.metadata
 import sys
+from typing import Any
 
 from kernelext.cell.framework import TITLES, backend, is_installed, missing
+from kernelext.features import engine
 from kernelext.model import Device, Devices
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable
@@ -11,11 +13,14 @@ from kernelext.targets import needs
 from kernelext.worker import Worker
 
 
-def survey(as_text: bool = False) -> Devices:
+def survey(as_text: bool = False, on: Any = None) -> Devices:
     """List what can run here, asking in another process if a framework hasn't started its devices.
 
     Starting them in the notebook's kernel would fix JAX's device count, and claim GPU memory.
     """
+    if on is not None:
+        there: Devices = engine.load().devices(on, as_text)
+        return there
     rows: list[Device] = []
     notes = []
     for framework, title in TITLES.items():

@@ -9,7 +9,7 @@ from typing import Any
 
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request, Transform, axes_of
-from kernelext.features import check
+from kernelext.features import check, engine
 from kernelext.features.trace import trace_program
 from kernelext.model import Check, Trace
 from kernelext.model.bench import Bench
@@ -100,15 +100,26 @@ def _refs(program: Program, *, text: bool = False, **flags: Any) -> Refs:
     return refs.record(program, _request(program, flags), text)
 
 
-# Each of these magics calls its function with a Program, and with its flags as keywords.
-FEATURES: dict[str, Callable[..., Any]] = {
+def _anywhere(name: str, program: Program, /, *, on: Any = None, **flags: Any) -> Any:
+    """Do a magic's work here, or on the engine of which `on` is a view."""
+    __tracebackhide__ = True
+    if on is None:
+        return _HERE[name](program, **flags)
+    return engine.load().inspect(on, name, program, flags)
+
+
+_HERE: dict[str, Callable[..., Any]] = {
     "trace": functools.partial(_trace, None, False),
     "jaxpr": functools.partial(_trace, "jax", False),
     "fx": functools.partial(_trace, "torch", False),
-    "lazy": functools.partial(_trace, "lazy", False),
     "kernels": functools.partial(_trace, None, True),
     "check": _check,
     "bench": _bench,
+}
+# Each of these magics calls its function with a Program, and with its flags as keywords.
+FEATURES: dict[str, Callable[..., Any]] = {
+    **{name: functools.partial(_anywhere, name) for name in _HERE},
+    "lazy": functools.partial(_trace, "lazy", False),
     "refs": _refs,
 }
 

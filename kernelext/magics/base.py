@@ -22,6 +22,9 @@ Scope = dict[str, Any] | None
 
 BIND = argument("-o", metavar="NAME", help="Also bind the result to NAME.")
 TEXT = argument("--text", action="store_true", help="Display plain text.")
+ON = argument(
+    "--on", metavar="NAME", help="Do the work on the ipyparallel engine of which NAME is a view."
+)
 _UNRECORDED = ("devices", "dashboard")  # kept out of the history: the dashboard shows both
 _transform = functools.partial(argument, dest="transforms", default=[])  # one list keeps the order
 OUTPUTS = (
@@ -73,10 +76,16 @@ def takes_code(*options: Decorator) -> Decorator:
     return decorate
 
 
-def takes_no_code(method: Any) -> Any:
-    """Declare a line magic that takes only the flags that every magic has."""
-    method = magic_arguments()(BIND(TEXT(interrupted_safely(method))))
-    return output_can_be_silenced(method)
+def takes_no_code(*options: Decorator) -> Decorator:
+    """Declare a line magic that takes only these flags, and those that every magic has."""
+
+    def decorate(method: Any) -> Any:
+        method = interrupted_safely(method)
+        for option in (TEXT, BIND, *options):
+            method = option(method)
+        return output_can_be_silenced(magic_arguments()(method))
+
+    return decorate
 
 
 def runs_feature(*options: Decorator) -> Decorator:
@@ -111,20 +120,33 @@ class Base(Magics):
         if not (nested and self._typed.rstrip().endswith(last)):
             self._typed = info.raw_cell
 
-    def _flags(self, name: str, line: str, has_code: bool) -> tuple[argparse.Namespace, str]:
+    def _flags(
+        self, name: str, line: str, has_code: bool, local_ns: Scope = None
+    ) -> tuple[argparse.Namespace, str]:
         """Return the flags on a magic's line, and the code that follows them."""
         options, code = flags.parse(getattr(self, name).parser, line, has_code)
         options.magic = name
         if options.o is not None and not options.o.isidentifier():
             raise UsageError(f"-o needs a variable's name, not {options.o!r}.")
+        if getattr(options, "on", None) is not None:
+            options.on = self._view(options.on, local_ns or {})
         return options, code
+
+    def _view(self, name: str, local: dict[str, Any]) -> Any:
+        """Return the value of the variable that `--on` names."""
+        if (view := local.get(name, self.shell.user_ns.get(name))) is None:
+            raise UsageError(
+                f"--on needs a variable that holds a view of an engine, and `{name}` isn't one. "
+                "Make one in an earlier cell, as in `gpu = ipp.Client()[0]`."
+            )
+        return view
 
     def _read(
         self, name: str, line: str, cell: str | None, local_ns: Scope
     ) -> tuple[argparse.Namespace, Program]:
         """Return a magic's flags, and its code as a Program."""
         __tracebackhide__ = True
-        options, code = self._flags(name, line, has_code=cell is None)
+        options, code = self._flags(name, line, cell is None, local_ns)
         plain = name in ("recompiles", "triton") or (name == "run_on" and options.eager)
         program = self._program(self._locate(name, line, cell, code), local_ns, traced=not plain)
         if name in stacking.RUNNING:

@@ -4,14 +4,14 @@ from typing import Any
 
 from IPython.core.magic import line_magic, magics_class
 
-from kernelext.magics.base import Base, takes_no_code
+from kernelext.magics.base import ON, Base, takes_no_code
 from kernelext.views.ticker import progress_line
 
 
 @magics_class
 class DashboardMagics(Base):
     @line_magic
-    @takes_no_code
+    @takes_no_code(ON)
     def devices(self, line: str) -> Any:
         """List the devices that JAX and PyTorch can run on here, without starting either.
 
@@ -23,11 +23,11 @@ class DashboardMagics(Base):
 
         options, _ = self._flags("devices", line.rstrip("; "), has_code=False)
         with progress_line():
-            result = survey(options.text)
+            result = survey(options.text, options.on)
         return self._bind(options, result)
 
     @line_magic
-    @takes_no_code
+    @takes_no_code()
     def dashboard(self, line: str) -> Any:
         """Show the devices' memory and each cell's results. Open any result, or compare two.
 

@@ -5,7 +5,7 @@ from typing import Any
 from IPython.core.magic import line_cell_magic, magics_class
 from IPython.core.magic_arguments import argument
 
-from kernelext.magics.base import BIND, TEXT, Base, Scope, runs_feature, takes_code
+from kernelext.magics.base import BIND, ON, TEXT, Base, Scope, runs_feature, takes_code
 from kernelext.views.ticker import progress_line
 
 
@@ -20,6 +20,7 @@ class RunningMagics(Base):
         ),
         argument("--eager", action="store_true", help="Run the cell without compiling."),
         argument("-o", metavar="NAME", help="Bind the receipt, a Run, to NAME."),
+        ON,
         TEXT,
     )
     def run_on(self, line: str, cell: str | None = None, local_ns: Scope = None) -> Any:
@@ -38,7 +39,7 @@ class RunningMagics(Base):
 
         options, program = self._read("run_on", line, cell, local_ns)
         with progress_line():
-            value, receipt = run(program, options.device, options.eager)
+            value, receipt = run(program, options.device, options.eager, options.on)
         display(receipt, options.text)
         self._bind(options, receipt)
         return value
@@ -60,6 +61,7 @@ class RunningMagics(Base):
             metavar="SECONDS",
             help="Refuse to emulate a target if that is estimated to take longer. Default: 120.",
         ),
+        ON,
     )
     def check(self) -> None:
         """Run each target's kernels on the cell's inputs, and compare with eager on the CPU.
@@ -83,6 +85,7 @@ class RunningMagics(Base):
         argument(
             "--sweep", metavar="NAME=VALUE,...", help="Time it for each value of that variable."
         ),
+        ON,
     )
     def bench(self) -> None:
         """Time the cell, eager against compiled, and each of its kernels and lines.

@@ -3,7 +3,7 @@
 from IPython.core.magic import line_cell_magic, magics_class
 from IPython.core.magic_arguments import argument
 
-from kernelext.magics.base import Base, runs_feature
+from kernelext.magics.base import ON, Base, runs_feature
 
 _TARGET = argument(
     "-t",
@@ -29,7 +29,7 @@ _EAGER = argument(
 @magics_class
 class TracingMagics(Base):
     @line_cell_magic
-    @runs_feature(_TARGET, _DYNAMIC, _EAGER)
+    @runs_feature(_TARGET, _DYNAMIC, _EAGER, ON)
     def trace(self) -> None:
         """Show a JAX or PyTorch cell's graph and IR, linked to its lines.
 
@@ -45,7 +45,7 @@ class TracingMagics(Base):
         """
 
     @line_cell_magic
-    @runs_feature(_TARGET, _DYNAMIC)
+    @runs_feature(_TARGET, _DYNAMIC, ON)
     def jaxpr(self) -> None:
         """Show a JAX cell's jaxpr, StableHLO and HLO, linked to its lines.
 
@@ -58,7 +58,7 @@ class TracingMagics(Base):
         """
 
     @line_cell_magic
-    @runs_feature(_TARGET, _DYNAMIC, _EAGER)
+    @runs_feature(_TARGET, _DYNAMIC, _EAGER, ON)
     def fx(self) -> None:
         """Show a PyTorch cell's FX and ATen graphs, linked to its lines.
 
@@ -84,7 +84,7 @@ class TracingMagics(Base):
         """
 
     @line_cell_magic
-    @runs_feature(_TARGET, _DYNAMIC, _EAGER)
+    @runs_feature(_TARGET, _DYNAMIC, _EAGER, ON)
     def kernels(self) -> None:
         """Show the kernels that a cell compiles to, and estimate their time and memory.
 

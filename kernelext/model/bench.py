@@ -131,6 +131,7 @@ class Bench(Result):
     profiles: tuple[Profile, ...] = ()
     swept: str | None = None  # the name of the variable that --sweep varied
     as_text: bool = field(default=False, compare=False)
+    host: str | None = None  # the engine's machine, under `--on`
 
     @property
     def trace(self) -> Trace | None:

@@ -65,6 +65,7 @@ class Check(Result):
     findings: tuple[Finding, ...]
     sources: tuple[Source, ...]
     as_text: bool = field(default=False, compare=False)
+    host: str | None = None  # the engine's machine, under `--on`
 
     @property
     def ok(self) -> bool:

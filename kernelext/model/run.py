@@ -17,6 +17,7 @@ class Run(Result):
     compile_seconds: float = field(repr=False)
     run_seconds: float = field(repr=False)
     findings: tuple[Finding, ...] = ()
+    host: str | None = field(default=None, repr=False)  # the engine's machine, under `--on`
 
     # `%%run_on` displays its receipt itself. As a cell's value, a Run shows its repr.
     _ipython_display_: ClassVar[Any] = None
@@ -61,10 +62,11 @@ class Support:
 
 @dataclass(frozen=True)
 class Devices(Result):
-    """Devices lists the devices and targets that can be used on this machine."""
+    """Devices lists the devices and targets that can be used on one machine."""
 
     rows: tuple[Device, ...]
     notes: tuple[tuple[str, str], ...]  # each framework and tool, with its version and state
     findings: tuple[Finding, ...] = ()
     as_text: bool = field(default=False, repr=False, compare=False)
     targets: tuple[Support, ...] = ()
+    host: str | None = field(default=None, repr=False)  # the engine's machine, under `--on`

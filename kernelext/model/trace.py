@@ -139,6 +139,7 @@ class Trace(Result):
     opens_on: str  # the tab that its view opens on
     times: Times | None = None  # `%%bench` measures them
     own_first_stage: Stage | None = None  # if that differs from the first target's
+    host: str | None = None  # the engine's machine, under `--on`
 
     def __init__(self, capture: Capture, recipe: Recipe) -> None:
         self.framework = capture.framework
@@ -327,6 +328,6 @@ class Trace(Result):
     def __repr__(self) -> str:
         shown = [*self.inputs[:6], *([f"+{len(self.inputs) - 6} more"] * (len(self.inputs) > 6))]
         return (
-            f"Trace({self.framework} for {self.target}; inputs: {', '.join(shown) or 'none'}; "
-            f"stages: {', '.join(self.stages)})"
+            f"Trace({self.framework} for {self.target}{f' on {self.host}' * bool(self.host)}; "
+            f"inputs: {', '.join(shown) or 'none'}; stages: {', '.join(self.stages)})"
         )

@@ -23,7 +23,7 @@ _LARGEST_LINK = 100_000  # characters: a script in a link is saved with the note
 
 
 def check_text(check: Check) -> str:
-    lines = [verdict(check), *aligned([_HEAD, *map(_cells, check.rows)])]
+    lines = [verdict(check) + _where(check), *aligned([_HEAD, *map(_cells, check.rows)])]
     for at, row in enumerate(check.rows):
         lines += [f"\n{row.target}: {_message(row)}"] * bool(row.message)
         lines += [f"{n:4} | {text}" for n, text in _source(check, row) if n == row.line]
@@ -41,8 +41,12 @@ def check_html(check: Check) -> str:
     rows = table(wrapped("th", *_HEAD, ""), map(_table_row, check.rows))
     details = "".join(_details(check, row, at) for at, row in enumerate(check.rows))
     findings = paragraphs(_others(check), "kx-check-finding")
-    title = f"<p><b>{escape(verdict(check))}</b></p>"
+    title = f"<p><b>{escape(verdict(check))}</b>{escape(_where(check))}</p>"
     return card("kx-check", title + rows + details + findings, "check.css")
+
+
+def _where(check: Check) -> str:
+    return f" (on {check.host})" * bool(check.host)
 
 
 def verdict(check: Check) -> str:

@@ -33,6 +33,7 @@ _WITHOUT = {  # by the part that a target lacks
 def devices_text(devices: Devices) -> str:
     tables = [[_DEVICE_HEAD, *_attached(devices)], [_TARGET_HEAD, *_targets(devices)]]
     texts = ["\n".join(aligned(_continued(rows))) for rows in tables if len(rows) > 1]
+    texts[:0] = [f"On {devices.host}"] * bool(devices.host)
     notes = [f"{name}: {state}" for name, state in devices.notes]
     return "\n\n".join([*texts, "\n".join([*notes, *map(finding_text, devices.findings)])])
 
@@ -47,12 +48,12 @@ def _continued(rows: list[Row]) -> list[Row]:
 
 
 def devices_html(devices: Devices) -> str:
-    body = ""
+    body, where = "", escape(f" on {devices.host}") * bool(devices.host)
     if attached := [_cells(row, escape) for row in _attached(devices)]:
-        body += "<p><b>Devices</b> <span>Cells run on these, with %%run_on</span></p>"
+        body += f"<p><b>Devices{where}</b> <span>Cells run on these, with %%run_on</span></p>"
         body += table(wrapped("th", *_DEVICE_HEAD), attached)
     if targets := [_cells(row, _state_html) for row in _targets(devices)]:
-        body += "<p><b>Targets</b> <span>Code is generated for these, with -t</span></p>"
+        body += f"<p><b>Targets{where}</b> <span>Code is generated for these, with -t</span></p>"
         body += table(wrapped("th", *_TARGET_HEAD), targets, selects=False)
     notes = (f"<bdi><b>{escape(name)}</b> {escape(state)}</bdi>" for name, state in devices.notes)
     body += paragraphs(devices.findings, "kx-devices-lacking")

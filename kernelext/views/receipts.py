@@ -19,7 +19,8 @@ def run_html(run: Run) -> str:
 def receipt(run: Run) -> str:
     # "jax.jit" already names its framework; "eager" doesn't.
     named = run.backend.startswith(run.framework)
-    parts = [run.device, run.backend if named else f"{run.framework} {run.backend}"]
+    parts = [*filter(None, [run.host]), run.device]
+    parts += [run.backend if named else f"{run.framework} {run.backend}"]
     if run.compile_seconds:
         parts.append(f"compile {duration(run.compile_seconds, rough=True)}")
     elif run.backend != "eager":

@@ -108,8 +108,10 @@ export class Column {
     const pane = this.panes.get(this.name);
     const title = pane?.target.title ?? "";
     this.title.textContent = this.title.title = title.toLowerCase() === this.name ? "" : title;
-    this.absent.textContent =
-      pane?.target.attached === false ? "generated without this device" : "";
+    const where = pane?.target.host ? `on ${pane.target.host}` : "";
+    const without = pane?.target.attached === false ? "without this device" : "";
+    const words = without ? ["generated", where, without] : [where];
+    this.absent.textContent = words.filter(Boolean).join(" ");
     this.tabs.replaceChildren(pane?.tabs.el ?? "");
     pane?.open(this.wanted);
     if (this.el.isConnected) this.frame.retargeted();

@@ -243,6 +243,7 @@ export interface Target {
   name: string;
   title: string;
   attached: boolean;
+  host: string | null;
   opens_on: string;
   findings: Finding[];
   kernels: Kernel[] | null;

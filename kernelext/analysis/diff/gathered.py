@@ -51,7 +51,7 @@ class Gathered:
         return Side(
             self._label,
             trace.target,
-            trace.target_title,
+            _title(trace),
             trace.attached,
             sum(len(stage.nodes) for stage in stages),
             costs.flops if costs else None,
@@ -66,7 +66,7 @@ class Gathered:
     def bare_side(self) -> Side:
         """Return a side with no figures, for a comparison of code alone."""
         trace = self._trace
-        where = trace.target, trace.target_title, trace.attached
+        where = trace.target, _title(trace), trace.attached
         return Side(self._label, *where, 0, None, None, None, None, None, trace.sources)
 
     def _get(self, what: str, ready: bool, compute: Callable[[], T]) -> T | None:
@@ -80,3 +80,7 @@ class Gathered:
             message = f"Can't compare {what} of `{self._label}`. {error}"
             self.findings.append(Finding("unavailable", None, message))
             return None
+
+
+def _title(trace: Trace) -> str:
+    return trace.target_title + f" on {trace.host}" * bool(trace.host)

@@ -59,7 +59,7 @@ def honouring(cell: Any, instead: Callable[[], None] | None, each_alone: bool) -
 
     With `each_alone`, even a function that has the default arguments is compiled by itself.
     """
-    calls = _Calls(backend_of(_callback(cell)), instead, each_alone)
+    calls = _Calls(backend_of(callback_of(cell)), instead, each_alone)
     wrappers = {
         "CatchErrorsWrapper.__call__": calls.convert,
         "InstructionTranslatorBase._load_attr": calls.load_attribute,
@@ -146,7 +146,7 @@ class _Calls:
             load(tx, name)
 
     def _stands_alone(self, compiled: Any, tx: Any, module: Any = None) -> bool:
-        callback = _callback(compiled) if threading.get_ident() == self._thread else None
+        callback = callback_of(compiled) if threading.get_ident() == self._thread else None
         if callback and (self._each_alone or Arguments.of(callback).matter):
             return self._may_break(tx)
         if callback:
@@ -170,7 +170,7 @@ def _break(variable: Any, tx: Any, args: Any, kwargs: Any) -> None:
     hooks.DelayGraphBreakVariable(msg=_REASON).call_function(tx, args, kwargs)
 
 
-def _callback(compiled: Any) -> Any:
+def callback_of(compiled: Any) -> Any:
     """Return what `Arguments.of` reads, or None if this isn't a result of `torch.compile`."""
     if type(compiled) not in (types.FunctionType, hooks.OptimizedModule):
         return None

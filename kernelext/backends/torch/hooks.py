@@ -15,6 +15,7 @@ BASICS = _declare(
     "PyTorch cells can't be inspected",
     "torch: unsafe_view=ops.aten._unsafe_view read_scalar=ops.aten._local_scalar_dense.default",
     "torch._C: _DisableAutocast _dispatch_has_kernel DispatchKey _set_grad_enabled",
+    "torch._library.fake_class_registry: FakeScriptObject",
     "torch._ops: OpOverload OpOverloadPacket HigherOrderOperator",
     "torch._subclasses.fake_tensor: FakeTensor FakeTensorMode",
     "torch.amp: _enter_autocast _exit_autocast",
@@ -48,6 +49,11 @@ PRINTING = _declare(
 OPTIONS = _declare(
     "Compiler options that the cell sets stay set",
     "torch.utils._config_module: ConfigModule._is_default",
+    required=False,
+)
+IMPORTED_MODULES = _declare(
+    "On an engine, Dynamo may take a notebook's module for the engine's own of the same name",
+    "torch._dynamo.symbolic_convert: forget_imported_modules=_import_module.cache_clear",
     required=False,
 )
 
@@ -133,7 +139,7 @@ WRITTEN_TRITON = _declare(
 )
 TRANSFORMS = _declare(
     "Backward operations can't be linked to their forward ones",
-    "torch._C: _current_autograd_node",
+    "torch._C: _current_autograd_node _current_graph_task_id",
     "torch.autograd: _get_sequence_nr",
     "torch.fx: Node._rename",
 )
@@ -235,6 +241,8 @@ REFUSALS = _declare(
 DESCRIPTIONS = _declare(
     "A buffer that leaves a graph at a graph break isn't listed as a boundary",
     "torch._functorch._aot_autograd.descriptors: PlainAOTOutput TangentAOTInput",
+    "torch._functorch._aot_autograd.descriptors: PlainAOTInput GradAOTOutput",
+    "torch._functorch._aot_autograd.descriptors: SubclassGetAttrAOTInput SubclassGetAttrAOTOutput",
     required=False,
 )
 PASSES = _declare(
@@ -285,7 +293,7 @@ STAND_INS = _declare(
 )
 METHODS = _declare(
     "PyTorch cells can't be traced",
-    "torch: Tensor.numpy Tensor.tolist Tensor.__deepcopy__",
+    "torch: Tensor.numpy Tensor.tolist Tensor.__deepcopy__ UntypedStorage.from_buffer",
     "torch._tensor_str: _str _tensor_str",
 )
 AUTOCAST = _declare("Autocast can't be applied to the target", "torch: autocast.__init__")
@@ -349,6 +357,44 @@ OWN_OPERATORS = _declare(
     "torch.nn: RNNBase.flatten_parameters",
 )
 
+# Showing a cell that uses torch.distributed, as one rank sees it.
+GROUPS = _declare(
+    "A cell can't be kept from talking to other ranks",
+    "torch._C._distributed_c10d: _create_work_from_future _resolve_process_group",
+    "torch._C._distributed_c10d: _register_process_group _unregister_process_group",
+    "torch: ScriptObject._type",
+    "torch.distributed.distributed_c10d: _process_group_name",
+)
+MESHES = _declare(
+    "A cell with DTensors can't be inspected",
+    "torch.distributed.device_mesh: DeviceMesh.device_type",
+    "torch.distributed.tensor._collective_utils: get_rank get_group_rank",
+    "torch.distributed.tensor.debug: _clear_sharding_prop_cache",
+    "torch.distributed.tensor._random: _rng_tracker",
+)
+_FULLY_SHARD = "torch.distributed.fsdp._fully_shard"
+FSDP = _declare(
+    "A model under `fully_shard` can't be inspected",
+    "torch: UntypedStorage.data_ptr",
+    "torch.distributed._composable_state: _module_state_mapping",
+    "torch.distributed.fsdp: FullyShardedDataParallel",
+    f"{_FULLY_SHARD}._fsdp_collectives: handle_for_collectives=_get_device_handle",
+    f"{_FULLY_SHARD}._fsdp_init: handle_for_init=_get_device_handle",
+    f"{_FULLY_SHARD}._fsdp_param: FSDPParam FSDPParam.to_unsharded alloc_storage free_storage",
+    f"{_FULLY_SHARD}._fsdp_param_group: FSDPCommContext FSDPParamGroup",
+    f"{_FULLY_SHARD}._fsdp_param_group: handle_for_group=_get_device_handle",
+    f"{_FULLY_SHARD}._fsdp_state: FSDPState handle_for_state=_get_device_handle",
+)
+DDP = _declare(
+    "A DistributedDataParallel can't be inspected",
+    "torch.distributed: _compute_bucket_assignment_by_size _DEFAULT_FIRST_BUCKET_BYTES",
+    "torch.distributed: _register_comm_hook Reducer._check_reducer_finalized",
+    "torch.distributed: Reducer._rebuild_buckets Reducer._set_ddp_runtime_logging_sample_rate",
+    "torch.nn.parallel: DistributedDataParallel._ddp_init_helper",
+    "torch.nn.parallel: DistributedDataParallel._build_params_for_reducer",
+    "torch.nn.parallel: DistributedDataParallel._get_ddp_logging_data",
+)
+
 # The other magics.
 CHECK = _declare(
     "%%check can't check a PyTorch cell",
@@ -404,7 +450,9 @@ INSTANCE_ATTRIBUTES = {
     "_body": "torch._inductor.scheduler",
     "_boxed_call": "torch._functorch._aot_autograd.utils",
     "_buffers": "torch.nn.modules.module",
+    "_comm_hooks": "torch.nn.parallel.distributed",
     "_config": "torch.utils._config_module",
+    "_device_handle": f"{_FULLY_SHARD}._fsdp_state",
     "_dispatch_cache": "torch._ops",
     "_dynamo_source": "torch._dynamo.output_graph",
     "_dynamo_marked_constant": "torch._dynamo.decorators",
@@ -417,6 +465,8 @@ INSTANCE_ATTRIBUTES = {
     "_param_name_to_source": "torch._dynamo.output_graph",
     "_orig_mod": "torch._dynamo.eval_frame",
     "_schema": "torch._ops",
+    "_sharded_param_data": f"{_FULLY_SHARD}._fsdp_param",
+    "_unsharded_param": f"{_FULLY_SHARD}._fsdp_param",
     "_torchdynamo_orig_backend": "torch._dynamo.convert_frame",
     "_torchdynamo_orig_callable": "torch._dynamo.eval_frame",
     "_sequence_nr": "torch.autograd.graph",

@@ -5,14 +5,18 @@ from typing import Any
 
 from kernelext.cell import framework
 from kernelext.cell.program import Program
+from kernelext.features import engine
 from kernelext.model import Run
 from kernelext.targets import devices
 
 
-def run(program: Program, device: str | None, eager: bool) -> tuple[Any, Run]:
+def run(program: Program, device: str | None, eager: bool, on: Any = None) -> tuple[Any, Run]:
     __tracebackhide__ = True
     if device is not None:
         devices.check(device)
+    if on is not None:
+        there: tuple[Any, Run] = engine.load().run(on, program, device, eager)
+        return there
     try:
         name = framework.choose(program)
         runner = importlib.import_module(f"kernelext.features.run_on.{name}")

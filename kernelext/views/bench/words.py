@@ -65,7 +65,8 @@ def _compared(
 def setting(bench: Bench) -> str:
     threads = next((row.threads for row in bench.rows if row.threads), None)
     compiler = "jax.jit" if bench.framework == "jax" else "torch.compile"
-    return f"{compiler}, {count(threads, 'thread')}" if threads else compiler
+    parts = [bench.host and f"on {bench.host}", compiler, threads and count(threads, "thread")]
+    return ", ".join(part for part in parts if part)
 
 
 def columns(bench: Bench) -> dict[str, list[str]]:

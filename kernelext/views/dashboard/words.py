@@ -71,9 +71,9 @@ def facts(entry: Entry) -> str:
             parts += [count(len(result.kernels), "kernel")] if result.has_kernels else []
             return " · ".join(parts)
         case Check():
-            return check.verdict(result)
+            return " · ".join(filter(None, [result.host, check.verdict(result)]))
         case Bench():
-            return _of_bench(result)
+            return " · ".join(filter(None, [result.host, _of_bench(result)]))
         case Layout():
             return layout_heading(result)
         case Refs():

@@ -149,6 +149,7 @@ class Target(Struct):
     name: str
     title: str
     attached: bool
+    host: str | None  # the engine's machine
     opens_on: str
     findings: tuple[Finding, ...]
     kernels: list[Kernel] | None

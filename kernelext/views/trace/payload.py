@@ -49,6 +49,7 @@ def target_payload(trace: Trace) -> messages.Target:
         name=trace.target,
         title=trace.target_title,
         attached=trace.attached,
+        host=trace.host,
         opens_on=opening_tab(trace),
         findings=without_repeats(trace.findings),
         kernels=kernels_payload(trace.kernels) if trace.has_kernels else None,

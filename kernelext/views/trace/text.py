@@ -56,7 +56,8 @@ def trace_text(trace: Trace) -> str:
 
 
 def heading(trace: Trace) -> str:
-    return f"{trace.framework} for {', '.join(each.target for each in shown_targets(trace))}"
+    targets = ", ".join(each.target for each in shown_targets(trace))
+    return f"{trace.framework} for {targets}" + f", on {trace.host}" * bool(trace.host)
 
 
 def target_summary(trace: Trace) -> str:

@@ -23,7 +23,7 @@ from kernelext.support.errors import UsageError, first_line
 from kernelext.support.users_code import is_users_module
 
 _IMPORTED = {"triton", "torch", "numpy", *sys.stdlib_module_names}
-_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 _ATTRIBUTES = ("__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__annotations__")
 WRITTEN = "_kernelext_written"  # in a loaded function's globals, this names its Text
 
@@ -149,7 +149,7 @@ class _Pickler(pickle.Pickler):
             if _is_tritons(value):
                 return pkgutil.resolve_name, (f"{value.__module__}:{value.__qualname__}",)
             attributes = {name: getattr(value.fn, name) for name in _ATTRIBUTES}
-            options = {name: getattr(value, name) for name in _OPTIONS if hasattr(value, name)}
+            options = {name: getattr(value, name) for name in OPTIONS if hasattr(value, name)}
             # The scope comes afterwards, as state, because a function may call itself.
             made = (type(value), Text.of(value), attributes, options)
             return _function, made, scope(value), None, None, _fill

@@ -1,0 +1,165 @@
+"""This module describes the user's code to another process, and rebuilds it there.
+
+cloudpickle would give each function globals and closure cells of its own, and no file name. Here
+they stay shared, as a cell that assigns to them needs, and lines can still be shown.
+"""
+
+import builtins
+import dis
+import functools
+import importlib
+import importlib.util
+import linecache
+import marshal
+import pkgutil
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from kernelext.cell import files, function_caches, syntax
+from kernelext.support.caches import Recent
+from kernelext.support.users_code import is_users
+
+ATTRIBUTES = (
+    *("__name__", "__qualname__", "__module__", "__doc__"),
+    *("__defaults__", "__kwdefaults__", "__annotations__"),
+)
+# Dynamo recognizes a function by its code object, and a class by its identity.
+_codes: Recent[types.CodeType] = Recent(4096)
+_classes: Recent[type] = Recent(1024)
+
+
+def is_own_module(module: Any) -> bool:
+    """Say whether a module is the user's own Python, which the other machine needn't have."""
+    if not isinstance(module, types.ModuleType):
+        return False
+    name, file = vars(module).get("__name__"), vars(module).get("__file__")
+    if name == "__main__":
+        return True
+    if file is None:  # it may be a folder with no `__init__.py`
+        return any(is_users(f"{folder}/") for folder in vars(module).get("__path__", ()))
+    return str(file).endswith(".py") and is_users(file) and not _is_part_of_installed(str(name))
+
+
+def _is_part_of_installed(name: str) -> bool:
+    top = sys.modules.get(name.partition(".")[0])
+    return "." in name and top is not None and not is_own_module(top)
+
+
+def name_of(value: Any) -> str | None:
+    """Return the name under which this very object can be imported, such as "jax.nn:relu"."""
+    module, path = (getattr(value, name, None) for name in ("__module__", "__qualname__"))
+    if not (isinstance(module, str) and isinstance(path, str) and module in sys.modules):
+        return None
+    found = functools.reduce(
+        lambda o, name: getattr(o, name, None), path.split("."), sys.modules[module]
+    )
+    return f"{module}:{path}" if found is value else None
+
+
+def imports(code: types.CodeType, package: str | None) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yield each module that some code imports, with the names that it takes from it."""
+    for block in syntax.code_tree(code) if syntax.global_names(code).imported else ():
+        ops = [op for op in dis.get_instructions(block) if op.opname != "EXTENDED_ARG"]
+        for level, names, op in zip(ops, ops[1:], ops[2:], strict=False):
+            if op.opname == "IMPORT_NAME" and (package or not level.argval):
+                name = importlib.util.resolve_name("." * level.argval + op.argval, package)
+                yield name, names.argval or ()
+
+
+def import_if_own(name: str, taken: tuple[str, ...]) -> None:
+    """Import a module of the user's that a cell imports, so that it can be sent."""
+    top = name.partition(".")[0]
+    if top in sys.modules:
+        is_own = is_own_module(sys.modules[top])
+    else:
+        importlib.invalidate_caches()
+        spec = importlib.util.find_spec(top)
+        is_own = bool(
+            spec and spec.origin and spec.origin.endswith(".py") and is_users(spec.origin)
+        )
+    if is_own:
+        __import__(name, fromlist=taken)
+
+
+def marshalled(code: types.CodeType) -> bytes:
+    return marshal.dumps(code, 2)  # later formats vary with the objects' reference counts
+
+
+def code_of(data: bytes, module: str | None = None) -> types.CodeType:
+    """`module` is an installed one that the code is from, whose file has another path here."""
+
+    def moved(code: types.CodeType, filename: str) -> types.CodeType:
+        inner = (moved(c, filename) if isinstance(c, types.CodeType) else c for c in code.co_consts)
+        return code.replace(co_filename=filename, co_consts=tuple(inner))
+
+    def load() -> types.CodeType:
+        code: types.CodeType = marshal.loads(data)
+        return moved(code, globals_of(module)["__file__"]) if module else code
+
+    return _codes.get((data, module), load)
+
+
+def globals_of(module: str) -> dict[str, Any]:
+    return vars(importlib.import_module(module))
+
+
+def module_named(name: str) -> Any:
+    return sys.modules.get(name) or pkgutil.resolve_name(name)
+
+
+def function(code: types.CodeType, namespace: dict[str, Any], closure: Any) -> Any:
+    namespace.setdefault("__builtins__", vars(builtins))
+    return types.FunctionType(code, namespace, closure=closure)
+
+
+def fill_function(made: Any, state: tuple[dict[str, Any], ...]) -> None:
+    attributes, own, names = state
+    for name, value in attributes.items():
+        setattr(made, name, value)
+    vars(made).update(own)
+    made.__globals__.update(names)
+
+
+def cell_contents(cell: types.CellType) -> tuple[Any, ...]:
+    try:
+        return (cell.cell_contents,)
+    except ValueError:
+        return ()
+
+
+def empty_cell() -> types.CellType:
+    return types.CellType()
+
+
+def fill_cell(cell: types.CellType, contents: tuple[Any, ...]) -> None:
+    for value in contents:
+        cell.cell_contents = value
+
+
+def fill_class(kind: type, state: tuple[Any, Any, set[str], Any]) -> None:
+    """Have cloudpickle fill a class, which may be here from an earlier cell."""
+    fill, contents, names, afterwards = state
+    for name in vars(kind).keys() - names:
+        if not name.startswith("_"):
+            type.__delattr__(kind, name)
+    _classes.get(id(kind), lambda: kind)
+    fill(kind, contents)
+    if afterwards:
+        afterwards(kind)
+
+
+def cache(wrapped: Any, is_typed: bool, most: int | None) -> Any:
+    return functools.lru_cache(most, is_typed)(wrapped)
+
+
+def fill_cache(made: Any, entries: dict[Any, Any]) -> None:
+    function_caches.entries(made).update(entries)
+
+
+def source_of(filename: str) -> tuple[str, int | None, int]:
+    """Return what `files.adopt` needs to show a file or cell of this process in another."""
+    linecache.checkcache(filename)
+    text = "".join(linecache.getlines(filename))
+    return text, files.cell_number(filename), files.stripped_lines(filename)

@@ -1,0 +1,149 @@
+"""This module ships JAX's arrays, Refs, pytree classes and settings.
+
+An array on one device arrives on the other machine's default device. A sharded one keeps its
+sharding, for which the engine needs the same devices. It comes back whole if it is on devices
+that the notebook didn't name.
+"""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from kernelext.backends.jax import hooks
+from kernelext.cell.program import Program
+from kernelext.features.engine import memory
+from kernelext.features.engine.packing import Call, Packer, Refused, Unpacker
+from kernelext.features.engine.settings import Setting
+
+_OPTIONS = (
+    *("enable_x64", "default_matmul_precision", "default_prng_impl", "threefry_partitionable"),
+    *("numpy_rank_promotion", "numpy_dtype_promotion", "debug_nans", "debug_infs", "disable_jit"),
+)
+
+
+def reduce(packer: Packer, value: Any) -> Any:
+    """Return how to pickle one of JAX's objects, or None to leave it to the packer."""
+    kind = type(value)
+    if issubclass(kind, jax.core.Tracer):
+        raise Refused("It is a tracer, which has no values.")
+    if issubclass(kind, jax.Ref):
+        return jax.new_ref, (value[...],)
+    if issubclass(kind, jax.Device):
+        reduced: Any = _device, (packer, value.platform, value.id)
+    elif issubclass(kind, jax.Array):
+        reduced = _reduce_array(packer, value)
+    else:
+        return None
+    packer.packages.add("jax")
+    packer.rebuilt.add(id(value))
+    return reduced
+
+
+def _reduce_array(packer: Packer, array: Any) -> Any:
+    if array.is_deleted():
+        return _deleted, ()
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return _keys, (jax.random.key_data(array), str(jax.random.key_impl(array)))
+    if array.weak_type:  # only JAX's own pickling keeps that
+        return None
+    values: Any = np.asarray(array)
+    if values.size:
+        about = values.dtype, values.shape, values.strides, False
+        values = Call(memory.array_at, (packer.place(memory.alone(values)), *about))
+    is_kept = len(array.devices()) > 1 and packer.may_name(array.devices())
+    return _array, (values, array.sharding if is_kept else None)
+
+
+def _array(values: np.ndarray, sharding: Any) -> Any:
+    with jax.enable_x64(True):  # so that it keeps its dtype, whatever the setting is just now
+        return jax.device_put(values, sharding)
+
+
+def _deleted() -> Any:
+    array = jax.numpy.zeros(1)
+    array.delete()
+    return array
+
+
+def _keys(data: Any, implementation: str) -> Any:
+    return jax.random.wrap_key_data(data, impl=implementation)
+
+
+def _device(arrival: Unpacker, platform: str, number: int) -> Any:
+    for client in hooks.backends().values():
+        for device in client.local_devices():
+            if (device.platform, device.id) == (platform, number):
+                arrival.devices.add(device)
+                return device
+    raise LookupError(f"JAX has no {platform} device {number} on that machine")
+
+
+def registration(kind: type) -> Callable[[type], None] | None:
+    """Return a function that makes a class's copy a pytree, if the class is one."""
+    if not (entry := hooks.pytrees.get(kind)) or type(kind).__module__.startswith("equinox."):
+        return None
+    flatten, unflatten = entry
+    is_jaxs = inspect.isfunction(flatten) and flatten.__module__.startswith("jax.")
+    given = inspect.getclosurevars(flatten).nonlocals if is_jaxs else {}
+    if "data_fields" in given:
+        fields = list(given["data_fields"]), list(given["meta_fields"])
+        return functools.partial(_register, jax.tree_util.register_dataclass, fields)
+    with_keys = given.get("flatten_with_keys") or vars(kind).get("tree_flatten_with_keys")
+    arguments = flatten, unflatten, with_keys
+    return functools.partial(_register, jax.tree_util.register_pytree_node, arguments)
+
+
+def _register(register: Callable[..., Any], arguments: tuple[Any, ...], kind: type) -> None:
+    if kind not in hooks.pytrees:  # a base class may have done it, or an earlier cell
+        register(kind, *arguments)
+
+
+def is_followed(value: Any) -> bool:
+    return issubclass(type(value), jax.Ref)
+
+
+def state(ref: Any, signature: Callable[[Any], Any]) -> Any:
+    return signature(ref[...])
+
+
+def step(packer: Packer, ref: Any, before: Any, signature: Callable[[Any], Any]) -> Any:
+    """Return the function, target and arguments that repeat a change, or None if there is none."""
+    return None if state(ref, signature) == before else (_write, ref, (ref[...],))
+
+
+def _write(ref: Any, values: Any) -> None:
+    ref[...] = jax.device_put(values, ref[...].sharding)
+
+
+def settle(objects: list[Any]) -> None:
+    """JAX's arrays need no moving once they are back."""
+
+
+def mark_lasting(packer: Packer, program: Program) -> list[tuple[Hashable, Any]]:
+    """A compiled JAX cell is found again by its program, and not by any object's identity."""
+    return []
+
+
+def keep_lasting(named: list[tuple[Hashable, Any]]) -> None:
+    pass
+
+
+borrowed = contextlib.nullcontext
+
+
+def _option(name: str) -> Setting:
+    return lambda: jax.config.values[name], functools.partial(jax.config.update, name)
+
+
+def _mesh() -> Any:
+    mesh = jax.sharding.get_mesh()
+    return None if mesh.empty else mesh
+
+
+SETTINGS = {name: _option(f"jax_{name}") for name in _OPTIONS}
+ONE_WAY: dict[str, Setting] = {"mesh": (_mesh, jax.set_mesh)}

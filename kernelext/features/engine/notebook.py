@@ -1,0 +1,101 @@
+"""This module is the notebook's side of `--on`: it sends a cell, and takes in the answer."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+from kernelext.cell.arrays import array_types
+from kernelext.cell.program import Program
+from kernelext.features.engine import failures
+from kernelext.features.engine.link import Link
+from kernelext.features.engine.packing import Packer, Parcel, Unpacker, frameworks
+from kernelext.features.engine.pieces import Pieces
+from kernelext.features.engine.results import Answer, Remote
+from kernelext.features.engine.sending import Sender
+from kernelext.model import Devices, Run, Trace
+from kernelext.support import progress
+from kernelext.support.errors import UsageError
+from kernelext.support.interrupts import deferred_interrupts
+
+
+class _Trip:
+    """A Trip takes one cell to an engine. It raises what the cell raised there."""
+
+    def __init__(self, view: Any, feature: str, program: Program, flags: dict[str, Any]) -> None:
+        __tracebackhide__ = True
+        self.link = Link(view)
+        self.pieces: Pieces = {}
+        progress.step(f"Packing the cell for {self.link.host}")
+        self.sender = Sender(program, self.pieces)
+        task = self.sender.task(feature, flags)
+        if feature == "run_on":
+            _offer_old_values(program, self.pieces)
+        self.answer: Answer = self.link.work(task, task.parcel.digests, self.pieces)
+        if self.answer.failure:
+            raise failures.raised(self.answer.failure, self.unpacker, self.link.host)
+
+    def unpacker(self, parcel: Parcel, has_old_blocks: bool = False) -> Unpacker:
+        known = [*self.sender.namespaces, *self.sender.objects]
+        return Unpacker(parcel, self.pieces, self.sender.blocks * has_old_blocks, known)
+
+
+def inspect(view: Any, feature: str, program: Program, flags: dict[str, Any]) -> Any:
+    """Return the result of one of the inspecting magics."""
+    __tracebackhide__ = True
+    trip = _Trip(view, feature, program, flags)
+    assert trip.answer.parcel
+    result = Remote(trip.link, trip.answer).read(trip.answer.parcel, trip.pieces)
+    if isinstance(result, Trace):
+        return result
+    return dataclasses.replace(result, findings=(*trip.answer.findings, *result.findings))
+
+
+def run(view: Any, program: Program, device: str | None, eager: bool) -> tuple[Any, Run]:
+    """Run a cell on an engine. The notebook changes only once all that it needs has arrived."""
+    __tracebackhide__ = True
+    trip = _Trip(view, "run_on", program, {"device": device, "eager": eager})
+    answer, blocks = trip.answer, trip.sender.blocks
+    assert answer.parcel
+    *steps, value, receipt = trip.unpacker(answer.parcel, True).values("in the notebook")
+    # A piece may be a view of the very memory that another is about to overwrite.
+    writes = [(blocks[number], at, bytes(trip.pieces[name])) for number, at, name in answer.writes]
+    with deferred_interrupts():
+        for block, at, piece in writes:
+            block.write_piece(at, piece)
+        for span in {span for block, _, _ in writes for span in block.spans}:
+            span.was_written()
+        for function, target, arguments in steps:
+            function(target, *arguments)
+        for framework in frameworks().values():
+            framework.settle(trip.sender.objects)
+    return value, dataclasses.replace(receipt, findings=(*answer.findings, *receipt.findings))
+
+
+def devices(view: Any, as_text: bool) -> Devices:
+    link = Link(view)
+    answer, pieces = _ask(link, "devices")
+    assert answer.parcel
+    found: Devices = Remote(link, answer).read(answer.parcel, pieces)
+    return dataclasses.replace(found, as_text=as_text)
+
+
+def clear_caches(view: Any) -> None:
+    _ask(Link(view), "clear")
+
+
+def _ask(link: Link, order: str) -> tuple[Answer, Pieces]:
+    pieces: Pieces = {}
+    answer = link.work(order, have=pieces)
+    if answer.failure:
+        raise failures.raised(answer.failure, lambda each: Unpacker(each, pieces), link.host)
+    return answer, pieces
+
+
+def _offer_old_values(program: Program, pieces: Pieces) -> None:
+    """Add the arrays that the cell will replace, so that an equal result needn't be fetched."""
+    kinds = tuple(kind for each in array_types().values() for kind in each)
+    for name in program.names.stored.keys() - program.reads.keys():
+        if issubclass(type(value := program.namespace.get(name)), kinds):
+            with contextlib.suppress(UsageError):  # the cell doesn't need it
+                (packer := Packer(pieces)).add(name, value)
+                packer.parcel()
