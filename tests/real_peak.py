@@ -15,7 +15,8 @@ def real_peak(cell, names, compiled):
     # The profiler reports a free only if it saw the allocation, so it starts a run early.
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         step()
-        held = sum({t.data_ptr(): t.untyped_storage().nbytes() for t in _tensors(names)}.values())
+        storages = (getattr(t, "_local_tensor", t).untyped_storage() for t in _tensors(names))
+        held = sum({each.data_ptr(): each.nbytes() for each in storages}.values())
         with record_function("last run"):
             step()
     events = sorted(profiler.profiler.kineto_results.events(), key=lambda event: event.start_ns())

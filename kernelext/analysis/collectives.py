@@ -2,27 +2,36 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+import re
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 
-from kernelext.model import Finding, Node
+from kernelext.analysis.estimate import any_layer
+from kernelext.analysis.timing import exchanges
+from kernelext.model import Finding, Value
 from kernelext.model.collectives import Collective, CollectivesStage
-from kernelext.support.wording import aligned, array_type
+from kernelext.model.work import Exchange
+from kernelext.support.errors import Unavailable
+from kernelext.support.wording import aligned, array_type, rough_time
+from kernelext.targets.cards import rated
+from kernelext.targets.table import Target
 
-_BAR = 12  # characters
+Piece = tuple[str, str, Value]  # an array's name, its sharding, and what one device holds of it
+_BAR, _WIDTH = 12, 88  # characters
 
 
 def findings(values: Sequence[Collective]) -> Iterator[Finding]:
     """Yield one finding for each kind on a line, since a deep model has hundreds that are alike."""
     alike = collections.defaultdict(list)
     for value in values:
-        alike[value.line, value.kind, value.group_size].append(value)
-    for (_, kind, size), group in alike.items():
+        alike[value.line, value.kind, _group(value)].append(value)
+    for (_, kind, among), group in alike.items():
         what = f"{len(group)} {kind}s, totalling" if len(group) > 1 else f"one {kind} of"
         total = f"{sum(v.nbytes for v in group):,} bytes"
         names = (name for value in group for name in value.cause.split(", ") if name)
         causes = " and ".join(dict.fromkeys(names))
         loops = {_repeats(value) for value in group}
-        parts = [f"{what} {total} per device", f"in groups of {size}", causes and f"for {causes}"]
+        parts = [f"{what} {total} per device", f"in {among}", causes and f"for {causes}"]
         parts.append(loops.pop() if len(loops) == 1 else "some in loops")
         message = f"The devices exchange data here: {', '.join(filter(None, parts))}."
         yield _at_the_largest(group, message)
@@ -39,31 +48,74 @@ def _at_the_largest(group: Sequence[Collective], message: str) -> Finding:
     return dataclasses.replace(largest, message=worded)
 
 
-def table(values: Sequence[Collective], mesh: str, terminals: Sequence[Node]) -> CollectivesStage:
-    """Make the `collectives` stage. Each of `terminals` has the shape of one device's piece."""
+def table(
+    values: Sequence[Collective], mesh: str, pieces: Mapping[str, Sequence[Piece]], target: Target
+) -> CollectivesStage:
+    """Make the `collectives` stage. `pieces` has the sharded arrays, under their titles."""
+    values, assumed = _timed(values, target)
     total = sum(value.nbytes * (1 if value.runs is None else value.runs) for value in values)
     bound = "at least " * any(value.runs is None for value in values)
     count = f"{len(values)} collective{'s' * (len(values) != 1)}, {bound}{total:,} bytes per device"
     lines = [f"# Mesh: {mesh}", "", f"# {count if values else 'No collectives'}"]
-    largest = max([1, *(value.nbytes for value in values)])
-    rows = [
-        (
-            f"{f'{value.nbytes:,}':>{len(f'{largest:,}')}} B",
-            ("█" * round(_BAR * value.nbytes / largest)).ljust(_BAR),
-            value.kind,
-            f"groups of {value.group_size}",
-            f"line {value.line}" if value.line else "",
-            ", ".join(filter(None, [value.cause, _repeats(value)])),
-        )
-        for value in values
-    ]
-    links = {len(lines) + at: v.origins for at, v in enumerate(values, 1) if v.origins}
+    alike = collections.defaultdict(list)  # as in each of a model's layers
+    for value in values:
+        words = [value.cause, "backward" * value.backward, _repeats(value)]
+        sites = frozenset(origin.site for origin in value.origins)
+        alike[value.kind, _group(value), value.nbytes, sites, *words].append(value)
+    groups = list(alike.values())
+    largest = max([1, *(group[0].nbytes for group in groups)])
+    rows = [_row(group, largest, max(map(len, groups))) for group in groups]
+    origins = (tuple(dict.fromkeys(o for v in group for o in v.origins)) for group in groups)
+    links = {len(lines) + at: each for at, each in enumerate(origins, 1) if each}
     lines += aligned(rows)
-    for op, title in (("input", "Inputs"), ("output", "Outputs, as compiled")):
-        nodes = [node for node in terminals if node.op == op and node.outputs]
-        pieces = [(n.name, n.sharding or "", array_type(n.dtypes[0], n.shapes[0])) for n in nodes]
-        lines += ["", f"# {title}, and one device's piece of each", *aligned(pieces)] * bool(nodes)
+    lines += [""] * bool(assumed) + [f"# {line}" for line in textwrap.wrap(assumed, _WIDTH)]
+    for title, arrays in pieces.items():
+        rows = [(name, placed, array_type(v.dtype, v.shape)) for name, placed, v in arrays]
+        lines += ["", f"# {title}, and one device's piece of each", *aligned(rows)] * bool(rows)
     return CollectivesStage("collectives", "table", "\n".join(lines), links, values=tuple(values))
+
+
+def _timed(values: Sequence[Collective], target: Target) -> tuple[Sequence[Collective], str]:
+    """Give each collective its estimated time, and say what that assumes."""
+    try:
+        card = rated(target.card) if target.card else None
+    except Unavailable as reason:
+        return values, f"No times are estimated. {reason}"
+    if not (card and card.link_gigabytes_per_second and values):
+        return values, ""
+    sent = [Exchange(v.kind, v.nbytes, v.group_size, v.per_machine) for v in values]
+    timed = [
+        dataclasses.replace(value, estimated_seconds=exchanges.seconds(exchange, card))
+        for value, exchange in zip(values, sent, strict=True)
+    ]
+    return timed, f"The times are estimates for each one alone. {exchanges.assumed(sent, card)}"
+
+
+def _row(group: Sequence[Collective], largest: int, most: int) -> tuple[str, ...]:
+    value = group[0]
+    times = f"{len(group):>{len(str(most))}} \u00d7 " if group[1:] else " " * (len(str(most)) + 3)
+    seconds = value.estimated_seconds
+    return (
+        times * (most > 1) + f"{f'{value.nbytes:,}':>{len(f'{largest:,}')}} B",
+        ("█" * round(_BAR * value.nbytes / largest)).ljust(_BAR),
+        value.kind,
+        _group(value),
+        *([] if seconds is None else [f"about {rough_time(seconds)}"]),
+        f"line {value.line}" if value.line else "",
+        _module(group),
+        ", ".join(filter(None, [value.cause, "backward" * value.backward, _repeats(value)])),
+    )
+
+
+def _module(group: Sequence[Collective]) -> str:
+    """Name a module from the list of layers that it is in, or else by its last part."""
+    path = next(iter(group[0].modules), "")
+    inside = re.search(r"\w+\[\d+\][^\[]*$|[^.]*$", path)
+    return (any_layer if group[1:] else str)(inside[0] if inside else path)
+
+
+def _group(value: Collective) -> str:
+    return f"groups of {value.group_size}" + f" ({value.group})" * bool(value.group)
 
 
 def _repeats(value: Collective) -> str:

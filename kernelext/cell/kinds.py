@@ -38,7 +38,8 @@ def is_atom(value: Any) -> bool:
 def is_outside(kind: type) -> bool:
     bases = [base for base in kind.__mro__[1:] if base.__module__ != "typing"]  # such as Generic
     modules = (each.__module__ for each in (kind, *bases))
-    return issubclass(kind, io.IOBase) or any(map(is_outside_package, modules))
+    is_mesh = kind.__module__ == "torch.distributed.device_mesh"  # which stands for other ranks
+    return is_mesh or issubclass(kind, io.IOBase) or any(map(is_outside_package, modules))
 
 
 def is_outside_package(module: str | None) -> bool:

@@ -39,6 +39,10 @@ class Reach(Walk):
         """Return the arrays of "torch", "jax" or "numpy" that were found."""
         return [found.value for found in self.arrays[package].values()]
 
+    def instances(self, kind: Any) -> list[Any]:
+        """Return the objects of a class that were found, other than arrays."""
+        return [each.value for each in self.objects.values() if issubclass(type(each.value), kind)]
+
     def afterwards(self, program: Program, result: list[Any]) -> "Reach":
         """Walk again after the cell has run, to find all that may hold an array or `result`."""
         after = Reach.of(program, also=[*program.names.stored, *program.words])

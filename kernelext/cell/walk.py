@@ -26,7 +26,7 @@ _BARE = (*_PLAIN, tuple)
 _VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType)
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")  # how nn.Module stores its attributes
 # What these attributes hold takes its owner's label, as in a compiled module or a Flax variable.
-_WRAPPED = ("_orig_mod", "_raw_value")
+_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_raw_value")
 BY_NAME = {"globals", "eval", "exec"}  # with these, code can use a name that it computes
 
 

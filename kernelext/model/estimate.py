@@ -1,6 +1,6 @@
 """This module describes an estimate of a run's time and memory, and the plan that it comes from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -25,6 +25,8 @@ class Step:
     views: int = 0  # the eager operators since the last step that launched nothing
     graph_inputs: int | None = None  # if it is a compiled graph's first launch, that graph's
     waits: bool = False  # whether the host has waited for the device since the last step
+    stream: Hashable = 0  # a step on any other stream can run beside those on this one
+    after: tuple[int, ...] = ()  # the places of earlier steps that must have ended
 
 
 @dataclass(frozen=True)

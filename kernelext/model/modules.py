@@ -117,7 +117,10 @@ def _rows(
     alike: dict[tuple[str, str], list[tuple[str, str, _Tally]]] = collections.defaultdict(list)
     for outer, parent in parents:
         for path, child in parent.children.items():
-            name = path.removeprefix(outer).removeprefix(".") or path
+            # A module that its caller doesn't own, such as a shared one, goes by its last part.
+            is_owned = path.startswith(outer) or "." not in path
+            name = path.removeprefix(outer).removeprefix(".") if is_owned else path.split(".")[-1]
+            name = name or path
             alike[_NUMBER.sub("", name), child.kind].append((name, path, child))
     runs = []
     for members in alike.values():

@@ -82,6 +82,9 @@ class Exchange(NamedTuple):
     collective: str
     nbytes: int
     devices: int
+    per_machine: int | None = None  # how many of those are in this one's machine; None for all
+    group: str = ""  # the name of the mesh's axis, if it is known
+    cause: str = ""  # what it is for, if its origins don't say
 
 
 Part = Product | Convolution | Attention | Recurrence | Sweep | Exchange
@@ -95,6 +98,10 @@ class Work(NamedTuple):
     tensors: int = 0  # how many the host goes through, for a call that takes lists
     gap: str | None = None  # the call's name, if `parts` has only the bytes that it must move
     scratch: int = 0  # the bytes of the large arrays that a library makes and frees inside the call
+
+    @property
+    def exchange(self) -> Exchange | None:
+        return next((part for part in self.parts if isinstance(part, Exchange)), None)
 
 
 def precision_of(dtype: str, allows_tf32: bool) -> Precision | None:

@@ -188,7 +188,7 @@ def test_a_jaxprs_products_are_those_that_reach_an_output(jax_nb):
         ),
         (
             "f32[32,16,16,128] all-gather(%y), replica_groups={{0,1,2,3}}, dimensions={0}",
-            Exchange("all-gather", 4 * 32 * 16 * 16 * 128, 4),
+            Exchange("all-gather", 4 * 32 * 16 * 16 * 128, 4, 4),
         ),
     ],
 )

@@ -16,6 +16,7 @@ from kernelext.analysis.timing import (
     products,
     sweeps,
 )
+from kernelext.analysis.timing.beside import Beside
 from kernelext.analysis.timing.machine import FLOOR, Bound, Cost, Machine
 from kernelext.model.estimate import Step
 from kernelext.model.work import Attention, Convolution, Exchange, Product, Recurrence, Sweep, Work
@@ -30,6 +31,8 @@ _RULES: dict[type, Callable[[Any, Machine], Cost]] = {
     Sweep: sweeps.cost,
     Exchange: exchanges.cost,
 }
+_OVERLAP = "One that runs beside other kernels counts only for as long as they wait for it."
+_NO_OVERLAP = "No other work is taken to run meanwhile."
 
 
 @dataclass(frozen=True)
@@ -64,26 +67,39 @@ def timed_on(steps: Sequence[Step], machine: Machine) -> Timed:
     seconds: list[float] = []
     running: list[float] = []
     bounds: list[Bound] = []
-    runs: collections.Counter[Work] = collections.Counter()
+    runs: dict[Work, float] = collections.defaultdict(float)  # without what is hidden
+    beside = Beside(seconds, running)
     for step in steps:
         start, busy = device, 0.0
         host = (max(host, device) if step.waits else host) + launches.before(step)
         bound: Bound = "launches"
-        if step.kernel.language == "cpp":
+        if step.stream:
+            call = call_of(work := _work(step))
+            host += launches.of_call(step, work, call.launches)
+            beside.run(step, host, call.seconds)
+            bound = call.bound
+        elif step.kernel.language == "cpp":
             host += (busy := step.runs * launches.on_host(step))
             device = max(device, host)
         elif step.runs:
             call = call_of(work := _work(step))
             calling, busy = launches.of_call(step, work, call.launches), step.runs * call.seconds
             busy = machine.unthrottled(busy, device) if call.bound == "arithmetic" else busy
-            first = host + min(calling, launches.of_call(step, work, 1))
+            ready = max(device, host + min(calling, launches.of_call(step, work, 1)))
+            first = beside.wait(step.after, ready)
+            start += first - ready  # that wait has been counted for what it waits on
             host += step.runs * calling
-            device = max(max(device, first) + busy, host + FLOOR)
+            device = max(first + busy, host + FLOOR)
             bound = call.bound if device - start < 2 * busy else bound
             runs[work] += step.runs
+        beside.ends.setdefault(len(seconds), device)
         seconds.append(device - start)
         running.append(min(busy, device - start))
         bounds.append(bound)
+    device = beside.wait(beside.spans, device)
+    for at, (begun, _) in beside.spans.items():
+        runs[_work(steps[at])] += running[at] / (beside.ends[at] - begun)
+        bounds[at] = bounds[at] if seconds[at] <= 2 * running[at] else "launches"
     families: dict[str, float] = collections.defaultdict(float)
     for work, count in runs.items():
         for cost in call_of(work).costs:
@@ -92,6 +108,9 @@ def timed_on(steps: Sequence[Step], machine: Machine) -> Timed:
     low, high = confidence.factors(families, max(seconds) / device if device else 1, machine.card)
     gaps = tuple(dict.fromkeys(work.gap for work in runs if work.gap))
     basis = confidence.basis(families, machine.card)
+    if sent := [work.exchange for work in runs if work.exchange]:
+        overlap = _OVERLAP if beside.spans else _NO_OVERLAP
+        basis += f" {exchanges.assumed(sent, machine.card)} {overlap}"
     whole = device * low, device * high, basis, gaps, dict(families)
     return Timed(tuple(seconds), tuple(bounds), *whole, tuple(running))
 

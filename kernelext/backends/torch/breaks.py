@@ -24,6 +24,8 @@ _IN_TRAINING = (
 )
 _OPTIMIZER = Break("The optimizer's work is kept apart from the graph around it.", _IN_TRAINING)
 _USUAL_CALLS = re.compile(r"Tensor\.backward|autograd\.(backward|grad)\b|`(Optimizer|GradScaler)\.")
+_EXCHANGING = Break("FSDP and DDP do their work outside the compiled graphs.")
+_EXCHANGES = re.compile(r"/torch/(distributed/fsdp/|nn/parallel/distributed)")
 _USUAL_FILES = re.compile(r"/torch/(optim/|amp/grad_scaler)|/transformers/generation/")
 # The first pattern that matches Dynamo's headline and explanation gives the words, and fills them.
 _KNOWN = {
@@ -97,6 +99,8 @@ def explain(error: Exception) -> Break:
     files = _files(error)
     if any("/torch/optim/" in name for name in files):
         return _OPTIMIZER
+    if is_exchanging(error):
+        return _EXCHANGING
     if CACHED in str(error):
         return Break(CACHED)
     if is_boundary(error):
@@ -114,8 +118,14 @@ def explain(error: Exception) -> Break:
 
 def is_usual(error: Exception) -> bool:
     """Say whether every compiled training step or generation has this break."""
-    is_in_one = any(map(_USUAL_FILES.search, _files(error)))
+    is_in_one = any(map(_USUAL_FILES.search, _files(error))) or is_exchanging(error)
     return is_in_one or bool(_USUAL_CALLS.search(" ".join(_said(error))))
+
+
+def is_exchanging(error: Exception) -> bool:
+    """Say whether this break is in FSDP's or DDP's own code, and not in the model inside."""
+    outside_dynamo = (name for name in reversed(_files(error)) if "/torch/_" not in name)
+    return bool(_EXCHANGES.search(next(outside_dynamo, "")))
 
 
 def _files(error: Any) -> Sequence[str]:

@@ -17,6 +17,7 @@ from kernelext.backends.torch.executable import Executable, Runner
 from kernelext.backends.torch.graphs import Graphs, frames_of
 from kernelext.backends.torch.on_target.cell import OnTarget
 from kernelext.backends.torch.parts import Graph, Tracing
+from kernelext.backends.torch.sharding.cell import as_one_rank
 from kernelext.backends.torch.timeline import Timeline
 from kernelext.backends.torch.transforms import Refused, Transformation
 from kernelext.backends.torch.triton import NEEDS_A_GPU
@@ -141,6 +142,7 @@ class Capture:
         stack.enter_context(on_target.mode.active())
         self._launcher.has_gpu = on_target.mode.is_real and on_target.mode.device.type == "cuda"
         self.timeline.labels |= stack.enter_context(gradients.prepared(reach, request))
+        stack.enter_context(as_one_rank(reach, request, on_target.mode, self.timeline, self._note))
         return snapshot, reach, program.for_inspection(request.returns, reach.helpers_use)
 
     @property
@@ -201,6 +203,7 @@ class Capture:
         """Record eager operators, and end the trace where it needs what only the device has."""
         mode, sites = self._on_target.mode, self.timeline.sites
         mode.watcher, sites.root = self._recorder, sys._getframe(2)
+        mode.sharded = self._recorder.sharded
         try:
             with gradients.uncompiled(), triton.watching(self._launched):
                 yield
@@ -214,7 +217,7 @@ class Capture:
             message = f"The trace ends here, because {reason}."
             self._findings.append(self._sources.finding("incomplete", frames, message))
         finally:
-            mode.watcher = sites.root = None
+            mode.watcher = mode.sharded = sites.root = None
 
     def _finish(self, outputs: dict[str, Any]) -> None:
         """Name the outputs and, for `--grad`, run the backward pass if part of it is eager."""

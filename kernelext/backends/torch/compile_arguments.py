@@ -125,7 +125,7 @@ class _Calls:
         return call(variable, tx, args, kwargs)
 
     def wrap_module(self, wrap: Any, builder: Any, module: Any) -> Any:
-        is_compiled = type(module) is hooks.OptimizedModule
+        is_compiled = issubclass(type(module), hooks.OptimizedModule)  # FSDP makes a subclass
         if not (is_compiled and self._stands_alone(module, builder.tx, module._orig_mod)):
             return wrap(builder, module)
         variable = hooks.DelayGraphBreakVariable(source=builder.source, msg=_REASON)
@@ -172,7 +172,7 @@ def _break(variable: Any, tx: Any, args: Any, kwargs: Any) -> None:
 
 def callback_of(compiled: Any) -> Any:
     """Return what `Arguments.of` reads, or None if this isn't a result of `torch.compile`."""
-    if type(compiled) not in (types.FunctionType, hooks.OptimizedModule):
+    if not issubclass(type(compiled), types.FunctionType | hooks.OptimizedModule):
         return None
     # Only this function's closure leads from the result to Dynamo's context.
     getter = vars(compiled).get("get_compiler_config")

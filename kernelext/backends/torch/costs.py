@@ -8,6 +8,7 @@ import torch
 from torch.utils import flop_counter
 
 from kernelext.backends.torch import hooks
+from kernelext.backends.torch.sharding import collectives
 
 _FREE = re.compile(
     ".*(copy|clone|convert_element|view|slice|select|index|gather|embedding|cat|pad|full|empty|zero"
@@ -74,6 +75,8 @@ def at_present_sizes(node: Any) -> Any:
 
 
 def _name(op: Any) -> str:
+    if collectives.is_distributed(op):  # whose `scatter_` and `gather_` aren't ATen's
+        return "collective"
     return str(getattr(getattr(op, "overloadpacket", op), "__name__", ""))
 
 
@@ -88,7 +91,7 @@ def flops(node: Any) -> int | None:
 def of_call(op: Any, args: Any, kwargs: Any, result: Any) -> int | None:
     """Return the FLOPs of one call of an operator, or None if there is no rule for it."""
     taken, made, name = tensors((args, kwargs)), tensors(result), _name(op)
-    if name.startswith("sym_"):  # it reads a size
+    if name.startswith("sym_") or collectives.is_distributed(op):  # the former reads a size
         return 0
     if any(tensor.is_nested for tensor in (*taken, *made)):
         return None
@@ -193,6 +196,8 @@ def nbytes(node: Any) -> int:
     """Return the bytes that the node would read and write if it were a kernel of its own."""
     name = _name(node.target)
     if getattr(node.target, "is_view", False) or name == "getitem" or _is_written_back(node):
+        return 0
+    if collectives.is_wait(node.target):
         return 0
     if counted := of_update(node):
         return sum(counted)

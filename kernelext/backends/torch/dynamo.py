@@ -21,6 +21,7 @@ from kernelext.backends.torch import breaks, hooks
 from kernelext.backends.torch.compile_arguments import is_boundary, is_fullgraph
 from kernelext.backends.torch.eager.sites import roles
 from kernelext.backends.torch.on_target.dispatch import EXPORTED
+from kernelext.backends.torch.sharding import placements
 from kernelext.cell import tracebacks
 from kernelext.cell.sources import Frame, Sources
 from kernelext.model import Finding
@@ -31,6 +32,7 @@ from kernelext.support.users_code import is_shown, is_users
 _LIMITS = {"recompile_limit": 256, "accumulated_recompile_limit": 4096}
 _MOST_ENTRIES = 64  # a function that a day's edits have compiled this often starts afresh
 _OWN, _TORCH = f"{Path(__file__).parents[2]}{os.sep}", f"{Path(torch.__file__).parent}{os.sep}"
+_DTENSOR = f"{Path(_TORCH, 'distributed', 'tensor')}{os.sep}"
 _IN_ORDER = "kernelext_sdpa_kernel"
 _ASKS_DEVICE = ("is_cuda", "is_cpu", "is_mps")
 _GAVE_UP = (
@@ -161,6 +163,8 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
         generating, in_module = _in_generate() if private else (False, False)
         if private and not (users or in_module) and (generating or code.co_name == "generate"):
             return _skipped(below_too=False, for_good=False)
+        if private and _is_half_a_layer(frame):
+            return _skipped(below_too=True, for_good=False)
         # As under torch.compile, one graph with symbolic sizes then serves a growing cache.
         growing = {"automatic_dynamic_shapes": True} if generating else {}
         try:
@@ -203,9 +207,8 @@ def watching(watch: Watch, private: bool = False) -> Iterator[None]:
                 watch.abandoned |= code is watch.cell
                 whole = "the cell" if _same_function(code, watch.cell) else "this function"
                 note, cause = _GAVE_UP.format(whole), str(breaks.explain(error))
-                watch.events.append(
-                    Event("fallback", _frames(watch, error), note, is_boundary(error), cause)
-                )
+                is_usual = is_boundary(error) or breaks.is_exchanging(error)
+                watch.events.append(Event("fallback", _frames(watch, error), note, is_usual, cause))
             raise
 
     def install(_: Any, scope: dict[str, Any], name: str, value: Any) -> Callable[[], object]:
@@ -288,6 +291,16 @@ def _load_attribute(watch: Watch, load: Any, translator: Any, name: Any) -> None
         stack = hooks.TracingContext.extract_stack()
         watch.questions.append((*watch.callers(), *((f.filename, f.lineno or 0) for f in stack)))
     load(translator, name)
+
+
+def _is_half_a_layer(frame: Any) -> bool:
+    """Say whether this is a hook of tensor parallelism, or a split embedding without its hooks.
+
+    Neither can be compiled alone, because a mask passes between them outside any graph.
+    """
+    if frame.f_code is torch.nn.Embedding.forward.__code__:
+        return placements.is_dtensor(type(frame.f_locals["self"].weight))
+    return bool(frame.f_code.co_filename.startswith(_DTENSOR))
 
 
 def _skipped(below_too: bool, for_good: bool) -> Any:

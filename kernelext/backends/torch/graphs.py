@@ -16,6 +16,7 @@ from kernelext.backends.torch.inductor import listing, serialize, tags
 from kernelext.backends.torch.inductor.package import package
 from kernelext.backends.torch.on_target.stand_ins import contents
 from kernelext.backends.torch.parts import Graph
+from kernelext.backends.torch.sharding import placements
 from kernelext.backends.torch.timeline import Timeline
 from kernelext.backends.torch.triton import written
 from kernelext.cell.reach import Reach
@@ -57,11 +58,15 @@ class Graphs:
         unplaced = Graph(
             groups=tuple(map(_module_path, frames)),
             fx=listing.read(module, listing.positions(serialize.all_inputs(module, arguments))),
+            shardings=tuple(
+                map(placements.words, serialize.all_inputs(module, arguments).values())
+            ),
             differentiable=differentiable,
             package=package(module, arguments, self.timeline.target, self.is_real),
             backward=self._grad and differentiable,
             backward_tags=frozenset(t for t, node in enumerate(frames) if node.meta.get(BACKWARD)),
         )
+        self.timeline.shards.has_collectives |= bool(unplaced.package.groups)
         return Compiled(module, frames, functions, unplaced)
 
     def place(
@@ -78,7 +83,10 @@ class Graphs:
         key = (callers, phases, *labels)
         if key not in compiled.uses:
             # A value that crosses a graph break has only Dynamo's name for it: `l_y_` is `y`.
-            names = [re.sub(r"^[lg]_+|_$", "", node.name) for node in inputs]
+            names = [
+                placements.name_of_mesh(value) or re.sub(r"^[lg]_+|_$", "", node.name)
+                for node, value in inputs.items()
+            ]
             graph = compiled.uses[key] = dataclasses.replace(
                 compiled.unplaced,
                 phases=phases,
@@ -104,6 +112,8 @@ class Graphs:
         for output in hooks.tree_leaves(outputs) if graph.differentiable else ():
             if getattr(output, "grad_fn", None) is not None:
                 output.grad_fn.register_prehook(note)
+                if self.recorder and placements.is_dtensor(type(output)):
+                    output.register_hook(functools.partial(placements.as_traced, output.placements))
         return outputs
 
     def _link(self, graph: Graph, compiled: "Compiled", callers: tuple[Frame, ...]) -> None:
@@ -207,7 +217,7 @@ def _modules(node: Any) -> tuple[Module, ...]:
 @functools.lru_cache(maxsize=4096)
 def _module(source: str, kind: str) -> Module:
     name = re.sub(r"^[LG]\['(\w+)'\]", r"\1", source)
-    name = re.sub(r"\._modules\['(\w+)'\]", r".\1", name)
+    name = re.sub(r"\.(?:_modules|__dict__\['_modules'\])\['(\w+)'\]", r".\1", name)
     return Module(re.sub(r"\.(\d+)\b", r"[\1]", name), kind.rpartition(".")[2])
 
 

@@ -62,6 +62,7 @@ def _moved(node: Node, graph: Part, outer: tuple[str, ...], first_id: int, offse
         node,
         id=node.id + first_id,
         name=graph.label(node),
+        sharding=graph.sharding(node),
         details=() if node.op in ("input", "output") else node.details,
         inputs=tuple(Edge(edge.node + first_id, edge.output) for edge in node.inputs),
         after=tuple(earlier + first_id for earlier in node.after),
@@ -121,18 +122,18 @@ def rows_of(kernels: Sequence[Kernel]) -> list[int]:
     """Return the row that `with_repeats_merged` gives each of these kernels."""
     rows: dict[object, int] = {}
     found = []
-    for index, k in enumerate(kernels):
+    for k in kernels:
         work, when = (k.bytes_read, k.bytes_written, k.flops), (k.backward, k.phase, k.runs)
         is_call = k.language == "library"
         # Only a hand-written kernel's first launch has origins for its lines, which have no `op`.
         sites = frozenset(origin.site for origin in k.origins if origin.op)
         same = (k.name, sites, k.eager, work, when, None if is_call else (k.text, k.launch))
-        found.append(rows.setdefault(same if is_call or k.eager else index, len(rows)))
+        found.append(rows.setdefault(same, len(rows)))
     return found
 
 
 def with_repeats_merged(kernels: list[Kernel]) -> tuple[Kernel, ...]:
-    """Give the same library call in each of a model's layers one row, with a line for each call."""
+    """Give the same kernel in each of a model's layers one row. A library's has a line for each."""
     rows: dict[int, list[Kernel]] = collections.defaultdict(list)
     for row, kernel in zip(rows_of(kernels), kernels, strict=True):
         rows[row].append(kernel)
@@ -141,8 +142,13 @@ def with_repeats_merged(kernels: list[Kernel]) -> tuple[Kernel, ...]:
 
 def _merged(calls: list[Kernel]) -> Kernel:
     origins = tuple(dict.fromkeys(origin for call in calls for origin in call.origins))
-    kernel = dataclasses.replace(calls[0], origins=origins, calls=len(calls))
-    if kernel.language != "library":
+    kernel = dataclasses.replace(calls[0], origins=origins, calls=sum(k.calls for k in calls))
+    if kernel.eager and kernel.language != "library":
         return kernel
+    if kernel.language != "library":  # one graph that runs for each layer, as under FSDP
+        linked = (
+            (line, (o for k in calls for o in k.links.get(line, ()))) for line in kernel.links
+        )
+        return dataclasses.replace(kernel, links={n: tuple(dict.fromkeys(x)) for n, x in linked})
     links = {line: call.origins for line, call in enumerate(calls, 1)}
     return dataclasses.replace(kernel, text="\n".join(call.text for call in calls), links=links)

@@ -73,6 +73,8 @@ class Ledger:
         self.stretches: list[Any] = []
         self.operands: dict[Operator, tuple[list[Span], list[Span]]] = {}  # taken, and written
         self.gaps: dict[str, None] = {}
+        self.time_gaps: dict[str, None] = {}
+        self.in_background: set[Operator] = set()  # collectives that the next launch doesn't await
         self.fills_optimizer = self.sets_gradients = False
         self._device_type, self._is_open = device_type, True
         self._blocks: dict[int, tuple[Block, weakref.ref[Any]]] = {}  # by their storage's address
@@ -82,9 +84,8 @@ class Ledger:
 
     def hold(self, reach: Reach) -> None:
         """Count what the notebook holds: all of a model, and any other tensor once it is used."""
-        objects = [found.value for found in reach.objects.values()]
-        self._optimizers = [x for x in objects if issubclass(type(x), torch.optim.Optimizer)]
-        modules = (x for x in objects if issubclass(type(x), torch.nn.Module))
+        self._optimizers = reach.instances(torch.optim.Optimizer)
+        modules = reach.instances(torch.nn.Module)
         kinds = {id(t): "weights" for m in modules for t in vars(m).get("_buffers", {}).values()}
         kinds |= {id(tensor): "optimizer" for tensor in self._state()}
         for _, tensor in reach.arrays["torch"].values():
@@ -98,7 +99,15 @@ class Ledger:
                 block.kind, block.label = kinds.get(key, block.kind), block.label or label
                 block.is_used = block.kind != "other"
 
-    def operator(self, op: Any, taken: list[Any], written: list[Any], tag: int, kind: str) -> None:
+    def operator(
+        self,
+        op: Any,
+        taken: list[Any],
+        written: list[Any],
+        tag: int,
+        kind: str,
+        in_background: bool = False,
+    ) -> None:
         """Note an eager operator, which is in the stretch that is being recorded."""
         self._drop_old_gradients(quickly=True)
         here = Operator(len(self.stretches), tag)
@@ -108,11 +117,37 @@ class Ledger:
             span.block.is_used = True
         self.operands[here] = reads, writes
         self.events.append(("operator", here))
+        self.in_background |= {here} if in_background else set()
         if is_sized_by_data := _is_sized_by_data(op, taken):
             name = op.overloadpacket.__name__
             self.gaps[f"the size of what `{name}` gives, which depends on data"] = None
         if is_sized_by_data or (reads and not writes and (written or op is hooks.read_scalar)):
             self.events.append(("wait", None))  # the host needs something from the device
+
+    def order(self, word: str, what: Any) -> None:
+        """Note a call on a stream or an event, as in `sharding/streams.py`."""
+        if self._is_open:
+            self.events.append(("order", (word, what)))
+
+    def keep(self, tensors: list[Any], kind: str, label: str) -> None:
+        """Count memory that a library holds from one step to the next, as DDP does its buckets."""
+        for _, block in self._see(tensors, kind, is_held=True):
+            if not block.label:
+                block.kind, block.label = kind, label
+
+    def name(self, tensor: Any, label: str) -> None:
+        for _, block in self._see([tensor], "weights"):
+            block.label = label
+
+    def resized(self, tensor: Any, is_allocated: bool) -> None:
+        """Note that a tensor has given up its memory or got it back, whoever else holds it."""
+        for _, block in self._see([tensor], "weights"):
+            self.events.append(("new" if is_allocated else "emptied", block))
+
+    def is_held(self, tensor: Any) -> bool:
+        """Say whether a tensor's memory was there before the cell started."""
+        known = (self._blocks.get(x.untyped_storage()._cdata) for x in self._on_device([tensor]))
+        return any(each and each[0].is_held for each in known)
 
     def accumulated(self, tensors: list[Any], is_users: bool) -> None:
         """Note the tensors with which autograd sets a `.grad`."""

@@ -9,6 +9,7 @@ from kernelext.backends.torch.inductor.package import Package
 from kernelext.backends.torch.inductor.signature import Places
 from kernelext.backends.torch.ledger import Ledger
 from kernelext.backends.torch.routine import Routine
+from kernelext.backends.torch.sharding.placements import Shards
 from kernelext.model import Finding, Kernel, Links, Node, Origin, Stage
 from kernelext.model.source import cell_lines
 from kernelext.targets.table import Target
@@ -62,6 +63,7 @@ class Part:
     phases: tuple[str | None, ...] = ()
     backward_tags: frozenset[int] = frozenset()  # if it holds a backward pass beside a forward one
     inputs: tuple[str, ...] = ()
+    shardings: tuple[str | None, ...] = ()  # of each input that is a DTensor
     outputs: tuple[str, ...] = ()  # labels, where the cell or a transformation gave any
     runs: int = 0  # a function's graph may run many times from one line
     # By the id of a hand-written kernel's launch: each line of that kernel, and its origin.
@@ -96,6 +98,11 @@ class Part:
         if "gradient of" in details:
             return f"grad {self.inputs[int(details['gradient of'])]}"
         return self.inputs[int(details["position"])] if "position" in details else node.name
+
+    def sharding(self, node: Node) -> str | None:
+        """Return a node's placements. A later stage's inputs have those of Dynamo's graph."""
+        details = dict(node.details) if node.op == "input" and self.shardings else {}
+        return self.shardings[int(details["position"])] if "position" in details else node.sharding
 
     def finding(self, kind: str, note: Note, generated: Generated) -> Finding:
         """Return a note as a finding, with inputs named as the user names them."""
@@ -146,6 +153,7 @@ class Tracing:
     dependences: tuple[Dependence, ...] = ()
     is_eager: bool = False
     ledger: Ledger = field(default_factory=Ledger)
+    shards: Shards = field(default_factory=Shards)
 
     @property
     def graphs(self) -> list[Graph]:

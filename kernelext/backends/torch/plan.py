@@ -8,7 +8,7 @@ import collections
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from kernelext.backends.torch.inductor.recipe import InductorRecipe
 from kernelext.backends.torch.ledger import Block, Call, Operator, Seen
 from kernelext.backends.torch.parts import Generated, Graph, Part
 from kernelext.backends.torch.routine import Buffer, Routine
+from kernelext.backends.torch.sharding.streams import Order
 from kernelext.model import Kernel, Origin, Value
 from kernelext.model.estimate import Arrays, Launcher, Plan, Step
 from kernelext.support.garbage import uncollected
@@ -71,7 +72,8 @@ class _Replay:
             for stretch in self._ledger.stretches
         ]
         self._gaps = dict(self._ledger.gaps)
-        self._time_gaps: dict[str, None] = {}
+        self._time_gaps = dict(self._ledger.time_gaps)
+        self._order = Order()
         self._next: dict[str, Any] = {}  # what the next step says about the time before it
 
     def plan(self, gaps: Sequence[str]) -> Plan:
@@ -115,6 +117,10 @@ class _Replay:
                 self._new(what)
             case "free" if what in self._of_block:
                 self._release(self._of_block.pop(what))
+            case "emptied" if what in self._of_block:
+                self._of_block.pop(what).end = len(self._steps)
+            case "order":
+                getattr(self._order, what[0])(what[1])
             case "operator":
                 self._operator(what)
             case "wait":
@@ -138,15 +144,25 @@ class _Replay:
     def _release(self, life: _Life) -> None:
         life.holders -= 1
         if not life.holders:
-            life.end = len(self._steps)
+            life.end = min(life.end, len(self._steps))
 
     def _operator(self, operator: Operator) -> None:
         if kernel := self._eager[operator.stretch].get(operator.tag):
-            self._launch(kernel, self._ledger.stretches[operator.stretch], "eager")
+            reads, writes = ([x.block for x in xs] for xs in self._ledger.operands[operator])
+            self._order.use([*reads, *writes])
+            fills = writes if operator in self._ledger.in_background else None
+            self._launch(kernel, self._ledger.stretches[operator.stretch], "eager", fills=fills)
         else:
             self._next["views"] = self._next.get("views", 0) + 1
 
-    def _launch(self, kernel: Kernel, part: Part, launcher: Launcher, sized: bool = True) -> None:
+    def _launch(
+        self,
+        kernel: Kernel,
+        part: Part,
+        launcher: Launcher,
+        sized: bool = True,
+        fills: list[Block] | None = None,
+    ) -> None:
         if (row := self._rows.get((part, kernel.backward, _identity(kernel)))) is None:
             return  # a library's call that only makes a view
         kernel = dataclasses.replace(kernel, origins=part.placed(kernel.origins), links={})
@@ -156,13 +172,18 @@ class _Replay:
             now = len(self._steps)
             life = _Life(None, kernel.work.scratch, "activations", now, "", kernel.origins, now + 1)
             self._lives.append(life)
-        self._steps.append(Step(kernel, row, launcher, **self._next))
+        stream: Hashable
+        stream, after = self._order.launch(len(self._steps), fills)
+        if kernel.eager and kernel.work and (exchange := kernel.work.exchange):
+            stream = exchange.group, exchange.devices  # each group sends one thing at a time
+        self._steps.append(Step(kernel, row, launcher, stream=stream, after=after, **self._next))
         self._next = {}
 
     def _forward(self, call: Call) -> None:
         if not (made := self._code.get((call.graph, False))):
             return
         routine = made.routine
+        self._order.use(block for _, block in call.inputs)
         arguments = _matched(routine, routine.inputs, call.inputs)
         given = {at: self._of_block[b] for at, b in arguments.items() if b in self._of_block}
         outputs = self._run(call.graph, made, given)
@@ -190,6 +211,7 @@ class _Replay:
         saved, made = self._saved.pop(call, {}), self._code.get((call.graph, True))
         if not made:
             return
+        self._order.use(block for (role, _), block in call.places.items() if "gradient" in role)
         buffers = made.routine.buffers
         names = {buffers[at].name: at for at in made.routine.inputs}
         given = {names[name]: life for name, life in saved.items()}

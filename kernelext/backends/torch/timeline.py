@@ -9,6 +9,8 @@ from kernelext.backends.torch import advice, joining
 from kernelext.backends.torch.eager.sites import Phases, Site, Sites
 from kernelext.backends.torch.ledger import Ledger
 from kernelext.backends.torch.parts import Dependence, Graph, Part, Stretch, Tracing
+from kernelext.backends.torch.sharding import placements
+from kernelext.backends.torch.sharding.placements import Shards
 from kernelext.cell.reach import Reach
 from kernelext.cell.sources import Frame, Sources
 from kernelext.model import Finding, Module, Origin
@@ -29,7 +31,15 @@ class Timeline:
         self.sites, self.phases = Sites(reach), Phases()
         self.end_stretch: Callable[[], None] = lambda: None  # a Recorder sets this
         self.has_autocast = False
+        self.shards = Shards()
         self._counts: collections.Counter[Any] = collections.Counter()
+
+    def hold_shards(self, reach: Reach) -> None:
+        """Note the notebook's DTensors. An eager operator gets only their pieces."""
+        for label, tensor in reach.arrays["torch"].values():
+            if placements.is_dtensor(type(tensor)):
+                self.labels[id(placements.local(tensor))] = label
+                self.shards.add(label, tensor)
 
     def origin(self, op: str, frames: tuple[Frame, ...], modules: tuple[Module, ...]) -> Origin:
         """Return an operation's origin. Its like in a run for another target gets the same one."""
@@ -74,4 +84,6 @@ class Timeline:
         findings += () if is_eager else advice.of(first, findings.copy(), self.has_autocast)
         found = tuple(dict.fromkeys(findings))
         dependences = tuple(self.dependences)
-        return Tracing(self.target, order, first, found, dependences, is_eager, self.ledger)
+        return Tracing(
+            self.target, order, first, found, dependences, is_eager, self.ledger, self.shards
+        )

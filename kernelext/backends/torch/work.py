@@ -14,6 +14,7 @@ from typing import Any, Literal
 import torch
 
 from kernelext.backends.torch import sweeps
+from kernelext.backends.torch.sharding import collectives
 from kernelext.backends.torch.sweeps import Call, size
 from kernelext.model.work import (
     Attention,
@@ -58,6 +59,8 @@ def assuming_tf32(names: tuple[str, ...]) -> Iterator[None]:
 
 def of_call(op: Any, args: Any, kwargs: Any, made: list[Any], nbytes: int, counted: bool) -> Work:
     """Describe a call. `counted` says whether `costs` has a rule for its FLOPs."""
+    if collectives.kind(op):
+        return Work((collectives.exchange(op, args, kwargs, made),), "dnn")
     name, rule = _rule(op)
     call = Call(op, name, args, kwargs, made, nbytes)
     is_known = op.namespace in ("aten", "prims", "inductor", "higher_order")

@@ -4,6 +4,7 @@ import re
 from typing import NoReturn
 
 from kernelext.backends.torch import hooks
+from kernelext.backends.torch.sharding.refusal import require_one_rank
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
@@ -27,6 +28,7 @@ class _Recipe(FixedRecipe):
 def trace(program: Program, request: Request) -> Trace:
     progress.step("Running on lazy tensors")
     hooks.LAZY.require()
+    require_one_rank(program, request, "%%lazy")
     sources = Sources(program)
     try:
         first, second, *third = steps.run(program, request, sources)

@@ -34,6 +34,8 @@ def what(kernel: Kernel) -> str:
     """Name a generated kernel as the model names its operations, and a call as the library does."""
     if is_written(kernel) or kernel.ops == ("pallas_call",):
         return kernel.name
+    if kernel.work and kernel.work.exchange and kernel.language == "library":
+        return kernel.work.exchange.collective
     own = _telling(map(_word, kernel.ops))
     # A copy has the origins of the operation that it serves, and does none of that one's work.
     is_own = kernel.language == "library" or (own and all(map(_MOVES.fullmatch, own)))

@@ -227,7 +227,24 @@ def test_refusals(auto, cell, message):
     ],
 )
 def test_each_spelling_of_replica_groups(groups, size):
-    assert collectives.group_size(f"channel_id=1, replica_groups={groups}, x={{1}}", 8) == size
+    assert collectives.group(f"channel_id=1, replica_groups={groups}, x={{1}}", 8) == (size, size)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "size", "per_machine"),
+    [
+        ("replica_groups={{0,8},{1,9}}", 2, 1),
+        ("replica_groups={}", 16, 8),
+        ("replica_groups=[4,4]<=[4,4]T(1,0)", 4, 2),
+        ("replica_groups=mesh['a'=2,'b'=2,'c'=4] {'a','c'}", 8, 4),
+        ("replica_groups=mesh['a'=2,'b'=8] {'b'}", 8, 8),
+        ("replica_groups=mesh['a'=16] {'a':(1)2}", 2, 1),
+        ("replica_groups=mesh['a'=4,'b'=1,'c'=4], device_ids=([4,4]T(1,0)) {'a'}", 4, 4),
+        ("source_target_pairs={{6,7},{7,8},{8,6}}", 3, 1),
+    ],
+)
+def test_a_group_may_span_machines_of_eight_cards(attributes, size, per_machine):
+    assert collectives.group(attributes, 16) == (size, per_machine)
 
 
 def test_an_async_pair_is_one_collective():

@@ -1,20 +1,23 @@
 """This module finds the collectives of a partitioned HLO module, in the order that they start."""
 
+import collections
 import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from kernelext.backends.jax.xla.hlo import Computation, Instruction, Module
 from kernelext.backends.jax.xla.program import TAG, AbstractProgram
 from kernelext.backends.jax.xla.schedule import trips
 from kernelext.model import Origin
-from kernelext.model.collectives import Collective
+from kernelext.model.collectives import CARDS_PER_MACHINE, Collective
 
 OPCODE = re.compile(
     r"((?:ragged-)?all-to-all|all-reduce|all-gather|reduce-scatter|collective-\w+)(-start)?"
 )
-_MESH = re.compile(r"mesh\[(.*?)\].*?\{(.*?)\}")
+_MESH = re.compile(r"mesh\[(.*?)\](.*?)\{(.*?)\}")
 _RESHARDS = {"sharding_constraint", "reshard", "shard_map"}
 
 Inputs = Mapping[str, tuple[str, tuple[Origin, ...]]]
@@ -49,11 +52,10 @@ def read(module: Module, devices: int, inputs: Inputs) -> list[Collective]:
                 label, used_at = inputs.get(i.scope, ("", ()))
                 origins = _origins([i, *parts]) or used_at or _origins(users) or _origins(operands)
                 nbytes = max(sum(operand.nbytes for operand in operands), done.nbytes)
-                size = group_size(i.attributes, devices)
+                size, near = group(i.attributes, devices)
                 cause = ", ".join(dict.fromkeys(causes)) or (label and f"input {label}")
-                yield Collective(
-                    opcode[1], nbytes, size, cause, runs, i.name, done.values, origins or outer
-                )
+                found = opcode[1], nbytes, size, cause, runs, i.name, done.values, origins or outer
+                yield Collective(*found, per_machine=near)
                 continue
             inner = runs
             if i.opcode == "while":
@@ -66,25 +68,53 @@ def read(module: Module, devices: int, inputs: Inputs) -> list[Collective]:
     return list(within(module.entry, 1, ()))
 
 
-def group_size(attributes: str, devices: int) -> int:
+def group(attributes: str, devices: int) -> tuple[int, int]:
+    """Return the size of a collective's groups, and how many of a group are in one machine."""
+    members = _members(attributes, devices)
+    machines = collections.Counter(member // CARDS_PER_MACHINE for member in members)
+    is_paired = "source_target_pairs=" in attributes  # each pair has only its own two adapters
+    return len(members), 1 if is_paired and len(machines) > 1 else max(machines.values(), default=0)
+
+
+def _members(attributes: str, devices: int) -> list[int]:
+    """Return the devices of the first group. For a permutation, it is the longest chain."""
     if pairs := re.search(r"source_target_pairs=\{(.*?\})\}", attributes):
-        groups: dict[str, set[str]] = {}  # the devices that a chain of pairs joins
+        groups: dict[str, set[str]] = {}
         for source, target in re.findall(r"(\d+),(\d+)", pairs[1]):
             joined = groups.get(source, {source}) | groups.get(target, {target})
             groups.update(dict.fromkeys(joined, joined))
-        return max(map(len, groups.values()))
+        longest = max(groups.values(), key=len)
+        return list(map(int, longest))
     spelled = attributes.partition("replica_groups=")[2]
     if listed := re.match(r"\{\{([\d,]+)\}", spelled):
-        return listed[1].count(",") + 1
-    if iota := re.match(r"\[\d+,(\d+)\]<=", spelled):
-        return int(iota[1])
+        return _numbers(listed[1])
+    if iota := re.match(r"\[\d+,(\d+)\]<=(.*)", spelled):
+        return _in_order(iota[2])[: int(iota[1])]
     if mesh := _MESH.match(spelled):  # some of a mesh's axes, or parts of them: 'a':(2)4
-        sizes = dict(re.findall(r"'(.*?)'=(\d+)", mesh[1]))
-        axes = re.findall(r"'(.*?)'(?::\(\d+\)(\d+))?", mesh[2])
-        return math.prod(int(part or sizes[axis]) for axis, part in axes)
+        sizes = {axis: int(size) for axis, size in re.findall(r"'(.*?)'=(\d+)", mesh[1])}
+        places = [0]
+        for axis, before, part in re.findall(r"'(.*?)'(?::\((\d+)\)(\d+))?", mesh[3]):
+            size, inner = int(part or sizes[axis]), [*sizes.values()][[*sizes].index(axis) :]
+            step = math.prod(inner) // (int(before or 1) * size)
+            places = [place + step * at for place in places for at in range(size)]
+        order = _in_order(mesh[2].partition("device_ids=(")[2])
+        return [order[place] for place in places] if order else places
     if spelled and not spelled.startswith("{}"):
         raise ValueError(f"XLA wrote replica groups in an unknown form: {spelled[:80]}")
-    return devices
+    return list(range(devices))
+
+
+def _in_order(spelled: str) -> list[int]:
+    """Read an order of devices, which is a list or a transposed range such as [4,2]T(1,0)."""
+    if iota := re.match(r"\[([\d,]+)\](?:T\(([\d,]+)\))?", spelled):
+        shape = _numbers(iota[1])
+        whole = np.arange(math.prod(shape)).reshape(shape)
+        return [*map(int, (whole.transpose(_numbers(iota[2])) if iota[2] else whole).flat)]
+    return _numbers(spelled)
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", text)]
 
 
 def _users(of: Instruction, computation: Computation) -> list[Instruction]:

@@ -108,7 +108,15 @@ class XlaRecipe:
         if name == "collectives" and (placement := self.program.placement):
             terminals, mesh = self.stage("hlo").terminals, placement.mesh
             axes = ", ".join(f"{axis!r}: {size}" for axis, size in mesh.shape_tuple)
-            return table(self._collectives, f"{mesh.size} devices ({axes})", terminals)
+            pieces = {
+                title: [
+                    (node.name, node.sharding or "", node.outputs[0])
+                    for node in terminals
+                    if node.op == op and node.outputs
+                ]
+                for op, title in (("input", "Inputs"), ("output", "Outputs, as compiled"))
+            }
+            return table(self._collectives, f"{mesh.size} devices ({axes})", pieces, self.target)
         return self.lowering.compiled.dumps.whole(name, self.kernels())
 
     def _kernels(self) -> tuple[Kernel, ...]:

@@ -61,10 +61,10 @@ def precision(dtype: str, settings: str) -> tuple[Precision | None, int]:
 def _part(instruction: Instruction, operands: list[Instruction], nbytes: int) -> Part | None:
     attributes = instruction.attributes
     if collective := collectives.OPCODE.fullmatch(instruction.opcode):
-        devices = collectives.group_size(attributes, 0)
+        devices, near = collectives.group(attributes, 0)
         size = sum(operand.nbytes for operand in operands)
         size *= devices if collective[1] == "all-gather" else 1
-        return Exchange(collective[1], size, devices) if devices else None
+        return Exchange(collective[1], size, devices, near) if devices else None
     if _SORTS.search("".join(re.findall(r'custom_call_target="(.*?)"', attributes))):
         return Sweep(nbytes * _RADIX_PASSES, "rows", launches=_RADIX_PASSES)
     values = [value for operand in operands for value in operand.values[:1]]

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -39,9 +39,15 @@ class Listing:
         self._counts: collections.Counter[str] = collections.Counter()
         self._values: dict[Hashable, tuple[Edge, str]] = {}  # with the name that the text uses
         self._writers: dict[Hashable, int] = {}  # the last node to change each piece of memory
+        self._placements: dict[int, str] = {}  # by a node's id
 
-    def add(self, op: Any, args: Any, kwargs: Any, result: Any, changed: list[Any]) -> None:
-        """Add one call, whose tag is its place. `op` is an operator or a Launched."""
+    def add(
+        self, op: Any, args: Any, kwargs: Any, result: Any, changed: list[Any], cause: str = ""
+    ) -> None:
+        """Add one call, whose tag is its place. `op` is an operator or a Launched.
+
+        A collective may have a `cause`, which says what it is for.
+        """
         name = op.name if isinstance(op, Launched) else ""
         taken = costs.tensors((args, kwargs))
         made = costs.tensors(result) or changed
@@ -68,7 +74,7 @@ class Listing:
             outputs,
             origins=origins,
             text_line=len(self._lines) + 1,
-            details=tuple((k, str(v)[:200]) for k, v in given.items() if not costs.tensors(v)),
+            details=tuple((k, _plain(v)[:200]) for k, v in given.items() if not costs.tensors(v)),
             flops=flops,
             nbytes=read + written,
             after=tuple(dict.fromkeys(after)),
@@ -89,11 +95,18 @@ class Listing:
             kernel = Kernel(called, "library", self._lines[-1], {1: origins}, origins, (short,))
         is_known = flops is not None
         done = None if name else work.of_call(op, args, kwargs, made, read + written, is_known)
+        if cause and done and done.exchange:
+            done = done._replace(parts=(done.exchange._replace(cause=cause),))
         self._kernels.append(
             dataclasses.replace(
                 kernel, bytes_read=read, bytes_written=written, flops=flops, work=done, eager=True
             )
         )
+
+    def place(self, tensor: Any, placements: str) -> None:
+        """Note that a tensor is this rank's piece of a DTensor."""
+        if (known := self._values.get(_key(tensor))) and not known[0].output:
+            self._placements.setdefault(known[0].node, placements)
 
     def output(self, label: str, tensor: Any) -> None:
         if known := self._values.get(_key(tensor)):
@@ -102,9 +115,9 @@ class Listing:
 
     def generated(self, backward: bool) -> Generated:
         links = {node.text_line or 0: node.origins for node in self.nodes}
-        ends = tuple(self._terminals)
-        aten = Stage("", "python", "\n".join(self._lines), links, tuple(self.nodes), ends)
-        nodes, counts = list(self.nodes), collections.Counter[str]()
+        nodes, ends = list(map(self._placed, self.nodes)), tuple(map(self._placed, self._terminals))
+        aten = Stage("", "python", "\n".join(self._lines), links, tuple(nodes), ends)
+        counts = collections.Counter[str]()
         for kernel in self._kernels:
             counts[kernel.name] += 1
             group = (kernel.name + f" #{counts[kernel.name]}" * (counts[kernel.name] > 1),)
@@ -113,6 +126,10 @@ class Listing:
         by_kernel = Stage("", "text", "", {}, tuple(nodes), ends)
         kernels = [dataclasses.replace(kernel, backward=backward) for kernel in self._kernels]
         return Generated(backward, {"aten": aten, "kernels": by_kernel}, kernels)
+
+    def _placed(self, node: Node) -> Node:
+        words = self._placements.get(node.id)
+        return dataclasses.replace(node, sharding=words) if words else node
 
     def _value(self, tensor: Any) -> tuple[Edge, str]:
         """Return where a tensor comes from. One that no listed operator made is an input."""
@@ -132,10 +149,17 @@ class Listing:
         if torch.is_tensor(value):
             return self._value(value)[1]
         if not isinstance(value, list | tuple):
-            return type(value).__name__ if " at 0x" in repr(value) else repr(value)
+            return _plain(value, repr)
         most = _MOST_SHOWN if len(value) > 2 * _MOST_SHOWN else len(value)
         more = [f"... {len(value) - most} more"] * (len(value) > most)
         return f"[{', '.join([*map(self._shown, value[:most]), *more])}]"
+
+
+def _plain(value: Any, show: Callable[[Any], str] = str) -> str:
+    """Show an argument. An object that has only an address is shown by its class."""
+    if isinstance(value, torch.ScriptObject):
+        return str(value._type().name())
+    return type(value).__name__ if " at 0x" in (text := show(value)) else text
 
 
 def _launches(op: Any, taken: list[Any], made: list[Any]) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -11,17 +11,21 @@ from kernelext.backends.torch import costs as costs
 from kernelext.backends.torch import hooks, refusals
 from kernelext.backends.torch.eager.launched import Launched, Settled
 from kernelext.backends.torch.eager.listing import Listing
-from kernelext.backends.torch.eager.sites import Site
+from kernelext.backends.torch.eager.sites import COERCING, GATHERING, REDUCING, SYNCING, Site
 from kernelext.backends.torch.lineage import Lineage
-from kernelext.backends.torch.on_target import calls, recurrent
+from kernelext.backends.torch.on_target import calls, on_host, recurrent
 from kernelext.backends.torch.on_target.dispatch import is_building_a_module
 from kernelext.backends.torch.parts import Stretch
+from kernelext.backends.torch.sharding import collectives, placements
 from kernelext.backends.torch.timeline import Timeline
 from kernelext.backends.torch.triton.call import tensors_in
 from kernelext.model import Finding
 
 MOST_OPERATORS = 200_000  # about twenty times an eager training step of a 70B model
 _aten = torch.ops.aten
+_COPIES = ("detach", "clone", "copy_", "new_empty_strided")  # autograd stores a gradient with these
+_IN_HOOKS = {GATHERING, REDUCING, COERCING}
+_KINDS = {"optimizer": "optimizer", GATHERING: "weights", REDUCING: "gradients"}
 
 
 class TooMany(RuntimeError):
@@ -53,6 +57,7 @@ class Recorder:
         self._lineage: Lineage[_Source] = Lineage()
         self._covering = 0
         self._came_from_graph = False
+        self._on_dtensors = ""  # the operator that DTensor is carrying out
         self._listing, self._entries = Listing(timeline.labels), list[_Entry]()
 
     @property
@@ -67,11 +72,13 @@ class Recorder:
             return
         here = self._sites.here()
         (site, is_covered), backward = self._lineage.source(_Source(here, False))
-        if backward and hooks._current_autograd_node().name().endswith("AccumulateGrad"):
-            # Inductor writes a gradient with its input's strides, so that it needn't be copied.
-            is_copy = self._came_from_graph and op not in (_aten.add_.Tensor, _aten.add.Tensor)
-            site, is_covered = here, is_copy or self.is_own_backward
-            self._timeline.ledger.accumulated(costs.tensors(result), not self.is_own_backward)
+        accumulates = backward and hooks._current_autograd_node().name().endswith("AccumulateGrad")
+        if not backward and hooks._current_graph_task_id() >= 0:
+            backward = True  # FSDP and DDP finish in a callback, after autograd's last node
+        elif here.functions & _IN_HOOKS or getattr(op, "namespace", "") == "c10d":
+            site, is_covered = here, False  # no graph holds these, though its hooks may call them
+        elif accumulates:
+            site, is_covered = here, self._is_spared(op, args, result)
         elif backward:
             self._came_from_graph = is_covered or (self._came_from_graph and not site.frames)
             site = _in_backward(site, here)
@@ -82,6 +89,9 @@ class Recorder:
         is_there = any(
             tensor.device.type == self._timeline.target.device_type for tensor in tensors
         )
+        if exchanges := not launched and collectives.kind(op):
+            self._timeline.shards.has_collectives = True
+            is_there |= exchanges == "barrier"  # whose tensor only picks a back end
         if is_covered or not is_there or op in (_aten.detach.default, _aten.lift_fresh.default):
             return
         if is_building_a_module(sys._getframe(2)):  # which happens on the host, before `.cuda()`
@@ -94,16 +104,50 @@ class Recorder:
             self._close()
         table = args[0].untyped_storage()._cdata if op is _aten.embedding.default else None
         phase = self._timeline.phases.of(here.functions, table)
-        kind = "optimizer" if phase == "optimizer" else "activations"
+        kind = next((_KINDS[role] for role in _KINDS if role in here.functions), "activations")
         changed = launched.stored if launched else calls.written(op, args, kwargs)
+        cause, in_background = "", False
+        if exchanges:
+            changed = collectives.operands(op, args, kwargs).written
+            cause = self._cause(here) or "gradients" * accumulates
+            in_background = on_host.arguments(op, args, kwargs).get("async_op", True)
         read = launched.loaded if launched and launched.settled else taken
-        self._timeline.ledger.operator(op, read, [*made, *changed], len(self._entries), kind)
+        written, tag = [*made, *changed], len(self._entries)
+        self._timeline.ledger.operator(op, read, written, tag, kind, in_background)
         if not launched and (reserved := recurrent.saved_bytes(op, args, kwargs)):
             self._timeline.ledger.reserve(result[3], reserved)
         self._entries.append(_Entry(site, phase, backward, launched and launched.settled))
-        self._listing.add(op, args, kwargs, result, changed)
+        self._listing.add(op, args, kwargs, result, changed, cause)
         if not launched:
             self._judge(op, tensors, site)
+
+    def sharded(self, op: Any, args: Any, run: Callable[[], Any]) -> Any:
+        """Run an operator on DTensors, and note their placements beside the pieces' operators."""
+        outer, self._on_dtensors = self._on_dtensors, op.overloadpacket.__name__
+        try:
+            result = run()
+        finally:
+            self._on_dtensors = outer
+        for tensor in () if self._covering else costs.tensors((args, result)):
+            if words := placements.words(tensor):
+                self._listing.place(placements.local(tensor), words)
+        return result
+
+    def _cause(self, here: Site) -> str:
+        """Say what a collective is for, unless the cell has asked for it by name."""
+        causes = sorted(here.functions & {*_IN_HOOKS, SYNCING})
+        asked = "redistribute" * ("redistribute" in here.functions)
+        return next(iter(causes), self._on_dtensors or asked)
+
+    def _is_spared(self, op: Any, args: Any, result: Any) -> bool:
+        """Note an operator that runs as a `.grad` is set. Say if the real run does without it."""
+        ledger, name = self._timeline.ledger, str(getattr(op, "overloadpacket", "")).split(".")[-1]
+        # A hook may run here too, such as DDP's, which copies the gradient into a bucket.
+        is_copy = name in _COPIES and not (name == "copy_" and ledger.is_held(args[0]))
+        if is_copy or name in ("add", "add_"):
+            ledger.accumulated(costs.tensors(result), not self.is_own_backward)
+        # Inductor writes a gradient with its input's strides, so that it needn't be copied.
+        return (is_copy and self._came_from_graph) or self.is_own_backward
 
     def _judge(self, op: Any, tensors: list[Any], site: Site) -> None:
         """Note whether the device would raise for this call."""
@@ -131,6 +175,7 @@ class Recorder:
 
     def _alias(self, tensor: Any, from_last: int) -> Any:
         is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_nested
+        is_plain |= placements.is_dtensor(type(tensor))
         if not (is_plain and tensor.layout == torch.strided and tensor.requires_grad):
             return tensor
         with torch.enable_grad():

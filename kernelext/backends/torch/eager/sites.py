@@ -6,18 +6,28 @@ import types
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from kernelext.backends.torch import hooks
 from kernelext.cell.reach import Reach
 from kernelext.cell.sources import Frame
 from kernelext.model import Module
 from kernelext.support.users_code import is_shown
 
 _RESUMED = "torch_dynamo_resume_in_"  # Dynamo's name for the rest of a function starts so
+GATHERING, REDUCING, SYNCING = "FSDP's weights", "FSDP's gradients", "DDP's buffers"
+COERCING = "a graph's incoming gradient"
+_SHARDING = {
+    "as_traced": COERCING,
+    **dict.fromkeys(("unshard", "wait_for_unshard", "reshard"), GATHERING),
+    "post_backward": REDUCING,
+    "_sync_buffers": SYNCING,
+    "redistribute_local_tensor": "redistribute",
+}
 
 
 class Site(NamedTuple):
     frames: tuple[Frame, ...]  # the user's and their packages', outermost first
     group: tuple[str, ...] = ()  # the modules that are being called
-    functions: frozenset[str] = frozenset()  # "generate" and "optimizer", if those are running
+    functions: frozenset[str] = frozenset()  # the `roles` of the functions that are running
     modules: tuple[Module, ...] = ()  # those of `group`, with their whole paths
 
 
@@ -25,12 +35,14 @@ class Sites:
     def __init__(self, reach: Reach) -> None:
         self._reach = reach
         self.root: types.FrameType | None = None  # the frame that calls the cell
+        self._of_unit: dict[int, Site] = {}  # where each of FSDP's groups of weights was last used
 
     def here(self) -> Site:
         frames: list[Frame] = []
         modules: list[Module] = []
         functions: set[str] = set()
         callee: types.CodeType | None = None
+        unit: int | None = None
         frame: types.FrameType | None = sys._getframe()
         while frame and frame is not self.root:
             code = frame.f_code
@@ -44,10 +56,16 @@ class Sites:
                 known = self._reach.objects.get(id(module))
                 kind = type(module).__name__
                 modules.append(Module(known.label if known else kind, kind))
-            functions.update(roles(code.co_filename, code.co_name))
+            functions.update(found := roles(code.co_filename, code.co_name))
+            if found in ((GATHERING,), (REDUCING,)) and unit is None:
+                unit = id(frame.f_locals["self"])
             frame = frame.f_back
         group = _path(module.path for module in modules[::-1])
-        return Site(tuple(frames[::-1]), group, frozenset(functions), chained((), modules[::-1]))
+        site = Site(tuple(frames[::-1]), group, frozenset(functions), chained((), modules[::-1]))
+        if unit is not None and hooks._current_graph_task_id() < 0:
+            self._of_unit[unit] = site
+        # FSDP's work in the backward pass belongs to the module that owns the weights.
+        return self._of_unit.get(unit or 0, site)._replace(functions=site.functions)
 
 
 def chained(outer: tuple[Module, ...], inner: Iterable[Module]) -> tuple[Module, ...]:
@@ -58,7 +76,7 @@ def chained(outer: tuple[Module, ...], inner: Iterable[Module]) -> tuple[Module,
             path = outer[-1].path + path.removeprefix("self")
         elif chain and path == kind:  # one that no variable leads to
             path = f"{chain[-1].path}.{kind}"
-        path = path.replace("._orig_mod", "")
+        path = path.replace("._orig_mod", "").replace("._checkpoint_wrapped_module", "")
         if chain and chain[-1].path == path:  # a compiled module calls the one that it wraps
             chain.pop()
         chain.append(Module(path, kind))
@@ -68,6 +86,8 @@ def chained(outer: tuple[Module, ...], inner: Iterable[Module]) -> tuple[Module,
 def roles(filename: str, function: str) -> tuple[str, ...]:
     if function == "generate" or function.startswith(f"{_RESUMED}generate_at"):
         return ("generate",)
+    if function in _SHARDING and re.search("/torch/(distributed|nn/parallel|sharding)/", filename):
+        return (_SHARDING[function],)
     return ("optimizer",) * ("/torch/optim/" in filename)
 
 

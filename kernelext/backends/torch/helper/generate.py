@@ -26,6 +26,7 @@ from kernelext.backends.torch.on_target.inductor import constants
 from kernelext.backends.torch.on_target.target import compiling_for, device
 from kernelext.backends.torch.on_target.values import NoValues
 from kernelext.backends.torch.parts import Generated, Note
+from kernelext.backends.torch.sharding import groups
 from kernelext.support.errors import Unavailable, first_line
 from kernelext.targets.table import Target
 
@@ -93,6 +94,7 @@ class Build(Lowering):
             raise Unavailable(f"PyTorch can't lower this to ATen operators. {package.failure}")
         with (
             package.settings.applied(),
+            groups.defined(package.groups),
             for_showing(self._backward),
             compiling_for(target, self._has_device, self._refused),
             templates.untimed(target),

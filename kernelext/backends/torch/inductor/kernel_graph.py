@@ -67,6 +67,17 @@ class KernelGraph:
             if not getattr(getattr(leaf.node, "op_overload", None), "is_view", False):
                 self._follow(node, leaf, reads, outputs)
 
+    def pass_through(self, leaf: Any) -> None:
+        """Add a wait for a collective, which launches nothing but gives its buffers new names."""
+        real = hooks.V.graph.scheduler.mutation_real_name
+        reads = {
+            real.get(each.name, each.name): each.name for each in traffic.accesses(leaf, "reads")
+        }
+        for name in leaf.get_buffer_names():
+            if read := reads.get(real.get(name)):
+                self._buffers[name] = self._edge(read)
+                self._writes |= {name: self._writes[read]} if read in self._writes else {}
+
     def stage(self, outputs: list[str], kernels: list[Kernel]) -> Stage:
         """Return the graph, where each launch's nodes have the index of its row in `kernels`."""
         for name in dict.fromkeys(outputs):

@@ -16,6 +16,7 @@ from kernelext.backends.torch.inductor import arithmetic, dialects, provenance, 
 from kernelext.backends.torch.inductor.kernel_graph import KernelGraph
 from kernelext.backends.torch.inductor.traffic import accesses, loop_nodes, traffic
 from kernelext.backends.torch.inductor.work import of_leaves
+from kernelext.backends.torch.sharding import collectives
 from kernelext.model import Kernel, Origin, Stage
 
 CHOICES = "kernelext_choices"  # an attribute of the function that renders a template
@@ -84,6 +85,9 @@ class Launches:
             self._launching = node
             return
         if isinstance(call, hooks.MultiOutput) or not (name := call.python_kernel_name):
+            return
+        if collectives.is_wait(call.op_overload):
+            self.graph.pass_through(node)
             return
         short = re.sub(r"^(extern_kernels|torch\.ops)\.|\.default$", "", name)
         if short.endswith("_rng_state"):  # a checkpoint repeats the random operator inside this

@@ -13,6 +13,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from kernelext.backends.torch import costs as costs
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.inductor import tags
+from kernelext.backends.torch.sharding import placements
 from kernelext.model import Edge, Node, Stage, Value
 
 _ASSIGNED = re.compile(r"\s+(\w+)(?::.*?)? = ")
@@ -45,15 +46,18 @@ def is_view(op: str) -> bool:
 
 def reuses_memory(op: str) -> bool:
     """Say whether the operator of that name gives a view, or works in place."""
-    return is_view(op) or bool(re.match(r"aten\.(\w*[^_]_|_unsafe_view)\.", op))
+    return is_view(op) or bool(re.match(r"aten\.(\w*[^_]_|_unsafe_view)\.|.*\.wait_tensor", op))
 
 
 def positions(inputs: Iterable[Any]) -> dict[str, int]:
     return {node.name: at for at, node in enumerate(inputs)}
 
 
-def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Stage:
-    """Read a graph. `positions` says which of Dynamo's inputs each placeholder is."""
+def read(module: Any, positions: dict[str, int], gradients: dict[str, int] | None = None) -> Stage:
+    """Read a graph. `positions` says which of Dynamo's inputs each placeholder is.
+
+    For a backward graph, `gradients` says the same of the input that each output belongs to.
+    """
     text: list[str] = []
     nodes: list[Node] = []
     terminals: list[Node] = []
@@ -79,13 +83,16 @@ def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Sta
             if node in env or _body(owner, node):
                 continue
             shapes, present = tuple(map(_value, values(node))), _present_shapes(node)
+            placed = next(map(placements.words, values(node)), None)
             if not node.op.startswith("call"):
                 known = not group and node.name in positions
                 is_constant = node.op == "get_attr" and not known
                 kind = "constant" if is_constant else "argument" if group else "input"
                 details = (("position", str(positions[node.name])),) if known else ()
                 start = Node(next(ids), kind, node.name, (), shapes, group, details=details)
-                terminals.append(dataclasses.replace(start, present_shapes=present))
+                terminals.append(
+                    dataclasses.replace(start, present_shapes=present, sharding=placed)
+                )
                 env[node] = Edge(terminals[-1].id, 0)
                 continue
             bodies = [source for source in node.all_input_nodes if _body(owner, source)]
@@ -112,6 +119,7 @@ def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Sta
                     flops=0 if is_container else costs.flops(node),
                     nbytes=0 if is_container else costs.nbytes(node),
                     present_shapes=present,
+                    sharding=placed,
                     runs=None if "loop" in op_name(node) else 1,
                     after=tuple(dict.fromkeys(_unseen_writes(node, env, writers))),
                 )
@@ -123,12 +131,10 @@ def read(module: Any, positions: dict[str, int], gradients: bool = False) -> Sta
 
     results = graph(module, "forward", (), [])
     known = {node.id: node for node in [*nodes, *terminals]}
-    returned = hooks.tree_leaves(module.graph.output_node().args)
     for node, edge in zip(module.graph.output_node().all_input_nodes, results, strict=False):
         source = known[edge.node]
-        # A backward graph returns one gradient, or None, for each input of the forward graph.
-        are_gradients = gradients and len(returned) == len(positions)
-        details = (("gradient of", str(returned.index(node))),) if are_gradients else ()
+        position = (gradients or {}).get(node.name)
+        details = () if position is None else (("gradient of", str(position)),)
         end = Node(next(ids), "output", source.name, (edge,), source.outputs[:1], details=details)
         writer = writers.get(_memory(node), -1) if writers else -1
         terminals.append(dataclasses.replace(end, after=(writer,) * (writer > edge.node)))

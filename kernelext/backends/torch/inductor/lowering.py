@@ -48,22 +48,20 @@ class Lowering:
 
     def read_aten(self, module: Any, backward: bool) -> Generated:
         placeholders = module.graph.find_nodes(op="placeholder")
+        outputs = hooks.tree_leaves(module.graph.output_node().args)
+        returned, places = [getattr(each, "name", "") for each in outputs], signature.places(module)
         # AOTAutograd keeps Dynamo's inputs in order, unless it merges or unpacks some.
         if not backward and len(placeholders) == self._input_count:
-            self._positions |= listing.positions(placeholders)
-        provenance.inherit(module)
-        result = Generated(backward, {"aten": listing.read(module, self._positions, backward)})
-        result.missing = hooks.LINKS.findings() + hooks.REFUSALS.findings()
-        outputs = hooks.tree_leaves(module.graph.output_node().args)
-        result.returned = [getattr(each, "name", "") for each in outputs]
-        result.missing += hooks.DESCRIPTIONS.findings()
-        result.places = signature.places(module)
+            places |= {("input", at): node.name for at, node in enumerate(placeholders)}
+        elif backward and len(outputs) == len(self._positions) == self._input_count:
+            places |= {("input gradient", at): x for at, x in enumerate(returned) if x}
         if not backward:
-            result.places |= {("input", at): name for name, at in self._positions.items()}
-        elif len(outputs) == len(self._positions):  # a gradient, or None, for each input
-            result.places |= {
-                ("input gradient", at): x for at, x in enumerate(result.returned) if x
-            }
+            self._positions |= signature.of_role(places, "input")
+        provenance.inherit(module)
+        aten = listing.read(module, self._positions, signature.of_role(places, "input gradient"))
+        result = Generated(backward, {"aten": aten}, places=places, returned=returned)
+        result.missing = hooks.LINKS.findings() + hooks.REFUSALS.findings()
+        result.missing += hooks.DESCRIPTIONS.findings()
         self.results.append(result)
         self.on_step("aten", module)
         return result

@@ -9,10 +9,15 @@ from kernelext.model.work import ITEM_BYTES, Product
 _PRODUCTS = re.compile(r"(add|b)?mm")
 _PADDING = "On the GPU, Inductor pads its sizes to a multiple of 16 bytes if that proves faster."
 _TIMED = "The GPU times {} candidates and keeps the fastest. This is the first Triton template."
+_BESIDE = (
+    "Other kernels may run meanwhile, so its time here is only what they wait for. "
+    "The tab `collectives` has all of it."
+)
 
 
 def added(kernel: Kernel, may_pad: bool) -> Kernel:
     notes = [_TIMED.format(len(kernel.choices))] * bool(kernel.choices)
+    notes += [_BESIDE] * bool(kernel.eager and kernel.work and kernel.work.exchange)
     if may_pad and kernel.work and (kernel.choices or _PRODUCTS.fullmatch(kernel.name)):
         notes += [_PADDING] * any(map(_is_odd, kernel.work.parts))
     return dataclasses.replace(kernel, notes=tuple(notes)) if notes else kernel

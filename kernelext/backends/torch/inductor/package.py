@@ -14,6 +14,8 @@ from kernelext.backends.torch.inductor import inference, operators, serialize, s
 from kernelext.backends.torch.inductor.settings import Settings, for_showing
 from kernelext.backends.torch.on_target.inductor import without_running
 from kernelext.backends.torch.on_target.target import device
+from kernelext.backends.torch.sharding import collectives, placements
+from kernelext.backends.torch.sharding.groups import Group
 from kernelext.support.errors import first_line
 from kernelext.targets.table import TARGETS, Target
 
@@ -24,6 +26,7 @@ class AtenGraph:
     options: dict[str, Any]  # what `compile_fx` passed on to Inductor with it
     operators: dict[str, operators.Operator]
     places: signature.Places = field(default_factory=dict)
+    groups: dict[str, Group] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Package:
     traced_for: Target = TARGETS["cpu"]
     aten: list[AtenGraph] = field(default_factory=list)  # for that target
     failure: str | None = None
+    groups: dict[str, Group] = field(default_factory=dict)  # those of its collectives, by name
 
 
 def package(module: Any, inputs: list[Any], target: Target, is_real: bool) -> Package:
@@ -46,6 +50,7 @@ def package(module: Any, inputs: list[Any], target: Target, is_real: bool) -> Pa
         input_count=len(serialize.all_inputs(module, inputs)),
         symbolic=any(isinstance(value, torch.SymInt) for value in inputs),
         traced_for=target,
+        groups=collectives.groups_in(module),
     )
     # Custom operators, their derivatives and tensor subclasses are known only here.
     with contextlib.suppress(serialize.NotPortable):
@@ -61,7 +66,9 @@ def package(module: Any, inputs: list[Any], target: Target, is_real: bool) -> Pa
         with contextlib.ExitStack() as stack:
             if target.card and not has_gpu:
                 stack.enter_context(without_running(target, device(target)))
-            return replace(packed, aten=to_aten(module, inputs)[0])
+            aten = to_aten(module, inputs)[0]
+        groups = {name: group for graph in aten for name, group in graph.groups.items()}
+        return replace(packed, aten=aten, groups=packed.groups | groups)
     except Exception as error:  # the FX stage stands without it, and later stages say why not
         return replace(packed, failure=first_line(error))
 
@@ -89,9 +96,11 @@ def to_aten(
     def keep(aten: Any, fakes: list[Any], **options: Any) -> Any:
         wanted = ("is_backward", "is_inference", "static_input_idxs")
         plain = {name: options[name] for name in wanted if name in options}
+        aten, fakes = placements.without_meshes(aten, fakes, plain)
         placeholders = aten.graph.find_nodes(op="placeholder")
         data = serialize.dumps(aten, dict(zip(placeholders, fakes, strict=True)), any_operator=True)
-        graphs.append(AtenGraph(data, plain, operators.described(aten), signature.places(aten)))
+        described = operators.described(aten), signature.places(aten), collectives.groups_in(aten)
+        graphs.append(AtenGraph(data, plain, *described))
         return boxed(functools.partial(execute, graphs[-1])) if execute else never_run()
 
     # Inductor's passes edit the graph, and Dynamo is about to run it.

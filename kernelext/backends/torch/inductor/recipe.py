@@ -6,11 +6,12 @@ import itertools
 from collections.abc import Sequence
 from functools import cached_property
 
-from kernelext.analysis import boundaries, saved
+from kernelext.analysis import boundaries, collectives, saved
 from kernelext.backends.torch import editing, joining
 from kernelext.backends.torch.inductor import handovers, listing, notes
 from kernelext.backends.torch.inductor.settings import AUTOTUNING
 from kernelext.backends.torch.parts import Generated, Graph, Part, Stretch, Tracing
+from kernelext.backends.torch.sharding import listing as exchanged
 from kernelext.backends.torch.triton import tuning
 from kernelext.backends.torch.triton.candidates import Lister
 from kernelext.model import Finding, Kernel, Origin, Stage, Stages
@@ -53,6 +54,7 @@ class InductorRecipe:
         has_both = any(part.backward_tags for part, _ in tracing.order)
         later = ("aten", *["aten_backward", "saved"] * has_backward, "inductor", "wrapper")
         self.stage_names = ("saved",) * has_both + (() if tracing.is_eager else later)
+        self.stage_names += ("collectives",) * bool(tracing.shards)
         self.first_stage = tracing.first_stage
 
     @cached_property
@@ -80,6 +82,7 @@ class InductorRecipe:
             ):
                 for note in said:
                     self._add(part.finding(kind, note, generated))
+        self.findings += collectives.findings(list(exchanged.collectives(parts)))
         return parts
 
     @cached_property
@@ -98,6 +101,8 @@ class InductorRecipe:
             parts = [part for part in parts if part[1].backward == (name == "aten_backward")]
         else:
             self._require_code()
+        if name == "collectives":
+            return exchanged.stage(parts, self.tracing.shards, self.target)
         key, order = name.removesuffix("_backward"), self.tracing.order
         parts = [(part, generated) for part, generated in parts if key in generated.stages]
         stages = self._graphs_with_rows() if key == "kernels" else [m.stages[key] for _, m in parts]

@@ -13,10 +13,16 @@ import torch
 from torch.fx.experimental.symbolic_shapes import DimDynamic
 
 from kernelext.backends.torch import hooks
+from kernelext.backends.torch.on_target import stand_ins
 from kernelext.backends.torch.triton import written
 
 # What any process has once it has imported Inductor.
 _BUILT_IN_OPS = {"aten", "prims", "prim", "inductor", "profiler", "mkldnn", "mkl", "onednn"}
+_BUILT_IN_OPS |= {
+    "_c10d_functional",
+    "_c10d_functional_autograd",
+    "_dtensor",
+}  # see `groups.defined`
 _BUILT_IN_MODULES = {"torch", "builtins", "operator", "_operator", "math", "collections", "sympy"}
 _BUILT_IN_MODULES |= {"copyreg", "kernelext", "triton"}
 # The others keep part of their meaning in tables or metadata on the side.
@@ -219,7 +225,7 @@ def _flatten(module: Any, inputs: list[Any]) -> dict[str, Any]:
             if isinstance(value, torch.fx.GraphModule):
                 attributes[node.target] = _flatten(value, [])
             elif isinstance(value, torch.Tensor) and not isinstance(value, hooks.FakeTensor):
-                attributes[node.target] = describe(value) if value.is_meta else value.detach().cpu()
+                attributes[node.target] = describe(value) if value.is_meta else _on_host(value)
                 if not (value.is_meta or value.is_cpu):  # the helper has no device to hold it on
                     host, put = _Reference(f"{node.name}_host"), torch.ops.prims.device_put.default
                     nodes.append(("get_attr", node.target, (), {}, host.name, {}))
@@ -229,6 +235,11 @@ def _flatten(module: Any, inputs: list[Any]) -> dict[str, Any]:
                     continue
         nodes.append((node.op, *_call(node), node.name, _meta(node)))
     return {"nodes": nodes, "attributes": attributes}
+
+
+def _on_host(constant: Any) -> Any:
+    with hooks._disable_current_modes():  # AOTAutograd's fake mode may be on
+        return stand_ins.on_host(constant).detach().cpu()
 
 
 def _call(node: Any) -> tuple[Any, Any, Any]:

@@ -22,6 +22,9 @@ from kernelext.backends.torch.on_target import (
 from kernelext.backends.torch.on_target.dispatch import Dispatch
 from kernelext.backends.torch.on_target.target import as_target, device
 from kernelext.backends.torch.on_target.values import NoValues
+from kernelext.backends.torch.sharding.alone import is_made_up
+from kernelext.backends.torch.sharding.cell import has_ranks, sharded
+from kernelext.backends.torch.sharding.fsdp import offloaded
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import Snapshot
 from kernelext.cell.sources import Frame
@@ -38,6 +41,10 @@ _MIXED = (
 )
 _NUMPY = (
     "NumPy can't read a tensor on the GPU. Call `.cpu()` first. The trace goes on as if you had."
+)
+_MADE_UP = (
+    "This value depends on the other ranks, and isn't the real one. An inspection never talks to "
+    "them, and takes each to hold the same data as this one."
 )
 _HISTORY = "`{}` comes from an earlier cell, whose backward pass isn't shown. Compute it here."
 _TURNED_OFF = (
@@ -56,6 +63,7 @@ class OnTarget:
     note: Note
     asked: Callable[..., None]  # it gets a scope, and what the cell did if not ask a question
     has_moved: bool = False
+    _has_read: bool = False
     mode: Dispatch = field(init=False)
     is_plain: bool = field(init=False)  # whether the cell is on the CPU and names no other device
 
@@ -68,25 +76,30 @@ class OnTarget:
         self._names_meta = "meta" in reach.strings
         has_gpu = any([runtime.is_attached(kind) for kind in runtime.GPUS])  # noqa: C419 - ask both
         # A GPU that holds the cell's tensors already runs it. Any other is only stood in for.
-        is_real = not target.card or (there.type in places and "meta" not in places)
+        # Those of a sharded model are never lent, since FSDP resizes them and DDP has hooked them.
+        is_sharded = bool(sharded(reach))
+        is_real = not target.card or (there.type in places and not ("meta" in places or is_sharded))
         self.mode = Dispatch(there, is_real, at_once, self._on_mixed)
-        self.mode.takes_meta = True
+        self.mode.takes_meta, self.mode.has_meta = True, "meta" in places
+        self.mode.on_read = self._on_read
         self.mode.takes_users = bool(target.card) and not self._for_gpu
         self.is_plain = not (target.card or self._for_gpu or has_gpu)
+        moves = not (self.is_plain and places <= {"cpu"}) or is_sharded
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             stack.enter_context(leftovers.collected())
-            if not (self.is_plain and places <= {"cpu"}) or self._names_meta:
-                stack.enter_context(methods.patched(functools.partial(self._refused, _NUMPY)))
+            if moves or self._names_meta or has_ranks():
+                on_numpy = functools.partial(self._refused, _NUMPY)
+                stack.enter_context(methods.patched(on_numpy, self._on_read))
             if not self.is_plain:
                 stack.enter_context(as_target(target, self.asked, self.refuse))
                 stack.enter_context(autocast.applied_to(there.type, self._scalers(reach)))
                 self._turn_on_autocast(reach)
-            if not (self.is_plain and places <= {"cpu"}):
+            if moves:
                 held.rename_devices(reach, there)
                 copies = is_real and bool(target.card)
                 history = lambda label: self.note("incomplete", _HISTORY.format(label))  # noqa: E731
-                snapshot.leave_out(held.move(reach, there, copies, history))
+                snapshot.leave_out(held.move(reach, there, copies, history, offloaded(reach)))
                 self.has_moved = True
             yield
 
@@ -104,6 +117,13 @@ class OnTarget:
         if not self.is_plain and not self.mode.is_real and _NO_DRIVER.search(str(error)):
             return "this needs the real device"
         return None
+
+    def _on_read(self, tensor: Any) -> None:
+        """Note the first time that Python gets a value which depends on other ranks."""
+        held = is_made_up(tensor) and stand_ins.contents(tensor)
+        if not self._has_read and (held is None or (held and held.exist)):
+            self._has_read = True
+            self.note("approximate", _MADE_UP)
 
     def _on_mixed(self, frames: list[Frame] | None = None) -> None:
         self._refused(_MIXED, frames)

@@ -10,13 +10,16 @@ import torch
 
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.on_target import operators, stand_ins
-from kernelext.backends.torch.on_target.calls import Calls
+from kernelext.backends.torch.on_target.calls import Calls, written
 from kernelext.backends.torch.on_target.runtime import GPUS
+from kernelext.backends.torch.sharding import alone, collectives, placements
 from kernelext.support.users_code import is_users
 
 Watcher = Callable[[Any, Any, Any, Any], None]  # it gets an operator, its arguments and its result
 
 EXPORTED = "<eval_with_key>"  # how the file names of graph modules start
+_PINNED = "kernelext_is_pinned"  # an attribute of a storage
+_INTO_DDP = ("torch.autograd.graph", "torch.distributed.utils")
 _aten = torch.ops.aten
 _NO_RULES = torch.Tensor.__torch_dispatch__
 _COMPOSITE = hooks.DispatchKey.CompositeImplicitAutograd
@@ -34,6 +37,9 @@ class Dispatch(hooks.TorchDispatchMode):
     watcher: Watcher | None = None
     takes_meta = False  # whether a new tensor on `meta` is on the target
     takes_users = False  # whether one that the user's code makes with no device is too
+    has_meta = False  # whether the notebook's tensors are on `meta`, so that FSDP's buffers can be
+    # This gets an operator on DTensors, its arguments, and a function that runs it.
+    sharded: Callable[[Any, Any, Callable[[], Any]], Any] | None = None
 
     def __init__(
         self,
@@ -47,6 +53,9 @@ class Dispatch(hooks.TorchDispatchMode):
         self.device, self.is_real = device, is_real or device.type == "cpu"
         self._calls = Calls(device, at_once, on_mixed)
         self._mode_key = hooks._TorchDispatchModeKey.FAKE
+        self._has_exchanged = False  # whether a collective has run
+        self._is_passing = False  # whether the next operator on DTensors has been seen already
+        self.on_read: Callable[[Any], None] = lambda tensor: None  # Python gets its values
 
     @classmethod
     def is_infra_mode(cls) -> bool:
@@ -75,13 +84,32 @@ class Dispatch(hooks.TorchDispatchMode):
             if other:
                 hooks._set_dispatch_mode(other)
 
+    @contextlib.contextmanager
+    def watched_by(self, watcher: Watcher | None) -> Iterator[None]:
+        before, self.watcher = self.watcher, watcher
+        try:
+            yield
+        finally:
+            self.watcher = before
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if hooks.FakeTensor in types:
             return op(*args, **kwargs)
         has_rules = any(each.__torch_dispatch__ is not _NO_RULES for each in types)
         if has_rules and not isinstance(op, hooks.HigherOrderOperator):
+            if self.sharded and not self._is_passing and any(map(placements.is_dtensor, types)):
+                return self.sharded(op, args, functools.partial(self._pass_on, op, args, kwargs))
+            self._is_passing = False
             return NotImplemented  # a subclass goes first, and its own operators come back here
+        if collectives.is_distributed(op):
+            return self._distributed(op, args, kwargs)
+        if getattr(op, "namespace", None) == "fsdp" and (key := _portable_kernel(op)):
+            with self:
+                return op._op_dk(key, *args, **kwargs)
+        # DDP's own C++ reads values too, which the cell never sees.
+        if op is hooks.read_scalar and _calling_frame().f_globals.get("__name__") not in _INTO_DDP:
+            self.on_read(args[0])
         tensors = [leaf for leaf in hooks.tree_leaves((args, kwargs)) if torch.is_tensor(leaf)]
         stands_in = any(stand_ins.contents(tensor) for tensor in tensors)
         if isinstance(op, hooks.HigherOrderOperator):
@@ -93,6 +121,24 @@ class Dispatch(hooks.TorchDispatchMode):
             with self:
                 return operators.composite(op, args, kwargs)
         result = self._call(op, args, kwargs, tensors, stands_in)
+        if self._has_exchanged and any(map(alone.is_made_up, tensors)):
+            alone.mark_made_up([result, written(op, args, kwargs)])
+        if self.watcher:
+            self.watcher(op, args, kwargs, result)
+        return result
+
+    def _pass_on(self, op: Any, args: Any, kwargs: Any) -> Any:
+        self._is_passing = True
+        with self:
+            return op(*args, **kwargs)
+
+    def _distributed(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """Carry out one of torch.distributed's operators. None may reach a process group."""
+        if not collectives.kind(op):
+            return args[0] if collectives.is_wait(op) else op(*args, **kwargs)
+        with self.watched_by(None):
+            result = alone.carry_out(op, args, kwargs, self)
+        self._has_exchanged = True
         if self.watcher:
             self.watcher(op, args, kwargs, result)
         return result
@@ -106,14 +152,21 @@ class Dispatch(hooks.TorchDispatchMode):
                 return stand_ins.of(args[0], self.device) if here is None else here
         if not self.is_real:  # only a GPU's driver can pin memory
             if op is hooks.pin_memory:
-                return args[0].clone()
-            kwargs = {**kwargs, "pin_memory": False} if kwargs.get("pin_memory") else kwargs
+                return _as_pinned(args[0].clone())
+            if op is _aten.is_pinned.default:
+                return args[0].layout == torch.strided and hasattr(
+                    args[0].untyped_storage(), _PINNED
+                )
+            if kwargs.get("pin_memory"):
+                unpinned = kwargs | {"pin_memory": False}
+                return _as_pinned(self._call(op, args, unpinned, tensors, stands_in))
         if op is torch.ops.prims.device_put.default:  # the one whose device is no keyword
             op, args, kwargs = hooks.to_copy, args[:1], {"device": args[1]}
         asked = kwargs.get("device")
         is_meta = asked is not None and asked.type == "meta" and self.takes_meta
         is_default = asked is not None and asked.type == "cpu" and not tensors
         caller = _calling_frame().f_code.co_filename if asked and self.takes_meta else ""
+        is_meta |= self.has_meta and is_default and "/distributed/fsdp/" in caller
         is_named = caller.startswith(EXPORTED) or (asked is not None and asked.type in GPUS)
         if is_meta or is_named or (is_default and self._is_for_target()):
             if not (self.is_real and asked.type == self.device.type):
@@ -138,6 +191,12 @@ class Dispatch(hooks.TorchDispatchMode):
         return (
             self.takes_users if is_users(frame.f_code.co_filename) else is_building_a_module(frame)
         )
+
+
+def _as_pinned(tensor: Any) -> Any:
+    if tensor.layout == torch.strided:
+        setattr(tensor.untyped_storage(), _PINNED, True)
+    return tensor
 
 
 def _unless_ours(get_mode: Any, key: Any) -> Any:
@@ -173,6 +232,15 @@ def _is_composite(op: Any, kind: str) -> bool:
     if not hooks._dispatch_has_kernel(op.name()):
         return False
     return bool(has(_COMPOSITE)) and not has(kind.upper())
+
+
+def _portable_kernel(op: Any) -> Any:
+    """Return the key of the kernel that writes one of FSDP's operators with ordinary ones."""
+    names = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CPU")
+    keys = (getattr(hooks.DispatchKey, name) for name in names)
+    return next(
+        (k for k in keys if hooks._dispatch_has_kernel_for_dispatch_key(op.name(), k)), None
+    )
 
 
 def _branch(call: Any, op: Any, condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any:

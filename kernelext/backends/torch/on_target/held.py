@@ -3,7 +3,7 @@
 import functools
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch.utils import data
 
 from kernelext.backends.torch import hooks
 from kernelext.backends.torch.on_target import stand_ins
+from kernelext.backends.torch.sharding import placements
 from kernelext.cell.reach import Reach
 from kernelext.cell.request import is_within
 
@@ -64,20 +65,27 @@ def device_variables(reach: Reach) -> Iterator[tuple[Any, Any, Any]]:
                     yield holder, key, value
 
 
-def move(reach: Reach, device: Any, is_real: bool, on_history: Callable[[str], None]) -> set[int]:
+def move(
+    reach: Reach,
+    device: Any,
+    is_real: bool,
+    on_history: Callable[[str], None],
+    offloaded: Collection[int] = (),
+) -> set[int]:
     """Give the cell a tensor on `device` for each that isn't there, and return the originals' ids.
 
     With `is_real` those are real copies. `on_history` is given the label of a tensor from an
     earlier cell if a backward pass reaches it, since that cell's operations can't follow it.
+    The tensors with the ids in `offloaded` get stand-ins on the CPU.
     """
     storages: dict[int, Any] = {}
     kept = on_host(reach)
 
-    def moved(tensor: Any) -> Any:
+    def moved(tensor: Any, device: Any) -> Any:
         if hasattr(tensor, "__tensor_flatten__"):
             names, context = tensor.__tensor_flatten__()
             parts = {name: getattr(tensor, name) for name in names}
-            parts = {k: moved(v) if torch.is_tensor(v) else v for k, v in parts.items()}
+            parts = {k: moved(v, device) if torch.is_tensor(v) else v for k, v in parts.items()}
             return type(tensor).__tensor_unflatten__(parts, context, tensor.shape, tensor.stride())
         with torch.inference_mode(tensor.is_inference()), hooks.DisableTorchFunction():
             if is_real and not tensor.is_meta:
@@ -88,13 +96,16 @@ def move(reach: Reach, device: Any, is_real: bool, on_history: Callable[[str], N
     for key, (label, tensor) in reach.arrays["torch"].items():
         is_there = is_real and tensor.device.type == device.type
         if not (key in kept or is_there) and _can_move(tensor):
-            new[key] = _like(tensor, moved(tensor), functools.partial(on_history, label))
+            there = moved(tensor, torch.device("cpu") if key in offloaded else device)
+            new[key] = _like(tensor, there, functools.partial(on_history, label))
     for key, stand_in in new.items():
         tensor = reach.arrays["torch"][key].value
         if tensor.is_leaf and id(tensor.grad) in new:
             stand_in.grad = new[id(tensor.grad)]
-        if not hasattr(tensor, "__tensor_flatten__"):
-            vars(stand_in).update({k: new.get(id(v), v) for k, v in vars(tensor).items()})
+        # A subclass has made its own attributes anew.
+        own = set(vars(stand_in)) if hasattr(tensor, "__tensor_flatten__") else ()
+        attributes = {k: v for k, v in vars(tensor).items() if k not in own}
+        vars(stand_in).update({k: new.get(id(v), v) for k, v in attributes.items()})
     reach.replace(new)
     return set(new)
 
@@ -104,7 +115,9 @@ def _can_move(tensor: Any) -> bool:
         is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
     has_rules = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     is_opaque = has_rules and not hasattr(tensor, "__tensor_flatten__")
-    return is_dense and not is_opaque and tensor.device.type != "lazy"
+    is_usable = is_dense and not is_opaque and tensor.device.type != "lazy"
+    with hooks.DisableTorchFunction():
+        return is_usable and not stand_ins.is_freed(placements.local(tensor))
 
 
 def _like(tensor: Any, new: Any, on_history: Callable[[], None]) -> Any:

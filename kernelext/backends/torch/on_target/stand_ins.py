@@ -71,6 +71,13 @@ def contents(tensor: Any) -> Contents | None:
     return getattr(tensor.untyped_storage(), _KEY, None) if has_storage else None
 
 
+def is_freed(tensor: Any) -> bool:
+    """Say whether a tensor has given up its memory, as FSDP's gathered weights do between uses."""
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    has_storage = is_plain and not tensor.is_nested and hooks._has_storage(tensor)
+    return bool(has_storage and tensor.numel() and not tensor.untyped_storage().nbytes())
+
+
 def write(tensor: Any, contents: Contents) -> None:
     setattr(tensor.untyped_storage(), _KEY, contents)
 

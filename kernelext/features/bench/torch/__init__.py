@@ -15,6 +15,7 @@ from kernelext.backends.torch.executable import Executable, InductorRunner
 from kernelext.backends.torch.graphs import Graphs
 from kernelext.backends.torch.new_tensors import NewTensors
 from kernelext.backends.torch.placement import Placement, check
+from kernelext.backends.torch.sharding.refusal import require_one_rank
 from kernelext.backends.torch.state import version
 from kernelext.backends.torch.timeline import Timeline
 from kernelext.cell.program import Program
@@ -47,6 +48,7 @@ class Cell:
                 "In a PyTorch cell, %%bench takes a single --grad and no other transformation. "
                 "Call torch.func in the cell instead."
             )
+        require_one_rank(program, request, "%%bench")
         self.program, self._request = program, request
         self.device = device or devices.resolve(None, "torch")
         self._device = torch_devices.device(self.device)

@@ -38,6 +38,9 @@ _DYNAMO = (
 def check(
     program: Program, request: Request, plan: "Plan", sources: Sources
 ) -> tuple[list[CheckRow], list[Finding]]:
+    from kernelext.backends.torch.sharding.refusal import require_one_rank
+
+    require_one_rank(program, request, "%%check")
     reach = Reach.of(program)
     for label, tensor in reach.arrays["torch"].values():
         if tensor.is_meta:

@@ -1,0 +1,51 @@
+"""This module lists the collectives among a cell's kernels, in the order in which they start."""
+
+import collections
+from collections.abc import Iterator, Sequence
+
+from kernelext.analysis.collectives import table
+from kernelext.analysis.estimate import any_layer
+from kernelext.backends.torch.parts import Generated, Part
+from kernelext.backends.torch.sharding.placements import Shards
+from kernelext.model import Stage
+from kernelext.model.collectives import Collective
+from kernelext.targets.table import Target
+
+Parts = Sequence[tuple[Part, Generated]]
+
+
+def collectives(parts: Parts) -> Iterator[Collective]:
+    for part, made in parts:
+        for each in made.kernels:
+            if not (exchange := each.work and each.work.exchange):
+                continue
+            kernel = part.with_origins(each)
+            ops = (origin.op.removeprefix("prim ") for origin in kernel.origins if not each.eager)
+            # A collective that the cell asks for by name needs no cause.
+            causes = dict.fromkeys(op for op in ops if "c10d" not in op)
+            yield Collective(
+                exchange.collective,
+                exchange.nbytes,
+                exchange.devices,
+                exchange.cause or ", ".join(causes),
+                kernel.runs,
+                kernel.name,
+                origins=kernel.origins,
+                group=exchange.group,
+                backward=kernel.backward,
+                per_machine=exchange.per_machine,
+            )
+
+
+def stage(parts: Parts, shards: Shards, target: Target) -> Stage:
+    values = list(collectives(parts))
+    alike = collections.defaultdict(list)
+    for label, placements, value in shards.pieces:
+        alike[any_layer(label), placements, value].append(label)
+    pieces = [
+        (pattern if labels[1:] else labels[0], placements, value)
+        for (pattern, placements, value), labels in alike.items()
+    ]
+    widest = max((value.group_size for value in values), default=1)
+    mesh = max(shards.meshes, key=len, default=f"{widest} devices")
+    return table(values, mesh, {"DTensors": pieces}, target)
