@@ -20,11 +20,10 @@ def running_cluster():
             controller_args=["--nodb", "--IPController.broadcast_scheduler_depth=0"],
             log_level=logging.CRITICAL,
         )
-        cluster.config.EngineLauncher.environment = {"KERNELEXT_HOST": HOST, "IPYTHONDIR": folder}
-        cluster.config.LocalEngineSetLauncher.environment = (
-            cluster.config.EngineLauncher.environment
-        )
-        cluster.config.LocalEngineSetLauncher.engine_args = [f"--work-dir={folder}"]
+        launcher = cluster.config.LocalEngineSetLauncher
+        launcher.engine_args = [f"--work-dir={folder}"]
+        launcher.environment = {"KERNELEXT_HOST": HOST, "IPYTHONDIR": folder}
+        launcher.environment["JAX_NUM_CPU_DEVICES"] = "2"
         try:
             cluster.start_controller_sync()
             with cluster.connect_client_sync() as client:

@@ -18,7 +18,8 @@ import pytest
 from engines import HOST, new_engine, running_cluster
 
 import kernelext
-from kernelext.features.engine import greeting, link, pieces
+from kernelext.features.engine import link, pieces
+from kernelext.features.engine.packing import Unpacker
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable, UsageError
 
@@ -170,7 +171,8 @@ def test_training_steps_give_what_plain_ones_do_in_the_same_objects(torch_nb, th
     assert [(p, p.data_ptr()) for p in model.head.parameters()] == before
     assert type(model.lazy).__name__ == "Linear"
     assert torch_nb["optimizer"].param_groups[0]["lr"] == 0.1 / 8
-    there("handle.remove(); x")
+    there("handle.remove(); model.double()")
+    assert model.head.weight.grad.dtype == model.embed.weight.dtype == torch_nb["torch"].float64
     assert not model.norm._forward_hooks
 
 
@@ -249,6 +251,7 @@ def test_views_and_aliases_stay_what_they_were(torch_nb, there):
     torch_nb("""
     a = np.arange(12.0).reshape(3, 4); t = torch.from_numpy(a); column, backwards = t.T[1], a[::-1]
     odd = torch.frombuffer(bytearray(9), dtype=torch.float32, offset=1)
+    bar = torch.tensor([1j]).conj()
     p, q = torch.zeros(2_000), torch.ones(2_000)
     half, grown, pair = torch.ones(3).bfloat16(), torch.ones(2), (x, [w])
     coo, csr = torch.eye(3).to_sparse(), torch.eye(3).to_sparse_csr()
@@ -257,7 +260,7 @@ def test_views_and_aliases_stay_what_they_were(torch_nb, there):
     value = there("""
     column.mul_(10); backwards[0, 0] = -1; first = t[0, 1].item()
     kept = p.clone(); p.copy_(q); q.copy_(kept)
-    half += 0.5; odd += 1; grown.resize_(5).fill_(3); x.add_(1)
+    half += 0.5; odd += 1; bar += 1; grown.resize_(5).fill_(3); x.add_(1)
     coo.add_(torch.ones(3, 3).triu(2).to_sparse()); csr.mul_(2)
     tail, wide, flipped = x[2:], w[:1].expand(3, 4), (w * torch.arange(4.0)).T
     pair, x
@@ -269,6 +272,7 @@ def test_views_and_aliases_stay_what_they_were(torch_nb, there):
     assert n["coo"].to_dense()[0].tolist() == [1, 0, 1] and n["csr"].values().tolist() == [2] * 3
     assert n["odd"].tolist() == [1, 1] and value[0] is n["pair"] and value[1] is n["x"]
     assert (n["wide"].stride(), n["flipped"].stride()) == ((0, 1), (1, 4))
+    assert n["bar"].item() == 1 - 1j
     n["tail"].zero_()
     assert n["x"].tolist() == [2, 3, 0, 0]
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
@@ -298,6 +302,9 @@ class Config:
     tags: list = dataclasses.field(default_factory=list)
 class Counted:
     made = 0
+    @functools.cached_property
+    def cost(self):
+        return dataclasses.fields(Config)[1].default is dataclasses.MISSING
     def __init__(self):
         type(self).made += 1
 def counter():
@@ -331,6 +338,8 @@ class Made(Counted):
     def scaled(self):
         return gain * 2
 made, later = Made(), lambda: gain + 1
+with open(random.__file__) as file:
+    drawn.append(made.cost)
 """
 ODD_STATE = """
 gain = 10
@@ -389,11 +398,15 @@ def test_the_notebooks_settings_hold_there_for_one_cell(torch_nb, gpu, there):
     with torch.no_grad():
         assert not there("torch.is_grad_enabled()")
     try:
+        torch.set_float32_matmul_precision("high")
+        assert there("torch.get_float32_matmul_precision()") == "high"
+        assert ask(gpu, "__import__('torch').get_float32_matmul_precision()") == "highest"
         there("torch.set_default_dtype(torch.float64)")
         assert torch.get_default_dtype() == torch.float64
         assert ask(gpu, "str(__import__('torch').get_default_dtype())") == "torch.float32"
     finally:
         torch.set_default_dtype(torch.float32)
+        torch.set_float32_matmul_precision("highest")
 
 
 @pytest.mark.torch_release
@@ -430,9 +443,11 @@ net, gate, named = Net(None), Gate(x, 2), Named(x.astype(jnp.bfloat16), "n")
 optimizer = nnx.Optimizer(net, optax.sgd(0.5, 0.5), wrt=nnx.Param)
 key, total, weak = jax.random.key(0), jax.new_ref(jnp.zeros(4)), jnp.asarray(2.0)
 twice = jax.jit(lambda tree: jax.tree.map(lambda v: v * weak, tree))
+flip = jax.custom_vjp(lambda v: v)
+flip.defvjp(lambda v: (v, None), lambda _, grad: (-grad,))
 """
 JAX_STEP = """
-optimizer.update(net, nnx.grad(lambda net: net(x))(net))
+optimizer.update(net, nnx.grad(lambda net: flip(net(x)))(net))
 gate, named = twice((gate, named))
 key, _ = jax.random.split(key)
 total[...] += gate.gain ** gate.power
@@ -455,10 +470,35 @@ def test_jax_state_comes_back_and_its_cell_compiles_once(jax_nb):
     assert jax_nb["run"].compile_seconds == 0 and jax_nb["run"].backend == "jax.jit"
 
 
+@pytest.mark.jax_release
 def test_a_sharded_array_needs_its_devices_there(jax_nb, there):
-    jax_nb("s = jax.device_put(x, jax.NamedSharding(jax.make_mesh((2,), ('i',)), jax.P('i')))")
-    with pytest.raises(UsageError, match=f"`s` can't be rebuilt on {HOST}.* no cpu device 1"):
+    jax_nb(
+        "mesh = jax.make_mesh((2,), ('i',)); s = jax.device_put(x, jax.NamedSharding(mesh, jax.P('i')))"
+    )
+    with jax_nb["jax"].set_mesh(jax_nb["mesh"]):
+        doubled, sizes = there("s * 2, jax.sharding.get_abstract_mesh().axis_sizes")
+    assert (doubled.tolist(), doubled.sharding, sizes) == ([2, 4, 6, 8], jax_nb["s"].sharding, (2,))
+    assert there("x, jax.sharding.get_abstract_mesh().empty")[1]
+    jax_nb("s = jax.device_put(x, jax.NamedSharding(jax.make_mesh((4,), ('i',)), jax.P('i')))")
+    with pytest.raises(UsageError, match=f"`s` can't be rebuilt on {HOST}.* no cpu device 2"):
         there("s * 2")
+
+
+def test_changes_that_cant_be_made_here_are_all_undone(torch_nb, there):
+    torch_nb("""
+    import os
+    class Picky:
+        home, n = os.getpid(), 0
+        def __getstate__(self):
+            return (self.n,)
+        def __setstate__(self, state):
+            (self.n,) = state
+            assert os.getpid() != self.home, "not here"
+    picky = Picky()
+    """)
+    with pytest.raises(UsageError, match="its changes can't be made in the notebook.*not here"):
+        there("y = x.add_(1); picky.n += 1")
+    assert (torch_nb["x"].sum(), torch_nb["picky"].n) == (10, 0) and "y" not in torch_nb.names
 
 
 def test_prints_and_warnings_arrive_while_the_cell_runs(torch_nb, there, tmp_path, capsys):
@@ -505,7 +545,14 @@ def test_the_cells_exception_is_raised_as_itself_and_changes_nothing(torch_nb, t
 
 
 @pytest.mark.triton
-def test_a_trace_is_the_local_one_and_computes_the_rest_there(torch_nb, gpu, tmp_path):
+def test_a_trace_is_the_local_one_and_computes_the_rest_there(torch_nb, tmp_path, monkeypatch):
+    needed, find = set(), Unpacker.find_class
+
+    def finding(self, module, name):
+        needed.add(module.partition(".")[0])
+        return find(self, module, name)
+
+    monkeypatch.setattr(Unpacker, "find_class", finding)
     torch_nb.typed("\n\ndef norm(v):\n    return v * torch.rsqrt(v.pow(2).mean())")
     number, steps = torch_nb.last_number, []
     with progress.watching(steps.append):
@@ -523,6 +570,7 @@ def test_a_trace_is_the_local_one_and_computes_the_rest_there(torch_nb, gpu, tmp
     assert "@triton.jit" in kernel.cells()[0] and trace.estimate.fits and trace.complete
     other = trace.on("cpu")
     assert other is trace.on("cpu") and other.on("h100") is trace and other.host == HOST
+    assert needed - sys.stdlib_module_names == {"kernelext"}  # as a Mac has no Triton
     trace.save(tmp_path / "t.json")
     loaded = kernelext.load(tmp_path / "t.json")
     assert loaded.host == HOST and loaded.kernels[0].stages["ptx"].text == seen[0]
@@ -556,7 +604,7 @@ def test_functions_take_on_and_results_say_their_host(jax_nb, gpu, capsys):
     assert bench.profile.trace is bench.trace and bench.trace.sources[0].lines[0][1].startswith(
         "def f"
     )
-    assert [row.name for row in devices.rows if row.framework == "jax"] == ["cpu:0"]  # 8 are here
+    assert [row.name for row in devices.rows if row.framework == "jax"] == ["cpu:0", "cpu:1"]
     for result in (run, check, bench, bench.trace, devices):
         kernelext.views.registry.display(result)
         assert result.host == HOST and HOST in capsys.readouterr().out
@@ -693,7 +741,6 @@ for name, module in modules.items():
             kernelext.devices(on=gpu)
     finally:
         ask(gpu, f"exec({undo!r}, {{}})")
-    compile(open(greeting.__file__).read(), "", "exec", _feature_version=7)  # noqa: PTH123, SIM115
 
 
 def test_a_package_that_is_missing_or_differs_there(torch_nb, there, tmp_path, monkeypatch):

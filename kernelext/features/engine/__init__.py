@@ -1,4 +1,4 @@
-"""`--on` does a magic's work on an ipyparallel engine. docs/architecture.md follows one cell."""
+"""`--on` does a magic's work on an ipyparallel engine. `notebook` asks, and `server` answers."""
 
 import importlib
 from typing import Any

@@ -1,7 +1,8 @@
-"""This module finds what a cell did to the engine's copies, as steps that do it to the originals."""
+"""This module finds what a cell did to the engine's copies, as steps for the originals."""
 
 import collections
 import functools
+import itertools
 import re
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -73,6 +74,7 @@ class Watch:
         self.host, self.value = host, None
         self.blocks, self.devices = arrival.blocks, arrival.devices
         self.replaced: list[Any] = []  # changed objects that can't be updated, and so go back anew
+        self.swapped: dict[int, Any] = {}  # those of them that a variable or a container holds
         self._shipped, self._local = arrival.parcel.layout.shipped, contents.program.local
         self._namespaces = [arrival.globals_at(at) for at in range(len(arrival.namespaces))]
         self._contents = contents
@@ -81,7 +83,8 @@ class Watch:
         self.numbers = {id(each): at for at, each in enumerate(known)}
         self._globals = [holders.Globals(names) for names in self._namespaces]
         self._holders: list[tuple[Any, str, holders.Holder]] = []
-        self._states: list[tuple[Any, Any, Any]] = []  # each with its framework, and its state
+        self._states: dict[Any, list[tuple[Any, Any]]] = {}  # by framework
+        self._plain: dict[type, list[Any]] = {dict: [], list: [], set: []}
         self._signed: dict[int, tuple[Any, Any]] = {}  # objects that pickle in their own way
         self._tuples: list[Any] = []
 
@@ -90,9 +93,13 @@ class Watch:
         modules = frameworks().values()
         for at, value in enumerate(self._contents.objects):
             kind = type(value)
+            if kind in self._plain:
+                self._plain[kind].append(value)
+                continue
             framework = next((each for each in modules if each.is_followed(value)), None)
             if framework:
-                self._states.append((value, framework, framework.state(value, self.signature)))
+                state = framework.state(value, self.signature)
+                self._states.setdefault(framework, []).append((value, state))
             elif at in self._contents.rebuilt and kind is not types.CellType:
                 continue
             elif issubclass(kind, tuple | frozenset):
@@ -102,6 +109,7 @@ class Watch:
                 self._signed[id(value)] = value, self._signed_parts(value)
                 continue
             self._holders += [(value, *each) for each in _holders_of(value).items()]
+        self._batches = [holders.Batch(each) for each in self._plain.values()]
         self._classes = [(value, type(value)) for value in self._contents.objects]
 
     def variables(self) -> list[Found]:
@@ -131,22 +139,36 @@ class Watch:
         updated = self._of_signed()
         stale = set(map(id, self.replaced))
         for holder in self._globals:
-            for name in _changed(holder, stale):
+            for name in self._changed(holder, stale):
                 if not NOT_THE_USERS.fullmatch(name):
                     yield f"`{name}`", _update(holder.owner, "globals", holder, [name])
         yield from ((within, step) for step in updated)
         for value, kind in self._classes:
             if type(value) is not kind:
                 yield within, Step(_set_class, value, (type(value),))
-        for value, framework, before in self._states:
-            if step := framework.step(packer, value, before, self.signature):
-                yield within, Step(*step)
+        for framework, states in self._states.items():
+            yield from ((within, Step(*s)) for s in framework.steps(packer, states, self.signature))
+        changed = {id(each.owner): each.owner for b in self._batches for each in b.changed()}
+        for value in itertools.chain(*self._plain.values()) if stale else changed.values():
+            holder = _holders_of(value)["items"]
+            if self._changed(holder, stale) or id(value) in changed:
+                yield within, Step(_refill, value, (holder.read(),))
         for value, part, holder in self._holders:
-            keys = _changed(holder, stale)
+            keys = self._changed(holder, stale)
             if part == "items" and keys:
                 yield within, Step(_refill, value, (holder.read(),))
             elif keys := [key for key in keys if key and not _is_pythons(part, key)]:
                 yield within, _update(value, part, holder, keys)
+
+    def _changed(self, holder: holders.Holder, stale: set[int]) -> list[Any]:
+        """Return the keys that the cell changed, and those that hold an object that is replaced."""
+        keys = holder.changed()
+        pairs = holder.owner.items() if isinstance(holder, holders.Globals) else holder.items()
+        for key, value in pairs if stale else ():
+            if id(value) in stale or id(key) in stale:
+                keys.append(key)
+                self.swapped[id(value)] = value
+        return keys
 
     def _of_signed(self) -> list[Step]:
         """Update each object through its `__setstate__`. One that has none must be replaced."""
@@ -200,24 +222,21 @@ def _is_transparent(kind: type) -> bool:
     return bool(is_default and has_attributes and kind not in Packer.dispatch_table)
 
 
+def _holder_class(kind: type) -> Any:
+    return next((make for base, make in _CONTAINERS.items() if issubclass(kind, base)), None)
+
+
 def _holders_of(value: Any) -> dict[str, holders.Holder]:
     kind = type(value)
     if issubclass(kind, type):
         return {"class": holders.ClassAttributes(value)}
-    found = {"items": make(value) for base, make in _CONTAINERS.items() if issubclass(kind, base)}
+    make = _holder_class(kind)
+    found = {"items": make(value)} if make else {}
     if kind.__dictoffset__:
         found["attributes"] = holders.Entries(kinds.instance_dict(value))
     if slots := {types.FunctionType: _FUNCTION, types.CellType: _CELL}.get(kind, kinds.slots(kind)):
         found["slots"] = holders.Slots(value, slots)
     return found
-
-
-def _changed(holder: holders.Holder, stale: set[int]) -> list[Any]:
-    keys = holder.changed()
-    if stale:
-        pairs = holder.owner.items() if isinstance(holder, holders.Globals) else holder.items()
-        keys += [key for key, value in pairs if id(value) in stale or id(key) in stale]
-    return keys
 
 
 def _is_pythons(part: str, key: Any) -> bool:
@@ -247,8 +266,7 @@ def _assign(target: Any, part: str, values: dict[Any, Any], deleted: set[Any]) -
 
 
 def _refill(target: Any, contents: list[Any]) -> None:
-    make = next(make for base, make in _CONTAINERS.items() if isinstance(target, base))
-    make(target, contents).restore()
+    _holder_class(type(target))(target, contents).restore()
 
 
 def _set_class(target: Any, kind: type) -> None:

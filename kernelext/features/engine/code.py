@@ -17,7 +17,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from kernelext.cell import files, function_caches, syntax
+from kernelext.cell import files, function_caches, kinds, syntax
 from kernelext.support.caches import Recent
 from kernelext.support.users_code import is_users
 
@@ -56,6 +56,15 @@ def name_of(value: Any) -> str | None:
         lambda o, name: getattr(o, name, None), path.split("."), sys.modules[module]
     )
     return f"{module}:{path}" if found is value else None
+
+
+def sentinel_name(value: Any) -> str | None:
+    """Return the name of an object such as `dataclasses.MISSING`, which has only its identity."""
+    kind = type(value)
+    if kind.__bases__ != (object,) or not kind.__dictoffset__ or kinds.instance_dict(value):
+        return None
+    names = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+    return next((f"{kind.__module__}:{name}" for name in names if names[name] is value), None)
 
 
 def imports(code: types.CodeType, package: str | None) -> Iterator[tuple[str, tuple[str, ...]]]:

@@ -8,7 +8,7 @@ that the notebook didn't name.
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
@@ -33,6 +33,8 @@ def reduce(packer: Packer, value: Any) -> Any:
         raise Refused("It is a tracer, which has no values.")
     if issubclass(kind, jax.Ref):
         return jax.new_ref, (value[...],)
+    if issubclass(kind, jax.custom_vjp | jax.custom_jvp):  # whose `__new__` wants its function
+        return object.__new__, (kind,), vars(value)
     if issubclass(kind, jax.Device):
         reduced: Any = _device, (packer, value.platform, value.id)
     elif issubclass(kind, jax.Array):
@@ -111,9 +113,13 @@ def state(ref: Any, signature: Callable[[Any], Any]) -> Any:
     return signature(ref[...])
 
 
-def step(packer: Packer, ref: Any, before: Any, signature: Callable[[Any], Any]) -> Any:
-    """Return the function, target and arguments that repeat a change, or None if there is none."""
-    return None if state(ref, signature) == before else (_write, ref, (ref[...],))
+def steps(
+    packer: Packer, states: list[tuple[Any, Any]], signature: Callable[[Any], Any]
+) -> Iterator[tuple[Any, ...]]:
+    """Yield the function, the target and the arguments that repeat each change since `states`."""
+    for ref, before in states:
+        if state(ref, signature) != before:
+            yield _write, ref, (ref[...],)
 
 
 def _write(ref: Any, values: Any) -> None:

@@ -76,6 +76,10 @@ class Block:
     def read(self) -> np.ndarray:
         return self.spans[0].read(self.start, self.stop)
 
+    def piece(self, number: int) -> bytes:
+        start = self.start + number * PIECE
+        return self.spans[0].read(start, min(start + PIECE, self.stop)).tobytes()
+
     def write_piece(self, number: int, piece: Any) -> None:
         self.spans[0].write(self.start + number * PIECE, piece)
 

@@ -6,15 +6,19 @@ from typing import Any
 
 from kernelext.cell.arrays import array_types
 from kernelext.cell.program import Program
+from kernelext.cell.reach import Reach
+from kernelext.cell.snapshot import Snapshot
 from kernelext.features.engine import failures
+from kernelext.features.engine.changes import Returner
 from kernelext.features.engine.link import Link
+from kernelext.features.engine.memory import Block
 from kernelext.features.engine.packing import Packer, Parcel, Unpacker, frameworks
 from kernelext.features.engine.pieces import Pieces
 from kernelext.features.engine.results import Answer, Remote
 from kernelext.features.engine.sending import Sender
 from kernelext.model import Devices, Run, Trace
 from kernelext.support import progress
-from kernelext.support.errors import UsageError
+from kernelext.support.errors import UsageError, first_line
 from kernelext.support.interrupts import deferred_interrupts
 
 
@@ -56,19 +60,34 @@ def run(view: Any, program: Program, device: str | None, eager: bool) -> tuple[A
     trip = _Trip(view, "run_on", program, {"device": device, "eager": eager})
     answer, blocks = trip.answer, trip.sender.blocks
     assert answer.parcel
-    *steps, value, receipt = trip.unpacker(answer.parcel, True).values("in the notebook")
+    arrival = trip.unpacker(answer.parcel, has_old_blocks=True)
+    *steps, value, receipt = arrival.values("in the notebook", Returner.advice)
     # A piece may be a view of the very memory that another is about to overwrite.
     writes = [(blocks[number], at, bytes(trip.pieces[name])) for number, at, name in answer.writes]
+    snapshot = Snapshot(Reach.of(program))
     with deferred_interrupts():
-        for block, at, piece in writes:
-            block.write_piece(at, piece)
-        for span in {span for block, _, _ in writes for span in block.spans}:
-            span.was_written()
-        for function, target, arguments in steps:
-            function(target, *arguments)
-        for framework in frameworks().values():
-            framework.settle(trip.sender.objects)
+        earlier = [(block, at, block.piece(at)) for block, at, _ in writes]
+        try:
+            _write(writes)
+            for function, target, arguments in steps:
+                function(target, *arguments)
+            for framework in frameworks().values():
+                framework.settle(trip.sender.objects)
+        except Exception as error:  # such as from a `__setstate__`, or a dtype that `mps` lacks
+            _write(earlier)
+            snapshot.restore()
+            raise UsageError(
+                f"The cell ran on {trip.link.host}, but its changes can't be made in the notebook. "
+                f"{first_line(error).rstrip('.')}. Nothing was changed."
+            ) from None
     return value, dataclasses.replace(receipt, findings=(*answer.findings, *receipt.findings))
+
+
+def _write(writes: list[tuple[Block, int, bytes]]) -> None:
+    for block, at, piece in writes:
+        block.write_piece(at, piece)
+    for span in {span for block, _, _ in writes for span in block.spans}:
+        span.was_written()
 
 
 def devices(view: Any, as_text: bool) -> Devices:

@@ -165,6 +165,10 @@ class Packer(cloudpickle.Pickler):
         if kind in (np.ndarray, np.memmap) and value.size and not value.dtype.hasobject:
             about = value.dtype, value.shape, value.strides, value.flags.writeable
             return memory.array_at, (self.place(Span.of(value)), *about)
+        if (name := code.sentinel_name(value)) and not self.is_own(kind.__module__):
+            self.named.add(id(value))
+            self.packages.add(kind.__module__.partition(".")[0])
+            return pkgutil.resolve_name, (name,)
         if reduced := self._made_anew(value):
             self.rebuilt.add(id(value))
             return reduced
@@ -172,9 +176,9 @@ class Packer(cloudpickle.Pickler):
 
     def check(self, value: Any) -> None:
         """Raise `Refused` if a copy of this value would be of no use."""
-        if isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO):
-            if value is not sys.stdout and value is not sys.stderr:
-                raise Refused("A file belongs to the machine that opened it.")
+        is_file = isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO)
+        if is_file and not (value.closed or value is sys.stdout or value is sys.stderr):
+            raise Refused("An open file belongs to the machine that opened it.")
 
     def namespace(self, names: dict[str, Any]) -> Any:
         """Return what arrives as these globals."""
@@ -244,6 +248,10 @@ class Packer(cloudpickle.Pickler):
             return code.code_of, (code.marshalled(value),)
         if kind is types.CellType:
             return code.empty_cell, (), code.cell_contents(value), None, None, code.fill_cell
+        if kind is functools.cached_property:  # which holds a lock
+            return kind, (value.func,), {"attrname": value.attrname}
+        if issubclass(kind, io.IOBase) and value.closed:  # what `with open(...) as file` leaves
+            return _closed_file, ()
         if kind is weakref.ref:
             return _weak, (value(),)
         if kind is functools._lru_cache_wrapper:
@@ -271,7 +279,7 @@ class Unpacker(pickle.Unpickler):
         self.reused: set[int] = set()  # the ids of the objects that an earlier run left
         self.devices: set[Any] = set()  # those that the parcel names
 
-    def values(self, where: str) -> list[Any]:
+    def values(self, where: str, advice: str = "") -> list[Any]:
         found = []
         for label in self.parcel.labels:
             try:
@@ -282,7 +290,7 @@ class Unpacker(pickle.Unpickler):
             except Exception as error:
                 raise UsageError(
                     f"{label[0].upper()}{label[1:]} can't be rebuilt {where}. "
-                    f"{first_line(error).rstrip('.')}. Nothing was changed."
+                    f"{first_line(error).rstrip('.')}. Nothing was changed. {advice}".strip()
                 ) from None
         self.memo.clear()  # type: ignore[attr-defined]  # as in `Packer.parcel`
         return found
@@ -314,6 +322,11 @@ def _has_name(value: Any) -> bool:
     """Say whether a callable may have a name of its own, without running a model's code."""
     kind = type(value)
     return kind.__module__ != "__main__" and not hasattr(kind, "__getattr__")
+
+
+def _closed_file() -> io.StringIO:
+    with io.StringIO() as file:
+        return file
 
 
 def _weak(target: Any) -> Any:

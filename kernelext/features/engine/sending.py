@@ -6,6 +6,8 @@ import types
 from dataclasses import dataclass
 from typing import Any
 
+from IPython.core.interactiveshell import InteractiveShell
+
 from kernelext.cell import kinds, syntax
 from kernelext.cell.framework import TITLES
 from kernelext.cell.program import Program
@@ -118,12 +120,10 @@ class Sender(Packer):
         kind = type(value)
         if kind.__name__ in ("EmulatedKernel", "_mps_MetalKernel"):
             raise Refused("A `%%metal` kernel is compiled for the machine that ran that cell.")
-        is_shell = any(base.__name__ == "InteractiveShell" for base in kind.__mro__)
-        if kinds.is_outside(kind) and not is_shell:
-            if _USABLE_COPIES.isdisjoint(
-                base.__module__.partition(".")[0] for base in kind.__mro__
-            ):
-                raise Refused("The cell would act on a copy of it there, to no effect here.")
+        packages = (str(base.__module__).partition(".")[0] for base in kind.__mro__)
+        is_usable = issubclass(kind, InteractiveShell) or not _USABLE_COPIES.isdisjoint(packages)
+        if not is_usable and kinds.is_outside(kind):
+            raise Refused("The cell would act on a copy of it there, to no effect here.")
 
     def namespace(self, names: dict[str, Any]) -> Any:
         return Call(Unpacker.globals_at, (self, self._number(names)))

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ipyparallel.engine.datapub import publish_data
+from IPython.core.getipython import get_ipython
 
 from kernelext.features import run_on
 from kernelext.features.devices import survey
@@ -171,6 +172,7 @@ def _perform(task: Task, namespaces: list[Any], given: Pieces, made: Pieces, hos
     except BaseException as error:  # a cell's SystemExit is its own affair, and not the engine's
         return Answer(failure=failure_of(error, lambda: Returner(watch, made, [])))
     finally:
+        get_ipython().events.trigger("post_execute")  # which shows the cell's figures
         for name, named in contents.lasting.items():
             if named:
                 frameworks()[name].keep_lasting(named)
@@ -181,9 +183,9 @@ def _changes(watch: Watch, receipt: Any, chosen: dict[str, Any], made: Pieces) -
     for label, step in watch.steps(packer):
         packer.add(label, step)
     packer.add("the cell's settings", Step(settings.write, chosen, ()))
-    paths = (packer.path_to(each) for each in watch.replaced if not isinstance(each, tuple))
+    paths = (packer.path_to(each) for each in itertools.islice(watch.swapped.values(), 3))
     replaced = (Finding("approximate", None, _REPLACED.format(path)) for path in paths if path)
-    findings = (*receipt.findings, *itertools.islice(replaced, 3))
+    findings = (*receipt.findings, *replaced)
     packer.add("the cell's value", watch.value)
     packer.add("the receipt", dataclasses.replace(receipt, host=watch.host, findings=findings))
     return Answer(packer.parcel(), writes=tuple(watch.writes(made)))

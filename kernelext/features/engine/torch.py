@@ -7,6 +7,7 @@ engine returns needs no CUDA, and an `mps` tensor needs no Apple GPU there.
 import contextlib
 import functools
 import hashlib
+import operator
 import pkgutil
 import sys
 import uuid
@@ -17,7 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from kernelext.backends.torch import compile_arguments, hooks, state as torch_state
+from kernelext.backends.torch import compile_arguments, hooks
+from kernelext.backends.torch import state as torch_state
 from kernelext.backends.torch.triton import portable
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
@@ -41,6 +43,7 @@ _shells: Recent[dict[Hashable, Any]] = Recent(16)
 class TensorSpan(Span):
     base: int = 0  # the address at which the storage starts
     storage: Any = None
+    original: Any = None  # if the owner is only a dense copy of it
 
     @classmethod
     def of(cls, tensor: Any) -> "TensorSpan":
@@ -73,7 +76,10 @@ class TensorSpan(Span):
             self._bytes()[start : start + len(data)].copy_(values)
 
     def was_written(self) -> None:
-        if not self.owner.is_inference():
+        if self.original is not None:
+            with torch.inference_mode(self.original.is_inference()):
+                self.original.copy_(self.owner)
+        elif not self.owner.is_inference():
             torch.autograd.graph.increment_version(self.owner)
 
     def lend(self) -> None:
@@ -92,6 +98,12 @@ class _Autograd(NamedTuple):
     grad: Any
     before: Any  # the tables of its hooks
     after: Any
+
+
+class _State(NamedTuple):
+    geometry: Any  # or for a tensor that isn't dense, a signature of its contents
+    history: Any
+    autograd: _Autograd
 
 
 class _Elsewhere(torch.autograd.Function):
@@ -122,6 +134,8 @@ def reduce(packer: Packer, value: Any) -> Any:
         return _empty, made, dict(vars(value)), None, None, _fill
     if kind is torch.Generator and value.device.type != "cpu":
         raise Refused(f"Its state has a meaning only on {value.device}. Use one on the CPU.")
+    if kind.__name__ == "CustomOpDef":
+        raise Refused("A custom operator must come from a package that both machines have.")
     if portable.is_jit(value):
         packer.rebuilt.add(id(value))
         options = {name: getattr(value, name) for name in portable.OPTIONS if hasattr(value, name)}
@@ -227,20 +241,22 @@ def _unflattened(kind: Any, parts: Any, context: Any, shape: Any, strides: Any) 
     return kind.__tensor_unflatten__(parts, context, torch.Size(shape), strides)
 
 
-def _values(packer: Packer, tensor: Any) -> Call:
+def _values(packer: Packer, tensor: Any, original: Any = None) -> Call:
     """Return what arrives as a plain tensor with these values, and with no history."""
     plain = tensor.detach()
     if not _is_dense(plain):
         if plain.is_meta:
             raise Refused("A sparse tensor on `meta` has no indices to send.")
         if _is_dense(plain := plain.cpu().resolve_conj().resolve_neg()):
-            return _values(packer, plain)
+            return _values(packer, plain, tensor.detach())
         make, arguments = plain.__reduce_ex__(5)
         return Call(make if plain.layout == torch.strided else _sparse, arguments)
     about = plain.dtype, tuple(plain.shape), plain.stride(), plain.is_inference()
     if plain.is_meta or not plain.numel():
         return Call(_without_memory, ("meta" if plain.is_meta else "cpu", *about))
-    return Call(_tensor_at, (packer.place(TensorSpan.of(plain)), *about))
+    span = TensorSpan.of(plain)
+    span.original = original
+    return Call(_tensor_at, (packer.place(span), *about))
 
 
 def _without_memory(device: str, dtype: Any, shape: Any, strides: Any, is_inference: bool) -> Any:
@@ -288,30 +304,30 @@ def _autograd(tensor: Any) -> _Autograd:
 def _fill_tensor(tensor: Any, state: tuple[dict[str, Any], str | None, _Autograd]) -> None:
     attributes, origin, autograd = state
     vars(tensor).update(attributes)
-    with hooks.DisableTorchFunction():
-        _set_autograd(tensor, origin, autograd)
+    _set_autograd(tensor, origin, autograd)
 
 
-def _set_autograd(tensor: Any, origin: str | None, autograd: _Autograd) -> None:
+def _set_autograd(tensor: Any, origin: str | None, wanted: _Autograd) -> None:
     """`origin` says where the tensor got a history, if it did."""
-    with torch.inference_mode(tensor.is_inference()), torch.enable_grad():
+    with hooks.DisableTorchFunction(), torch.inference_mode(tensor.is_inference()):
         if origin:
             anchor = torch.empty(0, device="cpu", requires_grad=True)
-            _Elsewhere.apply(
-                tensor.requires_grad_(False) if tensor.is_leaf else tensor, anchor, origin
-            )
+            with torch.enable_grad():
+                marked = tensor.requires_grad_(False) if tensor.is_leaf else tensor
+                _Elsewhere.apply(marked, anchor, origin)
         elif tensor.is_leaf:
-            tensor.requires_grad_(autograd.requires_grad)
-        elif not autograd.requires_grad:
+            tensor.requires_grad_(wanted.requires_grad)
+        elif not wanted.requires_grad:
             tensor.detach_()
-        if autograd.retains_grad:
+        if wanted.retains_grad:
             tensor.retain_grad()
-        if tensor.is_leaf or tensor.retains_grad:
-            tensor.grad = None if autograd.grad is None else _beside(autograd.grad, tensor)
-    if tensor._backward_hooks is not autograd.before:
-        tensor._backward_hooks = autograd.before
-    if tensor._post_accumulate_grad_hooks is not autograd.after and autograd.after is not None:
-        tensor._post_accumulate_grad_hooks = autograd.after
+        now = _autograd(tensor)
+        if now.grad is not wanted.grad:
+            tensor.grad = None if wanted.grad is None else _beside(wanted.grad, tensor)
+        if now.before is not wanted.before:
+            tensor._backward_hooks = wanted.before
+        if now.after is not wanted.after and wanted.after is not None:
+            tensor._post_accumulate_grad_hooks = wanted.after
 
 
 def _beside(values: Any, tensor: Any) -> Any:
@@ -319,7 +335,7 @@ def _beside(values: Any, tensor: Any) -> Any:
 
 
 def is_followed(value: Any) -> bool:
-    """Say whether `state` and `step` follow this object, beside its attributes."""
+    """Say whether `state` and `steps` follow this object, beside its attributes."""
     if issubclass(type(value), torch.Tensor):
         return not _is_wrapper(value) or hasattr(value, "__tensor_flatten__")
     return _is_attributes_alone(value)
@@ -333,40 +349,36 @@ def state(value: Any, signature: Callable[[Any], Any]) -> Any:
             geometry = value.device, value.dtype, value.size(), value.stride(), value.data_ptr()
         else:
             geometry = None if _is_wrapper(value) else signature(value.detach())
-        return geometry, value.grad_fn, _autograd(value)
+        return _State(geometry, value.grad_fn, _autograd(value))
 
 
-def step(packer: Packer, value: Any, before: Any, signature: Callable[[Any], Any]) -> Any:
-    """Return the function, target and arguments that repeat a change, or None if there is none."""
-    if not isinstance(value, torch.Tensor):
-        return None
-    geometry, history, autograd = state(value, signature)
-    is_moved, is_computed = geometry != before[0], history not in (None, before[1])
-    if not (is_moved or is_computed) and all(
-        a is b for a, b in zip(autograd, before[2], strict=True)
-    ):
-        return None
-    with hooks.DisableTorchFunction():
-        values = _values(packer, value) if is_moved else None
-    return _update, value, (values, packer.origin if is_computed else None, autograd)
+def steps(
+    packer: Packer, states: list[tuple[Any, Any]], signature: Callable[[Any], Any]
+) -> Iterator[tuple[Any, ...]]:
+    """Yield the function, the target and the arguments that repeat each change since `states`."""
+    tensors = [(each, before, state(each, signature)) for each, before in states if before]
+    for tensor, before, now in tensors:
+        if now.geometry != before.geometry:
+            with hooks.DisableTorchFunction():
+                values = _values(packer, tensor)
+            yield _set_values, tensor, (values,)
+    for tensor, before, now in tensors:  # afterwards, when each gradient fits its tensor
+        origin = None if now.history in (None, before.history) else packer.origin
+        if origin or not all(map(operator.is_, now.autograd, before.autograd)):
+            yield _set_autograd, tensor, (origin, now.autograd)
 
 
-def _update(tensor: Any, values: Any, origin: str | None, autograd: _Autograd) -> None:
-    with hooks.DisableTorchFunction():
-        with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-            if values is None:
-                pass
-            elif tensor.device.type in ("lazy", "xla") or tensor.is_conj() or tensor.is_neg():
-                tensor.copy_(values)
-            elif tensor.layout in (torch.strided, torch.sparse_coo):
-                tensor.data = _beside(values, tensor)
-            else:
-                tensor.resize_as_sparse_(values).copy_(values)
-        _set_autograd(tensor, origin, autograd)
+def _set_values(tensor: Any, values: Any) -> None:
+    with hooks.DisableTorchFunction(), torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        if tensor.layout in (torch.strided, torch.sparse_coo):
+            tensor.data = _beside(values, tensor)
+        else:
+            tensor.resize_as_sparse_(values).copy_(values)
 
 
 def settle(objects: list[Any]) -> None:
     """Move an optimizer's new state beside its parameter, or the next plain step would fail."""
+    old = set(map(id, objects))
     for optimizer in objects:
         is_optimizer = issubclass(type(optimizer), torch.optim.Optimizer)
         for group in optimizer.param_groups if is_optimizer else ():
@@ -374,7 +386,11 @@ def settle(objects: list[Any]) -> None:
             for parameter in group["params"]:
                 kept = optimizer.state.get(parameter, {})
                 for key, value in kept.items():
-                    if isinstance(value, torch.Tensor) and key not in on_host:
+                    if (
+                        isinstance(value, torch.Tensor)
+                        and key not in on_host
+                        and id(value) not in old
+                    ):
                         kept[key] = _beside(value, parameter)
 
 
@@ -393,9 +409,9 @@ def _parts(optimizer: Any) -> Iterator[tuple[Hashable, Any]]:
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
     for at, parameter in enumerate(parameters):
         for key, tensor in (("", parameter), *optimizer.state.get(parameter, {}).items()):
-            if type(tensor) in (torch.Tensor, torch.nn.Parameter) and _is_dense(tensor):
-                if tensor.is_leaf and not (tensor.is_meta or tensor.is_inference()):
-                    yield (at, key, tuple(tensor.shape), str(tensor.dtype)), tensor
+            is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and _is_dense(tensor)
+            if is_plain and tensor.is_leaf and not (tensor.is_meta or tensor.is_inference()):
+                yield (at, key, tuple(tensor.shape), str(tensor.dtype)), tensor
 
 
 def _reusable(arrival: Unpacker, key: tuple[Hashable, Hashable] | None) -> Any:
