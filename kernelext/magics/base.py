@@ -81,7 +81,8 @@ def takes_no_code(*options: Decorator) -> Decorator:
 
     def decorate(method: Any) -> Any:
         method = interrupted_safely(method)
-        for option in (TEXT, BIND, *options):
+        every: list[Decorator] = [TEXT, BIND, *options]
+        for option in every:
             method = option(method)
         return output_can_be_silenced(magic_arguments()(method))
 

@@ -363,6 +363,9 @@ def test_a_redefined_class_or_a_changed_global_is_never_stale(torch_nb, there):
     for k in (2, 3):
         torch_nb(f"class Scale:\n    def __call__(self, v): return v * {k} + shift\nshift = {k}")
         assert there("Scale()(x)[0].item()") == 2 * k
+    with pytest.raises(ZeroDivisionError):
+        there("Scale._left = x; 1 / 0")
+    assert not there("x, hasattr(Scale, '_left')")[1]
     torch_nb("Scale.extra = 1")
     assert there("x, hasattr(Scale, 'extra')")[1]
     torch_nb("del Scale.extra")
@@ -605,6 +608,7 @@ def test_functions_take_on_and_results_say_their_host(jax_nb, gpu, capsys):
         "def f"
     )
     assert [row.name for row in devices.rows if row.framework == "jax"] == ["cpu:0", "cpu:1"]
+    assert not any("%pip" in str(need) for each in devices.targets for need in each.needs)
     for result in (run, check, bench, bench.trace, devices):
         kernelext.views.registry.display(result)
         assert result.host == HOST and HOST in capsys.readouterr().out

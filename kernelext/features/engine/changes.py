@@ -92,7 +92,7 @@ class Watch:
         """Remember every object's state. Only `%%run_on` needs that."""
         modules = frameworks().values()
         for at, value in enumerate(self._contents.objects):
-            kind = type(value)
+            kind: Any = type(value)
             if kind in self._plain:
                 self._plain[kind].append(value)
                 continue
@@ -138,9 +138,10 @@ class Watch:
         within = "an object that the cell changed"
         updated = self._of_signed()
         stale = set(map(id, self.replaced))
+        holder: holders.Holder
         for holder in self._globals:
             for name in self._changed(holder, stale):
-                if not NOT_THE_USERS.fullmatch(name):
+                if name in self._contents.program.names.stored or not NOT_THE_USERS.fullmatch(name):
                     yield f"`{name}`", _update(holder.owner, "globals", holder, [name])
         yield from ((within, step) for step in updated)
         for value, kind in self._classes:

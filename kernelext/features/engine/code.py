@@ -9,6 +9,7 @@ import dis
 import functools
 import importlib
 import importlib.util
+import inspect
 import linecache
 import marshal
 import pkgutil
@@ -52,9 +53,9 @@ def name_of(value: Any) -> str | None:
     module, path = (getattr(value, name, None) for name in ("__module__", "__qualname__"))
     if not (isinstance(module, str) and isinstance(path, str) and module in sys.modules):
         return None
-    found = functools.reduce(
-        lambda o, name: getattr(o, name, None), path.split("."), sys.modules[module]
-    )
+    found: Any = sys.modules[module]
+    for name in path.split("."):
+        found = getattr(found, name, None)
     return f"{module}:{path}" if found is value else None
 
 
@@ -151,7 +152,7 @@ def fill_class(kind: type, state: tuple[Any, Any, set[str], Any]) -> None:
     """Have cloudpickle fill a class, which may be here from an earlier cell."""
     fill, contents, names, afterwards = state
     for name in vars(kind).keys() - names:
-        if not name.startswith("_"):
+        if not name.startswith("__") or inspect.isfunction(vars(kind)[name]):
             type.__delattr__(kind, name)
     _classes.get(id(kind), lambda: kind)
     fill(kind, contents)

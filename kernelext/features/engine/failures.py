@@ -55,6 +55,11 @@ def failure_of(error: BaseException, packer: Callable[[], Packer], depth: int = 
     )
 
 
+def for_a_terminal(advice: str) -> str:
+    """`%pip` would install in the notebook what the engine lacks."""
+    return advice.replace("%pip install", "pip install")
+
+
 def parcels(failure: Failure | None) -> Iterator[Parcel]:
     while failure:
         yield from filter(None, [failure.parcel])
@@ -65,7 +70,7 @@ def raised(failure: Failure, unpacker: Callable[[Parcel], Unpacker], host: str) 
     """Return the exception to raise in the notebook. It says which machine it is from."""
     error = _rebuilt(failure, unpacker, host)
     if isinstance(error, Unavailable):  # these speak of what "this machine" has
-        error.args = (f"On {host}: {error}",)
+        error.args = (f"On {host}: {for_a_terminal(str(error))}",)
     elif not isinstance(error, UsageError):
         error.add_note(f"This was raised on {host}. Nothing was changed in the notebook.")
     return error
@@ -89,7 +94,7 @@ def _rebuilt(failure: Failure, unpacker: Callable[[Parcel], Unpacker], host: str
     error.__context__ = earlier
     if failure.is_caused:
         error.__cause__ = earlier
-    return error  # type: ignore[no-any-return]
+    return error
 
 
 def _shown_as(file: str, text: str, host: str) -> str:

@@ -123,14 +123,14 @@ class Link:
         except BaseException:
             request.abandon()
             raise
-        if (error := result.exception()) is None:
+        if (failure := result.exception()) is None:
             return result.result()
-        kind = getattr(error, "ename", type(error).__name__)
+        kind = getattr(failure, "ename", type(failure).__name__)
         if kind == "EngineError":
             raise self.lost("died while it worked, perhaps for lack of memory")
         if kind in ("KeyboardInterrupt", "TaskAborted"):
             raise EngineLost(f"The {self.name} was interrupted. Nothing was changed.")
-        why = getattr(error, "evalue", error)
+        why = getattr(failure, "evalue", failure)
         raise EngineLost(f"The {self.name} failed. {kind}: {why}. Nothing was changed.")
 
     def lost(self, how: str) -> EngineLost:
@@ -280,6 +280,7 @@ def _warn(message: str, kinds: list[str], filename: str, line: int) -> None:
 
 
 def _engine_of(view: Any) -> tuple[Any, int]:
+    chosen: Any
     if isinstance(view, ipyparallel.Client):
         client, chosen = view, "all"
     elif type(view) is ipyparallel.DirectView:

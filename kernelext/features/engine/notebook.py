@@ -95,7 +95,8 @@ def devices(view: Any, as_text: bool) -> Devices:
     answer, pieces = _ask(link, "devices")
     assert answer.parcel
     found: Devices = Remote(link, answer).read(answer.parcel, pieces)
-    return dataclasses.replace(found, as_text=as_text)
+    notes = tuple((name, failures.for_a_terminal(note)) for name, note in found.notes)
+    return dataclasses.replace(found, notes=notes, as_text=as_text)
 
 
 def clear_caches(view: Any) -> None:

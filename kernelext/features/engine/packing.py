@@ -205,7 +205,7 @@ class Packer(cloudpickle.Pickler):
         if is_installed and not self.is_own(module):  # such as a library's closure
             self.packages.add(str(module).partition(".")[0])
             moved = module if source.co_filename == names.get("__file__") else None
-            made = (
+            made: Any = (
                 Call(code.code_of, (code.marshalled(source), moved)),
                 Call(code.globals_of, (module,)),
             )
@@ -292,7 +292,7 @@ class Unpacker(pickle.Unpickler):
                     f"{label[0].upper()}{label[1:]} can't be rebuilt {where}. "
                     f"{first_line(error).rstrip('.')}. Nothing was changed. {advice}".strip()
                 ) from None
-        self.memo.clear()  # type: ignore[attr-defined]  # as in `Packer.parcel`
+        self.memo.clear()  # as in `Packer.parcel`
         return found
 
     def place(self, number: int) -> tuple[Block, int]:

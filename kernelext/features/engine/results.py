@@ -13,17 +13,20 @@ from operator import attrgetter, itemgetter, methodcaller
 from typing import Any
 
 from kernelext.features.engine import failures
+from kernelext.features.engine.failures import for_a_terminal
 from kernelext.features.engine.link import Link
 from kernelext.features.engine.packing import Packer, Parcel, Unpacker
 from kernelext.features.engine.pieces import Pieces
-from kernelext.model import Capture, Finding, Kernel, Stage, Stages, Trace
+from kernelext.model import Capture, CheckRow, Finding, Kernel, Stage, Stages, Trace
 from kernelext.model.boundary import Boundary
 from kernelext.model.costs import Costs
 from kernelext.model.estimate import Estimate
+from kernelext.model.run import Need
 from kernelext.model.stage import OnDemand
 from kernelext.support import progress
 
 _COMPUTED = ("kernels", "kernel_graph", "costs", "estimate", "boundaries", "passes")
+_ADVICE = {Finding: "message", CheckRow: "message", Need: "command"}
 _CAPTURED = ("framework", "inputs", "sources", "origins", "graph", "targets", "layouts")
 
 
@@ -100,6 +103,8 @@ class _ResultPacker(Packer):
         return False
 
     def reducer_override(self, value: Any) -> Any:
+        if (name := _ADVICE.get(type(value))) and (text := getattr(value, name)):
+            return object.__new__, (type(value),), vars(value) | {name: for_a_terminal(text)}
         if not issubclass(type(value), Trace | Capture | Kernel | OnDemand):
             return super().reducer_override(value)
         number = self._kept.number(value)
@@ -257,7 +262,8 @@ def _add_computed(made: OnDemand[Any], computed: dict[str, Any]) -> None:
 @_numbered
 def _kernel(remote: Remote, ask: Any, fields: dict[str, Any]) -> Kernel:
     cells = functools.partial(ask, methodcaller("cells")) if fields["_cells"] else None
-    return Kernel(**fields | {"_cells": cells})
+    fields["_cells"] = cells
+    return Kernel(**fields)
 
 
 @_numbered

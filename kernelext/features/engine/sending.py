@@ -35,7 +35,6 @@ class Task:
     """A Task is a cell on its way to an engine."""
 
     feature: str
-    flags: dict[str, Any]
     parcel: Parcel
     scopes: tuple[Scope, ...]
     sources: dict[str, tuple[str, int | None, int]]  # by file name
@@ -48,6 +47,7 @@ class Contents:
     """This is the last value in a task's parcel."""
 
     program: Program
+    flags: dict[str, Any]
     settings: dict[str, Any]
     objects: list[Any]  # those whose changes come back. An answer refers to them by number.
     rebuilt: set[int]  # the numbers of those that the packer made anew from their parts
@@ -79,11 +79,10 @@ class Sender(Packer):
         self.objects = self._kept()
         rebuilt = {at for at, each in enumerate(self.objects) if id(each) in self.rebuilt}
         cell = dataclasses.replace(program, namespace=self.namespace(program.namespace))
-        self.add("the cell", Contents(cell, chosen, self.objects, rebuilt, lasting))
+        self.add("the cell", Contents(cell, flags, chosen, self.objects, rebuilt, lasting))
         packages = sorted(self.packages - sys.stdlib_module_names - {"kernelext", "cloudpickle"})
         return Task(
             feature,
-            flags,
             self.parcel(),
             tuple(self._scopes),
             {name: code.source_of(name) for name in self._files if is_users(name)},

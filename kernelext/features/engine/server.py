@@ -98,7 +98,7 @@ def _serve(
     if what == "put":
         _remembered(name, job)
         return None, ([], b"")
-    answer = _work(job, *about, host) if what == "work" else None
+    answer = _work(job, about[0], about[1], host) if what == "work" else None
     load = pieces.joined(job.unsent.pop(0), job.pieces)
     remaining = sum(len(job.pieces[each]) for batch in job.unsent for each in batch)
     if remaining:
@@ -162,9 +162,9 @@ def _perform(task: Task, namespaces: list[Any], given: Pieces, made: Pieces, hos
             for framework in used.values():
                 stack.enter_context(framework.borrowed())
             if task.feature != "run_on":
-                return _kept(FEATURES[task.feature](contents.program, **task.flags), host, made)
+                return _kept(FEATURES[task.feature](contents.program, **contents.flags), host, made)
             watch.begin()
-            watch.value, receipt = run_on.run(contents.program, **task.flags)
+            watch.value, receipt = run_on.run(contents.program, **contents.flags)
         progress.step("Finding what has changed")
         return _changes(watch, receipt, settings.changed(contents.settings), made)
     except KeyboardInterrupt:
@@ -172,7 +172,8 @@ def _perform(task: Task, namespaces: list[Any], given: Pieces, made: Pieces, hos
     except BaseException as error:  # a cell's SystemExit is its own affair, and not the engine's
         return Answer(failure=failure_of(error, lambda: Returner(watch, made, [])))
     finally:
-        get_ipython().events.trigger("post_execute")  # which shows the cell's figures
+        if shell := get_ipython():
+            shell.events.trigger("post_execute")  # which shows the cell's figures
         for name, named in contents.lasting.items():
             if named:
                 frameworks()[name].keep_lasting(named)

@@ -184,7 +184,7 @@ def _reduce_callable(value: Any) -> Any:
         compile_arguments.Arguments.of(callback),
         compile_arguments.backend_of(callback),
     )
-    keywords = {"dynamic": given.dynamic, "fullgraph": given.fullgraph}
+    keywords: dict[str, Any] = {"dynamic": given.dynamic, "fullgraph": given.fullgraph}
     if isinstance(backend, hooks._TorchCompileInductorWrapper):
         keywords["options"] = given.options or None
     else:
@@ -346,7 +346,13 @@ def state(value: Any, signature: Callable[[Any], Any]) -> Any:
         return None
     with hooks.DisableTorchFunction():
         if _is_dense(value):
-            geometry = value.device, value.dtype, value.size(), value.stride(), value.data_ptr()
+            geometry: Any = (
+                value.device,
+                value.dtype,
+                value.size(),
+                value.stride(),
+                value.data_ptr(),
+            )
         else:
             geometry = None if _is_wrapper(value) else signature(value.detach())
         return _State(geometry, value.grad_fn, _autograd(value))
