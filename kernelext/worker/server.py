@@ -10,17 +10,33 @@ import socket
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
 
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable, UsageError, first_line
+from kernelext.support.garbage import uncollected
 from kernelext.worker import notebook
 from kernelext.worker.channel import Channel
 
 
 def serve(channel: Channel) -> None:
     notebook.channels.append(channel)
+    is_warm = False
     while True:
-        _answer(channel, *channel.receive())
+        function, args, wants_reply = channel.receive()
+        with contextlib.nullcontext() if wants_reply or is_warm else _kept_for_good():
+            _answer(channel, function, args, wants_reply)
+        is_warm |= not wants_reply
+        del args  # they may hold large arrays
+
+
+@contextlib.contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """Keep the collector away from what the first warm-up makes, which is nearly all imports."""
+    gc.collect()
+    with uncollected():
+        yield
+        gc.freeze()
 
 
 def _answer(channel: Channel, function: str, args: tuple[object, ...], wants_reply: bool) -> None:
@@ -45,7 +61,7 @@ def _die_with_the_notebook(folder: str) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the notebook may have set it to be ignored
-    gc.set_threshold(20_000)  # by default, collecting takes a fifth of a compiler's time
+    gc.set_threshold(100_000)  # by default, collecting takes a fifth of a compiler's time
     watcher = threading.Thread(target=_die_with_the_notebook, args=[sys.argv[2]], daemon=True)
     watcher.start()
     with contextlib.suppress(EOFError, ConnectionError):

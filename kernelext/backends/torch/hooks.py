@@ -261,6 +261,7 @@ EDITING = _declare(
 HEADERS = _declare(
     "The helper process precompiles torch's C++ headers again each time that it starts",
     "torch._inductor.codecache: _HEADER_DIR _HEADER_LOCK_DIR",
+    "torch._inductor.cpu_vec_isa: VecISA.check_build _get_isa_dry_compile_fingerprint",
     required=False,
 )
 CUSTOM_OPERATORS = _declare(

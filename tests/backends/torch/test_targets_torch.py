@@ -1,6 +1,7 @@
 """PyTorch's kernels for devices that aren't here."""
 
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -88,6 +89,8 @@ def test_a_target_gets_the_same_whatever_the_helper_did_before(torch_nb):
             request = graph.package, trace.on(name)._recipe.target, True
             for part in fresh.call("kernelext.backends.torch.helper.generate:generate", *request):
                 assert part.stages["wrapper"].text in text, name
+        # The shared helper has already asked the compiler about vector instructions.
+        assert not list(Path(fresh.call("tempfile:gettempdir")).rglob("*.so"))
     finally:
         fresh.stop()
 

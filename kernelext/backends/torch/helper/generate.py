@@ -1,8 +1,11 @@
 """This module generates a target's code from fake tensors, and stops before that is compiled."""
 
 import contextlib
+import dataclasses
 import functools
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -47,7 +50,10 @@ def warm(target: Target) -> None:
     """Inductor imports much and traces its patterns on first use, so give it a first use."""
     module = torch.fx.symbolic_trace(lambda x: (x.sum(),))
     graph = serialize.dumps(module, serialize.all_inputs(module, [torch.ones(2)]))
-    generate(Package(Settings.now(), dynamo=graph), target, False)
+    # The headers are shared, and this process's temporary folder lies in the notebook's.
+    settings, own = Settings.now(), Path(tempfile.gettempdir())
+    headers = str(own.parent / Path(settings.headers).relative_to(own))
+    generate(Package(dataclasses.replace(settings, headers=headers), dynamo=graph), target, False)
 
 
 def generate(package: Package, target: Target, backward: bool) -> list[Generated]:

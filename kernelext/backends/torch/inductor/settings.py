@@ -1,8 +1,11 @@
 """This module carries the settings that decide what Inductor generates to the helper process."""
 
 import contextlib
+import hashlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -82,10 +85,23 @@ class Settings:
         with (
             work.assuming_tf32(self.tf32),
             hooks.HEADERS.replacing(headers),
+            hooks.HEADERS.wrapping({"VecISA.check_build": self._can_build}),
             _patched(hooks.inductor_config, self.inductor),
             _patched(hooks.functorch_config, self.functorch),
         ):
             yield
+
+    def _can_build(self, try_building: Any, instructions: Any, code: str) -> bool:
+        """Remember the vector instructions that the compiler knows, as asking takes seconds."""
+        tools = hooks._get_isa_dry_compile_fingerprint(instructions.build_arch_flags())
+        mark = Path(self.headers, "builds", hashlib.sha256((tools + code).encode()).hexdigest())
+        if os.path.exists(mark):  # noqa: PTH110 - Path's raises if the folder is another user's
+            return True
+        if built := bool(try_building(instructions, code)):
+            with contextlib.suppress(OSError):  # the next helper process then asks again
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
+        return built
 
     @contextlib.contextmanager
     def modes(self) -> Iterator[None]:
