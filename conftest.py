@@ -1,8 +1,10 @@
-"""This module decides how pytest-xdist shares the tests and the notebooks between processes."""
+"""This module sets up the processes that run the tests, and shares the tests between them."""
 
 import atexit
 import gc
 import os
+import runpy
+import shutil
 from pathlib import Path
 
 import psutil
@@ -12,6 +14,7 @@ from xdist.scheduler import LoadFileScheduling
 # A worker grows to 4 GiB, and beside it run the helper process, compilers and Jupyter's kernels.
 MEMORY_PER_WORKER = 7 * 2**30
 MOST_WORKERS = 6  # the browser tests take about a sixth of the time, and can't be divided
+PROCESSES = Path(__file__).parent / "tests" / "processes"
 BROWSER = "tests/browser/"
 # These start first, so that the workers end together. `--durations=0` shows what belongs here.
 LONGEST = [
@@ -32,14 +35,22 @@ def pytest_addoption(parser):
 def pytest_configure():
     # OpenMP's idle threads would otherwise spin on the cores that other workers need.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    # By default, the cycle collector takes a fifth of the time in walking the frameworks' objects.
-    gc.set_threshold(20_000)
-    os.environ["PYTHONSTARTUP"] = str(Path(__file__).with_name("tests") / "startup.py")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # and so would NumPy's
+    # Inductor would otherwise build and load a program for each set of vector instructions.
+    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+    runpy.run_path(str(PROCESSES / "sitecustomize.py"))
+    append_to_variable("PYTHONPATH", PROCESSES)
+    if shutil.which("ld.gold") and "CXX" not in os.environ:  # conda's compiler has its own linker
+        append_to_variable("COMPILER_PATH", PROCESSES)
+
+
+def append_to_variable(name, folder):
+    folders = [*filter(None, os.environ.get(name, "").split(os.pathsep)), str(folder)]
+    os.environ[name] = os.pathsep.join(dict.fromkeys(folders))
 
 
 def pytest_sessionfinish():
     # pytest would collect five more times as it exits, and each takes seconds by then.
-    gc.collect()
     gc.freeze()
     atexit.register(gc.unfreeze)  # or extension modules would report leaks
 

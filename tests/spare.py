@@ -1,9 +1,11 @@
-"""This module gives a test a helper process of its own to damage."""
+"""This module gives a test a helper process of its own to damage, or the shared one to patch."""
 
 import contextlib
+import math
 from unittest import mock
 
-from kernelext.worker import Worker, helper
+from kernelext.support.caches import Recent
+from kernelext.worker import Worker, client, helper
 
 
 @contextlib.contextmanager
@@ -17,3 +19,14 @@ def spare_helper():
             yield
         finally:
             helper.stop()
+
+
+@contextlib.contextmanager
+def same_helper():
+    """Keep the shared process for the whole block, however it grows, with no results cached."""
+    with (
+        mock.patch.object(client, "REVIEW_SECONDS", math.inf),
+        mock.patch.object(helper, "_results", Recent(128)),
+    ):
+        helper.call("os:getpid")
+        yield

@@ -151,7 +151,8 @@ def jupyter_server(home):
     }
     token = secrets.token_hex()
     env = {**os.environ, **{k: str(home / v) for k, v in private.items()}, "JUPYTER_TOKEN": token}
-    env["PYTHONPATH"] = str(Path(__file__).parents[2])
+    folders = [str(Path(__file__).parents[2]), env.get("PYTHONPATH")]
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"]
     command += ["--ip=127.0.0.1", "--port=0", f"--notebook-dir={home}", "--expose-app-in-browser"]
     command += ["--LabApp.extension_manager=readonly"]

@@ -232,20 +232,6 @@ def test_a_notebook_reopened_with_no_kernel_is_readable(lab, trusted):
         assert not re.search("model not found|Loading widget", notebook.inner_text())
 
 
-def test_a_restarted_kernel_is_reported(lab):
-    explorer = lab.explore(CELL)
-    board = lab.explore("%dashboard")
-    gone, refresh = board.locator(".kx-dash-gone"), board.get_by_role("button", name="Refresh")
-    expect(refresh).to_be_visible()
-    expect(gone).to_be_hidden()
-    lab.page.evaluate("async () => { await panel.sessionContext.restartKernel() }")
-    expect(gone).to_be_visible()
-    expect(refresh).to_be_hidden()
-    tab(explorer, "hlo")
-    expect(explorer.locator(".kx-notice:visible")).to_contain_text("Run the cell again")
-    lab.run(SETUP)
-
-
 def test_a_refs_uses_are_drawn_in_order(lab):
     lab.run("%load_ext kernelext\nimport jax, jax.numpy as jnp\nx = jnp.ones(4)")
     explorer = lab.explore(

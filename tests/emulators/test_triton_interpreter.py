@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from spare import same_helper
 
 import kernelext
 from kernelext.emulators.fault import Fault
@@ -283,26 +284,34 @@ def test_triton_still_compiles_afterwards():
     assert "ld.global" in kernel.stages["ptx"].text
 
 
+_removals = pytest.MonkeyPatch()  # in the helper process
+
+
 def _remove_from_triton(name):
     from triton.runtime import interpreter
 
     import kernelext.emulators.triton.language
 
-    delattr(interpreter, name)
+    _removals.delattr(interpreter, name)
     if name == "InterpreterBuilder":  # which is needed as our modules load
         for module in ("arithmetic", "builder", "language"):
-            del sys.modules[f"kernelext.emulators.triton.{module}"]
-            delattr(kernelext.emulators.triton, module)
+            _removals.delitem(sys.modules, f"kernelext.emulators.triton.{module}")
+            _removals.delattr(kernelext.emulators.triton, module)
 
 
 @pytest.mark.torch_release
 @pytest.mark.parametrize("name", ["_patch_lang", "interpreter_semantic", "InterpreterBuilder"])
 def test_a_private_name_that_has_gone_makes_a_check_unavailable(name):
-    helper.call(f"{__name__}:_remove_from_triton", name)
-    try:
-        (row,) = kernelext.check(lambda x: x.sin() + len(name), randn(8), target="h100").rows
-    finally:
-        helper.stop()
+    def checked():
+        return kernelext.check(lambda x: x.sin() + len(name), randn(8), target="h100")
+
+    with same_helper():
+        helper.call(f"{__name__}:_remove_from_triton", name)
+        try:
+            (row,) = checked().rows
+        finally:
+            helper.call(f"{__name__}:_removals.undo")
+    assert checked().ok
     assert row.status == "unavailable"
     for words in (name, f"triton {triton.__version__}", "tested with torch 2.", "and triton 3."):
         assert words in row.message

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import torch
+from spare import spare_helper
 
 from kernelext import Trace, Unavailable
 from kernelext.emulators.metal import build, cache
@@ -131,7 +132,14 @@ def test_a_fault_shows_its_line_and_changes_nothing(torch_nb):
     assert (torch_nb["x"].tolist(), torch_nb["x"]._version) == ([1, 2, 3, 4], 0)
 
 
+@pytest.fixture
+def spare():
+    with spare_helper():
+        yield
+
+
 @emulated
+@pytest.mark.usefixtures("spare")
 @pytest.mark.parametrize("killed", [False, True])
 def test_an_endless_kernel_is_interrupted_or_killed(torch_nb, killed):
     torch_nb.typed(CELL)

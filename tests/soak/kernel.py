@@ -37,12 +37,13 @@ class Kernel:
         if not (self.temporary / shared.name).exists():
             (self.temporary / shared.name).symlink_to(shared)
         self.log = self.temporary.with_suffix(".log")
+        # Without the tests' sitecustomize.py, the cycle collector runs as often as a user's does.
+        folders = [each for each in sys.path if each and Path(each).name != "processes"]
         environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            "PYTHONPATH": os.pathsep.join(folders),
             "TMPDIR": str(temporary),
             "KERNELEXT_CACHE": str(cache),
         }
-        environment.pop("PYTHONSTARTUP", None)  # memory is watched here, so it collects as usual
         environment.pop("TORCHINDUCTOR_CACHE_DIR", None)  # torch sets it in any process of its own
         self._manager = KernelManager(shutdown_wait_time=60)
         with self.log.open("w") as log:

@@ -6,6 +6,7 @@ import pytest
 from soak.kernel import Kernel
 
 SETUP = """
+import processes.sitecustomize  # memory is not watched here
 %load_ext kernelext
 import os, sys, torch, jax, jax.numpy as jnp
 from kernelext.features.bench import sampling

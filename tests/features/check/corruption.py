@@ -1,18 +1,24 @@
 """Makes Inductor write wrong kernels, in the helper process."""
 
 import contextlib
+from unittest import mock
 
-from spare import spare_helper
+from spare import same_helper
 
 from kernelext.worker import helper
+
+_patches = contextlib.ExitStack()  # in the helper process
 
 
 @contextlib.contextmanager
 def miscompiling(operation, formula):
     """Each back end computes `formula(ops, *arguments)` in place of the operation."""
-    with spare_helper():  # the shared one keeps what it has built
+    with same_helper():
         helper.call(f"{__name__}:_patch", operation, formula)
-        yield
+        try:
+            yield
+        finally:
+            helper.call(f"{__name__}:_patches.close")
 
 
 def cosine(ops, x):
@@ -29,6 +35,8 @@ def _patch(operation, formula):
     from torch._inductor.codegen.common import CSEProxy
     from torch._inductor.virtualized import ops
 
+    from kernelext.features.check.torch.helper import kernels
+
     original, busy = CSEProxy._default, []
 
     def default(self, name, args, kwargs):
@@ -40,4 +48,6 @@ def _patch(operation, formula):
         finally:
             busy.pop()
 
-    CSEProxy._default = default
+    _patches.enter_context(mock.patch.object(CSEProxy, "_default", default))
+    kernels._kept.cache_clear()
+    _patches.callback(kernels._kept.cache_clear)

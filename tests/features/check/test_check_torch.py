@@ -117,6 +117,18 @@ c = b * 40
 d = c.sin()
 (d + 1).relu() @ v
 """
+SOUND_THEN_FAULTY = """
+import runpy, sys
+sys.modules["kernelext"] = None
+runpy.run_path("repro.py")
+print("Now with a wrong sine")
+import torch, torch._functorch.config
+from torch._inductor.lowering import lowerings
+lowerings[torch.ops.aten.sin.default] = lowerings[torch.ops.aten.cos.default]
+torch._inductor.config.fx_graph_cache = torch._functorch.config.enable_autograd_cache = False
+torch.compiler.reset()
+runpy.run_path("repro.py")
+"""
 
 
 @pytest.fixture(scope="class")
@@ -177,27 +189,17 @@ class TestACorruptedKernel:
     def test_has_a_script_that_needs_only_torch(self, torch_nb, tmp_path):
         (row,) = torch_nb(f"%%check -t cpu --grad{CELL}").rows
         (tmp_path / "repro.py").write_text(row.script)
-        run = "import sys, runpy; sys.modules['kernelext'] = None; {}; runpy.run_path('repro.py')"
-        wrongly = "import torch._inductor.lowering as L, torch; a = torch.ops.aten; L.lowerings[a.sin.default] = L.lowerings[a.cos.default]; torch._inductor.config.fx_graph_cache = False; import torch._functorch.config as C; C.enable_autograd_cache = False"
-        sound, faulty = (
-            subprocess.run(
-                [sys.executable, "-c", run.format(first)],
-                capture_output=True,
-                text=True,
-                cwd=tmp_path,
-            )
-            for first in ("pass", wrongly)
-        )
-        assert sound.stdout == "It matches on cpu\n", sound.stderr
-        assert "Tensor-likes are not close" in faulty.stderr
+        command = [sys.executable, "-c", SOUND_THEN_FAULTY]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+        assert done.stdout == "It matches on cpu\nNow with a wrong sine\n", done.stderr
+        assert "Tensor-likes are not close" in done.stderr
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
 def test_too_much_work_is_refused_with_a_way_on(torch_nb, target):
     torch_nb("tall, wide = torch.ones(2**16, 1), torch.ones(2**16)")
-    check = torch_nb(
-        f"%%check -t {target} --limit 1\nif x.sum() > 0: y = (tall[:2**12] * wide).exp().sum(1)\ny"
-    )
+    cell = "if x.sum() > 0: y = (tall[:2**9] * wide).exp().sum(1)\ny"
+    check = torch_nb(f"%%check -t {target} --limit 0.125\n{cell}")
     assert (check.rows[0].status, check.rows[0].kernels_run, check.ok) == ("unavailable", 0, False)
     assert "would take about" in check.rows[0].message and "--limit" in check.rows[0].message
 
