@@ -425,51 +425,71 @@ def test_the_users_compiled_functions_and_modules_keep_their_arguments(torch_nb,
     assert error.typename == "Unsupported"
 
 
-JAX_STATE = """
-import dataclasses, functools, equinox as eqx, optax
-from flax import nnx
+PYTREES = (
+    """
+import dataclasses, functools, equinox as eqx
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["v"], meta_fields=["name"])
 @dataclasses.dataclass
 class Named:
-    v: jax.Array
     name: str
+    v: jax.Array
 class Gate(eqx.Module):
     gain: jax.Array
     power: int = eqx.field(static=True)
+class Box:
+    def __init__(self, v):
+        self.v = v
+jax.tree_util.register_pytree_node(Box, lambda box: ([box.v], None), lambda _, vs: Box(*vs))
+gate, named, box = Gate(x, 2), Named("n", x.astype(jnp.bfloat16)), Box(x)
+key, kept, weak = jax.random.key(0), jax.new_ref(jnp.zeros(4)), jnp.asarray(2.0)
+twice = jax.jit(lambda tree: jax.tree.map(lambda v: v * weak, tree))
+""",
+    """
+gate, named, box = twice((gate, named, box))
+key, _ = jax.random.split(key)
+kept[...] += gate.gain ** gate.power
+path = jax.tree_util.keystr(jax.tree.leaves_with_path(named)[0][0])
+""",
+    "gate.gain, type(gate) is Gate, named, box.v, key, kept[...], path",
+)
+FLAX = (
+    """
+import optax
+from flax import nnx, struct
 class Net(nnx.Module):
-    def __init__(self, rngs):
+    def __init__(self):
         self.gain, self.calls = nnx.Param(jnp.ones(4)), nnx.Variable(jnp.zeros(()))
     def __call__(self, v):
         self.calls[...] += 1
         return (self.gain[...] * v).sum()
-net, gate, named = Net(None), Gate(x, 2), Named(x.astype(jnp.bfloat16), "n")
-optimizer = nnx.Optimizer(net, optax.sgd(0.5, 0.5), wrt=nnx.Param)
-key, total, weak = jax.random.key(0), jax.new_ref(jnp.zeros(4)), jnp.asarray(2.0)
-twice = jax.jit(lambda tree: jax.tree.map(lambda v: v * weak, tree))
+class Tally(struct.PyTreeNode):
+    total: jax.Array = 0.0
+    title: str = struct.field(pytree_node=False, default="")
+kept, tally = Net(), Tally(x, "t")
+optimizer = nnx.Optimizer(kept, optax.sgd(0.5, 0.5), wrt=nnx.Param)
 flip = jax.custom_vjp(lambda v: v)
 flip.defvjp(lambda v: (v, None), lambda _, grad: (-grad,))
-"""
-JAX_STEP = """
-optimizer.update(net, nnx.grad(lambda net: flip(net(x)))(net))
-gate, named = twice((gate, named))
-key, _ = jax.random.split(key)
-total[...] += gate.gain ** gate.power
-path = jax.tree_util.keystr(jax.tree.leaves_with_path(named)[0][0])
-"""
-JAX_READ = """
-str((nnx.state((net, optimizer)), gate.gain, type(gate) is Gate, named, key, total[...], path))
-"""
+""",
+    """
+optimizer.update(kept, nnx.grad(lambda net: flip(net(x)))(kept))
+tally = jax.tree.map(lambda v: v + 1, tally)
+""",
+    "nnx.state((kept, optimizer)), tally",
+)
 
 
-@pytest.mark.jax_release
-def test_jax_state_comes_back_and_its_cell_compiles_once(jax_nb):
-    jax_nb(JAX_STATE + 3 * JAX_STEP)
-    expected = jax_nb(JAX_READ)
-    jax_nb(JAX_STATE)
-    net, total = jax_nb["net"], jax_nb["total"]
+@pytest.mark.parametrize(
+    "case", [pytest.param(PYTREES, marks=pytest.mark.jax_release), FLAX], ids=["pytrees", "flax"]
+)
+def test_jax_state_comes_back_and_its_cell_compiles_once(jax_nb, case):
+    setup, step, read = case
+    jax_nb(setup + 3 * step)
+    expected = str(jax_nb(read))
+    jax_nb(setup)
+    kept = jax_nb["kept"]
     for _ in range(3):
-        jax_nb(f"%%run_on --on gpu -o run{JAX_STEP}")
-    assert jax_nb(JAX_READ) == expected and jax_nb["net"] is net and jax_nb["total"] is total
+        jax_nb(f"%%run_on --on gpu -o run{step}")
+    assert str(jax_nb(read)) == expected and jax_nb["kept"] is kept
     assert jax_nb["run"].compile_seconds == 0 and jax_nb["run"].backend == "jax.jit"
 
 

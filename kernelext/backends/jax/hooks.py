@@ -173,9 +173,6 @@ RECOMPILES = HOOKS.declare(
     "jax._src.pjit: _pjit_linearize _pjit_jvp _pjit_batcher _pjit_transpose_fancy",
     "jax._src.pjit: _pjit_call_impl_python jit_trace jit_lower",
 )
-PYTREES = HOOKS.declare(
-    "The notebook's own classes can't be sent to an engine", "jax._src.tree_util: pytrees=_registry"
-)
 RULES = HOOKS.declare(
     "%op can't read JAX's rules",
     "jax._src.interpreters.ad: primitive_jvps primitive_linearizations",

@@ -16,6 +16,7 @@ import pkgutil
 import sys
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from kernelext.cell import files, function_caches, kinds, syntax
@@ -38,14 +39,20 @@ def is_own_module(module: Any) -> bool:
     name, file = vars(module).get("__name__"), vars(module).get("__file__")
     if name == "__main__":
         return True
+    top = sys.modules.get(str(name).partition(".")[0], module)
+    if top is not module and not is_own_module(top):
+        return False
     if file is None:  # it may be a folder with no `__init__.py`
-        return any(is_users(f"{folder}/") for folder in vars(module).get("__path__", ()))
-    return str(file).endswith(".py") and is_users(file) and not _is_part_of_installed(str(name))
+        return any(_is_own_file(f"{each}/__init__.py") for each in vars(module).get("__path__", ()))
+    return _is_own_file(str(file))
 
 
-def _is_part_of_installed(name: str) -> bool:
-    top = sys.modules.get(name.partition(".")[0])
-    return "." in name and top is not None and not is_own_module(top)
+@functools.lru_cache(maxsize=4096)
+def _is_own_file(file: str) -> bool:
+    """A package that is installed outside `site-packages` has a `.dist-info` beside it."""
+    path = Path(file)
+    top = path.parent if path.name == "__init__.py" else path
+    return path.suffix == ".py" and is_users(file) and not any(top.parent.glob("*.dist-info"))
 
 
 def name_of(value: Any) -> str | None:
@@ -86,9 +93,7 @@ def import_if_own(name: str, taken: tuple[str, ...]) -> None:
     else:
         importlib.invalidate_caches()
         spec = importlib.util.find_spec(top)
-        is_own = bool(
-            spec and spec.origin and spec.origin.endswith(".py") and is_users(spec.origin)
-        )
+        is_own = bool(spec and spec.origin and _is_own_file(spec.origin))
     if is_own:
         __import__(name, fromlist=taken)
 

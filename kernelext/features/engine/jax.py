@@ -6,8 +6,11 @@ that the notebook didn't name.
 """
 
 import contextlib
+import dataclasses
 import functools
+import gc
 import inspect
+import itertools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -20,6 +23,7 @@ from kernelext.features.engine import memory
 from kernelext.features.engine.packing import Call, Packer, Refused, Unpacker
 from kernelext.features.engine.settings import Setting
 
+_REGISTRY = jax.tree_util.default_registry
 _OPTIONS = (
     *("enable_x64", "default_matmul_precision", "default_prng_impl", "threefry_partitionable"),
     *("numpy_rank_promotion", "numpy_dtype_promotion", "debug_nans", "debug_infs", "disable_jit"),
@@ -87,22 +91,51 @@ def _device(arrival: Unpacker, platform: str, number: int) -> Any:
 
 def registration(kind: type) -> Callable[[type], None] | None:
     """Return a function that makes a class's copy a pytree, if the class is one."""
-    if not (entry := hooks.pytrees.get(kind)) or type(kind).__module__.startswith("equinox."):
+    is_needless = inspect.isabstract(kind) or type(kind).__module__.startswith("equinox.")
+    if is_needless or not (found := _registered(kind)):
         return None
-    flatten, unflatten = entry
-    is_jaxs = inspect.isfunction(flatten) and flatten.__module__.startswith("jax.")
-    given = inspect.getclosurevars(flatten).nonlocals if is_jaxs else {}
-    if "data_fields" in given:
-        fields = list(given["data_fields"]), list(given["meta_fields"])
-        return functools.partial(_register, jax.tree_util.register_dataclass, fields)
+    first, second = found
+    if not callable(first):
+        return functools.partial(_register_fields, first, second)
+    is_jaxs = inspect.isfunction(first) and first.__module__.startswith("jax.")
+    given = inspect.getclosurevars(first).nonlocals if is_jaxs else {}
     with_keys = given.get("flatten_with_keys") or vars(kind).get("tree_flatten_with_keys")
-    arguments = flatten, unflatten, with_keys
-    return functools.partial(_register, jax.tree_util.register_pytree_node, arguments)
+    return functools.partial(_register_functions, (first, second, with_keys))
 
 
-def _register(register: Callable[..., Any], arguments: tuple[Any, ...], kind: type) -> None:
-    if kind not in hooks.pytrees:  # a base class may have done it, or an earlier cell
-        register(kind, *arguments)
+def _registered(kind: type) -> tuple[Any, ...]:
+    """Return a pytree's two functions, or a dataclass's fields of data and of metadata.
+
+    JAX doesn't publish these, but the garbage collector sees them, after the class itself twice.
+    """
+    held = gc.get_referents(_REGISTRY)
+    pairs = enumerate(itertools.pairwise(held))
+    at = next((at for at, (key, own) in pairs if key is kind and own is kind), None)
+    if at is None:
+        return ()
+    rest = held[at + 2 :]
+    fields = list(itertools.takewhile(lambda each: isinstance(each, str), rest))
+    if not fields and rest and not (rest[1:] and rest[0] is rest[1]):
+        return tuple(rest[:2])
+    blank: Any = object.__new__(kind)
+    for name in fields:
+        object.__setattr__(blank, name, None)
+    count = len(list(_REGISTRY.flatten_one_level(blank)[0]))
+    return fields[:count], fields[count:]
+
+
+def _register_functions(functions: tuple[Any, ...], kind: type) -> None:
+    if not _registered(kind):  # a base class may have done it, or an earlier cell
+        jax.tree_util.register_pytree_node(kind, *functions)
+
+
+def _register_fields(data: list[str], meta: list[str], kind: Any) -> None:
+    if not (found := _registered(kind)):
+        every = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+        dropped = [each.name for each in every if each.init and each.name not in (*data, *meta)]
+        jax.tree_util.register_dataclass(kind, data, meta, dropped)
+    elif found != (data, meta):
+        raise TypeError(f"A base of {kind.__name__} made it a pytree before it had its fields")
 
 
 def is_followed(value: Any) -> bool:

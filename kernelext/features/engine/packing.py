@@ -33,6 +33,7 @@ from kernelext.features.engine.memory import Block, Layout, Span
 from kernelext.features.engine.pieces import Digests, Pieces, cut
 from kernelext.support.errors import UsageError, first_line
 
+_READ_FIELDS = ("equinox.", "flax.struct")
 _MODULE_FACTS = ("__name__", "__package__", "__file__")
 
 
@@ -225,7 +226,8 @@ class Packer(cloudpickle.Pickler):
         make, arguments, contents, _, _, fill = reduced
         if "__slots__" in vars(kind) and not issubclass(kind, enum.Enum):
             arguments[3]["__slots__"] = vars(kind)["__slots__"]  # these can't be added later
-        if type(kind).__module__.startswith("equinox."):
+        bases = (str(base.__module__) for base in kind.__mro__)
+        if dataclasses.is_dataclass(kind) and any(b.startswith(_READ_FIELDS) for b in bases):
             arguments[3].update(_fields_of(kind))
         found = (framework.registration(kind) for framework in self._frameworks)
         state = fill, contents, set(vars(kind)), next(filter(None, found), None)
@@ -347,11 +349,13 @@ def _new_exception(kind: type[BaseException], arguments: tuple[Any, ...]) -> Bas
 
 
 def _fields_of(kind: Any) -> dict[str, Any]:
-    """Equinox reads a class's fields as it is made, and cloudpickle would add them only later."""
-    fields = dataclasses.fields(kind)
-    made = {each.name: Call(_field, (bool(each.metadata.get("static")),)) for each in fields}
+    """Equinox and Flax read a class's fields as it is made. cloudpickle adds them only later."""
+    made = {}
+    for each in dataclasses.fields(kind):
+        flags = {key: value for key, value in each.metadata.items() if type(value) is bool}
+        made[each.name] = Call(_field, (flags, each.init))
     return made | {"__annotations__": dict.fromkeys(made, object)}
 
 
-def _field(is_static: bool) -> Any:
-    return dataclasses.field(metadata={"static": is_static}, kw_only=True)
+def _field(metadata: dict[str, bool], init: bool) -> Any:
+    return dataclasses.field(metadata=metadata, init=init, kw_only=True)
