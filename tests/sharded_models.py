@@ -87,10 +87,10 @@ def language_model(mesh):
     return shard(model, mesh["dp"])
 
 
-def by_kind(mode):
-    """Return what a CommDebugMode has counted, by kernelext's names."""
+def by_kind(by_operator):
+    """Return the counts of torch's operators by kernelext's names."""
     counts = collections.Counter()
-    for op, count in mode.get_comm_counts().items():
+    for op, count in by_operator.items():
         kinds = ("all-reduce", "all-gather", "reduce-scatter", "broadcast")
         (kind,) = (k for k in kinds if k.replace("-", "") in str(op).replace("_", ""))
         counts[kind] += count
@@ -113,3 +113,13 @@ def llama(mesh, **sizes):
             parallelize_module(layer, mesh["tp"], plan)
         fully_shard(layer, mesh=mesh["dp"], mp_policy=policy)
     return fully_shard(model, mesh=mesh["dp"], mp_policy=policy)
+
+
+def counted(trace):
+    return collections.Counter(
+        (c.kind, c.nbytes, c.group) for c in trace.collectives for _ in range(c.runs)
+    )
+
+
+def kinds(trace):
+    return {finding.kind for finding in trace.findings} - {"collective"}

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,12 +13,12 @@ from kernelext.model import Finding, Value
 from kernelext.model.collectives import Collective, CollectivesStage
 from kernelext.model.work import Exchange
 from kernelext.support.errors import Unavailable
-from kernelext.support.wording import aligned, array_type, rough_time
+from kernelext.support.wording import aligned, array_type, quantity, rough_time
 from kernelext.targets.cards import rated
 from kernelext.targets.table import Target
 
 Piece = tuple[str, str, Value]  # an array's name, its sharding, and what one device holds of it
-_BAR, _WIDTH = 12, 88  # characters
+_BAR, _WIDTH = 6, 88  # characters
 
 
 def findings(values: Sequence[Collective]) -> Iterator[Finding]:
@@ -27,7 +28,7 @@ def findings(values: Sequence[Collective]) -> Iterator[Finding]:
         alike[value.line, value.kind, _group(value)].append(value)
     for (_, kind, among), group in alike.items():
         what = f"{len(group)} {kind}s, totalling" if len(group) > 1 else f"one {kind} of"
-        total = f"{sum(v.nbytes for v in group):,} bytes"
+        total = _bytes(sum(value.nbytes for value in group))
         names = (name for value in group for name in value.cause.split(", ") if name)
         causes = " and ".join(dict.fromkeys(names))
         loops = {_repeats(value) for value in group}
@@ -55,19 +56,16 @@ def table(
     values, assumed = _timed(values, target)
     total = sum(value.nbytes * (1 if value.runs is None else value.runs) for value in values)
     bound = "at least " * any(value.runs is None for value in values)
-    count = f"{len(values)} collective{'s' * (len(values) != 1)}, {bound}{total:,} bytes per device"
+    count = f"{len(values)} collective{'s' * (len(values) != 1)}, {bound}{_bytes(total)} per device"
     lines = [f"# Mesh: {mesh}", "", f"# {count if values else 'No collectives'}"]
     alike = collections.defaultdict(list)  # as in each of a model's layers
     for value in values:
-        words = [value.cause, "backward" * value.backward, _repeats(value)]
         sites = frozenset(origin.site for origin in value.origins)
-        alike[value.kind, _group(value), value.nbytes, sites, *words].append(value)
+        alike[value.kind, _group(value), value.nbytes, sites, _purpose(value)].append(value)
     groups = list(alike.values())
-    largest = max([1, *(group[0].nbytes for group in groups)])
-    rows = [_row(group, largest, max(map(len, groups))) for group in groups]
     origins = (tuple(dict.fromkeys(o for v in group for o in v.origins)) for group in groups)
     links = {len(lines) + at: each for at, each in enumerate(origins, 1) if each}
-    lines += aligned(rows)
+    lines += _rows(groups)
     lines += [""] * bool(assumed) + [f"# {line}" for line in textwrap.wrap(assumed, _WIDTH)]
     for title, arrays in pieces.items():
         rows = [(name, placed, array_type(v.dtype, v.shape)) for name, placed, v in arrays]
@@ -88,23 +86,32 @@ def _timed(values: Sequence[Collective], target: Target) -> tuple[Sequence[Colle
         dataclasses.replace(value, estimated_seconds=exchanges.seconds(exchange, card))
         for value, exchange in zip(values, sent, strict=True)
     ]
-    return timed, f"The times are estimates for each one alone. {exchanges.assumed(sent, card)}"
+    alone = "The times are estimates, for one collective with nothing beside it."
+    return timed, f"{alone} {exchanges.assumed(sent, card)}"
 
 
-def _row(group: Sequence[Collective], largest: int, most: int) -> tuple[str, ...]:
-    value = group[0]
-    times = f"{len(group):>{len(str(most))}} \u00d7 " if group[1:] else " " * (len(str(most)) + 3)
-    seconds = value.estimated_seconds
-    return (
-        times * (most > 1) + f"{f'{value.nbytes:,}':>{len(f'{largest:,}')}} B",
-        ("█" * round(_BAR * value.nbytes / largest)).ljust(_BAR),
-        value.kind,
-        _group(value),
-        *([] if seconds is None else [f"about {rough_time(seconds)}"]),
-        f"line {value.line}" if value.line else "",
-        _module(group),
-        ", ".join(filter(None, [value.cause, "backward" * value.backward, _repeats(value)])),
-    )
+def _rows(groups: Sequence[Sequence[Collective]]) -> list[str]:
+    """Give each group of like collectives a line. A column that tells nothing is left out."""
+    firsts = [group[0] for group in groups]
+    largest = max([1, *(value.nbytes for value in firsts)])
+    sizes = [quantity(value.nbytes, "B") for value in firsts]
+    counts = [f"{len(group)} \u00d7" * bool(group[1:]) for group in groups]
+    has_lines = len({value.line for value in firsts}) > 1
+    columns = [
+        *([each.rjust(max(map(len, column))) for each in column] for column in (counts, sizes)),
+        ["█" * math.ceil(_BAR * value.nbytes / largest) for value in firsts],
+        [value.kind for value in firsts],
+        list(map(_group, firsts)),
+        [f"~{rough_time(v.estimated_seconds)}" if v.estimated_seconds else "" for v in firsts],
+        [f"line {value.line}" if value.line and has_lines else "" for value in firsts],
+        list(map(_module, groups)),
+        list(map(_purpose, firsts)),
+    ]
+    return aligned(list(zip(*filter(any, columns), strict=True)))
+
+
+def _purpose(value: Collective) -> str:
+    return ", ".join(filter(None, [value.cause, "backward" * value.backward, _repeats(value)]))
 
 
 def _module(group: Sequence[Collective]) -> str:
@@ -112,6 +119,10 @@ def _module(group: Sequence[Collective]) -> str:
     path = next(iter(group[0].modules), "")
     inside = re.search(r"\w+\[\d+\][^\[]*$|[^.]*$", path)
     return (any_layer if group[1:] else str)(inside[0] if inside else path)
+
+
+def _bytes(nbytes: int) -> str:
+    return f"{nbytes:,} bytes" if nbytes < 10**6 else quantity(nbytes, "B")
 
 
 def _group(value: Collective) -> str:

@@ -214,7 +214,9 @@ def traffic(
     op: Any, args: Any, kwargs: Any, made: list[Any], changed: list[Any]
 ) -> tuple[int, int]:
     """Return the bytes that an eager operator reads and writes. `changed` are its arguments."""
-    name, taken = _name(op), tensors((args, kwargs))
+    name, taken = _name(op), tensors((args, {k: v for k, v in kwargs.items() if k != "out"}))
+    if collectives.kind(op):
+        taken = collectives.operands(op, args, kwargs).sent
     if changed and _UPDATES.fullmatch(name):
         return _of_update(name, args, kwargs)
     written = {id(tensor): tensor for tensor in (*made, *changed)}

@@ -32,6 +32,7 @@ _GRADIENTS_STAY = (
     "The cell leaves gradients behind. A later run needs up to {} more for them, unless it starts "
     "by setting them to None, as `zero_grad()` does."
 )
+_ONE_RANK = "These are one rank's figures. The buffers that NCCL keeps for itself aren't counted."
 _CUDA_GRAPHS = "CUDA graphs keep memory of their own, so the card may need more than this peak."
 
 
@@ -102,6 +103,8 @@ class _Replay:
 
     def _notes(self, peak: int) -> Iterator[str]:
         """Yield the ways in which another run of the cell could differ from this one."""
+        if self._recipe.tracing.shards:
+            yield _ONE_RANK
         if self._ledger.fills_optimizer:
             yield _FIRST_STEP
         if any(step.launcher == "cuda graph" for step in self._steps):

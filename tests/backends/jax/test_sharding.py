@@ -154,6 +154,10 @@ def test_absent_targets(auto):
     if HAS_PLUGIN:
         assert listed(trace.on("a100")) == [("all-reduce", 64, 4, 1)]
         assert shardings(trace.on("a100").stages["hlo"], "output") == {"result": "P('model')"}
+        estimate, (sent,) = trace.on("a100").estimate, trace.on("a100").collectives
+        by_hand = 6 * 2e-6 + 1.5 * 64 / (0.75 * 300e9)  # six hops, and 2(n-1)/n of the bytes
+        assert sent.estimated_seconds == pytest.approx(by_hand) and "300 GB/s" in estimate.basis
+        assert estimate.bounds["communication"] >= by_hand
         assert any("one machine" in note for k in trace.on("a100").kernels for note in k.notes)
     else:
         with pytest.raises(Unavailable, match="CUDA plugin"):

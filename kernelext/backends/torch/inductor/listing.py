@@ -196,7 +196,7 @@ def _has_several(node: Any) -> bool:
 
 def _value(value: Any) -> Value:
     if not isinstance(value, torch.Tensor) or value.is_nested:
-        return Value((), type(value).__name__)
+        return Value((), type(getattr(value, "real_obj", value)).__name__)  # as for a mesh
     shape = tuple(size if isinstance(size, int) else str(size) for size in value.shape)
     return Value(shape, str(value.dtype).removeprefix("torch."))
 

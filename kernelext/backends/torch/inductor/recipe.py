@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from functools import cached_property
 
-from kernelext.analysis import boundaries, collectives, saved
+from kernelext.analysis import boundaries, saved
 from kernelext.backends.torch import editing, joining
 from kernelext.backends.torch.inductor import handovers, listing, notes
 from kernelext.backends.torch.inductor.settings import AUTOTUNING
@@ -82,7 +82,7 @@ class InductorRecipe:
             ):
                 for note in said:
                     self._add(part.finding(kind, note, generated))
-        self.findings += collectives.findings(list(exchanged.collectives(parts)))
+        self.findings += exchanged.findings(parts)
         return parts
 
     @cached_property

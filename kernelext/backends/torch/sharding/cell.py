@@ -130,3 +130,6 @@ class _Tracker:
             self.would_matter = False
             self.note("approximate", _RANDOM)
         return False
+
+    def _distribute_region(self, *args: Any, **kwargs: Any) -> Any:  # older releases don't ask
+        return contextlib.nullcontext()

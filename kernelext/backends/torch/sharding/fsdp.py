@@ -42,6 +42,8 @@ def running(reach: Reach, device: Any, ledger: Ledger, labels: dict[int, str]) -
     for owner in reach.instances(hooks.FSDPParamGroup | hooks.FSDPCommContext):
         owner.device_handle = streams
     for each in parameters(reach):
+        if label := labels.get(id(each.sharded_param)):
+            labels[id(each._sharded_param_data)] = label  # the same memory, as a flat array
         ledger.time_gaps |= {_ON_HOST: None} if each.offload_to_cpu else {}
         if any(map(stand_ins.is_freed, each.all_gather_outputs)):  # by an earlier, real step
             each.all_gather_outputs = []  # FSDP then makes both anew, as in its first step

@@ -1,17 +1,21 @@
 """This module lists the collectives among a cell's kernels, in the order in which they start."""
 
 import collections
+import re
 from collections.abc import Iterator, Sequence
 
-from kernelext.analysis.collectives import table
+from kernelext.analysis import collectives as report
 from kernelext.analysis.estimate import any_layer
 from kernelext.backends.torch.parts import Generated, Part
 from kernelext.backends.torch.sharding.placements import Shards
-from kernelext.model import Stage
+from kernelext.model import Finding, Stage
 from kernelext.model.collectives import Collective
 from kernelext.targets.table import Target
 
 Parts = Sequence[tuple[Part, Generated]]
+_ASKED = re.compile(
+    r"|(FSDP|DDP)'s \w+|gradients|(redistribute|(from|to)_local|full_tensor)(, .*)?"
+)
 
 
 def collectives(parts: Parts) -> Iterator[Collective]:
@@ -37,6 +41,12 @@ def collectives(parts: Parts) -> Iterator[Collective]:
             )
 
 
+def findings(parts: Parts) -> Iterator[Finding]:
+    """Report only what DTensor exchanges unasked, because an operator needs other placements."""
+    unasked = [each for each in collectives(parts) if not _ASKED.fullmatch(each.cause)]
+    return report.findings(unasked)
+
+
 def stage(parts: Parts, shards: Shards, target: Target) -> Stage:
     values = list(collectives(parts))
     alike = collections.defaultdict(list)
@@ -48,4 +58,4 @@ def stage(parts: Parts, shards: Shards, target: Target) -> Stage:
     ]
     widest = max((value.group_size for value in values), default=1)
     mesh = max(shards.meshes, key=len, default=f"{widest} devices")
-    return table(values, mesh, {"DTensors": pieces}, target)
+    return report.table(values, mesh, {"DTensors": pieces}, target)

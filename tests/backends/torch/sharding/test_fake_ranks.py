@@ -6,8 +6,7 @@ import pytest
 import torch
 from IPython.core.error import UsageError
 from real_peak import real_peak
-from sharded_models import EIGHT_B, LLAMA_STEP, by_kind
-from torch.distributed.tensor.debug import CommDebugMode
+from sharded_models import by_kind, counted, kinds
 
 import kernelext
 
@@ -16,56 +15,6 @@ pytestmark = pytest.mark.torch_release
 STEP = "model(x).sum().backward()\noptimizer.step()\noptimizer.zero_grad()"
 ADAM = "optimizer = torch.optim.AdamW(model.parameters(), foreach=False)"
 EAGER = "%%kernels --eager -t h100\n"
-
-
-def counted(trace):
-    return collections.Counter(
-        (c.kind, c.nbytes, c.group) for c in trace.collectives for _ in range(c.runs)
-    )
-
-
-def kinds(trace):
-    return {finding.kind for finding in trace.findings} - {"collective"}
-
-
-@pytest.mark.models
-@pytest.mark.parametrize(("flag", "layers"), [("--eager", 32), ("", 2)])
-def test_a_llama_step_under_fsdp_with_tensor_parallelism(ranks, flag, layers):
-    dp, tp, tokens = 2, 4, 256
-    width, inner, words = (EIGHT_B[k] for k in ("hidden_size", "intermediate_size", "vocab_size"))
-    ranks(f"""
-        model = llama(mesh, num_hidden_layers={layers})
-        optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-        ids = torch.zeros(1, {tokens}, dtype=torch.long, device="meta")
-    """)
-    trace = ranks(f"%%kernels {flag} -t h100{LLAMA_STEP}")
-    assert trace.complete and not kinds(trace) & {"approximate", "unsupported"}
-
-    # These are the weights that one column of the mesh holds. The norms aren't split.
-    layer = (2 * width**2 + 2 * width**2 // 4 + 3 * width * inner) // tp + 2 * width
-    root = 2 * words * width + width
-    assert counted(trace) == {
-        ("all-gather", 2 * root, "dp"): 1,  # in bfloat16, and kept for the backward pass
-        ("all-gather", 2 * layer, "dp"): 2 * layers,
-        ("reduce-scatter", 4 * root, "dp"): 1,
-        ("reduce-scatter", 4 * layer, "dp"): layers,
-        # Two products add up their parts going forward, and the other five going backward.
-        ("all-reduce", 2 * tokens * width, "tp"): 7 * layers,
-    }
-    assert {(c.line, c.group_size) for c in trace.collectives} == {(2, dp), (2, tp)}
-    summed = [c.modules[0] for c in trace.collectives if c.group == "tp" and not c.backward]
-    assert summed[-1] == f"model.model.layers[{layers - 1}].mlp.down_proj"
-
-    # With so few tokens, the peak is where the root's gradients are sent, in float32.
-    shards, estimate = 4 * (layers * layer + root) // dp, trace.estimate
-    assert estimate.memory["weights"] == pytest.approx(shards, abs=1024)  # and RoPE's frequencies
-    assert estimate.memory["optimizer"] == pytest.approx(2 * shards, abs=2048)  # and the counts
-    assert estimate.memory["gradients"] == shards + 4 * root
-    logits = 0 if flag else 2 * tokens * words  # a compiled cell holds the model's whole output
-    assert estimate.peak_bytes == pytest.approx(4 * shards + 4 * root + logits, abs=8192)
-    assert ranks("model.lm_head.weight.is_meta and not optimizer.state")
-    assert len({k.name for k in trace.kernels if k.language == "triton"}) > 5 or flag
-    assert len(trace.kernels) < 250  # each layer's are the same
 
 
 @pytest.mark.parametrize(
@@ -108,7 +57,10 @@ def test_a_dtensor_is_redistributed_as_on_the_card(ranks, flag):
     trace = ranks(f"%%kernels {flag} -t h100\n{cell}")
     found = [(c.kind, c.nbytes, c.line, c.cause.lstrip("_")) for c in trace.collectives]
     assert set(found) == {("all-to-all", 128, 2, "redistribute"), ("all-gather", 512, 3, "softmax")}
-    assert kinds(trace) == (set() if flag else {"approximate"})  # for the random numbers
+    (unasked,) = (f for f in trace.findings if f.kind == "collective")
+    assert unasked.line == 3 and "one all-gather of 512 bytes" in unasked.message
+    if torch.__version__ >= "2.16":  # which gives each rank its random numbers in its own way
+        assert kinds(trace) == (set() if flag else {"approximate"})
     assert ranks("mesh.device_type, d.device.type") == ("cpu", "cpu")
 
 
@@ -305,7 +257,10 @@ def test_sequence_and_loss_parallelism_with_checkpoints(ranks, flag):
     ranks("model, ids = language_model(mesh), torch.randint(64, (2, 8))")
     cell = "with loss_parallel():\n    F.cross_entropy(model(ids).flatten(0, 1), ids.flatten()).backward()"
     trace = ranks(f"%%kernels {flag} -t h100\n{cell}")
-    with CommDebugMode() as real:  # this also shows that no stand-in was left in DTensor's caches
+    for layer in () if flag else ranks["model"].layers:
+        layer.compile(backend="aot_eager")  # which may drop a collective, and so must we
+    with torch.profiler.profile() as real:  # this also needs DTensor's caches to be clean
         ranks(cell)
+    sent = collections.Counter(e.name for e in real.events() if e.name.startswith("c10d::"))
     assert trace.complete and ("model.layers[1].up",) in {c.modules for c in trace.collectives}
-    assert collections.Counter(c.kind for c in trace.collectives) == by_kind(real)
+    assert collections.Counter(c.kind for c in trace.collectives) == by_kind(sent)

@@ -98,7 +98,9 @@ def test_an_inspection_lists_what_a_real_step_sends_and_changes_nothing(both, na
     both("for _ in range(2):\n    step(model, optimizer), step(*twin)")  # DDP settles its buckets
     later = inspected("--eager -t h100", 0)
     compiled = inspected("-t h100", 0)
-    real = both("with CommDebugMode() as mode:\n    step(model, optimizer)\nby_kind(mode)")
+    real = both(
+        "with CommDebugMode() as mode:\n    step(model, optimizer)\nby_kind(mode.get_comm_counts())"
+    )
     assert before == later == compiled == real and real
     both("step(*twin)")
     for rank in 0, 1:
