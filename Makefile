@@ -6,7 +6,7 @@ TESTS ?= tests notebooks
 WORKERS ?= auto
 FIREFOX_TESTS ?= tests/browser/test_explorer.py tests/browser/test_modules_widget.py \
 	tests/browser/test_without_kernel.py
-BENCH ?= overhead pictures explorer speed release reach traffic links emulator triton_launches sparse refs op flops timing memory cards diff editing ranks models engine soak
+BENCH ?= overhead pictures explorer speed restart release reach traffic links emulator triton_launches sparse refs op flops timing memory cards diff editing ranks models engine soak
 
 # The device for `make hardware`: cuda, mps or cpu. By default it is the best that is attached.
 DEVICE ?=

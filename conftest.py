@@ -38,6 +38,8 @@ def pytest_configure():
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # and so would NumPy's
     # Inductor would otherwise build and load a program for each set of vector instructions.
     os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+    # A test must not depend on what an earlier one has lowered. Those of that cache turn it on.
+    os.environ["KERNELEXT_KEEP_LOWERED"] = "0"
     runpy.run_path(str(PROCESSES / "sitecustomize.py"))
     append_to_variable("PYTHONPATH", PROCESSES)
     if shutil.which("ld.gold") and "CXX" not in os.environ:  # conda's compiler has its own linker

@@ -80,7 +80,7 @@ def main():
                 stack.enter_context(timed(name))
             # The helper's work is done here, so that one clock sees all of it.
             here = lambda name, *args: pkgutil.resolve_name(name)(*args)  # noqa: E731
-            stack.enter_context(mock.patch.multiple(helper, cached=here, warm=mock.DEFAULT))
+            stack.enter_context(mock.patch.multiple(helper, call=here, warm=mock.DEFAULT))
             start = clock()
             run(f"%%kernels -o t -t {target}{STEP};")
             whole = clock() - start

@@ -1,5 +1,6 @@
 """What share of distilgpt2's kernel lines, forward and backward, link to source on each target."""
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 def main():
     import workloads
 
+    os.environ["KERNELEXT_KEEP_LOWERED"] = "0"  # or a second run would lower nothing
     model, ids = workloads.distilgpt2()
     trace = kernelext.trace(lambda ids: model(ids).logits, ids, grad=True, target="cpu")
     shares = []

@@ -101,7 +101,7 @@ def in_new_process(name):
     with tempfile.TemporaryDirectory() as cache:
         done = subprocess.run(
             [sys.executable, __file__, "--one", name],
-            env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache},
+            env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache, "KERNELEXT_CACHE": cache},
             stdout=subprocess.PIPE,
             text=True,
         )

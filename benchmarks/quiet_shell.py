@@ -2,9 +2,11 @@
 
 import contextlib
 import io
+import os
 
 from IPython.core.interactiveshell import InteractiveShell
 
+os.environ["KERNELEXT_KEEP_LOWERED"] = "0"  # or a second run would lower nothing
 shell = InteractiveShell.instance()
 
 

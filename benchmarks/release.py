@@ -50,6 +50,7 @@ def measure(name):
 def in_new_process(name, package):
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONPATH": str(package)}
+        environment["KERNELEXT_CACHE"] = cache
         printed = subprocess.check_output([sys.executable, __file__, name], env=environment)
     return json.loads(printed.splitlines()[-1])
 

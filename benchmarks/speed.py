@@ -63,6 +63,7 @@ def in_new_process(what):
             "TORCHINDUCTOR_CACHE_DIR": cache,
             "TRITON_CACHE_DIR": cache,
             "TMPDIR": cache,
+            "KERNELEXT_CACHE": cache,
         }
         printed = subprocess.check_output(
             [sys.executable, __file__, what], env=environment, text=True

@@ -164,8 +164,10 @@ def clear_caches(*, on: Any = None) -> None:
         engine.load().clear_caches(on)
         return
     from kernelext.emulators.metal import cache
+    from kernelext.support import disk, lowered
 
     if worker := sys.modules.get("kernelext.worker"):
         worker.helper.stop()
     caches.clear_all()
-    cache.clear(cache.location())
+    disk.clear(cache.location())
+    disk.clear(lowered.location())

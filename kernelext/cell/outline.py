@@ -7,6 +7,7 @@ import linecache
 from collections.abc import Iterable, Iterator
 
 from kernelext.cell import files
+from kernelext.support.caches import Recent
 
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
 _DEFINITIONS = _FUNCTIONS | ast.ClassDef
@@ -86,16 +87,11 @@ class Outline:
 
 def of(filename: str) -> Outline:
     lines = linecache.getlines(filename)
-    known = _known.get(filename)
-    if known is None or known[0] is not lines:  # linecache makes a new list when it reads again
-        known = _known[filename] = lines, Outline(tuple(lines))
-        while len(_known) > _MOST_KEPT:
-            del _known[next(iter(_known))]
-    return known[1]
+    # linecache makes a new list when it reads again. Keeping the list keeps its id from reuse.
+    return _known.get(id(lines), lambda: (lines, Outline(tuple(lines))))[1]
 
 
-_MOST_KEPT = 64
-_known: dict[str, tuple[list[str], Outline]] = {}
+_known: Recent[tuple[list[str], Outline]] = Recent(64)
 
 
 def _is_block(node: ast.AST) -> bool:

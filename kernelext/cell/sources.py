@@ -12,7 +12,7 @@ from kernelext.cell import files, outline
 from kernelext.cell.program import Program
 from kernelext.cell.text import split_lines
 from kernelext.model import Finding, Module, Origin, Place, Source
-from kernelext.model.source import CELL, CELL_NAME, in_words
+from kernelext.model.source import CELL, CELL_NAME
 from kernelext.model.source import Frame as Frame
 from kernelext.support.users_code import LAYER_LIBRARIES, is_users, may_have_layers, package_of
 
@@ -87,8 +87,7 @@ class Sources:
 
     def describe(self, frames: Iterable[Frame]) -> str:
         """Return " (In [3], line 2)" or the like if the innermost frame is outside the cell."""
-        at = self._locate(frames)
-        return f" ({in_words(at.where)})" if at.where and at.places[-1].source != CELL else ""
+        return self.finding("", frames, "").message
 
     def finding(self, kind: str, frames: Iterable[Frame], message: str) -> Finding:
         """Return a finding at the cell's line, which names the innermost line too."""

@@ -186,9 +186,10 @@ class Trace(Result):
     @property
     def launches(self) -> int:
         """Count the kernel launches in one run of the cell. A library call counts as one."""
-        return sum(map(self._launches_of, self.kernels))
+        return sum(map(self.launches_of, self.kernels))
 
-    def _launches_of(self, kernel: Kernel) -> int:
+    def launches_of(self, kernel: Kernel) -> int:
+        """Count one kernel's launches on the device. A loop of unknown length counts once."""
         is_on_device = self.target == "cpu" or kernel.language != "cpp"
         return is_on_device * kernel.calls * (1 if kernel.runs is None else kernel.runs)
 
@@ -249,7 +250,7 @@ class Trace(Result):
     @cached_property
     def modules(self) -> Modules:
         """Add up launches, work, memory and time by module. This generates the kernels."""
-        launches = [self._launches_of(kernel) for kernel in self.kernels]
+        launches = [self.launches_of(kernel) for kernel in self.kernels]
         estimate, costs = self.ready_estimate(), self.ready_costs()
         times = self.times
         if not times and estimate and estimate.seconds is not None:

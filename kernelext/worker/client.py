@@ -1,15 +1,18 @@
 """The notebook uses this module to start the helper process, call it and kill it on interrupt."""
 
 import atexit
+import functools
 import hashlib
 import io
+import os
 import pickle
 import pkgutil
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
-from kernelext.support import progress
+from kernelext.support import lowered, progress
 from kernelext.support.caches import Recent
 from kernelext.support.errors import Unavailable
 from kernelext.support.interrupts import deferred_interrupts
@@ -35,6 +38,12 @@ class Worker:
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Return the environment of the process that would answer a request now."""
+        process = self._process
+        return process.environment if process else {**os.environ, **self._environment}
 
     def warm(self, function: str, *args: Any) -> None:
         """Have the process prepare for a request, without waiting for it to finish."""
@@ -79,12 +88,12 @@ class Worker:
 
     def cached(self, function: str, *args: Any) -> Any:
         """Like `call`, but reuse the result. The function must depend on its arguments alone."""
-        request = io.BytesIO()
-        pickler = pickle.Pickler(request)
-        pickler.fast = True  # no memo, so equal requests give equal bytes
-        pickler.dump((function, args))
-        key = hashlib.sha256(request.getvalue()).digest()
-        return self._results.get(key, lambda: self.call(function, *args))
+        return self._results.get(digest(function, args), lambda: self.call(function, *args))
+
+    def kept(self, is_lasting: Callable[[Any], bool], function: str, *args: Any) -> Any:
+        """Like `cached`, but also keep a result on disk if `is_lasting` says that it may be."""
+        key, call = digest(function, args), functools.partial(self.call, function, *args)
+        return self._results.get(key, lambda: lowered.get(key, self.environment, call, is_lasting))
 
     def stop(self) -> None:
         with deferred_interrupts():
@@ -107,6 +116,14 @@ class Worker:
             self._reviewed = time.monotonic()
             if process.has_outgrown():
                 self.stop()
+
+
+def digest(*request: Any) -> bytes:
+    pickled = io.BytesIO()
+    pickler = pickle.Pickler(pickled)
+    pickler.fast = True  # no memo, so equal requests give equal bytes
+    pickler.dump(request)
+    return hashlib.sha256(pickled.getvalue()).digest()
 
 
 def _reply(connection: Channel) -> tuple[str, Any]:

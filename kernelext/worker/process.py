@@ -24,6 +24,7 @@ class Process:
     def __init__(self, environment: dict[str, str]) -> None:
         if sys.platform == "win32":
             raise Unavailable("This needs Linux or macOS. On Windows, run Jupyter in WSL.")
+        self.environment = {**os.environ, **environment}
         with contextlib.ExitStack() as stack:
             try:
                 self.folder = Path(tempfile.mkdtemp(prefix="kernelext-"))
@@ -31,13 +32,13 @@ class Process:
                 self._log = stack.enter_context(tempfile.TemporaryFile(dir=self.folder))
                 ours, theirs = map(stack.enter_context, socket.socketpair())
                 with theirs:
-                    self._child = self._spawn(theirs.fileno(), environment)
+                    self._child = self._spawn(theirs.fileno())
             except OSError as error:
                 raise Unavailable(f"The helper process can't start: {error}") from None
             self._resources = stack.pop_all()
         self.pid, self.channel = self._child.pid, Channel(ours)
 
-    def _spawn(self, end: int, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    def _spawn(self, end: int) -> subprocess.Popen[bytes]:
         # It gets its own caches: a file cut short by a kill would break the user's next compile.
         places = {
             "TMPDIR": str(self.folder),
@@ -52,7 +53,7 @@ class Process:
             stderr=self._log,
             pass_fds=[end],
             cwd=self.folder,  # the notebook's may be deleted at any time
-            env={**os.environ, **places, **environment},
+            env=self.environment | places,
             start_new_session=True,  # a terminal's Ctrl-C is for the notebook to handle
         )
 

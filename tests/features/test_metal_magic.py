@@ -16,6 +16,7 @@ from spare import spare_helper
 
 from kernelext import Trace, Unavailable
 from kernelext.emulators.metal import build, cache
+from kernelext.support import disk
 from kernelext.support.errors import UsageError
 from kernelext.targets import devices
 from kernelext.views.shader import shader_html
@@ -282,7 +283,7 @@ def test_a_full_cache_drops_the_least_recently_used(tmp_path, monkeypatch):
             tmp_path, key, lambda folder: (folder / "f").write_bytes(bytes(size)), "f"
         )
 
-    monkeypatch.setattr(cache, "MOST_BYTES", 250)
+    monkeypatch.setattr(disk, "MOST_BYTES", 250)
     first, second = use("first"), use("second")
     os.utime(first, (1, 1))
     os.utime(second, (2, 2))

@@ -43,6 +43,7 @@ class Kernel:
             "PYTHONPATH": os.pathsep.join(folders),
             "TMPDIR": str(temporary),
             "KERNELEXT_CACHE": str(cache),
+            "KERNELEXT_KEEP_LOWERED": "1",
         }
         environment.pop("TORCHINDUCTOR_CACHE_DIR", None)  # torch sets it in any process of its own
         self._manager = KernelManager(shutdown_wait_time=60)

@@ -18,6 +18,7 @@ from jax._src.interpreters import partial_eval
 import kernelext
 from kernelext.backends.torch import dynamo
 from kernelext.emulators.metal import build, cache
+from kernelext.support import disk
 from kernelext.support.interrupts import interrupted_safely
 from kernelext.worker import Worker, client, process
 from soak.day import MAGICS, Day
@@ -239,7 +240,7 @@ def test_the_cache_is_private_and_drops_only_abandoned_builds(tmp_path, monkeypa
     for name in ("building-killed", "notes"):
         os.utime(tmp_path / name, (0, time.time() - 3600))
     cache.entry(tmp_path, "key", lambda folder: (folder / "f").write_text("code"))
-    cache.clear(tmp_path)
+    disk.clear(tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"building-now", "notes"}
     assert tmp_path.stat().st_mode & 0o777 == 0o700
     monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1)
@@ -260,5 +261,5 @@ def test_clearing_empties_every_cache_and_results_stay_usable(day):
 
 def test_a_fault_finds_its_line_after_another_notebook_has_cleared_the_cache(day):
     day.kernel(f"%%metal\n{ONE}")
-    cache.clear(day.kernel.cache / "metal")
+    disk.clear(day.kernel.cache / "metal")
     assert "Line 2, in one" in day.kernel.run("one(torch.ones(2))").error

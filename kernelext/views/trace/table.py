@@ -95,8 +95,7 @@ def _counts(trace: Trace) -> list[Figure]:
     kernels = trace.kernels
     runs = [kernel.calls * (1 if kernel.runs is None else kernel.runs) for kernel in kernels]
     looped = frozenset(at for at, kernel in enumerate(kernels) if kernel.runs is None)
-    on_device = (trace.target == "cpu" or kernel.language != "cpp" for kernel in kernels)
-    launches = [n * counts for n, counts in zip(runs, on_device, strict=True)]
+    launches = list(map(trace.launches_of, kernels))
 
     def total(heading: str, field: str, unit: str) -> Figure:
         each = (getattr(kernel, field) for kernel in kernels)

@@ -1,6 +1,7 @@
 """This module takes one program through XLA for one target. Equal programs share the work."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -8,21 +9,25 @@ from typing import Any, TypeVar
 import jax
 
 from kernelext.backends.jax import devices as jax_devices
+from kernelext.backends.jax import hooks
 from kernelext.backends.jax.xla import apart, custom_calls, fusion, stablehlo
 from kernelext.backends.jax.xla.direct import Compiled, compile_on, dumping, output_specs
 from kernelext.backends.jax.xla.dumps import Dumps
 from kernelext.backends.jax.xla.program import AbstractProgram
+from kernelext.support import lowered as kept_on_disk
 from kernelext.support import progress
 from kernelext.support.caches import Recent
 from kernelext.support.errors import Unavailable, first_line
 from kernelext.targets import needs
 from kernelext.targets.table import Target
 from kernelext.worker import helper
+from kernelext.worker.client import digest
 
 T = TypeVar("T")
 
 CODE_STAGES = {"cpu": ("llvm", "asm"), "cuda": ("llvm", "ptx")}
 _PLUGIN = f"the CUDA plugin: {needs.GET_PLUGIN}"
+_FILE = re.compile(r'(?<=loc\()"[^"]*"(?=:\d)')
 _kept: "Recent[Lowering]" = Recent(8)
 
 
@@ -98,7 +103,18 @@ class Lowering:
     @cached_property
     def compiled(self) -> Compiled:
         """Return the optimized HLO, and the code that XLA generated from it."""
-        return self.run_xla(with_passes=False)
+        run = partial(self.run_xla, with_passes=False)
+        if obstacle(self._target) or (self._attached and self._target.card):
+            return run()  # a real GPU picks its kernels by timing them, so they may vary
+        program = self._program
+        devices = [device.id for device in program.placement.devices] if program.placement else ()
+        # A cell's file gets a new name after each restart, and no stage shows that name.
+        text = _FILE.sub("", self.stablehlo)
+        settings = repr((program.settings, program.options, self._axes, devices))
+        # XLA reads `XLA_FLAGS` only once, so ask it which flags it has.
+        flags = hooks.get_compile_options(1, 1).SerializeAsString()
+        key = digest(text, self._target, settings, flags)
+        return kept_on_disk.get(key, helper.environment, run)
 
     def run_xla(self, with_passes: bool) -> Compiled:
         """Compile the program anew. Dumping each pass is slow, so that is done only if asked."""

@@ -66,8 +66,8 @@ class InductorRecipe:
         for number, graph in enumerate(self._graphs, 1):
             which = f" (graph {number} of {len(self._graphs)})" * (len(self._graphs) > 1)
             progress.step(f"Generating code with Inductor{which}")
-            request = (graph.package, self.target, graph.backward)
-            made[graph] = graph.running.get(self.target.name) or helper.cached(_GENERATE, *request)
+            request = (_GENERATE, graph.package, self.target, graph.backward)
+            made[graph] = graph.running.get(self.target.name) or helper.kept(_is_whole, *request)
         parts = [
             (part, each)
             for part, backward in self.tracing.order
@@ -192,6 +192,11 @@ class InductorRecipe:
             if generated.failure:
                 found = part.finding("unavailable", generated.failure, generated)
                 raise Unavailable(f"Line {found.line}: " * bool(found.line) + found.message)
+
+
+def _is_whole(results: list[Generated]) -> bool:
+    """Inductor may fail for a passing reason, such as a full disk or a missing compiler."""
+    return not any(generated.failure or generated.missing for generated in results)
 
 
 def _with_written_links(kernel: Kernel, part: Part) -> Kernel:
