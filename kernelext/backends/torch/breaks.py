@@ -25,7 +25,7 @@ _IN_TRAINING = (
 _OPTIMIZER = Break("The optimizer's work is kept apart from the graph around it.", _IN_TRAINING)
 _USUAL_CALLS = re.compile(r"Tensor\.backward|autograd\.(backward|grad)\b|`(Optimizer|GradScaler)\.")
 _EXCHANGING = Break("FSDP and DDP do their work outside the compiled graphs.")
-_EXCHANGES = re.compile(r"/torch/(distributed/fsdp/|nn/parallel/distributed)")
+_EXCHANGES = re.compile(r"/torch/(distributed/fsdp/|nn/parallel/distributed)|_inside_ddp_forward")
 _USUAL_FILES = re.compile(r"/torch/(optim/|amp/grad_scaler)|/transformers/generation/")
 # The first pattern that matches Dynamo's headline and explanation gives the words, and fills them.
 _KNOWN = {
@@ -125,7 +125,7 @@ def is_usual(error: Exception) -> bool:
 def is_exchanging(error: Exception) -> bool:
     """Say whether this break is in FSDP's or DDP's own code, and not in the model inside."""
     outside_dynamo = (name for name in reversed(_files(error)) if "/torch/_" not in name)
-    return bool(_EXCHANGES.search(next(outside_dynamo, "")))
+    return bool(_EXCHANGES.search(f"{next(outside_dynamo, '')} {_said(error)[1]}"))
 
 
 def _files(error: Any) -> Sequence[str]:

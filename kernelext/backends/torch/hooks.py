@@ -364,7 +364,7 @@ GROUPS = _declare(
     "torch._C._distributed_c10d: _create_work_from_future _resolve_process_group",
     "torch._C._distributed_c10d: _register_process_group _unregister_process_group",
     "torch: ScriptObject._type",
-    "torch.distributed.distributed_c10d: _process_group_name",
+    "torch.distributed.distributed_c10d: _process_group_name ProcessGroup._has_hooks",
 )
 MESHES = _declare(
     "A cell with DTensors can't be inspected",

@@ -29,7 +29,7 @@ from kernelext.backends.torch.on_target.inductor import constants
 from kernelext.backends.torch.on_target.target import compiling_for, device
 from kernelext.backends.torch.on_target.values import NoValues
 from kernelext.backends.torch.parts import Generated, Note
-from kernelext.backends.torch.sharding import groups
+from kernelext.backends.torch.sharding import alone, groups
 from kernelext.support.errors import Unavailable, first_line
 from kernelext.targets.table import Target
 
@@ -101,6 +101,7 @@ class Build(Lowering):
         with (
             package.settings.applied(),
             groups.defined(package.groups),
+            alone.throughout() if package.groups else contextlib.nullcontext(),
             for_showing(self._backward),
             compiling_for(target, self._has_device, self._refused),
             templates.untimed(target),

@@ -19,6 +19,7 @@ _LOG = logging.getLogger("torch._subclasses.fake_tensor")
 _UNMARKED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_"}
 # Batch normalization's schemas don't say that it updates these.
 _STATISTICS = ("running_mean", "running_var")
+_UPDATES = re.compile(r"(native|cudnn|miopen)_batch_norm|batch_norm_gather_stats_with_counts")
 
 
 @functools.cache
@@ -40,7 +41,7 @@ def written(op: Any, args: Any, kwargs: Any) -> list[Any]:
 
 @functools.cache
 def _written_names(op: Any) -> tuple[str, ...]:
-    updates = re.fullmatch(r"(native|cudnn|miopen)_batch_norm", op.overloadpacket.__name__)
+    updates = _UPDATES.fullmatch(op.overloadpacket.__name__)
     return tuple(
         each.name
         for each in op._schema.arguments

@@ -23,7 +23,7 @@ from kernelext.backends.torch.on_target.dispatch import Dispatch
 from kernelext.backends.torch.on_target.target import as_target, device
 from kernelext.backends.torch.on_target.values import NoValues
 from kernelext.backends.torch.sharding.alone import is_made_up
-from kernelext.backends.torch.sharding.cell import has_ranks, sharded
+from kernelext.backends.torch.sharding.cell import has_ranks, may_lead_to_hooks, sharded
 from kernelext.backends.torch.sharding.fsdp import offloaded
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import Snapshot
@@ -77,7 +77,7 @@ class OnTarget:
         has_gpu = any([runtime.is_attached(kind) for kind in runtime.GPUS])  # noqa: C419 - ask both
         # A GPU that holds the cell's tensors already runs it. Any other is only stood in for.
         # Those of a sharded model are never lent, since FSDP resizes them and DDP has hooked them.
-        is_sharded = bool(sharded(reach))
+        is_sharded = bool(sharded(reach)) or may_lead_to_hooks(reach)
         is_real = not target.card or (there.type in places and not ("meta" in places or is_sharded))
         self.mode = Dispatch(there, is_real, at_once, self._on_mixed)
         self.mode.takes_meta, self.mode.has_meta = True, "meta" in places

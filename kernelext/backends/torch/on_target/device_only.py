@@ -71,6 +71,53 @@ def _miopen_batch_norm(*args: Any) -> Any:
     return _aten.native_batch_norm(*args)
 
 
+def _along_channels(x: Any, *values: Any) -> list[Any]:
+    return [each if each is None else each.view(-1, *[1] * (x.dim() - 2)) for each in values]
+
+
+def _others(x: Any) -> list[int]:
+    return [0, *range(2, x.dim())]
+
+
+def _statistics(x: Any, eps: float) -> Any:
+    """This and the next four are the steps of SyncBatchNorm, between which the ranks exchange."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    variance, mean = torch.var_mean(wide, _others(x), correction=0)
+    return mean, (variance + eps).rsqrt()
+
+
+def _joint_statistics(x: Any, means: Any, scales: Any, *rest: Any) -> Any:
+    running_mean, running_variance, momentum, eps, counts = rest
+    total = counts.sum(dtype=means.dtype)
+    shares = counts[:, None] / total
+    mean = (shares * means).sum(0)
+    variance = (shares * (scales**-2 - eps + (means - mean) ** 2)).sum(0)
+    for old, new in (running_mean, mean), (running_variance, variance * total / (total - 1)):
+        if old is not None:
+            old.lerp_(new.to(old.dtype), momentum)
+    return mean, (variance + eps).rsqrt()
+
+
+def _normalized(x: Any, weight: Any, bias: Any, mean: Any, scale: Any, eps: float) -> Any:
+    bias, mean, scale = _along_channels(x, bias, mean, scale if weight is None else scale * weight)
+    return _biased((x - mean) * scale, bias).to(x.dtype)
+
+
+def _gradient_sums(d_y: Any, x: Any, mean: Any, scale: Any, weight: Any, *wanted: bool) -> Any:
+    plain = d_y.sum(_others(x), dtype=mean.dtype)
+    centred = (d_y * (x - _along_channels(x, mean)[0])).sum(_others(x))
+    dtype = mean.dtype if weight is None else weight.dtype
+    return plain, centred, (centred * scale).to(dtype), plain.to(dtype, copy=True)
+
+
+def _normalized_backward(d_y: Any, x: Any, mean: Any, scale: Any, weight: Any, *sums: Any) -> Any:
+    plain, centred, counts = sums
+    factors = plain / counts.sum(), centred * scale**2 / counts.sum()
+    scale = scale if weight is None else scale * weight
+    shift, slope, mean, scale = _along_channels(x, *factors, mean, scale)
+    return ((d_y - shift - (x - mean) * slope) * scale).to(x.dtype)
+
+
 FORMS: dict[str, Any] = {
     "aten::_thnn_fused_lstm_cell": _lstm_cell,
     "aten::_thnn_fused_lstm_cell_backward_impl": _lstm_cell_backward,
@@ -79,4 +126,9 @@ FORMS: dict[str, Any] = {
     "aten::linear_backward": _linear_backward,
     "aten::max_pool2d_backward": _max_pool2d_backward,
     "aten::miopen_batch_norm": _miopen_batch_norm,
+    "aten::batch_norm_stats": _statistics,
+    "aten::batch_norm_gather_stats_with_counts": _joint_statistics,
+    "aten::batch_norm_elemt": _normalized,
+    "aten::batch_norm_backward_reduce": _gradient_sums,
+    "aten::batch_norm_backward_elemt": _normalized_backward,
 }

@@ -135,7 +135,11 @@ class Dispatch(hooks.TorchDispatchMode):
     def _distributed(self, op: Any, args: Any, kwargs: Any) -> Any:
         """Carry out one of torch.distributed's operators. None may reach a process group."""
         if not collectives.kind(op):
-            return args[0] if collectives.is_wait(op) else op(*args, **kwargs)
+            # A real tensor may still be awaiting a collective from an earlier cell.
+            is_done = collectives.is_wait(op) and all(
+                map(stand_ins.contents, hooks.tree_leaves(args))
+            )
+            return args[0] if is_done else op(*args, **kwargs)
         with self.watched_by(None):
             result = alone.carry_out(op, args, kwargs, self)
         self._has_exchanged = True

@@ -3,7 +3,12 @@
 An inspection must never wait for another rank, which may not be running the cell at all.
 """
 
+import contextlib
+import functools
 import sys
+import threading
+import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,8 +19,41 @@ from kernelext.backends.torch.on_target.values import NoValues
 from kernelext.backends.torch.sharding import collectives, placements
 
 _TAKES_A_PIECE = ("reduce-scatter", "scatter", "all-to-all")
-_MADE_UP = "kernelext_is_made_up"  # an attribute of a storage
 _BY_OBJECT = ("broadcast_object_list", "scatter_object_list", "recv_object_list")
+_made_up: weakref.WeakSet[Any] = weakref.WeakSet()  # storages
+
+
+@contextlib.contextmanager
+def throughout() -> Iterator[None]:
+    """Also catch the collectives that no mode sees, and forget afterwards what was made up.
+
+    A compiler turns every mode off to compute with a constant, such as `torch.tensor(3)`.
+    """
+    thread = threading.get_ident()
+
+    def kernel(op: Any, *args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() != thread:
+            return op._op_dk(hooks.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        return carry_out(op, args, kwargs, contextlib.nullcontext())
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(_made_up.clear)
+        library = stack.enter_context(hooks._scoped_library("_c10d_functional", "IMPL"))
+        for op in _functional():
+            for key in "CPU", "CUDA":
+                library.impl(op, functools.partial(kernel, op), key)
+            op._dispatch_cache.clear()
+            stack.callback(op._dispatch_cache.clear)
+        yield
+
+
+@functools.cache
+def _functional() -> list[Any]:
+    """Return the collectives that a compiled graph can hold."""
+    names = (each.partition("::") for each in hooks._dispatch_get_all_op_names())
+    space = torch.ops._c10d_functional
+    ops = (getattr(space, name).default for within, _, name in names if within == space.name)
+    return list(filter(collectives.kind, ops))
 
 
 def carry_out(op: Any, args: Any, kwargs: Any, mode: Any) -> Any:
@@ -54,12 +92,11 @@ def carry_out(op: Any, args: Any, kwargs: Any, mode: Any) -> Any:
 
 def is_made_up(tensor: Any) -> bool:
     """Say whether a tensor's values depend on what other ranks were taken to hold."""
-    return any(getattr(storage, _MADE_UP, False) for storage in _storages(tensor))
+    return any(storage in _made_up for storage in _storages(tensor))
 
 
 def mark_made_up(tensors: Any) -> None:
-    for storage in _storages(tensors):
-        setattr(storage, _MADE_UP, True)
+    _made_up.update(_storages(tensors))
 
 
 def _storages(values: Any) -> list[Any]:

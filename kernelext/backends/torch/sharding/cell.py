@@ -1,6 +1,7 @@
 """This module runs a cell as one rank, for the length of an inspection."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 
 from kernelext.backends.torch import hooks
-from kernelext.backends.torch.sharding import ddp, fsdp, placements
+from kernelext.backends.torch.sharding import alone, ddp, fsdp, placements
 from kernelext.backends.torch.timeline import Timeline
 from kernelext.cell.reach import Reach
 from kernelext.cell.request import Request
@@ -18,6 +19,10 @@ from kernelext.support.errors import UsageError
 _NEW_GROUP = (
     "This cell makes a process group, which would wait for the other ranks and can't be undone. "
     "Call `init_process_group`, `new_group` and `init_device_mesh` in an earlier cell."
+)
+_ENDS_GROUP = (
+    "This cell ends a process group, which can't be undone. Call `destroy_process_group` in a "
+    "later cell."
 )
 _OLD_FSDP = (
     "`{}` is a FullyShardedDataParallel, which can't be inspected. Shard the model with its "
@@ -57,20 +62,30 @@ def sharded(reach: Reach) -> str | None:
     return wrapped(reach) or next(dtensors, None)
 
 
+def may_lead_to_hooks(reach: Reach) -> bool:
+    """Say whether a backward pass could get to FSDP or DDP through an earlier cell's result."""
+    return has_ranks() and not all(tensor.is_leaf for tensor in reach.values("torch"))
+
+
 @contextlib.contextmanager
 def as_one_rank(
     reach: Reach,
     request: Request,
     mode: Any,
     timeline: Timeline,
-    note: Callable[[str, str], None],
+    note: Callable[..., None],
 ) -> Iterator[None]:
     """Use this inside a snapshot, with the cell's dispatch mode on. `note` makes a finding."""
     with contextlib.ExitStack() as stack:
         if torch.distributed.is_available():
-            stack.enter_context(hooks.GROUPS.wrapping({"_process_group_name": _refuse_group}))
+            # Every function that makes or ends a group calls one of these first.
+            refused = {"_process_group_name": _NEW_GROUP, "ProcessGroup._has_hooks": _ENDS_GROUP}
+            stack.enter_context(
+                hooks.GROUPS.replacing({k: _refusing(v) for k, v in refused.items()})
+            )
         if has_ranks():
             _require_supported(reach, request, mode.device)
+            stack.enter_context(alone.throughout())
             # Every mesh says that it is on the target. Its own state, and so its hash, stays.
             on_target = {"DeviceMesh.device_type": property(lambda _: mode.device.type)}
             tracker = _Tracker(note, mode.device.type == "cuda")
@@ -82,7 +97,8 @@ def as_one_rank(
                 )
             timeline.hold_shards(reach)
             stack.enter_context(fsdp.running(reach, mode.device, timeline.ledger, timeline.labels))
-            stack.enter_context(ddp.running(reach, mode, timeline.ledger, note))
+            at_no_line = functools.partial(note, frames=[])
+            stack.enter_context(ddp.running(reach, mode, timeline.ledger, at_no_line))
         yield
 
 
@@ -104,8 +120,11 @@ def _traced(trace: Any, *args: Any, **kwargs: Any) -> Any:
         return trace(*args, **kwargs)
 
 
-def _refuse_group(*args: Any, **kwargs: Any) -> None:
-    raise UsageError(_NEW_GROUP)
+def _refusing(message: str) -> Callable[..., None]:
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise UsageError(message)
+
+    return refuse
 
 
 def _require_supported(reach: Reach, request: Request, device: Any) -> None:

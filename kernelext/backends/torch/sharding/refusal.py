@@ -28,3 +28,6 @@ def require_one_rank(program: Program, request: Request, magic: str) -> None:
     if "collectives" in trace.stages:  # it doesn't list those on the host
         places = (f"line {each.line} has one {each.kind}" for each in trace.collectives)
         raise UsageError(_REFUSED.format(magic=magic, why=next(places, "this one does")))
+    for end in (each for each in trace.findings if each.kind == "incomplete"):
+        why = f"this one may, as it can't be inspected past line {end.line}"
+        raise UsageError(_REFUSED.format(magic=magic, why=why))

@@ -1,6 +1,7 @@
 """Sharded PyTorch in torch's fake process group, against figures that are worked out here."""
 
 import collections
+import json
 
 import pytest
 import torch
@@ -108,6 +109,21 @@ def test_a_value_from_other_ranks_is_said_to_be_made_up(ranks, capsys, target):
     assert capsys.readouterr().out.startswith("a\n")
     (ended,) = (f for f in trace.findings if f.kind == "incomplete")
     assert ended.line == 5 and "an object from another rank" in ended.message
+    ranks(f"%%trace --eager -t {target}\ndist.all_reduce(x)")  # which leaves no mark on `x`
+    assert not kinds(ranks(f"%%trace --eager -t {target}\nprint(x.tolist())\nx + 1"))
+
+
+def test_synchronized_batch_normalization(ranks, capsys):
+    """Ranks that all hold the same data get what one gets alone."""
+    ranks("x, synced, plain = torch.randn(8, 3, 2), nn.SyncBatchNorm(3), nn.BatchNorm1d(3)")
+    cell = """(y := {0}(x.requires_grad_())).sin().sum().backward()
+print(torch.cat([*y[0], *x.grad[0], {0}.weight.grad, {0}.bias.grad, {0}.running_mean]).tolist())"""
+    trace = ranks(EAGER + cell.format("synced"))
+    ranks(cell.format("plain"))
+    ours, real = (json.loads(x) for x in capsys.readouterr().out.splitlines() if x.startswith("["))
+    assert ours == pytest.approx(real, abs=1e-5)
+    assert counted(trace) == {("all-gather", 8 * 7 * 4, "world"): 1, ("all-reduce", 24, "world"): 1}
+    assert trace.complete and not ranks["synced"].running_mean.any()
 
 
 def test_fsdp_with_replicas_and_with_offloading(ranks):
@@ -146,7 +162,7 @@ def test_the_buckets_and_options_of_ddp(ranks):
     assert [c.nbytes for c in trace.collectives] == [2**25 + 4 * 8 * 2048, *[2**25] * 5]
     weights = sum(c.nbytes for c in trace.collectives)
     assert trace.estimate.memory["gradients"] == 2 * weights  # the buckets are a second copy
-    assert any("reverse order" in f.message for f in trace.findings)
+    assert [f.line for f in trace.findings if "reverse order" in f.message] == [None]
 
     weights = 4 * (3 * 2 * 16 * 32 + 8 * 16)
     cell = "with halved.no_sync():\n    halved(x).sum().backward()\nhalved(x).sum().backward()"
@@ -220,6 +236,11 @@ def test_fsdp_fetches_a_layer_while_the_last_one_computes(fake_ranks, rows, is_h
     ("cell", "message"),
     [
         ("%%trace\ndist.new_group([0, 1])\nx + 1", "makes a process group.*earlier cell"),
+        ("%%trace --eager\nx + 1\ndist.destroy_process_group()", "ends a process group"),
+        (
+            "%%bench\ndist.broadcast_object_list([x], 1)",
+            "may, as it can't be inspected past line 2",
+        ),
         ("%%trace --grad\nmodel(x)", "`model` exchanges its gradients in hooks"),
         ("%%trace -t metal\nmodel(x)", "`model` is spread over several ranks.*-t h100"),
         ("%%check\nmodel(x)", "%%check can't run.*`model` is spread over them"),

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.torch_release
 
 START = """
 %load_ext kernelext
-import collections, torch, torch.distributed as dist
+import collections, pytest, torch, torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.nn.parallel import DistributedDataParallel as DDP
@@ -43,6 +43,13 @@ def new():
     return model, torch.optim.AdamW(model.parameters(), foreach=False)
 (model, optimizer), twin = new(), new()
 x = torch.randn(8, 16) + dist.get_rank()
+"""
+INTERRUPTED = """
+def interrupt(gradient):
+    raise KeyboardInterrupt
+cell = "y = x.clone().requires_grad_(); y.register_hook(interrupt); model(y).sum().backward()"
+with pytest.raises(KeyboardInterrupt):
+    get_ipython().run_cell_magic("kernels", "--eager -t cpu", cell)
 """
 MODELS = {
     "fsdp": "shard(Net(), mesh)",
@@ -102,9 +109,25 @@ def test_an_inspection_lists_what_a_real_step_sends_and_changes_nothing(both, na
         "with CommDebugMode() as mode:\n    step(model, optimizer)\nby_kind(mode.get_comm_counts())"
     )
     assert before == later == compiled == real and real
+    assert not both("[f for f in trace.findings if f.kind == 'graph_break']")
     both("step(*twin)")
     for rank in 0, 1:
         assert both("weights(model) == weights(twin[0])", [rank])
+
+
+@pytest.mark.parametrize("name", ["fsdp", "ddp"])
+def test_an_inspection_in_the_middle_of_a_real_step_changes_nothing(both, name):
+    both(MAKING.format(MODELS[name]))
+    both("loss = model(x).square().mean()")
+    both("%%kernels --eager -t cpu\nloss.backward()", [0])
+    both(INTERRUPTED, [0])
+    both("loss.backward()\noptimizer.step()\noptimizer.zero_grad()\nstep(model, optimizer)")
+    assert both("step(*twin), step(*twin)\nweights(model) == weights(twin[0])")
+
+
+def test_a_compiler_sends_no_constant(both):
+    both("%%kernels -t cpu -o trace\nn = torch.tensor(3.0)\ndist.all_reduce(n)\nn + 1", [0])
+    assert both("inspected(trace)", [0]) == {"all-reduce": 1}
 
 
 @pytest.mark.parametrize("name", MODELS)
