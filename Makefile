@@ -6,7 +6,7 @@ TESTS ?= tests notebooks
 WORKERS ?= auto
 FIREFOX_TESTS ?= tests/browser/test_explorer.py tests/browser/test_modules_widget.py \
 	tests/browser/test_without_kernel.py
-BENCH ?= overhead pictures explorer speed restart release reach traffic links emulator triton_launches sparse refs op flops timing memory cards diff editing ranks models engine soak
+BENCH ?= overhead pictures explorer speed restart waiting release reach traffic links emulator triton_launches sparse refs op flops timing memory cards diff editing ranks models engine soak
 
 # The device for `make hardware`: cuda, mps or cpu. By default it is the best that is attached.
 DEVICE ?=
@@ -21,7 +21,7 @@ export PYTHON
 # most of its time compiling PyTorch's and JAX's source, and the tests start about a hundred.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test firefox test-all lint bench hardware notebooks prerequisites
+.PHONY: lab test firefox test-all lint bench hardware notebooks guides prerequisites
 
 lab: .venv/lab
 	$(BIN)/jupyter lab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01_tour.ipynb
@@ -56,6 +56,10 @@ hardware: .venv/dev
 notebooks: .venv/dev
 	$(BIN)/jupyter nbconvert --execute --inplace --ExecutePreprocessor.store_widget_state=False \
 		--ExecutePreprocessor.record_timing=False notebooks/*.ipynb
+
+# Run the guides' code, and write its outputs into them.
+guides: .venv/dev
+	RENEW_GUIDES=1 $(BIN)/pytest -q tests/test_guides.py
 
 prerequisites:
 	@scripts/require python node c++

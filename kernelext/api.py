@@ -168,6 +168,8 @@ def clear_caches(*, on: Any = None) -> None:
 
     if worker := sys.modules.get("kernelext.worker"):
         worker.helper.stop()
+    if lanes := sys.modules.get("kernelext.worker.lanes"):
+        lanes.stop()
     caches.clear_all()
     disk.clear(cache.location())
     disk.clear(lowered.location())

@@ -1,6 +1,5 @@
 """This module checks the flags that a magic and its Python function share, and runs the feature."""
 
-import contextlib
 import dataclasses
 import functools
 import numbers
@@ -10,11 +9,11 @@ from typing import Any
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request, Transform, axes_of
 from kernelext.features import check, engine
-from kernelext.features.trace import trace_program
+from kernelext.features.trace import lower, trace_program
 from kernelext.model import Check, Trace
 from kernelext.model.bench import Bench
 from kernelext.model.refs import Refs
-from kernelext.support.errors import Unavailable, UsageError, unknown
+from kernelext.support.errors import UsageError, unknown
 from kernelext.targets import table
 
 Names = str | Iterable[str]
@@ -50,12 +49,8 @@ def _trace(
     result = trace_program(program, asked)
     result.as_text = text
     result.beside = tuple(result.on(name) for name in targets[1:])
-    for each in (result, *result.beside) if wants_kernels else ():
-        each.opens_on = "kernels"
-        # The graph is still worth showing, and the trace has made a finding of the reason.
-        with contextlib.suppress(Unavailable):
-            each.kernels  # noqa: B018 - generated now, while the cell shows progress
-        each.ready_estimate()  # which may add a finding
+    if wants_kernels:
+        lower(result)
     return result
 
 

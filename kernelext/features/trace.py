@@ -1,12 +1,15 @@
-"""This module traces a cell with the back end of its framework."""
+"""This module traces a cell with the back end of its framework, and lowers it."""
 
+import contextlib
 import importlib
 
 from kernelext.cell import framework
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.model import Trace
-from kernelext.support.errors import UsageError
+from kernelext.support import progress
+from kernelext.support.errors import Unavailable, UsageError
+from kernelext.worker import lanes
 
 
 def trace_program(program: Program, request: Request) -> Trace:
@@ -23,3 +26,20 @@ def trace_program(program: Program, request: Request) -> Trace:
         program.trim_traceback(error)
         raise
     return result
+
+
+def lower(trace: Trace) -> None:
+    """Generate the kernels of a trace's shown targets, side by side where that pays."""
+    pending = [trace, *trace.beside]
+    progress.so_far(trace, tuple(pending))
+    # A recipe that lowers in the helper process can say what it is going to ask of it.
+    jobs = [getattr(each._recipe, "job", None) for each in pending]
+    with lanes.ahead(jobs) as wait_for:
+        for at, each in enumerate(pending):
+            each.opens_on = "kernels"
+            wait_for(at)
+            # The graph is still worth showing, and the trace has made a finding of the reason.
+            with contextlib.suppress(Unavailable):
+                each.kernels  # noqa: B018 - generated now, while the cell shows progress
+            each.ready_estimate()  # which may add a finding
+            progress.so_far(trace, pending[at + 1 :])

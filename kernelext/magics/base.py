@@ -1,6 +1,7 @@
 """This module holds what the magics share: common flags, and reading a magic's line and cell."""
 
 import argparse
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -98,7 +99,7 @@ def runs_feature(*options: Decorator) -> Decorator:
             from kernelext.features.flags import FEATURES
 
             asked, program = self._read(declared.__name__, line, cell, local_ns)
-            with progress_line():
+            with progress_line(), self._preview(asked, cell):
                 result = FEATURES[declared.__name__](program, **self._keywords(asked))
             return self._bind(asked, result)
 
@@ -165,6 +166,15 @@ class Base(Magics):
         if cell is None:
             return text.of_line_magic(self._typed, name, line, code, _calling_line())
         return text.of_cell_magic(self._typed, f"%%{name} {line}", cell)
+
+    def _preview(self, options: argparse.Namespace, cell: str | None) -> Any:
+        """Show `%%kernels` as it goes, if its result is what the cell is going to display."""
+        is_whole_cell = options.magic == "kernels" and self._typed.lstrip().startswith("%%kernels")
+        if cell is None or not is_whole_cell or options.text or stacking.is_silenced(cell):
+            return contextlib.nullcontext()
+        from kernelext.views.trace.preview import previewed
+
+        return previewed()
 
     def _keywords(self, options: argparse.Namespace) -> dict[str, Any]:
         """Return the flags as the keywords that the magic's Python function takes."""

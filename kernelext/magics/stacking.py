@@ -21,7 +21,7 @@ def stackable(method: Callable[..., Any]) -> Callable[..., Any]:
         if below := _BELOW.fullmatch(cell or ""):
             return _swapped(self.shell, method.__name__, line, *below.groups(""))
         result = method(self, line, *([] if cell is None else [cell]), local_ns=local_ns)
-        return None if _is_silenced(line if cell is None else cell) else result
+        return None if is_silenced(line if cell is None else cell) else result
 
     return magic
 
@@ -37,7 +37,7 @@ def _swapped(shell: Any, name: str, line: str, other: str, flags: str, code: str
         return shell.run_cell_magic(name, line, code)
 
 
-def _is_silenced(code: str) -> bool:
+def is_silenced(code: str) -> bool:
     try:
         return ";" in code and bool(DisplayHook.semicolon_at_end_of_expression(code))
     except (SyntaxError, tokenize.TokenError):  # Metal and shell commands aren't Python's tokens

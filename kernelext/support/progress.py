@@ -3,9 +3,9 @@
 import contextlib
 import contextvars
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -30,9 +30,39 @@ def step(what: str) -> None:
         listener[0](what)
 
 
+class Preview(Protocol):
+    """A Preview shows a result that is still being worked on."""
+
+    def changed(self, result: Any, pending: Sequence[Any]) -> None:
+        """Take the result as far as it has come, and the parts of it that are still to come."""
+
+    def waiting(self) -> None:
+        """Use a moment in which this thread is only waiting for a compiler."""
+
+
+_preview: contextvars.ContextVar[Preview | None] = contextvars.ContextVar("preview", default=None)
+
+
+@contextlib.contextmanager
+def previewing(preview: Preview) -> Iterator[None]:
+    token = _preview.set(preview)
+    try:
+        yield
+    finally:
+        _preview.reset(token)
+
+
+def so_far(result: Any, pending: Sequence[Any]) -> None:
+    if preview := _preview.get():
+        preview.changed(result, pending)
+
+
 def stop_if_cancelled() -> None:
+    """Raise if this work has been cancelled. Whatever waits for long calls this every 50 ms."""
     if (listener := _listener.get()) and listener[1].is_set():
         raise KeyboardInterrupt
+    if preview := _preview.get():
+        preview.waiting()
 
 
 def interruptibly(work: Callable[[], T]) -> T:

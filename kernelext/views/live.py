@@ -15,6 +15,7 @@ class _Shown(NamedTuple):
 
 
 _shown: list[_Shown] = []
+_early: list[tuple[int, str | None]] = []  # at most one result's id, and the run that showed it
 
 
 def jupyter_kernel() -> Any:
@@ -27,14 +28,25 @@ def keep(widget: Any, lasting: bool = False) -> None:
 
     A dashboard is `lasting`. Those are counted apart, so that the results it lists can't close it.
     """
-    request = jupyter_kernel().get_parent()
-    cell = request.get("metadata", {}).get("cellId")
-    execution = request.get("header", {}).get("msg_id")
+    cell, execution = jupyter_kernel().get_parent().get("metadata", {}).get("cellId"), _execution()
     for old in [s for s in _shown if cell and s.cell == cell and s.execution != execution]:
         _close(old)
     _shown.append(_Shown(widget, cell, execution, lasting))
     for old in [s for s in _shown if s.lasting == lasting][:-MOST_LIVE]:
         _close(old)
+
+
+def shown_already(result: object) -> None:
+    """Note that the running cell has shown its result early, and so needn't at its end."""
+    _early[:] = [(id(result), _execution())]
+
+
+def was_shown_already(result: object) -> bool:
+    return bool(_early) and _early.pop() == (id(result), _execution())
+
+
+def _execution() -> Any:
+    return jupyter_kernel().get_parent().get("header", {}).get("msg_id")
 
 
 def close_all() -> None:

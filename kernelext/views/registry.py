@@ -86,6 +86,8 @@ PLOTS = {
 @interrupted_safely
 def display(result: Any, as_text: bool = False) -> None:
     """Show a result in the richest form that this notebook or terminal can. Compute no stage."""
+    if live.was_shown_already(result):
+        return
     view = _view_of(result)
     as_text = as_text or getattr(result, "as_text", False)
     if as_text or view.html is None or live.jupyter_kernel() is None:

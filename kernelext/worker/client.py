@@ -90,10 +90,22 @@ class Worker:
         """Like `call`, but reuse the result. The function must depend on its arguments alone."""
         return self._results.get(digest(function, args), lambda: self.call(function, *args))
 
-    def kept(self, is_lasting: Callable[[Any], bool], function: str, *args: Any) -> Any:
-        """Like `cached`, but also keep a result on disk if `is_lasting` says that it may be."""
-        key, call = digest(function, args), functools.partial(self.call, function, *args)
-        return self._results.get(key, lambda: lowered.get(key, self.environment, call, is_lasting))
+    def kept(
+        self,
+        is_lasting: Callable[[Any], bool],
+        function: str,
+        *args: Any,
+        by: "Worker | None" = None,
+    ) -> Any:
+        """Like `cached`, but also keep a result on disk if `is_lasting` says that it may be.
+
+        `by` is another worker that does the work, if there is any to do.
+        """
+        worker = by or self
+        key, call = digest(function, args), functools.partial(worker.call, function, *args)
+        return self._results.get(
+            key, lambda: lowered.get(key, worker.environment, call, is_lasting)
+        )
 
     def stop(self) -> None:
         with deferred_interrupts():
@@ -140,5 +152,6 @@ def _reply(connection: Channel) -> tuple[str, Any]:
 
 
 # The helper process sees no GPU, so it can hold none of the user's device memory.
-helper = Worker({"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"})
+ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+helper = Worker(ENVIRONMENT)
 atexit.register(helper.stop)

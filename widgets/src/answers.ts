@@ -4,7 +4,11 @@ import { button, el } from "./dom";
 import type { Estimate, Target } from "./messages";
 
 export function answerRows(targets: Target[], explain: (name: string) => void): HTMLElement[] {
-  return targets.flatMap(({ name, outlook: { estimate } }) => {
+  return targets.flatMap(({ name, is_pending, outlook: { estimate } }) => {
+    if (is_pending) {
+      const words = el("span", "kx-progress", el("span", "kx-spinner"), "Generating kernels");
+      return [el("div", "kx-answer", el("b", "", name), words)];
+    }
     if (!estimate) return [];
     const more = button("estimated: details", () => explain(name), `Open the estimate for ${name}`);
     more.className = "kx-follow";

@@ -21,6 +21,7 @@ export class Column {
   readonly el: HTMLElement;
   readonly deck: Deck;
   name = "";
+  private isTouched = false;
   private readonly header: HTMLElement;
   private readonly menu: HTMLSelectElement;
   private readonly title = el("span", "kx-device");
@@ -61,7 +62,18 @@ export class Column {
     this.el.append(
       splitter(this.el, (width) => this.el.style.setProperty("--kx-flex", `0 0 ${width}px`)),
     );
+    for (const event of ["pointerdown", "wheel", "keydown"]) {
+      const touch = () => (this.isTouched = true);
+      this.el.addEventListener(event, touch, { capture: true, passive: true });
+    }
     this.choose(name);
+  }
+
+  /** Opens on a target's new kernels, unless someone is looking at something else here. */
+  arrived({ name, opens_on }: Target): void {
+    const pane = this.panes.get(name);
+    const isInUse = this.isTouched || this.context.links.pinned;
+    pane?.renew(isInUse ? pane.view() : { tab: opens_on });
   }
 
   height(): number {

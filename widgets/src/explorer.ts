@@ -86,9 +86,9 @@ export class Explorer implements Frame {
 
     this.side = el("div", "kx-side", this.search.el, this.source.el, this.details);
     this.longest = Math.max(...trace.sources.flatMap((s) => s.lines.map(([, t]) => t.length))) + 9;
-    const { estimate, boundaries } = trace.columns[0].outlook;
-    if (links.seconds || estimate?.seconds) this.longest += 6; // for the badges
-    if (boundaries.length) this.longest += 8;
+    const [{ outlook, is_pending }] = trace.columns;
+    if (links.seconds || outlook.estimate?.seconds || is_pending) this.longest += 6; // for the badges
+    if (outlook.boundaries.length || is_pending) this.longest += 8;
     const least = trace.columns.some((target) => target.findings.length) ? 34 : 22;
     this.side.style.setProperty(
       "--kx-width",
@@ -136,6 +136,17 @@ export class Explorer implements Frame {
     const ids = origins ?? this.trace.origins.flatMap((places, id) => (at(places) ? id : []));
     const name = label ?? `Line${lines.length > 1 ? "s" : ""} ${lines.join(", ")}`;
     this.context.links.pin(origins || lines.length ? { label: name, origins: ids } : null);
+  }
+
+  /** Fills in the targets that the running cell has lowered since they were first shown. */
+  arrive(columns: Target[]): void {
+    for (const arrived of columns) {
+      const target = this.targets.get(arrived.name);
+      if (!target?.is_pending || arrived.is_pending) continue;
+      Object.assign(target, arrived);
+      for (const column of this.columns) column.arrived(target);
+    }
+    this.retargeted();
   }
 
   add(target: string, view: View): void {

@@ -9,9 +9,19 @@ import { synced } from "./synced";
 import { unpack } from "./unpack";
 
 async function render({ model, el: output }: RenderProps): Promise<() => void> {
-  const explorer = new Explorer(await unpack<Trace>(model.get("payload")), new Requests(model));
+  const first = model.get("payload");
+  const explorer = new Explorer(await unpack<Trace>(first), new Requests(model));
   output.append(explorer.el, staticHider(model.get("mark")));
   explorer.onSelect = synced(model, (selection) => explorer.select(selection));
+  // A cell that is still lowering its targets sends each one as it arrives.
+  let sent = first;
+  const follow = async () => {
+    if (sent === model.get("payload")) return;
+    sent = model.get("payload");
+    explorer.arrive((await unpack<Trace>(sent)).columns);
+  };
+  model.on("change:payload", follow);
+  follow(); // one may have come while the first was being unpacked
   return () => explorer.dispose();
 }
 

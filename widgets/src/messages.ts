@@ -252,6 +252,7 @@ export interface Target {
   outlook: Outlook;
   extra_tabs: string[];
   graph: Stage | null;
+  is_pending: boolean;
 }
 
 export interface Trace {

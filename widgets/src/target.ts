@@ -104,6 +104,12 @@ export class TargetPane extends Deck {
     });
   }
 
+  /** Drops the panes that were waiting for the kernels, and opens this view. */
+  renew(view: View): void {
+    this.keepOnly(this.graph.name);
+    this.open(view);
+  }
+
   private isUnsaved(part: string): boolean {
     return this.context.requests.isUnsaved([this.target.name, part]);
   }

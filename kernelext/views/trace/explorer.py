@@ -1,7 +1,8 @@
 """This module has the explorer, the widget that shows a trace and computes stages on request."""
 
+import contextlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import traitlets
@@ -10,7 +11,7 @@ from kernelext.model import Trace
 from kernelext.model.source import CELL
 from kernelext.support import progress
 from kernelext.views.findings import without_repeats
-from kernelext.views.messages import Reply
+from kernelext.views.messages import Reply, pack
 from kernelext.views.op.answers import Pages
 from kernelext.views.sparse import answers as sparse
 from kernelext.views.trace import payload as payloads
@@ -35,10 +36,15 @@ class Explorer(Answering):
 
     bundle = "explorer"
 
-    def __init__(self, trace: Trace, mark: str = "") -> None:
+    def __init__(self, trace: Trace, mark: str = "", pending: Sequence[Trace] = ()) -> None:
+        """`pending` are the shown targets that the running cell is still lowering."""
         self._trace = trace
         self._pages = Pages()
-        super().__init__(payloads.trace_payload(trace), mark)
+        super().__init__(payloads.trace_payload(trace, pending), mark)
+
+    def update(self, pending: Sequence[Trace]) -> None:
+        """Send the targets that have arrived. A view that opens later gets them too."""
+        self.payload = pack(payloads.trace_payload(self._trace, pending))
 
     def check(self, selection: dict[str, Any]) -> None:
         known = {
@@ -65,6 +71,15 @@ class Explorer(Answering):
             return _compute_in_turn(trace, want[1:])
         finally:
             reply.findings = without_repeats(trace.findings)
+
+
+@contextlib.contextmanager
+def holding_requests() -> Iterator[None]:
+    """Have the browser's requests wait, because the running cell is compiling the same trace."""
+    with contextlib.ExitStack() as stack:
+        if _compiling.acquire(blocking=False):
+            stack.callback(_compiling.release)
+        yield
 
 
 def _compute_in_turn(trace: Trace, path: Sequence[Any]) -> object:

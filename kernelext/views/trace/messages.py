@@ -158,6 +158,7 @@ class Target(Struct):
     outlook: Outlook
     extra_tabs: tuple[str, ...]  # those of "estimate" and "passes" that such a trace has
     graph: Stage | None  # its first stage, if the cell was traced again for it and that differs
+    is_pending: bool = False  # whether the running cell is still lowering it
 
 
 class Trace(Struct):

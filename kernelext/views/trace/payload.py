@@ -1,5 +1,6 @@
 """This module builds the explorer's messages from a trace, with highlighting, colours and folds."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kernelext.model import Config, Kernel, Links, Resources, Stage, Stages, Trace, Value
@@ -26,7 +27,7 @@ _MOST_POINTS, _MOST_ALIVE = 240, 12  # points of the memory curve, and arrays li
 
 
 @uncollected()
-def trace_payload(trace: Trace) -> messages.Trace:
+def trace_payload(trace: Trace, pending: Sequence[Trace] = ()) -> messages.Trace:
     """Return the first view: what all targets share, and a column for each target on show."""
     chains, chain_of = chains_payload(trace.origins)
     return messages.Trace(
@@ -38,11 +39,11 @@ def trace_payload(trace: Trace) -> messages.Trace:
         chains=chains,
         chain_of=chain_of,
         graph=stage_payload(trace._capture.graph),
-        columns=[target_payload(each) for each in shown_targets(trace)],
+        columns=[target_payload(each, each in pending) for each in shown_targets(trace)],
     )
 
 
-def target_payload(trace: Trace) -> messages.Target:
+def target_payload(trace: Trace, is_pending: bool = False) -> messages.Target:
     """Return a target's column, with the kernels and later stages that are already computed."""
     outlook = outlook_payload(trace)  # first, since an estimate may add a finding
     return messages.Target(
@@ -58,6 +59,7 @@ def target_payload(trace: Trace) -> messages.Target:
         outlook=outlook,
         extra_tabs=("estimate", "passes") * bool(trace._capture.estimate),
         graph=stage_payload(trace.own_first_stage) if trace.own_first_stage else None,
+        is_pending=is_pending,
     )
 
 

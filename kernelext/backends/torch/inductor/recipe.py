@@ -20,7 +20,8 @@ from kernelext.model.passes import Pass, numbered
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable
 from kernelext.targets.table import Target, resolve
-from kernelext.worker import helper
+from kernelext.worker import Worker, helper
+from kernelext.worker.lanes import Job
 
 _GENERATE = "kernelext.backends.torch.helper.generate:generate"
 _PASSES = "kernelext.backends.torch.helper.passes:record"
@@ -66,8 +67,7 @@ class InductorRecipe:
         for number, graph in enumerate(self._graphs, 1):
             which = f" (graph {number} of {len(self._graphs)})" * (len(self._graphs) > 1)
             progress.step(f"Generating code with Inductor{which}")
-            request = (_GENERATE, graph.package, self.target, graph.backward)
-            made[graph] = graph.running.get(self.target.name) or helper.kept(_is_whole, *request)
+            made[graph] = self._generated(graph)
         parts = [
             (part, each)
             for part, backward in self.tracing.order
@@ -84,6 +84,22 @@ class InductorRecipe:
                     self._add(part.finding(kind, note, generated))
         self.findings += exchanged.findings(parts)
         return parts
+
+    @property
+    def job(self) -> Job | None:
+        """Return the helper process's share of `parts`, for another process to do beforehand."""
+
+        def run(worker: Worker) -> None:
+            for graph in self._graphs:
+                self._generated(graph, worker)
+
+        size = sum({id(graph.fx): len(graph.fx.nodes) for graph in self._graphs}.values())
+        title = f"Generating code with Inductor for {self.target.name}"
+        return None if self.target.kind == "tpu" else Job(title, size, run)
+
+    def _generated(self, graph: Graph, by: Worker | None = None) -> list[Generated]:
+        request = (_GENERATE, graph.package, self.target, graph.backward)
+        return graph.running.get(self.target.name) or helper.kept(_is_whole, *request, by=by)
 
     @cached_property
     def rows(self) -> list[list[int]]:
