@@ -2,7 +2,7 @@
 
     python benchmarks/estimates.py FOLDER [--fit]
 
-FOLDER has NeuSight's and KernelBench's times, as docs/estimate-method.md describes. With --fit,
+FOLDER has NeuSight's and KernelBench's times, as docs/estimates.md describes. With --fit,
 this prints new constants for kernelext/analysis/timing/constants.py instead.
 """
 

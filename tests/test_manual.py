@@ -1,5 +1,6 @@
 """The manual keeps in step with the code."""
 
+import json
 import re
 import runpy
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
 def flags_in(text):
@@ -31,10 +33,29 @@ def test_the_reference_has_every_magic_with_exactly_its_flags(nb):
     assert set(re.findall(r"`%+(\w+)", PAGES[0].read_text())) >= real.keys()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_is_in_the_readme_and_its_links_lead_somewhere(page):
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
-    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+def markdown_of(page):
+    if page.suffix == ".md":
+        return page.read_text()
+    cells = json.loads(page.read_text())["cells"]
+    return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
+
+
+def test_the_readme_links_to_every_page():
+    readme = PAGES[0].read_text()
+    assert not [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme]
+
+
+def test_the_code_names_only_pages_that_exist():
+    folders = ("kernelext", "benchmarks", "hardware")
+    code = "".join(path.read_text() for each in folders for path in (ROOT / each).rglob("*.py"))
+    named = re.findall(r"docs/[\w/-]+\.md", code)
+    assert named
+    assert not [name for name in named if not (ROOT / name).exists()]
+
+
+@pytest.mark.parametrize("page", PAGES + NOTEBOOKS, ids=lambda page: page.name)
+def test_the_links_of_a_page_lead_somewhere(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", markdown_of(page))
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists()
@@ -51,7 +72,8 @@ def test_the_architecture_names_only_files_that_exist_and_every_folder():
 
 
 def test_the_example_for_ci_passes_and_can_fail(tmp_path):
-    (code,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/ci.md").read_text())
+    examples = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/estimates.md").read_text())
+    (code,) = [each for each in examples if "def test_" in each]
     (path := tmp_path / "guard.py").write_text(code)
     runpy.run_path(str(path))["test_the_training_step_suits_an_l4"]()
     larger = code.replace("32768", "327680").replace("<= 40", "<= 400")

@@ -2,7 +2,7 @@
 
 A record has each public field that its class declares, and leaves out one that has its default.
 So a new field with a default is saved and loaded with no change here. The tables below list where
-version 1 of the file differs from the model. docs/saving.md says what needs a new `VERSION`.
+version 1 of the file differs from the model. docs/architecture.md says what needs a new `VERSION`.
 """
 
 import dataclasses

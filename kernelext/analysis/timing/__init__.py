@@ -1,4 +1,4 @@
-"""These modules estimate the time of a run on a card. docs/estimate-method.md explains them."""
+"""These modules estimate the time of a run on a card. docs/estimates.md explains them."""
 
 import collections
 import functools

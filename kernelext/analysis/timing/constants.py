@@ -1,7 +1,7 @@
 """This module holds the time model's constants: how near each card comes to its data sheet.
 
 `FITTED` and `KERNELS` are printed by `benchmarks/estimates.py --fit`, from times that NeuSight and
-KernelBench measured. docs/estimate-method.md has the credit. Everything else here is assumed.
+KernelBench measured. docs/estimates.md has the credit. Everything else here is assumed.
 """
 
 from collections.abc import Mapping
