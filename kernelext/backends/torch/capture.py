@@ -115,7 +115,12 @@ class Capture:
             self.timeline.ledger.close()  # while the optimizer still has its new state
         self._findings += self._recorder.findings
         tracing = self.timeline.tracing(self._findings, request.eager)
-        if request.grad and tracing.order and not _has_backward(tracing) and not self._is_cut_short:
+        if (
+            request.grad
+            and tracing.order
+            and not _has_backward(tracing)
+            and not self._is_cut_short()
+        ):
             raise UsageError(gradients.NO_GRADIENT)
         if not (tracing.order or any(f.kind != "missing_hook" for f in tracing.findings)):
             self._findings.append(no_operations(program, reach))
@@ -142,10 +147,13 @@ class Capture:
         stack.enter_context(on_target.mode.active())
         self._launcher.has_gpu = on_target.mode.is_real and on_target.mode.device.type == "cuda"
         self.timeline.labels |= stack.enter_context(gradients.prepared(reach, request))
-        stack.enter_context(as_one_rank(reach, request, on_target.mode, self.timeline, self._note))
+        stack.enter_context(
+            as_one_rank(
+                reach, request, on_target.mode, self.timeline, self._note, self._is_cut_short
+            )
+        )
         return snapshot, reach, program.for_inspection(request.returns, reach.helpers_use)
 
-    @property
     def _is_cut_short(self) -> bool:
         return any(finding.kind == "incomplete" for finding in self._findings)
 
@@ -185,14 +193,14 @@ class Capture:
             elif not transformation:
                 self._finish(outputs)
         # To Dynamo, what ends the trace looks like an exception of the user's.
-        is_cut = self._is_cut_short
+        is_cut = self._is_cut_short()
         self._findings[:0] = [
             each for each in executable.findings if not (is_cut and breaks.RAISES in each.message)
         ]
         self._findings += dynamic.fixed(symbolic, graphs.found)
         for frames in watch.questions:
             self.timeline.depends("kind", frames, _ASKS)
-        if transformation and not self._is_cut_short:
+        if transformation and not self._is_cut_short():
             _require_one_graph(watch.findings(self._sources), bool(executable.whole), program)
             if observer:
                 snapshot.save_values()

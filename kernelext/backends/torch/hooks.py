@@ -391,6 +391,7 @@ DDP = _declare(
     "torch.distributed: _compute_bucket_assignment_by_size _DEFAULT_FIRST_BUCKET_BYTES",
     "torch.distributed: _register_comm_hook Reducer._check_reducer_finalized",
     "torch.distributed: Reducer._rebuild_buckets Reducer._set_ddp_runtime_logging_sample_rate",
+    "torch.distributed: Reducer._remove_autograd_hooks",
     "torch.nn.parallel: DistributedDataParallel._ddp_init_helper",
     "torch.nn.parallel: DistributedDataParallel._build_params_for_reducer",
     "torch.nn.parallel: DistributedDataParallel._get_ddp_logging_data",

@@ -77,7 +77,7 @@ class OnTarget:
         has_gpu = any([runtime.is_attached(kind) for kind in runtime.GPUS])  # noqa: C419 - ask both
         # A GPU that holds the cell's tensors already runs it. Any other is only stood in for.
         # Those of a sharded model are never lent, since FSDP resizes them and DDP has hooked them.
-        is_sharded = bool(sharded(reach)) or may_lead_to_hooks(reach)
+        is_sharded = bool(sharded(reach)) or (not at_once and may_lead_to_hooks(reach))
         is_real = not target.card or (there.type in places and not ("meta" in places or is_sharded))
         self.mode = Dispatch(there, is_real, at_once, self._on_mixed)
         self.mode.takes_meta, self.mode.has_meta = True, "meta" in places

@@ -60,8 +60,12 @@ def carry_out(op: Any, args: Any, kwargs: Any, mode: Any) -> Any:
     """Do a collective's work with ordinary operators, which `mode` carries out."""
     kind, given = collectives.kind(op), arguments(op, args, kwargs)
     group, sent, written = collectives.operands(op, args, kwargs)
-    if given.get("root_rank") != group.rank and _is_for_objects():
-        raise NoValues("this needs an object from another rank")
+    if given.get("root_rank") != group.rank and _is_within(*_BY_OBJECT):
+        raise NoValues("this needs an object from another rank")  # made-up bytes can't be unpickled
+    if "any_source" in op.name() and _is_within("recv"):
+        raise NoValues("this asks which rank has sent something")
+    if any(tensor.layout != torch.strided for tensor in sent):
+        raise NoValues("the size of a sparse tensor's collective depends on the other ranks")
     blanks: Any = written
     if is_functional := op.namespace != "c10d" and not written:
         shapes = hooks.tree_map_only(torch.Tensor, _on_meta, (args, kwargs))
@@ -69,9 +73,11 @@ def carry_out(op: Any, args: Any, kwargs: Any, mode: Any) -> Any:
     outputs, structure = hooks.tree_flatten(blanks)
     with torch.no_grad(), mode:
         for at, output in enumerate(outputs):
-            is_paired = len(sent) == len(outputs)
+            is_paired = len(sent) == len(outputs) and (kind != "all-to-all" or len(sent) == 1)
             source = sent[(at if is_paired else group.rank) % len(sent)] if sent else output
-            if kind in _TAKES_A_PIECE and is_paired and source.numel() % group.size == 0:
+            if sizes := given.get("input_split_sizes"):
+                source = source.split(sizes)[group.rank]
+            elif kind in _TAKES_A_PIECE and is_paired and source.numel() % group.size == 0:
                 source = source.reshape(group.size, source.numel() // group.size)[group.rank]
             if _is_sum(given.get("reduce_op")) and source.dtype != torch.bool:
                 source = source * group.size
@@ -128,9 +134,8 @@ def _is_sum(reduction: Any) -> bool:
     return reduction == "sum"
 
 
-def _is_for_objects() -> bool:
-    """Say whether the bytes are to be unpickled, which made-up ones can't be."""
+def _is_within(*functions: str) -> bool:
     frame: Any = sys._getframe()
-    while frame and frame.f_code.co_name not in _BY_OBJECT:
+    while frame and frame.f_code.co_name not in functions:
         frame = frame.f_back
     return bool(frame)

@@ -74,6 +74,7 @@ def as_one_rank(
     mode: Any,
     timeline: Timeline,
     note: Callable[..., None],
+    is_cut_short: Callable[[], bool],
 ) -> Iterator[None]:
     """Use this inside a snapshot, with the cell's dispatch mode on. `note` makes a finding."""
     with contextlib.ExitStack() as stack:
@@ -95,10 +96,11 @@ def as_one_rank(
                 stack.enter_context(
                     hooks.PLACING.wrapping({"ConvertFrameAssert.__call__": _traced})
                 )
+            timeline.shards.ranks = torch.distributed.get_world_size()
             timeline.hold_shards(reach)
             stack.enter_context(fsdp.running(reach, mode.device, timeline.ledger, timeline.labels))
             at_no_line = functools.partial(note, frames=[])
-            stack.enter_context(ddp.running(reach, mode, timeline.ledger, at_no_line))
+            stack.enter_context(ddp.running(reach, mode, timeline.ledger, at_no_line, is_cut_short))
         yield
 
 

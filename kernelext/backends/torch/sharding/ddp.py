@@ -5,7 +5,6 @@ real parameters, and has state that couldn't be put back.
 """
 
 import contextlib
-import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -41,12 +40,18 @@ class _Settled:
 
 @contextlib.contextmanager
 def running(
-    reach: Reach, mode: Any, ledger: Ledger, note: Callable[[str, str], None]
+    reach: Reach,
+    mode: Any,
+    ledger: Ledger,
+    note: Callable[[str, str], None],
+    is_cut_short: Callable[[], bool],
 ) -> Iterator[None]:
     """Use this inside a snapshot, with the cell's dispatch mode on. `note` makes a finding."""
     labels = {id(found.value): found.label for found in reach.objects.values()}
 
     def build(original: Any, ddp: Any, parameters: list[Any], sparse: Any, *args: Any) -> None:
+        # Every stand-in is on the first card, and a second stream would need the real one.
+        ddp.device_ids, ddp.use_side_stream_for_tensor_copies = ddp.device_ids and [0], False
         buckets, made = _buckets(ddp, parameters, sparse, note), list[Any]()
         assigned = {"_compute_bucket_assignment_by_size": lambda *_: buckets}
         with (
@@ -54,6 +59,7 @@ def running(
             mode.watched_by(lambda op, args, kwargs, result: made.extend(costs.tensors(result))),
         ):
             original(ddp, parameters, sparse, *args)
+        stack.callback(ddp.reducer._remove_autograd_hooks)  # a traceback may keep it alive
         ledger.keep(made, "gradients", f"{labels.get(id(ddp), 'DDP')}'s buckets")
         ddp.reducer._set_ddp_runtime_logging_sample_rate(2**31 - 1)
         for _ in range(_TIMED_STEPS):
@@ -61,33 +67,23 @@ def running(
                 ddp.reducer.prepare_for_forward()
         ddp.reducer, ddp.logger = _Settled(ddp.reducer), _Settled(ddp.logger)
 
-    with hooks.DDP.wrapping({"DistributedDataParallel._ddp_init_helper": build}):
-        checks = [
-            _rebuilt(ddp, labels[id(ddp)]) for ddp in reach.instances(DistributedDataParallel)
-        ]
+    with (
+        contextlib.ExitStack() as stack,
+        hooks.DDP.wrapping({"DistributedDataParallel._ddp_init_helper": build}),
+    ):
+        models = [(ddp, ddp.static_graph) for ddp in reach.instances(DistributedDataParallel)]
+        for ddp, is_static in models:
+            ddp._ddp_init_helper(*ddp._build_params_for_reducer(), {}, is_static)
+            ddp.static_graph = False  # which differs from the plain way only in its first step
+            for hook, state in ddp._comm_hooks:
+                hooks._register_comm_hook(ddp.reducer._inner, state, hook)
         yield
-        for kind, message in filter(None, (check() for check in checks)):
-            note(kind, message)
-
-
-def _rebuilt(ddp: Any, label: str) -> Callable[[], tuple[str, str] | None]:
-    """Make a new reducer, and return a function that says afterwards what it left unsent."""
-    unsent = ("incomplete", _STATIC) if ddp.static_graph else ("unsupported", _UNUSED)
-    ddp.device_ids, ddp.use_side_stream_for_tensor_copies = ddp.device_ids and [0], False
-    ddp._ddp_init_helper(*ddp._build_params_for_reducer(), {}, ddp.static_graph)
-    if ddp.static_graph:  # which differs from the plain way only in its first step
-        ddp.static_graph = False
-    for hook, state in ddp._comm_hooks:
-        hooks._register_comm_hook(ddp.reducer._inner, state, hook)
-    return functools.partial(_unsent, ddp.reducer, unsent[0], unsent[1].format(label))
-
-
-def _unsent(reducer: Any, kind: str, message: str) -> tuple[str, str] | None:
-    try:
-        reducer._check_reducer_finalized()
-    except RuntimeError:
-        return kind, message
-    return None
+        for ddp, is_static in () if is_cut_short() else models:
+            try:
+                ddp.reducer._check_reducer_finalized()
+            except RuntimeError:
+                kind, message = ("incomplete", _STATIC) if is_static else ("unsupported", _UNUSED)
+                note(kind, message.format(labels[id(ddp)]))
 
 
 def _buckets(

@@ -56,6 +56,5 @@ def stage(parts: Parts, shards: Shards, target: Target) -> Stage:
         (pattern if labels[1:] else labels[0], placements, value)
         for (pattern, placements, value), labels in alike.items()
     ]
-    widest = max((value.group_size for value in values), default=1)
-    mesh = max(shards.meshes, key=len, default=f"{widest} devices")
+    mesh = max(shards.meshes, key=len, default=f"{shards.ranks} devices")
     return report.table(values, mesh, {"DTensors": pieces}, target)

@@ -18,6 +18,7 @@ class Shards:
     meshes: dict[str, None] = field(default_factory=dict)  # in words
     pieces: list[tuple[str, str, Value]] = field(default_factory=list)  # with label and placements
     has_collectives: bool = False
+    ranks: int = 1  # in the whole run
 
     def add(self, label: str, tensor: Any) -> None:
         piece = local(tensor)

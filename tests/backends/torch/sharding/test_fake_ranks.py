@@ -113,6 +113,18 @@ def test_a_value_from_other_ranks_is_said_to_be_made_up(ranks, capsys, target):
     assert not kinds(ranks(f"%%trace --eager -t {target}\nprint(x.tolist())\nx + 1"))
 
 
+def test_all_to_all_gives_each_rank_its_own_piece(ranks, capsys):
+    cell = """tp, ids, got = mesh.get_group("tp"), torch.arange(8), torch.zeros(12).long()
+dist.all_to_all_single(got, ids, [3] * 4, [3, 1, 2, 2], group=tp)
+dist.all_to_all(list(got[:4].split(1)), list(ids[4:].split(1)), group=tp)
+print(got.tolist())
+dist.recv(got)"""
+    trace = ranks(EAGER + cell)
+    assert capsys.readouterr().out.startswith("[4, 4, 4, 4, 1, 2, 0, 1, 2, 0, 1, 2]")
+    assert [f.line for f in trace.findings if "which rank has sent" in f.message] == [6]
+    assert trace.stages["collectives"].text.startswith("# Mesh: 8 devices")
+
+
 def test_synchronized_batch_normalization(ranks, capsys):
     """Ranks that all hold the same data get what one gets alone."""
     ranks("x, synced, plain = torch.randn(8, 3, 2), nn.SyncBatchNorm(3), nn.BatchNorm1d(3)")
@@ -147,6 +159,14 @@ def test_a_model_that_the_cell_shards_is_left_whole(ranks):
     ranks("shard(model, mesh['dp'])(x).sum().backward()")
 
 
+def test_a_ddp_that_the_cell_makes_leaves_no_hooks(ranks):
+    ranks("model = Net()")
+    ranks("%%trace --eager -t cpu\nnew = DDP(model)\nnew.cycle = [new]\ny = new(x)")
+    with torch.profiler.profile() as real:
+        ranks("model(x).sum().backward()")
+    assert not [e.name for e in real.events() if e.name.startswith("c10d::")]
+
+
 def test_the_buckets_and_options_of_ddp(ranks):
     ranks("""
         from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
@@ -171,6 +191,13 @@ def test_the_buckets_and_options_of_ddp(ranks):
     assert [c.nbytes for c in trace.collectives] == [weights + 64, 4 * 8] and not kinds(trace)
     (refusal,) = ranks(f"{EAGER}strict(x).sum().backward()").findings
     assert refusal.kind == "unsupported" and "find_unused_parameters" in refusal.message
+    cell = (
+        "new = DDP(Net().cuda(3), device_ids=[3], init_sync=False)\nnew(x.cuda(3)).sum().backward()"
+    )
+    assert [c.nbytes for c in ranks(EAGER + cell).collectives] == [weights]
+    ranks("table = DDP(nn.Embedding(8, 4, sparse=True))")
+    (end,) = ranks("%%kernels --eager -t cpu\ntable(torch.arange(3)).sum().backward()").findings
+    assert end.kind == "incomplete" and "a sparse tensor's collective" in end.message
 
 
 def test_a_collective_takes_the_time_of_its_slowest_link(fake_ranks, tmp_path):
