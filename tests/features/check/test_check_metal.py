@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+import torch._inductor.config  # it reads $CXX once, so before a test changes that
 from spare import spare_helper
 
 VERSION = tuple(map(int, torch.__version__.split(".")[:2]))
