@@ -1,6 +1,7 @@
 """From running a cell in JupyterLab to a picture: ours, torchvista's and Model Explorer's.
 
-It needs the `bench` extra. Give it a folder, and it saves a screenshot of each there.
+It needs the `bench` extra. Give it a folder, and it saves a screenshot of each there. It exits
+with 1 if `%%trace --eager` takes longer than torchvista, which also records one eager call.
 """
 
 import runpy
@@ -49,6 +50,7 @@ def model_explorer(cell):
 
 
 CASES = [
+    ("distilgpt2, eager", ours, "%%trace --eager\nmodel(ids).logits"),
     ("distilgpt2", ours, "%%fx\nmodel(ids).logits"),
     ("distilgpt2", torchvista, "torchvista.trace_model(model, ids)"),
     ("distilgpt2", model_explorer, EXPORTED),
@@ -75,15 +77,17 @@ def main():
     with tempfile.TemporaryDirectory() as home, browser["running_lab"](Path(home)) as lab:
         lab.page.context.set_default_timeout(300_000)
         lab.run(SETUP)
+        medians = {}
         for number, (model, drawn, code) in enumerate(CASES):
             first, *later = (seconds(lab, drawn, code) for _ in range(ROUNDS + 1))
-            median = statistics.median(later)
-            print(f"{model:18}{drawn.__name__:16}first {first:5.1f} s, then {median:5.1f} s")
+            median = medians[model, drawn] = statistics.median(later)
+            print(f"{model:19}{drawn.__name__:16}first {first:5.1f} s, then {median:5.1f} s")
             for folder in sys.argv[1:]:
                 lab.page.wait_for_timeout(2000)
                 lab.page.screenshot(path=f"{folder}/{number}.png")
         lab.blocked.clear()  # Model Explorer asks for fonts
+    return medians["distilgpt2, eager", ours] > medians["distilgpt2", torchvista]
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

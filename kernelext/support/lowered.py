@@ -55,7 +55,7 @@ def get(
         _warn(root, error)
         return lower()
     if found is not None:
-        return pickle.loads(found)  # type: ignore[no-any-return]
+        return pickle.loads(found)
     result = lower()
     if is_lasting(result):
         packed = zlib.compress(pickle.dumps(result), 1)
