@@ -363,7 +363,7 @@ GROUPS = _declare(
     "A cell can't be kept from talking to other ranks",
     "torch._C._distributed_c10d: _create_work_from_future _resolve_process_group",
     "torch._C._distributed_c10d: _register_process_group _unregister_process_group",
-    "torch: ScriptObject._type",
+    "torch: ScriptObject._type functional_collectives=ops._c10d_functional",
     "torch.distributed.distributed_c10d: _process_group_name ProcessGroup._has_hooks",
 )
 MESHES = _declare(

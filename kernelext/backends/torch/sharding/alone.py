@@ -20,6 +20,7 @@ from kernelext.backends.torch.sharding import collectives, placements
 
 _TAKES_A_PIECE = ("reduce-scatter", "scatter", "all-to-all")
 _BY_OBJECT = ("broadcast_object_list", "scatter_object_list", "recv_object_list")
+_FUNCTIONAL = "_c10d_functional"  # the namespace of the collectives that return new tensors
 _made_up: weakref.WeakSet[Any] = weakref.WeakSet()  # storages
 
 
@@ -38,7 +39,7 @@ def throughout() -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         stack.callback(_made_up.clear)
-        library = stack.enter_context(hooks._scoped_library("_c10d_functional", "IMPL"))
+        library = stack.enter_context(hooks._scoped_library(_FUNCTIONAL, "IMPL"))
         for op in _functional():
             for key in "CPU", "CUDA":
                 library.impl(op, functools.partial(kernel, op), key)
@@ -51,8 +52,8 @@ def throughout() -> Iterator[None]:
 def _functional() -> list[Any]:
     """Return the collectives that a compiled graph can hold."""
     names = (each.partition("::") for each in hooks._dispatch_get_all_op_names())
-    space = torch.ops._c10d_functional
-    ops = (getattr(space, name).default for within, _, name in names if within == space.name)
+    space = hooks.functional_collectives
+    ops = (getattr(space, name).default for within, _, name in names if within == _FUNCTIONAL)
     return list(filter(collectives.kind, ops))
 
 
