@@ -4,6 +4,7 @@ import copy
 import gc
 import importlib.util
 import os
+import pathlib
 import signal
 import sys
 import textwrap
@@ -18,8 +19,8 @@ import pytest
 from engines import HOST, new_engine, running_cluster
 
 import kernelext
-from kernelext.features.engine import link, pieces
-from kernelext.features.engine.packing import Unpacker
+from kernelext.features.engine import greeting, link, pieces
+from kernelext.features.engine.parcels import Unpacker
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable, UsageError
 
@@ -357,6 +358,102 @@ def test_pythons_own_state_comes_back_as_from_a_plain_cell(torch_nb, there):
     assert torch_nb(ODD_STATE) == expected
     (finding,) = torch_nb["run"].findings
     assert finding.message.startswith("`ticket` can't be changed in place")
+
+
+# Each has a setup, a cell, and what is read afterwards.
+AS_PLAIN = {
+    "hooks": (
+        """
+        torch.utils.hooks.RemovableHandle.next_id = 0
+        m = nn.Identity(); m.register_forward_hook(lambda m, args, out: out + 1)
+        """,
+        "m.register_forward_hook(lambda m, args, out: out * 2); y = m(x)",
+        "m.register_forward_hook(lambda m, args, out: out + 10); y, m(x)",
+    ),
+    "patches": (
+        """
+        import functools
+        forward, softsign = nn.Softsign.forward, F.softsign
+        nn.Softsign.forward = functools.wraps(forward)(lambda self, v: forward(self, v) * 100)
+        F.softsign = lambda v: v + 7
+        """,
+        "y = nn.Softsign()(x)",
+        "nn.Softsign.forward, F.softsign = forward, softsign; y",
+    ),
+    "wrappers": (
+        """
+        from tqdm import tqdm
+        class Wrapper:
+            def __init__(self, inner): self.inner = inner
+            def __getattr__(self, name): return getattr(self.inner, name)
+        class Keys(dict):
+            def __init__(self, **keys): super().__init__(keys); self.__dict__ = self
+        wrapper, keys = Wrapper([1]), Keys(a=1)
+        """,
+        """
+        keys.a += 1; wrapper.append(keys["a"]); made = Wrapper(x), Keys(b=1)
+        with tqdm(range(3)) as bar: list(bar)
+        """,
+        "made[1].b = 5; wrapper.inner, keys, made[0].shape, made[1], bar.n",
+    ),
+    "classes": (
+        """
+        import typing
+        class Pair(typing.NamedTuple):
+            a: int
+            b: int = 2
+        class Base:
+            names = []
+            def __init_subclass__(cls, name): Base.names.append(name)
+            def __getstate__(self): return dict(vars(self))
+        class First(Base, name="first"): pass
+        first = First(); first.a = first.b = 1
+        """,
+        "pair = Pair(x); del first.a\nclass Second(Base, name='second'): pass",
+        "pair, type(pair) is Pair, Base.names, vars(first)",
+    ),
+    "names": (
+        "def bind():\n    global conv_1_c2\n    conv_1_c2 = k\nk = 3",
+        "bind(); __mine = x\n%time timed = [x * k for _ in 'a']",
+        "[globals().pop(name) for name in ('conv_1_c2', '__mine', 'timed')]",
+    ),
+    "settings": (
+        """
+        torch.set_printoptions(precision=1); torch.backends.cudnn.allow_tf32 = False
+        blocks = [torch.autocast("cpu", torch.float16), np.printoptions(precision=2)]
+        [each.__enter__() for each in blocks]
+        """,
+        "y = (x @ w).dtype, str(x / 3), str(np.ones(1) / 3), torch.backends.cudnn.allow_tf32",
+        """
+        [each.__exit__(None, None, None) for each in blocks]
+        torch.set_printoptions(profile="default"); torch.backends.cudnn.allow_tf32 = True; y
+        """,
+    ),
+    "scaler": (
+        """
+        p = nn.Parameter(x.clone()); optimizer = torch.optim.SGD([p], lr=0.1)
+        scaler, average = torch.amp.GradScaler("cpu", growth_interval=1), x.clone()
+        """,
+        """
+        scaler.scale(p @ p).backward(); scaler.step(optimizer); scaler.update()
+        average.data = (average + p.data) / 2
+        """,
+        "scaler.state_dict(), p, average",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", AS_PLAIN)
+def test_a_cell_does_there_what_it_does_here(torch_nb, there, case):
+    setup, cell, read = AS_PLAIN[case]
+    torch_nb(setup)
+    try:
+        there(cell)
+    finally:
+        found = repr(torch_nb(read))
+    torch_nb(setup), torch_nb(cell)
+    assert found == repr(torch_nb(read))
+    assert there("nn.Softsign()(x)[0].item(), str(x @ w)") == (0.5, "tensor([2., 4., 6., 8.])")
 
 
 def test_a_redefined_class_or_a_changed_global_is_never_stale(torch_nb, there):
@@ -765,6 +862,20 @@ for name, module in modules.items():
             kernelext.devices(on=gpu)
     finally:
         ask(gpu, f"exec({undo!r}, {{}})")
+
+
+def test_another_install_of_the_same_source_is_accepted(tmp_path, monkeypatch):
+    here, package = greeting.describe(), pathlib.Path(kernelext.__file__).parent
+    for path in package.rglob("*.py"):  # This leaves out the widgets and the bytecode.
+        (twin := tmp_path / path.relative_to(package.parent)).parent.mkdir(0o700, True, True)
+        twin.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    (tmp_path / "kernelext/.ipynb_checkpoints").mkdir()
+    for stray in (".ipynb_checkpoints/api-checkpoint.py", "._api.py"):
+        (tmp_path / "kernelext" / stray).write_bytes(b"\xff")
+    monkeypatch.setattr(kernelext.__spec__, "origin", str(tmp_path / "kernelext/__init__.py"))
+    assert greeting.describe() == here
+    (tmp_path / "kernelext/api.py").write_text("")
+    assert greeting.describe() != here
 
 
 def test_a_package_that_is_missing_or_differs_there(torch_nb, there, tmp_path, monkeypatch):

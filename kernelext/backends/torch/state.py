@@ -13,6 +13,7 @@ from kernelext.cell.reach import Found, Reach
 from kernelext.support.garbage import instances
 
 _CPU = torch.device("cpu")
+Setting = tuple[Callable[[], Any], Callable[[Any], object]]  # how to read it, and how to write it
 
 
 @dataclass(frozen=True)
@@ -240,47 +241,59 @@ def _put_back(read: Callable[[], Any], write: Callable[[Any], object], saved: An
         write(saved)
 
 
-def _settings() -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
-    def attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], object]]:
-        return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
+def attribute(owner: Any, name: str) -> Setting:
+    return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
 
-    yield torch.is_grad_enabled, torch.set_grad_enabled
-    yield torch.get_default_dtype, torch.set_default_dtype
-    yield torch.get_default_device, lambda d: torch.set_default_device(None if d == _CPU else d)
-    yield torch.get_num_threads, torch.set_num_threads
-    yield torch.is_anomaly_enabled, torch.set_anomaly_enabled
-    yield torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms
-    yield matmul_precision, lambda p: p and torch.set_float32_matmul_precision(p)
-    yield _cudnn_tf32, _set_cudnn_tf32
+
+def switches() -> dict[str, Setting]:
+    """Return PyTorch's global settings by name, in an order in which they can be written."""
+    backends, cudnn, cuda = torch.backends, torch.backends.cudnn, torch.backends.cuda
+    found: dict[str, Setting] = {
+        "grad": (torch.is_grad_enabled, torch.set_grad_enabled),
+        "dtype": (torch.get_default_dtype, torch.set_default_dtype),
+        "default device": (
+            torch.get_default_device,
+            lambda d: torch.set_default_device(None if d == _CPU else d),
+        ),
+        "threads": (torch.get_num_threads, torch.set_num_threads),
+        "anomaly": (torch.is_anomaly_enabled, torch.set_anomaly_enabled),
+        "deterministic": (
+            torch.are_deterministic_algorithms_enabled,
+            torch.use_deterministic_algorithms,
+        ),
+        "matmul": (matmul_precision, lambda p: p and torch.set_float32_matmul_precision(p)),
+        "cudnn tf32": (_cudnn_tf32, _set_cudnn_tf32),
+        "mkldnn": attribute(backends.mkldnn, "enabled"),
+    }
     for name in ("benchmark", "deterministic", "enabled"):
-        yield attribute(torch.backends.cudnn, name)
-    backends, cudnn = torch.backends, torch.backends.cudnn
-    for owner in (
-        backends,
-        backends.cuda.matmul,
-        backends.mkldnn.matmul,
-        cudnn,
-        cudnn.conv,
-        cudnn.rnn,
-    ):
-        yield attribute(owner, "fp32_precision")
+        found[f"cudnn {name}"] = attribute(cudnn, name)
+    owners = (backends, cuda.matmul, backends.mkldnn.matmul, cudnn, cudnn.conv, cudnn.rnn)
+    for number, owner in enumerate(owners):
+        found[f"precision {number}"] = attribute(owner, "fp32_precision")
     for name in ("flash", "mem_efficient", "math", "cudnn"):
-        cuda = torch.backends.cuda
-        yield getattr(cuda, f"{name}_sdp_enabled"), getattr(cuda, f"enable_{name}_sdp")
+        found[name] = getattr(cuda, f"{name}_sdp_enabled"), getattr(cuda, f"enable_{name}_sdp")
     for name in ("fp16", "bf16"):
-        yield attribute(torch.backends.cuda.matmul, f"allow_{name}_reduced_precision_reduction")
-    yield attribute(torch.backends.cuda.matmul, "allow_fp16_accumulation")
-    yield attribute(torch.backends.mkldnn, "enabled")
+        found[name] = attribute(cuda.matmul, f"allow_{name}_reduced_precision_reduction")
+    found["accumulation"] = attribute(cuda.matmul, "allow_fp16_accumulation")
     if torch.cuda.is_initialized():
-        yield torch.cuda.current_device, torch.cuda.set_device
+        found["cuda device"] = torch.cuda.current_device, torch.cuda.set_device
     if hooks.PRINTING:
         printing = vars(hooks.PRINT_OPTS)
-        yield printing.copy, lambda saved: (printing.clear(), printing.update(saved))
+        found["printing"] = printing.copy, lambda saved: (printing.clear(), printing.update(saved))
     for device in ("cpu", "cuda", "mps"):
-        yield (
+        found[f"{device} autocast"] = (
             functools.partial(torch.is_autocast_enabled, device),
             functools.partial(torch.set_autocast_enabled, device),
         )
+        found[f"{device} autocast dtype"] = (
+            functools.partial(torch.get_autocast_dtype, device),
+            functools.partial(torch.set_autocast_dtype, device),
+        )
+    return found
+
+
+def _settings() -> Iterator[Setting]:
+    yield from switches().values()
     for name in ("torch._dynamo.config", "torch._inductor.config", "torch._functorch.config"):
         if (config := sys.modules.get(name)) and hooks.OPTIONS:
             yield functools.partial(overrides, config), functools.partial(_set_overrides, config)

@@ -13,12 +13,13 @@ import numpy as np
 from kernelext.cell import holders, kinds
 from kernelext.cell.reach import Found
 from kernelext.features.engine.memory import Block
-from kernelext.features.engine.packing import Packer, Parcel, Unpacker, frameworks
+from kernelext.features.engine.packing import Packer, frameworks
+from kernelext.features.engine.parcels import Parcel, Unpacker
 from kernelext.features.engine.pieces import Pieces, cut
 from kernelext.features.engine.sending import Contents
 
-# Dynamo keeps its own globals beside the user's, and its compiled code needs them.
-NOT_THE_USERS = re.compile(r"__.*|.*_\d+_c\d+")
+# Dynamo keeps globals beside the user's, such as `__compiled_fn_1`, and its code needs them.
+NOT_THE_USERS = re.compile(r"__(?![a-zA-Z]+$).+|.*_\d{6,}_c\d+")
 _PICKLING = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 _CONTAINERS: dict[Any, type[holders.Holder]] = {
     dict: holders.Entries,
@@ -163,8 +164,9 @@ class Watch:
 
     def _changed(self, holder: holders.Holder, stale: set[int]) -> list[Any]:
         """Return the keys that the cell changed, and those that hold an object that is replaced."""
-        keys = holder.changed()
-        pairs = holder.owner.items() if isinstance(holder, holders.Globals) else holder.items()
+        is_globals = isinstance(holder, holders.Globals)  # Its own methods leave out some names.
+        keys = holders.Holder.changed(holder) if is_globals else holder.changed()
+        pairs = holder.owner.items() if is_globals else holder.items()
         for key, value in pairs if stale else ():
             if id(value) in stale or id(key) in stale:
                 keys.append(key)
@@ -175,13 +177,13 @@ class Watch:
         """Update each object through its `__setstate__`. One that has none must be replaced."""
         while True:
             steps, stale = [], []
-            for value, (made, state) in self._signed.values():
-                made_now, state_now = self._signed_parts(value)
+            for value, (made, state, names) in self._signed.values():
+                made_now, state_now, names_now = self._signed_parts(value)
                 if made_now == made and state_now == state:
                     continue
                 new = _reduced(value)[1]
-                if made_now == made and (hasattr(value, "__setstate__") or type(new) is dict):
-                    steps.append(Step(_set_state, value, (new,)))
+                if made_now == made and (hasattr(type(value), "__setstate__") or type(new) is dict):
+                    steps.append(Step(_set_state, value, (new, names - names_now)))
                 else:
                     stale.append(value)
             gone = set(map(id, self.replaced))
@@ -194,9 +196,10 @@ class Watch:
                 self.numbers.pop(id(value), None)
                 self._signed.pop(id(value), None)
 
-    def _signed_parts(self, value: Any) -> tuple[Any, Any]:
+    def _signed_parts(self, value: Any) -> tuple[Any, Any, set[str]]:
         made, state = _reduced(value)
-        return self.signature(made), None if state is None else self.signature(state)
+        names = state.keys() & kinds.instance_dict(value).keys() if type(state) is dict else set()
+        return self.signature(made), None if state is None else self.signature(state), names
 
 
 def _reduced(value: Any) -> tuple[Any, Any]:
@@ -274,8 +277,9 @@ def _set_class(target: Any, kind: type) -> None:
     object.__setattr__(target, "__class__", kind)
 
 
-def _set_state(target: Any, state: Any) -> None:
-    if hasattr(target, "__setstate__"):
+def _set_state(target: Any, state: Any, deleted: set[str]) -> None:
+    _assign(target, "attributes", {}, deleted)
+    if hasattr(type(target), "__setstate__"):
         target.__setstate__(state)
     else:
         vars(target).update(state)

@@ -9,7 +9,6 @@ import dis
 import functools
 import importlib
 import importlib.util
-import inspect
 import linecache
 import marshal
 import pkgutil
@@ -19,7 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kernelext.cell import files, function_caches, kinds, syntax
+from kernelext.cell import files, kinds, syntax
 from kernelext.support.caches import Recent
 from kernelext.support.users_code import is_users
 
@@ -27,9 +26,8 @@ ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
     *("__defaults__", "__kwdefaults__", "__annotations__"),
 )
-# Dynamo recognizes a function by its code object, and a class by its identity.
+# Dynamo recognizes a function by its code object.
 _codes: Recent[types.CodeType] = Recent(4096)
-_classes: Recent[type] = Recent(1024)
 
 
 def is_own_module(module: Any) -> bool:
@@ -64,6 +62,18 @@ def name_of(value: Any) -> str | None:
     for name in path.split("."):
         found = getattr(found, name, None)
     return f"{module}:{path}" if found is value else None
+
+
+def homes(value: Any) -> Iterator[str | None]:
+    """Yield the module in which a function was written, and likewise for each that it wraps.
+
+    `__module__` doesn't say, because `functools.wraps` copies it.
+    """
+    seen = set()
+    while type(value) is types.FunctionType and value not in seen:
+        seen.add(value)
+        yield value.__globals__.get("__name__")
+        value = getattr(value, "__wrapped__", None)
 
 
 def sentinel_name(value: Any) -> str | None:
@@ -135,42 +145,6 @@ def fill_function(made: Any, state: tuple[dict[str, Any], ...]) -> None:
         setattr(made, name, value)
     vars(made).update(own)
     made.__globals__.update(names)
-
-
-def cell_contents(cell: types.CellType) -> tuple[Any, ...]:
-    try:
-        return (cell.cell_contents,)
-    except ValueError:
-        return ()
-
-
-def empty_cell() -> types.CellType:
-    return types.CellType()
-
-
-def fill_cell(cell: types.CellType, contents: tuple[Any, ...]) -> None:
-    for value in contents:
-        cell.cell_contents = value
-
-
-def fill_class(kind: type, state: tuple[Any, Any, set[str], Any]) -> None:
-    """Have cloudpickle fill a class, which may be here from an earlier cell."""
-    fill, contents, names, afterwards = state
-    for name in vars(kind).keys() - names:
-        if not name.startswith("__") or inspect.isfunction(vars(kind)[name]):
-            type.__delattr__(kind, name)
-    _classes.get(id(kind), lambda: kind)
-    fill(kind, contents)
-    if afterwards:
-        afterwards(kind)
-
-
-def cache(wrapped: Any, is_typed: bool, most: int | None) -> Any:
-    return functools.lru_cache(most, is_typed)(wrapped)
-
-
-def fill_cache(made: Any, entries: dict[Any, Any]) -> None:
-    function_caches.entries(made).update(entries)
 
 
 def source_of(filename: str) -> tuple[str, int | None, int]:

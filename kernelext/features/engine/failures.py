@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelext.cell import tracebacks
-from kernelext.features.engine.packing import Packer, Parcel, Unpacker
+from kernelext.features.engine.packing import Packer
+from kernelext.features.engine.parcels import Parcel, Unpacker
 from kernelext.support.errors import Unavailable, UsageError
 
 _MOST_CAUSES = 8

@@ -19,10 +19,15 @@ def describe() -> dict:
     version = checksum = None
     if spec and spec.origin:
         folder = Path(spec.origin).parent
-        texts = [path.read_text("utf-8") for path in sorted(folder.rglob("*.py"))]
-        checksum = hashlib.sha256("".join(texts).encode()).hexdigest()
-        found = re.search(r'(?m)^__version__ = "(.*)"', "".join(texts))
+        # Only modules count, and not what an editor leaves, such as `.ipynb_checkpoints/a.py`.
+        paths = sorted(path.relative_to(folder).parts for path in folder.rglob("*.py"))
+        modules = (parts for parts in paths if "".join(parts)[:-3].isidentifier())
+        text = "".join(folder.joinpath(*parts).read_text("utf-8") for parts in modules)
+        checksum = hashlib.sha256(text.encode()).hexdigest()
+        found = re.search(r'(?m)^__version__ = "(.*)"', text)
         version = found.group(1) if found else "of an unknown version"
+        # After an upgrade, a process that hasn't restarted still runs the old release.
+        version = getattr(sys.modules.get("kernelext"), "__version__", version)
     return {
         "host": os.environ.get("KERNELEXT_HOST") or socket.gethostname(),
         "python": ".".join(map(str, sys.version_info[:2])),

@@ -20,7 +20,8 @@ import numpy as np
 from kernelext.backends.jax import hooks
 from kernelext.cell.program import Program
 from kernelext.features.engine import memory
-from kernelext.features.engine.packing import Call, Packer, Refused, Unpacker
+from kernelext.features.engine.packing import Packer, Refused
+from kernelext.features.engine.parcels import Call, Unpacker
 from kernelext.features.engine.settings import Setting
 
 _REGISTRY = jax.tree_util.default_registry
@@ -159,7 +160,7 @@ def _write(ref: Any, values: Any) -> None:
     ref[...] = jax.device_put(values, ref[...].sharding)
 
 
-def settle(objects: list[Any]) -> None:
+def settle(objects: list[Any], old: set[int]) -> None:
     """JAX's arrays need no moving once they are back."""
 
 

@@ -12,7 +12,8 @@ from kernelext.features.engine import failures
 from kernelext.features.engine.changes import Returner
 from kernelext.features.engine.link import Link
 from kernelext.features.engine.memory import Block
-from kernelext.features.engine.packing import Packer, Parcel, Unpacker, frameworks
+from kernelext.features.engine.packing import Packer, frameworks
+from kernelext.features.engine.parcels import Parcel, Unpacker
 from kernelext.features.engine.pieces import Pieces
 from kernelext.features.engine.results import Answer, Remote
 from kernelext.features.engine.sending import Sender
@@ -71,8 +72,10 @@ def run(view: Any, program: Program, device: str | None, eager: bool) -> tuple[A
             _write(writes)
             for function, target, arguments in steps:
                 function(target, *arguments)
+            after = snapshot.reach.afterwards(program, [value]).objects.values()
+            reached, old = [each.value for each in after], set(map(id, trip.sender.objects))
             for framework in frameworks().values():
-                framework.settle(trip.sender.objects)
+                framework.settle(reached, old)
         except Exception as error:  # such as from a `__setstate__`, or a dtype that `mps` lacks
             _write(earlier)
             snapshot.restore()

@@ -15,7 +15,8 @@ from typing import Any
 from kernelext.features.engine import failures
 from kernelext.features.engine.failures import for_a_terminal
 from kernelext.features.engine.link import Link
-from kernelext.features.engine.packing import Packer, Parcel, Unpacker
+from kernelext.features.engine.packing import Packer
+from kernelext.features.engine.parcels import Parcel, Unpacker
 from kernelext.features.engine.pieces import Pieces
 from kernelext.model import Capture, CheckRow, Finding, Kernel, Stage, Stages, Trace
 from kernelext.model.boundary import Boundary

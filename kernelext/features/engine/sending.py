@@ -13,8 +13,9 @@ from kernelext.cell.framework import TITLES
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found
 from kernelext.cell.walk import BY_NAME
-from kernelext.features.engine import code, settings
-from kernelext.features.engine.packing import Call, Packer, Parcel, Refused, Unpacker, frameworks
+from kernelext.features.engine import code, patches, settings
+from kernelext.features.engine.packing import Packer, Refused, frameworks
+from kernelext.features.engine.parcels import Call, Parcel, Unpacker
 from kernelext.features.engine.pieces import Pieces
 from kernelext.support.users_code import is_users
 
@@ -52,6 +53,7 @@ class Contents:
     objects: list[Any]  # those whose changes come back. An answer refers to them by number.
     rebuilt: set[int]  # the numbers of those that the packer made anew from their parts
     lasting: dict[str, Any]  # what each framework wants to find again in the next run
+    patches: list[patches.Patch]
 
 
 class Sender(Packer):
@@ -69,6 +71,7 @@ class Sender(Packer):
         self._sent: set[tuple[int, str]] = set()
         self._mentions: set[str] = set()
         self._files = {program.filename}
+        self._patches: dict[str, list[patches.Patch]] = {}  # by package
 
     def task(self, feature: str, flags: dict[str, Any]) -> Task:
         program = self._program
@@ -79,14 +82,14 @@ class Sender(Packer):
         self.objects = self._kept()
         rebuilt = {at for at, each in enumerate(self.objects) if id(each) in self.rebuilt}
         cell = dataclasses.replace(program, namespace=self.namespace(program.namespace))
-        self.add("the cell", Contents(cell, flags, chosen, self.objects, rebuilt, lasting))
-        packages = sorted(self.packages - sys.stdlib_module_names - {"kernelext", "cloudpickle"})
+        patched = [each for found in self._patches.values() for each in found]
+        self.add("the cell", Contents(cell, flags, chosen, self.objects, rebuilt, lasting, patched))
         return Task(
             feature,
             self.parcel(),
             tuple(self._scopes),
             {name: code.source_of(name) for name in self._files if is_users(name)},
-            {name: release_of(name) for name in packages},
+            {name: release_of(name) for name in self._installed()},
             tuple(self._submodules()),
         )
 
@@ -101,6 +104,7 @@ class Sender(Packer):
             if name in program.namespace and name not in program.local:
                 self._variable(name, program.namespace, program.namespace[name])
         self._modules_attributes()
+        self._add_patches()
         chosen = settings.read(self.packages & TITLES.keys(), leaving=True)
         self.add("the notebook's settings", Call(_nothing, (chosen,)))
         self._modules_attributes()
@@ -202,12 +206,23 @@ class Sender(Packer):
             for name, names in unsent:
                 self._variable(name, names, names[name])
 
+    def _installed(self) -> list[str]:
+        return sorted(self.packages - sys.stdlib_module_names - {"kernelext", "cloudpickle"})
+
+    def _add_patches(self) -> None:
+        for package in self._installed():
+            if package not in self._patches:
+                self._patches[package] = list(patches.find(package))
+            for owner, name, value in self._patches[package]:
+                self.add(f"`{owner.__name__}.{name}`", (owner, value))
+
     def _kept(self) -> list[Any]:
         """List the pickled objects that the notebook holds. A second pickling meets those again.
 
         The others were made for the occasion, as by a `__getstate__`.
         """
         second = Sender(self._program, {})
+        second._patches = self._patches
         second.add_variables()
         again, pickled = second.memo.copy(), self.memo.copy()
         second.clear_memo()

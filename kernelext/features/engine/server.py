@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 from ipyparallel.engine.datapub import publish_data
 from IPython.core.getipython import get_ipython
@@ -20,7 +21,8 @@ from kernelext.features.devices import survey
 from kernelext.features.engine import pieces, settings, workplace
 from kernelext.features.engine.changes import Returner, Step, Watch
 from kernelext.features.engine.failures import failure_of
-from kernelext.features.engine.packing import Packer, Unpacker, frameworks
+from kernelext.features.engine.packing import Packer, frameworks
+from kernelext.features.engine.parcels import Unpacker
 from kernelext.features.engine.pieces import Pieces
 from kernelext.features.engine.results import Answer, Kept, Question
 from kernelext.features.engine.sending import Contents, Task
@@ -159,6 +161,9 @@ def _perform(task: Task, namespaces: list[Any], given: Pieces, made: Pieces, hos
     used = {name: each for name, each in frameworks().items() if name in contents.settings}
     try:
         with contextlib.ExitStack() as stack:
+            stack.enter_context(workplace.as_the_shells(contents.program))
+            for patch in contents.patches:
+                stack.enter_context(mock.patch.object(*patch, create=True))
             for framework in used.values():
                 stack.enter_context(framework.borrowed())
             if task.feature != "run_on":

@@ -16,6 +16,8 @@ _PYTHON: dict[str, Setting] = {
         lambda: pickle.dumps(np.random.get_state(legacy=False)),
         lambda state: np.random.set_state(pickle.loads(state)),
     ),
+    "numpy printing": (np.get_printoptions, lambda chosen: np.set_printoptions(**chosen)),
+    "numpy errors": (np.geterr, lambda chosen: np.seterr(**chosen)),
 }
 
 

@@ -9,8 +9,11 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from IPython.core.getipython import get_ipython
+
 from kernelext.cell import files
 from kernelext.cell.framework import TITLES
+from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import untouched
 from kernelext.features.engine import settings
@@ -64,6 +67,18 @@ def furnished(task: Task) -> Iterator[list[Any]]:
         stack.callback(settings.write, settings.read(used, leaving=True))
         taken: set[str] = set()
         yield [_namespace(scope, taken, stack) for scope in task.scopes]
+
+
+@contextlib.contextmanager
+def as_the_shells(program: Program) -> Iterator[None]:
+    """Have a line magic, such as `%time`, see the cell's variables and not the engine's."""
+    shell: Any = get_ipython()
+    usual, shell.user_ns = shell.user_ns, program.namespace
+    try:
+        with shell.builtin_trap:
+            yield
+    finally:
+        shell.user_ns = usual
 
 
 def _namespace(scope: Scope, taken: set[str], stack: contextlib.ExitStack) -> Any:
