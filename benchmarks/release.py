@@ -27,7 +27,7 @@ model, ids = workloads.distilgpt2()
 """
 # In each process the first target is cold, and the second finds everything imported.
 PROGRAMS = {
-    "the README's example": (SETUP, CELL, ("metal", "h100")),
+    "the three-line example": (SETUP, CELL, ("metal", "h100")),
     "distilgpt2": (DISTILGPT2, "\nmodel(ids).logits", ("h100", "cpu")),
 }
 
