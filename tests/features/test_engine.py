@@ -456,6 +456,12 @@ def test_a_cell_does_there_what_it_does_here(torch_nb, there, case):
     assert there("nn.Softsign()(x)[0].item(), str(x @ w)") == (0.5, "tensor([2., 4., 6., 8.])")
 
 
+def test_a_submodule_that_the_cell_imports_can_be_used_afterwards(torch_nb, there):
+    assert "wsgiref.headers" not in sys.modules
+    there("import wsgiref.headers\nx")
+    assert torch_nb("wsgiref.headers.Headers([('a', 'b')])['a']") == "b"
+
+
 def test_a_redefined_class_or_a_changed_global_is_never_stale(torch_nb, there):
     for k in (2, 3):
         torch_nb(f"class Scale:\n    def __call__(self, v): return v * {k} + shift\nshift = {k}")

@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
+import importlib
+import types
 from typing import Any
 
 from kernelext.cell.arrays import array_types
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Reach
 from kernelext.cell.snapshot import Snapshot
-from kernelext.features.engine import failures
+from kernelext.features.engine import code, failures
 from kernelext.features.engine.changes import Returner
 from kernelext.features.engine.link import Link
 from kernelext.features.engine.memory import Block
@@ -83,7 +85,17 @@ def run(view: Any, program: Program, device: str | None, eager: bool) -> tuple[A
                 f"The cell ran on {trip.link.host}, but its changes can't be made in the notebook. "
                 f"{first_line(error).rstrip('.')}. Nothing was changed."
             ) from None
+    _import_submodules(program)
     return value, dataclasses.replace(receipt, findings=(*answer.findings, *receipt.findings))
+
+
+def _import_submodules(program: Program) -> None:
+    """`import a.b` binds only `a`, which has come back. Its `b` must be loaded here too."""
+    for name, taken in code.imports(program.for_running().__code__, None):
+        bound = program.namespace.get(name.partition(".")[0])
+        if not taken and isinstance(bound, types.ModuleType):
+            with contextlib.suppress(ImportError):  # A later use of it then says so itself.
+                importlib.import_module(name)
 
 
 def _write(writes: list[tuple[Block, int, bytes]]) -> None:
