@@ -28,7 +28,7 @@ def _setup(lab):
 
 
 def test_a_timed_module_names_its_rows_and_two_timings_compare_by_kernel(lab):
-    lab.run("net = Net(512)")
+    lab.run("net = Net(2048)")  # so that `down` is the slower one even on a busy machine
     cell = lab.run("%bench -d cpu -o a net(x)")
     expect(cell.locator('[data-mime-type="application/vnd.jupyter.stderr"]')).to_have_count(0)
     rows = cell.locator(".kx-bench tr", has_text="addmm")
