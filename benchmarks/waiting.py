@@ -13,9 +13,9 @@ import time
 from pathlib import Path
 
 TESTS = Path(__file__).parents[1] / "tests"
-ROUNDS = 3
+ROUNDS = 5
 SETUP = f"""%load_ext kernelext
-import runpy
+import gc, runpy
 from kernelext.support import caches
 model, ids = runpy.run_path({str(TESTS / "workloads.py")!r})["distilgpt2"]()"""
 MAGICS = ("%%trace -t h100", "%%kernels -t h100", "%%kernels -t h100 -t a100")
@@ -24,7 +24,7 @@ MAGICS = ("%%trace -t h100", "%%kernels -t h100", "%%kernels -t h100 -t a100")
 def seconds(lab, magic):
     """Return the time to the first picture, and to the end of the cell."""
     lab.clear()
-    lab.run("caches.clear_all()")
+    lab.run("caches.clear_all(); gc.collect();")
     start = time.perf_counter()
     cell = lab.start(f"{magic}\nmodel(ids).logits")
     while not cell.locator(".kx-box, .kx-kernel").count():  # Playwright's own waits poll slowly

@@ -58,7 +58,7 @@ def so_far(result: Any, pending: Sequence[Any]) -> None:
 
 
 def stop_if_cancelled() -> None:
-    """Raise if this work has been cancelled. Whatever waits for long calls this every 50 ms."""
+    """Raise if this work has been cancelled. Whatever waits for long calls this often."""
     if (listener := _listener.get()) and listener[1].is_set():
         raise KeyboardInterrupt
     if preview := _preview.get():

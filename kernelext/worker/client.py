@@ -140,7 +140,7 @@ def digest(*request: Any) -> bytes:
 
 def _reply(connection: Channel) -> tuple[str, Any]:
     while True:
-        while not connection.poll(0.05):
+        while not connection.poll(0.01):
             progress.stop_if_cancelled()
         kind, content = connection.receive()
         if kind == "step":

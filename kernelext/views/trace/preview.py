@@ -9,7 +9,9 @@ from kernelext.model import Trace
 from kernelext.support import progress
 from kernelext.support.interrupts import deferred_interrupts
 from kernelext.views import live, outputs
+from kernelext.views.trace.opening import first_graph
 from kernelext.views.trace.static import static_html
+from kernelext.worker.lanes import LARGE
 
 if TYPE_CHECKING:
     from kernelext.views.trace.explorer import Explorer
@@ -24,18 +26,19 @@ class _Preview:
         self._stack = stack
         self._trace: Trace | None = None
         self._pending: Sequence[Trace] = ()
-        self._since = 0.0
+        self._due = 0.0
         self._explorer: Explorer | None = None
 
     def changed(self, result: Any, pending: Sequence[Any]) -> None:
         if self._trace is None:
-            self._trace, self._since = result, time.monotonic()
+            is_large = len(first_graph(result).nodes) >= LARGE  # only a cache could be in time
+            self._trace, self._due = result, time.monotonic() + PATIENCE * (not is_large)
         self._pending = pending
         if self._explorer:
             self._explorer.update(pending)
 
     def waiting(self) -> None:
-        trace, is_due = self._trace, time.monotonic() > self._since + PATIENCE
+        trace, is_due = self._trace, time.monotonic() > self._due
         if trace is None or self._explorer or not (self._pending and is_due):
             return
         from kernelext.views.trace.explorer import Explorer, holding_requests
