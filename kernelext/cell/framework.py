@@ -112,10 +112,12 @@ def _direct(program: Program) -> dict[str, tuple[str, int]]:
     """Return, for each framework, the first name in the cell that belongs to it, and its line."""
     imports = program.names.imported.items()
     evidence = {_PACKAGES[name]: (name, line) for name, line in imports if name in _PACKAGES}
-    # A name that the cell assigns may be left from an earlier run, so it counts last.
-    for assigned in (False, True):
+    # A name that the cell assigns may be left from an earlier run, so it counts later. A mere word
+    # of a cell with `eval` or a magic in it may be no variable at all, so it counts last.
+    for turn in ((False, False), (False, True), (True, False), (True, True)):
         for name, line in program.reads.items():
-            counts = program.defines(name) and (name in program.names.stored) == assigned
+            doubts = name not in program.names.loaded, name in program.names.stored
+            counts = program.defines(name) and doubts == turn
             if counts and (framework := _framework_of(program.lookup(name))):
                 evidence.setdefault(framework, (name, line))
         if evidence:

@@ -84,6 +84,7 @@ def test_only_back_ends_patch():
     for path, node in nodes(ast.Attribute):
         if node.attr in ("wrapping", "replacing"):
             patching.add(path)
+    patching.remove("features/engine/patches.py")  # it repeats the user's own patches on an engine
     assert patching
     assert [path for path in patching if not path.startswith("backends/")] == []
 

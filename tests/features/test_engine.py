@@ -178,6 +178,26 @@ def test_training_steps_give_what_plain_ones_do_in_the_same_objects(torch_nb, th
 
 
 @pytest.mark.torch_release
+@pytest.mark.parametrize("first_here", [True, False])
+def test_an_optimizers_hooks_run_once_whichever_class_was_used_first(
+    torch_nb, gpu, there, first_here
+):
+    # `Late` inherits `step`, as AdamW does from Adam, and each process wraps it on first use.
+    kind = "Rprop" if first_here else "Adamax"
+    first = f"__import__('torch').optim.{kind}([__import__('torch').ones(1)]) and None"
+    torch_nb(first) if first_here else ask(gpu, first)
+    torch_nb(f"""
+    class Late(torch.optim.{kind}): pass
+    p, seen = torch.ones(2, requires_grad=True), []
+    optimizer = Late([p])
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    optimizer.register_step_post_hook(lambda *_: seen.append(1))
+    """)
+    there("p.sum().backward(); optimizer.step(); schedule.step()")
+    assert torch_nb["seen"] == [1]
+
+
+@pytest.mark.torch_release
 def test_a_repeated_step_compiles_once_and_sends_only_what_is_new(torch_nb, moved):
     setup = """
     torch.manual_seed(0)
@@ -413,7 +433,7 @@ AS_PLAIN = {
         "pair, type(pair) is Pair, Base.names, vars(first)",
     ),
     "names": (
-        "def bind():\n    global conv_1_c2\n    conv_1_c2 = k\nk = 3",
+        "def bind():\n    global conv_1_c2\n    conv_1_c2 = k\nk = 3\nimport jax\na = jax.numpy.ones(1)",
         "bind(); __mine = x\n%time timed = [x * k for _ in 'a']",
         "[globals().pop(name) for name in ('conv_1_c2', '__mine', 'timed')]",
     ),

@@ -90,6 +90,10 @@ def _device(arrival: Unpacker, platform: str, number: int) -> Any:
     raise LookupError(f"JAX has no {platform} device {number} on that machine")
 
 
+def by_name(value: Any, name: str) -> None:
+    """A name of JAX's means the same in every process."""
+
+
 def registration(kind: type) -> Callable[[type], None] | None:
     """Return a function that makes a class's copy a pytree, if the class is one."""
     is_needless = inspect.isabstract(kind) or type(kind).__module__.startswith("equinox.")

@@ -123,6 +123,9 @@ class Packer(cloudpickle.Pickler):
         if name and not any(map(self.is_own, (value.__module__, *code.homes(value)))):
             self.named.add(id(value))
             self.packages.add(value.__module__.partition(".")[0])
+            for framework in self._frameworks:
+                if reduced := framework.by_name(value, name):
+                    return reduced
             is_plain = is_class or kind in (types.FunctionType, types.BuiltinFunctionType)
             return NotImplemented if is_plain else (pkgutil.resolve_name, (name,))
         if is_class:

@@ -3,11 +3,13 @@
 An installed package travels by name, so without this the engine would run its own original.
 """
 
+import contextlib
 import functools
 import sys
 import types
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 from kernelext.features.engine import code
 
@@ -27,6 +29,14 @@ def find(package: str) -> Iterator[Patch]:
             for key, value in list(vars(owner).items()):
                 if type(value) in _CODE and any(map(is_own, _homes(value))):
                     yield owner, key, value
+
+
+@contextlib.contextmanager
+def applied(patches: list[Patch]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for patch in patches:
+            stack.enter_context(mock.patch.object(*patch, create=True))
+        yield
 
 
 def _homes(value: Any) -> Iterator[str | None]:

@@ -11,14 +11,13 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 from ipyparallel.engine.datapub import publish_data
 from IPython.core.getipython import get_ipython
 
 from kernelext.features import run_on
 from kernelext.features.devices import survey
-from kernelext.features.engine import pieces, settings, workplace
+from kernelext.features.engine import patches, pieces, settings, workplace
 from kernelext.features.engine.changes import Returner, Step, Watch
 from kernelext.features.engine.failures import failure_of
 from kernelext.features.engine.packing import Packer, frameworks
@@ -162,8 +161,7 @@ def _perform(task: Task, namespaces: list[Any], given: Pieces, made: Pieces, hos
     try:
         with contextlib.ExitStack() as stack:
             stack.enter_context(workplace.as_the_shells(contents.program))
-            for patch in contents.patches:
-                stack.enter_context(mock.patch.object(*patch, create=True))
+            stack.enter_context(patches.applied(contents.patches))
             for framework in used.values():
                 stack.enter_context(framework.borrowed())
             if task.feature != "run_on":

@@ -2,13 +2,14 @@
 
 from kernelext.features.engine.torch.changes import is_followed, settle, state, steps
 from kernelext.features.engine.torch.lasting import keep_lasting, mark_lasting
-from kernelext.features.engine.torch.objects import reduce, registration
+from kernelext.features.engine.torch.objects import by_name, reduce, registration
 from kernelext.features.engine.torch.settings import ONE_WAY, SETTINGS, borrowed
 
 __all__ = [
     "ONE_WAY",
     "SETTINGS",
     "borrowed",
+    "by_name",
     "is_followed",
     "keep_lasting",
     "mark_lasting",

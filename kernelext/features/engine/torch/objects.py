@@ -38,6 +38,29 @@ def reduce(packer: Packer, value: Any) -> Any:
     return None
 
 
+def by_name(value: Any, name: str) -> Any:
+    """Return how to pickle installed code whose name may mean something else there, or None.
+
+    A class's first optimizer replaces `step` with a wrapper that calls hooks, so `Adam.step` may be
+    either. A scheduler holds on to the one that it found.
+    """
+    owner, _, attribute = name.rpartition(".")
+    kind = pkgutil.resolve_name(owner) if attribute == "step" else None
+    if isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer):
+        return _step, (kind, hasattr(value, "hooked"))
+    return None
+
+
+def _step(kind: Any, hooked: bool) -> Any:
+    if hasattr(kind.step, "hooked"):
+        return kind.step if hooked else kind.step.__wrapped__
+    if not hooked:
+        return kind.step
+    step = kind.profile_hook_step(kind.step)
+    step.hooked = True
+    return step
+
+
 def registration(kind: type) -> None:
     """PyTorch needs nothing for a class that has arrived."""
 
