@@ -13,6 +13,7 @@ from kernelext.model.collectives import Collective
 from kernelext.targets.table import Target
 
 Parts = Sequence[tuple[Part, Generated]]
+_PRIM = re.compile("^prim[ _]")  # torch 2.11's Dynamo puts this before DTensor's methods
 _ASKED = re.compile(
     r"|(FSDP|DDP)'s \w+|gradients|(redistribute|(from|to)_local|full_tensor)(, .*)?"
 )
@@ -24,7 +25,7 @@ def collectives(parts: Parts) -> Iterator[Collective]:
             if not (exchange := each.work and each.work.exchange):
                 continue
             kernel = part.with_origins(each)
-            ops = (origin.op.removeprefix("prim ") for origin in kernel.origins if not each.eager)
+            ops = (_PRIM.sub("", origin.op) for origin in kernel.origins if not each.eager)
             # A collective that the cell asks for by name needs no cause.
             causes = dict.fromkeys(op for op in ops if "c10d" not in op)
             yield Collective(
