@@ -118,6 +118,21 @@ def test_pytorch_kernels_link_to_the_cell(lab):
     expect(lit(explorer, "pinned").filter(has_text="rsqrt")).to_have_count(1)
 
 
+def test_a_request_with_no_pane_of_its_own_fails_in_the_status_line(lab):
+    lab.run("import torch\nu = torch.ones(64, 64)")
+    explorer = lab.explore("%%trace --eager -t h100\nu.sin()")
+    lab.run(
+        """from kernelext.views.trace import explorer as served
+def failing_once(trace, usual=served.outlook_payload):
+    served.outlook_payload = usual
+    raise RuntimeError("The outlook is lost")
+served.outlook_payload = failing_once"""
+    )
+    tab(explorer, "kernels")
+    expect(explorer.locator(".kx-status")).to_contain_text("The outlook is lost")
+    expect(explorer.locator(".kx-kernel", has_text="sin")).to_be_visible()
+
+
 def test_stop_reaches_the_work_and_it_can_be_tried_again(lab):
     explorer = lab.explore(CELL)
     lab.run(

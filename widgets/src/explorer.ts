@@ -69,6 +69,7 @@ export class Explorer implements Frame {
       chose: (selection) => this.tell(selection),
       showSource: (origins) => this.source.mark(origins),
       openLayout: (label) => this.openLayout(label),
+      failed: (error) => this.footer.status.replaceChildren(error.message),
       retargeted: () => this.retargeted(),
       compare: (target, kernel) => this.compare(target, kernel),
     };

@@ -149,8 +149,12 @@ export class KernelPane implements Pane {
   /** Python has compiled the kernel by now, so asking for the rest is quick. */
   private async compiled(): Promise<void> {
     const { context, kernel } = this;
-    if (kernel.is_tuned) {
-      kernel.config ??= await context.requests.get<Config>([...this.path, "config"]);
+    try {
+      if (kernel.is_tuned) {
+        kernel.config ??= await context.requests.get<Config>([...this.path, "config"]);
+      }
+    } catch (error) {
+      return context.failed?.(error as Error);
     }
     this.describe();
     this.onCompiled();

@@ -28,6 +28,8 @@ export interface Context {
   /** Marks the source line of these operations and scrolls to it, without pinning them. */
   showSource?(origins: Origins): void;
   openLayout(label: string): void;
+  /** Says why a request failed that has no pane of its own. */
+  failed?(error: Error): void;
   /** Opens the configurations of the same kernel in the other targets' columns. */
   compare?(target: string, kernel: Kernel): void;
   /** A target's pane calls this when its outlook has arrived. */

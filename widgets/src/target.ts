@@ -118,7 +118,11 @@ export class TargetPane extends Deck {
   private async lookAhead(): Promise<void> {
     const { context, target } = this;
     if (!target.extra_tabs.length) return;
-    target.outlook = await context.requests.get<Outlook>([target.name, "outlook"]);
+    try {
+      target.outlook = await context.requests.get<Outlook>([target.name, "outlook"]);
+    } catch (error) {
+      return context.failed?.(error as Error);
+    }
     this.addEstimates();
     this.kernels?.refill();
     context.retargeted?.();
