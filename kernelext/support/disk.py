@@ -15,9 +15,7 @@ import platformdirs
 
 MOST_BYTES = 256 * 2**20  # in each folder
 _BUILT, _SCRATCH = re.compile("[0-9a-f]{32}"), "building-"
-_ABANDONED = (
-    600  # seconds, after which the process that makes an entry is taken to have been killed
-)
+_ABANDONED = 600  # seconds, after which an entry's maker is taken to have been killed
 
 
 class Foreign(PermissionError):

@@ -75,9 +75,7 @@ def _read(entry: Path) -> bytes | None:
     except zlib.error:
         shutil.rmtree(entry, ignore_errors=True)  # another notebook may have found it too
         return None
-    with contextlib.suppress(
-        OSError
-    ):  # this only marks it as used, and a read-only one still serves
+    with contextlib.suppress(OSError):  # this only marks it as used, so a read-only one serves
         os.utime(entry)
     return found
 
@@ -98,9 +96,8 @@ def _installation() -> str:
     features = np.show_config(mode="dicts")["SIMD Extensions"]  # those of this processor
     found: list[object] = [sys.version, platform.platform(), features]
     for name in _PACKAGES:
-        found += [each.version for each in importlib.metadata.distributions(name=name)][:1] or [
-            None
-        ]
+        versions = (each.version for each in importlib.metadata.distributions(name=name))
+        found.append(next(versions, None))
     for name, folders in _SOURCES.items():
         spec = importlib.util.find_spec(name)
         roots = (

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import psutil
 
 from kernelext.support import progress
+from kernelext.support.cores import usable_cores
 from kernelext.support.errors import Unavailable
 from kernelext.worker.client import ENVIRONMENT, Worker
 from kernelext.worker.process import MOST_MEMORY
@@ -59,9 +59,7 @@ def ahead(jobs: Sequence[Job | None]) -> Iterator[Callable[[int], None]]:
 
 def _available(wanted: int) -> list[Worker]:
     """Return as many lanes as there are further cores, and memory for those not yet started."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    cores = usable_cores()
     affordable = psutil.virtual_memory().available // MOST_MEMORY - 1
     return _lanes[: max(0, min(wanted, cores - 1, affordable + sum(bool(x.pid) for x in _lanes)))]
 

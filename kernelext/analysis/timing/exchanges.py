@@ -46,4 +46,4 @@ def assumed(exchanges: Iterable[Exchange], card: Card) -> str:
 
 def _near(exchange: Exchange) -> int:
     """Return how many of a group's cards are in one machine, or 0 if all of them are."""
-    return 0 if exchange.per_machine in (None, exchange.devices) else exchange.per_machine or 0
+    return 0 if exchange.per_machine == exchange.devices else exchange.per_machine or 0

@@ -4,7 +4,6 @@ import _ctypes
 import ctypes
 import functools
 import math
-import os
 import weakref
 from typing import Any
 
@@ -17,6 +16,7 @@ from kernelext.emulators.metal.binding import Binding, Parameter
 from kernelext.emulators.metal.build import Toolchain
 from kernelext.emulators.metal.events import Event, Kind, Launch
 from kernelext.emulators.metal.translate import Signature, array_at
+from kernelext.support.cores import usable_cores
 from kernelext.support.errors import Unavailable, UsageError
 
 MOST_THREADS = 2**31 - 1
@@ -59,7 +59,7 @@ class Library:
         slots = [_place(slot, binding, call) for slot in range(len(call.memories))]
         body = ctypes.cast(self._library[f"emu_run_{name}"], ctypes.c_void_p)
         # A small grid uses one core, since starting another costs more than a few threadgroups.
-        cores = _cores() if math.prod(grid) > 1024 else 1
+        cores = usable_cores() if math.prod(grid) > 1024 else 1
 
         def run(**how: int) -> Launch:
             launch = Launch(body, grid=grid, group=group, **{"workers": cores, **how})
@@ -127,11 +127,6 @@ def launch(
 def _differ(a: np.ndarray, b: np.ndarray, step: int = 2**18) -> bool:
     """Compare two arrays a piece at a time, since most outputs differ in the first piece."""
     return any((a[at : at + step] != b[at : at + step]).any() for at in range(0, len(a), step))
-
-
-def _cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def _geometry(signature: Signature, call: Call) -> tuple[Any, Any]:

@@ -46,9 +46,7 @@ def patched(on_numpy: Callable[[], None], on_read: Callable[[Any], None]) -> Ite
         return str(original(tensor, tensor_contents=tensor_contents))
 
     def from_buffer(original: Any, *args: Any, **kwargs: Any) -> Any:
-        with (
-            hooks._disable_current_modes()
-        ):  # under what looks like a fake mode, it drops the bytes
+        with hooks._disable_current_modes():  # it drops the bytes if a mode looks fake
             return original(*args, **kwargs)
 
     wrappers = {"Tensor.numpy": numpy, "Tensor.tolist": tolist, "Tensor.__deepcopy__": deepcopy}

@@ -22,8 +22,7 @@ _shells: Recent[dict[Hashable, Any]] = Recent(16)
 
 def mark_lasting(packer: Packer, program: Program) -> list[tuple[Hashable, Any]]:
     """Give the packer a key for each part of the cell's optimizers, and return those optimizers."""
-    values = (value for _, value in Reach.of(program).objects.values())
-    found = [each for each in values if issubclass(type(each), torch.optim.Optimizer)]
+    found = Reach.of(program).instances(torch.optim.Optimizer)
     named: list[tuple[Hashable, Any]] = [((_NOTEBOOK, id(each)), each) for each in found]
     for name, optimizer in named:
         packer.lasting |= {id(part): (name, key) for key, part in _parts(optimizer)}
