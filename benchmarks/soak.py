@@ -1,7 +1,9 @@
-"""A long day's notebook: 200 magics in one real kernel, then interrupts, kills and a full disk.
+"""A long day's notebook: 600 magics in one real kernel, then interrupts, kills and a full disk.
 
-It exits with 1 if anything is lost, stale or growing. The full disk is a small tmpfs, which takes
-root on Linux; without that, a limit on the size of files stands in. Its argument is the seed.
+A plain kernel gets the same edits, and has the frameworks do the same work with no magic. It exits
+with 1 if anything is lost or stale, or if memory grows by more than the plain kernel's does. The
+full disk is a small tmpfs, which takes root on Linux; without that, a limit on the size of files
+stands in. Its argument is the seed.
 """
 
 import contextlib
@@ -16,27 +18,70 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from soak.day import MAGICS, Day
 from soak.kernel import Kernel
 
-COUNT, INTERRUPTS, KILLS = 200, 4, 2
-# How much each may grow over the second hundred magics.
-ALLOWED = {"kernel MB": 60, "helper MB": 60, "open files": 2, "threads": 1, "hidden names": 100}
+COUNT, INTERRUPTS, KILLS = 600, 4, 2
+# How much each may grow after the first 200 magics. The kernel's memory has the plain one's bound.
+ALLOWED = {"helper MB": 150, "open files": 2, "threads": 1, "hidden names": 300}
 HELPED = [name for name, magic in MAGICS.items() if magic.uses_helper]
 
+_TORCH = "torch.compile(lambda: act(x @ w) * {scale}, dynamic=False)()"
+_DYNAMO = "torch.compile(lambda: %s, backend='eager', dynamic=False)()"
+_JAX = "jax.jit(lambda u, params: jact(u @ params['w']) * {scale})"
+_CALL, _EAGER = f"{_JAX}(u, params)", "jact(u @ params['w']) * {scale}"
+# The framework's own share of each magic's work. The magics that aren't here have none.
+PLAIN = {
+    "fx": _DYNAMO % "branchy(x @ w) * {scale}",
+    "fx, a training step": _DYNAMO % "act(model(x)).sum()",
+    "jaxpr": f"{_JAX}.trace(u, params).jaxpr",
+    "trace --vmap": "jax.make_jaxpr(jax.vmap(lambda a: jact(a * {scale})))(u)",
+    "kernels, torch": _DYNAMO % "act(x @ w) * {scale}",  # Inductor's share is in the helper
+    "kernels, jax": f"{_JAX}.lower(u, params).compile().as_text()",
+    "run_on, torch": "torch.compile(lambda: branchy(x @ w), dynamic=False)()",
+    "run_on, jax": f"{_CALL}, {_EAGER}",
+    "check, torch": _TORCH,
+    "check, jax": f"{_CALL}, {_EAGER}",
+    "bench, torch": _TORCH,
+    "bench, jax": f"{_CALL}, {_EAGER}",
+    "refs": "ref[...] = jact(u)[-1]",
+    "recompiles": "jact(u[:2]), jact(u[:3]), jact(u)[:3]",
+    "irdiff": f"{_JAX}.trace(u, params).jaxpr",
+}
 
-def long_day(day):
+
+def usage_by_hundred(day, work):
     names, usage = [], {}
     while len(names) < COUNT:
         names += day.random.sample([*MAGICS], len(MAGICS))
     for at, name in enumerate(names[:COUNT], 1):
         day.edit()
-        day.works(name)
-        if at % 50 == 0:
+        work(name)
+        if at % 100 == 0:
             usage[at] = day.usage()
+    return usage
+
+
+def plain_day(folder, seed):
+    with Kernel(Path(folder, "plain"), Path(folder, "cache")) as kernel:
+        day = Day(kernel, seed, ever_new_shapes=True)
+        # Past these limits Dynamo would stop compiling, and so do less than the magics do.
+        kernel(f"torch._dynamo.config.recompile_limit = {COUNT}")
+        kernel(f"torch._dynamo.config.accumulated_recompile_limit = {COUNT}")
+        return usage_by_hundred(day, lambda name: kernel(PLAIN.get(name, "").format(**day.values)))
+
+
+def long_day(day):
+    with ThreadPoolExecutor() as pool:
+        plain = pool.submit(plain_day, day.kernel.cache.parent, day.seed)
+        usage = usage_by_hundred(day, day.works)
+    for at, each in plain.result().items():
+        usage[at] = {"plain kernel MB": each["kernel MB"], **usage[at]}
+    growth = {what: last - usage[200][what] for what, last in usage[COUNT].items()}
+    allowed = ALLOWED | dict.fromkeys(("kernel MB", "plain kernel MB"), growth["plain kernel MB"])
     print(f"{'after magics':24}" + "".join(f"{at:7}" for at in usage))
-    for what, last in usage[COUNT].items():
+    for what, grown in growth.items():
         print(f"{what:24}" + "".join(f"{each[what]:7}" for each in usage.values()))
-        if last > usage[COUNT // 2][what] + ALLOWED.get(what, 0):
+        if grown > allowed.get(what, 0):
             day.failures.append(f"{what} keeps growing")
-    return f"{COUNT} magics, each after an edit"
+    return f"{COUNT} magics, each after an edit, at {day.values['rows'] - 3} shapes"
 
 
 def interrupts(day):
@@ -109,7 +154,7 @@ def main(seed="0"):
     lines = []
     with tempfile.TemporaryDirectory() as folder:
         with Kernel(Path(folder, "tmp"), Path(folder, "cache")) as kernel:
-            day = Day(kernel, int(seed))
+            day = Day(kernel, int(seed), ever_new_shapes=True)
             for trial in (long_day, interrupts, kills, full_disk, two_notebooks):
                 before, said = len(day.failures), trial(day)
                 verdict = f"{len(day.failures) - before} failures"

@@ -131,6 +131,8 @@ class Hooks:
 
     def get(self, name: str) -> Any:
         """Return a hook's present value. A back end's hooks.py makes this its `__getattr__`."""
-        if name not in self._by_name:
+        if not (hook := self._by_name.get(name)):
             raise AttributeError(f"No hook named {name!r} is declared for {self.package}.")
-        return getattr(*self._by_name[name].locate())
+        # This runs several times for each operation of a graph, so the usual case goes first.
+        found = getattr(sys.modules.get(hook.module), hook.path[0], None)
+        return found if found is not None and not hook.path[1:] else getattr(*hook.locate())

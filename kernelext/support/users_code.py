@@ -39,6 +39,7 @@ def may_have_layers(filename: str) -> bool:
     return package_of(filename) not in LAYER_LIBRARIES or bool(_LAYERS.search(filename))
 
 
+@functools.lru_cache(maxsize=4096)
 def is_shown(filename: str) -> bool:
     """Say whether a model's own source may be in this file."""
     return is_users(filename) or bool(package_of(filename))

@@ -93,9 +93,10 @@ MAGICS = {
 class Day:
     """Whatever goes wrong is added to `failures`."""
 
-    def __init__(self, kernel, seed):
+    def __init__(self, kernel, seed, ever_new_shapes=False):
         self.kernel, self.random, self.failures = kernel, random.Random(seed), []
         self.values, self.seconds = {"op": "sin", "rows": 4, "scale": 2}, {}
+        self.seed, self.ever_new_shapes = seed, ever_new_shapes
         kernel(SETUP)
         for code in EDITS.values():
             kernel(code.format(**self.values))
@@ -106,7 +107,7 @@ class Day:
         if what == "op":
             others = sorted({"sin", "cos", "tanh", "erf"} - {self.values["op"]})
             self.values["op"] = self.random.choice(others)
-        elif what == "rows":  # few, as plain JAX keeps what it compiles for each new shape
+        elif what == "rows" and not self.ever_new_shapes:
             self.values["rows"] = self.random.choice(
                 sorted({*range(4, 10)} - {self.values["rows"]})
             )

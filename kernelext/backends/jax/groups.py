@@ -224,16 +224,16 @@ def cell_line(eqn: Any, program: Program) -> int | None:
 
 def user_frames(eqn: Any) -> list[UserFrame]:
     """Return the user's frames, outermost first, as far as the enclosing jaxpr's function."""
-    return _frames(eqn, is_users)
+    return list(_frames(eqn.source_info.traceback, is_users))
 
 
 def model_frames(eqn: Any) -> list[UserFrame]:
     """Return those frames, with the ones in installed packages among them."""
-    return _frames(eqn, is_shown)
+    return list(_frames(eqn.source_info.traceback, is_shown))
 
 
-def _frames(eqn: Any, is_wanted: Callable[[str], bool]) -> list[UserFrame]:
-    traceback = eqn.source_info.traceback
+@functools.lru_cache(maxsize=4096)  # the tracebacks of a model's layers are equal
+def _frames(traceback: Any, is_wanted: Callable[[str], bool]) -> list[UserFrame]:
     frames = zip(*traceback.raw_frames(), strict=True) if traceback else ()
     found = (
         _frame(code, code.co_filename, offset, type(traceback).code_addr2line)

@@ -1,5 +1,6 @@
 """This module reads and builds jaxprs, and hides how the supported releases of JAX differ."""
 
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -69,7 +70,12 @@ def scan_arity(params: dict[str, Any]) -> tuple[int, int]:
 
 def is_floating(aval: Any) -> bool:
     """Say whether a type is floating-point or complex. A token has no dtype, and is neither."""
-    return hasattr(aval, "dtype") and bool(jnp.issubdtype(aval.dtype, jnp.inexact))
+    return hasattr(aval, "dtype") and _is_inexact(aval.dtype)
+
+
+@functools.cache
+def _is_inexact(dtype: Any) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.inexact))
 
 
 def of_some(

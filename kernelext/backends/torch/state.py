@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from kernelext.backends.torch import hooks
@@ -72,7 +73,7 @@ class Tensors:
 
     def save_values(self) -> None:
         with hooks._disable_current_modes():
-            self._copies = [(t, t.to("cpu", copy=True)) for t in self._contents]
+            self._copies = [(t, _on_host(t)) for t in self._contents]
 
     def changed(self) -> set[int]:
         """Return the ids of the tensors whose values aren't the saved ones.
@@ -81,7 +82,7 @@ class Tensors:
         """
         with hooks._disable_current_modes(), hooks.DisableTorchFunction():
             dense = ((now, saved) for now, saved in self._copies if now.layout == torch.strided)
-            written = {_memory(now) for now, saved in dense if not torch.equal(now.cpu(), saved)}
+            written = {_memory(now) for now, saved in dense if not _equal(now.cpu(), saved)}
             return {
                 id(each.tensor)
                 for each in self._saved
@@ -95,7 +96,7 @@ class Tensors:
             for contents, saved in self._copies:
                 # Memory that the cell only read may be a read-only mapping of a weights file.
                 on_host = contents.is_cpu and contents.layout == torch.strided
-                if not (on_host and torch.equal(contents, saved)):
+                if not (on_host and _equal(contents, saved)):
                     contents.copy_(saved)
             for entry in entries:
                 _restore(entry)
@@ -108,6 +109,20 @@ class Tensors:
 def version(tensor: Any) -> int | None:
     """Return the count of writes to a tensor, or None for an inference tensor, which has none."""
     return None if tensor.is_inference() else int(tensor._version)
+
+
+def _on_host(contents: Any) -> Any:
+    if contents.layout != torch.strided or contents.device.type == "lazy":
+        return contents.to("cpu", copy=True)
+    # NumPy asks Linux for huge pages. Without them, page faults take most of a copy's time.
+    return torch.from_numpy(np.empty(contents.nbytes, np.uint8)).copy_(contents)
+
+
+def _equal(now: Any, saved: Any) -> bool:
+    """Compare two tensors. Bytes are compared eight at a time, which is four times as quick."""
+    if now.dtype == torch.uint8 and now.ndim == 1 and not (len(now) % 8 or now.data_ptr() % 8):
+        now, saved = now.view(torch.int64), saved.view(torch.int64)
+    return bool(torch.equal(now, saved))
 
 
 def _remember(tensor: Any) -> _Saved:

@@ -1,5 +1,6 @@
 """This module parses optimized HLO from its text, because XLA's Python objects have no metadata."""
 
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -7,11 +8,12 @@ from dataclasses import dataclass, field
 
 from kernelext.backends.jax.xla.program import Tags
 from kernelext.model import Origin, Value
+from kernelext.support.garbage import uncollected
 
 _HEADER = re.compile(r"(ENTRY )?%(\S+) .*\{$")
 _INSTRUCTION = re.compile(r"\s+(ROOT )?%(\S+) = (\(.*?\)|\S+) ([\w-]+)\((.*?)\)(?:, (.*))?$")
-METADATA = re.compile(r', metadata=\{((?:[^"}]|"(?:[^"\\]|\\.)*")*)\}')
-_OP_NAME = re.compile(r'op_name="((?:[^"\\]|\\.)*)"')
+METADATA = re.compile(r', metadata=\{((?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+)\}')
+_OP_NAME = re.compile(r'op_name="((?:[^"\\]++|\\.)*+)"')
 _SHAPE = re.compile(r"([a-z]\w*)\[([\d,]*)\]")
 _NAME = re.compile(r"%([\w.\-$]+)")
 _LONGEST_LINE = 4000
@@ -34,21 +36,20 @@ class Instruction:
     is_root: bool
     is_tuple: bool = False
 
-    @property
+    @functools.cached_property
     def operands(self) -> list[str]:
         return _NAME.findall(self.arguments)
 
-    @property
+    @functools.cached_property
     def callees(self) -> list[str]:
+        if "%" not in self.attributes:
+            return []
         attributes = self.attributes.partition("backend_config=")[0]
         return _NAME.findall(re.sub(r'control-predecessors=\{.*?\}|"[^"]*"', "", attributes))
 
     @property
     def nbytes(self) -> int:
-        def bits(dtype: str) -> int:
-            return int(width[0]) if (width := re.search(r"\d+", dtype)) else 8
-
-        return sum(math.prod(map(int, shape)) * bits(dtype) // 8 for shape, dtype in self.values)
+        return _nbytes(self.values)
 
 
 @dataclass
@@ -74,12 +75,13 @@ class Module:
         return {i.line: i.origins for i in self.instructions() if i.origins}
 
 
+@uncollected()
 def parse(text: str, tags: Tags, ends: Sequence[tuple[Origin, ...]] = ()) -> Module:
     """Read a module. `ends` has the origins of each of the program's outputs."""
-    module, current = Module(), None
+    module, current, origins_of = Module(), None, functools.cache(tags.origins)
     for line in text.splitlines():
         metadata = METADATA.search(line)
-        line = METADATA.sub("", line)
+        line = METADATA.sub("", line) if metadata else line
         if line.startswith("HloModule"):
             module.lines.append(line.partition(",")[0])
         elif header := _HEADER.match(line):
@@ -94,7 +96,7 @@ def parse(text: str, tags: Tags, ends: Sequence[tuple[Origin, ...]] = ()) -> Mod
             module.lines.append(line if len(line) < _LONGEST_LINE else f"{line[:_LONGEST_LINE]}...")
             root, name, shape, opcode, arguments, attributes = match.groups(default="")
             scope = "".join(_OP_NAME.findall(metadata[1])) if metadata else ""
-            values, origins, number = values_of(shape), tags.origins(scope), len(module.lines)
+            values, origins, number = values_of(shape), origins_of(scope), len(module.lines)
             current.instructions[name] = Instruction(
                 name,
                 opcode,
@@ -165,6 +167,15 @@ def _readers_inside(module: Module, fusion: Instruction) -> dict[int, tuple[Orig
     return {int(i.arguments): readers.get(i.name, ()) for i in fused if i.opcode == "parameter"}
 
 
+@functools.lru_cache(maxsize=4096)
+def _nbytes(values: tuple[Value, ...]) -> int:
+    def bits(dtype: str) -> int:
+        return int(width[0]) if (width := re.search(r"\d+", dtype)) else 8
+
+    return sum(math.prod(map(int, shape)) * bits(dtype) // 8 for shape, dtype in values)
+
+
+@functools.lru_cache(maxsize=4096)
 def values_of(shape: str) -> tuple[Value, ...]:
     def dtype(name: str) -> str:
         if name == "pred":

@@ -10,12 +10,18 @@ from kernelext.backends.jax.xla.dumps import Dumps
 from kernelext.backends.jax.xla.hlo import Instruction, Module
 from kernelext.backends.jax.xla.program import Tags
 from kernelext.model import Kernel, Stages
+from kernelext.support.garbage import uncollected
 
 _LIBRARY_OPS = {"custom-call", "dot", "convolution", "fft", "sort"}
 _LIBRARY_FUSION = re.compile(r'"kind":"__(ynn|xnn|onednn|cudnn|cublas)')
 
 
-def read(module: Module, tags: Tags, dumps: Dumps) -> Iterator[Kernel]:
+@uncollected()
+def read(module: Module, tags: Tags, dumps: Dumps) -> list[Kernel]:
+    return list(_read(module, tags, dumps))
+
+
+def _read(module: Module, tags: Tags, dumps: Dumps) -> Iterator[Kernel]:
     links = module.links()
     first_alike: dict[str, str] = {}
     for step in schedule.steps(module, module.entry):

@@ -19,6 +19,7 @@ from kernelext.backends.jax.xla.fingerprint import contents, fingerprint
 from kernelext.backends.jax.xla.placement import Placement, entered
 from kernelext.model import Origin
 from kernelext.support.errors import Unavailable
+from kernelext.support.garbage import uncollected
 
 EXPORTED = "call_exported"
 TAG = re.compile(r"kx(\d+)x")
@@ -146,6 +147,7 @@ class AbstractProgram:
             cell.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
         return jax.jit(cell, donate_argnums=self.donated, **options).trace(*arguments)
 
+    @uncollected()
     def lower(self, platform: str, device_kind: str | None) -> Any:
         """Lower from the inputs' types alone. `device_kind` tells Pallas about an absent GPU."""
         avals = [var.aval for var in self.jaxpr.invars]
