@@ -27,9 +27,9 @@ w = torch.eye(4) * 2
 
 def pytest_configure():
     import jax
-    import quick_eager
+    import quick_calls
 
-    quick_eager.install()
+    quick_calls.install()
     jax.config.update("jax_num_cpu_devices", 8)  # to test placement and sharding for real
     # A shell's background job ignores interrupts, and some tests send one.
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from kernelext.backends.torch import hooks
+from kernelext.cell import mapped_files
 from kernelext.cell.reach import Found, Reach
 from kernelext.support.garbage import instances
 
@@ -67,13 +67,30 @@ class Tensors:
                 contents[id(part)] = part
         return list(contents.values())
 
+    @functools.cached_property
+    def _in_files(self) -> dict[int, Any]:
+        """Return a file's bytes for each of the contents that equals them, by its id."""
+        large = [t for t in self._contents if _is_bytes(t) and t.nbytes >= mapped_files.LEAST]
+        if not large:
+            return {}
+        files = mapped_files.MappedFiles()
+        with hooks._disable_current_modes():
+            behind = ((t, files.behind(t.data_ptr(), t.nbytes)) for t in large)
+            pairs = ((t, torch.from_numpy(found)) for t, found in behind if found is not None)
+            return {id(t): found for t, found in pairs if _equal(t, found)}
+
     @property
     def nbytes(self) -> int:
-        return sum(t.nbytes for t in self._contents if t.layout == torch.strided)
+        """Return the memory that `save_values` needs."""
+        copied = (t for t in self._contents if id(t) not in self._in_files)
+        return sum(t.nbytes for t in copied if t.layout == torch.strided)
 
     def save_values(self) -> None:
         with hooks._disable_current_modes():
-            self._copies = [(t, _on_host(t)) for t in self._contents]
+            self._copies = [
+                (t, self._in_files[id(t)] if id(t) in self._in_files else t.to("cpu", copy=True))
+                for t in self._contents
+            ]
 
     def changed(self) -> set[int]:
         """Return the ids of the tensors whose values aren't the saved ones.
@@ -82,7 +99,7 @@ class Tensors:
         """
         with hooks._disable_current_modes(), hooks.DisableTorchFunction():
             dense = ((now, saved) for now, saved in self._copies if now.layout == torch.strided)
-            written = {_memory(now) for now, saved in dense if not _equal(now.cpu(), saved)}
+            written = {_memory(now) for now, saved in dense if not _equal(now, saved)}
             return {
                 id(each.tensor)
                 for each in self._saved
@@ -95,8 +112,7 @@ class Tensors:
         with torch.inference_mode(False), torch.no_grad(), hooks.DisableTorchFunction():
             for contents, saved in self._copies:
                 # Memory that the cell only read may be a read-only mapping of a weights file.
-                on_host = contents.is_cpu and contents.layout == torch.strided
-                if not (on_host and _equal(contents, saved)):
+                if not (_is_bytes(contents) and _equal(contents, saved)):
                     contents.copy_(saved)
             for entry in entries:
                 _restore(entry)
@@ -111,18 +127,17 @@ def version(tensor: Any) -> int | None:
     return None if tensor.is_inference() else int(tensor._version)
 
 
-def _on_host(contents: Any) -> Any:
-    if contents.layout != torch.strided or contents.device.type == "lazy":
-        return contents.to("cpu", copy=True)
-    # NumPy asks Linux for huge pages. Without them, page faults take most of a copy's time.
-    return torch.from_numpy(np.empty(contents.nbytes, np.uint8)).copy_(contents)
+def _is_bytes(contents: Any) -> bool:
+    return bool(contents.is_cpu and contents.layout == torch.strided)
 
 
 def _equal(now: Any, saved: Any) -> bool:
-    """Compare two tensors. Bytes are compared eight at a time, which is four times as quick."""
-    if now.dtype == torch.uint8 and now.ndim == 1 and not (len(now) % 8 or now.data_ptr() % 8):
-        now, saved = now.view(torch.int64), saved.view(torch.int64)
-    return bool(torch.equal(now, saved))
+    """Compare two storages' bytes. Taking eight at a time is four times as quick."""
+    if not _is_bytes(now) or now.shape != saved.shape:
+        return bool(torch.equal(now.cpu(), saved))
+    whole = len(now) // 8 * 8
+    words = (each[:whole].view(torch.int64) for each in (now, saved))
+    return bool(torch.equal(*words) and torch.equal(now[whole:], saved[whole:]))
 
 
 def _remember(tensor: Any) -> _Saved:
