@@ -2,7 +2,7 @@ PYTHON ?= python3
 # Further requirements for the environment, such as PINS="torch==2.13.0".
 PINS ?=
 # The tests to run, as pytest's arguments, and the number of processes that share them.
-TESTS ?= tests notebooks
+TESTS ?= tests notebooks -m "not models"
 WORKERS ?= auto
 FIREFOX_TESTS ?= tests/browser/test_explorer.py tests/browser/test_modules_widget.py \
 	tests/browser/test_without_kernel.py
@@ -21,7 +21,7 @@ export PYTHON
 # most of its time compiling PyTorch's and JAX's source, and the tests start about a hundred.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test firefox test-all lint bench hardware notebooks guides prerequisites
+.PHONY: lab test test-models firefox test-all lint bench hardware notebooks guides prerequisites
 
 lab: .venv/lab
 	$(BIN)/jupyter lab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01_tour.ipynb
@@ -29,6 +29,10 @@ lab: .venv/lab
 test: .venv/dev
 	@scripts/require chromium
 	$(BIN)/pytest --numprocesses $(WORKERS) $(NBVAL) $(TESTS)
+
+# These take a quarter of all the tests' time, and download distilgpt2.
+test-models: .venv/dev
+	$(BIN)/pytest --numprocesses $(WORKERS) -m models tests
 
 # Later Playwrights send a command that Debian's Firefox lacks, so this one is put in front.
 firefox: .venv/dev

@@ -15,10 +15,10 @@ from xdist.scheduler import LoadFileScheduling
 MEMORY_PER_WORKER = 7 * 2**30
 MOST_WORKERS = 6  # the browser tests take about a sixth of the time, and can't be divided
 PROCESSES = Path(__file__).parent / "tests" / "processes"
-BROWSER = "tests/browser/"
+SHARING = ("tests/browser/", "tests/features/engine/")  # each folder's tests share a server
 # These start first, so that the workers end together. `--durations=0` shows what belongs here.
 LONGEST = [
-    BROWSER,
+    *SHARING,
     "tests/programs/",
     "tests/soak/",
     "tests/features/check/",
@@ -68,10 +68,10 @@ def usable_cores():
 
 
 class ByFile(LoadFileScheduling):
-    """One worker runs a whole file, and one runs all the browser tests, which share a server."""
+    """One worker runs a whole file, or a whole folder of tests that share a server."""
 
     def _split_scope(self, nodeid):
-        return BROWSER if nodeid.startswith(BROWSER) else super()._split_scope(nodeid)
+        return next(filter(nodeid.startswith, SHARING), super()._split_scope(nodeid))
 
 
 def pytest_xdist_make_scheduler(config, log):

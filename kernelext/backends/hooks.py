@@ -30,9 +30,12 @@ class Hook:
 
     def locate(self) -> tuple[Any, str]:
         """Return the object that holds the value, and the name of its attribute."""
+        owner = sys.modules.get(self.module)
+        is_loaded = hasattr(owner, self.path[0])
+        if is_loaded and len(self.path) == 1:  # the usual case, met several times an operation
+            return owner, self.path[0]
         try:
-            owner = sys.modules.get(self.module)
-            if not hasattr(owner, self.path[0]):
+            if not is_loaded:
                 owner = __import__(self.module, fromlist=self.path[:1])
             owner = functools.reduce(getattr, self.path[:-1], owner)
             getattr(owner, self.path[-1])
@@ -131,8 +134,6 @@ class Hooks:
 
     def get(self, name: str) -> Any:
         """Return a hook's present value. A back end's hooks.py makes this its `__getattr__`."""
-        if not (hook := self._by_name.get(name)):
+        if name not in self._by_name:
             raise AttributeError(f"No hook named {name!r} is declared for {self.package}.")
-        # This runs several times for each operation of a graph, so the usual case goes first.
-        found = getattr(sys.modules.get(hook.module), hook.path[0], None)
-        return found if found is not None and not hook.path[1:] else getattr(*hook.locate())
+        return getattr(*self._by_name[name].locate())

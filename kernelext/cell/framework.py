@@ -45,7 +45,11 @@ def tested_releases(framework: str) -> str:
 
 def is_between(framework: str, oldest: str, newest: str) -> bool:
     """Say whether the installed release is in this range. Only major and minor numbers count."""
-    versions = (oldest, installed_release(framework), newest)
+    return _are_in_order(oldest, installed_release(framework), newest)
+
+
+@functools.cache
+def _are_in_order(*versions: str) -> bool:
     low, installed, high = ([*map(int, re.findall(r"\d+", each)[:2])] for each in versions)
     return low <= installed <= high
 

@@ -18,13 +18,13 @@ class _Mapping(NamedTuple):
     start: int
     stop: int
     offset: int  # in the file
-    path: str
+    path: str  # or a word in brackets, as for the heap
 
 
 class MappedFiles:
     def __init__(self) -> None:
         self._mappings: list[_Mapping] = []
-        self._opened: dict[str, np.ndarray] = {}
+        self._opened: dict[Path, np.ndarray] = {}
         for line in os.fsdecode(_MAPS.read_bytes()).split("\n") if _MAPS.exists() else ():
             match line.split(maxsplit=5):
                 # A write to a shared mapping would change the file too.
@@ -37,9 +37,9 @@ class MappedFiles:
         at = bisect.bisect(self._mappings, address, key=lambda each: each.start) - 1
         if at < 0 or address + nbytes > (found := self._mappings[at]).stop:
             return None
-        path, first = found.path, found.offset + address - found.start
-        is_there = os.path.isabs(path) and os.path.isfile(path) and os.access(path, os.R_OK)
-        if not is_there or os.path.getsize(path) < first + nbytes:
+        path, first = Path(found.path), found.offset + address - found.start
+        is_there = path.is_absolute() and os.access(path, os.R_OK) and path.is_file()
+        if not is_there or path.stat().st_size < first + nbytes:
             return None
         if path not in self._opened:
             self._opened[path] = np.memmap(path, mode="c")

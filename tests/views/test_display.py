@@ -126,7 +126,7 @@ def test_static_forms_lead_with_a_table_and_keep_the_code_for_a_small_cell(form)
         return " ".join(page.split())
 
     page = words(many_kernels(40))
-    assert page.startswith("40 kernels, the dearest first.") and "Another 200 ms" in page
+    assert page.startswith("40 kernels, the slowest first.") and "Another 200 ms" in page
     first = f"39 {MARKUP} bump.py, line 7 39.0 ms 2 10 200 B"
     assert f"# kernel source measured launches FLOPs reads {first}" in page
     assert "10 more kernels 45.0 ms 20 ≥90 2.00 kB total 780 ms 80 ≥390 8.00 kB" in page

@@ -57,7 +57,7 @@ def _table(trace: Trace, whose: str) -> tuple[str, list[list[str]]]:
     columns = [column for column in zip(*table, strict=True) if set(column[1:]) - {"", "?"}]
     title = count(len(kernels), "kernel") + whose
     if len(kernels) > 1:
-        title += ", the dearest first" if time else ", in launch order"
+        title += ", the slowest first" if time else ", in launch order"
     if any(kernel.calls > 1 or kernel.runs != 1 for kernel in kernels):
         title += ". A row counts all of its kernel's launches"
     return f"{title}.{_rest(trace)}", [list(row) for row in zip(*columns, strict=True)]

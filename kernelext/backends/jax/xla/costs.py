@@ -1,5 +1,6 @@
 """This module counts the FLOPs and bytes of an instruction of optimized HLO, with all it fuses."""
 
+import functools
 import math
 import re
 from collections import Counter
@@ -19,7 +20,12 @@ _UNKNOWN = {"custom-call", "fft", "cholesky", "triangular-solve"}
 
 
 def _size(instruction: Instruction) -> int:
-    return math.prod(map(int, instruction.values[0].shape)) if instruction.values else 0
+    return _elements(instruction.values[0].shape) if instruction.values else 0
+
+
+@functools.lru_cache(maxsize=4096)
+def _elements(shape: tuple[int | str, ...]) -> int:
+    return math.prod(map(int, shape))
 
 
 def traffic(module: Module, computation: Computation, instruction: Instruction) -> tuple[int, int]:

@@ -16,8 +16,9 @@ from kernelext.support.errors import Unavailable
 
 _FILES = {"llvm": "*ir-with-opt*.ll", "ptx": "*.ptx"}
 # The line that starts a function, with its name. Mach-O puts an underscore first.
+# A pattern that starts with a word is found many times sooner than one that starts with `^`.
 _FUNCTION = {
-    "llvm": re.compile(r'^define .*?@"?([\w.\-$]+)"?\(', re.MULTILINE),
+    "llvm": re.compile(r'define (?<=^define ).*?@"?([\w.\-$]+)"?\(', re.MULTILINE),
     "ptx": re.compile(r"^(?:\.visible )?\.entry ([\w$]+)\(", re.MULTILINE),
     "asm": re.compile(r"^[0-9a-f]+ <_?([\w.\-$]+)>:", re.MULTILINE),
 }

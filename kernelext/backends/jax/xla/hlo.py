@@ -36,11 +36,10 @@ class Instruction:
     is_root: bool
     is_tuple: bool = False
 
-    @functools.cached_property
-    def operands(self) -> list[str]:
-        return _NAME.findall(self.arguments)
+    def __post_init__(self) -> None:
+        self.operands: list[str] = _NAME.findall(self.arguments)
 
-    @functools.cached_property
+    @property
     def callees(self) -> list[str]:
         if "%" not in self.attributes:
             return []

@@ -1,8 +1,9 @@
 """This module makes a Kernel of each fusion and library call in an optimized HLO module."""
 
 import functools
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from kernelext.backends.jax.xla import collectives, schedule, work
 from kernelext.backends.jax.xla.costs import traffic
@@ -12,6 +13,7 @@ from kernelext.backends.jax.xla.program import Tags
 from kernelext.model import Kernel, Stages
 from kernelext.support.garbage import uncollected
 
+_NAME = re.compile(r"(%[\w.\-]+)")
 _LIBRARY_OPS = {"custom-call", "dot", "convolution", "fft", "sort"}
 _LIBRARY_FUSION = re.compile(r'"kind":"__(ynn|xnn|onednn|cudnn|cublas)')
 
@@ -23,7 +25,7 @@ def read(module: Module, tags: Tags, dumps: Dumps) -> list[Kernel]:
 
 def _read(module: Module, tags: Tags, dumps: Dumps) -> Iterator[Kernel]:
     links = module.links()
-    first_alike: dict[str, str] = {}
+    first_alike: dict[Hashable, str] = {}
     for step in schedule.steps(module, module.entry):
         instruction, computation, runs = step
         fused = _fused(module, instruction)
@@ -67,11 +69,12 @@ def _read(module: Module, tags: Tags, dumps: Dumps) -> Iterator[Kernel]:
         )
 
 
-def _anonymous(lines: list[str]) -> str:
+def _anonymous(lines: list[str]) -> Hashable:
     """Return a kernel's text with numbers for names, so that identical fusions are equal."""
-    numbers: dict[str, int] = {}
     text = "\n".join(line for line in lines[:-1] if line.startswith(" ")) or lines[-1]
-    return re.sub(r"%[\w.\-]+", lambda name: str(numbers.setdefault(name[0], len(numbers))), text)
+    parts = _NAME.split(text)
+    numbers = dict(zip(dict.fromkeys(parts[1::2]), itertools.count()))
+    return "%".join(parts[::2]), *map(numbers.get, parts[1::2])
 
 
 def _fused(module: Module, instruction: Instruction) -> list[Instruction]:
@@ -89,6 +92,6 @@ def _callees(module: Module, instruction: Instruction) -> list[str]:
     names: list[str] = []
     for name in instruction.callees:
         for inner in module.computations[name].instructions.values():
-            names += _callees(module, inner)
+            names += _callees(module, inner) if inner.callees else ()
         names.append(name)
     return list(dict.fromkeys(names))

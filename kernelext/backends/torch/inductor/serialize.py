@@ -123,6 +123,8 @@ class _Pickler(pickle.Pickler):
         self._any_operator = any_operator
 
     def persistent_id(self, value: Any) -> Any:
+        if value is None or type(value) in (str, int, bool, tuple, list, dict):  # nearly all are
+            return None
         if isinstance(value, torch.fx.Node):
             return "node", value.name
         if isinstance(value, hooks.FakeTensor):
