@@ -1,7 +1,7 @@
 """A long day's notebook: 600 magics in one real kernel, then interrupts, kills and a full disk.
 
 A plain kernel gets the same edits, and has the frameworks do the same work with no magic. It exits
-with 1 if anything is lost or stale, or if memory grows by more than the plain kernel's does. The
+with 1 if anything is lost or stale, or if memory grows much faster than the plain kernel's. The
 full disk is a small tmpfs, which takes root on Linux; without that, a limit on the size of files
 stands in. Its argument is the seed.
 """
@@ -19,8 +19,9 @@ from soak.day import MAGICS, Day
 from soak.kernel import Kernel
 
 COUNT, INTERRUPTS, KILLS = 600, 4, 2
-# How much each may grow after the first 200 magics. The kernel's memory has the plain one's bound.
-ALLOWED = {"helper MB": 150, "open files": 2, "threads": 1, "hidden names": 300}
+# How much each may grow after the first 200 magics.
+ALLOWED = {"helper MB": 60, "open files": 2, "threads": 1, "hidden names": 100}
+MOST_OF_PLAIN = 1.25  # the kernel's growth, since `Out` also keeps each magic's result
 HELPED = [name for name, magic in MAGICS.items() if magic.uses_helper]
 
 _TORCH = "torch.compile(lambda: act(x @ w) * {scale}, dynamic=False)()"
@@ -75,7 +76,8 @@ def long_day(day):
     for at, each in plain.result().items():
         usage[at] = {"plain kernel MB": each["kernel MB"], **usage[at]}
     growth = {what: last - usage[200][what] for what, last in usage[COUNT].items()}
-    allowed = ALLOWED | dict.fromkeys(("kernel MB", "plain kernel MB"), growth["plain kernel MB"])
+    most = MOST_OF_PLAIN * growth["plain kernel MB"]
+    allowed = ALLOWED | {"kernel MB": most, "plain kernel MB": most}
     print(f"{'after magics':24}" + "".join(f"{at:7}" for at in usage))
     for what, grown in growth.items():
         print(f"{what:24}" + "".join(f"{each[what]:7}" for each in usage.values()))
