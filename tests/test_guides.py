@@ -11,8 +11,16 @@ import pytest
 import torch
 from IPython.utils.capture import capture_output
 
+from kernelext.targets import needs
+
 GUIDES = sorted((Path(__file__).parents[1] / "docs/guides").glob("*.md"))
-WITH_TRITON = {"writing-a-kernel"}
+MARKS = {
+    "writing-a-kernel": [pytest.mark.triton],
+    "will-it-fit-in-jax": [
+        pytest.mark.jax_release,
+        pytest.mark.skipif(not needs.has_plugin(), reason="needs JAX's CUDA plugin"),
+    ],
+}
 CELL = re.compile(r"(?s)```python\n(?P<code>.*?)```\n(?:```text\n(?P<output>.*?)```\n)?")
 MORE = "…"  # as an output's last line, this says that the guide shows only the first lines
 MEASURED = re.compile(r"[\d.,]+ (s|ms|µs)\b")
@@ -45,10 +53,7 @@ def comparable(code, lines):
 
 @pytest.mark.parametrize(
     "guide",
-    [
-        pytest.param(g, id=g.stem, marks=[pytest.mark.triton] * (g.stem in WITH_TRITON))
-        for g in GUIDES
-    ],
+    [pytest.param(g, id=g.stem, marks=MARKS.get(g.stem, ())) for g in GUIDES],
 )
 def test_a_guide_shows_its_real_output(guide_nb, guide):
     renewing = os.environ.get("RENEW_GUIDES")

@@ -129,4 +129,5 @@ def memory_words(estimate: Estimate) -> str:
     if words[-3:] == whole[-3:]:
         words = words[:-4]
     verdict = ": doesn't fit" if estimate.fits is False else ": tight" * estimate.is_tight
+    verdict = ": may not fit" if estimate.fits is None else verdict
     return f"{words} of {whole}{verdict}"

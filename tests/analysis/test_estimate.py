@@ -209,3 +209,19 @@ def test_an_update_that_is_no_output_is_a_gap(either_nb):
     assert "`w`" in gap and "--returns" in gap
     assert not either_nb(cell.format("--returns w")).estimate.gaps
     assert not either_nb("%%kernels -t cpu\nw = w * 2\ny = w + 1\ny * x").estimate.gaps
+
+
+@pytest.mark.parametrize(
+    ("state", "again"),
+    [
+        ("state = (params, params)", "`state[0]`, which is `params` again"),
+        ("state = [{'w': params['w']}]", "`state[0]['w']`, which is `params['w']` again"),
+        ("state = [jax.eval_shape(lambda p: p, params)]", None),
+        ("params = {'w': jnp.ones((8, 8))}; state = (params, params)", None),
+    ],
+)
+def test_one_shape_for_several_arrays_gives_only_a_lower_bound(jax_nb, state, again):
+    jax_nb(f"params = {{'w': jax.ShapeDtypeStruct((8, 8), 'float32')}}\n{state}")
+    estimate = jax_nb("%kernels -t cpu params['w'] @ state[0]['w']").estimate
+    assert [gap.partition(" (")[0] for gap in estimate.gaps] == [again] * bool(again)
+    assert estimate.fits is (None if again else True)

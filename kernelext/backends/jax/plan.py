@@ -13,7 +13,10 @@ from kernelext.model.estimate import Arrays, Plan, Step
 from kernelext.model.saved import Saved
 from kernelext.support.errors import Unavailable
 
-_NO_FUSIONS = "everything but products, inputs and outputs (XLA's kernels aren't known here)"
+_NO_FUSIONS = (
+    "activations, and all work other than matrix products and convolutions (XLA's kernels aren't "
+    "known here)"
+)
 _UNNAMED = {"padding": "the gaps in XLA's arena", "constant": "constants"}
 _PREALLOCATED = 0.75  # of an NVIDIA or AMD card's memory, unless the user says otherwise
 _PREALLOCATES = (

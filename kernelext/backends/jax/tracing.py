@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from kernelext.analysis import advice, costs, estimate, saved
-from kernelext.backends.jax import graph, plan, refs, sparse
+from kernelext.backends.jax import graph, plan, refs, repeated_shapes, sparse
 from kernelext.backends.jax.as_target import Questions
 from kernelext.backends.jax.capture import capture
 from kernelext.backends.jax.costs import promotions
@@ -63,6 +63,7 @@ def trace(program: Program, request: Request) -> Trace:
     recipe = XlaRecipe(readings[0].program, target, readings=readings)
     kept = (each.label for at, each in enumerate(staged.inputs) if at not in staged.donated)
     dropped = program.dropped_updates(kept, request.returns, in_place=False)
+    dropped += repeated_shapes.uncounted(program, staged.inputs)
     seen = _capture(staged, readings[0], shared, sources, dropped)
     return Trace(dataclasses.replace(seen, derived={}) if readings[1:] else seen, recipe)
 

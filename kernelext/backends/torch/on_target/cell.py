@@ -49,7 +49,7 @@ _MADE_UP = (
 _HISTORY = "`{}` comes from an earlier cell, whose backward pass isn't shown. Compute it here."
 _TURNED_OFF = (
     "`{}` is off, as torch turns it off where there is no GPU. It is shown turned on. "
-    "If you turned it off yourself, make it in this cell."
+    "If you turned it off yourself, create it in this cell."
 )
 
 Note = Callable[..., None]  # it gets a finding's kind and message, and frames if not the present
