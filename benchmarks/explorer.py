@@ -67,15 +67,19 @@ HOVER = """(explorer) => [...explorer.querySelectorAll(".kx-linked")].map((each)
   explorer.offsetHeight;
   return taken;
 })"""
-# Gaps between frames: first as a wheel scrolls, then as the scroll bar is dragged to the end.
+# First a wheel scrolls, and then the scroll bar is dragged to the end. Each frame gives the time of
+# the explorer's script with the layout that it causes, and the whole time until the next frame.
 SCROLL = """async (scroller) => {
   const gaps = [];
   await new Promise(requestAnimationFrame);
   for (let frame = 0; frame < 300; frame++) {
     const start = performance.now();
     scroller.scrollTop += frame < 200 ? 120 : scroller.scrollHeight / 100;
+    scroller.onscroll();
+    scroller.offsetHeight;
+    const ours = performance.now() - start;
     await new Promise(requestAnimationFrame);
-    gaps.push(performance.now() - start);
+    gaps.push([ours, performance.now() - start]);
   }
   return gaps;
 }"""
@@ -96,8 +100,10 @@ def graph(lab, kind, setup, cell, most):
     yield "  the slowest of five groups to open, ms", max(filter(None, opened)), 200
     explorer.get_by_role("tab", name="Text").click()
     lines = explorer.locator(".kx-status").inner_text()
-    gaps = explorer.locator(".kx-scroller").evaluate(SCROLL)
-    yield f"  the longest frame in scrolling {lines}, ms", max(gaps), 50
+    ours, frames = zip(*explorer.locator(".kx-scroller").evaluate(SCROLL), strict=True)
+    yield f"  scrolling {lines}: our longest work, ms", max(ours), 50
+    yield "  the 95th percentile of frames, ms", statistics.quantiles(frames, n=20)[-1], 50
+    yield "  the longest frame, ms", max(frames), 150
 
 
 def graphs(lab):

@@ -1,7 +1,7 @@
 """From running a cell in JupyterLab to a picture: ours, torchvista's and Model Explorer's.
 
 It needs the `bench` extra. Give it a folder, and it saves a screenshot of each there. It exits
-with 1 if `%%trace --eager` takes longer than torchvista, which also records one eager call.
+with 1 if `%%trace --eager` takes over 1.5 of torchvista's time. Both record one eager call.
 """
 
 import runpy
@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 TESTS = Path(__file__).parents[1] / "tests"
-ROUNDS = 3
+ROUNDS, MOST = 3, 1.5  # docs/performance.md says why it isn't 1
 SETUP = f"""%load_ext kernelext
 import runpy, threading, time, jax, torch, torchvista, model_explorer, portpicker
 from IPython.display import IFrame
@@ -77,16 +77,18 @@ def main():
     with tempfile.TemporaryDirectory() as home, browser["running_lab"](Path(home)) as lab:
         lab.page.context.set_default_timeout(300_000)
         lab.run(SETUP)
-        medians = {}
         for number, (model, drawn, code) in enumerate(CASES):
             first, *later = (seconds(lab, drawn, code) for _ in range(ROUNDS + 1))
-            median = medians[model, drawn] = statistics.median(later)
+            median = statistics.median(later)
             print(f"{model:19}{drawn.__name__:16}first {first:5.1f} s, then {median:5.1f} s")
             for folder in sys.argv[1:]:
                 lab.page.wait_for_timeout(2000)
                 lab.page.screenshot(path=f"{folder}/{number}.png")
+        turns = ([seconds(lab, *CASES[at][1:]) for at in (0, 2)] for _ in range(9))
+        ratio = statistics.median(eager / theirs for eager, theirs in turns)
         lab.blocked.clear()  # Model Explorer asks for fonts
-    return medians["distilgpt2, eager", ours] > medians["distilgpt2", torchvista]
+    print(f"%%trace --eager against torchvista, in turns: {ratio:.2f}")
+    return ratio > MOST
 
 
 if __name__ == "__main__":

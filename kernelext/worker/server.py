@@ -11,12 +11,15 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from pathlib import Path
 
 from kernelext.support import progress
 from kernelext.support.errors import Unavailable, UsageError, first_line
 from kernelext.support.garbage import uncollected
 from kernelext.worker import notebook
 from kernelext.worker.channel import Channel
+
+_NICENESS = 5
 
 
 def serve(channel: Channel) -> None:
@@ -53,6 +56,14 @@ def _answer(channel: Channel, function: str, args: tuple[object, ...], wants_rep
         channel.send(reply)
 
 
+def _give_way() -> None:
+    """Where cores are short, let the browser go first, as it draws the graph meanwhile."""
+    os.nice(_NICENESS)
+    # Linux may share the cores between sessions first. Where it doesn't, the file is missing.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/autogroup").write_text(str(_NICENESS))
+
+
 def _die_with_the_notebook(folder: str) -> None:
     os.read(sys.stdin.fileno(), 1)
     shutil.rmtree(folder, ignore_errors=True)
@@ -61,6 +72,7 @@ def _die_with_the_notebook(folder: str) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the notebook may have set it to be ignored
+    _give_way()
     gc.set_threshold(100_000)  # by default, collecting takes a fifth of a compiler's time
     watcher = threading.Thread(target=_die_with_the_notebook, args=[sys.argv[2]], daemon=True)
     watcher.start()
