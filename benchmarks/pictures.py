@@ -78,14 +78,15 @@ def main():
         lab.page.context.set_default_timeout(300_000)
         lab.run(SETUP)
         for number, (model, drawn, code) in enumerate(CASES):
+            if code == EXPORTED:  # from here on, Model Explorer's servers run in the kernel
+                turns = ([seconds(lab, *CASES[at][1:]) for at in (0, 2)] for _ in range(9))
+                ratio = statistics.median(eager / theirs for eager, theirs in turns)
             first, *later = (seconds(lab, drawn, code) for _ in range(ROUNDS + 1))
             median = statistics.median(later)
             print(f"{model:19}{drawn.__name__:16}first {first:5.1f} s, then {median:5.1f} s")
             for folder in sys.argv[1:]:
                 lab.page.wait_for_timeout(2000)
                 lab.page.screenshot(path=f"{folder}/{number}.png")
-        turns = ([seconds(lab, *CASES[at][1:]) for at in (0, 2)] for _ in range(9))
-        ratio = statistics.median(eager / theirs for eager, theirs in turns)
         lab.blocked.clear()  # Model Explorer asks for fonts
     print(f"%%trace --eager against torchvista, in turns: {ratio:.2f}")
     return ratio > MOST
