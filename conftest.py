@@ -11,6 +11,8 @@ import psutil
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
+from kernelext.support.cores import usable_cores
+
 # A worker grows to 4 GiB, and beside it run the helper process, compilers and Jupyter's kernels.
 MEMORY_PER_WORKER = 7 * 2**30
 MOST_WORKERS = 6  # the browser tests take about a sixth of the time, and can't be divided
@@ -60,11 +62,7 @@ def pytest_sessionfinish():
 def pytest_xdist_auto_num_workers():
     """Give each core a worker, as far as the memory allows."""
     affordable = psutil.virtual_memory().total // MEMORY_PER_WORKER
-    return max(1, min(len(usable_cores()), affordable, MOST_WORKERS))
-
-
-def usable_cores():
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count())
+    return max(1, min(usable_cores(), affordable, MOST_WORKERS))
 
 
 class ByFile(LoadFileScheduling):
