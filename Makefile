@@ -51,7 +51,11 @@ lint: .venv/dev
 
 bench: .venv/dev
 	$(INSTALL) --editable ".[bench]"
-	failed=0; for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py || failed=1; done; exit $$failed
+	@failed=; for name in $(BENCH); do \
+		echo "== $$name, at $$(date +%T)"; \
+		$(BIN)/python -u benchmarks/$$name.py || failed="$$failed $$name"; \
+	done; \
+	test -z "$$failed" || { echo "These benchmarks failed:$$failed."; exit 1; }
 
 hardware: .venv/dev
 	$(BIN)/python hardware/report.py $(DEVICE)
