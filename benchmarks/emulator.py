@@ -10,7 +10,7 @@ import time
 import torch
 from IPython.core.interactiveshell import InteractiveShell
 
-ROUNDS = 15
+ROUNDS = 45
 CELL = """%%metal -o shader
 #include <c10/metal/reduction_utils.h>
 using namespace metal;

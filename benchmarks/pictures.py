@@ -11,8 +11,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from drawn import wait_for
+
 TESTS = Path(__file__).parents[1] / "tests"
-ROUNDS, MOST = 3, 1.5  # docs/performance.md says why it isn't 1
+ROUNDS, TURNS, MOST = 3, 15, 1.5  # docs/performance.md says why it isn't 1
 SETUP = f"""%load_ext kernelext
 import runpy, threading, time, jax, torch, torchvista, model_explorer, portpicker
 from IPython.display import IFrame
@@ -38,15 +40,15 @@ explored(model_explorer.config().add_model_from_path(file.name))"""
 
 
 def ours(cell):
-    return cell.locator(".kx-box")
+    wait_for(cell, ".kx-box")
 
 
 def torchvista(cell):
-    return cell.locator("[class^=node-label_]")
+    wait_for(cell, "[class^=node-label_]")
 
 
 def model_explorer(cell):
-    return cell.frame_locator("iframe").locator("webgl-renderer canvas")
+    wait_for(cell.frame_locator("iframe").locator("body:has(*)"), "webgl-renderer canvas")
 
 
 CASES = [
@@ -63,13 +65,20 @@ def seconds(lab, drawn, code):
     lab.clear()
     lab.run("jax.clear_caches(); torch._dynamo.reset()")
     start = time.perf_counter()
-    cell = lab.start(code)
-    while not drawn(cell).count():  # Playwright's own waits poll at up to half a second
-        assert time.perf_counter() - start < 300, cell.inner_text()
-        time.sleep(0.02)
+    drawn(lab.start(code))
     taken = time.perf_counter() - start
     lab.page.evaluate("async () => { await window.running }")
     return taken
+
+
+def report(lab, case):
+    model, drawn, code = case
+    first, *later = (seconds(lab, drawn, code) for _ in range(ROUNDS + 1))
+    median = statistics.median(later)
+    print(f"{model:19}{drawn.__name__:16}first {first:5.1f} s, then {median:5.1f} s")
+    for folder in sys.argv[1:]:
+        lab.page.wait_for_timeout(2000)
+        lab.page.screenshot(path=f"{folder}/{CASES.index(case)}.png")
 
 
 def main():
@@ -77,16 +86,13 @@ def main():
     with tempfile.TemporaryDirectory() as home, browser["running_lab"](Path(home)) as lab:
         lab.page.context.set_default_timeout(300_000)
         lab.run(SETUP)
-        for number, (model, drawn, code) in enumerate(CASES):
-            if code == EXPORTED:  # from here on, Model Explorer's servers run in the kernel
-                turns = ([seconds(lab, *CASES[at][1:]) for at in (0, 2)] for _ in range(9))
-                ratio = statistics.median(eager / theirs for eager, theirs in turns)
-            first, *later = (seconds(lab, drawn, code) for _ in range(ROUNDS + 1))
-            median = statistics.median(later)
-            print(f"{model:19}{drawn.__name__:16}first {first:5.1f} s, then {median:5.1f} s")
-            for folder in sys.argv[1:]:
-                lab.page.wait_for_timeout(2000)
-                lab.page.screenshot(path=f"{folder}/{number}.png")
+        for case in CASES[:3]:
+            report(lab, case)
+        # This comes before Model Explorer, whose servers go on running in the kernel.
+        turns = ([seconds(lab, *CASES[at][1:]) for at in (0, 2)] for _ in range(TURNS))
+        ratio = statistics.median(eager / theirs for eager, theirs in turns)
+        for case in CASES[3:]:
+            report(lab, case)
         lab.blocked.clear()  # Model Explorer asks for fonts
     print(f"%%trace --eager against torchvista, in turns: {ratio:.2f}")
     return ratio > MOST

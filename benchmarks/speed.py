@@ -25,7 +25,9 @@ CELL = """
 v = x.pow(2).mean(-1, keepdim=True)
 h = x * torch.rsqrt(v + 1e-6) * g
 F.gelu(h @ w);"""
-FURTHER = ("metal", "h100", "t4", "a100", "b200", "mi300x")
+# The most seconds for each further target. Before PyTorch can seem to be built for AMD, the
+# notebook must import Inductor, whose modules note the real build for the user's own compiling.
+FURTHER = dict.fromkeys(("metal", "h100", "t4", "a100", "b200"), 1) | {"mi300x": 2.5}
 
 
 def measure(what):
@@ -79,13 +81,13 @@ def main():
     print(
         f"%%kernels -t cpu, all cold     {median['cpu']:5.2f} s   ratio {ratio:.2f} (at most 0.5)"
     )
-    for target in FURTHER:
-        print(f"then %%kernels -t {target:12} {median[target]:5.2f} s   (at most 1 s)")
+    for target, most in FURTHER.items():
+        print(f"then %%kernels -t {target:12} {median[target]:5.2f} s   (at most {most} s)")
     print(f"an unchanged cell again        {median['again']:5.2f} s")
     print(f"lowered again                  {'yes' if median['lowered again'] else 'no'}")
     return (
         ratio > 0.5
-        or max(median[target] for target in FURTHER) > 1
+        or any(median[target] > most for target, most in FURTHER.items())
         or bool(median["lowered again"])
     )
 

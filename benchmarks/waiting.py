@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from drawn import wait_for
+
 TESTS = Path(__file__).parents[1] / "tests"
 ROUNDS = 5
 SETUP = f"""%load_ext kernelext
@@ -27,9 +29,7 @@ def seconds(lab, magic):
     lab.run("caches.clear_all(); gc.collect();")
     start = time.perf_counter()
     cell = lab.start(f"{magic}\nmodel(ids).logits")
-    while not cell.locator(".kx-box, .kx-kernel").count():  # Playwright's own waits poll slowly
-        assert time.perf_counter() - start < 300, cell.inner_text()
-        time.sleep(0.02)
+    wait_for(cell, ".kx-box, .kx-kernel")
     picture = time.perf_counter() - start
     lab.page.evaluate("async () => { await window.running }")
     return picture, time.perf_counter() - start

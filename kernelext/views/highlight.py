@@ -7,7 +7,7 @@ name. What follows the last span is plain.
 import re
 import string
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -115,7 +115,7 @@ class Highlighter:
         shape = (language, line.translate(_ZEROS_AND_AS if names_only else _ZEROS))
         if shape not in self._known and self._budget > 0:
             self._budget -= len(line)
-            self._known[shape] = _encode(_styles(language, line))
+            self._known[shape] = _line_spans(language, line)
         return self._known.get(shape, "")
 
 
@@ -142,6 +142,11 @@ def pieces(line: str, spans: str) -> Iterator[tuple[str, str]]:
     for length, style in re.findall(r"(\d+)(\D)", spans):
         yield style, line[start : (start := start + int(length))]
     yield "_", line[start:]
+
+
+@lru_cache(maxsize=4096)  # a result's static view and its widget have the same lines
+def _line_spans(language: str, line: str) -> str:
+    return _encode(_styles(language, line))
 
 
 def _styles(language: str, text: str) -> str:

@@ -222,3 +222,15 @@ def test_a_graph_past_the_limit_is_refused_and_its_text_works(lab):
     explorer.get_by_role("tab", name="Text").click()
     explorer.locator(".kx-row", has_text="= exp").click()
     expect(explorer.locator(".kx-source .kx-pinned .kx-number")).to_have_text(["3"])
+
+
+def test_graphs_share_one_layout_worker(lab):
+    first = lab.explore(GRADIENT)
+    expect(first.locator(".kx-box").first).to_be_visible()
+    workers = list(lab.page.workers)
+    second = lab.explore(SMALL)
+    expect(box(second, "exp")).to_be_visible()
+    folded = first.locator(".kx-folded").first.element_handle()
+    folded.click()
+    lab.page.wait_for_function("(box) => !box.isConnected", arg=folded)
+    assert workers and lab.page.workers == workers

@@ -5,8 +5,6 @@ import { decode, unpack } from "../unpack";
 declare const LAYOUT_WORKER: string; // worker.ts, packed by build.js
 const code = await unpack<string>(decode(LAYOUT_WORKER));
 
-const IDLE = 30_000; // milliseconds until an unused worker ends
-
 export interface Point {
   x: number;
   y: number;
@@ -38,30 +36,39 @@ export interface Layout extends Size {
   arrows: (Point[] | null)[];
 }
 
+// Starting a worker takes longer than most layouts, so the page keeps an idle one for all its graphs.
+// anywidget loads this module anew for each widget, and they may come from different releases.
+const page = globalThis as { kernelextWorkers?: Map<string, Worker> };
+page.kernelextWorkers ??= new Map();
+const idle = page.kernelextWorkers;
+
 let script: string | undefined;
 
 export class Layouter {
-  private worker?: Worker;
-  private busy = false;
-  private timer = 0;
+  private busy?: Worker;
 
-  /** Starting a worker takes longer than most layouts, so this is called ahead of a click. */
+  /** Returns the idle worker, and starts one if there is none. Call it ahead of a click. */
   warm(): Worker {
     script ??= URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
-    this.worker ??= new Worker(script);
-    clearTimeout(this.timer);
-    this.timer = setTimeout(() => (this.busy ? this.warm() : this.stop()), IDLE);
-    return this.worker;
+    const worker = idle.get(code) ?? new Worker(script);
+    // If it can't start, the next layout tries another, and reports that one's failure.
+    worker.onerror = () => idle.delete(code);
+    idle.set(code, worker);
+    return worker;
   }
 
   /** Never settles if a later call supersedes it. */
   arrange(sketch: Sketch): Promise<Layout> {
-    if (this.busy) this.stop();
+    this.stop();
     const worker = this.warm();
-    this.busy = true;
+    idle.delete(code);
+    this.busy = worker;
     return new Promise<Layout>((resolve, reject) => {
       worker.onmessage = (event) => {
-        this.busy = false;
+        this.busy = undefined;
+        worker.onmessage = worker.onerror = null; // or the page would keep this widget's data
+        idle.get(code)?.terminate();
+        idle.set(code, worker);
         resolve(event.data);
       };
       worker.onerror = (event) => reject(new Error(event.message ?? "web workers are blocked"));
@@ -70,9 +77,7 @@ export class Layouter {
   }
 
   stop(): void {
-    clearTimeout(this.timer);
-    this.worker?.terminate();
-    this.worker = undefined;
-    this.busy = false;
+    this.busy?.terminate();
+    this.busy = undefined;
   }
 }
