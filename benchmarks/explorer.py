@@ -71,6 +71,7 @@ HOVER = """(explorer) => [...explorer.querySelectorAll(".kx-linked")].map((each)
 # the explorer's script with the layout that it causes, and the whole time until the next frame.
 SCROLL = """async (scroller) => {
   const gaps = [];
+  scroller.scrollTop = 0;
   await new Promise(requestAnimationFrame);
   for (let frame = 0; frame < 300; frame++) {
     const start = performance.now();
@@ -83,6 +84,11 @@ SCROLL = """async (scroller) => {
   }
   return gaps;
 }"""
+
+
+def scrolled(scroller):
+    ours, frames = zip(*scroller.evaluate(SCROLL), strict=True)
+    return max(ours), statistics.quantiles(frames, n=20)[-1], max(frames)
 
 
 def graph(lab, kind, setup, cell, most):
@@ -100,10 +106,11 @@ def graph(lab, kind, setup, cell, most):
     yield "  the slowest of five groups to open, ms", max(filter(None, opened)), 200
     explorer.get_by_role("tab", name="Text").click()
     lines = explorer.locator(".kx-status").inner_text()
-    ours, frames = zip(*explorer.locator(".kx-scroller").evaluate(SCROLL), strict=True)
-    yield f"  scrolling {lines}: our longest work, ms", max(ours), 50
-    yield "  the 95th percentile of frames, ms", statistics.quantiles(frames, n=20)[-1], 50
-    yield "  the longest frame, ms", max(frames), 150
+    passes = (scrolled(explorer.locator(".kx-scroller")) for _ in range(3))
+    ours, usual, longest = map(statistics.median, zip(*passes, strict=True))
+    yield f"  scrolling {lines}: our longest work, ms", ours, 50
+    yield "  the 95th percentile of frames, ms", usual, 50
+    yield "  the longest frame, ms", longest, 150
 
 
 def graphs(lab):

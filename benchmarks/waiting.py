@@ -15,7 +15,7 @@ from pathlib import Path
 from drawn import wait_for
 
 TESTS = Path(__file__).parents[1] / "tests"
-ROUNDS = 5
+ROUNDS = 9
 SETUP = f"""%load_ext kernelext
 import gc, runpy
 from kernelext.support import caches

@@ -35,8 +35,11 @@ def progress_line() -> Iterator[None]:
     def tick() -> None:
         if done.wait(QUIET_SECONDS):
             return
+        shown = ""
         while not done.is_set():
-            draw(f"{steps[-1]} … {time.monotonic() - started:.1f} s")
+            # Whole seconds keep updates few, since JupyterLab lays the cell out again for each.
+            if (line := f"{steps[-1]} … {time.monotonic() - started:.0f} s") != shown:
+                draw(shown := line)
             done.wait(0.2)
         draw("")
 

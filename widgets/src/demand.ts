@@ -20,8 +20,8 @@ export function onDemand<T>(
     const elapsed = el("span", "kx-dim");
     const started = performance.now();
     const ticker = setInterval(() => {
-      elapsed.textContent = `${((performance.now() - started) / 1000).toFixed(1)} s`;
-    }, 100);
+      elapsed.textContent = `${Math.round((performance.now() - started) / 1000)} s`;
+    }, 1000);
     const { answer, stop } = context.requests.ask<T>(path, (text) => {
       step.textContent = text;
     });
