@@ -119,9 +119,10 @@ def fx():
     yield ratio("`%%fx` with its widget, against a bare Dynamo capture", ours, bare, 1.2)
 
 
-def repeated(what, session, cell, bare, rounds, share=0.0):
+def repeated(what, session, cell, bare, rounds, share=0.0, before="pass"):
     """A repeated run may add 25 ms, and this share of the bare framework's time."""
-    theirs, ours = session.medians(bare, f"%%run_on cpu -o run\n{cell};", rounds=rounds)
+    cells = bare, f"%%run_on cpu -o run\n{cell};"
+    theirs, ours = session.medians(*cells, rounds=rounds, before=before)
     assert session.run("pass", "run.compile_seconds") == "0.0"
     added = (ours - theirs) * 1e3
     figures = f"{added:+.1f} ms on {theirs * 1e3:.1f} ms"
@@ -132,14 +133,15 @@ def repeated(what, session, cell, bare, rounds, share=0.0):
 def run_on():
     with kernel(f"%load_ext kernelext\n{JAX}\nw = params[0]['o']") as jax:
         small = "jax.nn.gelu(x @ w)"
-        for what, cell, names, rounds, share in [
-            ("a small JAX cell", small, "x, w", 40, 0),
-            ("the JAX transformer's gradient", GRADIENT, "params, x", 9, 0.6),
+        # A full collection takes as long as the gradient, and would fall on either side by chance.
+        for what, cell, names, *how in [
+            ("a small JAX cell", small, "x, w", 40),
+            ("the JAX transformer's gradient", GRADIENT, "params, x", 25, 0.6, "gc.collect()"),
         ]:
             function = f"lambda {names}: {cell}"
             jax.run(f"compiled = jax.jit({function})")
             bare = f"jax.make_jaxpr({function})({names}); jax.block_until_ready(compiled({names}));"
-            yield repeated(what, jax, cell, bare, rounds, share)
+            yield repeated(what, jax, cell, bare, *how)
     with kernel(f"%load_ext kernelext\n{TORCH}\nx, w = torch.ones(2, 256, 256)") as torch:
         small = "torch.nn.functional.gelu(x @ w)"
         for what, cell in ("a small PyTorch cell", small), ("distilgpt2", "model(ids).logits"):

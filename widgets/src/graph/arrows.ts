@@ -4,7 +4,7 @@ import { svg } from "../dom";
 import { bytes, size, value } from "../format";
 import { measure } from "./boxes";
 import type { Layout, Point, Rect } from "./layout";
-import { isGroup, launchesIn, launchOf } from "./members";
+import { isGroup, launchCount, launchOf } from "./members";
 import type { Arrow, Box, Scene } from "./scene";
 
 const HEAD = 5;
@@ -21,7 +21,7 @@ export function drawArrows(scene: Scene, layout: Layout, font: string): SVGEleme
     strokes.push({ x, y, width: 0, height }, { x: x + width, y, width: 0, height });
   }
   const written: { from: Box; text: string; reader: unknown }[] = [];
-  const launching = scene.boxes.some(({ member }) => launchOf(member) ?? launchesIn(member).length);
+  const launching = scene.boxes.some(({ member }) => launchOf(member) ?? launchCount(member));
 
   return scene.arrows.map((arrow, i) => {
     const route = layout.arrows[i];
@@ -102,7 +102,7 @@ function arc(from: Rect, to: Rect, text: string): SVGElement {
 
 /** Whether its values go through memory, into or out of a kernel. */
 function crossesKernels({ from, to }: Arrow): boolean {
-  const holdsKernels = launchesIn(from.member).length + launchesIn(to.member).length > 0;
+  const holdsKernels = launchCount(from.member) + launchCount(to.member) > 0;
   return holdsKernels || launchOf(from.member) !== launchOf(to.member);
 }
 

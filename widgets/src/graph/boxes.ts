@@ -3,7 +3,7 @@
 import { count, number, operation, tally, value } from "../format";
 import type { GraphNode } from "../messages";
 import type { Size } from "./layout";
-import { type Group, isGroup, launchesIn } from "./members";
+import { type Group, isGroup, launchCount } from "./members";
 import type { Box } from "./scene";
 
 // These operations do most of the arithmetic, so they are drawn to stand out from the rest.
@@ -32,7 +32,7 @@ export function nameOf({ label, does }: Group): string {
 function folded(group: Group, absorbed: string[], font: string): Face {
   const { operations, kind } = group;
   const label = nameOf(group);
-  const launches = launchesIn(group).length;
+  const launches = launchCount(group);
   const kernel = group.kernel !== undefined;
   // One of Inductor's buffers lists all of its operations, and shares some with its neighbours.
   const names = () => operations.flatMap((node) => operation(node.op).split(", "));

@@ -19,6 +19,8 @@ export interface Group {
   members: Member[];
   operations: GraphNode[];
   origins: number[];
+  /** How many launches its members are or hold. */
+  launches: number;
   /** Unset if the user wrote it. A repeat holds instances, and `passes` holds columns. */
   kind?: "range" | "line" | "lead" | "repeat" | "passes";
   /** Its class, if it is a module. */
@@ -38,7 +40,6 @@ export interface Group {
   parallel?: boolean;
   /** The trip count of a `scan`. */
   steps?: string;
-  ids?: number[];
 }
 
 export type Member = Leaf | Group;
@@ -53,18 +54,14 @@ export function originsOf(member: Member): number[] {
   return (isGroup(member) ? member : member.node).origins ?? [];
 }
 
-/** Returns the ids of all nodes and terminals inside. It is cached, so finish the tree first. */
-export function idsOf(member: Member): number[] {
-  if (!isGroup(member)) return [member.node.id];
-  if (!member.ids) {
-    member.ids = [];
-    for (const inner of member.members) for (const id of idsOf(inner)) member.ids.push(id);
-  }
-  return member.ids;
+/** Visits the ids of all nodes and terminals inside. */
+export function eachId(member: Member, visit: (id: number) => unknown): void {
+  if (isGroup(member)) for (const inner of member.members) eachId(inner, visit);
+  else visit(member.node.id);
 }
 
 export function group(label: string, members: Member[], kind?: Group["kind"]): Group {
-  return gather({ label, members, kind, operations: [], origins: [] });
+  return gather({ label, members, kind, operations: [], origins: [], launches: 0 });
 }
 
 // For each origin, the last call that saw it. A Set for each of 30,000 groups is too slow.
@@ -75,10 +72,13 @@ let turns = 0;
 export function gather(parent: Group): Group {
   parent.operations = [];
   parent.origins = [];
+  parent.launches = 0;
   const turn = ++turns;
   for (const member of parent.members) {
     member.parent = parent;
-    for (const node of operationsOf(member)) parent.operations.push(node);
+    parent.launches += launchCount(member);
+    if (isGroup(member)) for (const node of member.operations) parent.operations.push(node);
+    else if (!member.terminal) parent.operations.push(member.node);
     for (const id of originsOf(member)) {
       if (seen[id] !== turn) parent.origins.push(id);
       seen[id] = turn;
@@ -101,6 +101,11 @@ export function launchOf(member?: Member): Group | undefined {
   return !member || (isGroup(member) && member.kernel !== undefined)
     ? member
     : launchOf(member.parent);
+}
+
+export function launchCount(member: Member): number {
+  if (!isGroup(member)) return 0;
+  return member.kernel === undefined ? member.launches : 1;
 }
 
 export function launchesIn(member: Member): Group[] {

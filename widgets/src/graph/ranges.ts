@@ -1,7 +1,15 @@
 // Cuts a long sequence that has no structure of its own into ranges, in program order.
 
 import { number } from "../format";
-import { type Group, group, isGroup, launchesIn, type Member, operationsOf, runs } from "./members";
+import {
+  type Group,
+  group,
+  isGroup,
+  launchCount,
+  type Member,
+  operationsOf,
+  runs,
+} from "./members";
 import { stem } from "./repeats";
 
 export const BUDGET = 40; // boxes in a first view, and members in a group
@@ -38,7 +46,7 @@ export function byLead(parent: Group): void {
 /** A range counts kernels or operations, from the start of the nearest group that isn't one. */
 export function numberRanges(parent: Group, operations = 0, launches = 0): void {
   for (const member of parent.members) {
-    const [size, launched] = [operationsOf(member).length, launchesIn(member).length];
+    const [size, launched] = [operationsOf(member).length, launchCount(member)];
     if (isGroup(member) && member.kind === "range") {
       const [noun, before, n] = launched
         ? (["launches", launches, launched] as const)

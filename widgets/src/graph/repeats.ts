@@ -4,16 +4,7 @@ import { operation } from "../format";
 import type { GraphNode, Trace } from "../messages";
 import { placesOf } from "./code";
 import { sharedFrames } from "./lines";
-import {
-  ancestors,
-  type Group,
-  gather,
-  group,
-  isGroup,
-  type Member,
-  operationsOf,
-  runs,
-} from "./members";
+import { ancestors, type Group, group, isGroup, type Member, operationsOf, runs } from "./members";
 import { isGradient } from "./passes";
 import { byRange } from "./ranges";
 
@@ -56,7 +47,7 @@ export function byRepeat(parent: Group, trace: Trace, whole: boolean): void {
     }
   }
   parent.members = folded;
-  gather(parent);
+  for (const member of folded) member.parent = parent;
 }
 
 /** `h[0]` and `block #2` without their numbers. */

@@ -2,7 +2,7 @@
 
 import type { GraphNode, Value } from "../messages";
 import { placeEnds } from "./ends";
-import { contains, type Group, idsOf, isGroup, type Member, originsOf } from "./members";
+import { contains, eachId, type Group, isGroup, type Member, originsOf } from "./members";
 import { roleOf } from "./repeats";
 import type { Tree } from "./tree";
 
@@ -65,10 +65,10 @@ export function buildScene(tree: Tree, folding: Folding): Scene {
   const unmatched = new Set<number>(); // hidden nodes with no counterpart, which get no arrows
 
   const claim = (member: Member, box: Box, repeat?: Group) => {
-    for (const id of idsOf(member)) {
+    eachId(member, (id) => {
       scene.boxOf[id] = box;
       scene.hiddenBy[id] = repeat;
-    }
+    });
   };
   /** Draws a hidden member as its counterpart, as a loop's body stands for every turn. */
   const echo = (hidden: Member, shown: Member, repeat: Group): void => {
@@ -81,7 +81,7 @@ export function buildScene(tree: Tree, folding: Folding): Scene {
       const instance = shownOf(shown, folding);
       const others = instance ? [] : counterparts(parts, shown.members);
       for (const [i, part] of parts.entries()) {
-        if (!instance && !others[i]) for (const id of idsOf(part)) unmatched.add(id);
+        if (!instance && !others[i]) eachId(part, (id) => unmatched.add(id));
         echo(part, instance ?? others[i] ?? shown.members[0], repeat);
       }
     }
@@ -145,8 +145,10 @@ function connect(
     const borrowed = Boolean(left || right);
     const leaving = between.get(from) ?? new Map<Box, Arrow>();
     const arrow = leaving.get(to) ?? { from, to, values: new Map(), borrowed };
-    if (!leaving.has(to)) scene.arrows.push(arrow);
-    between.set(from, leaving.set(to, arrow));
+    if (!leaving.has(to)) {
+      scene.arrows.push(arrow);
+      between.set(from, leaving.set(to, arrow));
+    }
     if (arrow.borrowed && !borrowed) Object.assign(arrow, { borrowed, values: new Map() });
     if (output < 0 || arrow.borrowed !== borrowed) return;
     // In HLO an edge from a tuple doesn't say which element it carries; its user does.
