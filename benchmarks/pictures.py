@@ -1,7 +1,7 @@
 """From running a cell in JupyterLab to a picture: ours, torchvista's and Model Explorer's.
 
 It needs the `bench` extra. Give it a folder, and it saves a screenshot of each there. It exits
-with 1 if `%%trace --eager` takes over 1.5 of torchvista's time. Both record one eager call.
+with 1 if `%%trace --eager` takes over 1.3 of torchvista's time. Both record one eager call.
 """
 
 import runpy
@@ -14,7 +14,7 @@ from pathlib import Path
 from drawn import wait_for
 
 TESTS = Path(__file__).parents[1] / "tests"
-ROUNDS, TURNS, MOST = 3, 15, 1.5  # docs/performance.md says why it isn't 1
+ROUNDS, TURNS, MOST = 3, 15, 1.3  # docs/performance.md says why it isn't 1
 SETUP = f"""%load_ext kernelext
 import runpy, threading, time, jax, torch, torchvista, model_explorer, portpicker
 from IPython.display import IFrame

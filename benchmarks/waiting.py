@@ -1,6 +1,6 @@
 """How long `%%kernels` keeps you waiting for distilgpt2, in JupyterLab and headless Chromium.
 
-It exits with 1 if its first picture takes over 1.35 of `%%trace`'s, or two targets take over 1.4
+It exits with 1 if its first picture takes over 1.25 of `%%trace`'s, or two targets take over 1.4
 of one. The first round starts the helper processes, and is given apart.
 """
 
@@ -48,7 +48,7 @@ def main():
     picture = statistics.median(kernels[0] / trace[0] for trace, kernels, _ in rounds)
     both = statistics.median(two[1] / one[1] for _, one, two in rounds)
     print(f"first picture against %%trace {picture:.2f}, two targets against one {both:.2f}")
-    return picture > 1.35 or both > 1.4
+    return picture > 1.25 or both > 1.4
 
 
 if __name__ == "__main__":
