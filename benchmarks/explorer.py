@@ -88,6 +88,7 @@ SCROLL = """async (scroller) => {
 def figures(lab, cell, most):
     """Draw the graph anew, and yield each figure's label, value and bound."""
     lab.clear()
+    lab.page.request_gc()  # or this drawing would pay for collecting the last one
     lab.page.evaluate(WATCH)
     explorer = lab.explore(cell)
     painted = lab.page.evaluate("firstPaint")
