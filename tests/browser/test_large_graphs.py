@@ -234,3 +234,16 @@ def test_graphs_share_one_layout_worker(lab):
     folded.click()
     lab.page.wait_for_function("(box) => !box.isConnected", arg=folded)
     assert workers and lab.page.workers == workers
+
+
+@pytest.mark.parametrize("ending", ["deleted", "run again"])
+def test_the_page_frees_an_explorer_whose_output_has_gone(lab, ending):
+    explorer = lab.explore(GRADIENT)
+    expect(box(explorer, "scores")).to_have_count(2)
+    explorer.evaluate("(element) => { window.drawn = new WeakRef(element) }")
+    if ending == "deleted":
+        lab.clear()
+    else:
+        expect(lab.run("", index=1).locator(".kx-box").first).to_be_visible()
+    lab.page.request_gc()
+    assert lab.page.evaluate("drawn.deref() === undefined")

@@ -7,6 +7,7 @@ import type { Trace } from "./messages";
 import { Requests } from "./requests";
 import { synced } from "./synced";
 import { unpack } from "./unpack";
+import { widget } from "./widget";
 
 async function render({ model, el: output }: RenderProps): Promise<() => void> {
   const first = model.get("payload");
@@ -25,4 +26,4 @@ async function render({ model, el: output }: RenderProps): Promise<() => void> {
   return () => explorer.dispose();
 }
 
-export default { render };
+export default widget(render);

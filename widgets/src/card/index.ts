@@ -4,6 +4,7 @@ import type { RenderProps } from "@anywidget/types";
 import { frame, staticHider } from "../dom";
 import { isAlive } from "../requests";
 import { synced } from "../synced";
+import { widget } from "../widget";
 
 function render({ model, el: output }: RenderProps): () => void {
   const card = frame();
@@ -60,4 +61,4 @@ function render({ model, el: output }: RenderProps): () => void {
   return () => clearInterval(pulse);
 }
 
-export default { render };
+export default widget(render);

@@ -5,10 +5,11 @@ import { staticHider } from "../dom";
 import { Requests } from "../requests";
 import { synced } from "../synced";
 import { unpack } from "../unpack";
+import { widget } from "../widget";
 import type { Comparison } from "./messages";
 import { DiffView, type Selection } from "./view";
 
-async function render({ model, el: output }: RenderProps): Promise<void> {
+async function render({ model, el: output }: RenderProps): Promise<undefined> {
   const comparison = await unpack<Comparison>(model.get("payload"));
   const view = new DiffView(comparison, new Requests(model), (selection) => {
     tell(selection);
@@ -18,4 +19,4 @@ async function render({ model, el: output }: RenderProps): Promise<void> {
   const tell = synced<Selection>(model, (selection) => view.mark(selection));
 }
 
-export default { render };
+export default widget(render);

@@ -5,6 +5,7 @@ import { frame, staticHider } from "../dom";
 import { Requests } from "../requests";
 import { synced } from "../synced";
 import { unpack } from "../unpack";
+import { widget } from "../widget";
 import type { Opening } from "./messages";
 import { type Chosen, OpPanel } from "./panel";
 import { Search } from "./search";
@@ -27,4 +28,4 @@ async function render({ model, el: output }: RenderProps): Promise<() => void> {
   return () => panel.dispose();
 }
 
-export default { render };
+export default widget(render);

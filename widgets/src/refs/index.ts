@@ -5,6 +5,7 @@ import { staticHider } from "../dom";
 import { Requests } from "../requests";
 import { synced } from "../synced";
 import { unpack } from "../unpack";
+import { widget } from "../widget";
 import type { Timeline } from "./messages";
 import { type Current, TimelineView } from "./view";
 
@@ -15,4 +16,4 @@ async function render({ model, el: output }: RenderProps): Promise<() => void> {
   return () => view.dispose();
 }
 
-export default { render };
+export default widget(render);

@@ -5,6 +5,7 @@ import { frame, staticHider } from "../dom";
 import { Requests } from "../requests";
 import { synced } from "../synced";
 import { unpack } from "../unpack";
+import { widget } from "../widget";
 import type { Layout, Summary } from "./messages";
 import { LayoutView, type Pinned } from "./view";
 
@@ -22,4 +23,4 @@ async function render({ model, el: output }: RenderProps): Promise<() => void> {
   return () => view.dispose();
 }
 
-export default { render };
+export default widget(render);
