@@ -7,7 +7,7 @@ name. What follows the last span is plain.
 import re
 import string
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
+from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -16,9 +16,11 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, Operator, String, Text
 
 from kernelext.model.stage import Listing
+from kernelext.support.caches import Recent
 
 BUDGET = 500_000  # characters lexed for one message, a few seconds' work; the rest stay plain
 _LONGEST_LINE = 600
+_lexed: Recent[str] = Recent(4096)  # a result's static view and its widget have the same lines
 # Lines that are equal after these translations are highlighted alike.
 _ZEROS = str.maketrans("123456789", "0" * 9)
 # A jaxpr names its variables a, b, c. Letters matter only in a line that matches `_JAXPR_WORDS`.
@@ -144,9 +146,8 @@ def pieces(line: str, spans: str) -> Iterator[tuple[str, str]]:
     yield "_", line[start:]
 
 
-@lru_cache(maxsize=4096)  # a result's static view and its widget have the same lines
 def _line_spans(language: str, line: str) -> str:
-    return _encode(_styles(language, line))
+    return _lexed.get((language, line), lambda: _encode(_styles(language, line)))
 
 
 def _styles(language: str, text: str) -> str:
