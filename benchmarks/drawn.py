@@ -5,13 +5,14 @@ Asking Playwright again and again would take much of a core, which the kernel or
 
 _APPEARS = """(cell, selector) => new Promise((resolve, reject) => {
   const observer = new MutationObserver(look);
+  const timer = setTimeout(() => reject(Error(`Nothing was drawn: ${cell.innerText}`)), 300_000);
   function look() {
     if (!cell.querySelector(selector)) return;
     observer.disconnect();
+    clearTimeout(timer);
     resolve();
   }
   observer.observe(cell, { childList: true, subtree: true });
-  setTimeout(() => reject(new Error(`Nothing was drawn: ${cell.innerText}`)), 300_000);
   look();
 })"""
 

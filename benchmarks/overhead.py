@@ -134,14 +134,15 @@ def run_on():
     with kernel(f"%load_ext kernelext\n{JAX}\nw = params[0]['o']") as jax:
         small = "jax.nn.gelu(x @ w)"
         # A full collection takes as long as the gradient, and would fall on either side by chance.
-        for what, cell, names, *how in [
-            ("a small JAX cell", small, "x, w", 40),
-            ("the JAX transformer's gradient", GRADIENT, "params, x", 25, 0.6, "gc.collect()"),
+        collected = {"rounds": 25, "share": 0.6, "before": "gc.collect()"}
+        for what, cell, names, options in [
+            ("a small JAX cell", small, "x, w", {"rounds": 40}),
+            ("the JAX transformer's gradient", GRADIENT, "params, x", collected),
         ]:
             function = f"lambda {names}: {cell}"
             jax.run(f"compiled = jax.jit({function})")
             bare = f"jax.make_jaxpr({function})({names}); jax.block_until_ready(compiled({names}));"
-            yield repeated(what, jax, cell, bare, *how)
+            yield repeated(what, jax, cell, bare, **options)
     with kernel(f"%load_ext kernelext\n{TORCH}\nx, w = torch.ones(2, 256, 256)") as torch:
         small = "torch.nn.functional.gelu(x @ w)"
         for what, cell in ("a small PyTorch cell", small), ("distilgpt2", "model(ids).logits"):

@@ -77,6 +77,7 @@ export function gather(parent: Group): Group {
   for (const member of parent.members) {
     member.parent = parent;
     parent.launches += launchCount(member);
+    // `operationsOf` would make an array for each of 100,000 leaves.
     if (isGroup(member)) for (const node of member.operations) parent.operations.push(node);
     else if (!member.terminal) parent.operations.push(member.node);
     for (const id of originsOf(member)) {
