@@ -18,7 +18,7 @@ ROUNDS, TURNS, MOST = 3, 15, 1.3  # docs/performance.md says why it isn't 1
 SETUP = f"""%load_ext kernelext
 import runpy, threading, time, jax, torch, torchvista, model_explorer, portpicker
 from IPython.display import IFrame
-from kernelext.support import caches
+from kernelext.views import highlight
 workloads = runpy.run_path({str(TESTS / "workloads.py")!r})
 model, ids = workloads["distilgpt2"]()
 loss, params, x = workloads["jax_transformer"]()
@@ -64,7 +64,8 @@ CASES = [
 
 def seconds(lab, drawn, code):
     lab.clear()
-    lab.run("jax.clear_caches(); torch._dynamo.reset(); caches.clear_all()")
+    # All that depends on the graph is forgotten. Libraries stay imported, and their source parsed.
+    lab.run("jax.clear_caches(); torch._dynamo.reset(); highlight._lexed.clear()")
     start = time.perf_counter()
     drawn(lab.start(code))
     taken = time.perf_counter() - start
