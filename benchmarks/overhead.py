@@ -57,15 +57,15 @@ class Kernel:
     def seconds(self, cell):
         return float(self.run(cell, "clock[-1] - clock[-2]"))
 
-    def medians(self, *cells, rounds, before="pass"):
-        """The cells take turns, after one round that warms them up."""
+    def turns(self, *cells, rounds, before="pass"):
+        """Return each cell's times. The cells take turns, after one round that warms them up."""
 
         def timed(cell):
             self.run(before)
             return self.seconds(cell)
 
         times = [[timed(cell) for cell in cells] for _ in range(rounds + 1)]
-        return [statistics.median(each) for each in zip(*times[1:], strict=True)]
+        return list(zip(*times[1:], strict=True))
 
 
 @contextlib.contextmanager
@@ -81,8 +81,10 @@ def kernel(setup="%load_ext kernelext"):
 
 
 def ratio(what, ours, theirs, most):
-    figures = f"{ours:.2f} s against {theirs:.2f} s: {ours / theirs:.2f}"
-    return what, figures, f"at most {most}", ours / theirs <= most
+    """Times are compared within each round, because the server's speed drifts between rounds."""
+    share = statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
+    figures = f"{statistics.median(ours):.2f} s against {statistics.median(theirs):.2f} s"
+    return what, f"{figures}: {share:.2f}", f"at most {most}", share <= most
 
 
 def loading():
@@ -98,33 +100,34 @@ def loading():
 def jaxpr():
     cells = MAKE_JAXPR, f"%%jaxpr\n{GRADIENT};", f"%%jaxpr\n{GRADIENT}"
     with kernel(f"%load_ext kernelext\n{JAX}") as jax:
-        bare, hidden, shown = jax.medians(*cells, rounds=7, before=COLD)
+        bare, hidden, shown = jax.turns(*cells, rounds=21, before=COLD)
         yield ratio("`%%jaxpr` against `str(jax.make_jaxpr(...))`", hidden, bare, 2)
         yield ratio("the same with its widget", shown, bare, 2.3)
-        bare, shown = jax.medians(*cells[::2], rounds=7, before="gc.collect()")
+        bare, shown = jax.turns(*cells[::2], rounds=21, before="gc.collect()")
         yield ratio("the same again, with JAX's caches warm", shown, bare, 2.8)
         jax.run("deep = workloads['jax_transformer'](120)[1]")
         sizes = "%%jaxpr\njax.grad(loss)(deep, x)", cells[2]
-        times = jax.medians(*sizes, rounds=5, before=COLD)
+        times = jax.turns(*sizes, rounds=5, before=COLD)
         yield ratio("`%%jaxpr` on ten times the layers", *times, 14)
         jax.run(NO_FULL_COLLECTIONS)
-        times = jax.medians(*sizes, rounds=5, before=COLD)
+        times = jax.turns(*sizes, rounds=5, before=COLD)
         yield ratio("the same without Python's full collections", *times, 11)
 
 
 def fx():
     with kernel(f"%load_ext kernelext\n{TORCH}") as torch:
         cells = CAPTURE, "%%fx\nmodel(ids).logits"
-        bare, ours = torch.medians(*cells, rounds=7, before="torch._dynamo.reset(); gc.collect()")
+        bare, ours = torch.turns(*cells, rounds=7, before="torch._dynamo.reset(); gc.collect()")
     yield ratio("`%%fx` with its widget, against a bare Dynamo capture", ours, bare, 1.2)
 
 
 def repeated(what, session, cell, bare, rounds, share=0.0, before="pass"):
     """A repeated run may add 25 ms, and this share of the bare framework's time."""
     cells = bare, f"%%run_on cpu -o run\n{cell};"
-    theirs, ours = session.medians(*cells, rounds=rounds, before=before)
+    bares, runs = session.turns(*cells, rounds=rounds, before=before)
     assert session.run("pass", "run.compile_seconds") == "0.0"
-    added = (ours - theirs) * 1e3
+    theirs = statistics.median(bares)
+    added = statistics.median(a - b for a, b in zip(runs, bares, strict=True)) * 1e3
     figures = f"{added:+.1f} ms on {theirs * 1e3:.1f} ms"
     most = 25 + share * theirs * 1e3
     return f"a repeated `%%run_on`: {what}", figures, f"at most {most:.0f} ms", added <= most

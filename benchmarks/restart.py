@@ -12,7 +12,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from soak.kernel import Kernel
 
-MOST, ROUNDS = 0.15, 3
+MOST, ROUNDS = 0.15, 5
 SETUP = """
 %load_ext kernelext
 import time, jax, workloads
