@@ -117,7 +117,7 @@ def jaxpr():
 def fx():
     with kernel(f"%load_ext kernelext\n{TORCH}") as torch:
         cells = CAPTURE, "%%fx\nmodel(ids).logits"
-        bare, ours = torch.turns(*cells, rounds=7, before="torch._dynamo.reset(); gc.collect()")
+        bare, ours = torch.turns(*cells, rounds=21, before="torch._dynamo.reset(); gc.collect()")
     yield ratio("`%%fx` with its widget, against a bare Dynamo capture", ours, bare, 1.2)
 
 

@@ -7,6 +7,7 @@ of one. The first round starts the helper processes, and is given apart.
 import os
 import runpy
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -15,12 +16,21 @@ from pathlib import Path
 from drawn import wait_for
 
 TESTS = Path(__file__).parents[1] / "tests"
-ROUNDS = 9
+ROUNDS = 15
 SETUP = f"""%load_ext kernelext
 import gc, runpy
 from kernelext.support import caches
 model, ids = runpy.run_path({str(TESTS / "workloads.py")!r})["distilgpt2"]()"""
 MAGICS = ("%%trace -t h100", "%%kernels -t h100", "%%kernels -t h100 -t a100")
+LOOP = [sys.executable, "-c", "for i in range(5_000_000): str(i)"]
+
+
+def loops(count):
+    """Time plain loops side by side. A shared server's two cores don't always do twice the work."""
+    start = time.perf_counter()
+    for process in [subprocess.Popen(LOOP) for _ in range(count)]:
+        process.wait()
+    return time.perf_counter() - start
 
 
 def seconds(lab, magic):
@@ -48,6 +58,8 @@ def main():
     picture = statistics.median(kernels[0] / trace[0] for trace, kernels, _ in rounds)
     both = statistics.median(two[1] / one[1] for _, one, two in rounds)
     print(f"first picture against %%trace {picture:.2f}, two targets against one {both:.2f}")
+    plain = statistics.median(loops(2) / loops(1) for _ in range(ROUNDS))
+    print(f"for comparison, two plain Python loops against one {plain:.2f}")
     return picture > 1.25 or both > 1.4
 
 
