@@ -19,7 +19,7 @@ from kernelext.support import progress
 from kernelext.views.bench.card import bench_html
 
 WORKLOADS = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "workloads.py"))
-ROUNDS = {"torch_timer": 3, "jax_loop": 31}  # JAX's own loop varies by 20% from round to round
+ROUNDS = {"torch_timer": 15, "jax_loop": 31}  # a timer differs from itself by 20% between rounds
 missed = []
 
 
