@@ -26,6 +26,8 @@ _RETRY_SECONDS = 0.005
 # can't be imported again, and a patch or a mode that is half undone stays for good.
 _IMPORTING, _CLEANING_UP = 60.0, 1.0
 _CLEANUP_METHODS = {"__enter__", "enter_context", "__exit__", "_unraisable"}
+# Even to read a Ref, a call here gives its buffer away. Cut short, it never puts another back.
+_RUNS_JAX_PROGRAMS = str(Path("jax", "_src", "interpreters", "pxla.py"))
 
 
 @contextlib.contextmanager
@@ -165,9 +167,12 @@ def _our_frames(innermost: FrameType | None) -> list[FrameType]:
 
 
 def _longest_wait(frame: FrameType) -> float:
-    if frame.f_code.co_name == "_find_and_load":
+    name, file = frame.f_code.co_name, frame.f_code.co_filename
+    if name == "_find_and_load":
         return _IMPORTING
-    return _CLEANING_UP * (frame.f_code.co_name in _CLEANUP_METHODS or _is_in_finally(frame))
+    if name == "__call__" and file.endswith(_RUNS_JAX_PROGRAMS):
+        return _CLEANING_UP
+    return _CLEANING_UP * (name in _CLEANUP_METHODS or _is_in_finally(frame))
 
 
 def _is_in_finally(frame: FrameType) -> bool:

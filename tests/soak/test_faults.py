@@ -119,3 +119,21 @@ def counter():
         True,
         (),
     )
+
+
+@pytest.mark.jax_release
+@pytest.mark.parametrize("magic", ["refs", "check", "bench", "run_on"])
+def test_an_interrupt_while_jax_holds_a_refs_buffer_keeps_the_ref(kernel, magic):
+    # Even to read a Ref, JAX gives its buffer away, and then puts another in its place.
+    kernel("""
+import signal
+ref, hand_back = jax.new_ref(jnp.arange(3.0)), type(x)._replace_with
+def interrupted(old, new):
+    type(x)._replace_with = hand_back
+    signal.raise_signal(signal.SIGINT)
+    hand_back(old, new)
+type(x)._replace_with = interrupted
+""")
+    outcome = kernel.run(f"%%{magic}\nref[...] * 2")
+    assert outcome.error.startswith("KeyboardInterrupt")
+    assert kernel.value("ref[...].tolist()") == [0, 1, 2]
