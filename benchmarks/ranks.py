@@ -13,7 +13,7 @@ from quiet_shell import run
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from sharded_models import LLAMA_STEP
 
-MOST, ROUNDS, LAYERS = 1.2, 3, 8
+MOST, ROUNDS, LAYERS = 1.2, 5, 8
 SETUP = """
 dist.init_process_group("fake", rank=0, world_size={0}, store=FakeStore())
 model = llama(init_device_mesh("cpu", ({0},), mesh_dim_names=("dp",)), num_hidden_layers={1})
