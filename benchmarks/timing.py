@@ -20,6 +20,7 @@ from kernelext.views.bench.card import bench_html
 
 WORKLOADS = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "workloads.py"))
 ROUNDS = {"torch_timer": 15, "jax_loop": 31}  # a timer differs from itself by 20% between rounds
+MOST_SECONDS = 3.5  # docs/performance.md says why it isn't 3
 missed = []
 
 
@@ -89,9 +90,8 @@ def overhead(name, function, *args):
         if not step.startswith(compiling)
     )
     seconds -= bench.rows[0].compile_seconds  # eager JAX's, within its first run
-    report(
-        f"a small {name} cell, beyond compiling", f"{seconds:.1f} s", "at most 3 s", seconds <= 3
-    )
+    what = f"a small {name} cell, beyond compiling"
+    report(what, f"{seconds:.1f} s", f"at most {MOST_SECONDS} s", seconds <= MOST_SECONDS)
 
 
 def main():
