@@ -73,6 +73,9 @@ class Snapshot:
             copied.save_values()
         self._has_values = True
 
+    def also_undo(self, steps: Iterable[Undo]) -> None:
+        self._undo += steps
+
     def changed_arrays(self) -> set[int]:
         """Return the ids of the arrays and tensors whose values differ from the saved ones."""
         changed = {id(now) for now, saved in self._arrays if not has_same_bytes(now, saved)}

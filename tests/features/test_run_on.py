@@ -135,6 +135,74 @@ def test_jax_refuses_with_nothing_changed(jax_nb, line, message):
     assert not {"y", "rows", "text"} & jax_nb.names.keys()
 
 
+FAILS_AS_IT_RUNS = "jax.jit(lambda: (bump(), jax.experimental.io_callback(lambda: 1 / 0, None)))()"
+
+
+@pytest.mark.parametrize("where", ["cpu", "cpu --eager", "cpu:1", "cpu:1 --eager"])
+@pytest.mark.parametrize("failure", ["1 / 0", FAILS_AS_IT_RUNS])
+def test_jax_refs_are_as_they_were_after_an_error(jax_nb, where, failure):
+    jax_nb("ref, steps = jax.new_ref(x), 0\n@jax.jit\ndef bump(): ref[...] += 1\nbump()")
+    with pytest.raises(Exception, match="division by zero"):
+        jax_nb(f"%%run_on {where}\nref[0] = 9.0\nsteps += 1\n{failure}")
+    assert jax_nb("ref[...].tolist(), steps") == ([2, 3, 4, 5], 0)
+    assert jax_nb("bump()\nref[...].tolist()") == [3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("failure", [ZeroDivisionError, KeyboardInterrupt])
+@pytest.mark.parametrize(("where", "steps"), [("cpu --eager", 3), ("cpu", 0), ("cpu:1 --eager", 0)])
+def test_jax_weights_outlive_a_donating_step_that_is_cut_short(jax_nb, where, steps, failure):
+    jax_nb("""
+        import optax
+        optimizer = optax.adam(0.1)
+        def update(params, state):
+            grads = jax.grad(lambda params: jnp.tanh(x @ params['w']).sum())(params)
+            updates, state = optimizer.update(grads, state)
+            return optax.apply_updates(params, updates), state
+        step = jax.jit(update, donate_argnums=(0, 1))
+        params, done, same = {'w': w / 10}, 0, x
+        state = optimizer.init(params)
+        history = [(jax.tree.map(jnp.copy, params), optimizer.init(params))]
+        for _ in range(3): history.append(update(*history[-1]))
+    """)
+    loop = "for _ in range(3):\n    params, state = step(params, state); done += 1"
+    with pytest.raises(failure) as raised:
+        jax_nb(f"%%run_on {where}\n{loop}\nraise {failure.__name__}")
+    assert jax_nb["done"] == steps and jax_nb["x"] is jax_nb["same"]
+    now, expected = jax.tree.leaves(jax_nb("params, state")), jax_nb["history"][steps]
+    for value, wanted in zip(now, jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(value, wanted, rtol=1e-5, atol=1e-7)
+    assert ("What ran stays" in str(getattr(raised.value, "__notes__", ""))) == bool(steps)
+
+
+@pytest.mark.parametrize("eager", ["", "--eager"])
+@pytest.mark.parametrize("axis", ["Auto", "Explicit"])
+def test_jax_sharded_refs_keep_their_mesh_after_an_error(jax_nb, axis, eager):
+    jax_nb(f"""
+        mesh = jax.make_mesh((2,), ('d',), (jax.sharding.AxisType.{axis},), devices=jax.devices('cpu')[:2])
+        ref = jax.new_ref(jax.device_put(x, jax.NamedSharding(mesh, jax.P('d'))))
+    """)
+    jax_nb(f"%%run_on {eager}\nref[...] *= 2")
+    with pytest.raises(ZeroDivisionError):
+        jax_nb(f"%%run_on {eager}\nref[...] *= 2\n1 / 0")
+    assert jax_nb("[s.data.tolist() for s in ref[...].addressable_shards]") == [[2, 4], [6, 8]]
+
+
+@pytest.mark.parametrize("where", ["cpu:1", "cpu:1 --eager"])
+def test_jax_functions_write_to_the_notebooks_ref_wherever_they_ran(jax_nb, where):
+    jax_nb("ref = jax.new_ref(x)\n@jax.jit\ndef bump(): ref[...] += 1")
+    for cell in [f"%%run_on {where}\nbump()"] * 2 + ["bump()", f"%%run_on {where}\nbump()"]:
+        jax_nb(cell)
+    assert jax_nb("ref[...].tolist(), ref[...].devices()") == ([5, 6, 7, 8], jax_nb("x.devices()"))
+
+
+@pytest.mark.parametrize("magic", ["run_on cpu", "check"])
+def test_jax_refuses_to_compile_freezing_the_notebooks_ref(jax_nb, magic):
+    jax_nb("ref = jax.new_ref(x)")
+    with pytest.raises(Unavailable, match="The cell freezes `ref`"):
+        jax_nb(f"%%{magic}\njax.freeze(ref) + 1")
+    assert jax_nb("ref[...].tolist()") == [1, 2, 3, 4]
+
+
 def test_jax_closures_made_in_the_cell_work_afterwards(jax_nb):
     jax_nb(
         "%%run_on cpu\nf = jax.jit(lambda a: a @ w)\ny, pullback = jax.vjp(f, x)\nkey = jax.random.key(1)"

@@ -9,6 +9,7 @@ __getattr__ = HOOKS.get
 INSTANCE_ATTRIBUTES = {
     "_fun": "jax._src.pjit",
     "_jit_info": "jax._src.pjit",
+    "_refs": "jax._src.core",
     "_cols_sorted": "jax.experimental.sparse.coo",
 }
 

@@ -26,6 +26,11 @@ def is_ref(atom: Any) -> bool:
     return isinstance(atom.aval, jax.ref.AbstractRef)
 
 
+def refill(ref: Any, contents: Any) -> None:
+    """Unlike `ref[...] =`, this can change the device, and mends a Ref that a failed run lost."""
+    ref._refs = jax.new_ref(contents)._refs
+
+
 def has_any(jaxpr: Any) -> bool:
     """Say whether there are Refs outside Pallas kernels, which discharging leaves as they are."""
     inner = (b for eqn in jaxpr.eqns if eqn.primitive.name not in PALLAS for b in bodies_of(eqn))

@@ -11,6 +11,7 @@ from typing import Any
 from kernelext.cell import tracebacks
 from kernelext.features.engine.packing import Packer
 from kernelext.features.engine.parcels import Parcel, Unpacker
+from kernelext.features.run_on import NOT_UNDONE
 from kernelext.support.errors import Unavailable, UsageError
 
 _MOST_CAUSES = 8
@@ -73,6 +74,7 @@ def raised(failure: Failure, unpacker: Callable[[Parcel], Unpacker], host: str) 
     if isinstance(error, Unavailable):  # these speak of what "this machine" has
         error.args = (f"On {host}: {for_a_terminal(str(error))}",)
     elif not isinstance(error, UsageError):
+        error.__notes__ = [note for note in getattr(error, "__notes__", ()) if note != NOT_UNDONE]
         error.add_note(f"This was raised on {host}. Nothing was changed in the notebook.")
     return error
 

@@ -9,6 +9,10 @@ from kernelext.features import engine
 from kernelext.model import Run
 from kernelext.targets import devices
 
+NOT_UNDONE = (
+    "The cell had donated an array, so it can't be undone. What ran stays, as in a plain cell."
+)
+
 
 def run(program: Program, device: str | None, eager: bool, on: Any = None) -> tuple[Any, Run]:
     __tracebackhide__ = True

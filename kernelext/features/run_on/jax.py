@@ -1,6 +1,7 @@
 """This module runs a JAX cell: it traces it, runs the program, and swaps tracers for results."""
 
 import contextlib
+import functools
 import gc
 import time
 import types
@@ -9,15 +10,16 @@ from typing import Any
 
 import jax
 
-from kernelext.backends.jax import jit_arguments, jit_options, sharding, sparse, staging
+from kernelext.backends.jax import jit_arguments, jit_options, refs, sharding, sparse, staging
 from kernelext.backends.jax.devices import attached, name_of
 from kernelext.backends.jax.executable import Cache, Executable
 from kernelext.backends.jax.xla.placement import Placement, entered
-from kernelext.backends.jax.xla.program import AbstractProgram
+from kernelext.backends.jax.xla.program import AbstractProgram, refuse_freezing
 from kernelext.cell import function_caches
 from kernelext.cell.program import Program
 from kernelext.cell.reach import Found, Reach
 from kernelext.cell.snapshot import Snapshot
+from kernelext.features.run_on import NOT_UNDONE
 from kernelext.model import Run
 from kernelext.support.errors import UsageError, at_line, first_line
 from kernelext.support.interrupts import deferred_interrupts
@@ -30,15 +32,23 @@ _OURS = ("IPython", "ipykernel", "kernelext")
 def run(program: Program, asked: str | None, eager: bool) -> tuple[Any, Run]:
     devices.resolve(asked, "jax")
     reach = Reach.of(program)
-    snapshot = Snapshot(reach)
+    snapshot, values = Snapshot(reach), staging.living_arrays(reach)
     try:
         snapshot.save_values()
         if not eager:
             snapshot.threads.refuse_handing_over()
-        return (_eagerly if eager else _jitted)(program, reach, asked)
-    except BaseException:
-        snapshot.restore()
+        return (_eagerly if eager else _jitted)(program, snapshot, asked)
+    except BaseException as error:
+        if eager and _any_donated(values):
+            error.add_note(NOT_UNDONE)
+        else:
+            snapshot.restore()
         raise
+
+
+def _any_donated(values: list[Any]) -> bool:
+    """Undoing the cell would then put deleted arrays in place of their only successors."""
+    return not all(map(staging.is_alive, values))
 
 
 def _where(asked: str | None, placement: Placement | None) -> tuple[str, Any]:
@@ -59,7 +69,8 @@ def _where(asked: str | None, placement: Placement | None) -> tuple[str, Any]:
     return name, None
 
 
-def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
+def _jitted(program: Program, snapshot: Snapshot, asked: str | None) -> tuple[Any, Run]:
+    reach = snapshot.reach
     reach.replace(reach.caches)
     # This maps the id of each tracer or temporary cache to what must take its place in the end.
     final = {id(cache): reach.objects[key].value for key, cache in reach.caches.items()}
@@ -86,9 +97,10 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
     reach.arrays["jax"] = dict(sorted(reach.arrays["jax"].items(), key=lambda item: item[1].label))
     staged = staging.stage(reach, body)
     staging.refuse_abstract(staged.inputs, "`{}` is a ShapeDtypeStruct, with no values to run on.")
+    refuse_freezing(staged.jaxpr, [found.label for found in staged.inputs])
     name, device = _where(asked, placement := staged.placement)
     values = [*staged.consts, *(found.value for found in staged.inputs)]
-    arguments = _moved(values, device)
+    arguments, take_back = _lent(values, device, snapshot)
     with entered(placement), _refusing_two_places():
         jaxpr = sharding.with_puts_honoured(staged.jaxpr) if placement else staged.jaxpr
         # The constants are arguments, so that new values for them need no compiling.
@@ -100,7 +112,7 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
     jax.effects_barrier()
     run_seconds = time.perf_counter() - start
     with deferred_interrupts():
-        _write_back(values, arguments)
+        take_back()
         for tracer, output in zip(made, outputs, strict=True):
             final[id(tracer)] = jax.new_ref(output) if _is_ref(tracer) else output
         after.replace(final)
@@ -110,23 +122,34 @@ def _jitted(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run
     return result[0], Run("jax", name, "jax.jit", *seconds, findings)
 
 
-def _eagerly(program: Program, reach: Reach, asked: str | None) -> tuple[Any, Run]:
+def _eagerly(program: Program, snapshot: Snapshot, asked: str | None) -> tuple[Any, Run]:
+    reach = snapshot.reach
     values = staging.living_arrays(reach)
     meshes = [each.mesh for each in map(sharding.of_array, values) if each and each.mesh.size > 1]
     mesh = next(iter(meshes), sharding.context())
     name, device = _where(asked, Placement(mesh, None, ()) if mesh is not None else None)
-    copies = _moved(values, device)
+    copies, take_back = _lent(values, device, snapshot)
     reach.before_put = None  # these are real arrays, which another thread can use too
     reach.replace({id(value): copy for value, copy in zip(values, copies, strict=True)})
+
+    def give_back(after: Reach) -> None:
+        after.replace({id(copy): value for value, copy in zip(values, copies, strict=True)})
+        take_back()
+
     start = time.perf_counter()
-    with jax.default_device(device):
-        result = [program.execute()]
-    after = reach.afterwards(program, result)
-    jax.block_until_ready([a for a in staging.living_arrays(after) if isinstance(a, jax.Array)])
+    try:
+        with jax.default_device(device):
+            result = [program.execute()]
+        after = reach.afterwards(program, result)
+        jax.block_until_ready([a for a in staging.living_arrays(after) if isinstance(a, jax.Array)])
+    except BaseException:
+        with deferred_interrupts():
+            if _any_donated(values):
+                give_back(reach.afterwards(program, []))
+        raise
     run_seconds = time.perf_counter() - start
     with deferred_interrupts():
-        _write_back(values, copies)
-        after.replace({id(copy): value for value, copy in zip(values, copies, strict=True)})
+        give_back(after)
     return result[0], Run("jax", name, "eager", 0.0, run_seconds)
 
 
@@ -134,22 +157,27 @@ def _is_ref(value: Any) -> bool:
     return isinstance(value, jax.Ref)
 
 
-def _moved(values: list[Any], device: Any) -> list[Any]:
-    if device is None:
-        return values
-    arrays = iter(jax.device_put([value for value in values if not _is_ref(value)], device))
-    return [_moved_ref(value, device) if _is_ref(value) else next(arrays) for value in values]
+def _lent(
+    values: list[Any], device: Any, snapshot: Snapshot
+) -> tuple[list[Any], Callable[[], None]]:
+    """Return the values on the device, and a function that takes the Refs back to their own.
 
+    A Ref itself is moved, because a jitted function would go on writing to a copy afterwards.
+    """
+    saved = [(ref, ref[...]) for ref in values if _is_ref(ref)]
+    snapshot.also_undo(functools.partial(refs.refill, *pair) for pair in saved)
+    away = [(ref, old) for ref, old in saved if device and old.devices() != {device}]
+    for ref, old in away:
+        refs.refill(ref, jax.device_put(old, device))
 
-def _moved_ref(ref: Any, device: Any) -> Any:
-    here = ref[...]
-    return ref if here.devices() == {device} else jax.new_ref(jax.device_put(here, device))
+    def take_back() -> None:
+        for ref, old in away:
+            refs.refill(ref, jax.device_put(ref[...], old.sharding))
 
-
-def _write_back(values: list[Any], copies: list[Any]) -> None:
-    for value, copy in zip(values, copies, strict=True):
-        if _is_ref(value) and copy is not value:
-            value[...] = jax.device_put(copy[...], value[...].sharding)
+    if device is not None:
+        arrays = iter(jax.device_put([value for value in values if not _is_ref(value)], device))
+        values = [value if _is_ref(value) else next(arrays) for value in values]
+    return values, take_back
 
 
 @contextlib.contextmanager

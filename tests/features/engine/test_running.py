@@ -226,6 +226,15 @@ def test_the_cells_exception_is_raised_as_itself_and_changes_nothing(torch_nb, t
         there("import threading\nx, (_ for _ in ()).throw(OSError('closed', threading.Lock()))")
 
 
+def test_a_failed_cell_that_donated_there_changes_nothing_here(jax_nb, gpu):
+    jax_nb("step = jax.jit(lambda v: v + 1, donate_argnums=0)")
+    with pytest.raises(ZeroDivisionError) as caught:
+        jax_nb("%%run_on --on gpu --eager\nx = step(x)\n1 / 0")
+    (note,) = caught.value.__notes__
+    assert "Nothing was changed in the notebook" in note
+    assert jax_nb("%run_on --on gpu --eager x").tolist() == jax_nb["x"].tolist() == [1, 2, 3, 4]
+
+
 @pytest.mark.models
 def test_distilgpt2_runs_and_trains_as_it_does_here(torch_nb, there, moved):
     setup = """

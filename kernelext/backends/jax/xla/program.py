@@ -113,11 +113,7 @@ class AbstractProgram:
 
     def tagged(self, device_kind: str | None = None, keep_frames: bool = False) -> Any:
         """Return the jaxpr with each equation in the name scope of its tag."""
-        for at in frozen_inputs(self.jaxpr):
-            raise Unavailable(
-                f"The cell freezes `{self.inputs[at]}`, and compiled code can freeze only a Ref "
-                "that it made. Read it with `[...]`."
-            )
+        refuse_freezing(self.jaxpr, self.inputs)
 
         def scoped(eqn: Any) -> dict[str, Any]:
             stack = eqn.source_info.name_stack.extend(tag := f"kx{self.tags.of(eqn)}x")
@@ -181,6 +177,14 @@ def _any_client(client_of: Any, context: Any, optional: bool = False) -> Any:
 def frozen_inputs(jaxpr: Any) -> set[int]:
     frozen = {eqn.invars[0] for eqn in jaxpr.eqns if eqn.primitive.name == "freeze"}
     return {at for at, var in enumerate(jaxpr.invars) if var in frozen}
+
+
+def refuse_freezing(jaxpr: Any, labels: Sequence[str]) -> None:
+    for at in frozen_inputs(jaxpr):
+        raise Unavailable(
+            f"The cell freezes `{labels[at]}`, and compiled code can freeze only a Ref that it "
+            "made. Read it with `[...]`."
+        )
 
 
 def _context(device_kind: str) -> Any:

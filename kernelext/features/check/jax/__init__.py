@@ -18,7 +18,7 @@ from kernelext.backends.jax.capture import capture
 from kernelext.backends.jax.executable import Cache, Executable
 from kernelext.backends.jax.jaxprs import body_of, variables
 from kernelext.backends.jax.staging import Staged, refuse_abstract, restage
-from kernelext.backends.jax.xla.program import AbstractProgram, map_equations
+from kernelext.backends.jax.xla.program import AbstractProgram, map_equations, refuse_freezing
 from kernelext.cell.program import Program
 from kernelext.cell.request import Request
 from kernelext.cell.sources import Sources
@@ -168,6 +168,7 @@ def _without_refs(staged: Staged) -> Staged:
     refs = {at: f.label for at, f in enumerate(staged.inputs) if isinstance(f.value, jax.Ref)}
     if not refs:
         return staged
+    refuse_freezing(staged.jaxpr, [found.label for found in staged.inputs])
     changed = [f"{label} (in place)" for label in refs.values()]
     outputs = [*staged.outputs, *changed]
     return restage(staged, staged.evaluate_purely, staged.reading(refs), outputs)
