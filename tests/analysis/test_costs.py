@@ -28,6 +28,15 @@ def test_flops_and_bytes_by_node_line_and_kernel(either_nb):
     assert sum(kernel.flops for kernel in trace.kernels) == pytest.approx(trace.flops, rel=0.002)
 
 
+def test_kernels_that_look_alike_have_their_own_costs(jax_nb):
+    jax_nb("vs = [jnp.ones(n) for n in (8, 8, 24)]; ms = [jnp.ones((4, k)) for k in (3, 3, 5)]")
+    trace = jax_nb("%%kernels -t cpu\n[jnp.exp(v) * v for v in vs], [m @ m.T for m in ms]")
+    fused = [(4 * n, 4 * n, 2 * n) for n in (8, 8, 24)]
+    products = [(4 * 4 * k, 4 * 16, 2 * 16 * k) for k in (3, 3, 5)]
+    costs = [(k.bytes_read, k.bytes_written, k.flops) for k in trace.kernels]
+    assert sorted(costs) == sorted(fused + products)
+
+
 def test_a_scans_trips_are_multiplied_in(jax_nb):
     jax_nb(
         "m = jnp.eye(8)\ndef ten(c): return lax.scan(lambda c, _: (c @ m, None), c, None, 10)[0]"

@@ -16,6 +16,7 @@ _SCORES = re.compile(r"intermediate_tensor_shape.*?dimensions\W+([^\]]*)")
 _UPDATES = {"dynamic-update-slice": 1, "scatter": -1}  # which operand is written
 _PARTS = {"slice", "dynamic-slice", "gather"}  # these read as much as they give
 _MOVES = {"bitcast", "reshape", "transpose", "copy", "convert", "reverse", "select", "compare"}
+_INEXACT = ("float", "bfloat", "complex")
 _UNKNOWN = {"custom-call", "fft", "cholesky", "triangular-solve"}
 
 
@@ -97,7 +98,7 @@ def flops(module: Module, computation: Computation, instruction: Instruction) ->
         counts = [flops(module, inner, each) for each in inner.instructions.values()]
         return None if None in counts else sum(filter(None, counts))
     operands = [computation.instructions[name] for name in instruction.operands]
-    if not any(re.match("b?float|complex", v.dtype) for each in operands for v in each.values):
+    if not any(v.dtype.startswith(_INEXACT) for each in operands for v in each.values):
         return 0
     if "__cudnn$fmha" in attributes and (scores := _SCORES.search(attributes)):
         count = math.prod(map(int, re.findall(r"\d+", scores[1])))

@@ -77,13 +77,19 @@ class Module:
 @uncollected()
 def parse(text: str, tags: Tags, ends: Sequence[tuple[Origin, ...]] = ()) -> Module:
     """Read a module. `ends` has the origins of each of the program's outputs."""
-    module, current, origins_of = Module(), None, functools.cache(tags.origins)
-    for line in text.splitlines():
-        metadata = METADATA.search(line)
-        line = METADATA.sub("", line) if metadata else line
+    module, current = Module(), None
+
+    @functools.cache
+    def scope_and_origins(metadata: str) -> tuple[str, tuple[Origin, ...]]:
+        scope = "".join(_OP_NAME.findall(metadata))
+        return scope, tags.origins(scope)
+
+    for whole in text.splitlines():
+        pieces = METADATA.split(whole)
+        line = "".join(pieces[::2])
         if line.startswith("HloModule"):
             module.lines.append(line.partition(",")[0])
-        elif header := _HEADER.match(line):
+        elif line.endswith("{") and (header := _HEADER.match(line)):
             module.lines += ["", line]
             current = module.computations[header[2]] = Computation(len(module.lines))
             module.entry = header[2] if header[1] else module.entry
@@ -94,8 +100,8 @@ def parse(text: str, tags: Tags, ends: Sequence[tuple[Origin, ...]] = ()) -> Mod
             # A Pallas kernel's bytecode is in the line.
             module.lines.append(line if len(line) < _LONGEST_LINE else f"{line[:_LONGEST_LINE]}...")
             root, name, shape, opcode, arguments, attributes = match.groups(default="")
-            scope = "".join(_OP_NAME.findall(metadata[1])) if metadata else ""
-            values, origins, number = values_of(shape), origins_of(scope), len(module.lines)
+            scope, origins = scope_and_origins(pieces[1] if pieces[1:] else "")
+            values, number = values_of(shape), len(module.lines)
             current.instructions[name] = Instruction(
                 name,
                 opcode,

@@ -11,6 +11,7 @@ from kernelext.backends.jax.xla.dumps import Dumps
 from kernelext.backends.jax.xla.hlo import Instruction, Module
 from kernelext.backends.jax.xla.program import Tags
 from kernelext.model import Kernel, Stages
+from kernelext.model.work import Work
 from kernelext.support.garbage import uncollected
 
 _NAME = re.compile(r"(%[\w.\-]+)")
@@ -26,8 +27,9 @@ def read(module: Module, tags: Tags, dumps: Dumps) -> list[Kernel]:
 def _read(module: Module, tags: Tags, dumps: Dumps) -> Iterator[Kernel]:
     links = module.links()
     first_alike: dict[Hashable, str] = {}
+    costs: dict[str, tuple[int, int, int | None, Work]] = {}
     for step in schedule.steps(module, module.entry):
-        instruction, computation, runs = step
+        instruction, _, runs = step
         fused = _fused(module, instruction)
         callees = [module.computations[name] for name in _callees(module, instruction)]
         body = [number for callee in callees for number in callee.lines]
@@ -41,8 +43,11 @@ def _read(module: Module, tags: Tags, dumps: Dumps) -> Iterator[Kernel]:
         )
         library = library or any(collectives.OPCODE.fullmatch(i.opcode) for i in fused)
         target = re.search(r'custom_call_target="(.*?)"', instruction.attributes)
-        read_bytes, written = traffic(module, computation, instruction)
-        flops, nbytes = schedule.step_flops(module, step), read_bytes + written
+        # Each layer repeats the same fusions. Only a fusion's body has its operands' shapes.
+        like = f"like {first}" if instruction.opcode == "fusion" else instruction.name
+        if like not in costs:
+            costs[like] = _costs(module, step)
+        read_bytes, written, flops, parts = costs[like]
         # The call line stands for the whole kernel only where there is no body to point into.
         linked = body if instruction.opcode == "fusion" else [*body, instruction.line]
         origins = instruction.origins
@@ -59,7 +64,7 @@ def _read(module: Module, tags: Tags, dumps: Dumps) -> Iterator[Kernel]:
             bytes_read=read_bytes,
             bytes_written=written,
             flops=flops,
-            work=work.of_instruction(module, computation, instruction, nbytes, flops or 0),
+            work=parts,
             calls=max(dumps.launches[instruction.name], 1) if sorts else 1,  # a sort has passes
             runs=runs,
             stages=Stages(
@@ -67,6 +72,13 @@ def _read(module: Module, tags: Tags, dumps: Dumps) -> Iterator[Kernel]:
                 functools.partial(dumps.of_kernel, symbol or "", origins),
             ),
         )
+
+
+def _costs(module: Module, step: schedule.Step) -> tuple[int, int, int | None, Work]:
+    """Return the bytes that a launch reads and writes, its FLOPs, and its work."""
+    where = module, step.computation, step.instruction
+    (read, written), flops = traffic(*where), schedule.step_flops(module, step)
+    return read, written, flops, work.of_instruction(*where, read + written, flops or 0)
 
 
 def _anonymous(lines: list[str]) -> Hashable:
