@@ -29,10 +29,11 @@ def test_flops_and_bytes_by_node_line_and_kernel(either_nb):
 
 
 def test_kernels_that_look_alike_have_their_own_costs(jax_nb):
-    jax_nb("vs = [jnp.ones(n) for n in (8, 8, 24)]; ms = [jnp.ones((4, k)) for k in (3, 3, 5)]")
-    trace = jax_nb("%%kernels -t cpu\n[jnp.exp(v) * v for v in vs], [m @ m.T for m in ms]")
+    jax_nb("vs = [jnp.ones(n) for n in (8, 8, 24)]")
+    jax_nb("ms = [(jnp.ones((4, k)), jnp.ones((k, 4))) for k in (3, 3, 5)]")
+    trace = jax_nb("%%kernels -t cpu\n[jnp.exp(v) * v for v in vs], [m @ n for m, n in ms]")
     fused = [(4 * n, 4 * n, 2 * n) for n in (8, 8, 24)]
-    products = [(4 * 4 * k, 4 * 16, 2 * 16 * k) for k in (3, 3, 5)]
+    products = [(2 * 4 * 4 * k, 4 * 16, 2 * 16 * k) for k in (3, 3, 5)]
     costs = [(k.bytes_read, k.bytes_written, k.flops) for k in trace.kernels]
     assert sorted(costs) == sorted(fused + products)
 
@@ -131,6 +132,19 @@ def test_a_silent_promotion(either_nb):
 def test_a_numpy_scalar_promotes_in_jax(jax_nb):
     jax_nb("half = x.astype('float16')")
     assert found(jax_nb("%%trace\ny = half / 8 ** 0.5\ny / np.sqrt(8)"), "promotion") == [3]
+
+
+@pytest.mark.parametrize(("scale", "lines"), [("2", []), ("x", [3])])
+def test_a_casts_gradient_under_remat_is_no_promotion(jax_nb, scale, lines):
+    jax_nb("from flax import linen\nlayer = linen.Dense(4, use_bias=False, dtype='bfloat16')")
+    jax_nb("params = jax.eval_shape(layer.init, jax.random.key(0), w)")
+    trace = jax_nb(f"""%%trace
+def block(params, h):
+    h = h * {scale}
+    return layer.apply(params, h)
+loss = lambda params, h: jax.checkpoint(block)(params, h).astype('float32').sum()
+jax.grad(loss, (0, 1))(params, w.astype('bfloat16'))""")
+    assert found(trace, "promotion") == lines
 
 
 def test_host_synchronisations(nb):

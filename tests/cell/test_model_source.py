@@ -181,6 +181,32 @@ def test_a_flax_models_line_is_the_one_that_calls_the_layer(jax_nb, library):
     assert blocks.repeats == 2 and blocks.children[0].memory >= 2 * jax_nb["w"].nbytes
 
 
+@pytest.mark.jax_release
+@pytest.mark.parametrize(
+    ("made", "name"), [("Block", "Block_0"), ("linen.remat(Block)", "CheckpointBlock_0")]
+)
+def test_a_flax_modules_backward_pass_is_in_that_module(jax_nb, made, name):
+    jax_nb(f"""
+        from flax import linen
+        class Block(linen.Module):
+            @linen.compact
+            def __call__(self, x):
+                q = linen.Dense(4, name="proj")(x)[None, :, None]
+                return jax.nn.dot_product_attention(q, q, q, is_causal=True)
+        class Net(linen.Module):
+            @linen.compact
+            def __call__(self, x):
+                return {made}()(x)
+        params = jax.eval_shape(Net().init, jax.random.key(0), w)
+        """)
+    trace = jax_nb("%trace jax.grad(lambda p: Net().apply(p, w).sum())(params)")
+    nodes = trace.stages["jaxpr"].nodes
+    paths = {path for node in nodes for path in node.modules if path.startswith("Net.")}
+    assert paths == {f"Net.{name}", f"Net.{name}.proj"}
+    products = [node for node in nodes if node.op == "dot_general" and node.backward]
+    assert {path for node in products for path in node.modules} == paths
+
+
 def test_a_subclass_of_a_flax_layer_is_one_module(jax_nb):
     jax_nb("from flax import linen\nattention = linen.SelfAttention(2)")
     jax_nb("params = jax.eval_shape(attention.init, jax.random.key(0), w)")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+from kernelext.backends.jax.groups import is_transposed
 from kernelext.backends.jax.jaxprs import bodies_of, is_floating, variables
 
 _EACH = re.compile(
@@ -99,7 +100,8 @@ def is_run(eqn: Any, body: Any) -> bool:
 def promotions(jaxpr: Any, site: Callable[[Any], Hashable]) -> Iterator[tuple[Any, str, str]]:
     """Yield the last equation of each user's call that takes two float types and gives the wider.
 
-    An `astype` is a call of its own, and what a library widens inside comes back narrow.
+    An `astype` is a call of its own, and what a library widens inside comes back narrow. The
+    backward pass is left out, since there a narrowing cast turns into a widening one.
     """
     widths = {atom.aval.dtype for eqn in jaxpr.eqns for atom in eqn.invars if _is_floating(atom)}
     for _, run in itertools.groupby(jaxpr.eqns, site) if len(widths) > 1 else ():
@@ -118,8 +120,9 @@ def promotions(jaxpr: Any, site: Callable[[Any], Hashable]) -> Iterator[tuple[An
             is_helper = str(eqns[-1].params.get("name")).startswith("_where")
             has_body = bodies_of(eqns[-1]) and not is_helper
             takes_wide = result in {a.dtype for a in taken}
-            if not has_body and takes_wide and (dtype := next(narrow, None)):
+            is_own = not (has_body or is_transposed(eqns[-1]))
+            if is_own and takes_wide and (dtype := next(narrow, None)):
                 yield eqns[-1], str(dtype), str(result)
-    for eqn in jaxpr.eqns:
+    for eqn in itertools.filterfalse(is_transposed, jaxpr.eqns):
         for body in bodies_of(eqn):
             yield from promotions(body, site)

@@ -19,6 +19,9 @@ from kernelext.cell.program import Program
 from kernelext.cell.sources import Sources
 from kernelext.support.users_code import is_shown, is_users, may_have_layers, package_of
 
+# These scopes are a linen module's methods, `einsum`'s formulas and `remat`'s second forward pass.
+_NO_MODULE = re.compile(r"\.|->|^rematted_computation$")
+
 
 class UserFrame(NamedTuple):
     filename: str
@@ -83,7 +86,7 @@ class Groups:
         self, outer: tuple[str, ...], calls: list[Call], eqn: Any, frames: list[UserFrame]
     ) -> tuple[str, ...]:
         """Return the equation's group, and update `calls`, which the previous equation was in."""
-        sites, inside = _sites(tuple(frames), tuple(scopes(eqn)), _is_linen(eqn))
+        sites, inside = _sites(tuple(frames), tuple(scopes(eqn)), _is_linen(eqn, frames))
         kept = 0
         for call, site in zip(calls, sites, strict=False):
             if call.site != site or call.outer != outer:
@@ -158,7 +161,7 @@ def _sites(
 
 
 def _linen_scopes(names: tuple[str, ...], calls: list[UserFrame]) -> Iterator[_Site]:
-    is_module = ["." not in name and "->" not in name for name in names]
+    is_module = [not _NO_MODULE.search(name) for name in names]
     frames, caller = iter(calls if sum(is_module) == len(calls) else ()), None
     for name, is_called in zip(names, is_module, strict=True):
         # A subclass that calls `super()` enters its own scope a second time.
@@ -185,8 +188,10 @@ def _called(caller: UserFrame, callee: UserFrame) -> _Site:
     return _Site(caller, name or callee.owner, callee.owner, True)
 
 
-def _is_linen(eqn: Any) -> bool:
-    codes = eqn.source_info.traceback.raw_frames()[0] if scopes(eqn) else ()
+def _is_linen(eqn: Any, frames: list[UserFrame]) -> bool:
+    if not scopes(eqn):  # a body's scopes start afresh, but it may keep the frames around it
+        return any(frame.function == "wrapped_module_method" for frame in frames)
+    codes = eqn.source_info.traceback.raw_frames()[0]
     return any(code.co_name == "_call_wrapped_method" for code in codes)
 
 
@@ -211,7 +216,19 @@ def is_transposed(eqn: Any) -> bool:
 
 
 def scopes(eqn: Any) -> list[str]:
-    return [entry.name for entry in _entries(eqn, "Scope") if not TAG.fullmatch(entry.name)]
+    """Return the named scopes around an equation, outermost first."""
+    names = [entry.name for entry in _entries(eqn, "Scope") if not TAG.fullmatch(entry.name)]
+    if not names[1:] or not is_transposed(eqn):
+        return names
+    # To transpose a `remat` or a `custom_jvp`, JAX enters the forward pass's scopes a second time.
+    parts: list[list[str]] = [[]]
+    for entry in eqn.source_info.name_stack.stack:
+        if type(entry).__name__ != "Scope":
+            parts += [[]] * (entry.name == "jvp")
+        elif not TAG.fullmatch(entry.name):
+            parts[-1].append(entry.name)
+    pairs = itertools.pairwise([*filter(None, parts), []])
+    return [name for part, later in pairs if later[: len(part)] != part for name in part]
 
 
 def _entries(eqn: Any, kind: str) -> list[Any]:

@@ -13,7 +13,7 @@ from kernelext.backends.jax import graph, plan, refs, repeated_shapes, sparse
 from kernelext.backends.jax.as_target import Questions
 from kernelext.backends.jax.capture import capture
 from kernelext.backends.jax.costs import promotions
-from kernelext.backends.jax.groups import is_transposed, model_frames
+from kernelext.backends.jax.groups import model_frames
 from kernelext.backends.jax.looks import Looks
 from kernelext.backends.jax.staging import Staged
 from kernelext.backends.jax.xla import sparse as operations
@@ -192,7 +192,7 @@ def _advice(stage: Stage, program: AbstractProgram) -> Iterator[Finding]:
         if node.effect in ("print", "callback") and not _raises_error(node):
             yield advice.host_sync(node.origins, f"`{node.op}`")
     for eqn, narrow, wide in promotions(program.jaxpr, _call_in_the_model):
-        if _call_in_the_model(eqn) and not is_transposed(eqn):
+        if _call_in_the_model(eqn):
             yield advice.promotion(program.tags.occurrences[program.tags.of(eqn)], narrow, wide)
 
 
