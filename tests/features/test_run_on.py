@@ -195,11 +195,13 @@ def test_jax_functions_write_to_the_notebooks_ref_wherever_they_ran(jax_nb, wher
     assert jax_nb("ref[...].tolist(), ref[...].devices()") == ([5, 6, 7, 8], jax_nb("x.devices()"))
 
 
-@pytest.mark.parametrize("magic", ["run_on cpu", "check"])
-def test_jax_refuses_to_compile_freezing_the_notebooks_ref(jax_nb, magic):
+@pytest.mark.parametrize(
+    "start", ["%%run_on cpu", "%%check", "%%check\nfrom jax.experimental import pallas"]
+)
+def test_jax_refuses_to_compile_freezing_the_notebooks_ref(jax_nb, start):
     jax_nb("ref = jax.new_ref(x)")
-    with pytest.raises(Unavailable, match="The cell freezes `ref`"):
-        jax_nb(f"%%{magic}\njax.freeze(ref) + 1")
+    with pytest.raises(UsageError, match="The cell freezes `ref`"):
+        jax_nb(f"{start}\njax.freeze(ref) + 1")
     assert jax_nb("ref[...].tolist()") == [1, 2, 3, 4]
 
 

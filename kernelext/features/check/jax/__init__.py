@@ -168,7 +168,10 @@ def _without_refs(staged: Staged) -> Staged:
     refs = {at: f.label for at, f in enumerate(staged.inputs) if isinstance(f.value, jax.Ref)}
     if not refs:
         return staged
-    refuse_freezing(staged.jaxpr, [found.label for found in staged.inputs])
+    try:
+        refuse_freezing(staged.jaxpr, [found.label for found in staged.inputs])
+    except Unavailable as reason:  # this is no one target's lack, so it gets no row
+        raise UsageError(str(reason)) from None
     changed = [f"{label} (in place)" for label in refs.values()]
     outputs = [*staged.outputs, *changed]
     return restage(staged, staged.evaluate_purely, staged.reading(refs), outputs)
