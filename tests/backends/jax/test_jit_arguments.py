@@ -119,8 +119,13 @@ def test_compiler_options(jax_nb):
     assert kinds(jax_nb("%%trace\ny = apart(x)\ny + 1")) == [("jit_argument", 2)]
     assert kinds(jax_nb("%%trace\ny = apart(x)\nother(y)")) == [("jit_argument", 3)]
     assert jax_nb("%run_on apart(x)").tolist() == jax_nb("apart(x)").tolist()
-    with pytest.raises(ValueError, match="top-level"):  # as in a plain cell
-        jax_nb("%trace jax.jit(lambda a: apart(a))(x)")
+    nested = "jax.jit(lambda a: apart(a))"
+    if jax_nb("jax.__version_info__") < (0, 12, 2):
+        with pytest.raises(ValueError, match="top-level"):  # as in a plain cell
+            jax_nb(f"%trace {nested}(x)")
+    else:  # JAX now ignores the inner function's options
+        own = jax_nb(f"{nested}.lower(x).compile().as_text()").partition("ENTRY")[2]
+        assert len(jax_nb(f"%kernels {nested}(x)").kernels) == own.count(" fusion(") == 1
     wrong = jax_nb("%kernels jax.jit(f, compiler_options={'nope': 1})(x)")
     assert "No such compile option: 'nope'" in wrong.findings[0].message
 
