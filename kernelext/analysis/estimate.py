@@ -83,6 +83,7 @@ def _of_memory(plan: Plan, target: Target, basis: str, gaps: tuple[str, ...]) ->
         peak_line=line,
         peak_origins=plan.peak_origins,
         largest=largest,
+        is_over_default=plan.is_over_default,
         module_bytes=_held_by_module(plan),
         shortfall=_shortfall(peak - (capacity or 0), target, largest) if is_over else None,
     )

@@ -52,6 +52,7 @@ class Plan:
     gaps: tuple[str, ...] = ()  # what makes both the time and the memory lower bounds
     time_gaps: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    is_over_default: bool = False  # as an Estimate has it
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,6 +86,7 @@ class Estimate:
     unmodelled: tuple[int, ...] = ()  # those of `kernels` that count only their launch and bytes
     peak_origins: tuple[Origin, ...] = ()  # the operations that are running at the peak
     running: tuple[float, ...] = ()  # the part of each of `kernels` that is no wait for the host
+    is_over_default: bool = False  # it fits only if JAX may take more of the card than by default
 
     @property
     def waiting(self) -> float:
@@ -129,5 +131,7 @@ def memory_words(estimate: Estimate) -> str:
     if words[-3:] == whole[-3:]:
         words = words[:-4]
     verdict = ": doesn't fit" if estimate.fits is False else ": tight" * estimate.is_tight
+    if estimate.is_over_default:
+        verdict += f"{',' if verdict else ':'} over JAX's 75% limit"
     verdict = ": may not fit" if estimate.fits is None else verdict
     return f"{words} of {whole}{verdict}"

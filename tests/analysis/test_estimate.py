@@ -203,6 +203,27 @@ def test_a_scan_writes_one_slice_of_its_stack_on_each_trip(jax_nb):
     assert max(kernel.bytes_written for kernel in trace.kernels if kernel.runs == 24) == 2**22
 
 
+@pytest.mark.jax_release
+@pytest.mark.skipif(not needs.has_plugin(), reason="needs JAX's CUDA plugin")
+@pytest.mark.parametrize(
+    ("gib", "ending"),
+    [
+        (16, "16 of 22 GiB"),
+        (17, "17 of 22 GiB: over JAX's 75% limit"),
+        (21, "21 of 22 GiB: tight, over JAX's 75% limit"),
+        (23, "23 of 22 GiB: doesn't fit"),
+    ],
+)
+def test_the_answer_says_when_jax_would_not_take_enough_of_the_card(jax_nb, tmp_path, gib, ending):
+    jax_nb(f"x = jax.ShapeDtypeStruct(({gib}, 2**27), 'float32')")  # half of the peak
+    trace = jax_nb("%kernels -t l4 x * 2")
+    trace.save(tmp_path / "trace.json")
+    for each in (trace, kernelext.load(tmp_path / "trace.json")):
+        answer, caveats = trace_text(each).splitlines()[:2]
+        assert answer.endswith(ending)
+        assert each.estimate.is_over_default == ("MEM_FRACTION" in caveats) == ("75%" in ending)
+
+
 def test_an_update_that_is_no_output_is_a_gap(either_nb):
     cell = "%%kernels -t cpu {}\nw = w * 2 + x\nx + 1"
     (gap,) = either_nb(cell.format("")).estimate.gaps

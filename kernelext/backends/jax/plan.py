@@ -32,9 +32,7 @@ def of(recipe: XlaRecipe, stage: Stage, kernels: Sequence[Kernel] | None) -> Pla
     buffers, origins = memory.read(recipe.lowering.compiled.dumps.memory, recipe.module)
     alive = list(_named(buffers, recipe, stage))
     peak, card = sum(each.nbytes for each in alive), recipe.target.card
-    notes = (_PREALLOCATES,) * bool(
-        card and _PREALLOCATED * card.memory_bytes < peak <= card.memory_bytes
-    )
+    is_over_default = bool(card and _PREALLOCATED * card.memory_bytes < peak <= card.memory_bytes)
     return Plan(
         _steps(kernels, True, len(recipe.program.inputs)),
         alive,
@@ -42,7 +40,8 @@ def of(recipe: XlaRecipe, stage: Stage, kernels: Sequence[Kernel] | None) -> Pla
         costs.work(stage.nodes),
         (),
         _loops(kernels),
-        notes,
+        (_PREALLOCATES,) * is_over_default,
+        is_over_default,
     )
 
 

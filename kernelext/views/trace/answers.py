@@ -51,6 +51,8 @@ def caveats(trace: Trace) -> Iterator[str]:
     if found:
         has_time = any(each.seconds is not None for each in found)
         yield "Time and memory are estimates." if has_time else "Memory is an estimate."
+    if any(each.is_over_default for each in found):
+        yield "To let JAX take over 75% of a card, raise XLA_PYTHON_CLIENT_MEM_FRACTION."
     if gaps := list(dict.fromkeys(gap for each in found for gap in each.gaps)):
         yield f"Not counted: {clip('; '.join(gaps), 300)}."
 

@@ -22,11 +22,12 @@ def estimate_payload(trace: Trace) -> messages.Estimate:
     estimate, answer = trace.estimate, answers.answer(trace)
     assert answer is not None
     is_shown = estimate.capacity and " of " in answer.memory
+    is_close = estimate.is_tight or estimate.is_over_default
     return messages.Estimate(
         launches=answer.launches,
         time=answer.time,
         memory=answer.memory,
-        verdict="over" if estimate.fits is False else "tight" if estimate.is_tight else "",
+        verdict="over" if estimate.fits is False else "tight" if is_close else "",
         filled=estimate.peak_bytes / estimate.capacity if estimate.capacity and is_shown else None,
         basis=estimate.basis,
         seconds=estimate.seconds,
